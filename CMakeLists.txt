@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.28)
+project(Keel VERSION 0.1.0 LANGUAGES CXX)
+
+set(KEEL_CUDA AUTO CACHE STRING "Build the CUDA device: ON, OFF, or AUTO to build it wherever nvcc is found")
+option(KEEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(KEEL_BUILD_PROGRAMS "Build keel, keel-bench and the samples" ${PROJECT_IS_TOP_LEVEL})
+option(KEEL_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(CMake/Cuda.cmake)
+include(CMake/Warnings.cmake)
+
+add_subdirectory(Src)
+
+if(KEEL_BUILD_TESTS)
+    enable_testing()
+    add_subdirectory(Tests)
+endif()

@@ -1,0 +1,23 @@
+add_library(keel STATIC)
+add_library(Keel::Keel ALIAS keel)
+target_compile_features(keel PUBLIC cxx_std_20)
+target_include_directories(keel PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
+target_compile_definitions(keel PUBLIC KEEL_HAS_CUDA=$<BOOL:${KEEL_HAS_CUDA}>)
+keel_enable_warnings(keel)
+
+# Adds a folder's files to the library: module interfaces, other sources, and sources that need the CUDA toolkit.
+function(keel_sources)
+    cmake_parse_arguments(PARSE_ARGV 0 arg "" "" "MODULES;SOURCES;CUDA")
+    if(arg_MODULES)
+        target_sources(keel PUBLIC FILE_SET CXX_MODULES BASE_DIRS ${PROJECT_SOURCE_DIR}/Src FILES ${arg_MODULES})
+    endif()
+    target_sources(keel PRIVATE ${arg_SOURCES})
+    if(KEEL_HAS_CUDA)
+        target_sources(keel PRIVATE ${arg_CUDA})
+    endif()
+endfunction()
+
+add_subdirectory(Compute)
+add_subdirectory(Devices/Cpu)
+add_subdirectory(Formats)
+add_subdirectory(Kernels)

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+// The choices that a model's configuration, an operation and its kernels all need to name.
+namespace keel {
+
+enum class Activation : std::uint8_t {
+    None,
+    Relu,
+    Gelu,      ///< The exact form, with erf.
+    GeluTanh,  ///< The tanh approximation, as in GPT-2.
+    Silu,
+};
+
+enum class NormKind : std::uint8_t { Rms, Layer };
+
+enum class RotaryScaling : std::uint8_t { None, Linear, Llama3 };
+
+/// Rotary position embedding. Element i of a head turns with element i + headSize / 2.
+struct Rotary {
+    double theta = 10000;
+    RotaryScaling scaling = RotaryScaling::None;
+    double factor = 1;
+    /// Llama 3 scales wavelengths above originalContext / lowFrequencyFactor, keeps those below
+    /// originalContext / highFrequencyFactor, and blends between.
+    double lowFrequencyFactor = 1;
+    double highFrequencyFactor = 4;
+    std::int64_t originalContext = 8192;
+
+    bool operator==(const Rotary&) const = default;
+};
+
+/// How one row of logits becomes a token. The sampling operation reads these bytes from device memory.
+struct Sampling {
+    float temperature = 0;  ///< Zero is greedy.
+    std::int32_t topK = 0;  ///< Keeps the k likeliest tokens, and any tied with the last. Zero keeps all.
+    float topP = 1;         ///< Of those, keeps the fewest whose probability reaches p, and any tied with the last.
+    std::uint64_t seed = 0;
+};
+
+}  // namespace keel

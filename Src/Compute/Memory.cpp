@@ -1,0 +1,78 @@
+module;
+
+#include <algorithm>
+#include <array>
+#include <format>
+#include <memory>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+module Keel.Compute;
+
+namespace keel {
+namespace {
+
+std::size_t& liveBytes(MemoryUse& use, MemoryKind kind) {
+    return kind == MemoryKind::Device ? use.deviceBytes : use.pinnedBytes;
+}
+
+}  // namespace
+
+std::string formatBytes(std::size_t bytes) {
+    if (bytes < 1024) return std::format("{} B", bytes);
+    constexpr std::array units{"KiB", "MiB", "GiB", "TiB"};
+    double size = static_cast<double>(bytes) / 1024;
+    std::size_t unit = 0;
+    for (; size >= 1024 && unit + 1 < units.size(); ++unit) size /= 1024;
+    return std::format("{:.{}f} {}", size, size < 10 ? 2 : 1, units[unit]);
+}
+
+OutOfMemory::OutOfMemory(DeviceId device, MemoryKind kind, std::size_t wantedBytes, std::size_t freeBytes)
+    : std::runtime_error(std::format("out of {}memory on {}: wanted {} ({} bytes), and {} ({} bytes) is free",
+                                     kind == MemoryKind::Pinned ? "pinned host " : "", toString(device),
+                                     formatBytes(wantedBytes), wantedBytes, formatBytes(freeBytes), freeBytes)),
+      wantedBytes_(wantedBytes),
+      freeBytes_(freeBytes) {}
+
+MemoryUse Allocator::getUse() const {
+    const std::scoped_lock lock{mutex_};
+    return use_;
+}
+
+Buffer::Buffer(std::shared_ptr<Allocator> allocator, MemoryKind kind, std::size_t bytes)
+    : allocator_(std::move(allocator)), bytes_(bytes), kind_(kind) {
+    if (bytes == 0) return;
+    data_ = static_cast<std::byte*>(allocator_->acquire(kind, bytes));
+    const std::scoped_lock lock{allocator_->mutex_};
+    MemoryUse& use = allocator_->use_;
+    liveBytes(use, kind) += bytes;
+    use.peakDeviceBytes = std::max(use.peakDeviceBytes, use.deviceBytes);
+    ++use.allocations;
+}
+
+Buffer::Buffer(Buffer&& other) noexcept {
+    swap(other);
+}
+
+Buffer& Buffer::operator=(Buffer&& other) noexcept {
+    Buffer{std::move(other)}.swap(*this);
+    return *this;
+}
+
+Buffer::~Buffer() {
+    if (data_ == nullptr) return;
+    allocator_->release(kind_, data_, bytes_);
+    const std::scoped_lock lock{allocator_->mutex_};
+    liveBytes(allocator_->use_, kind_) -= bytes_;
+}
+
+void Buffer::swap(Buffer& other) noexcept {
+    std::swap(allocator_, other.allocator_);
+    std::swap(data_, other.data_);
+    std::swap(bytes_, other.bytes_);
+    std::swap(kind_, other.kind_);
+}
+
+}  // namespace keel

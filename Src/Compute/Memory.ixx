@@ -1,0 +1,91 @@
+module;
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+
+export module Keel.Compute:Memory;
+
+import :Device;
+
+export namespace keel {
+
+/// Every buffer, and every tensor in a plan, starts at a multiple of this.
+inline constexpr std::size_t bufferAlignment = 256;
+
+enum class MemoryKind : std::uint8_t {
+    Device,  ///< Where kernels work: ordinary memory, for the CPU device.
+    Pinned,  ///< Host memory that the device can copy to and from while the host goes on.
+};
+
+/// "1.50 GiB", "12.0 MiB", "300 B".
+std::string formatBytes(std::size_t bytes);
+
+/// A failed allocation. The context stays usable.
+class OutOfMemory : public std::runtime_error {
+public:
+    OutOfMemory(DeviceId device, MemoryKind kind, std::size_t wantedBytes, std::size_t freeBytes);
+
+    std::size_t wantedBytes() const noexcept { return wantedBytes_; }
+    std::size_t freeBytes() const noexcept { return freeBytes_; }
+
+private:
+    std::size_t wantedBytes_;
+    std::size_t freeBytes_;
+};
+
+/// What has passed through an allocator, in the bytes that were requested.
+struct MemoryUse {
+    std::size_t deviceBytes = 0;
+    std::size_t peakDeviceBytes = 0;
+    std::size_t pinnedBytes = 0;
+    std::size_t allocations = 0;  ///< Of either kind, including those since freed.
+};
+
+/// The one way from Keel to a device's memory. It counts what it hands out. Thread-safe.
+class Allocator {
+public:
+    Allocator() = default;
+    Allocator(const Allocator&) = delete;
+    Allocator& operator=(const Allocator&) = delete;
+    virtual ~Allocator() = default;
+
+    MemoryUse getUse() const;
+
+private:
+    friend class Buffer;
+
+    /// Returns memory aligned to bufferAlignment, or throws OutOfMemory. Never asked for zero bytes.
+    virtual void* acquire(MemoryKind kind, std::size_t bytes) = 0;
+    virtual void release(MemoryKind kind, void* data, std::size_t bytes) noexcept = 0;
+
+    mutable std::mutex mutex_;
+    MemoryUse use_;
+};
+
+/// Owns one allocation. Freeing is not a fence: finish the work that uses a buffer before destroying it.
+class Buffer {
+public:
+    Buffer() = default;
+    /// Zero bytes allocates nothing.
+    Buffer(std::shared_ptr<Allocator> allocator, MemoryKind kind, std::size_t bytes);
+    Buffer(Buffer&& other) noexcept;
+    Buffer& operator=(Buffer&& other) noexcept;
+    ~Buffer();
+
+    std::byte* data() const noexcept { return data_; }
+    std::size_t size() const noexcept { return bytes_; }
+
+private:
+    void swap(Buffer& other) noexcept;
+
+    std::shared_ptr<Allocator> allocator_;
+    std::byte* data_ = nullptr;
+    std::size_t bytes_ = 0;
+    MemoryKind kind_ = MemoryKind::Device;
+};
+
+}  // namespace keel

@@ -1,0 +1,35 @@
+module;
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "Compute/Tensor.h"
+
+export module Keel.Compute:WeightSource;
+
+export namespace keel {
+
+struct StoredTensor {
+    DType type = DType::F32;
+    TensorShape shape;
+};
+
+/// Named, dense, row-major tensors that a network's weights are read from.
+class WeightSource {
+public:
+    virtual ~WeightSource() = default;
+
+    /// Where the tensors come from, for messages: a path, say.
+    virtual std::string origin() const = 0;
+    virtual std::vector<std::string> names() const = 0;
+    virtual bool contains(std::string_view name) const = 0;
+    /// Throws std::runtime_error, naming the tensor, if it is absent or of a type that Keel has no DType for.
+    virtual StoredTensor describe(std::string_view name) const = 0;
+    /// Fills `bytes` from the tensor's data, starting `offset` bytes in. Safe to call from several threads.
+    virtual void read(std::string_view name, std::size_t offset, std::span<std::byte> bytes) const = 0;
+};
+
+}  // namespace keel

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+
+#include "Compute/Arithmetic.h"
+#include "Compute/Tensor.h"
+#include "Kernels/Queues.h"
+
+namespace keel::kernels {
+
+/// Tokens in a page of the cache, which is laid out as [page][key or value][head][token][element].
+inline constexpr int pageTokens = 64;
+inline constexpr int maxHeadSize = 512;
+
+/// The angle of a rotary pair in half turns, within [-1, 1). Frequencies are turns per position in 0.64 fixed point,
+/// so the product wraps at whole turns and is as exact at position 100,000 as at 1.
+KEEL_HOST_DEVICE inline float rotaryHalfTurns(std::int32_t position, std::uint64_t frequency) {
+    return static_cast<float>(static_cast<std::int32_t>(frequency * static_cast<std::uint64_t>(position) >> 32)) *
+           0x1p-31F;
+}
+
+/// Turns elements i and i + headSize / 2 of every head by the angle of the row's position.
+struct RotaryProblem {
+    DType type = DType::F32;
+    std::int64_t rows = 0;
+    int heads = 0;
+    int headSize = 0;
+    const void* x = nullptr;  ///< [rows, heads, headSize]
+    const std::int32_t* positions = nullptr;
+    const std::uint64_t* frequencies = nullptr;  ///< [headSize / 2]
+    void* y = nullptr;
+};
+
+/// Causal grouped-query attention. It turns each row's query and key, stores the key and value in the cache at the
+/// row's position, and attends to positions from zero to its own. It never reads the cache past that position.
+///
+/// A row whose position is negative, or beyond the page table, is padding: it leaves the cache alone and gives zeros.
+struct AttentionProblem {
+    DType type = DType::F32;
+    std::int64_t rows = 0;
+    int sequences = 0;
+    int heads = 0;
+    int kvHeads = 0;
+    int headSize = 0;
+    int pagesPerSequence = 0;
+    float scale = 1;
+    const void* qkv = nullptr;  ///< [rows, heads + 2 * kvHeads, headSize]
+    const std::int32_t* positions = nullptr;
+    /// [sequences + 1]: sequence s owns rows offsets[s] to offsets[s + 1], at consecutive positions, and rows past the
+    /// last are padding. Null when decoding, where row s is the one row of sequence s.
+    const std::int32_t* offsets = nullptr;
+    const std::int32_t* pageTable = nullptr;     ///< [at least sequences, pagesPerSequence]
+    const std::uint64_t* frequencies = nullptr;  ///< Null for no rotation.
+    void* cache = nullptr;
+    void* y = nullptr;  ///< [rows, heads, headSize]
+
+    /// Scratch for the turned queries, shaped like y. Not needed where CUDA splits keys.
+    void* queries = nullptr;
+
+    // Only for CUDA problems that splitsKeys accepts.
+
+    int splits = 0;
+    float* partials = nullptr;          ///< Scratch: [rows, heads, splits, partialWidth(headSize)]
+    std::uint32_t* arrivals = nullptr;  ///< [rows, kvHeads], zero before and after.
+
+    /// Where a token's key (part 0) or value (part 1) starts in the cache, in elements.
+    KEEL_HOST_DEVICE std::int64_t cacheIndex(std::int32_t page, int part, int kvHead, int tokenInPage) const {
+        return (((std::int64_t{page} * 2 + part) * kvHeads + kvHead) * pageTokens + tokenInPage) * headSize;
+    }
+    KEEL_HOST_DEVICE bool isLive(std::int32_t position) const {
+        return position >= 0 && position / pageTokens < pagesPerSequence;
+    }
+};
+
+constexpr bool usesTensorCores(const AttentionProblem& problem) {
+    const int size = problem.headSize;
+    return problem.type != DType::F32 && (size == 32 || size == 64 || size == 96 || size == 128);
+}
+
+/// Whether CUDA decodes this problem in one kernel that shares each sequence's keys out among blocks.
+constexpr bool splitsKeys(const AttentionProblem& problem, bool decoding) {
+    return decoding && usesTensorCores(problem) && problem.heads / problem.kvHeads <= 16;
+}
+
+/// A split takes at least this many keys: fewer would cost more to merge than they save.
+inline constexpr int keysPerSplit = 512;
+
+/// A split's result for one head: its weighted values, then its largest score and its total weight.
+KEEL_HOST_DEVICE constexpr int partialWidth(int headSize) {
+    return headSize + 2;
+}
+
+void launch(const CudaQueue& queue, const RotaryProblem& problem);
+void launch(ThreadPool& threads, const RotaryProblem& problem);
+void launch(const CudaQueue& queue, const AttentionProblem& problem);
+void launch(ThreadPool& threads, const AttentionProblem& problem);
+
+}  // namespace keel::kernels

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+#include "Compute/LayerOptions.h"
+#include "Compute/Tensor.h"
+#include "Kernels/Queues.h"
+
+namespace keel::kernels {
+
+/// y = normalise(x + residual) * gain + bias, over each row.
+struct NormProblem {
+    NormKind kind = NormKind::Rms;
+    DType type = DType::F32;
+    std::int64_t rows = 0;
+    std::int64_t width = 0;
+    float epsilon = 0;
+    const void* x = nullptr;
+    const void* residual = nullptr;  ///< Or null.
+    const void* gain = nullptr;      ///< [width]
+    const void* bias = nullptr;      ///< [width], or null
+    void* sum = nullptr;             ///< With a residual: x + residual, rounded. The norm reads the rounded values.
+    void* y = nullptr;
+};
+
+void launch(const CudaQueue& queue, const NormProblem& problem);
+void launch(ThreadPool& threads, const NormProblem& problem);
+
+}  // namespace keel::kernels

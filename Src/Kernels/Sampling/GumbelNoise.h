@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "Compute/Arithmetic.h"
+
+namespace keel::kernels {
+
+/// Gumbel noise as a pure function of a seed, a counter and a token id. A draw therefore repeats under replay, in
+/// any batch and on either device.
+class GumbelNoise {
+public:
+    KEEL_HOST_DEVICE GumbelNoise(std::uint64_t seed, std::int32_t counter)
+        : stream_(splitMix(splitMix(seed, 0), static_cast<std::uint32_t>(counter))) {}
+
+    KEEL_HOST_DEVICE float operator()(std::int64_t id) const {
+        // The winning draws are those nearest zero, where a float is finest. The top stays short of one.
+        const float uniform = static_cast<float>((splitMix(stream_, id) >> 24) + 1) * 0x1.fffffep-41F;
+        return -logf(-log1pf(-uniform));
+    }
+
+private:
+    /// Output `index` of the SplitMix64 generator.
+    KEEL_HOST_DEVICE static std::uint64_t splitMix(std::uint64_t state, std::uint64_t index) {
+        std::uint64_t bits = state + (index + 1) * 0x9e3779b97f4a7c15ULL;
+        bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9ULL;
+        bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebULL;
+        return bits ^ (bits >> 31);
+    }
+
+    std::uint64_t stream_;
+};
+
+}  // namespace keel::kernels

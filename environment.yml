@@ -1,0 +1,26 @@
+# The toolchain and libraries that Scripts/build installs into .toolchain/.
+name: keel
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Clang compiles the modules; GCC supplies libstdc++ and is nvcc's host compiler.
+  - clangxx=20.1.8
+  - gxx_linux-64=15.3.0
+  - sysroot_linux-64=2.28
+  - clang-tools=20.1.8
+  - cmake=4.4.4
+  - ninja=1.13.2
+  - ccache=4.14
+  # Libraries
+  - catch2=3.16.0
+  - cli11=2.7.2
+  - libhwy=1.4.0
+  - libutf8proc=2.11.3
+  - nlohmann_json=3.12.0
+  - pcre2=10.47
+  # Model downloads and the Python linters
+  - python=3.12
+  - huggingface_hub=1.32.0
+  - mypy=1.20.0
+  - ruff=0.16.9
