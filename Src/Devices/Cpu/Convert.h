@@ -1,0 +1,11 @@
+#pragma once
+
+#include "Compute/Tensor.h"
+#include "Devices/Cpu/ThreadPool.h"
+
+namespace keel::cpu {
+
+/// Rounds to nearest, ties to even. Both types must be floating.
+void convert(ThreadPool& threads, const Conversion& conversion);
+
+}  // namespace keel::cpu
