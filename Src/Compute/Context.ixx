@@ -55,6 +55,8 @@ public:
     /// Waits for this context's work only. Throws std::runtime_error if that work failed.
     virtual void synchronize() = 0;
     virtual std::unique_ptr<Fence> makeFence() = 0;
+    /// Calls `work`, which enqueues on this context, with the context's device current.
+    virtual void enqueue(const std::function<void()>& work) { work(); }
     /// Captures what `work` enqueues, without running it. Returns null if the device cannot replay, or if something
     /// else in the process broke the capture; the caller then enqueues the work directly.
     virtual std::unique_ptr<Recording> record(const std::function<void()>& work) = 0;

@@ -61,7 +61,7 @@ struct AttentionProblem {
 
     int splits = 0;
     float* partials = nullptr;          ///< Scratch: [rows, heads, splits, partialWidth(headSize)]
-    std::uint32_t* arrivals = nullptr;  ///< [rows, kvHeads], zero before and after.
+    std::uint32_t* arrivals = nullptr;  ///< [rows, heads], zero before and after.
 
     /// Where a token's key (part 0) or value (part 1) starts in the cache, in elements.
     KEEL_HOST_DEVICE std::int64_t cacheIndex(std::int32_t page, int part, int kvHead, int tokenInPage) const {
@@ -79,7 +79,14 @@ constexpr bool usesTensorCores(const AttentionProblem& problem) {
 
 /// Whether CUDA decodes this problem in one kernel that shares each sequence's keys out among blocks.
 constexpr bool splitsKeys(const AttentionProblem& problem, bool decoding) {
-    return decoding && usesTensorCores(problem) && problem.heads / problem.kvHeads <= 16;
+    return decoding && usesTensorCores(problem);
+}
+
+/// A block of that kernel serves up to this many of the query heads that share a key head.
+inline constexpr int headsPerSplitBlock = 8;
+
+KEEL_HOST_DEVICE constexpr int splitBlocksPerKvHead(const AttentionProblem& problem) {
+    return ceilDiv(problem.heads / problem.kvHeads, headsPerSplitBlock);
 }
 
 /// A split takes at least this many keys: fewer would cost more to merge than they save.

@@ -1,0 +1,170 @@
+#include "Devices/Cuda/CublasLt.h"
+
+#include <cublasLt.h>
+
+#include <array>
+#include <format>
+#include <map>
+#include <optional>
+#include <stdexcept>
+#include <tuple>
+
+#include "Devices/Cuda/Runtime.h"
+
+namespace keel {
+namespace {
+
+using Description = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
+using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
+
+void check(cublasStatus_t status, std::string_view action) {
+    if (status == CUBLAS_STATUS_SUCCESS) return;
+    cudaGetLastError();
+    throw std::runtime_error(std::format("cuBLASLt failed while {}: {}", action, cublasLtGetStatusString(status)));
+}
+
+template <class T>
+void set(const Description& description, cublasLtMatmulDescAttributes_t attribute, T value) {
+    check(cublasLtMatmulDescSetAttribute(description.get(), attribute, static_cast<const void*>(&value), sizeof value),
+          "describing a product");
+}
+
+template <class T>
+void set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t attribute, T value) {
+    check(cublasLtMatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof value),
+          "describing a product");
+}
+
+/// Zero for a null pointer.
+std::uint32_t alignmentOf(const void* pointer) {
+    const std::uintptr_t bits = reinterpret_cast<std::uintptr_t>(pointer) | 256U;
+    return pointer == nullptr ? 0 : static_cast<std::uint32_t>(bits & (~bits + 1));
+}
+
+std::optional<cublasLtEpilogue_t> epilogueOf(const Matmul& product) {
+    const bool bias = product.bias != nullptr;
+    if (bias && alignmentOf(product.bias) < 16) return std::nullopt;  // Accepted, but known to fault.
+    switch (product.activation) {
+        case Activation::None: return bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+        case Activation::Relu: return bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+        // cuBLASLt's GELU is the tanh form, on an approximate tanh that only 16-bit rounding hides.
+        case Activation::GeluTanh:
+            if (product.outputType == DType::F32) return std::nullopt;
+            return bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+        default: return std::nullopt;
+    }
+}
+
+/// All that a plan depends on. A kernel chosen for aligned operands faults on others.
+auto keyOf(const Matmul& p) {
+    return std::tuple{p.type,
+                      p.outputType,
+                      p.rows,
+                      p.inputs,
+                      p.outputs,
+                      p.activation,
+                      std::array{alignmentOf(p.x), alignmentOf(p.weight), alignmentOf(p.bias), alignmentOf(p.addend),
+                                 alignmentOf(p.y)}};
+}
+
+/// A row-major matrix, which cuBLASLt sees as its column-major transpose.
+Layout layoutOf(int device, DType type, std::int64_t rows, std::int64_t width) {
+    const cudaDataType_t element = type == DType::F32 ? CUDA_R_32F : type == DType::BF16 ? CUDA_R_16BF : CUDA_R_16F;
+    cublasLtMatrixLayout_t layout = nullptr;
+    check(cublasLtMatrixLayoutCreate(&layout, element, width, rows, width), "describing a matrix");
+    return {layout, {device}};
+}
+
+struct MatmulPlan {
+    Description description;
+    Layout weight;
+    Layout x;
+    Layout y;
+    cublasLtMatmulAlgo_t algorithm{};
+};
+
+/// Takes the heuristic's first choice. Choosing by timing would make results differ from run to run.
+std::optional<MatmulPlan> makePlan(int device, cublasLtHandle_t handle, const Matmul& p, std::size_t workspaceBytes) {
+    const auto epilogue = epilogueOf(p);
+    if (!epilogue) return std::nullopt;
+
+    cublasLtMatmulDesc_t description = nullptr;
+    check(cublasLtMatmulDescCreate(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describing a product");
+    MatmulPlan plan{{description, {device}},
+                    layoutOf(device, p.type, p.outputs, p.inputs),
+                    layoutOf(device, p.type, p.rows, p.inputs),
+                    layoutOf(device, p.outputType, p.rows, p.outputs)};
+    set(plan.description, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+    set(plan.description, CUBLASLT_MATMUL_DESC_EPILOGUE, *epilogue);
+    set(plan.description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias);
+
+    cublasLtMatmulPreference_t created = nullptr;
+    check(cublasLtMatmulPreferenceCreate(&created), "describing a product");
+    const Preference preference{created, {device}};
+    set<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspaceBytes);
+    // Otherwise a split product may add its parts up in 16 bits.
+    set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignmentOf(p.weight));
+    set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignmentOf(p.x));
+    set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignmentOf(p.addend != nullptr ? p.addend : p.y));
+    set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignmentOf(p.y));
+
+    cublasLtMatmulHeuristicResult_t best{};
+    int found = 0;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(handle, description, plan.weight.get(), plan.x.get(),
+                                                                 plan.y.get(), plan.y.get(), created, 1, &best, &found);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
+    check(status, "choosing a kernel");
+    if (found == 0 || best.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
+    plan.algorithm = best.algo;
+    return plan;
+}
+
+}  // namespace
+
+struct CublasLt::State {
+    int device;
+    cudaStream_t stream;
+    std::span<std::byte> workspace;
+    Owned<cublasLtHandle_t, cublasLtDestroy> handle;
+    std::map<decltype(keyOf({})), std::optional<MatmulPlan>> plans;
+};
+
+CublasLt::CublasLt(int device, CUstream_st* stream, std::span<std::byte> workspace)
+    : state_(new State{device, stream, workspace}) {}
+
+CublasLt::~CublasLt() = default;
+
+cublasLtContext* CublasLt::handle() {
+    if (!state_->handle) {
+        const DeviceScope scope{state_->device};
+        cublasLtHandle_t created = nullptr;
+        check(cublasLtCreate(&created), "starting");
+        state_->handle = {created, {state_->device}};
+    }
+    return state_->handle.get();
+}
+
+bool CublasLt::tryEnqueue(const Matmul& product) {
+    const auto key = keyOf(product);
+    auto known = state_->plans.find(key);
+    if (known == state_->plans.end()) {
+        known = state_->plans.emplace(key, makePlan(state_->device, handle(), product, state_->workspace.size())).first;
+    }
+    const std::optional<MatmulPlan>& plan = known->second;
+    if (!plan) return false;
+
+    set(plan->description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);  // Layers share a plan.
+    const bool adds = product.addend != nullptr;
+    const float alpha = 1;
+    const float beta = adds ? 1 : 0;
+    check(cublasLtMatmul(handle(), plan->description.get(), &alpha, product.weight, plan->weight.get(), product.x,
+                         plan->x.get(), &beta, adds ? product.addend : product.y, plan->y.get(), product.y,
+                         plan->y.get(), &plan->algorithm, state_->workspace.data(), state_->workspace.size(),
+                         state_->stream),
+          "enqueuing a product");
+    return true;
+}
+
+}  // namespace keel

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "Compute/LayerOptions.h"
+#include "Compute/Tensor.h"
+#include "Devices/Cuda/CudaQueue.h"
+
+namespace keel {
+
+/// y = activation(x * weight^T + bias + addend) on row-major matrices, accumulated in fp32.
+struct Matmul {
+    DType type = DType::F32;
+    DType outputType = DType::F32;  ///< Of y, bias and addend.
+    std::int64_t rows = 0;
+    std::int64_t inputs = 0;
+    std::int64_t outputs = 0;
+    Activation activation = Activation::None;
+    const void* x = nullptr;
+    const void* weight = nullptr;
+    const void* bias = nullptr;
+    const void* addend = nullptr;
+    void* y = nullptr;
+};
+
+/// A context's cuBLASLt handle, and a plan for each kind of product that it has run.
+class CublasLt {
+public:
+    CublasLt(int device, CUstream_st* stream, std::span<std::byte> workspace);
+    CublasLt(const CublasLt&) = delete;
+    CublasLt& operator=(const CublasLt&) = delete;
+    ~CublasLt();
+
+    /// Made at first use.
+    cublasLtContext* handle();
+    /// Enqueues the product. Returns false, having done nothing, if cuBLASLt has no kernel for it.
+    bool tryEnqueue(const Matmul& product);
+
+private:
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace keel

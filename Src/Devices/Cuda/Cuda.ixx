@@ -1,0 +1,60 @@
+/// The CUDA device. This module exists only in builds with CUDA, where KEEL_HAS_CUDA is 1.
+module;
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "Devices/Cuda/CudaQueue.h"
+
+export module Keel.Cuda;
+
+export import Keel.Compute;
+
+export namespace keel {
+
+/// A stream on one GPU, with its library handles. Every member selects that GPU and restores the caller's, on
+/// whichever thread it is called.
+class CudaExecutionContext final : public IExecutionContext {
+public:
+    /// Owns a non-blocking stream. Throws std::invalid_argument unless the device's type is Cuda, and
+    /// std::runtime_error if the device cannot be used.
+    explicit CudaExecutionContext(DeviceId device);
+    ~CudaExecutionContext() override;
+
+    /// Throws std::runtime_error, giving the reason, if there is no usable driver or no GPU.
+    static int countDevices();
+    /// Describes a GPU without starting a CUDA context on it.
+    static DeviceSpec describe(DeviceId device);
+
+    /// A cudaStream_t.
+    CUstream_st* getStream() const noexcept;
+    /// A cublasLtHandle_t, made at first use and owned by the context.
+    cublasLtContext* getCublasLtHandle();
+    /// Allocated once, at construction: 32 MiB from Hopper on, else 4. Random fills pass through it too.
+    void* getCublasLtWorkspace() const noexcept;
+    std::size_t getCublasLtWorkspaceSize() const noexcept;
+    /// A curandGenerator_t on the stream, made at first use with RandomGenerator's seed.
+    curandGenerator_st* getCurandGenerator();
+    /// For Keel's own kernels.
+    const CudaQueue& getQueue() const noexcept;
+
+    void synchronize() override;
+    std::unique_ptr<Fence> makeFence() override;
+    void enqueue(const std::function<void()>& work) override;
+    std::unique_ptr<Recording> record(const std::function<void()>& work) override;
+
+    void copy(void* to, const void* from, std::size_t bytes) override;
+    void fillBytes(void* to, std::uint8_t value, std::size_t bytes) override;
+    void convert(const Conversion& conversion) override;
+    void fillUniform(const TensorView& tensor, float low, float high) override;
+    void fillNormal(const TensorView& tensor, float mean, float deviation) override;
+    void seed(std::uint64_t seed) override;
+
+private:
+    struct Resources;
+    std::unique_ptr<Resources> resources_;
+};
+
+}  // namespace keel

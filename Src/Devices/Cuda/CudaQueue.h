@@ -1,0 +1,21 @@
+#pragma once
+
+// The toolkit's handles, declared here so that no module interface includes the toolkit.
+struct CUstream_st;
+struct cublasLtContext;
+struct curandGenerator_st;
+
+namespace keel {
+
+class CublasLt;
+
+/// What a kernel launcher needs of a CUDA context. The context's device is current while it is used.
+struct CudaQueue {
+    CUstream_st* stream = nullptr;
+    int multiprocessors = 0;
+    /// Whether a kernel may start before its predecessor ends: Hopper or later, running code compiled for it.
+    bool overlapsKernels = false;
+    CublasLt* cublasLt = nullptr;
+};
+
+}  // namespace keel

@@ -1,0 +1,54 @@
+#include "Devices/Cuda/Curand.h"
+
+#include <algorithm>
+#include <format>
+#include <stdexcept>
+
+#include "Compute/Arithmetic.h"
+#include "Devices/Cuda/Convert.h"
+
+namespace keel {
+namespace {
+
+void check(curandStatus_t status, std::string_view action) {
+    if (status == CURAND_STATUS_SUCCESS) return;
+    cudaGetLastError();
+    throw std::runtime_error(std::format("cuRAND failed while {}: status {}", action, static_cast<int>(status)));
+}
+
+}  // namespace
+
+Curand::Curand(int device, const CudaQueue& queue, std::span<std::byte> workspace, std::uint64_t seed)
+    : queue_(queue), draws_(reinterpret_cast<float*>(workspace.data()), workspace.size() / sizeof(float)) {
+    curandGenerator_t created = nullptr;
+    check(curandCreateGenerator(&created, CURAND_RNG_PSEUDO_PHILOX4_32_10), "starting");
+    generator_ = {created, {device}};
+    check(curandSetStream(created, queue.stream), "taking the stream");
+    restart(seed);
+}
+
+void Curand::restart(std::uint64_t seed) {
+    check(curandSetPseudoRandomGeneratorSeed(generator(), seed), "seeding");
+    check(curandSetGeneratorOffset(generator(), 0), "seeding");  // A new seed alone does not rewind.
+    check(curandGenerateSeeds(generator()), "seeding");
+}
+
+void Curand::fill(const TensorView& tensor, Distribution distribution, float scale, float shift) {
+    const auto elements = static_cast<std::size_t>(tensor.shape.elements());
+    for (std::size_t done = 0; done < elements; done += draws_.size()) {
+        const std::size_t count = std::min(elements - done, draws_.size());
+        check(distribution == Distribution::Uniform
+                  ? curandGenerateUniform(generator(), draws_.data(), count)
+                  : curandGenerateNormal(generator(), draws_.data(), roundUp(count, 2), 0, 1),  // Drawn in pairs.
+              "drawing");
+        enqueueConversion(queue_,
+                          {.from = draws_.data(),
+                           .rows = 1,
+                           .columns = static_cast<std::int64_t>(count),
+                           .to = tensor.as<std::byte>() + done * sizeOf(tensor.type),
+                           .toType = tensor.type},
+                          scale, shift);
+    }
+}
+
+}  // namespace keel

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <curand.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "Compute/Tensor.h"
+#include "Devices/Cuda/CudaQueue.h"
+#include "Devices/Cuda/Runtime.h"
+
+namespace keel {
+
+/// A cuRAND generator bound to a queue. cuRAND writes fp32 only, so fills pass through a workspace in pieces.
+class Curand {
+public:
+    enum class Distribution : std::uint8_t { Uniform, Normal };
+
+    Curand(int device, const CudaQueue& queue, std::span<std::byte> workspace, std::uint64_t seed);
+
+    curandGenerator_t generator() const noexcept { return generator_.get(); }
+    void restart(std::uint64_t seed);
+    /// Writes draw * scale + shift, where a draw is uniform in (0, 1] or standard normal.
+    void fill(const TensorView& tensor, Distribution distribution, float scale, float shift);
+
+private:
+    CudaQueue queue_;
+    std::span<float> draws_;
+    Owned<curandGenerator_t, curandDestroyGenerator> generator_;
+};
+
+}  // namespace keel

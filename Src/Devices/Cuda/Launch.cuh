@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <stdexcept>
+
+#include "Devices/Cuda/CudaQueue.h"
+#include "Devices/Cuda/Runtime.h"
+
+// From Hopper on, a kernel launched here may start while its predecessor still runs. Every thread therefore calls
+// awaitPredecessor() before it writes anything, reads anything but weights, or returns.
+namespace keel {
+
+inline constexpr int warpLanes = 32;
+
+__device__ inline void awaitPredecessor() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Lets the next kernel start, once every block has said so or ended.
+__device__ inline void admitSuccessor() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// The first line of a kernel that has nothing to fetch early.
+__device__ inline void takeTurn() {
+    admitSuccessor();
+    awaitPredecessor();
+}
+
+struct LaunchShape {
+    std::int64_t blocks = 0;
+    int threads = 0;
+    std::size_t sharedBytes = 0;
+    /// Two kernels can share a multiprocessor only if they split its memory between cache and shared memory alike.
+    bool sharesMultiprocessor = false;
+};
+
+template <class... Parameters, class... Arguments>
+void launchKernel(const CudaQueue& queue, void (*kernel)(Parameters...), const LaunchShape& shape,
+                  const Arguments&... arguments) {
+    constexpr std::size_t sharedByDefault = 40 << 10;  // 48 KiB, less room for a kernel's static arrays.
+    constexpr int sharedOnEveryCard = 96 << 10;
+    constexpr int sharedPercent = 28;  // 64 KiB on Hopper, which leaves the cache room for the loads in flight.
+
+    if (shape.blocks == 0) return;
+    if (shape.blocks > INT32_MAX) throw std::invalid_argument("a kernel needs more than 2^31 blocks");
+    if (shape.sharedBytes > sharedByDefault) {
+        checkCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sharedOnEveryCard),
+                  "raising a kernel's shared memory");
+    }
+    if (shape.sharesMultiprocessor && queue.overlapsKernels) {
+        checkCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, sharedPercent),
+                  "setting a kernel's shared memory");
+    }
+    cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{.gridDim = static_cast<unsigned>(shape.blocks),
+                                    .blockDim = static_cast<unsigned>(shape.threads),
+                                    .dynamicSmemBytes = shape.sharedBytes,
+                                    .stream = queue.stream,
+                                    .attrs = &overlap,
+                                    .numAttrs = queue.overlapsKernels ? 1U : 0U};
+    checkCuda(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+}
+
+/// The index of this thread in its grid.
+__device__ inline std::int64_t gridThread() {
+    return std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
+
+}  // namespace keel

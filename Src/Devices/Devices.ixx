@@ -1,0 +1,34 @@
+/// Choosing a device at run time, in builds with and without CUDA.
+module;
+
+#include <memory>
+#include <string>
+#include <vector>
+
+export module Keel.Devices;
+
+export import Keel.Compute;
+export import Keel.Cpu;
+#if KEEL_HAS_CUDA
+export import Keel.Cuda;
+#endif
+
+export namespace keel {
+
+struct DeviceList {
+    std::vector<DeviceId> devices;  ///< The GPUs, and then the CPU.
+    std::string whyNoGpu;           ///< Empty if there is one.
+};
+
+DeviceList listDevices();
+
+/// Throws std::runtime_error, giving the reason, if the device is absent.
+DeviceSpec describeDevice(DeviceId device);
+
+/// Throws std::runtime_error, giving the reason, if the device cannot be used.
+std::unique_ptr<IExecutionContext> makeContext(DeviceId device);
+
+/// A context on the first GPU if that can be used. Otherwise one on the CPU, with the reason left in `whyNoGpu`.
+std::unique_ptr<IExecutionContext> makeBestContext(std::string* whyNoGpu = nullptr);
+
+}  // namespace keel
