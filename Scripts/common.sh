@@ -1,0 +1,100 @@
+# shellcheck shell=bash
+# What the scripts share: the pinned toolchain, the CUDA toolkit and model downloads. Source it; do not run it.
+
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+toolchain=$(realpath -m "${KEEL_TOOLCHAIN:-$root/.toolchain}")
+gcc_name=x86_64-conda-linux-gnu-g++
+
+# The real models that Scripts/run shows and the tests check, in order of preference.
+# shellcheck disable=SC2034
+hub_models=(HuggingFaceTB/SmolLM2-135M-Instruct openai-community/gpt2)
+
+say() { printf 'keel: %s\n' "$*" >&2; }
+fail() { say "$@"; exit 1; }
+
+# Prints the comment that opens the calling script, and ends it, if the argument asks for that.
+offer_help() {
+    case ${1:-} in -h | --help) sed -n '2,/^[^#]/s/^# \?//p' "$0"; exit ;; esac
+}
+
+has_gpu() { [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]; }
+
+# Prints the path of a conda client, which it downloads if the machine has none.
+find_installer() {
+    command -v micromamba || command -v mamba || command -v conda || {
+        local installer=$root/build/micromamba/bin/micromamba
+        local url=https://github.com/mamba-org/micromamba-releases/releases/latest/download/micromamba-linux-64
+        if [[ ! -x $installer ]]; then
+            say "found no micromamba, mamba or conda; downloading $url"
+            curl --fail --silent --show-error --location --create-dirs --output "$installer" "$url" ||
+                fail "could not download micromamba. Install it (https://mamba.readthedocs.io) and run this again."
+            chmod +x "$installer"
+        fi
+        echo "$installer"
+    }
+}
+
+# install_packages PREFIX NAME[=VERSION]...
+# Looks at conda's own records first, so that an environment that is up to date needs no client and no network.
+install_packages() {
+    local prefix=$1 spec name version missing=() verb=create installer
+    shift
+    for spec; do
+        IFS='=' read -r name version <<<"$spec"
+        compgen -G "$prefix/conda-meta/$name-${version:-[0-9]*}[-.]*" >/dev/null || missing+=("$spec")
+    done
+    ((${#missing[@]} > 0)) || return 0
+
+    [[ $(uname -sm) == 'Linux x86_64' ]] ||
+        fail "the pinned toolchain is for Linux on x86-64. Elsewhere, use your own with: cmake --preset release"
+    installer=$(find_installer)
+    say "installing into $prefix: ${missing[*]}"
+    [[ -d $prefix/conda-meta ]] && verb=install
+    "$installer" "$verb" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2 ||
+        fail "could not install from conda-forge"
+}
+
+# Installs what environment.yml pins and points the shell and CMake at it.
+use_toolchain() {
+    local specs
+    mapfile -t specs < <(sed -n '/^dependencies:/,$s/^ *- *\([^ #]*\).*/\1/p' "$root/environment.yml")
+    install_packages "$toolchain" "${specs[@]}"
+    export PATH=$toolchain/bin:$PATH CXX=$toolchain/bin/clang++ CMAKE_PREFIX_PATH=$toolchain
+    export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
+}
+
+# Points CMake at the installed CUDA toolkit. A machine with a GPU and no toolkit gets one that its driver can run.
+use_cuda() {
+    local extras=$toolchain/cuda nvcc driver version=13.0
+    nvcc=$(command -v "${CUDACXX:-nvcc}" || command -v "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" || true)
+    if [[ -z $nvcc ]]; then
+        has_gpu || return 0
+        driver=$(nvidia-smi --id=0 --query-gpu=driver_version --format=csv,noheader)
+        ((${driver%%.*} >= 580)) || version=12.8
+        install_packages "$extras" "cuda-version=$version" cuda-nvcc-impl cuda-cudart-dev cuda-nvtx-dev \
+            libcublas-dev libcurand-dev
+        nvcc=$extras/bin/nvcc
+    fi
+    export CUDACXX=$nvcc CUDAHOSTCXX=$toolchain/bin/$gcc_name
+
+    # CUDA 12 refuses GCC 15 as its host compiler.
+    if [[ $("$nvcc" --version) == *'release 12.'* ]]; then
+        install_packages "$extras" gxx_impl_linux-64=13 sysroot_linux-64=2.28
+        CUDAHOSTCXX=$extras/bin/$gcc_name
+    fi
+}
+
+# Prints the folder in the Hugging Face cache that holds the named model, after downloading the files that Keel reads.
+fetch_model() {
+    local files=(config.json generation_config.json model.safetensors tokenizer.json) folder
+    # The cache is asked first because asking the hub takes a round trip for each file, or a timeout.
+    if folder=$(HF_HUB_OFFLINE=1 hf download --quiet "$1" "${files[@]}" 2>/dev/null) &&
+        (cd "$folder" && ls -L "${files[@]}") &>/dev/null; then
+        echo "$folder"
+        return
+    fi
+    say "downloading $1"
+    folder=$(hf download --quiet "$1" "${files[@]}") && [[ -f $folder/model.safetensors ]] && echo "$folder"
+}
