@@ -57,6 +57,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 void keel::cpu::convert(ThreadPool& threads, const Conversion& conversion) {
-    HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(convert)(threads, conversion);
+    KEEL_DISPATCH(convert)(threads, conversion);
 }
 #endif

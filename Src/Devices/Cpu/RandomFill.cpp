@@ -46,6 +46,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 void keel::cpu::fillRandom(ThreadPool& threads, const RandomFill& fill) {
-    HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(fillRandom)(threads, fill);
+    KEEL_DISPATCH(fillRandom)(threads, fill);
 }
 #endif

@@ -13,4 +13,9 @@
 #define HWY_DISABLED_TARGETS \
     (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR | KEEL_EXTRA_TARGETS))
 
+/// Calls the best target's version of a function in keel::cpu::HWY_NAMESPACE. The arguments follow.
+#define KEEL_DISPATCH(function)  \
+    using namespace ::keel::cpu; \
+    HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(function)
+
 #include <hwy/foreach_target.h>  // IWYU pragma: export

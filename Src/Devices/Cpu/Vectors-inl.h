@@ -24,6 +24,7 @@ using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 inline constexpr Floats floats;
 inline constexpr int lanes = hn::MaxLanes(floats);
+inline constexpr bool emulatesFloat16 = HWY_TARGET > HWY_AVX2 && (HWY_TARGET & HWY_ALL_NEON) == 0;
 
 HWY_INLINE Vector splat(float value) {
     return hn::Set(floats, value);
@@ -34,7 +35,12 @@ HWY_INLINE Vector loadVector(const T* from) {
     if constexpr (std::is_same_v<T, float>) {
         return hn::LoadU(floats, from);
     } else {
-        return hn::PromoteTo(floats, hn::LoadU(hn::Rebind<T, Floats>{}, from));
+        const Vector values = hn::PromoteTo(floats, hn::LoadU(hn::Rebind<T, Floats>{}, from));
+        if constexpr (std::is_same_v<T, hwy::float16_t> && emulatesFloat16) {
+            // Highway's emulation reads infinity and NaN as one more exponent of finite numbers.
+            return hn::Or(values, hn::IfThenElseZero(hn::Abs(values) >= splat(0x1p16F), hn::Inf(floats)));
+        }
+        return values;
     }
 }
 
@@ -62,20 +68,24 @@ struct Elements {
         return {data ? as<std::byte>() + offset * static_cast<std::int64_t>(elementBytes()) : nullptr, type};
     }
 
+    /// Calls `use` with a pointer of the elements' own type.
+    template <class Use>
+    HWY_INLINE auto visit(const Use& use) const {
+        if (type == DType::F32) return use(as<float>());
+        if (type == DType::BF16) return use(as<hwy::bfloat16_t>());
+        return use(as<hwy::float16_t>());
+    }
+
     /// Reads `count` elements. The other lanes are zero.
     HWY_INLINE Vector load(std::int64_t index, int count = lanes) const {
         if (HWY_UNLIKELY(count < lanes)) return loadPart(*this + index, count);
-        if (type == DType::F32) return loadVector(as<float>() + index);
-        if (type == DType::BF16) return loadVector(as<hwy::bfloat16_t>() + index);
-        return loadVector(as<hwy::float16_t>() + index);
+        return visit([index](const auto* from) { return loadVector(from + index); });
     }
 
     /// Rounds and writes the first `count` lanes.
     HWY_INLINE void store(Vector values, std::int64_t index, int count = lanes) const {
         if (HWY_UNLIKELY(count < lanes)) return storePart(values, *this + index, count);
-        if (type == DType::F32) return storeVector(values, as<float>() + index);
-        if (type == DType::BF16) return storeVector(values, as<hwy::bfloat16_t>() + index);
-        storeVector(values, as<hwy::float16_t>() + index);
+        visit([&](auto* to) { storeVector(values, to + index); });
     }
 
     float operator[](std::int64_t index) const { return hn::GetLane(load(index, 1)); }

@@ -1,0 +1,281 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numbers>
+
+#include "Devices/Cpu/ThreadPool.h"
+#include "Kernels/Attention/Attention.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "Kernels/Attention/AttentionCpu.cpp"
+#include "Devices/Cpu/Targets.h"
+#include "Kernels/Cpu/Math-inl.h"
+#include "Kernels/Cpu/Strips-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+namespace {
+
+using namespace kernels;
+
+/// Copies one row's heads, turning them by its position unless there are no frequencies. `toHead` says where each goes.
+template <class ToHead>
+void turnHeads(Source from, int heads, int headSize, std::int32_t position, const std::uint64_t* frequencies,
+               const ToHead& toHead) {
+    const int half = frequencies != nullptr ? headSize / 2 : 0;
+    forVectors(half, [&](std::int64_t i, int count) {
+        HWY_ALIGN float halfTurns[lanes] = {};
+        for (int lane = 0; lane < count; ++lane) halfTurns[lane] = rotaryHalfTurns(position, frequencies[i + lane]);
+        Vector sine;
+        Vector cosine;
+        hn::SinCos(floats, loadVector(halfTurns) * splat(std::numbers::pi_v<float>), sine, cosine);
+        for (std::int64_t head = 0; head < heads; ++head) {
+            const Vector first = from.load(head * headSize + i, count);
+            const Vector second = from.load(head * headSize + half + i, count);
+            const Destination to = toHead(head);
+            to.store(hn::NegMulAdd(second, sine, first * cosine), i, count);
+            to.store(hn::MulAdd(first, sine, second * cosine), half + i, count);
+        }
+    });
+    const int turned = 2 * half;
+    for (std::int64_t head = 0; turned < headSize && head < heads; ++head) {
+        copyElements(from + (head * headSize + turned), toHead(head) + turned, headSize - turned);
+    }
+}
+
+void rotary(ThreadPool& threads, const RotaryProblem& problem) {
+    const std::int64_t width = std::int64_t{problem.heads} * problem.headSize;
+    threads.forRows(problem.rows, width, [&](std::int64_t row) {
+        const Destination y = Destination{problem.y, problem.type} + row * width;
+        turnHeads(Source{problem.x, problem.type} + row * width, problem.heads, problem.headSize,
+                  problem.positions[row], problem.frequencies,
+                  [&](std::int64_t head) { return y + head * problem.headSize; });
+    });
+}
+
+constexpr int padding = -1;
+
+/// The sequence that owns a row, or `padding`.
+int sequenceOf(const AttentionProblem& problem, std::int64_t row) {
+    const std::int32_t* const offsets = problem.offsets;
+    const std::int64_t sequence =
+        offsets != nullptr ? std::upper_bound(offsets, offsets + problem.sequences + 1, row) - offsets - 1 : row;
+    const bool live = sequence >= 0 && sequence < problem.sequences && problem.isLive(problem.positions[row]);
+    return live ? static_cast<int>(sequence) : padding;
+}
+
+/// Where the key (part 0) or value (part 1) of a sequence's position starts in the cache.
+std::int64_t locate(const AttentionProblem& problem, int sequence, int part, int kvHead, std::int32_t position) {
+    const std::int32_t page =
+        problem.pageTable[std::int64_t{sequence} * problem.pagesPerSequence + position / pageTokens];
+    return problem.cacheIndex(page, part, kvHead, position % pageTokens);
+}
+
+/// Files a row's queries, keys and values, or zeroes its result if it is padding.
+void storeRow(const AttentionProblem& problem, std::int64_t row) {
+    const std::int64_t size = problem.headSize;
+    const std::int64_t width = problem.heads * size;
+    const int sequence = sequenceOf(problem, row);
+    if (sequence == padding) {
+        std::memset((Destination{problem.y, problem.type} + row * width).data, 0, width * sizeOf(problem.type));
+        return;
+    }
+
+    const std::int32_t position = problem.positions[row];
+    const Source qkv = Source{problem.qkv, problem.type} + row * (width + 2 * size * problem.kvHeads);
+    const auto placeOf = [&](std::int64_t head) {
+        if (head < problem.heads) return Destination{problem.queries, problem.type} + (row * width + head * size);
+        const int cached = static_cast<int>(head) - problem.heads;
+        return Destination{problem.cache, problem.type} +
+               locate(problem, sequence, cached / problem.kvHeads, cached % problem.kvHeads, position);
+    };
+    const int turnedHeads = problem.heads + problem.kvHeads;
+    turnHeads(qkv, turnedHeads, problem.headSize, position, problem.frequencies, placeOf);
+    for (int head = turnedHeads; head < turnedHeads + problem.kvHeads; ++head) {
+        copyElements(qkv + head * size, placeOf(head), size);
+    }
+}
+
+constexpr int mostBlockQueries = 24 * tileRows;
+
+struct AttentionWorkspace {
+    float queries[mostBlockQueries * maxHeadSize];
+    float results[mostBlockQueries * maxHeadSize];
+    float keys[pageTokens * maxHeadSize];    ///< Strips of tokens, a head deep.
+    float values[pageTokens * maxHeadSize];  ///< Strips of elements, a page deep.
+    float weights[tileRows][pageTokens];
+    float totals[mostBlockQueries][lanes];  ///< Of the weights so far, lane by lane.
+    float shifts[mostBlockQueries];         ///< The largest score so far.
+    std::int32_t positions[mostBlockQueries];
+};
+
+/// Queries of one sequence that share a key head. They meet the cache a page at a time, and keep a running softmax.
+///
+/// A key head's queries are numbered by row, and then by head within its group.
+class QueryBlock {
+public:
+    QueryBlock(const AttentionProblem& problem, AttentionWorkspace& workspace, int sequence, int kvHead,
+               std::int64_t first, int count)
+        : problem_(problem), work_(workspace), sequence_(sequence), kvHead_(kvHead), first_(first), count_(count) {}
+
+    void attend() {
+        loadQueries();
+        const std::int64_t length = std::int64_t{work_.positions[count_ - 1]} + 1;
+        int top = 0;
+        for (std::int64_t start = 0; start < length; start += pageTokens) {
+            loadPage(static_cast<std::int32_t>(start),
+                     static_cast<int>(std::min<std::int64_t>(pageTokens, length - start)));
+            while (work_.positions[top] < start) ++top;
+            for (int query = top; query < count_; query += tileRows) {
+                attendToPage(query, std::min(tileRows, count_ - query), start);
+            }
+        }
+        storeResults();
+    }
+
+private:
+    std::int64_t rowOf(int query) const { return (first_ + query) / group_; }
+
+    /// Where a query lies in `queries`, and its result in `y`.
+    std::int64_t indexOf(int query) const {
+        return (rowOf(query) * problem_.heads + kvHead_ * group_ + (first_ + query) % group_) * size_;
+    }
+
+    void loadQueries() {
+        for (int query = 0; query < count_; ++query) {
+            const Source from = Source{problem_.queries, problem_.type} + indexOf(query);
+            forVectors(size_, [&](std::int64_t i, int count) {
+                storeVector(from.load(i, count) * splat(problem_.scale), work_.queries + query * stride_ + i);
+            });
+            work_.positions[query] = problem_.positions[rowOf(query)];
+            work_.shifts[query] = -infinity;
+            storeVector(splat(0), work_.totals[query]);
+        }
+        std::fill_n(work_.results, count_ * stride_, 0.0F);
+    }
+
+    void loadPage(std::int32_t start, int tokens) {
+        const Source cache{problem_.cache, problem_.type};
+        const Source keys = cache + locate(problem_, sequence_, 0, kvHead_, start);
+        for (int token = 0; token < tokens; token += stripWidth) {
+            packTransposed(keys + token * std::int64_t{size_}, size_, tokens - token, size_,
+                           work_.keys + token * stride_);
+        }
+        const Source values = cache + locate(problem_, sequence_, 1, kvHead_, start);
+        for (int column = 0; column < size_; column += stripWidth) {
+            packAsIs(values + column, size_, size_ - column, tokens, work_.values + column * std::int64_t{pageTokens});
+        }
+    }
+
+    void attendToPage(int top, int rows, std::int64_t start) {
+        const auto visibleTo = [&](int row) {
+            return static_cast<int>(std::clamp<std::int64_t>(work_.positions[top + row] - start + 1, 0, pageTokens));
+        };
+        for (int token = 0; token < visibleTo(rows - 1); token += stripWidth) {
+            multiplyTile({work_.queries + top * stride_, stride_, work_.keys + token * stride_, size_,
+                          work_.weights[0] + token, pageTokens, false},
+                         rows);
+        }
+        for (int row = 0; row < rows; ++row) weigh(top + row, work_.weights[row], visibleTo(row));
+
+        // A zero weight would not hide a later token's infinity, so each value goes only to the rows that see it.
+        for (int row = 0, done = 0; row < rows; done = visibleTo(row++)) {
+            for (std::int64_t column = 0; column < size_ && done < visibleTo(row); column += stripWidth) {
+                multiplyTile({work_.weights[row] + done, pageTokens,
+                              work_.values + column * pageTokens + done * std::int64_t{stripWidth},
+                              visibleTo(row) - done, work_.results + (top + row) * stride_ + column, stride_, true},
+                             rows - row);
+            }
+        }
+    }
+
+    /// Turns a page's scores into weights in place, first rescaling what came before if one of them is a new largest.
+    void weigh(int query, float* scores, int visible) {
+        std::fill(scores + visible, scores + pageTokens, -infinity);
+        Vector largest = loadVector(scores);
+        for (int i = lanes; i < pageTokens; i += lanes) largest = hn::Max(largest, loadVector(scores + i));
+
+        float& shift = work_.shifts[query];
+        Vector total = loadVector(work_.totals[query]);
+        if (!hn::AllFalse(floats, largest > splat(shift))) {
+            const float raised = hn::ReduceMax(floats, largest);
+            const Vector fade = exp(splat(shift - raised));
+            float* const result = work_.results + query * stride_;
+            for (int i = 0; i < size_; i += lanes) storeVector(loadVector(result + i) * fade, result + i);
+            total *= fade;
+            shift = raised;
+        }
+        for (int i = 0; i < pageTokens; i += lanes) {
+            const Vector weights = exp(loadVector(scores + i) - splat(shift));
+            storeVector(weights, scores + i);
+            total += weights;
+        }
+        storeVector(total, work_.totals[query]);
+    }
+
+    void storeResults() const {
+        for (int query = 0; query < count_; ++query) {
+            const Vector scale = splat(1 / hn::ReduceSum(floats, loadVector(work_.totals[query])));
+            const Destination y = Destination{problem_.y, problem_.type} + indexOf(query);
+            forVectors(size_, [&](std::int64_t i, int count) {
+                y.store(loadVector(work_.results + query * stride_ + i) * scale, i, count);
+            });
+        }
+    }
+
+    const AttentionProblem& problem_;
+    AttentionWorkspace& work_;
+    int sequence_;
+    int kvHead_;
+    std::int64_t first_;
+    int count_;
+    int size_ = problem_.headSize;
+    std::int64_t stride_ = roundUp(size_, stripWidth);
+    std::int64_t group_ = problem_.heads / problem_.kvHeads;
+};
+
+/// A larger block shares the unpacking of each page among more queries, and a smaller one keeps more threads busy.
+std::int64_t queriesPerBlock(const AttentionProblem& problem, int threads) {
+    const std::int64_t group = problem.heads / problem.kvHeads;
+    const std::int64_t perThread = ceilDiv(problem.rows * problem.heads, threads);
+    const std::int64_t wanted =
+        problem.offsets == nullptr ? std::min(group, perThread) : roundUp(ceilDiv(perThread, 4), 4 * tileRows);
+    return std::min<std::int64_t>(wanted, mostBlockQueries);
+}
+
+void attention(ThreadPool& threads, const AttentionProblem& problem) {
+    if (problem.rows == 0) return;
+    const std::int64_t rowWidth = std::int64_t{problem.heads + 2 * problem.kvHeads} * problem.headSize;
+    threads.forRows(problem.rows, rowWidth, [&](std::int64_t row) { storeRow(problem, row); });
+
+    const std::int64_t group = problem.heads / problem.kvHeads;
+    const std::int64_t queries = problem.rows * group;
+    const std::int64_t blockQueries = queriesPerBlock(problem, threads.size());
+    const std::int64_t blocks = ceilDiv(queries, blockQueries);
+    threads.forEach(blocks * problem.kvHeads, [&](std::int64_t task, int thread) {
+        const int kvHead = static_cast<int>(task % problem.kvHeads);
+        const std::int64_t block = blocks - 1 - task / problem.kvHeads;  // Late rows see the most keys, so start there.
+        const std::int64_t end = std::min(queries, (block + 1) * blockQueries);
+        for (std::int64_t first = block * blockQueries, next = first; first < end; first = next) {
+            const int sequence = sequenceOf(problem, first / group);
+            while (next < end && sequenceOf(problem, next / group) == sequence) ++next;
+            if (sequence == padding) continue;
+            auto& workspace = threads.workspace<AttentionWorkspace>(thread);
+            QueryBlock{problem, workspace, sequence, kvHead, first, static_cast<int>(next - first)}.attend();
+        }
+    });
+}
+
+}  // namespace
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+void keel::kernels::launch(ThreadPool& threads, const RotaryProblem& problem) {
+    KEEL_DISPATCH(rotary)(threads, problem);
+}
+
+void keel::kernels::launch(ThreadPool& threads, const AttentionProblem& problem) {
+    KEEL_DISPATCH(attention)(threads, problem);
+}
+#endif

@@ -1,0 +1,39 @@
+#include "Devices/Cpu/ThreadPool.h"
+#include "Kernels/Gather/Gather.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "Kernels/Gather/GatherCpu.cpp"
+#include "Devices/Cpu/Targets.h"
+#include "Devices/Cpu/Vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+namespace {
+
+using namespace kernels;
+
+void gather(ThreadPool& threads, const GatherProblem& problem) {
+    const std::int64_t width = problem.width;
+    threads.forRows(problem.rows, width, [&](std::int64_t row) {
+        const std::int32_t id = problem.ids[row];
+        const bool known = id >= 0 && id < problem.tableRows;
+        const Source entry = Source{known ? problem.table : nullptr, problem.type} + id * width;
+        const Source addend = Source{problem.addend, problem.type} + row * width;
+        const Destination y = Destination{problem.y, problem.type} + row * width;
+        forVectors(width, [&](std::int64_t i, int count) {
+            Vector values = entry ? entry.load(i, count) : splat(0);
+            if (addend) values += addend.load(i, count);
+            y.store(values, i, count);
+        });
+    });
+}
+
+}  // namespace
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+void keel::kernels::launch(ThreadPool& threads, const GatherProblem& problem) {
+    KEEL_DISPATCH(gather)(threads, problem);
+}
+#endif

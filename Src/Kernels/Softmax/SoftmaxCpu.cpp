@@ -1,0 +1,67 @@
+#include <cmath>
+
+#include "Devices/Cpu/ThreadPool.h"
+#include "Kernels/Softmax/Softmax.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "Kernels/Softmax/SoftmaxCpu.cpp"
+#include "Devices/Cpu/Targets.h"
+#include "Kernels/Cpu/Math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+namespace {
+
+using namespace kernels;
+
+/// softmax(x) = exp(x - shift) / total. The total of a row masked whole is zero.
+struct Normaliser {
+    float shift;
+    float total;
+};
+
+Normaliser normaliserOf(Source row, std::int64_t width) {
+    const float largest = largestOf(row, width);
+    const float shift = largest == -infinity ? 0 : largest;
+    return {shift, sumOver(width, [&](std::int64_t i, int count) { return exp(row.load(i, count) - splat(shift)); })};
+}
+
+void softmax(ThreadPool& threads, const SoftmaxProblem& problem) {
+    const std::int64_t width = problem.width;
+    threads.forRows(problem.rows, width, [&](std::int64_t row) {
+        const Source x = Source{problem.x, problem.type} + row * width;
+        const Destination y = Destination{problem.y, problem.type} + row * width;
+        const Normaliser normaliser = normaliserOf(x, width);
+        const Vector scale = splat(normaliser.total == 0 ? 0 : 1 / normaliser.total);
+        forVectors(width, [&](std::int64_t i, int count) {
+            y.store(exp(x.load(i, count) - splat(normaliser.shift)) * scale, i, count);
+        });
+    });
+}
+
+float logProbabilityOf(Source logits, std::int64_t width, std::int32_t id) {
+    if (id < 0 || id >= width) return 0;
+    const auto [shift, total] = normaliserOf(logits, width);
+    return total == 0 ? -infinity : logits[id] - shift - std::log(total);
+}
+
+void logProbability(ThreadPool& threads, const LogProbabilityProblem& problem) {
+    threads.forRows(problem.rows, problem.width, [&](std::int64_t row) {
+        const Source logits = Source{problem.logits, problem.type} + row * problem.width;
+        problem.y[row] = logProbabilityOf(logits, problem.width, problem.ids[row]);
+    });
+}
+
+}  // namespace
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+void keel::kernels::launch(ThreadPool& threads, const SoftmaxProblem& problem) {
+    KEEL_DISPATCH(softmax)(threads, problem);
+}
+
+void keel::kernels::launch(ThreadPool& threads, const LogProbabilityProblem& problem) {
+    KEEL_DISPATCH(logProbability)(threads, problem);
+}
+#endif
