@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "Compute/Tensor.h"
+#include "Formats/Support/File.h"
+
+namespace keel::formats {
+
+struct TensorEntry {
+    std::string name;
+    std::string_view typeName;  ///< As the format spells it: "F8_E4M3".
+    std::optional<DType> type;  ///< Absent where Keel has no such type.
+    std::vector<std::int64_t> extents;
+    std::uint64_t offset = 0;  ///< From the start of the file.
+    std::uint64_t bytes = 0;
+};
+
+/// The tensors of one safetensors file, checked to tile the rest of it exactly.
+std::vector<TensorEntry> readSafeTensorsHeader(const File& file);
+
+}  // namespace keel::formats

@@ -1,0 +1,101 @@
+#include "Formats/Support/File.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <stdexcept>
+#include <system_error>
+#include <utility>
+
+#include "Formats/Support/Utf8.h"
+
+namespace keel::formats {
+namespace {
+
+std::string lastError() {
+    return std::generic_category().message(errno);
+}
+
+/// Runs a read call until no signal interrupts it, and returns its byte count.
+std::size_t readSome(const std::filesystem::path& path, const auto& call) {
+    while (true) {
+        if (const ssize_t count = call(); count >= 0) return static_cast<std::size_t>(count);
+        if (errno != EINTR) fail(path, "cannot be read: " + lastError());
+    }
+}
+
+}  // namespace
+
+void fail(const std::filesystem::path& path, const std::string& problem) {
+    throw std::runtime_error(path.string() + ": " + problem);
+}
+
+std::string quote(std::string_view text) {
+    constexpr std::size_t longest = 200;
+    return "'" + repairUtf8(text.substr(0, longest)) + (text.size() > longest ? "...'" : "'");
+}
+
+bool isListed(const std::filesystem::path& path) {
+    std::error_code ignored;
+    return exists(symlink_status(path, ignored));
+}
+
+bool isFolder(const std::filesystem::path& path) {
+    std::error_code ignored;
+    return is_directory(path, ignored);
+}
+
+void refusePlaceholder(const std::filesystem::path& path, std::string_view start) {
+    const std::size_t first = start.find_first_not_of(" \t\r\n");
+    if (first == std::string_view::npos) fail(path, "is empty; download it again");
+    start.remove_prefix(first);
+    if (start.starts_with("version https://git-lfs")) {
+        fail(path, "is a Git LFS pointer, not the file itself; run 'git lfs pull' in its folder");
+    }
+    for (const std::string_view tag : {"<!DOCTYPE", "<!doctype", "<html", "<HTML", "<?xml"}) {
+        if (start.starts_with(tag)) fail(path, "is a web page, not the file itself; download it again");
+    }
+}
+
+File::File(std::filesystem::path path) : path_(std::move(path)) {
+    if (isFolder(path_)) fail(path_, "is a folder, not a file");
+    descriptor_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC);
+    if (descriptor_ >= 0) return;
+    if (errno != ENOENT) fail(path_, "cannot be opened: " + lastError());
+    fail(path_,
+         isListed(path_) ? "is a link to a file that is missing; copy a cached model with 'cp -rL'" : "no such file");
+}
+
+File::~File() {
+    ::close(descriptor_);
+}
+
+std::uint64_t File::size() const {
+    const off_t end = ::lseek(descriptor_, 0, SEEK_END);
+    if (end < 0) fail(path_, "is not a regular file: " + lastError());
+    ::lseek(descriptor_, 0, SEEK_SET);
+    return static_cast<std::uint64_t>(end);
+}
+
+void File::readAt(std::uint64_t offset, std::span<std::byte> bytes) const {
+    while (!bytes.empty()) {
+        const std::size_t count = readSome(
+            path_, [&] { return ::pread(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset)); });
+        if (count == 0) fail(path_, "has shrunk since it was opened: nothing at byte " + std::to_string(offset));
+        offset += count;
+        bytes = bytes.subspan(count);
+    }
+}
+
+std::string File::readToEnd() const {
+    std::string bytes;
+    std::array<char, 16384> block{};
+    while (const std::size_t count = readSome(path_, [&] { return ::read(descriptor_, block.data(), block.size()); })) {
+        bytes.append(block.data(), count);
+    }
+    return bytes;
+}
+
+}  // namespace keel::formats

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace keel::formats {
+
+/// Throws std::runtime_error: "PATH: PROBLEM".
+[[noreturn]] void fail(const std::filesystem::path& path, const std::string& problem);
+
+/// 'text', cut short if it is long.
+std::string quote(std::string_view text);
+
+/// Whether a folder lists this path. A link to nothing counts, so that it is reported instead of passed over.
+bool isListed(const std::filesystem::path& path);
+bool isFolder(const std::filesystem::path& path);
+
+/// Fails, naming the mistake, if a file that starts this way is what a download leaves in place of the real one.
+void refusePlaceholder(const std::filesystem::path& path, std::string_view start);
+
+/// A file or pipe that is open for reading.
+class File {
+public:
+    explicit File(std::filesystem::path path);
+    File(const File&) = delete;
+    File& operator=(const File&) = delete;
+    ~File();
+
+    const std::filesystem::path& path() const noexcept { return path_; }
+    /// Fails on a pipe.
+    std::uint64_t size() const;
+    /// Fills all of `bytes`, or fails. Safe to call from several threads.
+    void readAt(std::uint64_t offset, std::span<std::byte> bytes) const;
+    std::string readToEnd() const;
+
+private:
+    std::filesystem::path path_;
+    int descriptor_ = -1;
+};
+
+}  // namespace keel::formats

@@ -1,0 +1,49 @@
+#include "Formats/Support/Utf8.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+
+namespace keel::formats {
+
+using enum Utf8Character::State;
+
+Utf8Character lastCharacter(std::string_view text) noexcept {
+    std::size_t start = text.size() - 1;
+    while (start > 0 && (text[start] & 0xC0) == 0x80) --start;
+    return firstCharacter(text.substr(start));
+}
+
+void appendUtf8(std::string& text, char32_t code) {
+    std::array<utf8proc_uint8_t, 4> bytes{};
+    const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
+    text.append(bytes.begin(), bytes.begin() + length);
+}
+
+std::optional<std::size_t> findInvalidUtf8(std::string_view bytes) noexcept {
+    for (std::size_t offset = 0; offset < bytes.size();) {
+        const Utf8Character character = firstCharacter(bytes.substr(offset));
+        if (character.state != Valid) return offset;
+        offset += character.length;
+    }
+    return std::nullopt;
+}
+
+std::size_t unfinishedUtf8(std::string_view bytes) noexcept {
+    for (std::size_t length = std::min<std::size_t>(3, bytes.size()); length > 0; --length) {
+        if (firstCharacter(bytes.substr(bytes.size() - length)).state == Unfinished) return length;
+    }
+    return 0;
+}
+
+std::string repairUtf8(std::string_view bytes) {
+    std::string text;
+    while (const auto invalid = findInvalidUtf8(bytes)) {
+        text.append(bytes.substr(0, *invalid)).append("\uFFFD");
+        bytes.remove_prefix(*invalid + firstCharacter(bytes.substr(*invalid)).length);
+    }
+    return text.append(bytes);
+}
+
+}  // namespace keel::formats

@@ -1,0 +1,62 @@
+module;
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+export module Keel.Formats:Tokenizer;
+
+export namespace keel {
+
+struct EncodeOptions {
+    /// Puts around the text what the tokenizer's template asks for, such as a beginning-of-text token.
+    bool addSpecialTokens = true;
+    /// Reads "<|endoftext|>" and its like as those tokens. Turn it off for text that must not steer the model.
+    bool matchSpecialTokens = true;
+};
+
+struct DecodeOptions {
+    bool skipSpecialTokens = true;
+};
+
+/// Turns text into token ids and back, as the tokenizers library does. Copies share their tables, and any number of
+/// threads may use one at once.
+class Tokenizer {
+public:
+    /// Reads a tokenizer.json, or the one in a folder. Refuses by name any component it does not implement.
+    explicit Tokenizer(const std::filesystem::path& folderOrFile);
+
+    /// Never truncates or pads. Throws std::invalid_argument, giving the offset, if the text is not valid UTF-8.
+    std::vector<std::int32_t> encode(std::string_view text, EncodeOptions options = {}) const;
+    /// Always valid UTF-8: bytes that make no character become U+FFFD. An unknown id decodes to nothing.
+    std::string decode(std::span<const std::int32_t> ids, DecodeOptions options = {}) const;
+    /// One more than the largest id, added tokens included. A model's vocabulary may be larger.
+    std::int64_t size() const noexcept;
+
+private:
+    friend class StreamingDecoder;
+    struct Pipeline;
+    std::shared_ptr<const Pipeline> pipeline_;
+};
+
+/// Decodes one token at a time. Each chunk is valid UTF-8, and together they are what Tokenizer::decode gives.
+class StreamingDecoder {
+public:
+    explicit StreamingDecoder(Tokenizer tokenizer, DecodeOptions options = {});
+
+    /// The text that this token completes. The start of a character is held back until the rest arrives.
+    std::string push(std::int32_t id);
+    /// Gives up on a character that was never completed, and readies the decoder for another sequence.
+    std::string finish();
+
+private:
+    Tokenizer tokenizer_;
+    DecodeOptions options_;
+    std::string pending_;
+};
+
+}  // namespace keel

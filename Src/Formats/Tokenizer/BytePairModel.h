@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "Formats/Support/Json.h"
+#include "Formats/Tokenizer/Pieces.h"
+#include "Formats/Tokenizer/Vocabulary.h"
+
+namespace keel::formats {
+
+/// Byte-pair encoding: a piece starts as its characters, and neighbours merge in the order they were learnt.
+class BytePairModel {
+public:
+    /// From the "model" of a tokenizer.json.
+    explicit BytePairModel(const Json& json);
+
+    const Vocabulary& vocabulary() const noexcept { return vocabulary_; }
+    /// Appends the tokens of each piece. A piece of n characters takes time n log n.
+    void encode(const Pieces& pieces, std::vector<TokenId>& ids) const;
+
+private:
+    static constexpr TokenId none = -1;
+
+    struct Merge {
+        TokenId left = none;
+        TokenId right = none;
+        TokenId merged = none;
+        std::uint32_t rank = 0;
+    };
+    class Word;
+
+    void readMerges(const Json& list);
+    /// Where this pair is in merges_, or else the empty slot it would take.
+    std::size_t slotOf(TokenId left, TokenId right) const noexcept;
+
+    Vocabulary vocabulary_;
+    std::vector<TokenId> characterIds_;  ///< By code point.
+    std::vector<Merge> merges_;          ///< Open addressing, a power of two in size: encoding is mostly look-ups here.
+    TokenId unknown_ = none;             ///< Without one, a character outside the vocabulary is dropped.
+    bool fusesUnknown_;
+    bool prefersWholePieces_;
+};
+
+}  // namespace keel::formats

@@ -1,0 +1,53 @@
+#include "Formats/Tokenizer/ByteSpelling.h"
+
+#include <array>
+#include <cstddef>
+#include <optional>
+
+#include "Formats/Support/Utf8.h"
+
+namespace keel::formats {
+namespace {
+
+/// Visible Latin-1 characters stand for themselves. The other 68 bytes take the characters from U+0100 on, in order.
+struct Alphabet {
+    std::array<std::array<char, 2>, 256> spellings{};
+    std::array<std::optional<char>, 256 + 68> bytes{};
+
+    constexpr Alphabet() {
+        unsigned nextStandIn = 0x100;
+        for (unsigned byte = 0; byte < 256; ++byte) {
+            const bool visible = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+            const unsigned code = visible ? byte : nextStandIn++;
+            bytes[code] = static_cast<char>(byte);
+            if (code < 0x80) {
+                spellings[byte] = {static_cast<char>(code), '\0'};
+            } else {
+                spellings[byte] = {static_cast<char>(0xC0 | code >> 6), static_cast<char>(0x80 | (code & 0x3F))};
+            }
+        }
+    }
+};
+
+constexpr Alphabet alphabet;
+
+}  // namespace
+
+std::string_view spellByte(char byte) noexcept {
+    const auto& spelling = alphabet.spellings[static_cast<unsigned char>(byte)];
+    return {spelling.data(), spelling[1] == '\0' ? 1U : 2U};
+}
+
+std::string unspellBytes(std::string_view token) {
+    std::string bytes;
+    for (std::string_view rest = token; !rest.empty();) {
+        const Utf8Character character = firstCharacter(rest);
+        const auto byte = character.code < alphabet.bytes.size() ? alphabet.bytes[character.code] : std::nullopt;
+        if (!byte) return std::string{token};
+        bytes += *byte;
+        rest.remove_prefix(character.length);
+    }
+    return bytes;
+}
+
+}  // namespace keel::formats

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "Formats/Support/Json.h"
+#include "Formats/Tokenizer/Pieces.h"
+
+namespace keel::formats {
+
+/// Cuts text into pieces and spells them as the vocabulary does: the "pre_tokenizer" of a tokenizer.json.
+class PreTokenizer {
+public:
+    /// Writes out what one piece becomes, which may be any number of pieces.
+    using Step = std::function<void(std::string_view piece, Pieces& out)>;
+
+    explicit PreTokenizer(const Json& json) { add(json); }
+
+    Pieces operator()(std::string_view text) const;
+
+private:
+    void add(const Json& json);
+
+    std::vector<Step> steps_;
+};
+
+}  // namespace keel::formats
