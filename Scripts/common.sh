@@ -5,6 +5,7 @@ set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 toolchain=$(realpath -m "${KEEL_TOOLCHAIN:-$root/.toolchain}")
+export KEEL_TOOLCHAIN=$toolchain
 gcc_name=x86_64-conda-linux-gnu-g++
 
 # The real models that Scripts/run shows and the tests check, in order of preference.
@@ -76,6 +77,9 @@ use_cuda() {
         install_packages "$extras" "cuda-version=$version" cuda-nvcc-impl cuda-cudart-dev cuda-nvtx-dev \
             libcublas-dev libcurand-dev
         nvcc=$extras/bin/nvcc
+        CMAKE_PREFIX_PATH+=:$extras/targets/x86_64-linux
+        # CMake assumes that the loader knows where a compiler's own libraries are.
+        export LDFLAGS="${LDFLAGS:-} -Wl,-rpath,$extras/targets/x86_64-linux/lib"
     fi
     export CUDACXX=$nvcc CUDAHOSTCXX=$toolchain/bin/$gcc_name
 
@@ -83,6 +87,9 @@ use_cuda() {
     if [[ $("$nvcc" --version) == *'release 12.'* ]]; then
         install_packages "$extras" gxx_impl_linux-64=13 sysroot_linux-64=2.28
         CUDAHOSTCXX=$extras/bin/$gcc_name
+        # That compiler brings a second copy of the C library, which must stay out of the link.
+        local sysroot=$extras/x86_64-conda-linux-gnu/sysroot
+        export CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES_EXCLUDE="$sysroot/lib;$sysroot/usr/lib"
     fi
 }
 
