@@ -54,6 +54,8 @@ public:
 
     /// Waits for this context's work only. Throws std::runtime_error if that work failed.
     virtual void synchronize() = 0;
+    /// The same for destructors, which must not free what the queue still uses and cannot report its failure.
+    void synchronizeQuietly() noexcept;
     virtual std::unique_ptr<Fence> makeFence() = 0;
     /// Calls `work`, which enqueues on this context, with the context's device current.
     virtual void enqueue(const std::function<void()>& work) { work(); }
@@ -125,7 +127,6 @@ private:
     /// Frees before it allocates, so that the two sizes never add up.
     void replace(Buffer& buffer, std::size_t bytes, MemoryKind kind);
     std::span<std::byte> claimPinned(std::size_t bytes);
-    void synchronizeQuietly() noexcept;
 
     DeviceId device_;
     DeviceSpec spec_;

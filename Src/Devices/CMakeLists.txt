@@ -1,4 +1,5 @@
 keel_sources(MODULES Devices.ixx SOURCES Devices.cpp)
+add_subdirectory(Cpu)
 if(KEEL_HAS_CUDA)
     add_subdirectory(Cuda)
 endif()

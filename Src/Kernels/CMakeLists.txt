@@ -1,0 +1,14 @@
+keel_sources(
+    MODULES Kernels.ixx
+    CUDA
+        Attention/Attention.cu
+        Attention/FlashPrefill.cu
+        Attention/Rotary.cu
+        Attention/SplitDecode.cu
+        Gather/Gather.cu
+        Linear/FewRowLinear.cu
+        Linear/LinearCuda.cpp
+        Norm/Norm.cu
+        Pointwise/Pointwise.cu
+        Sampling/Sampling.cu
+        Softmax/Softmax.cu)

@@ -1,0 +1,160 @@
+module;
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+export module Keel.Graph:Builder;
+
+import Keel.Compute;
+
+namespace keel {
+struct GraphData;
+}
+
+export namespace keel {
+
+class Graph;
+
+/// A tensor of a graph. It has a type and a shape, and no memory until a network is bound.
+class Value {
+public:
+    DType type() const noexcept { return type_; }
+    const TensorShape& shape() const noexcept { return shape_; }
+    /// Throws std::logic_error if the graph is gone.
+    Graph graph() const;
+
+private:
+    friend class Graph;
+    friend class NodeSetup;
+    Value(const std::shared_ptr<GraphData>& graph, int index);
+
+    std::weak_ptr<GraphData> graph_;
+    int index_;
+    DType type_;
+    TensorShape shape_;
+};
+
+/// A node's right to reach one tensor when it runs. The default slot reaches nothing.
+class Slot {
+private:
+    friend class NodeSetup;
+    friend class LaunchContext;
+    int index_ = -1;
+};
+
+/// What a node is given when it runs. Outputs and scratch hold garbage on entry.
+class LaunchContext {
+public:
+    LaunchContext(IExecutionContext& context, std::span<void* const> addresses) noexcept
+        : context_(&context), addresses_(addresses) {}
+
+    /// Its device is current.
+    IExecutionContext& context() const noexcept { return *context_; }
+
+    /// Device memory, or null for the default slot.
+    void* operator[](Slot slot) const noexcept { return slot.index_ < 0 ? nullptr : addresses_[slot.index_]; }
+    template <class T>
+    T* as(Slot slot) const noexcept {
+        return static_cast<T*>((*this)[slot]);
+    }
+
+private:
+    IExecutionContext* context_;
+    std::span<void* const> addresses_;
+};
+
+/// Enqueues a node's work. It may be recorded once and replayed, so whatever changes between runs must be a tensor.
+using Launch = std::function<void(const LaunchContext&)>;
+
+/// Where an operator states all the memory that its launch will touch.
+class NodeSetup {
+public:
+    const DeviceSpec& target() const noexcept;
+
+    Slot read(const Value& value);
+    /// An absent value gives the default slot.
+    Slot read(const std::optional<Value>& value);
+    /// A state or an input that the launch also writes.
+    Slot update(const Value& value);
+    Slot output(DType type, const TensorShape& shape);
+    /// Memory that lasts for this launch only.
+    Slot scratch(DType type, const TensorShape& shape);
+
+    /// Throws std::invalid_argument, naming the node.
+    [[noreturn]] void fail(std::string_view problem) const;
+    /// Fails unless the operand called `role` has this type and shape.
+    void require(std::string_view role, const Value& value, DType type, const TensorShape& shape) const;
+
+private:
+    friend class Graph;
+    NodeSetup(GraphData& graph, std::string_view name) : graph_(&graph), name_(name) {}
+
+    Slot use(int tensor);
+
+    GraphData* graph_;
+    std::string name_;
+    std::vector<int> used_;
+    std::vector<int> outputs_;
+};
+
+/// Checks a node's inputs, reserves its slots and returns its launch. It makes no call to any device.
+using Operator = std::function<Launch(NodeSetup&)>;
+
+/// How a weight is made from a checkpoint.
+struct WeightOptions {
+    /// A stored tensor that supplies the next `rows` of the weight's first axis.
+    struct Part {
+        std::string name;
+        std::int64_t rows = 0;
+
+        bool operator==(const Part&) const = default;
+    };
+
+    std::vector<Part> parts;  ///< None means one tensor, stored under the weight's own name.
+    bool transposed = false;  ///< Whether a matrix is stored with its axes swapped.
+    float mean = 0;           ///< Of the normal distribution that RandomWeights draws it from.
+    float deviation = 0.02F;
+
+    bool operator==(const WeightOptions&) const = default;
+};
+
+/// Nodes in order, at fixed shapes, for one target. Copies of a Graph are handles to the same graph.
+///
+/// A name means one tensor in all the graphs of a plan. A mistake throws std::invalid_argument at the call that makes
+/// it, and adds no node.
+class Graph {
+public:
+    explicit Graph(DeviceSpec target);
+
+    const DeviceSpec& target() const noexcept;
+
+    /// Written by the caller, and kept between runs. Its shape may differ from graph to graph.
+    Value input(std::string_view name, DType type, const TensorShape& shape);
+    /// Loaded when a network is bound. Asking again for the same weight shares it.
+    Value weight(std::string_view name, DType type, const TensorShape& shape, WeightOptions options = {});
+    /// A weight whose bytes are known now.
+    Value constant(std::string_view name, DType type, const TensorShape& shape, std::span<const std::byte> bytes);
+    /// Zero when a network is bound, then updated by nodes and kept between runs.
+    Value state(std::string_view name, DType type, const TensorShape& shape);
+    /// Keeps a node's result for the caller to read.
+    void output(std::string_view name, const Value& value);
+
+    /// Adds a node, and returns its outputs in the order in which they were reserved.
+    std::vector<Value> add(std::string_view name, const Operator& setup);
+
+private:
+    friend class Value;
+    friend class Plan;
+    explicit Graph(std::shared_ptr<GraphData> data) noexcept;
+
+    std::shared_ptr<GraphData> data_;
+};
+
+}  // namespace keel

@@ -1,0 +1,29 @@
+module;
+
+#include <cstddef>
+
+export module Keel.Graph:Footprint;
+
+export namespace keel {
+
+/// The bytes that Keel will request, exactly. What the driver takes for itself comes on top.
+struct Footprint {
+    std::size_t weights = 0;
+    std::size_t state = 0;
+    std::size_t activations = 0;  ///< Inputs and outputs included.
+    std::size_t scratch = 0;
+    std::size_t workspace = 0;
+    std::size_t loadStaging = 0;    ///< Held only during a load.
+    std::size_t pinned = 0;         ///< Host memory, so no part of the totals.
+    std::size_t pinnedStaging = 0;  ///< The part of `pinned` that networks on one context share.
+
+    std::size_t total() const noexcept { return weights + state + activations + scratch + workspace; }
+    std::size_t peak() const noexcept { return total() + loadStaging; }
+
+    bool operator==(const Footprint&) const = default;
+};
+
+/// The footprint of two networks on one context, which share its scratch, workspace and staging.
+Footprint combine(const Footprint& first, const Footprint& second) noexcept;
+
+}  // namespace keel

@@ -1,0 +1,46 @@
+module;
+
+#include <algorithm>
+#include <array>
+#include <format>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+module Keel.Graph;
+
+import :Internals;
+
+namespace keel {
+
+void poisonTemporaries(IExecutionContext& context, const PlacedGraph& graph, const BlockAddresses& blocks) {
+    for (const Node& node : graph.data.nodes) {
+        for (const int index : node.used) {
+            const TensorInfo& tensor = graph.data.tensors[index];
+            if (tensor.isNamed() && tensor.role != Role::Output) continue;
+            context.fillBytes(graph.locations[index].in(blocks), poison, tensor.bytes() + guardBytes);
+        }
+    }
+}
+
+void checkGuards(IExecutionContext& context, const PlanData& plan, const PlacedGraph& graph,
+                 const BlockAddresses& blocks) {
+    const auto check = [&](const TensorInfo& tensor, const Location& location) {
+        std::array<std::byte, guardBytes> guard{};
+        context.download(guard, location.in(blocks) + tensor.bytes());
+        if (std::ranges::count(guard, std::byte{poison}) != guardBytes) {
+            throw std::logic_error(std::format("a node wrote past the end of '{}': {}", tensor.name, describe(tensor)));
+        }
+    };
+    // An input is guarded at its largest, since another graph may have filled the rest.
+    for (const auto& [info, location] : plan.named) check(info, location);
+    for (const Node& node : graph.data.nodes) {
+        for (const int index : node.used) {
+            const TensorInfo& tensor = graph.data.tensors[index];
+            if (!tensor.isNamed() || tensor.role == Role::Output) check(tensor, graph.locations[index]);
+        }
+    }
+}
+
+}  // namespace keel

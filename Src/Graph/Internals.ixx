@@ -1,0 +1,107 @@
+/// What graphs and plans hold. Only this module's implementation sees it.
+module;
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+module Keel.Graph:Internals;
+
+import Keel.Compute;
+import :Builder;
+import :Footprint;
+import :Network;
+import :Plan;
+
+namespace keel {
+
+enum class Role : std::uint8_t { Input, Output, Weight, Constant, State, Activation, Scratch };
+
+struct TensorInfo {
+    std::string name;  ///< For an activation or scratch, its node's.
+    Role role = Role::Activation;
+    DType type = DType::F32;
+    TensorShape shape;
+    WeightOptions stored;
+    std::vector<std::byte> constant;
+
+    std::size_t bytes() const noexcept { return TensorView{nullptr, type, shape}.bytes(); }
+    bool isNamed() const noexcept { return role != Role::Activation && role != Role::Scratch; }
+    bool operator==(const TensorInfo&) const = default;
+};
+
+/// "weight bf16 [2, 3]".
+std::string describe(const TensorInfo& tensor);
+[[noreturn]] void refuseSecondMeaning(const TensorInfo& first, const TensorInfo& second);
+
+struct Node {
+    std::string name;
+    std::vector<int> used;  ///< Every tensor that it reaches.
+    std::vector<int> outputs;
+    Launch launch;
+};
+
+struct GraphData {
+    DeviceSpec target;
+    std::vector<TensorInfo> tensors;
+    std::vector<Node> nodes;
+    std::map<std::string, int, std::less<>> named;
+
+    /// Adds a named tensor, or finds its twin.
+    int declare(TensorInfo tensor);
+};
+
+/// A network makes one allocation for each, except that scratch is its context's.
+enum class Block : std::uint8_t { Weights, State, Activations, Scratch };
+using BlockAddresses = std::array<std::byte*, 4>;
+
+struct Location {
+    Block block = Block::Activations;
+    std::size_t offset = 0;
+
+    std::byte* in(const BlockAddresses& blocks) const noexcept {
+        return blocks[static_cast<std::size_t>(block)] + offset;
+    }
+};
+
+struct PlacedTensor {
+    TensorInfo info;
+    Location location;
+};
+
+struct PlacedGraph {
+    GraphData data;
+    std::vector<Location> locations;  ///< One for each tensor.
+};
+
+struct PlanData {
+    Placement placement = Placement::Packed;
+    Footprint footprint;
+    std::vector<PlacedTensor> named;  ///< Each at its largest, in order of first use.
+    std::vector<PlacedGraph> graphs;
+};
+
+// Loading.
+
+/// The staging that loading this weight needs, whatever type it is stored in.
+std::size_t loadStagingFor(const TensorInfo& weight);
+/// Throws if a weight cannot be made from the source. It reads no tensor data.
+void checkWeights(const PlanData& plan, const Weights& weights);
+void loadWeights(IExecutionContext& context, const PlanData& plan, const BlockAddresses& blocks, const Weights& weights,
+                 const LoadProgress& onProgress);
+
+// Guarded placement.
+
+inline constexpr std::size_t guardBytes = 256;
+/// NaN in every floating type, and -1 in the integers.
+inline constexpr std::uint8_t poison = 0xff;
+
+void poisonTemporaries(IExecutionContext& context, const PlacedGraph& graph, const BlockAddresses& blocks);
+void checkGuards(IExecutionContext& context, const PlanData& plan, const PlacedGraph& graph,
+                 const BlockAddresses& blocks);
+
+}  // namespace keel

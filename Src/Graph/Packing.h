@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace keel {
+
+/// Bytes that are needed from one step to another, both included.
+struct Lifetime {
+    std::size_t bytes = 0;
+    std::size_t first = 0;
+    std::size_t last = 0;
+};
+
+struct Packing {
+    std::vector<std::size_t> offsets;
+    std::size_t bytes = 0;
+};
+
+/// Gives each lifetime an offset, such that no two that are live together overlap. Offsets are sums of the sizes, so
+/// they keep any alignment that the sizes share.
+Packing pack(std::span<const Lifetime> lifetimes);
+
+}  // namespace keel

@@ -1,0 +1,87 @@
+#pragma once
+
+#include "Kernels/Attention/Attention.h"
+#include "Kernels/Cuda/Packs.cuh"
+
+// What the attention kernels share.
+namespace keel::kernels {
+
+/// Decodes, cache update included, a problem that splitsKeys accepts.
+void launchSplitDecode(const CudaQueue& queue, const AttentionProblem& problem);
+/// Turns queries and keys, stores keys and values in the cache, and zeroes the padding rows of y.
+void launchAppend(const CudaQueue& queue, const AttentionProblem& problem);
+/// After launchAppend, for a problem with offsets that usesTensorCores accepts.
+void launchFlashPrefill(const CudaQueue& queue, const AttentionProblem& problem);
+
+/// Calls `body.template operator()<T, HeadSize>()` for a problem that usesTensorCores accepts.
+template <class Body>
+void withTensorCoreHead(const AttentionProblem& p, const Body& body) {
+    const auto withSize = [&]<class T>() {
+        switch (p.headSize) {
+            case 32: return body.template operator()<T, 32>();
+            case 64: return body.template operator()<T, 64>();
+            case 96: return body.template operator()<T, 96>();
+            default: return body.template operator()<T, 128>();
+        }
+    };
+    p.type == DType::F16 ? withSize.template operator()<__half>() : withSize.template operator()<__nv_bfloat16>();
+}
+
+/// Scores are kept in base two, so that a weight costs one instruction.
+__device__ inline float baseTwoScale(const AttentionProblem& p) {
+    return p.scale * 1.44269504F;
+}
+
+__device__ inline float powerOfTwo(float exponent) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+    return exponent;
+}
+
+/// What to subtract from scores whose largest is given. Minus infinity, less itself, would be NaN.
+__device__ inline float shiftFor(float largest) {
+    return largest == -INFINITY ? 0 : largest;
+}
+
+/// The sequence that a live row belongs to, or -1 for padding.
+__device__ inline int sequenceOf(const AttentionProblem& p, std::int64_t row) {
+    if (!p.isLive(p.positions[row])) return -1;
+    if (p.offsets == nullptr) return static_cast<int>(row);
+    if (row < p.offsets[0] || row >= p.offsets[p.sequences]) return -1;
+    int low = 0;
+    for (int high = p.sequences; high - low > 1;) {
+        const int middle = (low + high) / 2;
+        (p.offsets[middle] <= row ? low : high) = middle;
+    }
+    return low;
+}
+
+enum CachePart : int { keyPart = 0, valuePart = 1 };
+
+template <class T>
+__device__ T* cached(const AttentionProblem& p, std::int64_t sequence, int part, int kvHead, int position) {
+    const std::int32_t page = p.pageTable[sequence * p.pagesPerSequence + position / pageTokens];
+    return static_cast<T*>(p.cache) + p.cacheIndex(page, part, kvHead, position % pageTokens);
+}
+
+/// Copies N pairs of a head, starting at pair `first`, and turns them unless there are no frequencies.
+template <class T, int N>
+__device__ void turnPairs(const T* from, T* to, int headSize, int first, std::int32_t position,
+                          const std::uint64_t* frequencies) {
+    Floats<N> low = loadPack<T, N>(from, first);
+    Floats<N> high = loadPack<T, N>(from, first + headSize / 2);
+    if (frequencies != nullptr) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+            float sine = 0;
+            float cosine = 0;
+            sincospif(rotaryHalfTurns(position, frequencies[first + i]), &sine, &cosine);
+            const float turned = low[i] * cosine - high[i] * sine;
+            high[i] = high[i] * cosine + low[i] * sine;
+            low[i] = turned;
+        }
+    }
+    storePack<T, N>(to, first, low);
+    storePack<T, N>(to, first + headSize / 2, high);
+}
+
+}  // namespace keel::kernels

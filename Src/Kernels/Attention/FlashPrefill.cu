@@ -1,0 +1,228 @@
+// Flash attention on mma.sync, for any card from sm_80 on.
+//
+// A block takes 128 queries of one head and walks the cache a page at a time, keeping a running softmax. Each of its
+// four warps owns two 16-row tiles, so that a key or value read from shared memory is used twice. A page's values
+// arrive while its scores are computed, and the next page's keys while its values are summed.
+
+#include "Kernels/Attention/AttentionCuda.cuh"
+#include "Kernels/Cuda/Fetch.cuh"
+#include "Kernels/Cuda/TensorCores.cuh"
+
+namespace keel::kernels {
+namespace {
+
+constexpr int threads = 128;
+constexpr int warpTiles = 2;
+constexpr int blockRows = threads / warpLanes * warpTiles * 16;
+static_assert(blockRows == threads, "each thread reads the position of one row");
+
+template <class T, int D>
+struct Tiles {
+    // The extra 16 bytes put the eight rows of a matrix in different banks.
+    alignas(16) T queries[blockRows][D + 8];
+    T keys[pageTokens][D + 8];
+    T values[pageTokens][D + 8];
+    int positions[blockRows];
+};
+
+/// Rows from `liveRows` on are not read, and arrive as zeros.
+template <class T, int Rows, int Padded>
+__device__ void fetchTile(T (&tile)[Rows][Padded], const T* from, int rowStride, int liveRows) {
+    constexpr int rowPacks = Padded / 8 - 1;
+#pragma unroll
+    for (int step = 0; step < Rows * rowPacks / threads; ++step) {
+        const int row = (step * threads + threadIdx.x) / rowPacks;
+        const int column = (step * threads + threadIdx.x) % rowPacks * 8;
+        copyToShared(&tile[row][column], from + row * rowStride + column, row < liveRows);
+    }
+}
+
+struct QueryBlock {
+    int sequence = -1;
+    int firstRow = 0;
+    int rows = 0;
+};
+
+__device__ QueryBlock findQueryBlock(const AttentionProblem& p, int index) {
+    for (int sequence = 0; sequence < p.sequences; ++sequence) {
+        const int begin = max(p.offsets[sequence], 0);
+        const int end = min(p.offsets[sequence + 1], static_cast<int>(p.rows));
+        const int blocks = ceilDiv(max(end - begin, 0), blockRows);
+        const int firstRow = begin + index * blockRows;
+        if (index < blocks) return {sequence, firstRow, min(blockRows, end - firstRow)};
+        index -= blocks;
+    }
+    return {};
+}
+
+/// A warp's rows. Index [tile][half] is the lane's row in the upper or lower half of a tile.
+template <class T, int D>
+struct WarpRows {
+    using Scores = float[warpTiles][pageTokens / 8][4];
+
+    Tiles<T, D>& shared;
+    float sums[warpTiles][D / 8][4]{};
+    float largest[warpTiles][2]{{-INFINITY, -INFINITY}, {-INFINITY, -INFINITY}};
+    float total[warpTiles][2]{};
+
+    __device__ static int firstRowOf(int tile) { return (warpIndex() * warpTiles + tile) * 16; }
+    __device__ static int rowOf(int tile, int half) { return firstRowOf(tile) + half * 8 + fragmentRow(); }
+
+    __device__ void score(Scores& scores) const {
+        const int lane = laneIndex();
+#pragma unroll
+        for (int depth = 0; depth < D; depth += 16) {
+            uint4 queries[warpTiles];
+#pragma unroll
+            for (int tile = 0; tile < warpTiles; ++tile) {
+                queries[tile] = loadMatrices(&shared.queries[firstRowOf(tile) + lane % 16][depth + lane / 16 * 8]);
+            }
+#pragma unroll
+            for (int key = 0; key < pageTokens; key += 16) {
+                const uint4 keys = loadMatrices(&shared.keys[key + lane / 16 * 8 + lane % 8][depth + lane / 8 % 2 * 8]);
+#pragma unroll
+                for (int tile = 0; tile < warpTiles; ++tile) {
+                    multiplyAdd<T>(scores[tile][key / 8], queries[tile], keys.x, keys.y);
+                    multiplyAdd<T>(scores[tile][key / 8 + 1], queries[tile], keys.z, keys.w);
+                }
+            }
+        }
+    }
+
+    __device__ void maskFuture(Scores& scores, int firstKey) const {
+#pragma unroll
+        for (int tile = 0; tile < warpTiles; ++tile) {
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                const int visible = shared.positions[rowOf(tile, i / 2)] - firstKey - 2 * fragmentPair() - i % 2;
+#pragma unroll
+                for (int group = 0; group < pageTokens / 8; ++group) {
+                    if (group * 8 > visible) scores[tile][group][i] = -INFINITY;
+                }
+            }
+        }
+    }
+
+    /// Turns scores into weights, and rescales what has been summed to their new base.
+    __device__ void weigh(Scores& scores, float scale) {
+#pragma unroll
+        for (int tile = 0; tile < warpTiles; ++tile) {
+#pragma unroll
+            for (int half = 0; half < 2; ++half) {
+                float top = largest[tile][half];
+#pragma unroll
+                for (auto& group : scores[tile]) top = max(top, max(group[2 * half], group[2 * half + 1]));
+                top = reduceLanes<1, 4>(top, Max{});
+                const float shift = shiftFor(top) * scale;
+                const float decay = powerOfTwo(largest[tile][half] * scale - shift);
+                largest[tile][half] = top;
+                total[tile][half] *= decay;
+#pragma unroll
+                for (int i = 2 * half; i < 2 * half + 2; ++i) {
+#pragma unroll
+                    for (auto& group : scores[tile]) total[tile][half] += group[i] = powerOfTwo(group[i] * scale - shift);
+#pragma unroll
+                    for (auto& group : sums[tile]) group[i] *= decay;
+                }
+            }
+        }
+    }
+
+    __device__ void sumValues(const Scores& weights) {
+        const int lane = laneIndex();
+#pragma unroll
+        for (int key = 0; key < pageTokens; key += 16) {
+            uint4 packed[warpTiles];
+#pragma unroll
+            for (int tile = 0; tile < warpTiles; ++tile) {
+                const auto& left = weights[tile][key / 8];
+                const auto& right = weights[tile][key / 8 + 1];
+                packed[tile] = {packPair<T>(left[0], left[1]), packPair<T>(left[2], left[3]),
+                                packPair<T>(right[0], right[1]), packPair<T>(right[2], right[3])};
+            }
+#pragma unroll
+            for (int depth = 0; depth < D; depth += 16) {
+                const uint4 values = loadMatrices<true>(&shared.values[key + lane % 16][depth + lane / 16 * 8]);
+#pragma unroll
+                for (int tile = 0; tile < warpTiles; ++tile) {
+                    multiplyAdd<T>(sums[tile][depth / 8], packed[tile], values.x, values.y);
+                    multiplyAdd<T>(sums[tile][depth / 8 + 1], packed[tile], values.z, values.w);
+                }
+            }
+        }
+    }
+
+    __device__ void store(T* y, int rowStride) const {
+#pragma unroll
+        for (int tile = 0; tile < warpTiles; ++tile) {
+#pragma unroll
+            for (int half = 0; half < 2; ++half) {
+                const float scale = 1 / reduceLanes<1, 4>(total[tile][half], Sum{});
+                if (shared.positions[rowOf(tile, half)] < 0) continue;
+                auto* const pairs = reinterpret_cast<std::uint32_t*>(y + rowOf(tile, half) * rowStride);
+#pragma unroll
+                for (int group = 0; group < D / 8; ++group) {
+                    const auto& sum = sums[tile][group];
+                    pairs[group * 4 + fragmentPair()] = packPair<T>(sum[2 * half] * scale, sum[2 * half + 1] * scale);
+                }
+            }
+        }
+    }
+};
+
+template <class T, int D>
+__global__ __launch_bounds__(threads, 2) void flashPrefillKernel(AttentionProblem p) {
+    extern __shared__ uint4 memory[];
+    auto& shared = reinterpret_cast<Tiles<T, D>&>(*memory);
+    takeTurn();
+
+    // Late queries see the most keys, so they start first.
+    const QueryBlock block = findQueryBlock(p, static_cast<int>((gridDim.x - 1 - blockIdx.x) / p.heads));
+    if (block.sequence < 0) return;
+    const int head = static_cast<int>(blockIdx.x % p.heads);
+    const int kvHead = head / (p.heads / p.kvHeads);
+    const std::int64_t start = (std::int64_t{block.firstRow} * p.heads + head) * D;
+
+    int position = threadIdx.x < block.rows ? p.positions[block.firstRow + threadIdx.x] : -1;
+    if (!p.isLive(position)) position = -1;
+    shared.positions[threadIdx.x] = position;
+    const int length = reduceBlock(position, Max{}, -1) + 1;
+    if (length == 0) return;
+    const int seenByWholeWarp = -reduceLanes(-position, Max{}) + 1;
+    const int seenByAnyOfWarp = reduceLanes(position, Max{}) + 1;
+
+    const auto fetchPage = [&](auto& tile, int part, int firstKey) {
+        fetchTile(tile, cached<T>(p, block.sequence, part, kvHead, firstKey), D, length - firstKey);
+    };
+    fetchTile(shared.queries, static_cast<const T*>(p.queries) + start, p.heads * D, block.rows);
+    fetchPage(shared.keys, keyPart, 0);
+
+    WarpRows<T, D> rows{shared};
+    for (int firstKey = 0; firstKey < length; firstKey += pageTokens) {
+        const bool sees = firstKey < seenByAnyOfWarp;
+        typename WarpRows<T, D>::Scores scores{};
+        awaitSharedCopies();
+        fetchPage(shared.values, valuePart, firstKey);
+        if (sees) rows.score(scores);
+
+        awaitSharedCopies();
+        if (firstKey + pageTokens < length) fetchPage(shared.keys, keyPart, firstKey + pageTokens);
+        if (!sees) continue;
+        if (firstKey + pageTokens > seenByWholeWarp) rows.maskFuture(scores, firstKey);
+        rows.weigh(scores, baseTwoScale(p));
+        rows.sumValues(scores);
+    }
+    rows.store(static_cast<T*>(p.y) + start, p.heads * D);
+}
+
+}  // namespace
+
+void launchFlashPrefill(const CudaQueue& queue, const AttentionProblem& p) {
+    // However the rows are shared out, each further sequence adds at most one partial block.
+    const std::int64_t queryBlocks = std::min(p.rows, ceilDiv(p.rows, blockRows) + p.sequences - 1);
+    withTensorCoreHead(p, [&]<class T, int D>() {
+        launchKernel(queue, flashPrefillKernel<T, D>, {queryBlocks * p.heads, threads, sizeof(Tiles<T, D>)}, p);
+    });
+}
+
+}  // namespace keel::kernels

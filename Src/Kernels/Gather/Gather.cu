@@ -1,0 +1,29 @@
+#include "Kernels/Cuda/Packs.cuh"
+#include "Kernels/Gather/Gather.h"
+
+namespace keel::kernels {
+namespace {
+
+template <class T, int N>
+__global__ void gatherKernel(GatherProblem p) {
+    takeTurn();
+    const auto [row, column] = placeOfThread<N>(p.width);
+    if (row >= p.rows) return;
+    const std::int32_t id = p.ids[row];
+
+    Floats<N> pack = loadPackOrZeros<T, N>(id >= 0 && id < p.tableRows ? p.table : nullptr, id * p.width + column);
+    const Floats<N> addend = loadPackOrZeros<T, N>(p.addend, row * p.width + column);
+#pragma unroll
+    for (int i = 0; i < N; ++i) pack[i] += addend[i];
+    storePack<T, N>(p.y, row * p.width + column, pack);
+}
+
+}  // namespace
+
+void launch(const CudaQueue& queue, const GatherProblem& p) {
+    withPack(p.type, allowsWidePacks(p.type, p.width, p.table, p.addend, p.y), [&]<class T, int N>() {
+        launchKernel(queue, gatherKernel<T, N>, threadPerPack(p.rows * p.width / N), p);
+    });
+}
+
+}  // namespace keel::kernels

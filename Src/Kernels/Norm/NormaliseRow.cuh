@@ -1,0 +1,31 @@
+#pragma once
+
+#include "Compute/LayerOptions.h"
+#include "Kernels/Cuda/Reduce.cuh"
+#include "Kernels/Cuda/Rows.cuh"
+
+namespace keel::kernels {
+
+/// A block normalises one row. The variance is taken about the mean, in a pass of its own, so that a large mean
+/// cannot cancel it.
+template <class T, int N>
+__device__ void normaliseRow(NormKind kind, float epsilon, std::int64_t width, const T* x, const void* gain,
+                             const void* bias, T* y) {
+    const auto meanOf = [&](auto term) {
+        const float share = foldRow<T, N>(x, width, 0, [&](float sum, float value) { return sum + term(value); });
+        return reduceBlock(share, Sum{}) / static_cast<float>(width);
+    };
+    const float mean = kind == NormKind::Layer ? meanOf([](float value) { return value; }) : 0;
+    const float scale = rsqrtf(meanOf([mean](float value) { return (value - mean) * (value - mean); }) + epsilon);
+
+    forEachPack<N>(width, [&](std::int64_t column) {
+        Floats<N> pack = loadPack<T, N>(x, column);
+        const Floats<N> gains = loadPack<T, N>(gain, column);
+        const Floats<N> biases = loadPackOrZeros<T, N>(bias, column);
+#pragma unroll
+        for (int i = 0; i < N; ++i) pack[i] = (pack[i] - mean) * scale * gains[i] + biases[i];
+        storePack<T, N>(y, column, pack);
+    });
+}
+
+}  // namespace keel::kernels

@@ -1,0 +1,59 @@
+#include "Kernels/Cuda/Reduce.cuh"
+#include "Kernels/Cuda/Rows.cuh"
+#include "Kernels/Softmax/Softmax.h"
+
+namespace keel::kernels {
+namespace {
+
+/// A row's weights are exp(x - shift), and add up to the total.
+struct RowWeights {
+    float shift;
+    float total;
+};
+
+template <class T, int N>
+__device__ RowWeights weighRow(const T* row, std::int64_t width) {
+    const float largest = reduceBlock(foldRow<T, N>(row, width, -INFINITY, Max{}), Max{}, -INFINITY);
+    const float shift = largest == -INFINITY ? 0 : largest;
+    const float share = foldRow<T, N>(row, width, 0, [shift](float sum, float x) { return sum + __expf(x - shift); });
+    return {shift, reduceBlock(share, Sum{})};
+}
+
+template <class T, int N>
+__global__ __launch_bounds__(maxRowThreads) void softmaxKernel(SoftmaxProblem p) {
+    takeTurn();
+    const std::int64_t start = blockIdx.x * p.width;
+    const RowWeights weights = weighRow<T, N>(static_cast<const T*>(p.x) + start, p.width);
+    const float scale = weights.total == 0 ? 0 : 1 / weights.total;
+    forEachPack<N>(p.width, [&](std::int64_t column) {
+        Floats<N> pack = loadPack<T, N>(p.x, start + column);
+#pragma unroll
+        for (int i = 0; i < N; ++i) pack[i] = __expf(pack[i] - weights.shift) * scale;
+        storePack<T, N>(p.y, start + column, pack);
+    });
+}
+
+template <class T, int N>
+__global__ __launch_bounds__(maxRowThreads) void logProbabilityKernel(LogProbabilityProblem p) {
+    takeTurn();
+    const T* const row = static_cast<const T*>(p.logits) + blockIdx.x * p.width;
+    const RowWeights weights = weighRow<T, N>(row, p.width);
+    if (threadIdx.x != 0) return;
+    const std::int32_t id = p.ids[blockIdx.x];
+    p.y[blockIdx.x] = id >= 0 && id < p.width ? loadElement<T>(row, id) - weights.shift - logf(weights.total) : 0;
+}
+
+}  // namespace
+
+void launch(const CudaQueue& queue, const SoftmaxProblem& p) {
+    withPack(p.type, allowsWidePacks(p.type, p.width, p.x, p.y),
+             [&]<class T, int N>() { launchKernel(queue, softmaxKernel<T, N>, blockPerRow(p.rows, p.width / N), p); });
+}
+
+void launch(const CudaQueue& queue, const LogProbabilityProblem& p) {
+    withPack(p.type, allowsWidePacks(p.type, p.width, p.logits), [&]<class T, int N>() {
+        launchKernel(queue, logProbabilityKernel<T, N>, blockPerRow(p.rows, p.width / N), p);
+    });
+}
+
+}  // namespace keel::kernels
