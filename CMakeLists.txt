@@ -21,5 +21,16 @@ add_subdirectory(Src)
 
 if(KEEL_BUILD_TESTS)
     enable_testing()
+endif()
+
+if(KEEL_BUILD_PROGRAMS)
+    find_package(CLI11 2.3 REQUIRED)
+    find_package(nlohmann_json 3.11 REQUIRED)
+    add_subdirectory(Src/Cli)
+    add_subdirectory(Benchmarks)
+    add_subdirectory(Samples)
+endif()
+
+if(KEEL_BUILD_TESTS)
     add_subdirectory(Tests)
 endif()

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace keel::bench {
+
+struct Result {
+    std::string name;
+    double value = 0;
+    std::string unit;
+    std::string beside;  ///< How the value stands to a ceiling measured in the same run.
+};
+
+/// What was asked for, and what has been measured.
+struct Run {
+    std::string only;
+    std::string device = "auto";
+    std::string model;
+    std::string weights;
+    std::int64_t decodeTokens = 256;
+    std::vector<Result> results;
+
+    bool wants(std::string_view name) const { return name.starts_with(only); }
+};
+
+using Clock = std::chrono::steady_clock;
+
+inline double secondsBetween(Clock::time_point start, Clock::time_point end) {
+    return std::chrono::duration<double>(end - start).count();
+}
+
+/// The median of what `measure` returns, after a call to warm up.
+template <class Measure>
+double median(int repeats, Measure measure) {
+    measure();
+    std::vector<double> values(repeats);
+    std::ranges::generate(values, measure);
+    std::ranges::sort(values);
+    return values[values.size() / 2];
+}
+
+/// The median time of a call that waits for its work.
+template <class Work>
+double medianSeconds(int repeats, Work work) {
+    return median(repeats, [&] {
+        const Clock::time_point start = Clock::now();
+        work();
+        return secondsBetween(start, Clock::now());
+    });
+}
+
+/// The rows for a model folder, on any device.
+void measureFolder(Run& run);
+/// The rows for full-size model shapes, on a GPU.
+void measureShapes(Run& run);
+
+}  // namespace keel::bench

@@ -1,0 +1,7 @@
+add_executable(keel-bench Main.cpp ModelRows.cpp)
+target_link_libraries(keel-bench PRIVATE Keel::Keel CLI11::CLI11 nlohmann_json::nlohmann_json)
+keel_enable_warnings(keel-bench)
+if(KEEL_HAS_CUDA)
+    target_sources(keel-bench PRIVATE Ceilings.cu)
+    target_link_libraries(keel-bench PRIVATE CUDA::cublasLt)
+endif()

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+
+// What the card itself can do, measured without Keel.
+namespace keel::bench {
+
+/// Bytes a second.
+double streamingReadRate(int device);
+/// Floating-point operations a second, in a bf16 product of two 8192 x 8192 matrices.
+double matrixProductRate(int device);
+/// Starts a CUDA context if there is none.
+std::size_t driverFreeBytes(int device);
+
+}  // namespace keel::bench

@@ -1,0 +1,54 @@
+#include <CLI/CLI.hpp>
+#include <exception>
+#include <format>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+
+#include "Bench.h"
+
+import Keel;
+
+using namespace keel;
+
+int main(int argc, char** argv) try {
+    bench::Run run;
+    bool json = false;
+    CLI::App app{"Measures Keel. Without --model it needs a GPU, and uses full-size shapes with random weights."};
+    app.add_flag("--json", json, "Print one JSON object");
+    app.add_option("--only", run.only, "Run only the rows whose names start with this");
+    app.add_option("--device", run.device, "auto, cpu, cuda or cuda:N");
+    app.add_option("--model", run.model, "Measure decode.model and prefill.model on this folder or cached name");
+    app.add_option("--weights", run.weights, "With --model")->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
+    app.add_option("--decode-tokens", run.decodeTokens, "How many tokens decoding times")->check(CLI::PositiveNumber);
+    try {
+        app.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+        return app.exit(error) == 0 ? 0 : 2;
+    }
+
+    const DeviceList list = listDevices();
+    if (run.device == "auto") run.device = toString(list.devices.front());
+    const DeviceSpec device = describeDevice(DeviceId::parse(run.device));
+    if (!run.model.empty()) {
+        bench::measureFolder(run);
+    } else if (device.type == DeviceType::Cpu) {
+        throw std::runtime_error("on the CPU, name a model with --model");
+    } else {
+#if KEEL_HAS_CUDA
+        bench::measureShapes(run);
+#endif
+    }
+    if (run.results.empty()) throw std::runtime_error(std::format("no row starts with '{}'", run.only));
+
+    nlohmann::ordered_json report{{"device", device.name}};
+    std::string table = device.name + "\n";
+    for (const auto& [name, value, unit, beside] : run.results) {
+        report["results"].push_back({{"name", name}, {"value", value}, {"unit", unit}, {"beside", beside}});
+        table += std::format("{:<26}{:>10.1f} {:<8}{}\n", name, value, unit, beside);
+    }
+    std::cout << (json ? report.dump() + "\n" : table);
+} catch (const std::exception& error) {
+    std::cerr << "keel-bench: " << error.what() << '\n';
+    return 1;
+}

@@ -1,0 +1,133 @@
+#include "Cli/Arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <limits>
+#include <map>
+#include <regex>
+
+namespace keel::cli {
+namespace {
+
+constexpr int badUsage = 2;
+
+/// Rewrites "1.5GiB", "12 GB" or "4096" as bytes.
+std::string toBytes(std::string& text) {
+    const std::map<std::string, double> units{{"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},
+                                              {"gb", 1e9},  {"tb", 1e12},    {"kib", 0x1p10}, {"mib", 0x1p20},
+                                              {"gib", 0x1p30}, {"tib", 0x1p40}};
+    double number = -1;
+    const char* const end = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
+    const auto unit = units.find(CLI::detail::to_lower(CLI::detail::trim_copy(end)));
+    if (unit == units.end() || !(number >= 0 && number * unit->second < 0x1p63)) {
+        return "expected a size such as 12GiB or 500MB, found " + text;
+    }
+    text = std::to_string(static_cast<std::size_t>(number * unit->second));
+    return {};
+}
+
+template <class T>
+CLI::Validator atLeast(T lowest) {
+    return CLI::Range(lowest, std::numeric_limits<T>::max()).description("");
+}
+
+void addModel(CLI::App& command, Arguments& to) {
+    command.add_option("MODEL", to.model, "A Hugging Face folder, or a name in the Hugging Face cache")->required();
+}
+
+void addPlanning(CLI::App& command, Arguments& to) {
+    addModel(command, to);
+    command.add_option("--device", to.device, "auto, cpu, cuda or cuda:N")
+        ->capture_default_str()
+        ->check([](const std::string& text) {
+            const bool known = std::regex_match(text, std::regex{"auto|cpu|cuda(:[0-9]{1,4})?"});
+            return known ? "" : "expected auto, cpu, cuda or cuda:N, found " + text;
+        });
+    command.add_option("--weights", to.weights, "The type to hold weights and compute in [the folder's]")
+        ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
+    command.add_option("--context", to.context, "The most tokens in a sequence [the model's limit, up to 4096]")
+        ->check(atLeast<std::int64_t>(1));
+    command.add_option("--sequences", to.sequences, "How many sequences the cache holds")
+        ->capture_default_str()
+        ->check(atLeast(1));
+    command.add_option("--chunk", to.chunk, "The most prompt tokens in one pass [2048 on a GPU, 256 on a CPU]")
+        ->check(atLeast<std::int64_t>(1));
+}
+
+void addRunning(CLI::App& command, Arguments& to) {
+    addPlanning(command, to);
+    command.add_flag("--no-replay", to.noReplay, "Launch kernels one by one instead of as a CUDA graph");
+}
+
+void addFile(CLI::App& command, Arguments& to) {
+    command.add_option("--file", to.file, "The text: UTF-8, or UTF-16 with a byte order mark")->required();
+}
+
+void addFootprint(CLI::App& command, Arguments& to) {
+    const CLI::Validator size{toBytes, ""};
+    addPlanning(command, to);
+    command.add_option("--target", to.target, "Plan for a card that need not be here, such as h100")
+        ->excludes("--device");
+    command.add_option("--budget", to.budget, "Find the longest context that fits this size, such as 12GiB")
+        ->transform(size)
+        ->type_name("SIZE")
+        ->excludes("--context");
+    command.add_option("--headroom", to.headroom, "How much of the budget to leave for the driver and others [0]")
+        ->transform(size)
+        ->type_name("SIZE")
+        ->needs("--budget");
+}
+
+void addGenerate(CLI::App& command, Arguments& to) {
+    addRunning(command, to);
+    command.add_option("--prompt", to.prompt, "The text to continue")->required();
+    command.add_option("--max-tokens", to.maxTokens, "The most new tokens")
+        ->capture_default_str()
+        ->check(atLeast<std::int64_t>(0));
+    command.add_option("--temperature", to.temperature, "0 is greedy [the folder's]")->check(atLeast(0.0F));
+    command.add_option("--top-k", to.topK, "Draw among this many likeliest tokens; 0 is all [the folder's]")
+        ->check(atLeast(0));
+    command.add_option("--top-p", to.topP, "Draw among the likeliest tokens that add up to this [the folder's]")
+        ->check(CLI::Range(0.0F, 1.0F).description(""));
+    command.add_option("--seed", to.seed, "Makes the draws repeatable [a new one each run]");
+    command.add_flag("--no-generation-config", to.noGenerationConfig, "Ignore the folder's sampling settings");
+}
+
+}  // namespace
+
+std::variant<Arguments, int> parseArguments(int argc, char** argv) {
+    Arguments arguments;
+    CLI::App app{"Runs neural networks from a memory footprint that is known in advance.", "keel"};
+    app.require_subcommand(1);
+    app.set_version_flag("--version", KEEL_VERSION);
+    app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
+        const std::vector<std::string> unknown = failed->remaining();
+        const std::string problem = unknown.empty() ? error.what() : "unknown command '" + unknown.front() + "'";
+        return "keel: " + problem + " (see --help)\n";
+    });
+    const auto add = [&](const char* name, Command command, const char* description) -> CLI::App& {
+        CLI::App& added = *app.add_subcommand(name, description);
+        added.callback([&arguments, command] { arguments.command = command; });
+        added.add_flag("--json", arguments.json, "Print the result as one JSON object");
+        return added;
+    };
+
+    add("devices", Command::Devices, "List the devices, or say why there is no GPU");
+    addFootprint(add("footprint", Command::Footprint, "State a model's memory, from its config.json alone"), arguments);
+    addGenerate(add("generate", Command::Generate, "Continue a prompt"), arguments);
+    CLI::App& score = add("score", Command::Score, "Give the log-probability of each token after the first");
+    addRunning(score, arguments);
+    addFile(score, arguments);
+    CLI::App& tokenize = add("tokenize", Command::Tokenize, "Give a text's token ids");
+    addPlanning(tokenize, arguments);
+    addFile(tokenize, arguments);
+
+    try {
+        app.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+        return app.exit(error) == 0 ? 0 : badUsage;
+    }
+    return arguments;
+}
+
+}  // namespace keel::cli

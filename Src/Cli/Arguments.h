@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+
+namespace keel::cli {
+
+enum class Command : std::uint8_t { Devices, Footprint, Generate, Score, Tokenize };
+
+struct Arguments {
+    Command command = Command::Devices;
+    bool json = false;
+
+    std::string model;
+    std::string device = "auto";
+    std::optional<std::string> weights;
+    std::optional<std::int64_t> context;
+    std::optional<std::int64_t> chunk;
+    int sequences = 1;
+    bool noReplay = false;
+
+    std::optional<std::string> target;
+    std::optional<std::size_t> budget;
+    std::size_t headroom = 0;
+
+    std::string prompt;
+    std::int64_t maxTokens = 128;
+    std::optional<float> temperature;
+    std::optional<std::int32_t> topK;
+    std::optional<float> topP;
+    std::optional<std::uint64_t> seed;
+    bool noGenerationConfig = false;
+
+    std::string file;
+};
+
+/// Gives an exit status instead once it has printed the help, or what is wrong with the usage.
+std::variant<Arguments, int> parseArguments(int argc, char** argv);
+
+}  // namespace keel::cli

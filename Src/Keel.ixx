@@ -1,0 +1,9 @@
+/// All of Keel. Put standard includes ahead of the import.
+export module Keel;
+
+export import Keel.Compute;
+export import Keel.Devices;
+export import Keel.Formats;
+export import Keel.Graph;
+export import Keel.Models;
+export import Keel.Operations;

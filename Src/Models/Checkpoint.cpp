@@ -1,0 +1,80 @@
+module;
+
+#include <algorithm>
+#include <array>
+#include <format>
+#include <set>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+module Keel.Models;
+
+import :Engine;
+
+namespace keel {
+namespace {
+
+struct Naming {
+    std::string_view prefix;  ///< Present when the model was saved with its head.
+    std::string_view blocks;
+};
+
+Naming namingOf(ModelFamily family) {
+    return family == ModelFamily::Gpt2 ? Naming{"transformer.", "h."} : Naming{"model.", "layers."};
+}
+
+/// Masks and tables that older releases of transformers saved beside the weights.
+constexpr std::array savedBuffers{".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq"};
+
+class PrefixedSource final : public WeightSource {
+public:
+    PrefixedSource(const WeightSource& source, std::string_view prefix) : source_(source) {
+        const auto hasPrefix = [&](const std::string& name) { return name.starts_with(prefix); };
+        if (std::ranges::any_of(source.names(), hasPrefix)) prefix_ = prefix;
+    }
+
+    std::string storedName(std::string_view name) const {
+        return (name.starts_with("lm_head.") ? "" : prefix_) + std::string{name};
+    }
+
+    std::string origin() const override { return source_.origin(); }
+    std::vector<std::string> names() const override {
+        std::vector<std::string> names = source_.names();
+        for (std::string& name : names) name.erase(0, name.starts_with(prefix_) ? prefix_.size() : 0);
+        return names;
+    }
+    bool contains(std::string_view name) const override { return source_.contains(storedName(name)); }
+    StoredTensor describe(std::string_view name) const override { return source_.describe(storedName(name)); }
+    void read(std::string_view name, std::size_t offset, std::span<std::byte> bytes) const override {
+        source_.read(storedName(name), offset, bytes);
+    }
+
+private:
+    const WeightSource& source_;
+    std::string prefix_;
+};
+
+}  // namespace
+
+Network bindCheckpoint(IExecutionContext& context, ModelFamily family, const Plan& plan, const Weights& weights,
+                       const NetworkOptions& options) {
+    if (weights.source() == nullptr) return {context, plan, weights, options};
+
+    const Naming naming = namingOf(family);
+    const PrefixedSource source{*weights.source(), naming.prefix};
+    const std::vector<std::string> storedNames = plan.storedNames();
+    const std::set<std::string_view> used(storedNames.begin(), storedNames.end());
+    for (const std::string& name : source.names()) {
+        const auto endsName = [&](std::string_view ending) { return name.ends_with(ending); };
+        if (name.starts_with(naming.blocks) && !used.contains(name) && std::ranges::none_of(savedBuffers, endsName)) {
+            throw std::runtime_error(std::format("{}: tensor '{}' has no place in the model that config.json describes",
+                                                 source.origin(), source.storedName(name)));
+        }
+    }
+    return {context, plan, source, options};
+}
+
+}  // namespace keel

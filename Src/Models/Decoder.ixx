@@ -1,0 +1,23 @@
+/// A decoder family is a function from these inputs to fp32 logits.
+module;
+
+#include <optional>
+
+module Keel.Models:Decoder;
+
+import Keel.Formats;
+import Keel.Operations;
+
+namespace keel {
+
+struct DecoderInputs {
+    DType type = DType::F32;
+    Value tokens;
+    Sequences sequences;
+    std::optional<Value> wantedRows;  ///< The rows whose logits are needed, if not all.
+};
+
+Value llama(const ModelConfig& model, const DecoderInputs& in);
+Value gpt2(const ModelConfig& model, const DecoderInputs& in);
+
+}  // namespace keel

@@ -1,0 +1,88 @@
+/// A decoder's graphs, and the passes that run them. The scheduling is the generator's.
+module;
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+module Keel.Models:Engine;
+
+import Keel.Formats;
+import Keel.Graph;
+import :Generator;
+
+namespace keel {
+
+/// A model planned at every size that will run.
+struct DecoderPlan {
+    /// A graph of the plan, and the rows that it takes.
+    struct Rung {
+        std::size_t graph = 0;
+        std::int64_t rows = 0;
+    };
+    using Ladder = std::vector<Rung>;
+
+    /// The options must be resolved.
+    static DecoderPlan make(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options);
+
+    Plan plan;
+    Footprint footprint;  ///< The plan's, and the engine's mailbox.
+    std::int64_t context = 0;
+    int sequences = 0;
+    std::int64_t pagesPerSequence = 0;
+    Ladder prefill;
+    Ladder step;
+    Rung score;
+};
+
+/// A sequence's place in decoding. A lane is a sequence's share of the cache, and its row in a step.
+struct Lane {
+    std::int32_t token = 0;      ///< Sampled, and not yet in the cache.
+    std::int32_t position = -1;  ///< Of that token. Negative in an idle lane.
+    Sampling sampling;
+};
+
+class Engine {
+public:
+    static constexpr int maxStepsInFlight = 2;
+
+    Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan plan, const Weights& weights,
+           const NetworkOptions& options);
+
+    const DecoderPlan& plan() const noexcept { return plan_; }
+    /// How many steps are worth enqueuing before the first is collected.
+    int stepsInFlight() const noexcept;
+
+    /// Fills a lane's cache with the prompt, and returns the token sampled after it.
+    std::int32_t prefill(int lane, std::span<const std::int32_t> prompt, const Sampling& sampling);
+    /// Uses lane 0.
+    std::vector<float> score(std::span<const std::int32_t> ids);
+
+    /// Sets where the lanes stand. From there, steps feed their own tokens back on the device.
+    void beginSteps(std::span<const Lane> lanes);
+    void enqueueStep();
+    /// Waits for the oldest step, and returns a token for each lane. They last until the next step is enqueued.
+    std::span<const std::int32_t> collectStep();
+
+private:
+    void writeChunk(const DecoderPlan::Rung& rung, int lane, std::span<const std::int32_t> tokens, std::size_t first);
+    std::span<std::int32_t> mailboxOf(std::int64_t step) const;
+
+    DecoderPlan plan_;
+    Buffer mailbox_;  // Ahead of the network, whose destructor waits for the steps that write here.
+    std::array<std::unique_ptr<Fence>, maxStepsInFlight> delivered_;
+    Network network_;
+    DecoderPlan::Rung stepRung_;
+    std::int64_t enqueued_ = 0;
+    std::int64_t collected_ = 0;
+};
+
+/// Binds a model's plan to a checkpoint, whose tensors may carry the prefix of the class that saved them. Throws
+/// std::runtime_error if a block holds a tensor that the plan would leave unused.
+Network bindCheckpoint(IExecutionContext& context, ModelFamily family, const Plan& plan, const Weights& weights,
+                       const NetworkOptions& options);
+
+}  // namespace keel

@@ -1,0 +1,89 @@
+module;
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+export module Keel.Models:Generator;
+
+import Keel.Formats;
+import Keel.Graph;
+
+export namespace keel {
+
+struct GeneratorOptions {
+    /// Of weights, activations and the cache. By default, the type that the model's configuration names.
+    std::optional<DType> type;
+    /// The most tokens in a sequence, its prompt included. By default the model's limit, up to 4,096.
+    std::optional<std::int64_t> context;
+    int sequences = 1;  ///< How many are decoded together.
+    /// The most prompt tokens in one pass, which sizes the activations. By default 2,048 on a GPU and 256 on a CPU.
+    std::optional<std::int64_t> chunk;
+    bool replay = true;
+    LoadProgress onProgress;
+};
+
+struct Request {
+    std::vector<std::int32_t> prompt;
+    std::int64_t maxTokens = 256;
+    Sampling sampling;
+    std::optional<std::vector<std::int32_t>> stopIds;  ///< By default, the model's.
+};
+
+enum class StopReason : std::uint8_t { StopToken, MaxTokens, ContextFull, Callback };
+
+/// "stopToken", "maxTokens", "contextFull" or "callback".
+std::string_view toString(StopReason reason) noexcept;
+
+struct Completion {
+    std::vector<std::int32_t> ids;  ///< The new tokens, with the stop token if there was one.
+    StopReason stopReason = StopReason::MaxTokens;
+};
+
+/// Receives each new token, while a GPU already works on the next. Returning false ends the sequence.
+using TokenCallback = std::function<bool(std::int32_t id)>;
+using BatchCallback = std::function<bool(std::size_t request, std::int32_t id)>;
+
+/// A language model on a context, which must outlive it. All its memory is allocated by the constructor.
+///
+/// Bad input throws std::invalid_argument before any work is done. After that, or after a callback has thrown, the
+/// generator is as good as new.
+class Generator {
+public:
+    /// Loads a Hugging Face folder.
+    Generator(IExecutionContext& context, const std::filesystem::path& folder, const GeneratorOptions& options = {});
+    Generator(IExecutionContext& context, const ModelConfig& model, const Weights& weights,
+              const GeneratorOptions& options = {});
+    Generator(Generator&&) noexcept;
+    Generator& operator=(Generator&&) noexcept;
+    ~Generator();
+
+    /// The memory that a generator would take. It needs no device and no weights.
+    static Footprint footprint(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options = {});
+    /// The longest context whose peak is within the budget, or nothing if none is. Leave headroom for the driver.
+    static std::optional<std::int64_t> longestContext(const DeviceSpec& target, const ModelConfig& model,
+                                                      std::size_t budgetBytes, GeneratorOptions options = {});
+    /// The options with their defaults filled in. Throws std::invalid_argument if they do not suit the model.
+    static GeneratorOptions resolve(const DeviceSpec& target, const ModelConfig& model, GeneratorOptions options);
+
+    const Footprint& footprint() const noexcept;
+
+    Completion generate(const Request& request, const TokenCallback& onToken = {});
+    /// Decodes up to `sequences` requests together, and starts a waiting one whenever another ends.
+    std::vector<Completion> generateAll(std::span<const Request> requests, const BatchCallback& onToken = {});
+
+    /// The log-probability of each token after the first.
+    std::vector<float> score(std::span<const std::int32_t> ids);
+
+private:
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace keel

@@ -1,0 +1,7 @@
+/// Whole models, from their Hugging Face folders.
+export module Keel.Models;
+
+export import Keel.Formats;
+export import Keel.Graph;
+
+export import :Generator;

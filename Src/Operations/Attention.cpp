@@ -1,0 +1,164 @@
+module;
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <format>
+#include <functional>
+#include <limits>
+#include <numbers>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "Kernels/Attention/Attention.h"
+
+module Keel.Operations;
+
+import Keel.Kernels;
+import :Support;
+
+namespace keel {
+namespace {
+
+static_assert(cachePageTokens == kernels::pageTokens);
+
+constexpr std::int64_t largestIndex = std::numeric_limits<std::int32_t>::max();
+
+double turnsPerPosition(const Rotary& rotary, int pair, int headSize) {
+    const double turns = std::pow(rotary.theta, -2.0 * pair / headSize) / (2 * std::numbers::pi);
+    if (rotary.scaling == RotaryScaling::None) return turns;
+    if (rotary.scaling == RotaryScaling::Linear) return turns / rotary.factor;
+    const double kept = (static_cast<double>(rotary.originalContext) * turns - rotary.lowFrequencyFactor) /
+                        (rotary.highFrequencyFactor - rotary.lowFrequencyFactor);
+    return std::lerp(turns / rotary.factor, turns, std::clamp(kept, 0.0, 1.0));
+}
+
+/// The table is named after what it is made from, so that layers share it.
+Slot readFrequencies(NodeSetup& node, Graph graph, const Rotary& rotary, int headSize) {
+    if (headSize % 2 != 0) node.fail(std::format("rotation needs an even head size, found {}", headSize));
+    std::vector<std::uint64_t> frequencies;
+    for (int pair = 0; pair < headSize / 2; ++pair) {
+        const double turns = turnsPerPosition(rotary, pair, headSize);
+        if (!std::isfinite(turns) || turns < 0) node.fail("the rotary settings give no usable frequencies");
+        frequencies.push_back(static_cast<std::uint64_t>(std::ldexp(turns - std::floor(turns), 64)));
+    }
+    const std::string name =
+        std::format("rotary({}, {}, {}, {}, {}, {}, {})", headSize, rotary.theta, static_cast<int>(rotary.scaling),
+                    rotary.factor, rotary.lowFrequencyFactor, rotary.highFrequencyFactor, rotary.originalContext);
+    return node.read(graph.constant(name, DType::I64, {headSize / 2}, std::as_bytes(std::span{frequencies})));
+}
+
+/// All but the addresses.
+kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv, const Sequences& sequences,
+                                         const AttentionOptions& options) {
+    const auto [heads, kvHeads, headSize, scale, rotary] = options;
+    if (kvHeads <= 0 || heads <= 0 || heads % kvHeads != 0 || headSize <= 0 || headSize > kernels::maxHeadSize) {
+        node.fail(std::format("expected heads of size 1 to {}, a whole number to each key head; found {} and {} of size {}",
+                              kernels::maxHeadSize, heads, kvHeads, headSize));
+    }
+    if (scale && !(*scale > 0)) node.fail(std::format("expected a scale above zero, found {}", *scale));
+    requireRows(node, "qkv", qkv);
+    node.require("qkv", qkv, qkv.type(), qkv.shape().withWidth((heads + std::int64_t{2} * kvHeads) * headSize));
+    const std::int64_t rows = qkv.shape().rows();
+    requireIndices(node, "the positions", sequences.positions, rows);
+
+    const TensorShape& table = sequences.pageTable.shape();
+    const std::int64_t count = sequences.offsets ? sequences.offsets->shape().elements() - 1 : rows;
+    if (sequences.offsets) requireIndices(node, "the offsets", *sequences.offsets, std::max<std::int64_t>(count, 1) + 1);
+    if (sequences.pageTable.type() != DType::I32 || table.rank() != 2 || table[0] < count || table[1] == 0) {
+        node.fail(std::format("expected an int32 page table with a row for each of {} sequences, found {} {}", count,
+                              toString(sequences.pageTable.type()), toString(table)));
+    }
+    if (sequences.pages <= 0 || std::max({rows, count, table[1] * cachePageTokens, sequences.pages}) > largestIndex) {
+        node.fail("expected at least one page, and rows, pages and positions that fit int32");
+    }
+    return {.type = qkv.type(),
+            .rows = rows,
+            .sequences = static_cast<int>(count),
+            .heads = heads,
+            .kvHeads = kvHeads,
+            .headSize = headSize,
+            .pagesPerSequence = static_cast<int>(table[1]),
+            .scale = scale.value_or(1 / std::sqrt(static_cast<float>(headSize)))};
+}
+
+/// Enough splits for two blocks on every multiprocessor, if the longest history can use that many.
+int chooseSplits(const kernels::AttentionProblem& problem, const DeviceSpec& target) {
+    const std::int64_t blocks = problem.rows * problem.kvHeads * kernels::splitBlocksPerKvHead(problem);
+    const std::int64_t useful = ceilDiv(std::int64_t{problem.pagesPerSequence} * cachePageTokens, kernels::keysPerSplit);
+    return static_cast<int>(
+        std::clamp<std::int64_t>(std::int64_t{2} * target.multiprocessors / std::max<std::int64_t>(blocks, 1), 1, useful));
+}
+
+}  // namespace
+
+Value attention(const Value& qkv, std::string_view name, const Sequences& sequences, const AttentionOptions& options) {
+    return addNode(qkv, name, [&](NodeSetup& node) -> Launch {
+        kernels::AttentionProblem sizes = checkedProblem(node, qkv, sequences, options);
+        const TensorShape shape = qkv.shape().withWidth(std::int64_t{sizes.heads} * sizes.headSize);
+        Graph graph = qkv.graph();
+        const Slot frequencies = options.rotary ? readFrequencies(node, graph, *options.rotary, sizes.headSize) : Slot{};
+        const Slot cache = node.update(graph.state(std::string{name} + ".cache", sizes.type,
+                                                   {sequences.pages, 2, sizes.kvHeads, cachePageTokens, sizes.headSize}));
+        Slot queries;
+        Slot partials;
+        Slot arrivals;
+        if (targetsCuda(node) && kernels::splitsKeys(sizes, !sequences.offsets)) {
+            sizes.splits = chooseSplits(sizes, node.target());
+        } else {
+            queries = node.scratch(sizes.type, shape);
+        }
+        if (sizes.splits > 1) {
+            partials = node.scratch(DType::F32,
+                                    {sizes.rows, sizes.heads, sizes.splits, kernels::partialWidth(sizes.headSize)});
+            // Each launch leaves these at zero, so all layers share them.
+            arrivals = node.update(graph.state(std::format("attention.arrivals({})", sizes.rows * sizes.heads),
+                                               DType::I32, {sizes.rows * sizes.heads}));
+        }
+        return [=, in = node.read(qkv), positions = node.read(sequences.positions),
+                offsets = node.read(sequences.offsets), pageTable = node.read(sequences.pageTable),
+                y = node.output(sizes.type, shape)](const LaunchContext& at) {
+            kernels::AttentionProblem problem = sizes;
+            problem.qkv = at[in];
+            problem.positions = at.as<std::int32_t>(positions);
+            problem.offsets = at.as<std::int32_t>(offsets);
+            problem.pageTable = at.as<std::int32_t>(pageTable);
+            problem.frequencies = at.as<std::uint64_t>(frequencies);
+            problem.cache = at[cache];
+            problem.y = at[y];
+            problem.queries = at[queries];
+            problem.partials = at.as<float>(partials);
+            problem.arrivals = at.as<std::uint32_t>(arrivals);
+            kernels::run(at.context(), problem);
+        };
+    });
+}
+
+Value rotate(const Value& x, const Value& positions, int headSize, const Rotary& rotary, std::string_view name) {
+    return addNode(x, name, [&](NodeSetup& node) -> Launch {
+        const TensorShape& shape = x.shape();
+        requireRows(node, "the input", x);
+        requireIndices(node, "the positions", positions, shape.rows());
+        if (headSize <= 0 || headSize > kernels::maxHeadSize || shape.width() % headSize != 0) {
+            node.fail(std::format("expected whole heads of size up to {}, found size {} in {}", kernels::maxHeadSize,
+                                  headSize, toString(shape)));
+        }
+        const Slot frequencies = readFrequencies(node, x.graph(), rotary, headSize);
+        return [=, in = node.read(x), places = node.read(positions),
+                y = node.output(x.type(), shape)](const LaunchContext& at) {
+            kernels::run(at.context(), kernels::RotaryProblem{.type = x.type(),
+                                                              .rows = shape.rows(),
+                                                              .heads = static_cast<int>(shape.width() / headSize),
+                                                              .headSize = headSize,
+                                                              .x = at[in],
+                                                              .positions = at.as<std::int32_t>(places),
+                                                              .frequencies = at.as<std::uint64_t>(frequencies),
+                                                              .y = at[y]});
+        };
+    });
+}
+
+}  // namespace keel

@@ -1,0 +1,26 @@
+module;
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+export module Keel.Operations:Gather;
+
+import Keel.Graph;
+
+export namespace keel {
+
+struct EmbeddingOptions {
+    std::int64_t entries = 0;
+    std::int64_t width = 0;
+    DType type = DType::F32;
+    std::optional<Value> addend;  ///< Added to the result.
+};
+
+/// A row of the layer's table for each int32 id. An id outside the table, as on a padding row, reads as zeros.
+Value embedding(const Value& ids, std::string_view name, const EmbeddingOptions& options);
+
+/// The rows of x at these int32 indices, by the same rule.
+Value pickRows(const Value& x, const Value& indices, std::string_view name = "pickRows");
+
+}  // namespace keel

@@ -1,0 +1,117 @@
+module;
+
+#include <format>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "Kernels/Linear/Linear.h"
+
+module Keel.Operations;
+
+import Keel.Kernels;
+import :Support;
+
+namespace keel {
+namespace {
+
+struct Layer {
+    std::string name;
+    std::vector<Projection> projections;
+    LinearOptions options;
+    bool gated = false;
+
+    std::int64_t storedRows() const {
+        std::int64_t rows = 0;
+        for (const Projection& projection : projections) rows += projection.features;
+        return rows;
+    }
+
+    WeightOptions stored(const std::string& suffix, bool transposed) const {
+        WeightOptions weight{.transposed = transposed};
+        for (const auto& [part, features] : projections) weight.parts.push_back({part + suffix, features});
+        return weight;
+    }
+
+    /// All but the addresses.
+    kernels::LinearProblem problemFor(const Value& x) const {
+        return {.type = x.type(),
+                .outputType = options.fp32Output ? DType::F32 : x.type(),
+                .rows = x.shape().rows(),
+                .inputs = x.shape().width(),
+                .outputs = storedRows() / (gated ? 2 : 1),
+                .activation = options.activation,
+                .gated = gated,
+                .normKind = options.norm ? options.norm->kind : NormKind::Rms,
+                .normEpsilon = options.norm ? options.norm->epsilon : 0};
+    }
+};
+
+Value addProduct(const Value& x, const Layer& layer) {
+    return addNode(x, layer.name, [&](NodeSetup& node) -> Launch {
+        const LinearOptions& options = layer.options;
+        const kernels::LinearProblem sizes = layer.problemFor(x);
+        requireRows(node, "the input", x);
+        if (sizes.outputs <= 0) node.fail(std::format("expected one feature or more, found {}", sizes.outputs));
+        const TensorShape shape = x.shape().withWidth(sizes.outputs);
+        if (options.residual) node.require("the residual", *options.residual, sizes.outputType, shape);
+
+        Graph graph = x.graph();
+        const NormSlots norm = options.norm ? readNorm(node, x, *options.norm) : NormSlots{};
+        const Slot weight = node.read(graph.weight(layer.name + ".weight", x.type(), {layer.storedRows(), sizes.inputs},
+                                                   layer.stored(".weight", options.transposed)));
+        const Slot bias = options.bias ? node.read(graph.weight(layer.name + ".bias", sizes.outputType,
+                                                                {layer.storedRows()}, layer.stored(".bias", false)))
+                                       : Slot{};
+        return [=, in = node.read(x), residual = node.read(options.residual),
+                y = node.output(sizes.outputType, shape)](const LaunchContext& at) {
+            kernels::LinearProblem problem = sizes;
+            problem.x = at[in];
+            problem.weight = at[weight];
+            problem.bias = at[bias];
+            problem.residual = at[residual];
+            problem.y = at[y];
+            problem.normGain = at[norm.gain];
+            problem.normBias = at[norm.bias];
+            kernels::run(at.context(), problem);
+        };
+    });
+}
+
+/// One node where CUDA's few-row kernel takes the whole layer. Elsewhere the norm and the gate are nodes of their own.
+Value addLayer(Value x, Layer layer) {
+    if (x.graph().target().type == DeviceType::Cuda && kernels::fitsFewRowKernel(layer.problemFor(x))) {
+        return addProduct(x, layer);
+    }
+    if (const auto norm = std::exchange(layer.options.norm, std::nullopt)) x = normalise(x, *norm);
+    if (!std::exchange(layer.gated, false)) return addProduct(x, layer);
+
+    const std::string name = layer.name + ".gated";
+    const Activation activation = std::exchange(layer.options.activation, Activation::None);
+    const std::optional<Value> residual = std::exchange(layer.options.residual, std::nullopt);
+    const Value y = gate(addProduct(x, layer), activation, name);
+    return residual ? add(y, *residual, name + ".sum") : y;
+}
+
+}  // namespace
+
+Value linear(const Value& x, std::string_view name, const LinearOptions& options) {
+    return joinedLinear(x, name, {{std::string{name}, options.features}}, options);
+}
+
+Value joinedLinear(const Value& x, std::string_view name, const std::vector<Projection>& projections,
+                   const LinearOptions& options) {
+    return addLayer(x, {std::string{name}, projections, options});
+}
+
+Value gatedLinear(const Value& x, std::string_view gateName, std::string_view upName, const LinearOptions& options) {
+    return addLayer(x, {.name = std::string{gateName},
+                        .projections = {{std::string{gateName}, options.features}, {std::string{upName}, options.features}},
+                        .options = options,
+                        .gated = true});
+}
+
+}  // namespace keel

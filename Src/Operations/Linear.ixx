@@ -1,0 +1,41 @@
+module;
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+export module Keel.Operations:Linear;
+
+import Keel.Graph;
+import :Norm;
+
+export namespace keel {
+
+struct LinearOptions {
+    std::int64_t features = 0;
+    bool bias = true;
+    Activation activation = Activation::None;
+    std::optional<Norm> norm;       ///< Applied to the input first.
+    std::optional<Value> residual;  ///< Added last.
+    bool fp32Output = false;        ///< Keeps the sums unrounded, as logits want.
+    bool transposed = false;        ///< Whether the weight is stored as [inputs, features], as GPT-2's are.
+};
+
+/// activation(norm(x) * weight^T + bias) + residual.
+Value linear(const Value& x, std::string_view name, const LinearOptions& options);
+
+struct Projection {
+    std::string name;
+    std::int64_t features = 0;
+};
+
+/// Several stored layers joined at load, with their outputs side by side. They give the features, not the options.
+Value joinedLinear(const Value& x, std::string_view name, const std::vector<Projection>& projections,
+                   const LinearOptions& options = {});
+
+/// Two stored layers, each with the options' features. The activated gate multiplies the other.
+Value gatedLinear(const Value& x, std::string_view gateName, std::string_view upName, const LinearOptions& options);
+
+}  // namespace keel

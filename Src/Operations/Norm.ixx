@@ -1,0 +1,28 @@
+module;
+
+#include <string>
+
+export module Keel.Operations:Norm;
+
+import Keel.Graph;
+
+export namespace keel {
+
+/// RMSNorm has a gain. LayerNorm has a gain and a bias.
+struct Norm {
+    std::string name;
+    NormKind kind = NormKind::Rms;
+    float epsilon = 1e-5F;
+};
+
+Value normalise(const Value& x, const Norm& norm);
+
+struct NormalisedSum {
+    Value normalised;
+    Value sum;
+};
+
+/// x + residual and its norm, in one pass.
+NormalisedSum addAndNormalise(const Value& x, const Value& residual, const Norm& norm);
+
+}  // namespace keel

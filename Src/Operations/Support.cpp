@@ -1,0 +1,33 @@
+module;
+
+#include <cstdint>
+#include <format>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+module Keel.Operations;
+
+import :Support;
+
+namespace keel {
+
+Value addNode(const Value& operand, std::string_view name, const Operator& setup) {
+    return operand.graph().add(name, setup).front();
+}
+
+bool targetsCuda(const NodeSetup& node) {
+    return node.target().type == DeviceType::Cuda;
+}
+
+void requireRows(const NodeSetup& node, std::string_view role, const Value& value) {
+    if (isFloating(value.type()) && value.shape().rank() > 0 && value.shape().width() > 0) return;
+    node.fail(std::format("expected {} to be rows of fp32, bf16 or fp16, found {} {}", role, toString(value.type()),
+                          toString(value.shape())));
+}
+
+void requireIndices(const NodeSetup& node, std::string_view role, const Value& value, std::int64_t rows) {
+    if (value.type() != DType::I32 || value.shape().elements() != rows) node.require(role, value, DType::I32, {rows});
+}
+
+}  // namespace keel
