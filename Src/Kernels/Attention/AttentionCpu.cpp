@@ -1,3 +1,5 @@
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -157,11 +159,16 @@ private:
     void loadPage(std::int32_t start, int tokens) {
         const Source cache{problem_.cache, problem_.type};
         const Source keys = cache + locate(problem_, sequence_, 0, kvHead_, start);
+        const Source values = cache + locate(problem_, sequence_, 1, kvHead_, start);
+        // Pages are too short, and packing too scattered, for the processor to see these reads coming.
+        for (std::size_t offset = 0; offset < keys.elementBytes() * tokens * size_; offset += 64) {
+            hwy::Prefetch(keys.as<std::byte>() + offset);
+            hwy::Prefetch(values.as<std::byte>() + offset);
+        }
         for (int token = 0; token < tokens; token += stripWidth) {
             packTransposed(keys + token * std::int64_t{size_}, size_, tokens - token, size_,
                            work_.keys + token * stride_);
         }
-        const Source values = cache + locate(problem_, sequence_, 1, kvHead_, start);
         for (int column = 0; column < size_; column += stripWidth) {
             packAsIs(values + column, size_, size_ - column, tokens, work_.values + column * std::int64_t{pageTokens});
         }

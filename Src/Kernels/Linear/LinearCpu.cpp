@@ -1,7 +1,6 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
-#include <limits>
 
 #include "Devices/Cpu/ThreadPool.h"
 #include "Kernels/Linear/Linear.h"
@@ -19,10 +18,7 @@ namespace {
 
 using namespace kernels;
 
-/// Both kernels work on this many outputs at a time.
-constexpr int panelWidth = 64;
-
-/// Adds the bias to a row's sums for one panel, activates them, adds the residual and stores them.
+/// Adds the bias to a stretch of a row's sums, activates them, adds the residual and stores them.
 HWY_NOINLINE void finish(const LinearProblem& problem, std::int64_t row, std::int64_t column, int width,
                          const float* sums) {
     const Source bias = Source{problem.bias, problem.outputType} + column;
@@ -40,73 +36,86 @@ HWY_NOINLINE void finish(const LinearProblem& problem, std::int64_t row, std::in
 // Few rows: memory sets the pace, so the weights stream past x once, just as they lie.
 
 constexpr int mostStreamedRows = 8;
-constexpr int rowsPerPass = HWY_REGISTERS >= 32 ? 4 : 2;
-constexpr int streams = 4;
+constexpr int rowsPerPass = 4;
+/// Weight rows read at once, from the two halves of a band of outputs: long, separate streams arrive fastest.
+constexpr int streams = 2;
+constexpr int bandWidth = 256 * streams;
+constexpr int prefetchBytes = 4096;
 
-/// sums[row][column + s * spacing] = x[row] . weight[column + s * spacing], for each stream s.
+/// The dot products of up to rowsPerPass rows of x with each stream's weights.
+template <class T>
+struct Pass {
+    const T* x;
+    std::int64_t inputs;
+    const T* weights[streams];
+    float dots[rowsPerPass][streams];
+};
+
 template <class T, int rows = rowsPerPass>
-HWY_NOINLINE void dotProducts(const T* x, int liveRows, const T* const (&weights)[streams], std::int64_t inputs,
-                              DType type, float* sums, int spacing) {
+HWY_INLINE void multiplyPass(Pass<T>& pass, int liveRows, DType type) {
     if constexpr (rows > 1) {
-        if (liveRows < rows) return dotProducts<T, rows - 1>(x, liveRows, weights, inputs, type, sums, spacing);
+        if (liveRows < rows) return multiplyPass<T, rows - 1>(pass, liveRows, type);
     }
-    Vector partial[rows * streams];
-    HWY_UNROLL(16)
-    for (int i = 0; i < rows * streams; ++i) partial[i] = splat(0);
-    std::int64_t k = 0;
-    for (; k + lanes <= inputs; k += lanes) {
-        HWY_UNROLL(4)
-        for (int s = 0; s < streams; ++s) {
-            hwy::Prefetch(weights[s] + k + 1024 / sizeof(T));
-            const Vector weight = loadVector(weights[s] + k);
-            HWY_UNROLL(4)
-            for (int row = 0; row < rows; ++row) {
-                partial[row * streams + s] =
-                    hn::MulAdd(weight, loadVector(x + row * inputs + k), partial[row * streams + s]);
-            }
+    const std::int64_t inputs = pass.inputs;
+    const int rest = static_cast<int>(inputs % lanes);
+
+    Vector sums[rows * streams];
+    HWY_UNROLL(8)
+    for (Vector& sum : sums) sum = splat(0);
+    for (std::int64_t k = 0; k < inputs - rest; k += lanes) {
+        HWY_UNROLL(2)
+        for (const T* weights : pass.weights) hwy::Prefetch(weights + k + prefetchBytes / sizeof(T));
+        HWY_UNROLL(8)
+        for (int i = 0; i < rows * streams; ++i) {
+            const Vector x = loadVector(pass.x + i / streams * inputs + k);
+            sums[i] = hn::MulAdd(x, loadVector(pass.weights[i % streams] + k), sums[i]);
         }
     }
-    HWY_UNROLL(16)
-    for (int i = 0; i < rows * streams; ++i)
-        sums[i / streams * panelWidth + i % streams * spacing] = hn::ReduceSum(floats, partial[i]);
-    if (k == inputs) return;
-    const int rest = static_cast<int>(inputs - k);
-    for (int i = 0; i < rows * streams; ++i) {
-        const Vector products =
-            Source{weights[i % streams], type}.load(k, rest) * Source{x, type}.load(i / streams * inputs + k, rest);
-        sums[i / streams * panelWidth + i % streams * spacing] += hn::ReduceSum(floats, products);
+    HWY_UNROLL(8)
+    for (int i = 0; i < rows * streams; ++i) pass.dots[i / streams][i % streams] = hn::ReduceSum(floats, sums[i]);
+
+    for (int i = 0; rest > 0 && i < rows * streams; ++i) {
+        const Vector x = Source{pass.x + i / streams * inputs, type}.load(inputs - rest, rest);
+        const Vector weight = Source{pass.weights[i % streams], type}.load(inputs - rest, rest);
+        pass.dots[i / streams][i % streams] += hn::ReduceSum(floats, x * weight);
     }
 }
 
 template <class T>
-void streamPanel(const LinearProblem& problem, const T* weight, std::int64_t column, int width) {
+void streamBand(const LinearProblem& problem, const T* weight, std::int64_t column, int width) {
     const int rows = static_cast<int>(problem.rows);
     const int spacing = ceilDiv(width, streams);
-    HWY_ALIGN float sums[mostStreamedRows][panelWidth] = {};
+    HWY_ALIGN float sums[mostStreamedRows][bandWidth];
+    std::fill_n(sums[0], rows * bandWidth, 0.0F);
     for (int i = 0; i < spacing; ++i) {
-        const T* weights[streams];
-        for (int s = 0; s < streams; ++s)
-            weights[s] = weight + (column + std::min(i + s * spacing, width - 1)) * problem.inputs;
-        for (int row = 0; row < rows; row += rowsPerPass) {
-            dotProducts(static_cast<const T*>(problem.x) + row * problem.inputs, rows - row, weights, problem.inputs,
-                        problem.type, sums[row] + i, spacing);
+        // A stream that would pass the end repeats the last output.
+        const auto outputOf = [&](int stream) { return std::min(i + stream * spacing, width - 1); };
+        Pass<T> pass{.inputs = problem.inputs};
+        for (int s = 0; s < streams; ++s) pass.weights[s] = weight + (column + outputOf(s)) * problem.inputs;
+        for (int top = 0; top < rows; top += rowsPerPass) {
+            pass.x = static_cast<const T*>(problem.x) + top * problem.inputs;
+            multiplyPass(pass, rows - top, problem.type);
+            for (int row = top; row < std::min(rows, top + rowsPerPass); ++row) {
+                for (int s = 0; s < streams; ++s) sums[row][outputOf(s)] = pass.dots[row - top][s];
+            }
         }
     }
     for (int row = 0; row < rows; ++row) finish(problem, row, column, width, sums[row]);
 }
 
 void streamWeights(ThreadPool& threads, const LinearProblem& problem) {
-    threads.forRanges(problem.outputs, 16, [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t column = begin; column < end; column += panelWidth) {
-            const int width = static_cast<int>(std::min<std::int64_t>(panelWidth, end - column));
+    threads.forRanges(problem.outputs, 8 * streams, [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t column = begin; column < end; column += bandWidth) {
+            const int width = static_cast<int>(std::min<std::int64_t>(bandWidth, end - column));
             Source{problem.weight, problem.type}.visit(
-                [&](const auto* weight) { streamPanel(problem, weight, column, width); });
+                [&](const auto* weight) { streamBand(problem, weight, column, width); });
         }
     });
 }
 
 // Many rows: arithmetic sets the pace, so a panel of weights is packed in the cache and used by a block of rows.
 
+constexpr int panelWidth = 64;
 constexpr int mostBlockRows = 86 * tileRows;
 constexpr int mostDepth = 768;
 
