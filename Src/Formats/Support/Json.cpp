@@ -159,7 +159,8 @@ bool Json::isArray() const noexcept {
 }
 
 bool Json::isTruthy() const {
-    return exists() && !value_->empty() && *value_ != false && *value_ != 0 && *value_ != "";
+    if (exists() && value_->is_string()) return !text().empty();
+    return exists() && !value_->empty() && *value_ != false && *value_ != 0;
 }
 
 bool Json::boolean(std::optional<bool> fallback) const {

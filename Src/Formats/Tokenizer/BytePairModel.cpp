@@ -17,7 +17,7 @@ namespace keel::formats {
 namespace {
 
 /// Gives the model back once it is known to be plain BPE. Old files leave the type out, but only BPE has merges.
-const Json& requirePlainBpe(const Json& json) {
+Json requirePlainBpe(const Json& json) {
     if (json["type"].text(json["merges"].exists() ? "BPE" : "") != "BPE") json["type"].refuse("it has BPE");
     for (const char* const key : {"dropout", "byte_fallback", "continuing_subword_prefix", "end_of_word_suffix"}) {
         if (json[key].isTruthy()) json[key].refuse();

@@ -39,7 +39,7 @@ std::string describeError(int code) {
 std::string takeEscape(std::string_view& pattern) {
     const char letter = pattern.size() > 1 ? pattern[1] : '\0';
     const bool braced = pattern.size() > 2 && pattern[2] == '{' && std::string_view{"pPx"}.find(letter) != npos;
-    const std::string escape{pattern.substr(0, braced ? std::min(pattern.find('}'), pattern.size()) + 1 : 2)};
+    std::string escape{pattern.substr(0, braced ? std::min(pattern.find('}'), pattern.size()) + 1 : 2)};
     pattern.remove_prefix(escape.size());
 
     // PCRE2's own \s also takes U+180E, which Unicode no longer counts as a space.
