@@ -1,7 +1,21 @@
 find_package(Catch2 3 REQUIRED)
 include(Catch)
 
-add_executable(keel-tests Support/Files.cpp)
+add_executable(keel-tests
+    Compute/ContextTests.cpp
+    Graph/NetworkTests.cpp
+    Graph/PlanTests.cpp
+    Models/CheckpointTests.cpp
+    Models/FamilyTests.cpp
+    Models/GeneratorTests.cpp
+    Operations/OperatorTests.cpp
+    Operations/Reference.cpp
+    Operations/SamplingTests.cpp
+    Operations/ShiftedOperandTests.cpp
+    Operations/Trial.cpp
+    Support/Files.cpp
+    Support/Test.cpp)
+target_sources(keel-tests PRIVATE FILE_SET CXX_MODULES FILES Operations/Trial.ixx Support/Test.ixx)
 target_include_directories(keel-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(keel-tests PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(keel-tests PRIVATE Keel::Keel Catch2::Catch2WithMain)
@@ -9,5 +23,20 @@ keel_enable_warnings(keel-tests)
 
 add_subdirectory(Formats)
 add_subdirectory(Devices/Cpu)
+
+if(KEEL_BUILD_PROGRAMS)
+    target_sources(keel-tests PRIVATE Cli/CommandTests.cpp)
+    add_dependencies(keel-tests keel-cli)
+endif()
+
+if(KEEL_HAS_CUDA)
+    target_sources(keel-tests PRIVATE Devices/Cuda/CudaContextTests.cpp)
+    # Lets a test count allocations at the CUDA runtime itself.
+    target_link_options(keel-tests PRIVATE
+        LINKER:--wrap=cudaMalloc,--wrap=cudaFree,--wrap=cudaHostAlloc,--wrap=cudaFreeHost)
+    add_executable(keel-test-exit Devices/Cuda/HeldAtExit.cpp)
+    target_link_libraries(keel-test-exit PRIVATE Keel::Keel)
+    add_dependencies(keel-tests keel-test-exit)
+endif()
 
 catch_discover_tests(keel-tests DISCOVERY_MODE PRE_TEST)

@@ -1,0 +1,87 @@
+#include <filesystem>
+#include <functional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "Support/Checks.h"
+#include "Support/Files.h"
+
+import Keel.Test;
+
+using namespace keel;
+using namespace keel::test;
+
+namespace {
+
+/// A fixture's configuration and weights, free to be edited.
+struct Checkpoint {
+    explicit Checkpoint(const std::string& name)
+        : config(ModelConfig::read(sourcePath("Tests/Data/Models/" + name))),
+          weights(SafeTensors{sourcePath("Tests/Data/Models/" + name)}) {}
+
+    std::vector<float> scores(IExecutionContext& context) const {
+        return Generator{context, config, weights, {.context = 8}}.score(std::vector{3, 1, 4, 1, 5, 9, 2, 6});
+    }
+
+    ModelConfig config;
+    HostWeights weights;
+};
+
+}  // namespace
+
+TEST_CASE("Checkpoints load with or without their prefix and their saved buffers", "[models]") {
+    CpuExecutionContext context;
+    const bool isGpt2 = GENERATE(true, false);
+    Checkpoint checkpoint{isGpt2 ? "gpt2" : "llama"};
+    const std::vector<float> expected = checkpoint.scores(context);
+    for (const std::string& name : checkpoint.weights.names()) {
+        if (!name.starts_with("lm_head")) checkpoint.weights.rename(name, name.substr(name.find('.') + 1));
+    }
+    for (const char* name : {"h.0.attn.bias", "h.1.attn.masked_bias", "layers.0.self_attn.rotary_emb.inv_freq"}) {
+        checkpoint.weights.add(name, DType::F32, {1}, std::vector{1.0});
+    }
+    CHECK(checkpoint.scores(context) == expected);
+}
+
+TEST_CASE("The configuration, not the file, says whether embeddings are tied", "[models]") {
+    CpuExecutionContext context;
+    Checkpoint checkpoint{"llama"};
+    const std::vector<float> untied = checkpoint.scores(context);
+    checkpoint.config.tiedEmbeddings = true;
+    const std::vector<float> tied = checkpoint.scores(context);
+    CHECK(tied != untied);
+
+    checkpoint.weights.remove("lm_head.weight");
+    CHECK(checkpoint.scores(context) == tied);
+    checkpoint.config.tiedEmbeddings = false;
+    CHECK_REFUSED(checkpoint.scores(context), std::runtime_error, "'lm_head.weight'");
+}
+
+TEMPLATE_TEST_CASE("A checkpoint that does not fit is refused, and the context works afterwards", "[models]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const Checkpoint good{"llama"};
+    const std::vector<float> expected = good.scores(*context);
+    const auto edited = [&](const std::function<void(Checkpoint&)>& edit) {
+        Checkpoint checkpoint = good;
+        edit(checkpoint);
+        return checkpoint.scores(*context);
+    };
+    using Error = std::runtime_error;
+
+    CHECK_REFUSED(edited([](auto& c) { c.weights.remove("model.norm.weight"); }), Error, "'model.norm.weight'");
+    CHECK_REFUSED(edited([](auto& c) { ++c.config.hiddenWidth; }), Error, "[57, 48], found fp32 [56, 48]");
+    CHECK_REFUSED(edited([](auto& c) { c.config.layers = 1; }), Error, "'model.layers.1.input_layernorm.weight' has no place");
+
+    const TemporaryFolder folder{sourcePath("Tests/Data/Models/llama")};
+    std::filesystem::remove(folder / "model-00002-of-00003.safetensors");
+    CHECK_REFUSED((Generator{*context, folder.path()}), Error, "model-00002-of-00003.safetensors");
+    CHECK_REFUSED((Generator{*context, folder / "absent"}), Error, "absent");
+
+    ModelConfig huge = good.config;
+    huge.vocabulary = huge.width = 1 << 20;
+    CHECK_REFUSED((Generator{*context, huge, RandomWeights{}, {.context = 8}}), OutOfMemory, "is free");
+
+    CHECK(good.scores(*context) == expected);
+    CHECK(context->getMemoryUse().deviceBytes <= context->getSpec().workspaceBytes + (1 << 20));
+}

@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <stdexcept>
+#include <vector>
+
+#include "Support/Checks.h"
+#include "Support/Files.h"
+
+import Keel.Test;
+
+using namespace keel;
+using namespace keel::test;
+
+namespace {
+
+using Ids = std::vector<std::int32_t>;
+
+std::filesystem::path tinyLlama() {
+    return sourcePath("Tests/Data/Models/llama");
+}
+
+Request requestFor(int promptTokens, int newTokens, Sampling sampling = {}) {
+    Ids prompt(promptTokens);
+    for (int i = 0; i < promptTokens; ++i) prompt[i] = (i * i + promptTokens) % 90;
+    return {prompt, newTokens, sampling, Ids{}};
+}
+
+ModelConfig llama8b() {
+    return {.type = DType::BF16,
+            .vocabulary = 128256,
+            .width = 4096,
+            .hiddenWidth = 14336,
+            .contextLimit = 131072,
+            .layers = 32,
+            .heads = 32,
+            .kvHeads = 8,
+            .headSize = 128,
+            .rotary = Rotary{}};
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("Generation stops, and says why", "[generator]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    Generator generator{*context, tinyLlama(), {.context = 64}};
+    Request request = requestFor(10, 20, {.temperature = 1, .seed = 4});
+    const Completion whole = generator.generate(request);
+    const auto check = [&](const Completion& completion, StopReason reason, std::ptrdiff_t tokens) {
+        CHECK(toString(completion.stopReason) == toString(reason));
+        REQUIRE(std::ssize(completion.ids) == tokens);
+        CHECK(std::equal(whole.ids.begin(), whole.ids.begin() + std::min<std::ptrdiff_t>(tokens, 20), completion.ids.begin()));
+    };
+    check(whole, StopReason::MaxTokens, 20);
+
+    Ids streamed;
+    const Completion stopped = generator.generate(request, [&](std::int32_t id) {
+        streamed.push_back(id);
+        return streamed.size() < 5;
+    });
+    check(stopped, StopReason::Callback, 5);
+    CHECK(streamed == stopped.ids);
+
+    request.maxTokens = 1000;
+    check(generator.generate(request), StopReason::ContextFull, 54);
+    check(generator.generate(requestFor(64, 5)), StopReason::ContextFull, 0);
+    check(generator.generate(requestFor(3, 0)), StopReason::MaxTokens, 0);
+
+    const TemporaryFolder folder{tinyLlama()};
+    writeFile(folder / "generation_config.json", R"({"eos_token_id": [95, )" + std::to_string(whole.ids[7]) + "]}");
+    request.stopIds.reset();
+    const auto firstStop = std::ranges::find_first_of(whole.ids, Ids{95, whole.ids[7]});
+    check(Generator{*context, folder.path(), {.context = 64}}.generate(request), StopReason::StopToken,
+          firstStop - whole.ids.begin() + 1);
+}
+
+TEMPLATE_TEST_CASE("A request gives the same tokens alone, batched, chunked and direct", "[generator]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    std::vector<Request> requests{requestFor(70, 9),       requestFor(1, 30, {1, 0, 1, 1}),
+                                  requestFor(5, 1),        requestFor(129, 17, {0.8F, 10, 0.9F, 2}),
+                                  requestFor(64, 40),      requestFor(3, 0),
+                                  requestFor(20, 25),      requestFor(1, 30, {1, 0, 1, 2})};
+    std::vector<Ids> alone;
+    {
+        Generator generator{*context, tinyLlama()};
+        requests[4].stopIds = Ids{generator.generate(requests[4]).ids[3]};
+        for (const Request& request : requests) alone.push_back(generator.generate(request).ids);
+    }
+    CHECK(alone[1] != alone[7]);
+
+    const GeneratorOptions options = GENERATE(GeneratorOptions{.sequences = 3}, GeneratorOptions{.sequences = 7, .chunk = 16},
+                                              GeneratorOptions{.sequences = 2, .replay = false});
+    Generator generator{*context, tinyLlama(), options};
+    const MemoryUse loaded = context->getMemoryUse();
+    std::vector<Ids> streamed(requests.size());
+    const std::vector<Completion> together = generator.generateAll(requests, [&](std::size_t request, std::int32_t id) {
+        streamed[request].push_back(id);
+        return true;
+    });
+    CHECK(streamed == alone);
+    for (std::size_t i = 0; i < alone.size(); ++i) CHECK(together[i].ids == alone[i]);
+    CHECK(context->getMemoryUse().allocations == loaded.allocations);
+    CHECK(loaded.deviceBytes == generator.footprint().total());
+}
+
+TEMPLATE_TEST_CASE("Bad input is refused, and the generator works afterwards", "[generator]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    Generator generator{*context, tinyLlama(), {.context = 16}};
+    const Request good = requestFor(5, 8);
+    const Ids expected = generator.generate(good).ids;
+    using Error = std::invalid_argument;
+
+    CHECK_REFUSED(generator.generate(requestFor(17, 1)), Error, "17 tokens, past the context of 16");
+    CHECK_REFUSED(generator.score(Ids(17)), Error, "17 tokens, past the context of 16");
+    CHECK_REFUSED(generator.generate({{1, 96}}), Error, "the id 96, outside the vocabulary of 96");
+    CHECK_REFUSED(generator.score(Ids{1, -1}), Error, "the id -1");
+    CHECK_REFUSED(generator.generate({}), Error, "no tokens");
+    CHECK_REFUSED(generator.generate(requestFor(1, -1)), Error, "found -1");
+    CHECK_REFUSED(generator.generate(requestFor(1, 1, {-1})), Error, "temperature");
+    CHECK_REFUSED(generator.generate(requestFor(1, 1, {1, 0, 0})), Error, "top-p");
+    CHECK_REFUSED((Generator{*context, tinyLlama(), {.context = 321}}), Error, "limit of 320");
+
+    int calls = 0;
+    CHECK_REFUSED(generator.generate(good, [&](std::int32_t) { return ++calls < 3 || generator.score(expected).empty(); }),
+                  std::logic_error, "its own callback");
+    CHECK(generator.generate(good).ids == expected);
+}
+
+TEST_CASE("The 8B shape is planned without a GPU, in little more than its weights and cache", "[generator]") {
+    const DeviceSpec h100 = DeviceSpec::named("h100");
+    const Footprint footprint = Generator::footprint(h100, llama8b(), {.context = 131072});
+    CHECK(footprint.weights - 2 * 8'030'261'248 < 1024);  // The published count of parameters, and the rotary table.
+    CHECK(footprint.state - std::size_t{131072} * 32 * 2 * 1024 * 2 < 1024);
+    CHECK(footprint.activations + footprint.scratch + footprint.workspace < 512 << 20);
+}
+
+TEST_CASE("The longest context fits its budget, and one token more does not", "[generator]") {
+    const DeviceSpec card = DeviceSpec::named("rtx4090");
+    constexpr std::size_t budget = std::size_t{20} << 30;
+    const std::int64_t longest = Generator::longestContext(card, llama8b(), budget).value();
+    CHECK(Generator::footprint(card, llama8b(), {.context = longest}).peak() <= budget);
+    CHECK(Generator::footprint(card, llama8b(), {.context = longest + 1}).peak() > budget);
+    CHECK_FALSE(Generator::longestContext(card, llama8b(), budget / 2).has_value());
+}

@@ -1,0 +1,254 @@
+// One table of cases drives both devices and every type against the float64 reference.
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "Operations/Reference.h"
+#include "Support/Checks.h"
+
+import Keel.Test.Trial;
+
+using namespace keel;
+using namespace keel::reference;
+using namespace keel::test;
+
+namespace {
+
+using Ids = std::vector<std::int32_t>;
+using Size = std::int64_t;
+
+constexpr Rotary llama3Rotary{.theta = 500000, .scaling = RotaryScaling::Llama3, .factor = 8, .originalContext = 256};
+
+Matrix expectedNorm(Trial& trial, const Matrix& x, const Norm& norm) {
+    const Matrix y = normalised(x, norm.kind, norm.epsilon) * trial.vector(norm.name + ".weight", x.width, 1);
+    return norm.kind == NormKind::Layer ? y + trial.vector(norm.name + ".bias", x.width) : y;
+}
+
+void norms(Trial& trial, Size rows, Size width) {
+    for (const NormKind kind : {NormKind::Rms, NormKind::Layer}) {
+        const Operand x = trial.input(rows, width, 1, 3);
+        const Operand residual = trial.input(rows, width);
+        const Norm plain{"plain" + std::to_string(static_cast<int>(kind)), kind, 0.01F};
+        trial.expect(normalise(x.value, plain), expectedNorm(trial, x.exact, plain));
+
+        const Norm fused{plain.name + ".fused", kind, 0.1F};
+        Matrix sum = x.exact + residual.exact;
+        sum.values = decode(trial.type(), encode(trial.type(), sum.values));
+        const NormalisedSum result = addAndNormalise(x.value, residual.value, fused);
+        trial.expect(result.sum, sum);
+        trial.expect(result.normalised, expectedNorm(trial, sum, fused));
+    }
+}
+
+void pointwise(Trial& trial, Size rows, Size width) {
+    const Operand x = trial.input(rows, width, 3);
+    const Operand both = trial.input(rows, 2 * width, 3);
+    const Operand addend = trial.input(rows, width);
+    trial.expect(add(x.value, addend.value), x.exact + addend.exact);
+    for (const Activation kind : {Activation::Relu, Activation::Gelu, Activation::GeluTanh, Activation::Silu}) {
+        trial.expect(activate(x.value, kind), activated(x.exact, kind));
+        trial.expect(gate(both.value, kind),
+                     activated(columns(both.exact, 0, width), kind) * columns(both.exact, width, width));
+    }
+}
+
+/// Ids that stray one past each end of the range.
+Ids strayingIds(Size count, Size range) {
+    Ids ids(count);
+    for (Size i = 0; i < count; ++i) ids[i] = static_cast<std::int32_t>((i * 7919 + 1) % (range + 2) - 1);
+    return ids;
+}
+
+void gathers(Trial& trial, Size rows, Size width) {
+    constexpr Size entries = 11;
+    const Ids ids = strayingIds(rows, entries);
+    const auto picked = [&](const Matrix& table) {
+        return tabulate(rows, width, [&](Size r, Size c) { return ids[r] < 0 || ids[r] >= entries ? 0 : table(ids[r], c); });
+    };
+    const Operand addend = trial.input(rows, width);
+    const Operand x = trial.input(entries, width);
+    trial.expect(embedding(trial.indices(ids), "table", {entries, width, trial.type(), addend.value}),
+                 picked(trial.matrix("table.weight", entries, width, 1)) + addend.exact);
+    trial.expect(pickRows(x.value, trial.indices(ids)), picked(x.exact));
+}
+
+void softmaxes(Trial& trial, Size rows, Size width) {
+    const Operand x = trial.input(rows, width, 2, 90);  // The exponent would overflow without its shift.
+    const Matrix exact = probabilities(x.exact);
+    const Ids ids = strayingIds(rows, width);
+    trial.expect(logProbability(x.value, trial.indices(ids)),
+                 tabulate(rows, 1, [&](Size r, Size) { return ids[r] < 0 || ids[r] >= width ? 0 : std::log(exact(r, ids[r])); }));
+
+    const Matrix masked = tabulate(rows, width, [&](Size r, Size c) {
+        return r == 1 || c % 3 == 2 ? -std::numeric_limits<double>::infinity() : x.exact(r, c);
+    });
+    trial.expect(softmax(trial.input(masked, trial.type())), probabilities(masked));
+}
+
+void rotations(Trial& trial, Size rows, int headSize) {
+    const Operand x = trial.input(rows, Size{3} * headSize);
+    Ids positions(rows);
+    for (Size r = 0; r < rows; ++r) positions[r] = Ids{257, 0, 15962, 1, 131071}[r % 5];
+    for (const Rotary& rotary : {Rotary{}, Rotary{.scaling = RotaryScaling::Linear, .factor = 4}, llama3Rotary}) {
+        trial.expect(rotate(x.value, trial.indices(positions), headSize, rotary), rotated(x.exact, positions, headSize, rotary));
+    }
+}
+
+void linears(Trial& trial, Size rows, Size inputs, Size features) {
+    const Operand x = trial.input(rows, inputs, 1, 0.2);
+    const Operand residual = trial.input(rows, features);
+    const double deviation = 1 / std::sqrt(static_cast<double>(inputs));
+    const auto layer = [&](const std::string& name, const Matrix& in, bool bias = true) {
+        const Matrix y = product(in, trial.matrix(name + ".weight", features, inputs, deviation));
+        return bias ? y + trial.vector(name + ".bias", features) : y;
+    };
+
+    trial.expect(linear(x.value, "bare", {.features = features, .bias = false}), layer("bare", x.exact, false));
+    trial.expect(linear(x.value, "wide", {.features = features, .fp32Output = true}), layer("wide", x.exact));
+    trial.expect(linear(x.value, "turned", {.features = features, .bias = false, .transposed = true}),
+                 product(x.exact, transpose(trial.matrix("turned.weight", inputs, features, deviation))));
+    trial.expect(linear(x.value, "sum", {.features = features, .residual = residual.value}),
+                 layer("sum", x.exact) + residual.exact, Rounded::Repeatedly);
+    for (const Activation kind : {Activation::Relu, Activation::Gelu, Activation::GeluTanh}) {
+        const std::string name = "active" + std::to_string(static_cast<int>(kind));
+        trial.expect(linear(x.value, name, {.features = features, .activation = kind}), activated(layer(name, x.exact), kind),
+                     Rounded::Repeatedly);
+    }
+
+    const Norm layerNorm{"layerNorm", NormKind::Layer};
+    trial.expect(linear(x.value, "all", {features, true, Activation::Relu, layerNorm, residual.value}),
+                 activated(layer("all", expectedNorm(trial, x.exact, layerNorm)), Activation::Relu) + residual.exact,
+                 Rounded::Repeatedly);
+
+    const Norm rmsNorm{"rmsNorm"};
+    const Matrix normed = expectedNorm(trial, x.exact, rmsNorm);
+    trial.expect(gatedLinear(x.value, "gate", "up", {features, true, Activation::Silu, rmsNorm, residual.value}),
+                 activated(layer("gate", normed), Activation::Silu) * layer("up", normed) + residual.exact,
+                 Rounded::Repeatedly);
+
+    const Matrix left = layer("left", x.exact);
+    const Matrix right = layer("right", x.exact);
+    trial.expect(joinedLinear(x.value, "joined", {{"left", features}, {"right", features}}),
+                 tabulate(rows, 2 * features, [&](Size r, Size c) { return (c < features ? left : right)(r, c % features); }),
+                 Rounded::Repeatedly);
+}
+
+/// Sequences of these lengths go through one cache in two ragged chunks, and then in two decode steps. The cache
+/// starts as NaN, its pages are shuffled, and every pass has padding.
+void attentions(Trial& trial, const AttentionOptions& options, const std::vector<int>& lengths) {
+    const Size queryWidth = Size{options.heads} * options.headSize;
+    const Size keyWidth = Size{options.kvHeads} * options.headSize;
+    const Size lanes = std::ssize(lengths) + 1;
+    const Size pagesEach = std::ranges::max(lengths) / cachePageTokens + 1;
+    Ids pages(lanes * pagesEach);
+    std::iota(pages.begin(), pages.end(), 0);
+    std::ranges::shuffle(pages, std::mt19937{1});
+    const Value pageTable = trial.indices(pages, {lanes, pagesEach});
+
+    std::vector<Matrix> qkv;
+    std::vector<Matrix> exact;
+    for (const int length : lengths) {
+        const Matrix& all = qkv.emplace_back(trial.random(length, queryWidth + 2 * keyWidth));
+        Ids positions(length);
+        std::iota(positions.begin(), positions.end(), 0);
+        const auto turned = [&](const Matrix& x) {
+            return options.rotary ? rotated(x, positions, options.headSize, *options.rotary) : x;
+        };
+        exact.push_back(attended(turned(columns(all, 0, queryWidth)), turned(columns(all, queryWidth, keyWidth)),
+                                 columns(all, queryWidth + keyWidth, keyWidth), options.headSize,
+                                 options.scale.value_or(1 / std::sqrt(options.headSize))));
+    }
+
+    std::vector<int> done(lengths.size());
+    const auto pass = [&](bool decoding, int paddingPosition, auto endOf) {
+        Ids sequenceOf;
+        Ids positions;
+        Ids offsets{0};
+        for (int s = 0; s < std::ssize(lengths); ++s) {
+            for (; done[s] < endOf(lengths[s]); ++done[s]) {
+                sequenceOf.push_back(s);
+                positions.push_back(done[s]);
+            }
+            offsets.push_back(static_cast<std::int32_t>(positions.size()));
+        }
+        const Size live = std::ssize(positions);
+        positions.push_back(paddingPosition);
+        const auto rowsOf = [&](const std::vector<Matrix>& whole, double padding) {
+            return tabulate(live + 1, whole[0].width,
+                            [&](Size r, Size c) { return r < live ? whole[sequenceOf[r]](positions[r], c) : padding; });
+        };
+        const Sequences sequences{trial.indices(positions), decoding ? std::nullopt : std::optional{trial.indices(offsets)},
+                                  pageTable, std::ssize(pages)};
+        trial.expect(attention(trial.input(rowsOf(qkv, 1), trial.type()), "self", sequences, options), rowsOf(exact, 0),
+                     Rounded::Repeatedly);
+    };
+    pass(false, -1, [](int length) { return (length - 2) / 3; });
+    pass(false, 0, [](int length) { return length - 2; });
+    pass(true, -1, [](int length) { return length - 1; });
+    pass(true, static_cast<int>(pagesEach) * cachePageTokens, [](int length) { return length; });
+    trial.poison("self.cache");
+}
+
+struct Case {
+    std::string name;
+    std::function<void(Trial&)> build;
+};
+
+std::vector<Case> operatorCases() {
+    std::vector<Case> cases;
+    const auto addSized = [&](const std::string& name, auto build, auto... sizes) {
+        cases.push_back({(name + ... + (" " + std::to_string(sizes))), [=](Trial& trial) { build(trial, sizes...); }});
+    };
+    for (const auto& [rows, width] : {std::pair{0, 8}, {1, 1}, {3, 7}, {5, 64}, {33, 1000}, {2, 4099}, {3, 50256}, {65537, 8}}) {
+        addSized("norms", norms, rows, width);
+        addSized("pointwise", pointwise, rows, width);
+        addSized("gathers", gathers, rows, width);
+        addSized("softmaxes", softmaxes, rows, width);
+    }
+    for (const auto& [rows, headSize] : {std::pair{0, 8}, {5, 6}, {9, 128}, {65537, 2}}) {
+        addSized("rotations", rotations, rows, headSize);
+    }
+    for (const auto& [rows, inputs, features] :
+         {std::tuple{0, 8, 8}, {1, 7, 35}, {1, 64, 4501}, {1, 4200, 67}, {2, 2056, 40}, {3, 264, 131}, {4, 12288, 9},
+          {4, 12296, 9}, {5, 72, 24}, {17, 33, 19}, {130, 520, 200}, {65537, 8, 3}}) {
+        addSized("linears", linears, rows, inputs, features);
+    }
+
+    const auto addAttention = [&](const AttentionOptions& options, const std::vector<int>& lengths) {
+        addSized("attentions", [=](Trial& trial, auto...) { attentions(trial, options, lengths); }, options.heads,
+                 options.kvHeads, options.headSize, lengths.front());
+    };
+    addAttention({4, 2, 32, {}, Rotary{}}, {2, 3, 66, 130});
+    addAttention({3, 3, 64, 0.05F}, {65, 2, 210});
+    addAttention({2, 1, 96, {}, Rotary{}}, {200, 17});
+    addAttention({4, 1, 128, {}, llama3Rotary}, {400, 64});
+    addAttention({11, 1, 32, {}, Rotary{}}, {530});
+    addAttention({2, 1, 64, {}, llama3Rotary}, {1560, 513});
+    addAttention({4, 2, 24, {}, Rotary{}}, {140, 5});
+    addAttention({2, 2, 5}, {9, 70});
+    addAttention({2, 1, 256, {}, Rotary{}}, {70});
+    return cases;
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("Operations agree with float64", "[operations]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    for (const auto& [name, build] : operatorCases()) {
+        for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
+            DYNAMIC_SECTION(name << " " << toString(type)) {
+                Trial trial{*context, type};
+                build(trial);
+                trial.run();
+            }
+        }
+    }
+}

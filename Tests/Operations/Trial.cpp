@@ -1,0 +1,128 @@
+module;
+
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <cmath>
+#include <functional>
+#include <map>
+#include <numeric>
+#include <random>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "Operations/Reference.h"
+
+module Keel.Test.Trial;
+
+namespace keel::test {
+namespace {
+
+using reference::Matrix;
+
+/// The largest relative error of one rounding. For fp32 it stands for the error of a long sum.
+double roundoff(DType type) {
+    return type == DType::F32 ? 0x1p-19 : type == DType::F16 ? 0x1p-11 : 0x1p-8;
+}
+
+/// Bounds every element and the mean as well: a mean hides one bad edge, and a loose bound hides a small bias.
+void compare(const std::vector<double>& found, const Matrix& exact, DType type, double between) {
+    REQUIRE(found.size() == exact.values.size());
+    if (found.empty()) return;
+    const auto count = static_cast<double>(found.size());
+    const double scale = std::sqrt(std::inner_product(exact.values.begin(), exact.values.end(), exact.values.begin(), 0.0) / count);
+    const double smallest = type == DType::F16 ? 0x1p-25 : 0;
+    double squares = 0;
+    for (std::size_t i = 0; i < found.size(); ++i) {
+        const double wanted = exact.values[i];
+        const double error = std::abs(found[i] - wanted);
+        if (!(error <= (roundoff(type) + 2 * between) * std::abs(wanted) + 8 * between * scale + smallest)) {
+            FAIL("row " << i / exact.width << ", column " << i % exact.width << ": " << found[i] << ", not " << wanted);
+        }
+        squares += error * error;
+    }
+    CHECK(std::sqrt(squares / count) <= (roundoff(type) + between) * scale + smallest);
+}
+
+}  // namespace
+
+Trial::Trial(IExecutionContext& context, DType type) : context_(context), type_(type), graph_(context.getSpec()) {}
+
+Matrix Trial::random(std::int64_t rows, std::int64_t width, double deviation, double mean) {
+    std::mt19937_64 bits{++seed_};
+    std::normal_distribution normal{mean, deviation};
+    Matrix matrix{rows, width};
+    for (double& value : matrix.values) value = normal(bits);
+    matrix.values = decode(type_, encode(type_, matrix.values));
+    return matrix;
+}
+
+Value Trial::input(const Matrix& values, DType type) {
+    return addInput(type, {values.rows, values.width}, encode(type, values.values));
+}
+
+Operand Trial::input(std::int64_t rows, std::int64_t width, double deviation, double mean) {
+    const Matrix values = random(rows, width, deviation, mean);
+    return {input(values, type_), values};
+}
+
+Value Trial::indices(const std::vector<std::int32_t>& values, const TensorShape& shape) {
+    const auto bytes = std::as_bytes(std::span{values});
+    return addInput(DType::I32, shape, {bytes.begin(), bytes.end()});
+}
+
+Value Trial::indices(const std::vector<std::int32_t>& values) {
+    return indices(values, {std::ssize(values)});
+}
+
+Matrix Trial::matrix(const std::string& name, std::int64_t rows, std::int64_t width, double deviation) {
+    Matrix values = random(rows, width, deviation);
+    weights_.add(name, type_, {rows, width}, values.values);
+    return values;
+}
+
+Matrix Trial::vector(const std::string& name, std::int64_t width, double mean) {
+    Matrix values = random(1, width, 0.3, mean);
+    weights_.add(name, type_, {width}, values.values);
+    return values;
+}
+
+void Trial::poison(const std::string& state) {
+    poisoned_.push_back(state);
+}
+
+void Trial::expect(const Value& result, Matrix exact, Rounded rounded) {
+    const std::string name = "result " + std::to_string(expected_.size());
+    graph_.output(name, result);
+    expected_[name] = {std::move(exact), rounded};
+    types_[name] = result.type();
+}
+
+void Trial::run() {
+    REQUIRE_FALSE(expected_.empty());
+    const Results guarded = runWith(Placement::Guarded, false, 1);
+    for (const auto& [name, expectation] : expected_) {
+        INFO(name);
+        compare(guarded.at(name), expectation.exact, types_.at(name),
+                roundoff(expectation.rounded == Rounded::Once ? DType::F32 : type_));
+    }
+    CHECK((runWith(Placement::Packed, true, 2) == guarded));
+}
+
+Value Trial::addInput(DType type, const TensorShape& shape, std::vector<std::byte> bytes) {
+    const std::string name = "input " + std::to_string(inputs_.size());
+    inputs_[name] = std::move(bytes);
+    return graph_.input(name, type, shape);
+}
+
+Trial::Results Trial::runWith(Placement placement, bool replay, int runs) {
+    Network network{context_, Plan{graph_, placement}, weights_, {.replay = replay}};
+    for (const auto& [name, bytes] : inputs_) network.write(name, bytes);
+    for (const std::string& name : poisoned_) context_.fillBytes(network.view(name).data, 0xff, network.view(name).bytes());
+    for (int run = 0; run < runs; ++run) network.run();
+    Results results;
+    for (const auto& [name, expectation] : expected_) results[name] = download(context_, network.view(name));
+    return results;
+}
+
+}  // namespace keel::test

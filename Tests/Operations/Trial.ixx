@@ -1,0 +1,72 @@
+module;
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "Operations/Reference.h"
+
+export module Keel.Test.Trial;
+
+export import Keel.Test;
+
+export namespace keel::test {
+
+/// An input of the graph, and its exact values.
+struct Operand {
+    Value value;
+    reference::Matrix exact;
+};
+
+/// How often a result is rounded to the graph's type on its way.
+enum class Rounded : std::uint8_t { Once, Repeatedly };
+
+/// One operator case: a graph on random data, and what float64 says that it should give.
+class Trial {
+public:
+    Trial(IExecutionContext& context, DType type);
+
+    DType type() const { return type_; }
+
+    /// Normal values, rounded to the type.
+    reference::Matrix random(std::int64_t rows, std::int64_t width, double deviation = 1, double mean = 0);
+    Value input(const reference::Matrix& values, DType type);
+    Operand input(std::int64_t rows, std::int64_t width, double deviation = 1, double mean = 0);
+    Value indices(const std::vector<std::int32_t>& values, const TensorShape& shape);
+    Value indices(const std::vector<std::int32_t>& values);
+    /// These store a random weight under the name, and return it.
+    reference::Matrix matrix(const std::string& name, std::int64_t rows, std::int64_t width, double deviation);
+    reference::Matrix vector(const std::string& name, std::int64_t width, double mean = 0);
+
+    /// The state is full of NaN when the graph first runs.
+    void poison(const std::string& state);
+    void expect(const Value& result, reference::Matrix exact, Rounded rounded = Rounded::Once);
+
+    /// Runs the graph on guarded memory and checks it, then checks that a packed, replayed run gives the same bits.
+    void run();
+
+private:
+    struct Expectation {
+        reference::Matrix exact;
+        Rounded rounded;
+    };
+    using Results = std::map<std::string, std::vector<double>>;
+
+    Value addInput(DType type, const TensorShape& shape, std::vector<std::byte> bytes);
+    Results runWith(Placement placement, bool replay, int runs);
+
+    IExecutionContext& context_;
+    DType type_;
+    Graph graph_;
+    HostWeights weights_;
+    unsigned seed_ = 0;
+    std::map<std::string, std::vector<std::byte>> inputs_;
+    std::vector<std::string> poisoned_;
+    std::map<std::string, Expectation> expected_;
+    std::map<std::string, DType> types_;
+};
+
+}  // namespace keel::test
