@@ -40,7 +40,8 @@ constexpr int rowsPerPass = 4;
 /// Weight rows read at once, from the two halves of a band of outputs: long, separate streams arrive fastest.
 constexpr int streams = 2;
 constexpr int bandWidth = 256 * streams;
-constexpr int prefetchBytes = 4096;
+template <class T>
+constexpr int prefetchDistance = 4096 / sizeof(T);
 
 /// The dot products of up to rowsPerPass rows of x with each stream's weights.
 template <class T>
@@ -64,7 +65,7 @@ HWY_INLINE void multiplyPass(Pass<T>& pass, int liveRows, DType type) {
     for (Vector& sum : sums) sum = splat(0);
     for (std::int64_t k = 0; k < inputs - rest; k += lanes) {
         HWY_UNROLL(2)
-        for (const T* weights : pass.weights) hwy::Prefetch(weights + k + prefetchBytes / sizeof(T));
+        for (const T* weights : pass.weights) hwy::Prefetch(weights + k + prefetchDistance<T>);
         HWY_UNROLL(8)
         for (int i = 0; i < rows * streams; ++i) {
             const Vector x = loadVector(pass.x + i / streams * inputs + k);
