@@ -12,7 +12,8 @@ namespace {
 
 template <class Status>
 void check(Status status) {
-    if (status != Status{}) throw std::runtime_error("a ceiling could not be measured: error " + std::to_string(status));
+    if (status != Status{})
+        throw std::runtime_error("a ceiling could not be measured: error " + std::to_string(status));
 }
 
 /// Values spread over (-1, 1). Zeros would let the card run faster than real data does.
@@ -53,7 +54,8 @@ double streamingReadRate(int device) {
     const auto data = allocateFilled(bytes / 2);
     return launches * bytes / medianSeconds(9, [&] {
                for (int i = 0; i < launches; ++i) {
-                   readKernel<<<bytes / 16 / readThreads / threadLoads, readThreads>>>(reinterpret_cast<uint4*>(data.get()));
+                   readKernel<<<bytes / 16 / readThreads / threadLoads, readThreads>>>(
+                       reinterpret_cast<uint4*>(data.get()));
                }
                check(cudaDeviceSynchronize());
            });
@@ -80,8 +82,9 @@ double matrixProductRate(int device) {
     check(cublasLtMatrixLayoutInit(&layout, CUDA_R_16BF, side, side, side));
     return launches * 2.0 * side * side * side / medianSeconds(5, [&] {
                for (int i = 0; i < launches; ++i) {
-                   check(cublasLtMatmul(handle, &product, &one, matrix(0), &layout, matrix(1), &layout, &zero, matrix(2),
-                                        &layout, matrix(2), &layout, nullptr, matrix(3), workspaceBytes, nullptr));
+                   check(cublasLtMatmul(handle, &product, &one, matrix(0), &layout, matrix(1), &layout, &zero,
+                                        matrix(2), &layout, matrix(2), &layout, nullptr, matrix(3), workspaceBytes,
+                                        nullptr));
                }
                check(cudaDeviceSynchronize());
            });

@@ -73,7 +73,8 @@ void measureFolder(Run& run) {
     if (run.wants("decode.model")) {
         run.results.push_back({"decode.model", decodeRate(generator, model, run.decodeTokens), "tok/s"});
     }
-    if (run.wants("prefill.model")) run.results.push_back({"prefill.model", prefillRate(generator, model, 512), "tok/s"});
+    if (run.wants("prefill.model"))
+        run.results.push_back({"prefill.model", prefillRate(generator, model, 512), "tok/s"});
 }
 
 #if KEEL_HAS_CUDA
@@ -104,8 +105,9 @@ void addDecode(Run& run, const std::string& name, Generator& generator, const Mo
     const double rate = decodeRate(generator, model, run.decodeTokens);
     const double bytes = 2 * (blockParameters(model) + static_cast<double>(model.vocabulary * model.width));
     const double ceiling = streamingReadRate(DeviceId::parse(run.device).index);
-    run.results.push_back({name, rate, "tok/s",
-                           std::format("{:.0f}% of the card's {:.0f} GB/s", 100 * rate * bytes / ceiling, ceiling / 1e9)});
+    run.results.push_back(
+        {name, rate, "tok/s",
+         std::format("{:.0f}% of the card's {:.0f} GB/s", 100 * rate * bytes / ceiling, ceiling / 1e9)});
 }
 
 /// It must come first: the driver's overhead is counted from a bare CUDA context.
@@ -127,7 +129,8 @@ void measure8b(Run& run, DeviceId device) {
     if (run.wants("prefill.8b.bf16")) {
         const double ceiling = matrixProductRate(device.index);
         const double rate = prefillRate(generator, model, promptTokens);
-        const double operations = 2 * (blockParameters(model) + promptTokens * model.layers * model.heads * model.headSize);
+        const double operations =
+            2 * (blockParameters(model) + promptTokens * model.layers * model.heads * model.headSize);
         run.results.push_back(
             {"prefill.8b.bf16", rate, "tok/s",
              std::format("{:.0f}% of the card's {:.0f} TFLOP/s", 100 * rate * operations / ceiling, ceiling / 1e12)});

@@ -13,8 +13,8 @@ constexpr int badUsage = 2;
 
 /// Rewrites "1.5GiB", "12 GB" or "4096" as bytes.
 std::string toBytes(std::string& text) {
-    const std::map<std::string, double> units{{"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},
-                                              {"gb", 1e9},  {"tb", 1e12},    {"kib", 0x1p10}, {"mib", 0x1p20},
+    const std::map<std::string, double> units{{"", 1},         {"b", 1},       {"kb", 1e3},     {"mb", 1e6},
+                                              {"gb", 1e9},     {"tb", 1e12},   {"kib", 0x1p10}, {"mib", 0x1p20},
                                               {"gib", 0x1p30}, {"tib", 0x1p40}};
     double number = -1;
     const char* const end = std::from_chars(text.data(), text.data() + text.size(), number).ptr;

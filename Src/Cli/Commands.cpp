@@ -78,9 +78,9 @@ void devices(const Arguments& arguments) {
                                      {"architecture", spec.architecture},
                                      {"multiprocessors", spec.multiprocessors},
                                      {"memory", spec.memoryBytes}});
-        const std::string units = device.type == DeviceType::Cpu
-                                      ? std::format("{} threads", spec.multiprocessors)
-                                      : std::format("sm_{}, {} multiprocessors", spec.architecture, spec.multiprocessors);
+        const std::string units = device.type == DeviceType::Cpu ? std::format("{} threads", spec.multiprocessors)
+                                                                 : std::format("sm_{}, {} multiprocessors",
+                                                                               spec.architecture, spec.multiprocessors);
         text += std::format("{:<7} {}, {}, {}\n", toString(device), spec.name, units, formatBytes(spec.memoryBytes));
     }
     if (!list.whyNoGpu.empty()) {
@@ -94,7 +94,8 @@ DeviceSpec targetOf(const Arguments& arguments) {
     if (arguments.target) {
         return *arguments.target == "cpu" ? describeDevice(DeviceId::cpu()) : DeviceSpec::named(*arguments.target);
     }
-    return describeDevice(arguments.device == "auto" ? listDevices().devices.front() : DeviceId::parse(arguments.device));
+    return describeDevice(arguments.device == "auto" ? listDevices().devices.front()
+                                                     : DeviceId::parse(arguments.device));
 }
 
 std::int64_t fitContext(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model) {
@@ -118,9 +119,9 @@ void footprint(const Arguments& arguments) {
                 {"type", toString(options.type.value())},
                 {"context", options.context.value()},
                 {"sequences", options.sequences}};
-    std::string table = std::format("{} on {}: {} x {} tokens{}\n", toString(options.type.value()), target.name,
-                                    options.sequences, options.context.value(),
-                                    arguments.budget ? ", the longest context that fits" : "");
+    std::string table =
+        std::format("{} on {}: {} x {} tokens{}\n", toString(options.type.value()), target.name, options.sequences,
+                    options.context.value(), arguments.budget ? ", the longest context that fits" : "");
     const auto addRow = [&](const char* key, const char* label, std::size_t size, const char* note = nullptr) {
         result[key] = size;
         table += std::format("  {:<13}{:>10}  {}", label, formatBytes(size),
@@ -132,7 +133,8 @@ void footprint(const Arguments& arguments) {
     addRow("activations", "activations", bytes.activations);
     addRow("scratch", "scratch", bytes.scratch);
     addRow("workspace", "workspace", bytes.workspace);
-    addRow("total", "total", bytes.total(), target.type == DeviceType::Cuda ? "and the driver's own, about 0.6 GiB" : "");
+    addRow("total", "total", bytes.total(),
+           target.type == DeviceType::Cuda ? "and the driver's own, about 0.6 GiB" : "");
     addRow("loadStaging", "load staging", bytes.loadStaging, "only while loading");
     addRow("peak", "peak", bytes.peak(), bytes.peak() > target.memoryBytes ? "more than this device has" : "");
     addRow("pinned", "pinned", bytes.pinned, "host memory");
@@ -205,7 +207,8 @@ void score(const Arguments& arguments) {
     const Tokenizer tokenizer{folder};
     const std::vector<std::int32_t> ids = tokenizer.encode(readTextFile(arguments.file));
     if (ids.size() < 2) {
-        throw std::runtime_error(std::format("{}: a score needs two tokens or more, found {}", arguments.file, ids.size()));
+        throw std::runtime_error(
+            std::format("{}: a score needs two tokens or more, found {}", arguments.file, ids.size()));
     }
     LoadedModel model{arguments, folder, config, std::ssize(ids)};
     const std::vector<float> logProbs = model.generator.score(ids);

@@ -60,7 +60,8 @@ public:
     /// The device memory of an input, output, state or weight, with its shape in one of the plan's graphs.
     TensorView view(std::string_view name, std::size_t graph = 0) const;
 
-    /// Enqueues an upload of the tensor's bytes, as many as it has in one of the graphs. The data may be reused at once.
+    /// Enqueues an upload of the tensor's bytes, as many as it has in one of the graphs. The data may be reused at
+    /// once.
     template <std::ranges::contiguous_range Range>
     void write(std::string_view name, const Range& data) {
         writeBytes(name, std::as_bytes(std::span{data}));

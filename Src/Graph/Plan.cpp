@@ -124,7 +124,8 @@ private:
         Footprint& footprint = plan_.footprint;
         std::size_t largestUpload = 0;
         for (const auto& [info, location] : plan_.named) {
-            if (info.role == Role::Weight) footprint.loadStaging = std::max(footprint.loadStaging, loadStagingFor(info));
+            if (info.role == Role::Weight)
+                footprint.loadStaging = std::max(footprint.loadStaging, loadStagingFor(info));
             if (info.role == Role::Input) largestUpload = std::max(largestUpload, info.bytes());
         }
         footprint.workspace = target.workspaceBytes;

@@ -118,7 +118,8 @@ std::span<const std::int32_t> Engine::collectStep() {
 void Engine::writeChunk(const DecoderPlan::Rung& rung, int lane, std::span<const std::int32_t> tokens,
                         std::size_t first) {
     network_.write("chunk.tokens", padded(tokens, rung.rows));
-    network_.write("chunk.positions", padded(countFrom(static_cast<std::int64_t>(first), std::ssize(tokens)), rung.rows));
+    network_.write("chunk.positions",
+                   padded(countFrom(static_cast<std::int64_t>(first), std::ssize(tokens)), rung.rows));
     network_.write("chunk.offsets", std::array{0, static_cast<std::int32_t>(tokens.size())});
     network_.write("chunk.pageTable", countFrom(lane * plan_.pagesPerSequence, plan_.pagesPerSequence));
 }

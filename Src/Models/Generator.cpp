@@ -142,8 +142,8 @@ struct Generator::State {
 
     void check(std::string_view what, std::span<const std::int32_t> ids) const {
         const std::int64_t context = engine.plan().context;
-        require(std::ssize(ids) <= context, "{} has {} tokens, past the context of {} (the model allows up to {})", what,
-                ids.size(), context, model.contextLimit);
+        require(std::ssize(ids) <= context, "{} has {} tokens, past the context of {} (the model allows up to {})",
+                what, ids.size(), context, model.contextLimit);
         for (const std::int32_t id : ids) {
             require(id >= 0 && id < model.vocabulary, "{} has the id {}, outside the vocabulary of {}", what, id,
                     model.vocabulary);
@@ -184,8 +184,11 @@ Generator::Generator(IExecutionContext& context, const std::filesystem::path& fo
 Generator::Generator(IExecutionContext& context, const ModelConfig& model, const Weights& weights,
                      const GeneratorOptions& options) {
     const DeviceSpec& target = context.getSpec();
-    state_.reset(new State{model, Engine{context, model, DecoderPlan::make(target, model, resolve(target, model, options)),
-                                         weights, {options.replay, options.onProgress}}});
+    state_.reset(new State{model, Engine{context,
+                                         model,
+                                         DecoderPlan::make(target, model, resolve(target, model, options)),
+                                         weights,
+                                         {options.replay, options.onProgress}}});
 }
 
 Generator::Generator(Generator&&) noexcept = default;
@@ -197,8 +200,8 @@ GeneratorOptions Generator::resolve(const DeviceSpec& target, const ModelConfig&
     const std::int64_t context = options.context.value_or(std::min(model.contextLimit, usualContext));
     const std::int64_t chunk = options.chunk.value_or(target.type == DeviceType::Cpu ? 256 : 2048);
     require(isFloating(type), "expected weights of fp32, bf16 or fp16, found {}", toString(type));
-    require(context > 0 && context <= model.contextLimit, "expected a context from 1 to the model's limit of {}, found {}",
-            model.contextLimit, context);
+    require(context > 0 && context <= model.contextLimit,
+            "expected a context from 1 to the model's limit of {}, found {}", model.contextLimit, context);
     require(options.sequences > 0 && options.sequences <= mostSequences, "expected 1 to {} sequences, found {}",
             mostSequences, options.sequences);
     require(chunk > 0, "expected a chunk of one token or more, found {}", chunk);

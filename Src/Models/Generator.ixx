@@ -65,7 +65,8 @@ public:
     ~Generator();
 
     /// The memory that a generator would take. It needs no device and no weights.
-    static Footprint footprint(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options = {});
+    static Footprint footprint(const DeviceSpec& target, const ModelConfig& model,
+                               const GeneratorOptions& options = {});
     /// The longest context whose peak is within the budget, or nothing if none is. Leave headroom for the driver.
     static std::optional<std::int64_t> longestContext(const DeviceSpec& target, const ModelConfig& model,
                                                       std::size_t budgetBytes, GeneratorOptions options = {});

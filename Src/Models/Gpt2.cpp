@@ -24,11 +24,12 @@ Value gpt2(const ModelConfig& model, const DecoderInputs& in) {
 
         const Value qkv = linear(x, block + "attn.c_attn",
                                  {.features = 3 * model.width, .norm = norm(block + "ln_1"), .transposed = true});
-        const Value attended = attention(qkv, block + "attn", in.sequences,
-                                         {.heads = model.heads,
-                                          .kvHeads = model.heads,
-                                          .headSize = model.headSize,
-                                          .scale = model.scaleScoresByLayer ? scale / static_cast<float>(layer + 1) : scale});
+        const Value attended =
+            attention(qkv, block + "attn", in.sequences,
+                      {.heads = model.heads,
+                       .kvHeads = model.heads,
+                       .headSize = model.headSize,
+                       .scale = model.scaleScoresByLayer ? scale / static_cast<float>(layer + 1) : scale});
         x = linear(attended, block + "attn.c_proj", {.features = model.width, .residual = x, .transposed = true});
 
         const Value hidden = linear(x, block + "mlp.c_fc",

@@ -27,9 +27,9 @@ Value llama(const ModelConfig& model, const DecoderInputs& in) {
             joinedLinear(x, self + ".qkv_proj",
                          {{self + ".q_proj", queryWidth}, {self + ".k_proj", keyWidth}, {self + ".v_proj", keyWidth}},
                          {.bias = model.attentionBias, .norm = norm(block + "input_layernorm")});
-        const Value attended =
-            attention(qkv, self, in.sequences,
-                      {.heads = model.heads, .kvHeads = model.kvHeads, .headSize = model.headSize, .rotary = model.rotary});
+        const Value attended = attention(
+            qkv, self, in.sequences,
+            {.heads = model.heads, .kvHeads = model.kvHeads, .headSize = model.headSize, .rotary = model.rotary});
         x = linear(attended, self + ".o_proj", {.features = model.width, .bias = model.attentionBias, .residual = x});
 
         const Value hidden = gatedLinear(x, block + "mlp.gate_proj", block + "mlp.up_proj",

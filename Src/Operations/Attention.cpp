@@ -56,8 +56,9 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
                                          const AttentionOptions& options) {
     const auto [heads, kvHeads, headSize, scale, rotary] = options;
     if (kvHeads <= 0 || heads <= 0 || heads % kvHeads != 0 || headSize <= 0 || headSize > kernels::maxHeadSize) {
-        node.fail(std::format("expected heads of size 1 to {}, a whole number to each key head; found {} and {} of size {}",
-                              kernels::maxHeadSize, heads, kvHeads, headSize));
+        node.fail(
+            std::format("expected heads of size 1 to {}, a whole number to each key head; found {} and {} of size {}",
+                        kernels::maxHeadSize, heads, kvHeads, headSize));
     }
     if (scale && !(*scale > 0)) node.fail(std::format("expected a scale above zero, found {}", *scale));
     requireRows(node, "qkv", qkv);
@@ -67,7 +68,8 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
 
     const TensorShape& table = sequences.pageTable.shape();
     const std::int64_t count = sequences.offsets ? sequences.offsets->shape().elements() - 1 : rows;
-    if (sequences.offsets) requireIndices(node, "the offsets", *sequences.offsets, std::max<std::int64_t>(count, 1) + 1);
+    if (sequences.offsets)
+        requireIndices(node, "the offsets", *sequences.offsets, std::max<std::int64_t>(count, 1) + 1);
     if (sequences.pageTable.type() != DType::I32 || table.rank() != 2 || table[0] < count || table[1] == 0) {
         node.fail(std::format("expected an int32 page table with a row for each of {} sequences, found {} {}", count,
                               toString(sequences.pageTable.type()), toString(table)));
@@ -88,9 +90,10 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
 /// Enough splits for two blocks on every multiprocessor, if the longest history can use that many.
 int chooseSplits(const kernels::AttentionProblem& problem, const DeviceSpec& target) {
     const std::int64_t blocks = problem.rows * problem.kvHeads * kernels::splitBlocksPerKvHead(problem);
-    const std::int64_t useful = ceilDiv(std::int64_t{problem.pagesPerSequence} * cachePageTokens, kernels::keysPerSplit);
-    return static_cast<int>(
-        std::clamp<std::int64_t>(std::int64_t{2} * target.multiprocessors / std::max<std::int64_t>(blocks, 1), 1, useful));
+    const std::int64_t useful =
+        ceilDiv(std::int64_t{problem.pagesPerSequence} * cachePageTokens, kernels::keysPerSplit);
+    return static_cast<int>(std::clamp<std::int64_t>(
+        std::int64_t{2} * target.multiprocessors / std::max<std::int64_t>(blocks, 1), 1, useful));
 }
 
 }  // namespace
@@ -100,9 +103,11 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
         kernels::AttentionProblem sizes = checkedProblem(node, qkv, sequences, options);
         const TensorShape shape = qkv.shape().withWidth(std::int64_t{sizes.heads} * sizes.headSize);
         Graph graph = qkv.graph();
-        const Slot frequencies = options.rotary ? readFrequencies(node, graph, *options.rotary, sizes.headSize) : Slot{};
-        const Slot cache = node.update(graph.state(std::string{name} + ".cache", sizes.type,
-                                                   {sequences.pages, 2, sizes.kvHeads, cachePageTokens, sizes.headSize}));
+        const Slot frequencies =
+            options.rotary ? readFrequencies(node, graph, *options.rotary, sizes.headSize) : Slot{};
+        const Slot cache =
+            node.update(graph.state(std::string{name} + ".cache", sizes.type,
+                                    {sequences.pages, 2, sizes.kvHeads, cachePageTokens, sizes.headSize}));
         Slot queries;
         Slot partials;
         Slot arrivals;
@@ -118,22 +123,22 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
             arrivals = node.update(graph.state(std::format("attention.arrivals({})", sizes.rows * sizes.heads),
                                                DType::I32, {sizes.rows * sizes.heads}));
         }
-        return [=, in = node.read(qkv), positions = node.read(sequences.positions),
-                offsets = node.read(sequences.offsets), pageTable = node.read(sequences.pageTable),
-                y = node.output(sizes.type, shape)](const LaunchContext& at) {
-            kernels::AttentionProblem problem = sizes;
-            problem.qkv = at[in];
-            problem.positions = at.as<std::int32_t>(positions);
-            problem.offsets = at.as<std::int32_t>(offsets);
-            problem.pageTable = at.as<std::int32_t>(pageTable);
-            problem.frequencies = at.as<std::uint64_t>(frequencies);
-            problem.cache = at[cache];
-            problem.y = at[y];
-            problem.queries = at[queries];
-            problem.partials = at.as<float>(partials);
-            problem.arrivals = at.as<std::uint32_t>(arrivals);
-            kernels::run(at.context(), problem);
-        };
+        return
+            [=, in = node.read(qkv), positions = node.read(sequences.positions), offsets = node.read(sequences.offsets),
+             pageTable = node.read(sequences.pageTable), y = node.output(sizes.type, shape)](const LaunchContext& at) {
+                kernels::AttentionProblem problem = sizes;
+                problem.qkv = at[in];
+                problem.positions = at.as<std::int32_t>(positions);
+                problem.offsets = at.as<std::int32_t>(offsets);
+                problem.pageTable = at.as<std::int32_t>(pageTable);
+                problem.frequencies = at.as<std::uint64_t>(frequencies);
+                problem.cache = at[cache];
+                problem.y = at[y];
+                problem.queries = at[queries];
+                problem.partials = at.as<float>(partials);
+                problem.arrivals = at.as<std::uint32_t>(arrivals);
+                kernels::run(at.context(), problem);
+            };
     });
 }
 

@@ -29,8 +29,8 @@ struct Sequences {
 struct AttentionOptions {
     int heads = 0;
     int kvHeads = 0;
-    int headSize = 0;             ///< Up to 512. In 16 bits, sizes 32, 64, 96 and 128 run on tensor cores.
-    std::optional<float> scale;   ///< Of the scores. By default one over the root of the head size.
+    int headSize = 0;            ///< Up to 512. In 16 bits, sizes 32, 64, 96 and 128 run on tensor cores.
+    std::optional<float> scale;  ///< Of the scores. By default one over the root of the head size.
     std::optional<Rotary> rotary;
 };
 

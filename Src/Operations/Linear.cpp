@@ -108,10 +108,11 @@ Value joinedLinear(const Value& x, std::string_view name, const std::vector<Proj
 }
 
 Value gatedLinear(const Value& x, std::string_view gateName, std::string_view upName, const LinearOptions& options) {
-    return addLayer(x, {.name = std::string{gateName},
-                        .projections = {{std::string{gateName}, options.features}, {std::string{upName}, options.features}},
-                        .options = options,
-                        .gated = true});
+    return addLayer(
+        x, {.name = std::string{gateName},
+            .projections = {{std::string{gateName}, options.features}, {std::string{upName}, options.features}},
+            .options = options,
+            .gated = true});
 }
 
 }  // namespace keel

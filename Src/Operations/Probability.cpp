@@ -41,8 +41,9 @@ Value logProbability(const Value& logits, const Value& ids, std::string_view nam
         requireIndices(node, "the ids", ids, shape.rows());
         return [=, in = node.read(logits), targets = node.read(ids),
                 y = node.output(DType::F32, ids.shape())](const LaunchContext& at) {
-            kernels::run(at.context(), kernels::LogProbabilityProblem{logits.type(), shape.rows(), shape.width(), at[in],
-                                                                      at.as<std::int32_t>(targets), at.as<float>(y)});
+            kernels::run(at.context(),
+                         kernels::LogProbabilityProblem{logits.type(), shape.rows(), shape.width(), at[in],
+                                                        at.as<std::int32_t>(targets), at.as<float>(y)});
         };
     });
 }

@@ -67,11 +67,13 @@ json fromTransformers() {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("keel generate gives transformers' text in the memory that keel footprint states", "[cli]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("keel generate gives transformers' text in the memory that keel footprint states", "[cli]", Cpu,
+                   Cuda) {
     const std::string device = toString(contextOn(TestType::id)->getDeviceId());
     const json expected = fromTransformers();
-    const std::vector<std::string> command{"generate", model(), "--device", device, "--weights", "fp32", "--prompt",
-                                           expected["prompt"], "--max-tokens", "32", "--temperature", "0"};
+    const std::vector<std::string> command{"generate",     model(), "--device",      device,
+                                           "--weights",    "fp32",  "--prompt",      expected["prompt"],
+                                           "--max-tokens", "32",    "--temperature", "0"};
     const json result = resultOf(command);
     CHECK(result["promptIds"] == expected["promptIds"]);
     CHECK(result["ids"] == expected["greedy"]);
@@ -89,7 +91,8 @@ TEMPLATE_TEST_CASE("keel generate gives transformers' text in the memory that ke
 TEST_CASE("keel generate repeats a seed, and keeps a prompt as text", "[cli]") {
     const std::string prompt = "\"She said\" \\ $(no) — ü\n";
     const auto run = [&](const char* seed) {
-        return resultOf({"generate", model(), "--prompt", prompt, "--top-p", "0.9", "--max-tokens", "20", "--seed", seed});
+        return resultOf(
+            {"generate", model(), "--prompt", prompt, "--top-p", "0.9", "--max-tokens", "20", "--seed", seed});
     };
     CHECK(run("1")["ids"] == run("1")["ids"]);
     CHECK(run("1")["ids"] != run("2")["ids"]);
@@ -116,13 +119,15 @@ TEST_CASE("keel footprint needs only config.json, and fits a budget", "[cli]") {
     std::filesystem::copy(model() + "/config.json", folder.path());
     const json whole = resultOf({"footprint", folder.path(), "--target", "h100"});
     std::size_t sum = 0;
-    for (const char* key : {"weights", "state", "activations", "scratch", "workspace"}) sum += whole[key].get<std::size_t>();
+    for (const char* key : {"weights", "state", "activations", "scratch", "workspace"})
+        sum += whole[key].get<std::size_t>();
     CHECK(whole["total"] == sum);
     CHECK(whole["peak"] == sum + whole["loadStaging"].get<std::size_t>());
     CHECK(whole["pinned"] > 0);
 
     const std::string budget = std::to_string(whole["peak"].get<std::size_t>() + 1023);
-    const json fitted = resultOf({"footprint", folder.path(), "--target", "h100", "--budget", budget, "--headroom", "1KiB"});
+    const json fitted =
+        resultOf({"footprint", folder.path(), "--target", "h100", "--budget", budget, "--headroom", "1KiB"});
     CHECK(fitted["context"] < whole["context"]);
     CHECK(fitted["peak"] < whole["peak"]);
 }

@@ -144,7 +144,7 @@ TEMPLATE_TEST_CASE("A context's fills start from the library's seed", "[context]
         context->fillUniform(tensor, 0, 1);
         return download(*context, tensor);
     };
-    CHECK(drawWith(11) == drawWith(11));
-    CHECK(drawWith(11) != drawWith(0));
-    RandomGenerator::setSeed(0);
+    const std::vector<double> first = drawWith(11);
+    CHECK(drawWith(11) == first);
+    CHECK(drawWith(0) != first);
 }

@@ -18,7 +18,8 @@ namespace {
 Value relay(const Value& x, std::size_t excess = 0) {
     const Operator setup = [&](NodeSetup& node) -> Launch {
         return [excess, bytes = x.shape().elements() * sizeOf(x.type()), in = node.read(x),
-                between = node.scratch(x.type(), x.shape()), out = node.output(x.type(), x.shape())](const LaunchContext& at) {
+                between = node.scratch(x.type(), x.shape()),
+                out = node.output(x.type(), x.shape())](const LaunchContext& at) {
             at.context().copy(at[between], at[in], bytes);
             at.context().fillBytes(at[out], 0, bytes + excess);
             at.context().copy(at[out], at[between], bytes);
@@ -131,8 +132,8 @@ TEMPLATE_TEST_CASE("Weights are joined, transposed and converted as they load", 
     const Plan plan{graph};
     std::vector<std::size_t> progress;
     const Network network{*context, plan, weights, {.onProgress = [&](std::size_t done, std::size_t total) {
-                                                        progress.push_back(total - done);
-                                                    }}};
+                              progress.push_back(total - done);
+                          }}};
     CHECK(progress == std::vector<std::size_t>{2 * width, 0});
     CHECK(context->getMemoryUse().peakDeviceBytes == plan.footprint().peak());
     CHECK(context->getMemoryUse().deviceBytes == plan.footprint().total());

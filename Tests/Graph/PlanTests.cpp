@@ -37,7 +37,8 @@ TEST_CASE("Packing never overlaps two live tensors", "[plan]") {
             const std::size_t end = packing.offsets[a] + lifetimes[a].bytes;
             sound &= end <= packing.bytes && packing.offsets[a] % 256 == 0;
             for (std::size_t b = 0; b < a; ++b) {
-                const bool together = lifetimes[a].first <= lifetimes[b].last && lifetimes[b].first <= lifetimes[a].last;
+                const bool together =
+                    lifetimes[a].first <= lifetimes[b].last && lifetimes[b].first <= lifetimes[a].last;
                 sound &= !together || std::max(packing.offsets[a], packing.offsets[b]) >=
                                           std::min(end, packing.offsets[b] + lifetimes[b].bytes);
             }

@@ -58,7 +58,8 @@ TEST_CASE("The configuration, not the file, says whether embeddings are tied", "
     CHECK_REFUSED(checkpoint.scores(context), std::runtime_error, "'lm_head.weight'");
 }
 
-TEMPLATE_TEST_CASE("A checkpoint that does not fit is refused, and the context works afterwards", "[models]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("A checkpoint that does not fit is refused, and the context works afterwards", "[models]", Cpu,
+                   Cuda) {
     const auto context = contextOn(TestType::id);
     const Checkpoint good{"llama"};
     const std::vector<float> expected = good.scores(*context);
@@ -71,7 +72,8 @@ TEMPLATE_TEST_CASE("A checkpoint that does not fit is refused, and the context w
 
     CHECK_REFUSED(edited([](auto& c) { c.weights.remove("model.norm.weight"); }), Error, "'model.norm.weight'");
     CHECK_REFUSED(edited([](auto& c) { ++c.config.hiddenWidth; }), Error, "[57, 48], found fp32 [56, 48]");
-    CHECK_REFUSED(edited([](auto& c) { c.config.layers = 1; }), Error, "'model.layers.1.input_layernorm.weight' has no place");
+    CHECK_REFUSED(edited([](auto& c) { c.config.layers = 1; }), Error,
+                  "'model.layers.1.input_layernorm.weight' has no place");
 
     const TemporaryFolder folder{sourcePath("Tests/Data/Models/llama")};
     std::filesystem::remove(folder / "model-00002-of-00003.safetensors");

@@ -36,7 +36,8 @@ void checkScores(Generator& generator, DType type, const json& expected, double 
     if (type == DType::F32) {
         CHECK(worst < fp32Tolerance);
     } else {
-        CHECK(std::sqrt(squares / found.size()) <= 1.5 * expected[type == DType::BF16 ? "bf16Error" : "fp16Error"].get<double>());
+        CHECK(std::sqrt(squares / found.size()) <=
+              1.5 * expected[type == DType::BF16 ? "bf16Error" : "fp16Error"].get<double>());
     }
 }
 

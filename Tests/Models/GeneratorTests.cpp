@@ -51,7 +51,8 @@ TEMPLATE_TEST_CASE("Generation stops, and says why", "[generator]", Cpu, Cuda) {
     const auto check = [&](const Completion& completion, StopReason reason, std::ptrdiff_t tokens) {
         CHECK(toString(completion.stopReason) == toString(reason));
         REQUIRE(std::ssize(completion.ids) == tokens);
-        CHECK(std::equal(whole.ids.begin(), whole.ids.begin() + std::min<std::ptrdiff_t>(tokens, 20), completion.ids.begin()));
+        CHECK(std::equal(whole.ids.begin(), whole.ids.begin() + std::min<std::ptrdiff_t>(tokens, 20),
+                         completion.ids.begin()));
     };
     check(whole, StopReason::MaxTokens, 20);
 
@@ -78,10 +79,10 @@ TEMPLATE_TEST_CASE("Generation stops, and says why", "[generator]", Cpu, Cuda) {
 
 TEMPLATE_TEST_CASE("A request gives the same tokens alone, batched, chunked and direct", "[generator]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
-    std::vector<Request> requests{requestFor(70, 9),       requestFor(1, 30, {1, 0, 1, 1}),
-                                  requestFor(5, 1),        requestFor(129, 17, {0.8F, 10, 0.9F, 2}),
-                                  requestFor(64, 40),      requestFor(3, 0),
-                                  requestFor(20, 25),      requestFor(1, 30, {1, 0, 1, 2})};
+    std::vector<Request> requests{requestFor(70, 9),  requestFor(1, 30, {1, 0, 1, 1}),
+                                  requestFor(5, 1),   requestFor(129, 17, {0.8F, 10, 0.9F, 2}),
+                                  requestFor(64, 40), requestFor(3, 0),
+                                  requestFor(20, 25), requestFor(1, 30, {1, 0, 1, 2})};
     std::vector<Ids> alone;
     {
         Generator generator{*context, tinyLlama()};
@@ -90,8 +91,9 @@ TEMPLATE_TEST_CASE("A request gives the same tokens alone, batched, chunked and 
     }
     CHECK(alone[1] != alone[7]);
 
-    const GeneratorOptions options = GENERATE(GeneratorOptions{.sequences = 3}, GeneratorOptions{.sequences = 7, .chunk = 16},
-                                              GeneratorOptions{.sequences = 2, .replay = false});
+    const GeneratorOptions options =
+        GENERATE(GeneratorOptions{.sequences = 3}, GeneratorOptions{.sequences = 7, .chunk = 16},
+                 GeneratorOptions{.sequences = 2, .replay = false});
     Generator generator{*context, tinyLlama(), options};
     const MemoryUse loaded = context->getMemoryUse();
     std::vector<Ids> streamed(requests.size());
@@ -123,8 +125,9 @@ TEMPLATE_TEST_CASE("Bad input is refused, and the generator works afterwards", "
     CHECK_REFUSED((Generator{*context, tinyLlama(), {.context = 321}}), Error, "limit of 320");
 
     int calls = 0;
-    CHECK_REFUSED(generator.generate(good, [&](std::int32_t) { return ++calls < 3 || generator.score(expected).empty(); }),
-                  std::logic_error, "its own callback");
+    CHECK_REFUSED(
+        generator.generate(good, [&](std::int32_t) { return ++calls < 3 || generator.score(expected).empty(); }),
+        std::logic_error, "its own callback");
     CHECK(generator.generate(good).ids == expected);
 }
 

@@ -71,7 +71,8 @@ void gathers(Trial& trial, Size rows, Size width) {
     constexpr Size entries = 11;
     const Ids ids = strayingIds(rows, entries);
     const auto picked = [&](const Matrix& table) {
-        return tabulate(rows, width, [&](Size r, Size c) { return ids[r] < 0 || ids[r] >= entries ? 0 : table(ids[r], c); });
+        return tabulate(rows, width,
+                        [&](Size r, Size c) { return ids[r] < 0 || ids[r] >= entries ? 0 : table(ids[r], c); });
     };
     const Operand addend = trial.input(rows, width);
     const Operand x = trial.input(entries, width);
@@ -84,8 +85,9 @@ void softmaxes(Trial& trial, Size rows, Size width) {
     const Operand x = trial.input(rows, width, 2, 90);  // The exponent would overflow without its shift.
     const Matrix exact = probabilities(x.exact);
     const Ids ids = strayingIds(rows, width);
-    trial.expect(logProbability(x.value, trial.indices(ids)),
-                 tabulate(rows, 1, [&](Size r, Size) { return ids[r] < 0 || ids[r] >= width ? 0 : std::log(exact(r, ids[r])); }));
+    trial.expect(logProbability(x.value, trial.indices(ids)), tabulate(rows, 1, [&](Size r, Size) {
+                     return ids[r] < 0 || ids[r] >= width ? 0 : std::log(exact(r, ids[r]));
+                 }));
 
     const Matrix masked = tabulate(rows, width, [&](Size r, Size c) {
         return r == 1 || c % 3 == 2 ? -std::numeric_limits<double>::infinity() : x.exact(r, c);
@@ -98,7 +100,8 @@ void rotations(Trial& trial, Size rows, int headSize) {
     Ids positions(rows);
     for (Size r = 0; r < rows; ++r) positions[r] = Ids{257, 0, 15962, 1, 131071}[r % 5];
     for (const Rotary& rotary : {Rotary{}, Rotary{.scaling = RotaryScaling::Linear, .factor = 4}, llama3Rotary}) {
-        trial.expect(rotate(x.value, trial.indices(positions), headSize, rotary), rotated(x.exact, positions, headSize, rotary));
+        trial.expect(rotate(x.value, trial.indices(positions), headSize, rotary),
+                     rotated(x.exact, positions, headSize, rotary));
     }
 }
 
@@ -119,8 +122,8 @@ void linears(Trial& trial, Size rows, Size inputs, Size features) {
                  layer("sum", x.exact) + residual.exact, Rounded::Repeatedly);
     for (const Activation kind : {Activation::Relu, Activation::Gelu, Activation::GeluTanh}) {
         const std::string name = "active" + std::to_string(static_cast<int>(kind));
-        trial.expect(linear(x.value, name, {.features = features, .activation = kind}), activated(layer(name, x.exact), kind),
-                     Rounded::Repeatedly);
+        trial.expect(linear(x.value, name, {.features = features, .activation = kind}),
+                     activated(layer(name, x.exact), kind), Rounded::Repeatedly);
     }
 
     const Norm layerNorm{"layerNorm", NormKind::Layer};
@@ -136,9 +139,10 @@ void linears(Trial& trial, Size rows, Size inputs, Size features) {
 
     const Matrix left = layer("left", x.exact);
     const Matrix right = layer("right", x.exact);
-    trial.expect(joinedLinear(x.value, "joined", {{"left", features}, {"right", features}}),
-                 tabulate(rows, 2 * features, [&](Size r, Size c) { return (c < features ? left : right)(r, c % features); }),
-                 Rounded::Repeatedly);
+    trial.expect(
+        joinedLinear(x.value, "joined", {{"left", features}, {"right", features}}),
+        tabulate(rows, 2 * features, [&](Size r, Size c) { return (c < features ? left : right)(r, c % features); }),
+        Rounded::Repeatedly);
 }
 
 /// Sequences of these lengths go through one cache in two ragged chunks, and then in two decode steps. The cache
@@ -185,8 +189,9 @@ void attentions(Trial& trial, const AttentionOptions& options, const std::vector
             return tabulate(live + 1, whole[0].width,
                             [&](Size r, Size c) { return r < live ? whole[sequenceOf[r]](positions[r], c) : padding; });
         };
-        const Sequences sequences{trial.indices(positions), decoding ? std::nullopt : std::optional{trial.indices(offsets)},
-                                  pageTable, std::ssize(pages)};
+        const Sequences sequences{trial.indices(positions),
+                                  decoding ? std::nullopt : std::optional{trial.indices(offsets)}, pageTable,
+                                  std::ssize(pages)};
         trial.expect(attention(trial.input(rowsOf(qkv, 1), trial.type()), "self", sequences, options), rowsOf(exact, 0),
                      Rounded::Repeatedly);
     };
@@ -207,7 +212,8 @@ std::vector<Case> operatorCases() {
     const auto addSized = [&](const std::string& name, auto build, auto... sizes) {
         cases.push_back({(name + ... + (" " + std::to_string(sizes))), [=](Trial& trial) { build(trial, sizes...); }});
     };
-    for (const auto& [rows, width] : {std::pair{0, 8}, {1, 1}, {3, 7}, {5, 64}, {33, 1000}, {2, 4099}, {3, 50256}, {65537, 8}}) {
+    for (const auto& [rows, width] :
+         {std::pair{0, 8}, {1, 1}, {3, 7}, {5, 64}, {33, 1000}, {2, 4099}, {3, 50256}, {65537, 8}}) {
         addSized("norms", norms, rows, width);
         addSized("pointwise", pointwise, rows, width);
         addSized("gathers", gathers, rows, width);
@@ -216,15 +222,25 @@ std::vector<Case> operatorCases() {
     for (const auto& [rows, headSize] : {std::pair{0, 8}, {5, 6}, {9, 128}, {65537, 2}}) {
         addSized("rotations", rotations, rows, headSize);
     }
-    for (const auto& [rows, inputs, features] :
-         {std::tuple{0, 8, 8}, {1, 7, 35}, {1, 64, 4501}, {1, 4200, 67}, {2, 2056, 40}, {3, 264, 131}, {4, 12288, 9},
-          {4, 12296, 9}, {5, 72, 24}, {17, 33, 19}, {130, 520, 200}, {65537, 8, 3}}) {
+    for (const auto& [rows, inputs, features] : {std::tuple{0, 8, 8},
+                                                 {1, 7, 35},
+                                                 {1, 64, 4501},
+                                                 {1, 4200, 67},
+                                                 {2, 2056, 40},
+                                                 {3, 264, 131},
+                                                 {4, 12288, 9},
+                                                 {4, 12296, 9},
+                                                 {5, 72, 24},
+                                                 {17, 33, 19},
+                                                 {130, 520, 200},
+                                                 {65537, 8, 3}}) {
         addSized("linears", linears, rows, inputs, features);
     }
 
     const auto addAttention = [&](const AttentionOptions& options, const std::vector<int>& lengths) {
-        addSized("attentions", [=](Trial& trial, auto...) { attentions(trial, options, lengths); }, options.heads,
-                 options.kvHeads, options.headSize, lengths.front());
+        addSized(
+            "attentions", [=](Trial& trial, auto...) { attentions(trial, options, lengths); }, options.heads,
+            options.kvHeads, options.headSize, lengths.front());
     };
     addAttention({4, 2, 32, {}, Rotary{}}, {2, 3, 66, 130});
     addAttention({3, 3, 64, 0.05F}, {65, 2, 210});

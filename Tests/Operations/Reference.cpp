@@ -22,7 +22,8 @@ void softmaxInPlace(std::span<double> row) {
 
 double radiansPerPosition(const Rotary& rotary, int pair, int headSize) {
     const double plain = 1 / std::pow(rotary.theta, 2.0 * pair / headSize);
-    if (rotary.scaling != RotaryScaling::Llama3) return rotary.scaling == RotaryScaling::None ? plain : plain / rotary.factor;
+    if (rotary.scaling != RotaryScaling::Llama3)
+        return rotary.scaling == RotaryScaling::None ? plain : plain / rotary.factor;
     const double wavelength = 2 * std::numbers::pi / plain;
     const auto original = static_cast<double>(rotary.originalContext);
     if (wavelength < original / rotary.highFrequencyFactor) return plain;
@@ -34,7 +35,8 @@ double radiansPerPosition(const Rotary& rotary, int pair, int headSize) {
 
 }  // namespace
 
-Matrix tabulate(std::int64_t rows, std::int64_t width, const std::function<double(std::int64_t, std::int64_t)>& element) {
+Matrix tabulate(std::int64_t rows, std::int64_t width,
+                const std::function<double(std::int64_t, std::int64_t)>& element) {
     Matrix result{rows, width};
     for (std::int64_t i = 0; i < rows * width; ++i) result.values[i] = element(i / width, i % width);
     return result;
@@ -111,7 +113,8 @@ Matrix attended(const Matrix& queries, const Matrix& keys, const Matrix& values,
             const std::int64_t own = head * headSize;
             const std::int64_t shared = head / group * headSize;
             for (std::int64_t k = 0; k <= r; ++k) {
-                weights[k] = scale * dot(&queries.values[r * y.width + own], &keys.values[k * keys.width + shared], headSize);
+                weights[k] =
+                    scale * dot(&queries.values[r * y.width + own], &keys.values[k * keys.width + shared], headSize);
             }
             softmaxInPlace(weights);
             for (std::int64_t k = 0; k <= r; ++k) {

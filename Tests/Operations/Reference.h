@@ -18,7 +18,8 @@ struct Matrix {
     double operator()(std::int64_t row, std::int64_t column) const { return values[row * width + column]; }
 };
 
-Matrix tabulate(std::int64_t rows, std::int64_t width, const std::function<double(std::int64_t, std::int64_t)>& element);
+Matrix tabulate(std::int64_t rows, std::int64_t width,
+                const std::function<double(std::int64_t, std::int64_t)>& element);
 Matrix transpose(const Matrix& x);
 Matrix columns(const Matrix& x, std::int64_t first, std::int64_t count);
 

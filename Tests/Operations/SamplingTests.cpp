@@ -20,11 +20,13 @@ namespace {
 using Ids = std::vector<std::int32_t>;
 
 /// Draws from one row of logits with each counter from zero up.
-Ids draws(IExecutionContext& context, DType type, const std::vector<double>& logits, const Sampling& settings, int count) {
+Ids draws(IExecutionContext& context, DType type, const std::vector<double>& logits, const Sampling& settings,
+          int count) {
     Graph graph{context.getSpec()};
     const Value row = graph.input("logits", type, {1, std::ssize(logits)});
     const Value rows = pickRows(row, graph.input("zeros", DType::I32, {count}));
-    graph.output("ids", sample(rows, samplingInput(graph, "settings", count), graph.input("counters", DType::I32, {count})));
+    graph.output("ids",
+                 sample(rows, samplingInput(graph, "settings", count), graph.input("counters", DType::I32, {count})));
     Network network{context, Plan{graph, Placement::Guarded}};
     Ids counters(count);
     std::iota(counters.begin(), counters.end(), 0);
@@ -41,7 +43,8 @@ std::vector<double> distribution(const std::vector<double>& logits, const Sampli
     std::ranges::sort(sorted, std::greater{});
     const auto weightsFrom = [&](const std::vector<double>& values, double lowest) {
         std::vector<double> weights = values;
-        for (double& weight : weights) weight = weight >= lowest ? std::exp((weight - sorted[0]) / settings.temperature) : 0;
+        for (double& weight : weights)
+            weight = weight >= lowest ? std::exp((weight - sorted[0]) / settings.temperature) : 0;
         const double total = std::reduce(weights.begin(), weights.end());
         for (double& weight : weights) weight /= total;
         return weights;
@@ -49,7 +52,8 @@ std::vector<double> distribution(const std::vector<double>& logits, const Sampli
     const bool cuts = settings.topK > 0 && settings.topK < std::ssize(sorted);
     const std::vector<double> topK = weightsFrom(sorted, cuts ? sorted[settings.topK - 1] : sorted.back());
     std::size_t last = 0;
-    for (double mass = topK[0]; (settings.topP >= 1 || mass < settings.topP) && last + 1 < topK.size() && topK[last + 1] > 0;) {
+    for (double mass = topK[0];
+         (settings.topP >= 1 || mass < settings.topP) && last + 1 < topK.size() && topK[last + 1] > 0;) {
         mass += topK[++last];
     }
     return weightsFrom(logits, sorted[last]);
@@ -70,8 +74,12 @@ TEMPLATE_TEST_CASE("A draw is the noisy best of the tokens that a sort keeps", "
     for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
         for (const std::size_t width : {1, 37, 50257}) {
             const std::vector<double> logits = randomLogits(type, width);
-            for (const Sampling& settings : std::vector<Sampling>{
-                     {1, 0, 1, 1}, {0.7F, 40, 1, 2}, {1.5F, 0, 0.3F, 3}, {2, 20000, 0.6F, 4}, {1, 1, 1, 5}, {1, 0, 1e-6F, 6}}) {
+            for (const Sampling& settings : std::vector<Sampling>{{1, 0, 1, 1},
+                                                                  {0.7F, 40, 1, 2},
+                                                                  {1.5F, 0, 0.3F, 3},
+                                                                  {2, 20000, 0.6F, 4},
+                                                                  {1, 1, 1, 5},
+                                                                  {1, 0, 1e-6F, 6}}) {
                 CAPTURE(toString(type), width, settings.seed);
                 const std::vector<double> kept = distribution(logits, settings);
                 Ids expected(12);

@@ -18,7 +18,8 @@ TEMPLATE_TEST_CASE("A linear layer runs with any operand moved by one element", 
     constexpr DType type = DType::BF16;
     const std::int64_t rows = GENERATE(1, 24);
     const auto small = [](std::int64_t r, std::int64_t c) { return static_cast<double>((r * 5 + c * c) % 3 - 1); };
-    const std::array operands{tabulate(rows, 64, small), tabulate(40, 64, small), tabulate(1, 40, small), Matrix{rows, 40}};
+    const std::array operands{tabulate(rows, 64, small), tabulate(40, 64, small), tabulate(1, 40, small),
+                              Matrix{rows, 40}};
     const Matrix expected = product(operands[0], operands[1]) + operands[2];
 
     constexpr std::size_t room = 8192;
@@ -30,8 +31,8 @@ TEMPLATE_TEST_CASE("A linear layer runs with any operand moved by one element", 
             context->upload(at[i], encode(type, operands[i].values));
         }
         context->enqueue([&] {
-            kernels::run(*context, kernels::LinearProblem{type, type, rows, 64, 40, Activation::None, at[0], at[1], at[2],
-                                                          nullptr, at[3]});
+            kernels::run(*context, kernels::LinearProblem{type, type, rows, 64, 40, Activation::None, at[0], at[1],
+                                                          at[2], nullptr, at[3]});
         });
         CHECK(download(*context, {at[3], type, {rows, 40}}) == expected.values);
     }

@@ -26,17 +26,19 @@ double roundoff(DType type) {
 }
 
 /// Bounds every element and the mean as well: a mean hides one bad edge, and a loose bound hides a small bias.
+/// An element may meet four roundings of size `between` before its last, as well as those of its inputs.
 void compare(const std::vector<double>& found, const Matrix& exact, DType type, double between) {
     REQUIRE(found.size() == exact.values.size());
     if (found.empty()) return;
     const auto count = static_cast<double>(found.size());
-    const double scale = std::sqrt(std::inner_product(exact.values.begin(), exact.values.end(), exact.values.begin(), 0.0) / count);
+    const double scale =
+        std::sqrt(std::inner_product(exact.values.begin(), exact.values.end(), exact.values.begin(), 0.0) / count);
     const double smallest = type == DType::F16 ? 0x1p-25 : 0;
     double squares = 0;
     for (std::size_t i = 0; i < found.size(); ++i) {
         const double wanted = exact.values[i];
         const double error = std::abs(found[i] - wanted);
-        if (!(error <= (roundoff(type) + 2 * between) * std::abs(wanted) + 8 * between * scale + smallest)) {
+        if (!(error <= (roundoff(type) + 4 * between) * std::abs(wanted) + 8 * between * scale + smallest)) {
             FAIL("row " << i / exact.width << ", column " << i % exact.width << ": " << found[i] << ", not " << wanted);
         }
         squares += error * error;
@@ -118,7 +120,8 @@ Value Trial::addInput(DType type, const TensorShape& shape, std::vector<std::byt
 Trial::Results Trial::runWith(Placement placement, bool replay, int runs) {
     Network network{context_, Plan{graph_, placement}, weights_, {.replay = replay}};
     for (const auto& [name, bytes] : inputs_) network.write(name, bytes);
-    for (const std::string& name : poisoned_) context_.fillBytes(network.view(name).data, 0xff, network.view(name).bytes());
+    for (const std::string& name : poisoned_)
+        context_.fillBytes(network.view(name).data, 0xff, network.view(name).bytes());
     for (int run = 0; run < runs; ++run) network.run();
     Results results;
     for (const auto& [name, expectation] : expected_) results[name] = download(context_, network.view(name));

@@ -159,11 +159,11 @@ bool CublasLt::tryEnqueue(const Matmul& product) {
     const bool adds = product.addend != nullptr;
     const float alpha = 1;
     const float beta = adds ? 1 : 0;
-    check(cublasLtMatmul(handle(), plan->description.get(), &alpha, product.weight, plan->weight.get(), product.x,
-                         plan->x.get(), &beta, adds ? product.addend : product.y, plan->y.get(), product.y,
-                         plan->y.get(), &plan->algorithm, state_->workspace.data(), state_->workspace.size(),
-                         state_->stream),
-          "enqueuing a product");
+    check(
+        cublasLtMatmul(handle(), plan->description.get(), &alpha, product.weight, plan->weight.get(), product.x,
+                       plan->x.get(), &beta, adds ? product.addend : product.y, plan->y.get(), product.y, plan->y.get(),
+                       &plan->algorithm, state_->workspace.data(), state_->workspace.size(), state_->stream),
+        "enqueuing a product");
     return true;
 }
 

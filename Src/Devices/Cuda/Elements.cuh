@@ -37,9 +37,8 @@ bool allowsWidePacks(DType type, std::int64_t width, Pointers... pointers) {
 /// Calls `body.template operator()<T, N>()`, where N is the number of elements in a pack.
 template <class Body>
 void withPack(DType type, bool wide, const Body& body) {
-    withElement(type, [&]<class T>() {
-        wide ? body.template operator()<T, widePack<T>>() : body.template operator()<T, 1>();
-    });
+    withElement(
+        type, [&]<class T>() { wide ? body.template operator()<T, widePack<T>>() : body.template operator()<T, 1>(); });
 }
 
 template <int N>

@@ -120,7 +120,8 @@ struct WarpRows {
 #pragma unroll
                 for (int i = 2 * half; i < 2 * half + 2; ++i) {
 #pragma unroll
-                    for (auto& group : scores[tile]) total[tile][half] += group[i] = powerOfTwo(group[i] * scale - shift);
+                    for (auto& group : scores[tile])
+                        total[tile][half] += group[i] = powerOfTwo(group[i] * scale - shift);
 #pragma unroll
                     for (auto& group : sums[tile]) group[i] *= decay;
                 }

@@ -69,7 +69,8 @@ __device__ void prefetchHistory(const AttentionProblem& p, const Share& share) {
     for (int key = range.begin + threadIdx.x; key < min(range.end, range.begin + keysPerSplit); key += threads) {
         const int page = __ldcg(p.pageTable + share.row * p.pagesPerSequence + key / pageTokens);
         for (int part = keyPart; part <= valuePart; ++part) {
-            const T* const head = static_cast<const T*>(p.cache) + p.cacheIndex(page, part, share.kvHead, key % pageTokens);
+            const T* const head =
+                static_cast<const T*>(p.cache) + p.cacheIndex(page, part, share.kvHead, key % pageTokens);
             for (int e = 0; e < D; e += cacheLineBytes / sizeof(T)) prefetchToL2(head + e);
         }
     }
@@ -265,8 +266,9 @@ __global__ __launch_bounds__(threads, 2) void splitDecodeKernel(AttentionProblem
 }  // namespace
 
 void launchSplitDecode(const CudaQueue& queue, const AttentionProblem& p) {
-    const LaunchShape shape{
-        .blocks = p.rows * p.kvHeads * splitBlocksPerKvHead(p) * p.splits, .threads = threads, .sharesMultiprocessor = true};
+    const LaunchShape shape{.blocks = p.rows * p.kvHeads * splitBlocksPerKvHead(p) * p.splits,
+                            .threads = threads,
+                            .sharesMultiprocessor = true};
     withTensorCoreHead(p, [&]<class T, int D>() { launchKernel(queue, splitDecodeKernel<T, D>, shape, p); });
 }
 

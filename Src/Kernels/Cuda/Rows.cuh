@@ -13,8 +13,8 @@ inline constexpr int maxRowThreads = 1024;
 
 /// A few packs to a thread: enough loads in flight, and few enough warps that reductions stay cheap.
 inline LaunchShape blockPerRow(std::int64_t rows, std::int64_t packs) {
-    return {rows, static_cast<int>(std::clamp<std::int64_t>(roundUp(ceilDiv(packs, 4), warpLanes), warpLanes,
-                                                            maxRowThreads))};
+    return {rows, static_cast<int>(
+                      std::clamp<std::int64_t>(roundUp(ceilDiv(packs, 4), warpLanes), warpLanes, maxRowThreads))};
 }
 
 /// Calls `visit(column)` for each of this thread's packs of N elements.

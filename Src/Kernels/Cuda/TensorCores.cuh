@@ -22,10 +22,10 @@ __device__ inline int fragmentPair() {
 /// two lower.
 template <class T>
 __device__ void multiplyAdd(float (&c)[4], const uint4& a, std::uint32_t b0, std::uint32_t b1) {
-#define KEEL_MMA(type)                                                                                          \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                                  \
-        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                  \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                        \
+#define KEEL_MMA(type)                                                         \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
     if constexpr (std::is_same_v<T, __half>) {
         KEEL_MMA("f16");

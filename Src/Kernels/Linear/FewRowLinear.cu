@@ -4,8 +4,6 @@
 // of eight 16-byte loads to a lane. A block uses half of the registers, so the next layer's block fits beside it and
 // has its first chunk on the way before this one ends.
 
-#include <cstdlib>
-
 #include "Kernels/Cuda/Activate.cuh"
 #include "Kernels/Cuda/Fetch.cuh"
 #include "Kernels/Linear/FewRowLinear.h"
@@ -31,11 +29,6 @@ struct WeightStream {
         for (int i = 0; i < laneLoads; ++i) {
             if (start + i * warpLanes + laneIndex() < rowPacks) chunk[i] = loadStreaming(from + i * warpLanes);
         }
-    }
-
-    __device__ void prefetch(std::int64_t row, int start) const {
-        const int pack = start + laneIndex() * laneLoads;
-        if (pack < rowPacks) prefetchToL2(weights + row * rowPacks + pack);
     }
 
     template <class T, int Rows>
@@ -72,7 +65,7 @@ __device__ void stageInput(const LinearProblem& p, uint4* staged, int rowPacks) 
 }
 
 template <class T, int Rows>
-__global__ __launch_bounds__(threads, Rows == 1 ? 2 : 1) void fewRowKernel(LinearProblem p, int knob) {
+__global__ __launch_bounds__(threads, Rows == 1 ? 2 : 1) void fewRowKernel(LinearProblem p) {
     extern __shared__ uint4 staged[];
     const int rowPacks = static_cast<int>(p.inputs / widePack<T>);
     const int stride = static_cast<int>(gridDim.x) * warps;
@@ -83,17 +76,8 @@ __global__ __launch_bounds__(threads, Rows == 1 ? 2 : 1) void fewRowKernel(Linea
     for (int pack = threadIdx.x; p.normGain != nullptr && pack < rowPacks; pack += threads) {
         prefetchToL2(static_cast<const uint4*>(p.normGain) + pack);
     }
-    const auto second = [&] {
-        if (output >= p.outputs) return;
-        if (chunkPacks < rowPacks) stream.prefetch(output, chunkPacks);
-        else if (p.gated) stream.prefetch(output + p.outputs, 0);
-        else if (output + stride < p.outputs) stream.prefetch(output + stride, 0);
-    };
-    if (knob & 8) second();
-    if (knob & 1) admitSuccessor();
     awaitPredecessor();
-    if (knob & 2) admitSuccessor();
-    if (knob & 4) second();
+    admitSuccessor();
     stageInput<T, Rows>(p, staged, rowPacks);
 
     // Lane r finishes row r of y.
@@ -108,13 +92,13 @@ __global__ __launch_bounds__(threads, Rows == 1 ? 2 : 1) void fewRowKernel(Linea
         float result = 0;
         for (int half = 0; half <= static_cast<int>(p.gated); ++half) {
             const std::int64_t row = output + half * p.outputs;
-            const std::int64_t nextRow = half < p.gated ? row + p.outputs : output + stride < p.outputs ? output + stride : -1;
+            const std::int64_t nextRow = half < p.gated                ? row + p.outputs
+                                         : output + stride < p.outputs ? output + stride
+                                                                       : -1;
             float value = loadOperand(p.bias, row);
             float sums[Rows]{};
             for (int start = 0; start < rowPacks; start += chunkPacks) {
                 const bool rowEnds = start + chunkPacks >= rowPacks;
-                if (rowEnds && nextRow < 0) admitSuccessor();
-                if ((knob & 16) && output + stride >= p.outputs) admitSuccessor();
                 stream.accumulate<T>(staged, start, sums);
                 if (!rowEnds || nextRow >= 0) stream.fetch(rowEnds ? nextRow : row, rowEnds ? 0 : start + chunkPacks);
             }
@@ -134,8 +118,6 @@ __global__ __launch_bounds__(threads, Rows == 1 ? 2 : 1) void fewRowKernel(Linea
 }  // namespace
 
 void launchFewRows(const CudaQueue& queue, const LinearProblem& p) {
-    const char* text = std::getenv("KEEL_KNOB");
-    const int knob = text ? std::atoi(text) : 0;
     withElement(p.type, [&]<class T>() {
         const auto launchHolding = [&](auto kernel, int rows) {
             launchKernel(queue, kernel,
@@ -143,7 +125,7 @@ void launchFewRows(const CudaQueue& queue, const LinearProblem& p) {
                           .threads = threads,
                           .sharedBytes = rows * p.inputs * sizeof(T),
                           .sharesMultiprocessor = true},
-                         p, knob);
+                         p);
         };
         if (p.rows == 1) return launchHolding(fewRowKernel<T, 1>, 1);
         if (p.rows == 2) return launchHolding(fewRowKernel<T, 2>, 2);

@@ -18,7 +18,8 @@ __global__ void pointwiseKernel(PointwiseProblem p) {
     const Floats<N> bias = loadPackOrZeros<T, N>(p.bias, column);
     const Floats<N> addend = loadPackOrZeros<T, N>(p.addend, to);
 #pragma unroll
-    for (int i = 0; i < N; ++i) pack[i] = activate(p.activation, pack[i] + bias[i]) * (p.gated ? factor[i] : 1) + addend[i];
+    for (int i = 0; i < N; ++i)
+        pack[i] = activate(p.activation, pack[i] + bias[i]) * (p.gated ? factor[i] : 1) + addend[i];
     storePack<T, N>(p.y, to, pack);
 }
 

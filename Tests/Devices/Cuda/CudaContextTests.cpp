@@ -98,7 +98,8 @@ TEST_CASE("A CUDA context owns its stream, handles and workspace", "[cuda]") {
 
 TEST_CASE("The CUDA runtime is asked for exactly the planned bytes", "[cuda]") {
     const auto folder = sourcePath(GENERATE("Models/keel-tiny", "Tests/Data/Models/gpt2"));
-    const GeneratorOptions options{.type = GENERATE(DType::BF16, DType::F32), .sequences = 3, .replay = GENERATE(true, false)};
+    const GeneratorOptions options{
+        .type = GENERATE(DType::BF16, DType::F32), .sequences = 3, .replay = GENERATE(true, false)};
     device.peak = 0;
     {
         const auto context = contextOn(Cuda::id);
