@@ -77,7 +77,7 @@ public:
     /// The best of the likeliest token and those from `begin` to `end`.
     Pick bestAmong(std::int64_t begin, std::int64_t end, const GumbelNoise& noise) const {
         if (greedy_) return {0, likeliest_};
-        constexpr float mostNoise = 27.8F;  // From a uniform draw of 2^-40, the smallest.
+        constexpr float roundingMargin = 0.01F;
         Pick best{noise(likeliest_), likeliest_};
         forVectors(end - begin, [&](std::int64_t i, int count) {
             const Vector values = load(begin + i, count);
@@ -85,7 +85,11 @@ public:
             if (hn::AllFalse(floats, kept)) return;
             HWY_ALIGN float scores[lanes];
             storeVector(scaled(values), scores);
-            forLanes(hn::And(kept, loadVector(scores) > splat(best.score - mostNoise)), [&](int lane) {
+            // Logarithms are slow, and only a token whose uniform draw is small enough can win.
+            HWY_ALIGN float uniforms[lanes];
+            for (int lane = 0; lane < lanes; ++lane) uniforms[lane] = noise.uniform(begin + i + lane);
+            const Vector enough = exp(loadVector(scores) - splat(best.score - roundingMargin));
+            forLanes(hn::And(kept, loadVector(uniforms) <= enough), [&](int lane) {
                 const auto id = static_cast<std::int32_t>(begin + i + lane);
                 best.consider({scores[lane] + noise(id), id});
             });
