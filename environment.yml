@@ -15,6 +15,7 @@ dependencies:
   # Libraries
   - catch2=3.16.0
   - cli11=2.7.2
+  - dlpack=1.3
   - libhwy=1.4.0
   - libutf8proc=2.11.3
   - nlohmann_json=3.12.0
