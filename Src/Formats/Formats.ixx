@@ -1,7 +1,8 @@
-/// Readers for the files of a Hugging Face model folder. A file that is missing, damaged or asks for something Keel
-/// does not do is a std::runtime_error that names the file and the cause.
+/// The files of a Hugging Face model folder, and DLPack tensors. A file that is missing, damaged or asks for something
+/// Keel does not do is a std::runtime_error that names the file and the cause.
 export module Keel.Formats;
 
+export import :DLPack;
 export import :ModelConfig;
 export import :ModelFolder;
 export import :SafeTensors;

@@ -24,6 +24,10 @@ public:
     SafeTensors& operator=(SafeTensors&&) noexcept;
     ~SafeTensors() override;
 
+    /// Writes every tensor of the source into one file, a few megabytes at a time. The file appears whole or not at
+    /// all, in place of any that was there, which may be the source itself.
+    static void write(const std::filesystem::path& path, const WeightSource& source);
+
     /// The path of the file or index.
     std::string origin() const override;
     /// In sorted order.

@@ -4,10 +4,12 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <nlohmann/json.hpp>
 #include <span>
 #include <utility>
 
 #include "Formats/Support/Json.h"
+#include "Formats/Support/Utf8.h"
 
 namespace keel::formats {
 namespace {
@@ -15,6 +17,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "safetensors data is little-endian and is read as it is");
 
 constexpr std::uint64_t lengthBytes = 8;
+constexpr std::uint64_t dataAlignment = 8;
 constexpr std::uint64_t maxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr std::int64_t maxCount = std::int64_t{1} << 56;
 
@@ -124,6 +127,31 @@ std::vector<TensorEntry> readSafeTensorsHeader(const File& file) {
         fail(file.path(), "has " + std::to_string(file.size() - end) + " bytes after its last tensor");
     }
     return entries;
+}
+
+void writeSafeTensorsHeader(PendingFile& file, std::span<const TensorEntry> entries) {
+    nlohmann::json header{{"__metadata__", {{"format", "pt"}, {"keel_format", "1"}}}};
+    std::uint64_t offset = 0;
+    for (const TensorEntry& entry : entries) {
+        const auto refuse = [&](const char* problem) {
+            fail(file.path(), "cannot hold tensor " + quote(entry.name) + ": the name is " + problem);
+        };
+        if (findInvalidUtf8(entry.name)) refuse("not UTF-8");
+        if (header.contains(entry.name)) refuse("taken");
+        header[entry.name] = {{"dtype", std::ranges::find(storedTypes, entry.type, &StoredType::type)->name},
+                              {"shape", entry.extents},
+                              {"data_offsets", {offset, offset + entry.bytes}}};
+        offset += entry.bytes;
+    }
+
+    std::string text = header.dump();
+    const std::uint64_t length = (text.size() + dataAlignment - 1) / dataAlignment * dataAlignment;
+    if (length > maxHeaderBytes) {
+        fail(file.path(), "would have a header of " + std::to_string(length) + " bytes, more than the format allows");
+    }
+    text.resize(length, ' ');
+    file.append(std::as_bytes(std::span{&length, 1}));
+    file.append(std::as_bytes(std::span{text}));
 }
 
 }  // namespace keel::formats

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,5 +23,8 @@ struct TensorEntry {
 
 /// The tensors of one safetensors file, checked to tile the rest of it exactly.
 std::vector<TensorEntry> readSafeTensorsHeader(const File& file);
+
+/// Starts a file whose tensors will follow in this order. Their `typeName` and `offset` are not read.
+void writeSafeTensorsHeader(PendingFile& file, std::span<const TensorEntry> entries);
 
 }  // namespace keel::formats

@@ -5,6 +5,8 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdio>
+#include <random>
 #include <stdexcept>
 #include <system_error>
 #include <utility>
@@ -96,6 +98,39 @@ std::string File::readToEnd() const {
         bytes.append(block.data(), count);
     }
     return bytes;
+}
+
+PendingFile::PendingFile(std::filesystem::path path) : path_(std::move(path)) {
+    if (isFolder(path_)) fail(path_, "is a folder, not a file");
+    // Renaming would put a file in the place of a pipe or a device.
+    if (std::error_code ignored; is_other(path_, ignored)) fail(path_, "is not a regular file");
+
+    // mkstemp would ignore the umask, and leave a file that only its owner can read.
+    temporary_ = path_.parent_path() / (".keel-" + std::to_string(std::random_device{}()) + ".partial");
+    descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor_ < 0) failToWrite();
+}
+
+PendingFile::~PendingFile() {
+    ::close(descriptor_);
+    if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+void PendingFile::append(std::span<const std::byte> bytes) {
+    while (!bytes.empty()) {
+        const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+        if (count < 0 && errno != EINTR) failToWrite();
+        if (count > 0) bytes = bytes.subspan(static_cast<std::size_t>(count));
+    }
+}
+
+void PendingFile::commit() {
+    if (::fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) failToWrite();
+    temporary_.clear();
+}
+
+void PendingFile::failToWrite() const {
+    fail(path_, "cannot be written: " + lastError());
 }
 
 }  // namespace keel::formats

@@ -42,4 +42,25 @@ private:
     int descriptor_ = -1;
 };
 
+/// A file that is written under another name, and takes its own only once it is whole and on the disk.
+class PendingFile {
+public:
+    explicit PendingFile(std::filesystem::path path);
+    PendingFile(const PendingFile&) = delete;
+    PendingFile& operator=(const PendingFile&) = delete;
+    /// Leaves no trace, unless commit() has succeeded.
+    ~PendingFile();
+
+    const std::filesystem::path& path() const noexcept { return path_; }
+    void append(std::span<const std::byte> bytes);
+    void commit();
+
+private:
+    [[noreturn]] void failToWrite() const;
+
+    std::filesystem::path path_;
+    std::filesystem::path temporary_;
+    int descriptor_ = -1;
+};
+
 }  // namespace keel::formats
