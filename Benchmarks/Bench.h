@@ -26,6 +26,10 @@ struct Run {
     std::vector<Result> results;
 
     bool wants(std::string_view name) const { return name.starts_with(only); }
+    bool wantsAnyOf(std::string_view prefix) const { return wants(prefix) || only.starts_with(prefix); }
+    void add(Result result) {
+        if (wants(result.name)) results.push_back(std::move(result));
+    }
 };
 
 using Clock = std::chrono::steady_clock;
@@ -56,7 +60,12 @@ double medianSeconds(int repeats, Work work) {
 
 /// The rows for a model folder, on any device.
 void measureFolder(Run& run);
-/// The rows for full-size model shapes, on a GPU.
+
+// These need a GPU.
+
+/// The rows for full-size model shapes.
 void measureShapes(Run& run);
+void measureHistogram(Run& run);
+void measureScratchpad(Run& run);
 
 }  // namespace keel::bench

@@ -1,6 +1,7 @@
 #include <cublasLt.h>
 #include <cuda_bf16.h>
 
+#include <cmath>
 #include <memory>
 #include <stdexcept>
 
@@ -88,6 +89,11 @@ double matrixProductRate(int device) {
                }
                check(cudaDeviceSynchronize());
            });
+}
+
+std::string shareOfBandwidth(double rate, double ceiling) {
+    return std::to_string(std::lround(100 * rate / ceiling)) + "% of the card's " +
+           std::to_string(std::lround(ceiling / 1e9)) + " GB/s";
 }
 
 std::size_t driverFreeBytes(int device) {

@@ -37,6 +37,8 @@ int main(int argc, char** argv) try {
     } else {
 #if KEEL_HAS_CUDA
         bench::measureShapes(run);
+        bench::measureHistogram(run);
+        bench::measureScratchpad(run);
 #endif
     }
     if (run.results.empty()) throw std::runtime_error(std::format("no row starts with '{}'", run.only));
@@ -45,7 +47,7 @@ int main(int argc, char** argv) try {
     std::string table = device.name + "\n";
     for (const auto& [name, value, unit, beside] : run.results) {
         report["results"].push_back({{"name", name}, {"value", value}, {"unit", unit}, {"beside", beside}});
-        table += std::format("{:<26}{:>10.1f} {:<8}{}\n", name, value, unit, beside);
+        table += std::format("{:<26}{:>10.2f} {:<8}{}\n", name, value, unit, beside);
     }
     std::cout << (json ? report.dump() + "\n" : table);
 } catch (const std::exception& error) {

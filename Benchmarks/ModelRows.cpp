@@ -71,10 +71,10 @@ void measureFolder(Run& run) {
     }
     Generator generator{*context, folder, options};
     if (run.wants("decode.model")) {
-        run.results.push_back({"decode.model", decodeRate(generator, model, run.decodeTokens), "tok/s"});
+        run.add({"decode.model", decodeRate(generator, model, run.decodeTokens), "tok/s"});
     }
     if (run.wants("prefill.model"))
-        run.results.push_back({"prefill.model", prefillRate(generator, model, 512), "tok/s"});
+        run.add({"prefill.model", prefillRate(generator, model, 512), "tok/s"});
 }
 
 #if KEEL_HAS_CUDA
@@ -105,9 +105,9 @@ void addDecode(Run& run, const std::string& name, Generator& generator, const Mo
     const double rate = decodeRate(generator, model, run.decodeTokens);
     const double bytes = 2 * (blockParameters(model) + static_cast<double>(model.vocabulary * model.width));
     const double ceiling = streamingReadRate(DeviceId::parse(run.device).index);
-    run.results.push_back(
+    run.add(
         {name, rate, "tok/s",
-         std::format("{:.0f}% of the card's {:.0f} GB/s", 100 * rate * bytes / ceiling, ceiling / 1e9)});
+         shareOfBandwidth(rate * bytes, ceiling)});
 }
 
 /// It must come first: the driver's overhead is counted from a bare CUDA context.
@@ -123,7 +123,7 @@ void measure8b(Run& run, DeviceId device) {
         checkGeneration(generator, model, randomRequest(model, promptTokens, 1));
         const std::size_t planned = generator.footprint().total();
         const auto taken = static_cast<double>(freeWhenBare - driverFreeBytes(device.index));
-        run.results.push_back({"overhead.8b", (taken - static_cast<double>(planned)) / 0x1p20, "MiB",
+        run.add({"overhead.8b", (taken - static_cast<double>(planned)) / 0x1p20, "MiB",
                                std::format("above a footprint of {}", formatBytes(planned))});
     }
     if (run.wants("prefill.8b.bf16")) {
@@ -131,7 +131,7 @@ void measure8b(Run& run, DeviceId device) {
         const double rate = prefillRate(generator, model, promptTokens);
         const double operations =
             2 * (blockParameters(model) + promptTokens * model.layers * model.heads * model.headSize);
-        run.results.push_back(
+        run.add(
             {"prefill.8b.bf16", rate, "tok/s",
              std::format("{:.0f}% of the card's {:.0f} TFLOP/s", 100 * rate * operations / ceiling, ceiling / 1e12)});
     }
@@ -139,10 +139,18 @@ void measure8b(Run& run, DeviceId device) {
 }
 
 void measure1b(Run& run, DeviceId device) {
-    if (!run.wants("decode.1b.bf16")) return;
+    if (!run.wants("decode.1b.bf16") && !run.wants("firstToken.1b.bf16")) return;
     const ModelConfig model = llama3(2048, 8192, 16, 64, true);
     CudaExecutionContext context{device};
     Generator generator{context, model, RandomWeights{}};
+
+    generator.warmUp();
+    const Request request = randomRequest(model, decodePromptTokens, 1);
+    const Clock::time_point start = Clock::now();
+    generator.generate(request);
+    const double first = secondsBetween(start, Clock::now());
+    run.add({"firstToken.1b.bf16", 1e3 * medianSeconds(9, [&] { generator.generate(request); }), "ms",
+             std::format("and {:.2f} ms for the first request after a warm-up", 1e3 * first)});
     addDecode(run, "decode.1b.bf16", generator, model);
 }
 

@@ -37,6 +37,8 @@ def check_finite(model: PreTrainedModel) -> None:
 
 
 def decode_rate(model: PreTrainedModel, tokens: int, repeats: int) -> float:
+    # cuDNN's attention plans afresh for every new length, which would make the peer several times slower.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     prompt = random_prompt(model, DECODE_PROMPT)
 
     def seconds(count: int) -> float:
@@ -51,6 +53,7 @@ def decode_rate(model: PreTrainedModel, tokens: int, repeats: int) -> float:
 
 
 def prefill_rate(model: PreTrainedModel, tokens: int, repeats: int) -> float:
+    torch.backends.cuda.enable_cudnn_sdp(True)
     prompt = random_prompt(model, tokens)
 
     def seconds() -> float:

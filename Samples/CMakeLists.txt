@@ -1,12 +1,33 @@
-# Each sample is also a test, which passes if its output matches.
-function(keel_sample name source expected)
-    add_executable(sample-${name} ${source})
-    target_link_libraries(sample-${name} PRIVATE Keel::Keel)
-    keel_enable_warnings(sample-${name})
-    add_test(NAME sample-${name} COMMAND sample-${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-    set_tests_properties(sample-${name} PROPERTIES PASS_REGULAR_EXPRESSION ${expected})
+# Adds sources to a target, leaving out the .cu files in a build without CUDA.
+function(keel_sample_sources target)
+    if(NOT KEEL_HAS_CUDA)
+        list(FILTER ARGN EXCLUDE REGEX "\\.cu$")
+    endif()
+    target_sources(${target} PRIVATE ${ARGN})
+    target_link_libraries(${target} PUBLIC Keel::Keel)
+    keel_enable_warnings(${target})
 endfunction()
 
-keel_sample(context Context.cpp "draws: 0\\.[45].*4001 bytes")
-keel_sample(classifier Classifier.cpp "probability 0\\.[01].*allocated")
-keel_sample(generate Generate.cpp " (the|her|she) .* (and|of|to) .*\n$")
+# Each sample is also a test, which passes if its output matches.
+function(keel_sample name expected)
+    add_executable(sample-${name})
+    keel_sample_sources(sample-${name} ${ARGN})
+    add_test(NAME sample-${name} COMMAND sample-${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(sample-${name} PROPERTIES
+        PASS_REGULAR_EXPRESSION "${expected}" SKIP_REGULAR_EXPRESSION "needs a GPU")
+endfunction()
+
+# The tests and keel-bench use this too.
+add_library(histogram STATIC)
+keel_sample_sources(histogram Histogram/Histogram.cpp Histogram/Simple.cu Histogram/Tuned.cu)
+target_include_directories(histogram INTERFACE Histogram)
+
+keel_sample(context "draws: 0\\.[45].*4001 bytes" Context.cpp)
+keel_sample(classifier "probability 0\\.[01].*allocated" Classifier.cpp)
+keel_sample(generate " (the|her|she) .* (and|of|to) .*\n$" Generate.cpp)
+keel_sample(operator ": 0 0 5 12" Operator/Main.cpp Operator/Polynomial.cu)
+keel_sample(histogram ": 2 2 1 1.*: 0 0 0 0.*: 307 307 308 308" Histogram/Main.cpp)
+target_link_libraries(sample-histogram PRIVATE histogram)
+if(KEEL_HAS_CUDA)
+    keel_sample(host-graph "10000 frames, 0 wrong values, 0 allocations" HostGraph/Main.cpp HostGraph/Kernels.cu)
+endif()

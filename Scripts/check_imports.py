@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 UMBRELLA = "Keel.ixx"
+HEADERS = "Keel"
 FOUNDATIONS = {"Compute", "Devices", "Graph", "Formats", "Kernels", "Operations"}
 PUBLIC = (FOUNDATIONS - {"Kernels"}) | {"Models", "Pipeline"}
 
@@ -21,8 +22,9 @@ LIBRARY = {
     "Models": FOUNDATIONS,
     "Pipeline": FOUNDATIONS,
     UMBRELLA: PUBLIC,
+    HEADERS: PUBLIC,
 }
-# These see the library as a user does: its public modules, and none of its headers.
+# These see the library as a user does: its public modules, and only the headers meant for users.
 CLIENTS = {"CApi", "Cli", "Samples"}
 
 SUFFIXES = {".cpp", ".cu", ".cuh", ".h", ".ixx"}
@@ -61,7 +63,7 @@ class Checkout:
         if layer not in LIBRARY and layer not in CLIENTS:
             yield f"{name}: {layer} is not in the table in Scripts/check_imports.py"
             return
-        headers = {layer, *LIBRARY.get(layer, ())}
+        headers = {layer, *LIBRARY.get(layer, [HEADERS])}
         modules = {layer, UMBRELLA, *PUBLIC} if layer in CLIENTS else headers
 
         for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):

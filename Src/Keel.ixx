@@ -7,3 +7,4 @@ export import Keel.Formats;
 export import Keel.Graph;
 export import Keel.Models;
 export import Keel.Operations;
+export import Keel.Pipeline;

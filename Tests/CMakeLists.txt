@@ -3,6 +3,9 @@ include(Catch)
 
 add_executable(keel-tests
     Compute/ContextTests.cpp
+    Compute/ScratchpadTests.cpp
+    Compute/ScratchPoolTests.cpp
+    Graph/EmbeddingTests.cpp
     Graph/NetworkTests.cpp
     Graph/PlanTests.cpp
     Models/CheckpointTests.cpp
@@ -15,7 +18,7 @@ add_executable(keel-tests
     Operations/Trial.cpp
     Support/Files.cpp
     Support/Test.cpp)
-target_sources(keel-tests PRIVATE FILE_SET CXX_MODULES FILES Operations/Trial.ixx Support/Test.ixx)
+target_sources(keel-tests PRIVATE FILE_SET CXX_MODULES FILES Operations/Trial.ixx Support/HeldContext.ixx Support/Test.ixx)
 target_include_directories(keel-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(keel-tests PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(keel-tests PRIVATE Keel::Keel Catch2::Catch2WithMain)
@@ -25,15 +28,17 @@ add_subdirectory(Formats)
 add_subdirectory(Devices/Cpu)
 
 if(KEEL_BUILD_PROGRAMS)
-    target_sources(keel-tests PRIVATE Cli/CommandTests.cpp)
+    target_sources(keel-tests PRIVATE Cli/CommandTests.cpp Pipeline/HistogramTests.cpp)
+    target_link_libraries(keel-tests PRIVATE histogram)
     add_dependencies(keel-tests keel-cli)
 endif()
 
 if(KEEL_HAS_CUDA)
-    target_sources(keel-tests PRIVATE Devices/Cuda/CudaContextTests.cpp)
-    # Lets a test count allocations at the CUDA runtime itself.
+    target_sources(keel-tests PRIVATE Devices/Cuda/CudaContextTests.cpp Devices/Cuda/StreamTests.cpp)
+    # Lets a test count allocations at the CUDA runtime itself, and pretend that there is a second GPU.
     target_link_options(keel-tests PRIVATE
-        LINKER:--wrap=cudaMalloc,--wrap=cudaFree,--wrap=cudaHostAlloc,--wrap=cudaFreeHost)
+        LINKER:--wrap=cudaMalloc,--wrap=cudaFree,--wrap=cudaHostAlloc,--wrap=cudaFreeHost
+        LINKER:--wrap=cudaGetDevice,--wrap=cudaSetDevice,--wrap=cudaEventRecord,--wrap=cudaLaunchKernelExC)
     add_executable(keel-test-exit Devices/Cuda/HeldAtExit.cpp)
     target_link_libraries(keel-test-exit PRIVATE Keel::Keel)
     add_dependencies(keel-tests keel-test-exit)

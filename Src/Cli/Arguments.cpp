@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <format>
 #include <limits>
 #include <map>
 #include <regex>
@@ -26,9 +27,21 @@ std::string toBytes(std::string& text) {
     return {};
 }
 
+/// CLI11 would read a leading zero as octal.
 template <class T>
-CLI::Validator atLeast(T lowest) {
-    return CLI::Range(lowest, std::numeric_limits<T>::max()).description("");
+CLI::Validator within(T lowest, T highest = std::numeric_limits<T>::max()) {
+    const auto check = [=](std::string& text) -> std::string {
+        T value{};
+        const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+        if (error != std::errc{} || *end != '\0' || !(value >= lowest && value <= highest)) {
+            const bool isBounded = highest != std::numeric_limits<T>::max();
+            return std::format("expected a number from {}{}, found {}", lowest,
+                               isBounded ? std::format(" to {}", highest) : " up", text);
+        }
+        text = std::format("{}", value);
+        return {};
+    };
+    return {check, ""};
 }
 
 void addModel(CLI::App& command, Arguments& to) {
@@ -46,12 +59,12 @@ void addPlanning(CLI::App& command, Arguments& to) {
     command.add_option("--weights", to.weights, "The type to hold weights and compute in [the folder's]")
         ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
     command.add_option("--context", to.context, "The most tokens in a sequence [the model's limit, up to 4096]")
-        ->check(atLeast<std::int64_t>(1));
+        ->transform(within<std::int64_t>(1));
     command.add_option("--sequences", to.sequences, "How many sequences the cache holds")
         ->capture_default_str()
-        ->check(atLeast(1));
+        ->transform(within(1, 4096));
     command.add_option("--chunk", to.chunk, "The most prompt tokens in one pass [2048 on a GPU, 256 on a CPU]")
-        ->check(atLeast<std::int64_t>(1));
+        ->transform(within<std::int64_t>(1));
 }
 
 void addRunning(CLI::App& command, Arguments& to) {
@@ -83,13 +96,14 @@ void addGenerate(CLI::App& command, Arguments& to) {
     command.add_option("--prompt", to.prompt, "The text to continue")->required();
     command.add_option("--max-tokens", to.maxTokens, "The most new tokens")
         ->capture_default_str()
-        ->check(atLeast<std::int64_t>(0));
-    command.add_option("--temperature", to.temperature, "0 is greedy [the folder's]")->check(atLeast(0.0F));
+        ->transform(within<std::int64_t>(0));
+    command.add_option("--temperature", to.temperature, "0 is greedy [the folder's]")->transform(within(0.0F));
     command.add_option("--top-k", to.topK, "Draw among this many likeliest tokens; 0 is all [the folder's]")
-        ->check(atLeast(0));
+        ->transform(within(0));
     command.add_option("--top-p", to.topP, "Draw among the likeliest tokens that add up to this [the folder's]")
-        ->check(CLI::Range(0.0F, 1.0F).description(""));
-    command.add_option("--seed", to.seed, "Makes the draws repeatable [a new one each run]");
+        ->transform(within(1e-9F, 1.0F));
+    command.add_option("--seed", to.seed, "Makes the draws repeatable [a new one each run]")->transform(within<std::uint64_t>(0));
+    command.add_flag("--profile", to.profile, "Afterwards, print each node's time and bandwidth");
     command.add_flag("--no-generation-config", to.noGenerationConfig, "Ignore the folder's sampling settings");
 }
 

@@ -33,6 +33,7 @@ struct Arguments {
     std::optional<float> topP;
     std::optional<std::uint64_t> seed;
     bool noGenerationConfig = false;
+    bool profile = false;
 
     std::string file;
 };

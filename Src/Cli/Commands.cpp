@@ -11,6 +11,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <random>
+#include <regex>
 #include <stdexcept>
 #include <vector>
 
@@ -121,7 +122,7 @@ void footprint(const Arguments& arguments) {
                 {"sequences", options.sequences}};
     std::string table =
         std::format("{} on {}: {} x {} tokens{}\n", toString(options.type.value()), target.name, options.sequences,
-                    options.context.value(), arguments.budget ? ", the longest context that fits" : "");
+                    options.context.value(), arguments.budget ? ", the longest context that fits the budget" : "");
     const auto addRow = [&](const char* key, const char* label, std::size_t size, const char* note = nullptr) {
         result[key] = size;
         table += std::format("  {:<13}{:>10}  {}", label, formatBytes(size),
@@ -154,6 +155,34 @@ Sampling samplingOf(const Arguments& arguments, const std::filesystem::path& fol
             arguments.topP.value_or(sampling.topP), arguments.seed.value_or(std::random_device{}())};
 }
 
+Json toJson(const std::vector<NodeProfile>& nodes) {
+    Json rows = Json::array();
+    for (const auto& [name, seconds, bytes] : nodes) rows.push_back({{"name", name}, {"seconds", seconds}, {"bytes", bytes}});
+    return rows;
+}
+
+/// Nodes that differ only in their layer share a row.
+std::string profileTable(const std::string& title, const std::vector<NodeProfile>& nodes) {
+    std::vector<std::pair<NodeProfile, int>> rows;
+    const std::regex layerNumber{R"(\.[0-9]+\.)"};
+    double total = 0;
+    for (const NodeProfile& node : nodes) {
+        const std::string name = std::regex_replace(node.name, layerNumber, ".*.");
+        auto row = std::ranges::find(rows, name, [](const auto& entry) { return entry.first.name; });
+        if (row == rows.end()) row = rows.insert(row, {{name}, 0});
+        row->first.seconds += node.seconds;
+        row->first.bytes += node.bytes;
+        ++row->second;
+        total += node.seconds;
+    }
+    std::string table = std::format("\n{:<44}{:>6}{:>10}{:>8}{:>9}", title, "nodes", "µs each", "share", "GB/s");
+    for (const auto& [sum, count] : rows) {
+        table += std::format("\n  {:<42}{:>6}{:>10.1f}{:>7.1f}%{:>9.1f}", sum.name, count, sum.seconds / count * 1e6,
+                             100 * sum.seconds / total, static_cast<double>(sum.bytes) / sum.seconds / 1e9);
+    }
+    return table;
+}
+
 void generate(const Arguments& arguments) {
     const std::filesystem::path folder = findModelFolder(arguments.model);
     const ModelConfig config = ModelConfig::read(folder);
@@ -180,8 +209,9 @@ void generate(const Arguments& arguments) {
     const double secondsToFirst = tokens > 0 ? seconds(first - start) : 0;
     const MemoryUse use = model.context->getMemoryUse();
     const std::size_t planned = model.generator.footprint().total();
+    const GeneratorProfile profile = arguments.profile ? model.generator.profile(request.prompt) : GeneratorProfile{};
     if (arguments.json) {
-        return printJson({{"promptIds", request.prompt},
+        Json result({{"promptIds", request.prompt},
                           {"ids", completion.ids},
                           {"text", tokenizer.decode(completion.ids)},
                           {"stopReason", toString(completion.stopReason)},
@@ -192,6 +222,8 @@ void generate(const Arguments& arguments) {
                           {"plannedBytes", planned},
                           {"allocatedBytes", use.deviceBytes},
                           {"allocationsWhileRunning", use.allocations - allocationsBefore}});
+        if (arguments.profile) result["profile"] = {{"prefill", toJson(profile.prefill)}, {"step", toJson(profile.step)}};
+        return printJson(result);
     }
     printResult(decoder.finish() + "\n");
     printMessage(std::format("\non {}", model.describe()));
@@ -199,6 +231,9 @@ void generate(const Arguments& arguments) {
                              tokensPerSecond, secondsToFirst * 1e3, toString(completion.stopReason)));
     printMessage(std::format("planned {} bytes, allocated {} bytes, and {} allocations while running", planned,
                              use.deviceBytes, use.allocations - allocationsBefore));
+    if (!arguments.profile) return;
+    printMessage(profileTable(std::format("prefill of {} tokens", profile.prefillTokens), profile.prefill));
+    printMessage(profileTable("decode step", profile.step));
 }
 
 void score(const Arguments& arguments) {

@@ -1,6 +1,7 @@
 module;
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <format>
 #include <functional>
@@ -8,6 +9,7 @@ module;
 #include <span>
 #include <stdexcept>
 #include <utility>
+#include <vector>
 
 #include "Compute/Arithmetic.h"
 #include "Compute/Tensor.h"
@@ -28,6 +30,32 @@ IExecutionContext::IExecutionContext(DeviceId device, DeviceSpec spec, std::shar
     : device_(device), spec_(std::move(spec)), allocator_(std::move(allocator)), scratch_(std::make_shared<Buffer>()) {}
 
 IExecutionContext::~IExecutionContext() = default;
+
+void IExecutionContext::synchronize() {
+    refuseUnderCapture("waiting", "end the capture first");
+    waitForQueue();
+    if (scratchPool_) scratchPool_->settle(*this, false);
+}
+
+void IExecutionContext::enqueue(const char* /*range*/, const std::function<void()>& work) {
+    work();
+}
+
+void IExecutionContext::refuseUnderCapture(std::string_view what, std::string_view instead) const {
+    if (isCapturing()) throw std::logic_error(std::format("{} cannot be part of a capture: {}", what, instead));
+}
+
+std::vector<double> IExecutionContext::timeSteps(std::size_t steps, const std::function<void(std::size_t)>& enqueueStep) {
+    std::vector<double> seconds(steps);
+    synchronize();
+    for (std::size_t step = 0; step < steps; ++step) {
+        const auto start = std::chrono::steady_clock::now();
+        enqueueStep(step);
+        synchronize();
+        seconds[step] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    }
+    return seconds;
+}
 
 Buffer IExecutionContext::allocate(std::size_t bytes, MemoryKind kind) {
     return {allocator_, kind, bytes};
@@ -72,6 +100,22 @@ std::shared_ptr<const Buffer> IExecutionContext::holdScratch(std::size_t bytes) 
     return scratch_;
 }
 
+const std::shared_ptr<ScratchPool>& IExecutionContext::getScratchPool() {
+    if (!scratchPool_) scratchPool_ = std::make_shared<ScratchPool>(*this);
+    return scratchPool_;
+}
+
+void IExecutionContext::setScratchPool(std::shared_ptr<ScratchPool> pool) {
+    if (pool && pool->getDeviceId() != device_) {
+        throw std::invalid_argument(
+            std::format("a scratch pool for {} cannot serve {}", toString(pool->getDeviceId()), toString(device_)));
+    }
+    if (liveScratchpads_ > 0) throw std::logic_error("the scratch pool cannot change while a scratchpad is live");
+    synchronize();
+    if (scratchPool_) scratchPool_->settle(*this, true);
+    scratchPool_ = std::move(pool);
+}
+
 void* IExecutionContext::getPinnedStagingBuffer(std::size_t bytes) {
     if (bytes > pinned_.size()) {
         replace(pinned_, bytes, MemoryKind::Pinned);
@@ -109,6 +153,7 @@ void IExecutionContext::upload(void* to, std::size_t bytes, const UploadSource& 
     if (bytes == 0) return;
     if (device_.type == DeviceType::Cpu) return source(0, {destination, bytes});
 
+    refuseUnderCapture("an upload", "write the data before each replay, or bind the input to your own memory");
     if (pinned_.size() < 2 * smallestPinnedHalf) getPinnedStagingBuffer(pinnedStagingFor(spec_, bytes));
     for (std::size_t offset = 0; offset < bytes;) {
         const std::span<std::byte> piece = claimPinned(bytes - offset);
@@ -119,6 +164,7 @@ void IExecutionContext::upload(void* to, std::size_t bytes, const UploadSource& 
 }
 
 void IExecutionContext::download(std::span<std::byte> to, const void* from) {
+    refuseUnderCapture("a download", "end the capture first");
     copy(to.data(), from, to.size());
     synchronize();
 }
@@ -134,6 +180,8 @@ void IExecutionContext::setActivationObserver(ActivationObserver observer) {
 
 void IExecutionContext::releaseBuffers() noexcept {
     synchronizeQuietly();
+    if (scratchPool_) scratchPool_->settle(*this, true);
+    scratchPool_.reset();
     halfDrained_ = {};
     pinned_ = {};
     loadStaging_ = {};

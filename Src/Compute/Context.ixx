@@ -7,7 +7,9 @@ module;
 #include <memory>
 #include <span>
 #include <string_view>
+#include <vector>
 
+#include "Compute/KernelContext.h"
 #include "Compute/Tensor.h"
 
 export module Keel.Compute:Context;
@@ -16,6 +18,10 @@ import :Device;
 import :Memory;
 
 export namespace keel {
+
+class DynamicScratchpad;
+class ReservedScratchpad;
+class ScratchPool;
 
 /// A point in a context's queue that the host can wait for.
 class Fence {
@@ -26,6 +32,8 @@ public:
     virtual void place() = 0;
     /// Returns once the work ahead of the fence has finished; at once if it was never placed.
     virtual void wait() = 0;
+    /// Whether wait() would return at once.
+    virtual bool isPassed() = 0;
 };
 
 /// Work captured once and enqueued many times. It keeps the addresses that the work used, not their contents.
@@ -52,16 +60,27 @@ public:
     DeviceId getDeviceId() const noexcept { return device_; }
     const DeviceSpec& getSpec() const noexcept { return spec_; }
 
-    /// Waits for this context's work only. Throws std::runtime_error if that work failed.
-    virtual void synchronize() = 0;
+    /// Waits for this context's work only. Throws std::runtime_error if that work failed, and
+    /// std::logic_error during a capture.
+    void synchronize();
     /// The same for destructors, which must not free what the queue still uses and cannot report its failure.
     void synchronizeQuietly() noexcept;
     virtual std::unique_ptr<Fence> makeFence() = 0;
-    /// Calls `work`, which enqueues on this context, with the context's device current.
-    virtual void enqueue(const std::function<void()>& work) { work(); }
+    /// Calls `work`, which enqueues on this context, with the context's device current and inside a profiler range.
+    virtual void enqueue(const char* range, const std::function<void()>& work);
+    /// What a kernel needs in order to run on this context.
+    virtual KernelContext getKernelContext(Scratchpad& scratchpad) = 0;
     /// Captures what `work` enqueues, without running it. Returns null if the device cannot replay, or if something
     /// else in the process broke the capture; the caller then enqueues the work directly.
     virtual std::unique_ptr<Recording> record(const std::function<void()>& work) = 0;
+    /// Makes the handles that are otherwise made at first use, which a capture forbids.
+    virtual void prepareForCapture() {}
+    /// Whether enqueued work is being captured instead of run, by record() or by the stream's owner.
+    virtual bool isCapturing() const { return false; }
+    /// Throws std::logic_error during a capture, saying that `what` cannot be part of one, and what to do instead.
+    void refuseUnderCapture(std::string_view what, std::string_view instead) const;
+    /// Runs the steps that `enqueueStep` enqueues, one after another, and returns the device's seconds for each.
+    virtual std::vector<double> timeSteps(std::size_t steps, const std::function<void(std::size_t)>& enqueueStep);
 
     // Memory. A failed allocation throws OutOfMemory and leaves the context usable.
 
@@ -76,6 +95,11 @@ public:
     void* getDeviceScratchBuffer(std::size_t bytes);
     /// Scratch that stays put while the result is held, reserved at this size if nothing has been reserved yet.
     std::shared_ptr<const Buffer> holdScratch(std::size_t bytes);
+
+    /// Where dynamic scratchpads get their memory. It is no part of any footprint, and holds nothing until it is used.
+    const std::shared_ptr<ScratchPool>& getScratchPool();
+    /// Shares another context's pool. Waits, and throws if the pool is for another device or a scratchpad is live.
+    void setScratchPool(std::shared_ptr<ScratchPool> pool);
 
     /// Page-locked memory that grows and never shrinks. Uploads pass through it, so it is the caller's only until
     /// the next upload, which first waits for the work enqueued meanwhile.
@@ -99,6 +123,8 @@ public:
     /// Sends host data to the device. The data has been taken by the time this returns, and may be reused.
     void upload(void* to, std::span<const std::byte> from);
     void upload(void* to, std::size_t bytes, const UploadSource& source);
+    /// An upload that a capture can hold, because the bytes become part of the work itself. It is for small data.
+    virtual void uploadByValue(void* to, std::span<const std::byte> from) { upload(to, from); }
     /// Waits for the queue, and brings device data to the host.
     void download(std::span<std::byte> to, const void* from);
     /// The pinned staging with which uploads of up to this size run at full speed.
@@ -124,6 +150,12 @@ protected:
     static void requireFloating(const TensorView& tensor);
 
 private:
+    friend class DynamicScratchpad;
+    friend class ReservedScratchpad;
+    friend class ScratchPool;
+
+    virtual void waitForQueue() = 0;
+
     /// Frees before it allocates, so that the two sizes never add up.
     void replace(Buffer& buffer, std::size_t bytes, MemoryKind kind);
     std::span<std::byte> claimPinned(std::size_t bytes);
@@ -136,6 +168,8 @@ private:
     std::shared_ptr<Buffer> scratch_;
     bool scratchReserved_ = false;
     Buffer loadStaging_;
+    std::shared_ptr<ScratchPool> scratchPool_;
+    int liveScratchpads_ = 0;
 
     // Uploads fill one half of the pinned buffer while the device drains the other.
     Buffer pinned_;

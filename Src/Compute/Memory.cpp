@@ -15,7 +15,11 @@ namespace keel {
 namespace {
 
 std::size_t& liveBytes(MemoryUse& use, MemoryKind kind) {
-    return kind == MemoryKind::Device ? use.deviceBytes : use.pinnedBytes;
+    return *std::array{&use.deviceBytes, &use.pinnedBytes, &use.hostBytes, &use.managedBytes}[static_cast<int>(kind)];
+}
+
+const char* adjectiveFor(MemoryKind kind) {
+    return std::array{"", "pinned host ", "host ", "managed "}[static_cast<int>(kind)];
 }
 
 }  // namespace
@@ -29,10 +33,10 @@ std::string formatBytes(std::size_t bytes) {
     return std::format("{:.{}f} {}", size, size < 10 ? 2 : 1, units[unit]);
 }
 
-OutOfMemory::OutOfMemory(DeviceId device, MemoryKind kind, std::size_t wantedBytes, std::size_t freeBytes)
-    : std::runtime_error(std::format("out of {}memory on {}: wanted {} ({} bytes), and {} ({} bytes) is free",
-                                     kind == MemoryKind::Pinned ? "pinned host " : "", toString(device),
-                                     formatBytes(wantedBytes), wantedBytes, formatBytes(freeBytes), freeBytes)),
+OutOfMemory::OutOfMemory(DeviceId device, MemoryKind kind, std::size_t wantedBytes, std::size_t freeBytes, std::string_view limit)
+    : std::runtime_error(std::format("out of {}memory on {}: wanted {} ({} bytes), and {} ({} bytes) is free{}{}",
+                                     adjectiveFor(kind), toString(device), formatBytes(wantedBytes), wantedBytes,
+                                     formatBytes(freeBytes), freeBytes, limit.empty() ? "" : " ", limit)),
       wantedBytes_(wantedBytes),
       freeBytes_(freeBytes) {}
 

@@ -6,6 +6,9 @@ module;
 #include <mutex>
 #include <stdexcept>
 #include <string>
+#include <string_view>
+
+#include "Compute/MemoryKind.h"
 
 export module Keel.Compute:Memory;
 
@@ -13,21 +16,14 @@ import :Device;
 
 export namespace keel {
 
-/// Every buffer, and every tensor in a plan, starts at a multiple of this.
-inline constexpr std::size_t bufferAlignment = 256;
-
-enum class MemoryKind : std::uint8_t {
-    Device,  ///< Where kernels work: ordinary memory, for the CPU device.
-    Pinned,  ///< Host memory that the device can copy to and from while the host goes on.
-};
-
 /// "1.50 GiB", "12.0 MiB", "300 B".
 std::string formatBytes(std::size_t bytes);
 
 /// A failed allocation. The context stays usable.
 class OutOfMemory : public std::runtime_error {
 public:
-    OutOfMemory(DeviceId device, MemoryKind kind, std::size_t wantedBytes, std::size_t freeBytes);
+    OutOfMemory(DeviceId device, MemoryKind kind, std::size_t wantedBytes, std::size_t freeBytes,
+                std::string_view limit = {});
 
     std::size_t wantedBytes() const noexcept { return wantedBytes_; }
     std::size_t freeBytes() const noexcept { return freeBytes_; }
@@ -42,7 +38,9 @@ struct MemoryUse {
     std::size_t deviceBytes = 0;
     std::size_t peakDeviceBytes = 0;
     std::size_t pinnedBytes = 0;
-    std::size_t allocations = 0;  ///< Of either kind, including those since freed.
+    std::size_t hostBytes = 0;
+    std::size_t managedBytes = 0;
+    std::size_t allocations = 0;  ///< Of any kind, including those since freed.
 };
 
 /// The one way from Keel to a device's memory. It counts what it hands out. Thread-safe.

@@ -6,9 +6,6 @@
 namespace keel {
 namespace {
 
-// Leaves room to multiply by an element size and to add tensors up without overflow.
-constexpr std::int64_t maxElements = std::int64_t{1} << 56;
-
 std::string describe(std::span<const std::int64_t> extents) {
     std::string text;
     for (const std::int64_t extent : extents) text += (text.empty() ? "" : ", ") + std::to_string(extent);

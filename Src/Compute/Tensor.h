@@ -35,6 +35,8 @@ std::string_view toString(DType type) noexcept;
 class TensorShape {
 public:
     static constexpr int maxRank = 8;
+    /// Leaves room to multiply by an element size and to add tensors up without overflow.
+    static constexpr std::int64_t maxElements = std::int64_t{1} << 56;
 
     TensorShape() = default;
     /// Throws std::invalid_argument on a negative extent, a rank past maxRank, or more than 2^56 elements.

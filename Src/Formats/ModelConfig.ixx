@@ -40,7 +40,7 @@ struct ModelConfig {
     static ModelConfig read(const std::filesystem::path& folder);
 };
 
-/// How generation_config.json says to pick tokens: greedily if the file is absent or does not ask for sampling.
+/// How generation_config.json, or without one config.json, says to pick tokens: greedily unless it asks for sampling.
 /// Refuses by name any setting that would change the result and that Sampling cannot express.
 Sampling readSamplingDefaults(const std::filesystem::path& folder);
 

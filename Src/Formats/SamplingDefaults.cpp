@@ -38,7 +38,8 @@ void refuseUnlessOne(const Json& json, std::initializer_list<const char*> keys) 
 
 Sampling readSamplingDefaults(const std::filesystem::path& folder) {
     if (!formats::isFolder(folder)) formats::fail(folder, "no such folder");
-    const std::filesystem::path path = folder / "generation_config.json";
+    std::filesystem::path path = folder / "generation_config.json";
+    if (!formats::isListed(path)) path = folder / "config.json";  // Where older folders keep these settings.
     if (!formats::isListed(path)) return {};
     const Json json = Json::read(path);
 

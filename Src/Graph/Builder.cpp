@@ -105,6 +105,9 @@ Slot NodeSetup::use(int tensor) {
     used_.push_back(tensor);
     Slot slot;
     slot.index_ = tensor;
+    slot.bytes_ = graph_->tensors[tensor].bytes();
+    const Role role = graph_->tensors[tensor].role;
+    if (role != Role::State && role != Role::Scratch) operandBytes_ += slot.bytes_;
     return slot;
 }
 
@@ -166,7 +169,7 @@ std::vector<Value> Graph::add(std::string_view name, const Operator& setup) {
     std::vector<Value> outputs;
     outputs.reserve(node.outputs_.size());
     for (const int tensor : node.outputs_) outputs.push_back({data_, tensor});
-    data_->nodes.push_back({std::move(node.name_), std::move(node.used_), std::move(node.outputs_), std::move(launch)});
+    data_->nodes.push_back({std::move(node.name_), std::move(node.used_), std::move(node.outputs_), std::move(launch), node.traffic_.value_or(node.operandBytes_)});
     return outputs;
 }
 

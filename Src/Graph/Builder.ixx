@@ -47,6 +47,7 @@ private:
     friend class NodeSetup;
     friend class LaunchContext;
     int index_ = -1;
+    std::size_t bytes_ = 0;
 };
 
 /// What a node is given when it runs. Outputs and scratch hold garbage on entry.
@@ -64,6 +65,8 @@ public:
     T* as(Slot slot) const noexcept {
         return static_cast<T*>((*this)[slot]);
     }
+    /// The same with its size, as a ReservedScratchpad takes it.
+    std::span<std::byte> memory(Slot slot) const noexcept { return {as<std::byte>(slot), slot.bytes_}; }
 
 private:
     IExecutionContext* context_;
@@ -87,6 +90,9 @@ public:
     /// Memory that lasts for this launch only.
     Slot scratch(DType type, const TensorShape& shape);
 
+    /// For profiles: the bytes that the launch moves, if that is not all of its operands and results.
+    void setTraffic(std::size_t bytes) noexcept { traffic_ = bytes; }
+
     /// Throws std::invalid_argument, naming the node.
     [[noreturn]] void fail(std::string_view problem) const;
     /// Fails unless the operand called `role` has this type and shape.
@@ -102,6 +108,8 @@ private:
     std::string name_;
     std::vector<int> used_;
     std::vector<int> outputs_;
+    std::size_t operandBytes_ = 0;
+    std::optional<std::size_t> traffic_;
 };
 
 /// Checks a node's inputs, reserves its slots and returns its launch. It makes no call to any device.

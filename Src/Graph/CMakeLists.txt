@@ -1,3 +1,3 @@
 keel_sources(
-    MODULES Builder.ixx Footprint.ixx Graph.ixx Internals.ixx Network.ixx Plan.ixx
-    SOURCES Builder.cpp Footprint.cpp Guards.cpp Loading.cpp Network.cpp Packing.cpp Plan.cpp)
+    MODULES Binding.ixx Builder.ixx Footprint.ixx Graph.ixx Internals.ixx Network.ixx Plan.ixx
+    SOURCES Binding.cpp Builder.cpp Footprint.cpp Guards.cpp Loading.cpp Network.cpp Packing.cpp Plan.cpp StoredWeights.cpp)

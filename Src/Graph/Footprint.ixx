@@ -17,7 +17,9 @@ struct Footprint {
     std::size_t pinned = 0;         ///< Host memory, so no part of the totals.
     std::size_t pinnedStaging = 0;  ///< The part of `pinned` that networks on one context share.
 
-    std::size_t total() const noexcept { return weights + state + activations + scratch + workspace; }
+    /// All that can live in a block of the caller's.
+    std::size_t networkBytes() const noexcept { return weights + state + activations + scratch; }
+    std::size_t total() const noexcept { return networkBytes() + workspace; }
     std::size_t peak() const noexcept { return total() + loadStaging; }
 
     bool operator==(const Footprint&) const = default;

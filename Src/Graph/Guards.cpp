@@ -14,6 +14,13 @@ import :Internals;
 
 namespace keel {
 
+void poisonBlocks(IExecutionContext& context, const Footprint& footprint, const BlockAddresses& blocks) {
+    const std::array sizes{footprint.weights, footprint.state, footprint.activations};
+    for (std::size_t block = 0; block < sizes.size(); ++block) {
+        if (blocks[block] != nullptr) context.fillBytes(blocks[block], poison, sizes[block]);
+    }
+}
+
 void poisonTemporaries(IExecutionContext& context, const PlacedGraph& graph, const BlockAddresses& blocks) {
     for (const Node& node : graph.data.nodes) {
         for (const int index : node.used) {
@@ -27,6 +34,7 @@ void poisonTemporaries(IExecutionContext& context, const PlacedGraph& graph, con
 void checkGuards(IExecutionContext& context, const PlanData& plan, const PlacedGraph& graph,
                  const BlockAddresses& blocks) {
     const auto check = [&](const TensorInfo& tensor, const Location& location) {
+        if (location.in(blocks) == nullptr) return;
         std::array<std::byte, guardBytes> guard{};
         context.download(guard, location.in(blocks) + tensor.bytes());
         if (std::ranges::count(guard, std::byte{poison}) != guardBytes) {

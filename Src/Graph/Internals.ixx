@@ -6,6 +6,8 @@ module;
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -43,6 +45,7 @@ struct Node {
     std::vector<int> used;  ///< Every tensor that it reaches.
     std::vector<int> outputs;
     Launch launch;
+    std::size_t trafficBytes = 0;
 };
 
 struct GraphData {
@@ -63,8 +66,10 @@ struct Location {
     Block block = Block::Activations;
     std::size_t offset = 0;
 
+    /// Null in a block that the network lacks.
     std::byte* in(const BlockAddresses& blocks) const noexcept {
-        return blocks[static_cast<std::size_t>(block)] + offset;
+        std::byte* const start = blocks[static_cast<std::size_t>(block)];
+        return start != nullptr ? start + offset : nullptr;
     }
 };
 
@@ -83,10 +88,12 @@ struct PlanData {
     Footprint footprint;
     std::vector<PlacedTensor> named;  ///< Each at its largest, in order of first use.
     std::vector<PlacedGraph> graphs;
+    std::map<std::string, std::size_t, std::less<>> namedIndex;
 };
 
 // Loading.
 
+TensorShape storedShape(const TensorInfo& weight, const WeightOptions::Part& part);
 /// The staging that loading this weight needs, whatever type it is stored in.
 std::size_t loadStagingFor(const TensorInfo& weight);
 /// Throws if a weight cannot be made from the source. It reads no tensor data.
@@ -94,12 +101,17 @@ void checkWeights(const PlanData& plan, const Weights& weights);
 void loadWeights(IExecutionContext& context, const PlanData& plan, const BlockAddresses& blocks, const Weights& weights,
                  const LoadProgress& onProgress);
 
+/// There is an address for each of the plan's named tensors.
+std::unique_ptr<WeightSource> readBackWeights(IExecutionContext& context, const PlanData& plan,
+                                              std::span<std::byte* const> addresses);
+
 // Guarded placement.
 
 inline constexpr std::size_t guardBytes = 256;
 /// NaN in every floating type, and -1 in the integers.
 inline constexpr std::uint8_t poison = 0xff;
 
+void poisonBlocks(IExecutionContext& context, const Footprint& footprint, const BlockAddresses& blocks);
 void poisonTemporaries(IExecutionContext& context, const PlacedGraph& graph, const BlockAddresses& blocks);
 void checkGuards(IExecutionContext& context, const PlanData& plan, const PlacedGraph& graph,
                  const BlockAddresses& blocks);

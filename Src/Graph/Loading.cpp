@@ -22,13 +22,6 @@ namespace {
 // Blocks of this size already hide the cost of a launch.
 constexpr std::size_t usualStagingBytes = std::size_t{16} << 20;
 
-TensorShape storedShape(const TensorInfo& weight, const WeightOptions::Part& part) {
-    if (weight.stored.transposed) return {weight.shape[1], part.rows};
-    std::vector extents(weight.shape.extents().begin(), weight.shape.extents().end());
-    extents[0] = part.rows;
-    return TensorShape{extents};
-}
-
 class Loader {
 public:
     Loader(IExecutionContext& context, const PlanData& plan, const LoadProgress& onProgress)
@@ -100,6 +93,13 @@ private:
 };
 
 }  // namespace
+
+TensorShape storedShape(const TensorInfo& weight, const WeightOptions::Part& part) {
+    if (weight.stored.transposed) return {weight.shape[1], part.rows};
+    std::vector extents(weight.shape.extents().begin(), weight.shape.extents().end());
+    extents[0] = part.rows;
+    return TensorShape{extents};
+}
 
 std::size_t loadStagingFor(const TensorInfo& weight) {
     std::size_t staging = 0;

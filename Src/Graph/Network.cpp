@@ -1,6 +1,8 @@
 module;
 
+#include <algorithm>
 #include <array>
+#include <cstdint>
 #include <format>
 #include <functional>
 #include <map>
@@ -8,112 +10,52 @@ module;
 #include <span>
 #include <stdexcept>
 #include <string>
-#include <utility>
 #include <vector>
 
 module Keel.Graph;
 
+import :Binding;
 import :Internals;
 
 namespace keel {
 namespace {
 
-struct BoundGraph {
-    const PlacedGraph* placed = nullptr;
-    std::vector<void*> addresses;
-    std::unique_ptr<Recording> recording;
+constexpr std::size_t boundAlignment = 16;  // What the kernels' widest loads need.
+constexpr int profileRuns = 5;
 
-    TensorView view(int index) const {
-        const TensorInfo& tensor = placed->data.tensors[index];
-        return {addresses[index], tensor.type, tensor.shape};
-    }
-
-    void enqueue(IExecutionContext& context) const {
-        for (const Node& node : placed->data.nodes) node.launch({context, addresses});
-    }
-
-    void enqueueObserved(IExecutionContext& context) const {
-        const ActivationObserver observer = context.getActivationObserver();  // A copy: it may replace itself.
-        for (const Node& node : placed->data.nodes) {
-            context.enqueue([&] { node.launch({context, addresses}); });
-            context.synchronize();
-            for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-                observer(i == 0 ? node.name : std::format("{}.{}", node.name, i), view(node.outputs[i]));
-            }
+void enqueueObserved(IExecutionContext& context, const BoundGraph& graph) {
+    const ActivationObserver observer = context.getActivationObserver();  // A copy: it may replace itself.
+    for (std::size_t index = 0; index < graph.placed->data.nodes.size(); ++index) {
+        const Node& node = graph.placed->data.nodes[index];
+        graph.enqueueNode(context, index);
+        context.synchronize();
+        for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+            observer(i == 0 ? node.name : std::format("{}.{}", node.name, i), graph.view(node.outputs[i]));
         }
     }
-};
+}
 
 }  // namespace
 
-struct Network::Binding {
-    Binding(IExecutionContext& boundTo, Plan bound) : context(boundTo), plan(std::move(bound)) {}
-    Binding(const Binding&) = delete;
-    Binding& operator=(const Binding&) = delete;
-    ~Binding() { context.synchronizeQuietly(); }
-
-    const PlanData& data() const noexcept { return *plan.data_; }
-    bool isGuarded() const noexcept { return data().placement == Placement::Guarded; }
-
-    void allocate() {
-        const Footprint& footprint = plan.footprint();
-        scratch = context.holdScratch(footprint.scratch);
-        weights = context.allocate(footprint.weights);
-        state = context.allocate(footprint.state);
-        activations = context.allocate(footprint.activations);
-        context.getPinnedStagingBuffer(footprint.pinnedStaging);
-        blocks = {weights.data(), state.data(), activations.data(), scratch->data()};
+Network::Network(IExecutionContext& context, const Plan& plan, const Weights& weights, const NetworkOptions& options) {
+    // With another workspace the footprint would not be exact.
+    if (plan.target().type != context.getDeviceId().type || plan.footprint().workspace != context.getSpec().workspaceBytes) {
+        throw std::invalid_argument(std::format("a plan made for {} cannot run on {}: plan for the context's own spec",
+                                                plan.target().name, toString(context.getDeviceId())));
     }
+    context.refuseUnderCapture("binding a network", "bind it beforehand");
+    binding_ = std::make_unique<Binding>(context, plan, options.replay);
+    const Binding* const owner = weights.owner_;
 
-    void clear() {
-        if (isGuarded()) {
-            for (const Buffer* block : {&weights, &state, &activations}) {
-                context.fillBytes(block->data(), poison, block->size());
-            }
-        }
-        for (const auto& [info, location] : data().named) {
-            if (info.role == Role::State || info.role == Role::Input) {
-                context.fillBytes(location.in(blocks), 0, info.bytes());
-            }
-        }
-    }
-
-    void bindGraphs(bool replay) {
-        for (const PlacedGraph& placed : data().graphs) {
-            BoundGraph& graph = graphs.emplace_back(&placed);
-            for (const Location& location : placed.locations) graph.addresses.push_back(location.in(blocks));
-            if (replay) graph.recording = context.record([&] { graph.enqueue(context); });
-        }
-    }
-
-    const BoundGraph& graph(std::size_t index) const {
-        if (index >= graphs.size()) {
-            throw std::invalid_argument(std::format("there is no graph {}: the plan has {}", index, graphs.size()));
-        }
-        return graphs[index];
-    }
-
-    IExecutionContext& context;
-    Plan plan;
-    std::shared_ptr<const Buffer> scratch;
-    Buffer weights;
-    Buffer state;
-    Buffer activations;
-    BlockAddresses blocks{};
-    std::vector<BoundGraph> graphs;
-};
-
-Network::Network(IExecutionContext& context, const Plan& plan, const Weights& weights, const NetworkOptions& options)
-    : binding_(std::make_unique<Binding>(context, plan)) {
-    if (plan.target().type != context.getDeviceId().type) {
-        throw std::invalid_argument(
-            std::format("a plan made for {} cannot run on {}", plan.target().name, toString(context.getDeviceId())));
-    }
-    checkWeights(binding_->data(), weights);
-    binding_->allocate();
-    binding_->clear();
-    loadWeights(context, binding_->data(), binding_->blocks, weights, options.onProgress);
-    binding_->bindGraphs(options.replay);
+    if (owner == nullptr) checkWeights(binding_->data(), weights);
+    binding_->place(options.memory, owner);
+    if (binding_->isGuarded()) poisonBlocks(context, plan.footprint(), binding_->blocks);
+    binding_->zero(Role::State);
+    binding_->zero(Role::Input);
+    if (owner == nullptr) loadWeights(context, binding_->data(), binding_->blocks, weights, options.onProgress);
+    context.prepareForCapture();
+    for (BoundGraph& graph : binding_->graphs) binding_->recordIfNeeded(graph);
+    context.synchronize();
 }
 
 Network::Network(Network&&) noexcept = default;
@@ -128,6 +70,16 @@ const Plan& Network::plan() const noexcept {
     return binding_->plan;
 }
 
+Weights Network::weights() const noexcept {
+    Weights shared;
+    shared.owner_ = binding_.get();
+    return shared;
+}
+
+std::unique_ptr<WeightSource> Network::storedWeights() const {
+    return readBackWeights(context(), binding_->data(), binding_->namedAddresses);
+}
+
 TensorView Network::view(std::string_view name, std::size_t graph) const {
     const BoundGraph& bound = binding_->graph(graph);
     const auto found = bound.placed->data.named.find(name);
@@ -137,38 +89,90 @@ TensorView Network::view(std::string_view name, std::size_t graph) const {
     return bound.view(found->second);
 }
 
-void Network::run(std::size_t graph) {
-    const BoundGraph& bound = binding_->graph(graph);
-    IExecutionContext& queue = context();
-    if (binding_->isGuarded()) poisonTemporaries(queue, *bound.placed, binding_->blocks);
-    if (queue.hasActivationObserver()) {
-        bound.enqueueObserved(queue);
-    } else if (bound.recording) {
-        bound.recording->replay();
-    } else {
-        queue.enqueue([&] { bound.enqueue(queue); });
+void Network::bind(std::string_view name, const TensorView& memory) {
+    const TensorInfo& tensor = binding_->data().named[binding_->findNamed(name)].info;
+    if (memory.type != tensor.type || memory.shape != tensor.shape) {
+        throw std::invalid_argument(std::format("cannot bind {} {} to '{}': {}", toString(memory.type),
+                                                toString(memory.shape), name, describe(tensor)));
     }
+    bind(name, memory.data);
+}
+
+void Network::bind(std::string_view name, void* memory) {
+    const std::size_t named = binding_->findNamed(name);
+    const auto& [tensor, location] = binding_->data().named[named];
+    if (tensor.role != Role::Input && tensor.role != Role::Output) {
+        throw std::invalid_argument(
+            std::format("only an input or an output can be bound, and '{}' is {}", name, describe(tensor)));
+    }
+    if (reinterpret_cast<std::uintptr_t>(memory) % boundAlignment != 0) {
+        throw std::invalid_argument(std::format("cannot bind '{}' to {}, which is not aligned to {} bytes", name, memory,
+                                                boundAlignment));
+    }
+    binding_->move(named, memory != nullptr ? static_cast<std::byte*>(memory) : location.in(binding_->blocks));
+}
+
+void Network::run(std::size_t graph) {
+    BoundGraph& bound = binding_->graph(graph);
+    IExecutionContext& queue = context();
+    if (binding_->isGuarded() || queue.hasActivationObserver()) {
+        queue.refuseUnderCapture("a guarded or observed run", "it waits for its results");
+    }
+    if (binding_->isGuarded()) poisonTemporaries(queue, *bound.placed, binding_->blocks);
+    queue.enqueue("network", [&] {
+        if (queue.hasActivationObserver()) return enqueueObserved(queue, bound);
+        if (queue.isCapturing()) return bound.enqueueNodes(queue);
+        binding_->recordIfNeeded(bound);
+        bound.recording ? bound.recording->replay() : bound.enqueueNodes(queue);
+    });
     if (binding_->isGuarded()) checkGuards(queue, binding_->data(), *bound.placed, binding_->blocks);
 }
 
-void Network::writeBytes(std::string_view name, std::span<const std::byte> bytes) {
-    const TensorInfo* mismatch = nullptr;
-    for (const BoundGraph& graph : binding_->graphs) {
-        const auto found = graph.placed->data.named.find(name);
-        if (found == graph.placed->data.named.end()) continue;
-        mismatch = &graph.placed->data.tensors[found->second];
-        if (mismatch->bytes() == bytes.size()) return context().upload(graph.addresses[found->second], bytes);
+void Network::warmUp() {
+    context().refuseUnderCapture("a warm-up", "do it beforehand");
+    for (std::size_t graph = 0; graph < binding_->graphs.size(); ++graph) run(graph);
+    binding_->zero(Role::State);
+    context().synchronize();
+}
+
+std::vector<NodeProfile> Network::profile(std::size_t graph) {
+    const BoundGraph& bound = binding_->graph(graph);
+    const std::vector<Node>& nodes = bound.placed->data.nodes;
+    std::array<std::vector<double>, profileRuns> runs;
+    for (std::vector<double>& seconds : runs) {
+        seconds = context().timeSteps(nodes.size(), [&](std::size_t node) { bound.enqueueNode(context(), node); });
     }
-    if (mismatch == nullptr) throw std::invalid_argument(std::format("the network has no tensor named '{}'", name));
-    throw std::invalid_argument(std::format("cannot write {} bytes to '{}': {} has {}", bytes.size(), name,
-                                            describe(*mismatch), mismatch->bytes()));
+
+    std::vector<NodeProfile> profile;
+    profile.reserve(nodes.size());
+    for (std::size_t node = 0; node < nodes.size(); ++node) {
+        std::array<double, profileRuns> seconds{};
+        std::ranges::transform(runs, seconds.begin(), [node](const auto& run) { return run[node]; });
+        std::ranges::sort(seconds);
+        profile.push_back({nodes[node].name, seconds[profileRuns / 2], nodes[node].trafficBytes});
+    }
+    return profile;
+}
+
+void Network::writeBytes(std::string_view name, std::span<const std::byte> bytes) {
+    const std::size_t named = binding_->findNamed(name);
+    const auto hasThisSize = [&](const BoundGraph& graph) {
+        const auto found = graph.placed->data.named.find(name);
+        return found != graph.placed->data.named.end() && graph.view(found->second).bytes() == bytes.size();
+    };
+    if (std::ranges::none_of(binding_->graphs, hasThisSize)) {
+        const TensorInfo& tensor = binding_->data().named[named].info;
+        throw std::invalid_argument(
+            std::format("cannot write {} bytes to '{}': {} has {}", bytes.size(), name, describe(tensor), tensor.bytes()));
+    }
+    context().upload(binding_->namedAddresses[named], bytes);
 }
 
 std::size_t Network::countOf(std::string_view name, std::size_t graph, std::size_t elementBytes) const {
     const TensorView tensor = view(name, graph);
     if (elementBytes != sizeOf(tensor.type) && elementBytes != 1) {
-        throw std::invalid_argument(std::format("cannot read '{}' as elements of {} bytes: it is {}", name,
-                                                elementBytes, toString(tensor.type)));
+        throw std::invalid_argument(
+            std::format("cannot read '{}' as elements of {} bytes: it is {}", name, elementBytes, toString(tensor.type)));
     }
     return tensor.bytes() / elementBytes;
 }

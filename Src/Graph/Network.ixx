@@ -5,6 +5,7 @@ module;
 #include <memory>
 #include <ranges>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,6 +14,10 @@ export module Keel.Graph:Network;
 import Keel.Compute;
 import :Footprint;
 import :Plan;
+
+namespace keel {
+struct Binding;
+}
 
 export namespace keel {
 
@@ -29,9 +34,14 @@ public:
 
     const WeightSource* source() const noexcept { return source_; }
     bool isRandom() const noexcept { return random_; }
+    /// Whether these are another network's, from Network::weights().
+    bool isShared() const noexcept { return owner_ != nullptr; }
 
 private:
+    friend class Network;
+
     const WeightSource* source_ = nullptr;
+    const Binding* owner_ = nullptr;
     bool random_ = false;
 };
 
@@ -40,6 +50,15 @@ using LoadProgress = std::function<void(std::size_t doneBytes, std::size_t total
 struct NetworkOptions {
     bool replay = true;  ///< Whether to record each graph once and replay it, where the device can.
     LoadProgress onProgress;
+    /// Device memory to live in, instead of allocating: Footprint::networkBytes(), less any shared weights, aligned to
+    /// bufferAlignment. It must outlive the network, and those that share its weights.
+    std::span<std::byte> memory;
+};
+
+struct NodeProfile {
+    std::string name;
+    double seconds = 0;
+    std::size_t bytes = 0;  ///< Of the operands and results that it moves. State, such as a cache, is left out.
 };
 
 /// A plan bound to a context, which must outlive it. All its memory is allocated by the constructor.
@@ -57,6 +76,13 @@ public:
     IExecutionContext& context() const noexcept;
     const Plan& plan() const noexcept;
 
+    /// For another network on this device to share, on any context and thread. Its plan may have other shapes. The
+    /// weights last as long as any network that uses them.
+    Weights weights() const noexcept;
+    /// The weights under their stored names and in their stored layout, as SafeTensors::write takes them. Reading
+    /// them waits for the context, and needs this network.
+    std::unique_ptr<WeightSource> storedWeights() const;
+
     /// The device memory of an input, output, state or weight, with its shape in one of the plan's graphs.
     TensorView view(std::string_view name, std::size_t graph = 0) const;
 
@@ -67,8 +93,23 @@ public:
         writeBytes(name, std::as_bytes(std::span{data}));
     }
 
-    /// Enqueues one of the plan's graphs. It allocates nothing and waits for nothing.
+    /// Keeps an input or an output in the caller's device memory from now on, or with null in the network's own again.
+    /// The memory must be aligned to 16 bytes, hold the tensor at its largest, and overlap no other bound tensor. A
+    /// graph that uses it is recorded again at its next run, so turn replay off if addresses change with every run.
+    void bind(std::string_view name, void* memory);
+    /// The same, with the type and the shape checked.
+    void bind(std::string_view name, const TensorView& memory);
+
+    /// Enqueues one of the plan's graphs. It allocates nothing and waits for nothing. If the caller is capturing the
+    /// context's stream, the graph's kernels join that capture.
     void run(std::size_t graph = 0);
+
+    /// Runs every graph on the present inputs, zeroes the state again and waits, so that the next run pays for nothing
+    /// that happens only once.
+    void warmUp();
+    /// Runs a graph a few times, state updates included, and gives each node's median time. Nodes that would overlap
+    /// do not while they are timed, so the times add up to more than a run takes.
+    std::vector<NodeProfile> profile(std::size_t graph = 0);
 
     /// Waits, and returns a copy of the tensor's bytes.
     template <class T>
@@ -82,7 +123,6 @@ private:
     void writeBytes(std::string_view name, std::span<const std::byte> bytes);
     std::size_t countOf(std::string_view name, std::size_t graph, std::size_t elementBytes) const;
 
-    struct Binding;
     std::unique_ptr<Binding> binding_;
 };
 

@@ -61,7 +61,7 @@ public:
         for (PlacedGraph& graph : plan_.graphs) {
             graph.locations.resize(graph.data.tensors.size());
             for (const auto& [name, tensor] : graph.data.named) {
-                graph.locations[tensor] = plan_.named[namedIndex_.at(name)].location;
+                graph.locations[tensor] = plan_.named[plan_.namedIndex.at(name)].location;
             }
             placeTemporaries(graph, Role::Activation, namedActivations);
             placeTemporaries(graph, Role::Scratch, 0);
@@ -78,7 +78,7 @@ private:
     void collectNamed(const GraphData& graph) {
         for (const TensorInfo& tensor : graph.tensors) {
             if (!tensor.isNamed()) continue;
-            const auto [entry, isNew] = namedIndex_.emplace(tensor.name, plan_.named.size());
+            const auto [entry, isNew] = plan_.namedIndex.emplace(tensor.name, plan_.named.size());
             if (isNew) plan_.named.push_back({tensor});
 
             TensorInfo& known = plan_.named[entry->second].info;
@@ -135,7 +135,6 @@ private:
     }
 
     PlanData plan_;
-    std::map<std::string, std::size_t> namedIndex_;
 };
 
 }  // namespace

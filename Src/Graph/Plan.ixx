@@ -12,6 +12,7 @@ import :Builder;
 import :Footprint;
 
 namespace keel {
+struct Binding;
 struct PlanData;
 }
 
@@ -38,7 +39,7 @@ public:
     std::vector<std::string> storedNames() const;
 
 private:
-    friend class Network;
+    friend struct Binding;
     std::shared_ptr<const PlanData> data_;
 };
 

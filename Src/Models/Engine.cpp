@@ -43,7 +43,7 @@ Engine::Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan
     : plan_(std::move(plan)),
       mailbox_(context.allocate(plan_.footprint.pinned - plan_.footprint.pinnedStaging, MemoryKind::Pinned)),
       delivered_{context.makeFence(), context.makeFence()},
-      network_(bindCheckpoint(context, model.family, plan_.plan, weights, options)) {
+      network_(bindCheckpoint(context, model, plan_.plan, weights, options)) {
     network_.write("step.pageTable", countFrom(0, plan_.sequences * plan_.pagesPerSequence));
 }
 
@@ -67,6 +67,7 @@ std::int32_t Engine::prefill(int lane, std::span<const std::int32_t> prompt, con
         network_.write("chunk.lastRow", std::array{static_cast<std::int32_t>(chunk.size() - 1)});
         network_.run(rung.graph);
         first += chunk.size();
+        lastChunk_ = {rung.graph, std::ssize(chunk)};
     }
     return network_.read<std::int32_t>("chunk.sampled", plan_.prefill.front().graph).front();
 }
@@ -83,6 +84,14 @@ std::vector<float> Engine::score(std::span<const std::int32_t> ids) {
         logProbs.insert(logProbs.end(), chunk.begin(), chunk.begin() + rows);
     }
     return logProbs;
+}
+
+GeneratorProfile Engine::profile(std::span<const std::int32_t> prompt) {
+    const Lane lane{prefill(0, prompt, {}), static_cast<std::int32_t>(prompt.size() - 1)};
+    GeneratorProfile profile{lastChunk_.rows, network_.profile(lastChunk_.graph)};
+    beginSteps({&lane, 1});
+    profile.step = network_.profile(stepRung_.graph);
+    return profile;
 }
 
 void Engine::beginSteps(std::span<const Lane> lanes) {

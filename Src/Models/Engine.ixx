@@ -53,6 +53,7 @@ public:
            const NetworkOptions& options);
 
     const DecoderPlan& plan() const noexcept { return plan_; }
+    Network& network() noexcept { return network_; }
     /// How many steps are worth enqueuing before the first is collected.
     int stepsInFlight() const noexcept;
 
@@ -60,6 +61,7 @@ public:
     std::int32_t prefill(int lane, std::span<const std::int32_t> prompt, const Sampling& sampling);
     /// Uses lane 0.
     std::vector<float> score(std::span<const std::int32_t> ids);
+    GeneratorProfile profile(std::span<const std::int32_t> prompt);
 
     /// Sets where the lanes stand. From there, steps feed their own tokens back on the device.
     void beginSteps(std::span<const Lane> lanes);
@@ -75,14 +77,15 @@ private:
     Buffer mailbox_;  // Ahead of the network, whose destructor waits for the steps that write here.
     std::array<std::unique_ptr<Fence>, maxStepsInFlight> delivered_;
     Network network_;
+    DecoderPlan::Rung lastChunk_;  ///< Its graph, and the rows that were not padding.
     DecoderPlan::Rung stepRung_;
     std::int64_t enqueued_ = 0;
     std::int64_t collected_ = 0;
 };
 
 /// Binds a model's plan to a checkpoint, whose tensors may carry the prefix of the class that saved them. Throws
-/// std::runtime_error if a block holds a tensor that the plan would leave unused.
-Network bindCheckpoint(IExecutionContext& context, ModelFamily family, const Plan& plan, const Weights& weights,
+/// std::runtime_error if a block holds a tensor that the plan would leave unused, or if tied embeddings differ.
+Network bindCheckpoint(IExecutionContext& context, const ModelConfig& model, const Plan& plan, const Weights& weights,
                        const NetworkOptions& options);
 
 }  // namespace keel

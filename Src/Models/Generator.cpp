@@ -31,6 +31,10 @@ void require(bool holds, std::format_string<Arguments...> message, Arguments&&..
     if (!holds) throw std::invalid_argument(std::format(message, std::forward<Arguments>(arguments)...));
 }
 
+[[noreturn]] void refuseLogits() {
+    throw std::runtime_error("the model's logits are not finite: its weights are damaged, or it overflows fp16");
+}
+
 /// One call's requests on their way through the lanes.
 class Batch {
 public:
@@ -99,6 +103,7 @@ private:
 
     /// Returns whether the lane's sequence goes on.
     bool deliver(std::size_t lane, std::int32_t token) {
+        if (token < 0) refuseLogits();
         const std::size_t index = requestIn_[lane];
         Completion& completion = completions_[index];
         completion.ids.push_back(token);
@@ -188,7 +193,7 @@ Generator::Generator(IExecutionContext& context, const ModelConfig& model, const
                                          model,
                                          DecoderPlan::make(target, model, resolve(target, model, options)),
                                          weights,
-                                         {options.replay, options.onProgress}}});
+                                         {options.replay, options.onProgress, options.memory}}});
 }
 
 Generator::Generator(Generator&&) noexcept = default;
@@ -230,6 +235,21 @@ const Footprint& Generator::footprint() const noexcept {
     return state_->engine.plan().footprint;
 }
 
+Weights Generator::weights() const noexcept {
+    return state_->engine.network().weights();
+}
+
+void Generator::warmUp() {
+    state_->claim()->engine.network().warmUp();
+    generate({.prompt = {0}, .maxTokens = 3, .stopIds = std::vector<std::int32_t>{}});  // The host's side, too.
+}
+
+GeneratorProfile Generator::profile(std::span<const std::int32_t> prompt) {
+    const auto state = state_->claim();
+    state->check({{prompt.begin(), prompt.end()}});
+    return state->engine.profile(prompt);
+}
+
 Completion Generator::generate(const Request& request, const TokenCallback& onToken) {
     return generateAll({&request, 1}, [&](std::size_t, std::int32_t id) { return !onToken || onToken(id); }).front();
 }
@@ -243,7 +263,9 @@ std::vector<Completion> Generator::generateAll(std::span<const Request> requests
 std::vector<float> Generator::score(std::span<const std::int32_t> ids) {
     const auto state = state_->claim();
     state->check("the text", ids);
-    return state->engine.score(ids);
+    std::vector<float> logProbs = state->engine.score(ids);
+    if (std::ranges::any_of(logProbs, [](float logProb) { return std::isnan(logProb); })) refuseLogits();
+    return logProbs;
 }
 
 }  // namespace keel

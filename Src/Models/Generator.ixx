@@ -27,6 +27,7 @@ struct GeneratorOptions {
     std::optional<std::int64_t> chunk;
     bool replay = true;
     LoadProgress onProgress;
+    std::span<std::byte> memory;  ///< As for a network.
 };
 
 struct Request {
@@ -49,6 +50,12 @@ struct Completion {
 /// Receives each new token, while a GPU already works on the next. Returning false ends the sequence.
 using TokenCallback = std::function<bool(std::int32_t id)>;
 using BatchCallback = std::function<bool(std::size_t request, std::int32_t id)>;
+
+struct GeneratorProfile {
+    std::int64_t prefillTokens = 0;    ///< In the last chunk of the prompt.
+    std::vector<NodeProfile> prefill;  ///< Of that chunk.
+    std::vector<NodeProfile> step;
+};
 
 /// A language model on a context, which must outlive it. All its memory is allocated by the constructor.
 ///
@@ -74,6 +81,13 @@ public:
     static GeneratorOptions resolve(const DeviceSpec& target, const ModelConfig& model, GeneratorOptions options);
 
     const Footprint& footprint() const noexcept;
+    /// For another generator of this model and type to share, on any context of this device.
+    Weights weights() const noexcept;
+
+    /// Runs every pass once, so that the first request is as quick as the rest.
+    void warmUp();
+    /// Times each node on this prompt, and in a decode step after it.
+    GeneratorProfile profile(std::span<const std::int32_t> prompt);
 
     Completion generate(const Request& request, const TokenCallback& onToken = {});
     /// Decodes up to `sequences` requests together, and starts a waiting one whenever another ends.

@@ -24,6 +24,7 @@ Value gather(const Value& table, const Value& ids, std::string_view name, const 
         extents.push_back(table.shape().width());
         const TensorShape shape{extents};
         if (addend) node.require("the addend", *addend, table.type(), shape);
+        node.setTraffic((addend ? 3 : 2) * shape.elements() * sizeOf(table.type()));
         return [=, rows = node.read(table), indices = node.read(ids), added = node.read(addend),
                 y = node.output(table.type(), shape)](const LaunchContext& at) {
             kernels::run(at.context(), kernels::GatherProblem{.type = table.type(),

@@ -19,7 +19,8 @@ Value logProbability(const Value& logits, const Value& ids, std::string_view nam
 Value samplingInput(Graph graph, std::string_view name, std::int64_t rows);
 
 /// An int32 id from each row of logits. A row's seed and its int32 counter fix its draw, on any device and in any
-/// batch, so give each draw of a sequence a counter of its own: its position, say.
+/// batch, so give each draw of a sequence a counter of its own: its position, say. A row with nothing
+/// but NaN and minus infinity gives -1.
 Value sample(const Value& logits, const Value& settings, const Value& counters, std::string_view name = "sample");
 
 /// Readies the next decode step on the device: each row whose position is not negative takes its sampled id as its

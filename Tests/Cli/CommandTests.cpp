@@ -132,6 +132,21 @@ TEST_CASE("keel footprint needs only config.json, and fits a budget", "[cli]") {
     CHECK(fitted["peak"] < whole["peak"]);
 }
 
+TEST_CASE("keel generate profiles on request, and reads numbers as decimal", "[cli]") {
+    const std::vector<std::string> command{"generate", model(), "--prompt", "It", "--max-tokens", "010", "--profile"};
+    const json result = resultOf(command);
+    CHECK(result["ids"].size() == 10);
+    CHECK(result["profile"]["step"].front()["name"] == "embed_tokens");
+    CHECK(result["profile"]["prefill"].front()["seconds"] > 0);
+    CHECK_THAT(runProgram("keel", command).messages, ContainsSubstring("layers.*.mlp.down_proj"));
+}
+
+TEST_CASE("The sample that replays its own graph gets every frame right", "[cuda]") {
+    contextOn(Cuda::id);
+    CHECK(runProgram("sample-host-graph", {}).output == "10000 frames, 0 wrong values, 0 allocations\n");
+    CHECK(runProgram("sample-operator", {}).output == "relu(x^2 - 4): 0 0 5 12\n");
+}
+
 TEST_CASE("keel devices ends with the CPU", "[cli]") {
     const json result = resultOf({"devices"});
     CHECK(result["devices"].back()["id"] == "cpu");
@@ -161,7 +176,7 @@ TEST_CASE("keel answers bad input with 1, bad usage with 2, and either with one 
 
 TEST_CASE("A program that holds a model until it exits ends quietly", "[cuda]") {
     contextOn(Cuda::id);
-    for (int round = 0; round < 3; ++round) {
+    for (int round = 0; round < 20; ++round) {
         const Outcome outcome = runProgram("keel-test-exit", {model()});
         CHECK(outcome.status == 0);
         CHECK(outcome.output + outcome.messages == "");

@@ -78,10 +78,10 @@ TEMPLATE_TEST_CASE("A failed allocation gives both sizes and leaves the context 
 TEMPLATE_TEST_CASE("An upload is ordered, and its source can be reused at once", "[context]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     context->getPinnedStagingBuffer(256 << 10);  // Smaller than the upload, so that the ring wraps.
-    std::vector<int> values(500'003);
+    std::vector<int> values(524'291);
     std::vector<int> received(values.size());
     const Buffer buffer = context->allocate(values.size() * sizeof(int));
-    for (int round = 0; round < 50; ++round) {
+    for (int round = 0; round < 200; ++round) {
         std::iota(values.begin(), values.end(), round);
         context->upload(buffer.data(), std::as_bytes(std::span{values}));
         std::ranges::fill(values, -1);

@@ -200,6 +200,14 @@ TEST_CASE("Sampling defaults are those of transformers", "[formats][config]") {
     CHECK_THROWS_WITH(readSamplingDefaults(TemporaryFolder{} / "absent"), says("no such folder"));
 }
 
+TEST_CASE("An older folder keeps its sampling settings in config.json", "[formats][config]") {
+    const TemporaryFolder folder;
+    writeFile(folder / "config.json", R"({"do_sample": true, "top_k": 7})");
+    CHECK(readSamplingDefaults(folder.path()).topK == 7);
+    writeFile(folder / "generation_config.json", "{}");
+    CHECK(readSamplingDefaults(folder.path()).temperature == 0);
+}
+
 TEST_CASE("Sampling that Keel cannot express is refused by name", "[formats][config]") {
     const std::string member =
         GENERATE(R"("repetition_penalty": 1.1)", R"("num_beams": 4)", R"("no_repeat_ngram_size": 3)",

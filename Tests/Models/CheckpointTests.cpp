@@ -44,18 +44,36 @@ TEST_CASE("Checkpoints load with or without their prefix and their saved buffers
     CHECK(checkpoint.scores(context) == expected);
 }
 
-TEST_CASE("The configuration, not the file, says whether embeddings are tied", "[models]") {
+TEST_CASE("Tied embeddings are stored once, or twice alike", "[models]") {
     CpuExecutionContext context;
     Checkpoint checkpoint{"llama"};
-    const std::vector<float> untied = checkpoint.scores(context);
+    const std::string embedding = "model.embed_tokens.weight";
+    const std::string head = "lm_head.weight";
     checkpoint.config.tiedEmbeddings = true;
-    const std::vector<float> tied = checkpoint.scores(context);
-    CHECK(tied != untied);
+    CHECK_REFUSED(checkpoint.scores(context), std::runtime_error, "config.json ties them");
 
-    checkpoint.weights.remove("lm_head.weight");
-    CHECK(checkpoint.scores(context) == tied);
+    std::vector<double> values(96 * 48);
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i * i % 17) / 8 - 1;
+    for (const std::string& name : {embedding, head}) checkpoint.weights.add(name, DType::F32, {96, 48}, values);
+    const std::vector<float> tied = checkpoint.scores(context);
     checkpoint.config.tiedEmbeddings = false;
+    CHECK(checkpoint.scores(context) == tied);
+
+    checkpoint.weights.remove(head);
     CHECK_REFUSED(checkpoint.scores(context), std::runtime_error, "'lm_head.weight'");
+    checkpoint.config.tiedEmbeddings = true;
+    CHECK(checkpoint.scores(context) == tied);
+    checkpoint.weights.rename(embedding, head);
+    CHECK(checkpoint.scores(context) == tied);
+}
+
+TEMPLATE_TEST_CASE("A model that overflows is an error, not a silent end", "[models]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    Checkpoint checkpoint{"llama"};
+    checkpoint.weights.add("model.layers.0.input_layernorm.weight", DType::F32, {48}, std::vector(48, 1e6));
+    Generator generator{*context, checkpoint.config, checkpoint.weights, {.type = DType::F16}};
+    CHECK_REFUSED(generator.generate({{1, 2}}), std::runtime_error, "not finite");
+    CHECK_REFUSED(generator.score(std::vector{1, 2}), std::runtime_error, "not finite");
 }
 
 TEMPLATE_TEST_CASE("A checkpoint that does not fit is refused, and the context works afterwards", "[models]", Cpu,

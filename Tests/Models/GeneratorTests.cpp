@@ -131,6 +131,21 @@ TEMPLATE_TEST_CASE("Bad input is refused, and the generator works afterwards", "
     CHECK(generator.generate(good).ids == expected);
 }
 
+TEMPLATE_TEST_CASE("A first prompt that fills no chunk runs in exactly the planned scratch", "[generator]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const std::filesystem::path folder = sourcePath("Models/keel-tiny");
+    const GeneratorOptions options{.chunk = 512};
+    const std::size_t scratch = Generator::footprint(context->getSpec(), ModelConfig::read(folder), options).scratch;
+    context->reserveScratch(scratch);
+    Generator generator{*context, folder, options};
+    const Ids first = generator.generate(requestFor(300, 8)).ids;
+
+    CHECK_THROWS_AS(context->getDeviceScratchBuffer(scratch + 1), std::logic_error);
+    generator.generate(requestFor(500, 2));
+    context->fillBytes(context->getDeviceScratchBuffer(scratch), 0xff, scratch);
+    CHECK(generator.generate(requestFor(300, 8)).ids == first);
+}
+
 TEST_CASE("The 8B shape is planned without a GPU, in little more than its weights and cache", "[generator]") {
     const DeviceSpec h100 = DeviceSpec::named("h100");
     const Footprint footprint = Generator::footprint(h100, llama8b(), {.context = 131072});

@@ -121,7 +121,8 @@ TEMPLATE_TEST_CASE("Sampling at its edges", "[sampling]", Cpu, Cuda) {
     CHECK(drawn({1, 5, 5, 2}, {}) == std::set{1});
     CHECK(drawn({nan, -3, never}, {}) == std::set{1});
     CHECK(drawn({nan, -3, never, -3}, {1, 3, 0.99F}) == std::set{1, 3});
-    CHECK(drawn({never, nan}, {1, 1, 0.5F}) == std::set{0});
+    CHECK(drawn({never, nan}, {1, 1, 0.5F}) == std::set{-1});
+    CHECK(drawn({nan, never}, {}) == std::set{-1});
     CHECK(drawn({0, 1, 1, 2}, {1, 2}) == std::set{1, 2, 3});
     CHECK(drawn(quarters, {1, 0, 0.69F}) == std::set{1, 3});
     CHECK(drawn(quarters, {1, 0, 0.71F}) == std::set{1, 2, 3});

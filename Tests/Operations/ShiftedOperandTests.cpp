@@ -30,7 +30,7 @@ TEMPLATE_TEST_CASE("A linear layer runs with any operand moved by one element", 
             at[i] = memory.data() + i * room + (i == shifted ? sizeOf(type) : 0);
             context->upload(at[i], encode(type, operands[i].values));
         }
-        context->enqueue([&] {
+        context->enqueue("shifted", [&] {
             kernels::run(*context, kernels::LinearProblem{type, type, rows, 64, 40, Activation::None, at[0], at[1],
                                                           at[2], nullptr, at[3]});
         });

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "Compute/Tensor.h"
-#include "Devices/Cpu/ThreadPool.h"
+#include "Compute/ThreadPool.h"
 
 namespace keel::cpu {
 

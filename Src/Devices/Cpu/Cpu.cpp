@@ -15,7 +15,7 @@ module;
 #include "Devices/Cpu/Convert.h"
 #include "Devices/Cpu/Machine.h"
 #include "Devices/Cpu/RandomFill.h"
-#include "Devices/Cpu/ThreadPool.h"
+#include "Compute/ThreadPool.h"
 
 module Keel.Cpu;
 
@@ -53,6 +53,7 @@ class PassedFence final : public Fence {
 public:
     void place() override {}
     void wait() override {}
+    bool isPassed() override { return true; }
 };
 
 DeviceId requireCpu(DeviceId device) {
@@ -82,7 +83,9 @@ DeviceSpec CpuExecutionContext::describe(int threads) {
             .workspaceBytes = threads * ThreadPool::workspaceBytesPerThread};
 }
 
-void CpuExecutionContext::synchronize() {}
+KernelContext CpuExecutionContext::getKernelContext(Scratchpad& scratchpad) {
+    return {.cpu = {&threads_}, .scratchpad = &scratchpad};
+}
 
 std::unique_ptr<Fence> CpuExecutionContext::makeFence() {
     return std::make_unique<PassedFence>();

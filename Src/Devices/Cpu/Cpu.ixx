@@ -7,7 +7,7 @@ module;
 #include <memory>
 #include <optional>
 
-#include "Devices/Cpu/ThreadPool.h"
+#include "Compute/ThreadPool.h"
 
 export module Keel.Cpu;
 
@@ -28,7 +28,7 @@ public:
 
     ThreadPool& getThreads() noexcept { return threads_; }
 
-    void synchronize() override;
+    KernelContext getKernelContext(Scratchpad& scratchpad) override;
     std::unique_ptr<Fence> makeFence() override;
     /// Returns null without calling `work`: the CPU has no launch cost for a replay to save.
     std::unique_ptr<Recording> record(const std::function<void()>& work) override;
@@ -42,6 +42,7 @@ public:
     void seed(std::uint64_t seed) override;
 
 private:
+    void waitForQueue() override {}
     /// Takes the stretch of the random sequence that fills this tensor, and returns where it starts.
     std::uint64_t claimRandomSequence(const TensorView& tensor);
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "Compute/Tensor.h"
-#include "Devices/Cpu/ThreadPool.h"
+#include "Compute/ThreadPool.h"
 
 namespace keel::cpu {
 

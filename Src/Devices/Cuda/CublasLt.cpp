@@ -125,14 +125,13 @@ std::optional<MatmulPlan> makePlan(int device, cublasLtHandle_t handle, const Ma
 
 struct CublasLt::State {
     int device;
-    cudaStream_t stream;
     std::span<std::byte> workspace;
     Owned<cublasLtHandle_t, cublasLtDestroy> handle;
     std::map<decltype(keyOf({})), std::optional<MatmulPlan>> plans;
 };
 
-CublasLt::CublasLt(int device, CUstream_st* stream, std::span<std::byte> workspace)
-    : state_(new State{device, stream, workspace}) {}
+CublasLt::CublasLt(int device, std::span<std::byte> workspace)
+    : state_(new State{device, workspace}) {}
 
 CublasLt::~CublasLt() = default;
 
@@ -146,7 +145,7 @@ cublasLtContext* CublasLt::handle() {
     return state_->handle.get();
 }
 
-bool CublasLt::tryEnqueue(const Matmul& product) {
+bool CublasLt::tryEnqueue(CUstream_st* stream, const Matmul& product) {
     const auto key = keyOf(product);
     auto known = state_->plans.find(key);
     if (known == state_->plans.end()) {
@@ -162,7 +161,7 @@ bool CublasLt::tryEnqueue(const Matmul& product) {
     check(
         cublasLtMatmul(handle(), plan->description.get(), &alpha, product.weight, plan->weight.get(), product.x,
                        plan->x.get(), &beta, adds ? product.addend : product.y, plan->y.get(), product.y, plan->y.get(),
-                       &plan->algorithm, state_->workspace.data(), state_->workspace.size(), state_->stream),
+                       &plan->algorithm, state_->workspace.data(), state_->workspace.size(), stream),
         "enqueuing a product");
     return true;
 }

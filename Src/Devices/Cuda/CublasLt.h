@@ -29,7 +29,7 @@ struct Matmul {
 /// A context's cuBLASLt handle, and a plan for each kind of product that it has run.
 class CublasLt {
 public:
-    CublasLt(int device, CUstream_st* stream, std::span<std::byte> workspace);
+    CublasLt(int device, std::span<std::byte> workspace);
     CublasLt(const CublasLt&) = delete;
     CublasLt& operator=(const CublasLt&) = delete;
     ~CublasLt();
@@ -37,7 +37,7 @@ public:
     /// Made at first use.
     cublasLtContext* handle();
     /// Enqueues the product. Returns false, having done nothing, if cuBLASLt has no kernel for it.
-    bool tryEnqueue(const Matmul& product);
+    bool tryEnqueue(CUstream_st* stream, const Matmul& product);
 
 private:
     struct State;

@@ -5,6 +5,9 @@ module;
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <span>
+#include <vector>
 
 #include "Devices/Cuda/CudaQueue.h"
 
@@ -21,6 +24,8 @@ public:
     /// Owns a non-blocking stream. Throws std::invalid_argument unless the device's type is Cuda, and
     /// std::runtime_error if the device cannot be used.
     explicit CudaExecutionContext(DeviceId device);
+    /// Enqueues on the caller's cudaStream_t, which must be on this device and outlive the context. Null is stream 0.
+    CudaExecutionContext(DeviceId device, CUstream_st* stream);
     ~CudaExecutionContext() override;
 
     /// Throws std::runtime_error, giving the reason, if there is no usable driver or no GPU.
@@ -28,7 +33,7 @@ public:
     /// Describes a GPU without starting a CUDA context on it.
     static DeviceSpec describe(DeviceId device);
 
-    /// A cudaStream_t.
+    /// A cudaStream_t. While record() runs it may be another, so a launch should ask each time.
     CUstream_st* getStream() const noexcept;
     /// A cublasLtHandle_t, made at first use and owned by the context.
     cublasLtContext* getCublasLtHandle();
@@ -40,19 +45,27 @@ public:
     /// For Keel's own kernels.
     const CudaQueue& getQueue() const noexcept;
 
-    void synchronize() override;
     std::unique_ptr<Fence> makeFence() override;
-    void enqueue(const std::function<void()>& work) override;
+    /// The range is an NVTX range.
+    void enqueue(const char* range, const std::function<void()>& work) override;
+    KernelContext getKernelContext(Scratchpad& scratchpad) override;
     std::unique_ptr<Recording> record(const std::function<void()>& work) override;
+    void prepareForCapture() override;
+    bool isCapturing() const override;
+    std::vector<double> timeSteps(std::size_t steps, const std::function<void(std::size_t)>& enqueueStep) override;
 
     void copy(void* to, const void* from, std::size_t bytes) override;
     void fillBytes(void* to, std::uint8_t value, std::size_t bytes) override;
     void convert(const Conversion& conversion) override;
+    void uploadByValue(void* to, std::span<const std::byte> from) override;
     void fillUniform(const TensorView& tensor, float low, float high) override;
     void fillNormal(const TensorView& tensor, float mean, float deviation) override;
     void seed(std::uint64_t seed) override;
 
 private:
+    void start(std::optional<CUstream_st*> borrowed);
+    void waitForQueue() override;
+
     struct Resources;
     std::unique_ptr<Resources> resources_;
 };

@@ -1,7 +1,7 @@
 module;
 
 #include <cuda_runtime_api.h>
-#include <unistd.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include <exception>
 #include <format>
@@ -10,60 +10,36 @@ module;
 #include <optional>
 #include <span>
 #include <stdexcept>
+#include <vector>
 
 #include "Devices/Cuda/Convert.h"
 #include "Devices/Cuda/CublasLt.h"
 #include "Devices/Cuda/Curand.h"
 #include "Devices/Cuda/Runtime.h"
+#include "Devices/Cuda/UploadByValue.h"
 
 module Keel.Cuda;
+
+import :Allocator;
 
 namespace keel {
 namespace {
 
 constexpr int oldestArchitecture = 80;
 
-class CudaAllocator final : public Allocator {
-public:
-    explicit CudaAllocator(DeviceId device) : device_(device) {}
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 
-private:
-    void* acquire(MemoryKind kind, std::size_t bytes) override {
-        const DeviceScope scope{device_.index};
-        void* data = nullptr;
-        const cudaError_t status =
-            kind == MemoryKind::Device ? cudaMalloc(&data, bytes) : cudaHostAlloc(&data, bytes, cudaHostAllocDefault);
-        if (status == cudaErrorMemoryAllocation) {
-            cudaGetLastError();
-            throw OutOfMemory(device_, kind, bytes, freeBytes(kind));
-        }
-        checkCuda(status, "allocating");
-        return data;
-    }
-
-    void release(MemoryKind kind, void* data, std::size_t /*bytes*/) noexcept override {
-        releaseOn(device_.index, [&] { return kind == MemoryKind::Device ? cudaFree(data) : cudaFreeHost(data); });
-    }
-
-    static std::size_t freeBytes(MemoryKind kind) {
-        if (kind != MemoryKind::Device) return sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
-        std::size_t free = 0;
-        std::size_t total = 0;
-        checkCuda(cudaMemGetInfo(&free, &total), "reading the free memory");
-        return free;
-    }
-
-    DeviceId device_;
-};
+Event makeEvent(int device, unsigned flags) {
+    const DeviceScope scope{device};
+    cudaEvent_t event = nullptr;
+    checkCuda(cudaEventCreateWithFlags(&event, flags), "creating an event");
+    return {event, {device}};
+}
 
 class CudaFence final : public Fence {
 public:
-    CudaFence(int device, cudaStream_t stream) : device_(device), stream_(stream) {
-        const DeviceScope scope{device};
-        cudaEvent_t event = nullptr;
-        checkCuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
-        event_ = {event, {device}};
-    }
+    CudaFence(int device, cudaStream_t stream)
+        : device_(device), stream_(stream), event_(makeEvent(device, cudaEventDisableTiming)) {}
 
     void place() override {
         const DeviceScope scope{device_};
@@ -75,10 +51,17 @@ public:
         checkCuda(cudaEventSynchronize(event_.get()), "waiting for an event");
     }
 
+    bool isPassed() override {
+        const DeviceScope scope{device_};
+        const cudaError_t status = cudaEventQuery(event_.get());
+        if (status != cudaErrorNotReady) checkCuda(status, "asking after an event");
+        return status == cudaSuccess;
+    }
+
 private:
     int device_;
     cudaStream_t stream_;
-    Owned<cudaEvent_t, cudaEventDestroy> event_;
+    Event event_;
 };
 
 class CudaRecording final : public Recording {
@@ -113,12 +96,13 @@ Stream makeStream(int device) {
 
 /// Members are destroyed from the last up, so the stream outlives all that uses it.
 struct CudaExecutionContext::Resources {
-    explicit Resources(CudaExecutionContext& context)
+    Resources(CudaExecutionContext& context, std::optional<cudaStream_t> borrowed)
         : device(context.getDeviceId().index),
-          stream(makeStream(device)),
+          ownStream(makeStream(device)),
+          stream(borrowed.value_or(ownStream.get())),
           workspace(context.allocate(context.getSpec().workspaceBytes)),
-          cublasLt(device, stream.get(), {workspace.data(), workspace.size()}),
-          queue{stream.get(), context.getSpec().multiprocessors, loadedKernelArchitecture() >= 90, &cublasLt} {}
+          cublasLt(device, {workspace.data(), workspace.size()}),
+          queue{stream, context.getSpec().multiprocessors, loadedKernelArchitecture() >= 90, &cublasLt} {}
 
     Curand& curand() {
         if (!lazyCurand) {
@@ -129,7 +113,9 @@ struct CudaExecutionContext::Resources {
     }
 
     int device;
-    Stream stream;
+    /// Recordings are captured here even on a borrowed stream: stream 0 cannot capture, and others may be in use.
+    Stream ownStream;
+    cudaStream_t stream;
     Buffer workspace;
     CublasLt cublasLt;
     CudaQueue queue;
@@ -137,13 +123,22 @@ struct CudaExecutionContext::Resources {
 };
 
 CudaExecutionContext::CudaExecutionContext(DeviceId device)
-    : IExecutionContext(device, describe(device), std::make_shared<CudaAllocator>(device)) {
+    : IExecutionContext(device, describe(device), makeCudaAllocator(device)) {
+    start(std::nullopt);
+}
+
+CudaExecutionContext::CudaExecutionContext(DeviceId device, CUstream_st* stream)
+    : IExecutionContext(device, describe(device), makeCudaAllocator(device)) {
+    start(stream);
+}
+
+void CudaExecutionContext::start(std::optional<CUstream_st*> borrowed) {
     if (const int architecture = getSpec().architecture; architecture < oldestArchitecture) {
         throw std::runtime_error(std::format("{} has compute capability {}.{}, and Keel needs 8.0 or later",
                                              getSpec().name, architecture / 10, architecture % 10));
     }
-    const DeviceScope scope{device.index};
-    resources_ = std::make_unique<Resources>(*this);
+    const DeviceScope scope{getDeviceId().index};
+    resources_ = std::make_unique<Resources>(*this, borrowed);
 }
 
 CudaExecutionContext::~CudaExecutionContext() {
@@ -197,35 +192,45 @@ const CudaQueue& CudaExecutionContext::getQueue() const noexcept {
     return resources_->queue;
 }
 
-void CudaExecutionContext::synchronize() {
+void CudaExecutionContext::waitForQueue() {
     if (cudaIsUnloading()) return;
     const DeviceScope scope{resources_->device};
     checkCuda(cudaStreamSynchronize(getStream()), "waiting for the stream");
 }
 
 std::unique_ptr<Fence> CudaExecutionContext::makeFence() {
-    return std::make_unique<CudaFence>(resources_->device, getStream());
+    return std::make_unique<CudaFence>(resources_->device, resources_->stream);
 }
 
-void CudaExecutionContext::enqueue(const std::function<void()>& work) {
+void CudaExecutionContext::enqueue(const char* range, const std::function<void()>& work) {
     const DeviceScope scope{resources_->device};
+    nvtxRangePushA(range);
+    const std::unique_ptr<const char, decltype([](const char*) { nvtxRangePop(); })> open{""};
     work();
+}
+
+KernelContext CudaExecutionContext::getKernelContext(Scratchpad& scratchpad) {
+    return {.gpu = {getStream(), getSpec().multiprocessors}, .scratchpad = &scratchpad};
 }
 
 std::unique_ptr<Recording> CudaExecutionContext::record(const std::function<void()>& work) {
     const DeviceScope scope{resources_->device};
-    getCublasLtHandle();  // Making it allocates, which a capture forbids.
+    refuseUnderCapture("a recording", "enqueue the work directly");
+    prepareForCapture();
+    cudaStream_t capturing = resources_->ownStream.get();
 
     // The thread-local mode leaves other threads free to allocate meanwhile.
-    checkCuda(cudaStreamBeginCapture(getStream(), cudaStreamCaptureModeThreadLocal), "starting a capture");
+    checkCuda(cudaStreamBeginCapture(capturing, cudaStreamCaptureModeThreadLocal), "starting a capture");
+    resources_->queue.stream = capturing;
     std::exception_ptr failure;
     try {
         work();
     } catch (...) {
         failure = std::current_exception();
     }
+    resources_->queue.stream = resources_->stream;
     cudaGraph_t captured = nullptr;
-    const cudaError_t status = cudaStreamEndCapture(getStream(), &captured);
+    const cudaError_t status = cudaStreamEndCapture(capturing, &captured);
     const Owned<cudaGraph_t, cudaGraphDestroy> graph{captured, {resources_->device}};
     if (status == cudaErrorStreamCaptureInvalidated) {
         cudaGetLastError();
@@ -234,6 +239,43 @@ std::unique_ptr<Recording> CudaExecutionContext::record(const std::function<void
     checkCuda(status, "ending a capture");
     if (failure) std::rethrow_exception(failure);
     return std::make_unique<CudaRecording>(resources_->device, getStream(), captured);
+}
+
+void CudaExecutionContext::prepareForCapture() {
+    getCublasLtHandle();
+}
+
+bool CudaExecutionContext::isCapturing() const {
+    if (cudaIsUnloading() || getStream() == nullptr) return false;
+    const DeviceScope scope{resources_->device};
+    cudaStreamCaptureStatus status{};
+    checkCuda(cudaStreamIsCapturing(getStream(), &status), "asking after a capture");
+    return status != cudaStreamCaptureStatusNone;
+}
+
+// The steps and the events between them are recorded first, so that the host's launch cost stays out of the times.
+std::vector<double> CudaExecutionContext::timeSteps(std::size_t steps,
+                                                    const std::function<void(std::size_t)>& enqueueStep) {
+    const DeviceScope scope{resources_->device};
+    std::vector<Event> marks(steps + 1);
+    for (Event& mark : marks) mark = makeEvent(resources_->device, cudaEventDefault);
+    const auto recording = record([&] {
+        for (std::size_t step = 0; step <= steps; ++step) {
+            checkCuda(cudaEventRecordWithFlags(marks[step].get(), getStream(), cudaEventRecordExternal), "timing");
+            if (step < steps) enqueueStep(step);
+        }
+    });
+    if (!recording) return IExecutionContext::timeSteps(steps, enqueueStep);
+    recording->replay();
+    synchronize();
+
+    std::vector<double> seconds(steps);
+    for (std::size_t step = 0; step < steps; ++step) {
+        float milliseconds = 0;
+        checkCuda(cudaEventElapsedTime(&milliseconds, marks[step].get(), marks[step + 1].get()), "timing");
+        seconds[step] = milliseconds / 1e3;
+    }
+    return seconds;
 }
 
 void CudaExecutionContext::copy(void* to, const void* from, std::size_t bytes) {
@@ -251,6 +293,11 @@ void CudaExecutionContext::fillBytes(void* to, std::uint8_t value, std::size_t b
 void CudaExecutionContext::convert(const Conversion& conversion) {
     const DeviceScope scope{resources_->device};
     enqueueConversion(getQueue(), conversion);
+}
+
+void CudaExecutionContext::uploadByValue(void* to, std::span<const std::byte> from) {
+    const DeviceScope scope{resources_->device};
+    enqueueUploadByValue(getQueue(), to, from);
 }
 
 void CudaExecutionContext::fillUniform(const TensorView& tensor, float low, float high) {

@@ -23,8 +23,12 @@ Curand::Curand(int device, const CudaQueue& queue, std::span<std::byte> workspac
     curandGenerator_t created = nullptr;
     check(curandCreateGenerator(&created, CURAND_RNG_PSEUDO_PHILOX4_32_10), "starting");
     generator_ = {created, {device}};
-    check(curandSetStream(created, queue.stream), "taking the stream");
     restart(seed);
+}
+
+curandGenerator_t Curand::generator() {
+    check(curandSetStream(generator_.get(), queue_.stream), "taking the stream");
+    return generator_.get();
 }
 
 void Curand::restart(std::uint64_t seed) {

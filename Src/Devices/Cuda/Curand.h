@@ -19,13 +19,14 @@ public:
 
     Curand(int device, const CudaQueue& queue, std::span<std::byte> workspace, std::uint64_t seed);
 
-    curandGenerator_t generator() const noexcept { return generator_.get(); }
+    /// Bound to the stream that the queue has now.
+    curandGenerator_t generator();
     void restart(std::uint64_t seed);
     /// Writes draw * scale + shift, where a draw is uniform in (0, 1] or standard normal.
     void fill(const TensorView& tensor, Distribution distribution, float scale, float shift);
 
 private:
-    CudaQueue queue_;
+    const CudaQueue& queue_;
     std::span<float> draws_;
     Owned<curandGenerator_t, curandDestroyGenerator> generator_;
 };

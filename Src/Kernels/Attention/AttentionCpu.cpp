@@ -5,7 +5,7 @@
 #include <cstring>
 #include <numbers>
 
-#include "Devices/Cpu/ThreadPool.h"
+#include "Compute/ThreadPool.h"
 #include "Kernels/Attention/Attention.h"
 
 #undef HWY_TARGET_INCLUDE

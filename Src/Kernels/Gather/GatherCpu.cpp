@@ -1,4 +1,4 @@
-#include "Devices/Cpu/ThreadPool.h"
+#include "Compute/ThreadPool.h"
 #include "Kernels/Gather/Gather.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "Devices/Cpu/ThreadPool.h"
+#include "Compute/ThreadPool.h"
 #include "Kernels/Linear/Linear.h"
 
 #define KEEL_WANTS_BF16_TARGETS

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "Devices/Cpu/ThreadPool.h"
+#include "Compute/ThreadPool.h"
 #include "Kernels/Norm/Norm.h"
 
 #undef HWY_TARGET_INCLUDE

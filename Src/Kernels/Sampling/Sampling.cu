@@ -3,6 +3,7 @@
 // For top-p it tests the winner, and while it falls outside the nucleus draws again among the likelier tokens: the
 // noise is fixed, so the first winner to pass is the winner of the nucleus.
 
+#include <cfloat>
 #include <cub/block/block_scan.cuh>
 
 #include "Kernels/Cuda/Packs.cuh"
@@ -30,7 +31,7 @@ __device__ Entry entryOf(float score, std::int64_t id) {
 }
 
 __device__ std::int32_t idOf(Entry entry) {
-    return entry >> 32 == 0 ? 0 : static_cast<std::int32_t>(~static_cast<std::uint32_t>(entry));
+    return entry >> 32 == 0 ? -1 : static_cast<std::int32_t>(~static_cast<std::uint32_t>(entry));
 }
 
 template <class T>
@@ -49,7 +50,7 @@ struct Row {
     __device__ bool isGreedy() const { return !(settings.temperature > 0); }
     __device__ float operator[](std::int64_t id) const { return loadElement<T>(logits, id); }
     __device__ Entry draw(float logit, std::int64_t id) const {
-        return entryOf(logit / settings.temperature + noise(id), id);
+        return entryOf(logit > -INFINITY ? fmaxf(logit / settings.temperature + noise(id), -FLT_MAX) : logit, id);
     }
 
     /// Calls `visit(logit, id)` for this thread's share of a range, with several loads in flight.
@@ -165,7 +166,7 @@ __global__ __launch_bounds__(rowThreads) void pickTokens(SampleProblem p) {
     };
 
     std::int32_t id = winnerOfSlices(0);
-    if (!row.isGreedy()) {
+    if (id >= 0 && !row.isGreedy()) {
         const float largest = row[id];
         const int k = row.settings.topK;
         const std::uint32_t lowestRank = max(1U, k > 0 && k < p.width ? kthRank(row, k) : 0);

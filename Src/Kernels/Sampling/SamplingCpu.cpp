@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-#include "Devices/Cpu/ThreadPool.h"
+#include "Compute/ThreadPool.h"
 #include "Kernels/Sampling/GumbelNoise.h"
 #include "Kernels/Sampling/Sampling.h"
 
@@ -150,7 +150,7 @@ private:
     float temperature_ = 0;
     float largest_ = -infinity;
     float cutoff_ = lowestFinite;
-    std::int32_t likeliest_ = 0;
+    std::int32_t likeliest_ = -1;
     bool greedy_ = true;
 };
 

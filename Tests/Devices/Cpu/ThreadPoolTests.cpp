@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "Devices/Cpu/ThreadPool.h"
+#include "Compute/ThreadPool.h"
 
 import Keel.Compute;
 import Keel.Cpu;

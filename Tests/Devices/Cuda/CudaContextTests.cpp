@@ -1,10 +1,10 @@
 #include <cuda_runtime_api.h>
 
-#include <atomic>
 #include <map>
 #include <mutex>
 #include <stdexcept>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "Support/Checks.h"
@@ -41,6 +41,14 @@ struct Ledger {
 Ledger device;
 Ledger pinned;
 
+/// Stands in for a second GPU. When it is not negative, it is the device that the runtime reports as current.
+thread_local int pretendedDevice = -1;
+thread_local int callsOnWrongDevice = 0;
+
+void expectOwnDevice() {
+    if (pretendedDevice > 0) ++callsOnWrongDevice;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker chooses these names.
@@ -49,12 +57,35 @@ decltype(cudaMalloc) __real_cudaMalloc;
 decltype(cudaFree) __real_cudaFree;
 decltype(cudaHostAlloc) __real_cudaHostAlloc;
 decltype(cudaFreeHost) __real_cudaFreeHost;
+decltype(cudaGetDevice) __real_cudaGetDevice;
+decltype(cudaSetDevice) __real_cudaSetDevice;
+decltype(cudaEventRecord) __real_cudaEventRecord;
+decltype(cudaLaunchKernelExC) __real_cudaLaunchKernelExC;
 
+cudaError_t __wrap_cudaGetDevice(int* index) {
+    *index = pretendedDevice;
+    return pretendedDevice >= 0 ? cudaSuccess : __real_cudaGetDevice(index);
+}
+cudaError_t __wrap_cudaSetDevice(int index) {
+    if (pretendedDevice < 0) return __real_cudaSetDevice(index);
+    pretendedDevice = index;
+    return cudaSuccess;
+}
+cudaError_t __wrap_cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+    expectOwnDevice();
+    return __real_cudaEventRecord(event, stream);
+}
+cudaError_t __wrap_cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, void** arguments) {
+    expectOwnDevice();
+    return __real_cudaLaunchKernelExC(config, kernel, arguments);
+}
 cudaError_t __wrap_cudaMalloc(void** data, std::size_t bytes) {
+    expectOwnDevice();
     const cudaError_t status = __real_cudaMalloc(data, bytes);
     return device.add(status, *data, bytes);
 }
 cudaError_t __wrap_cudaFree(void* data) {
+    expectOwnDevice();
     device.remove(data);
     return __real_cudaFree(data);
 }
@@ -123,7 +154,7 @@ TEST_CASE("A capture that throws or is broken leaves the context usable", "[cuda
     const auto context = contextOn(Cuda::id);
     const TensorView tensor{context->getDeviceScratchBuffer(4), DType::F32, {1}};
     CHECK_THROWS_AS(context->record([] { throw std::domain_error("mine"); }), std::domain_error);
-    CHECK(context->record([&] { context->synchronize(); }) == nullptr);
+    CHECK(context->record([] { cudaDeviceSynchronize(); }) == nullptr);
 
     context->fillUniform(tensor, 3, 3);
     const auto recording = context->record([&] { context->fillBytes(tensor.data, 0, 4); });
@@ -132,21 +163,16 @@ TEST_CASE("A capture that throws or is broken leaves the context usable", "[cuda
     CHECK(download(*context, tensor).front() == 0);
 }
 
-TEST_CASE("Contexts on two threads load and generate side by side", "[cuda]") {
-    contextOn(Cuda::id);
-    const auto generate = [] {
-        CudaExecutionContext context{Cuda::id};
-        Generator generator{context, sourcePath("Models/keel-tiny"), {.chunk = 16}};
-        return generator.generate({.prompt = {5, 60, 700}, .maxTokens = 40}).ids;
-    };
-    const std::vector<std::int32_t> alone = generate();
-    std::atomic<int> agreed = 0;
-    const auto work = [&] {
-        for (int round = 0; round < 4; ++round) agreed += generate() == alone ? 1 : 0;
-    };
+TEST_CASE("A context selects its own device, and restores the caller's", "[cuda]") {
+    const auto context = contextOn(Cuda::id);
+    pretendedDevice = 1;
     {
-        const std::jthread first{work};
-        const std::jthread second{work};
+        CudaExecutionContext another{Cuda::id};
+        Generator generator{another, sourcePath("Models/keel-tiny"), {.replay = GENERATE(true, false)}};
+        generator.generate({.prompt = {1, 2}, .maxTokens = 4});
+        for (int round = 0; round < 20; ++round) DynamicScratchpad{another}.toGpu(std::vector{1});
+        CHECK(pretendedDevice == 1);
     }
-    CHECK(agreed == 8);
+    CHECK(std::exchange(pretendedDevice, -1) == 1);
+    CHECK(callsOnWrongDevice == 0);
 }

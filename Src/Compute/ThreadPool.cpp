@@ -1,4 +1,4 @@
-#include "Devices/Cpu/ThreadPool.h"
+#include "Compute/ThreadPool.h"
 
 #include <hwy/cache_control.h>
 

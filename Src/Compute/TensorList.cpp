@@ -1,0 +1,47 @@
+module;
+
+#include <format>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+module Keel.Compute;
+
+namespace keel {
+
+TensorList::TensorList(IExecutionContext& context, MemoryKind kind) noexcept : context_(&context), kind_(kind) {}
+
+TensorList& TensorList::operator=(TensorList&& other) noexcept {
+    if (this == &other) return *this;
+    release();
+    context_ = other.context_;
+    kind_ = other.kind_;
+    buffer_ = std::move(other.buffer_);
+    view_ = std::exchange(other.view_, {});
+    layout_ = std::move(other.layout_);
+    return *this;
+}
+
+TensorList::~TensorList() {
+    release();
+}
+
+void TensorList::resize(DType type, TensorListShape shape, std::string layout) {
+    if (!layout.empty() && shape.size() > 0 && std::ssize(layout) != shape.rank()) {
+        throw std::invalid_argument(std::format("the layout '{}' does not suit samples of rank {}", layout, shape.rank()));
+    }
+    if (const std::size_t bytes = shape.elements() * sizeOf(type); bytes > buffer_.size()) {
+        release();
+        buffer_ = context_->allocate(bytes, kind_);
+    }
+    view_ = {buffer_.data(), type, std::move(shape)};
+    layout_ = std::move(layout);
+}
+
+void TensorList::release() noexcept {
+    if (buffer_.size() > 0) context_->synchronizeQuietly();
+    buffer_ = {};
+    view_ = {};
+}
+
+}  // namespace keel

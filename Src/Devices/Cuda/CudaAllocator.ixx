@@ -1,0 +1,13 @@
+module;
+
+#include <memory>
+
+module Keel.Cuda:Allocator;
+
+import Keel.Compute;
+
+namespace keel {
+
+std::shared_ptr<Allocator> makeCudaAllocator(DeviceId device);
+
+}  // namespace keel

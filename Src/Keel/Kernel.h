@@ -1,0 +1,10 @@
+#pragma once
+
+// What a kernel needs of Keel, for .cu files, which cannot import modules. These are the same types that
+// `import Keel;` gives, and a file may use both.
+
+#include "Compute/KernelContext.h"
+#include "Compute/Scratchpad.h"
+#include "Compute/Tensor.h"
+#include "Compute/TensorListView.h"
+#include "Pipeline/BatchOperator.h"

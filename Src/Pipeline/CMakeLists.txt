@@ -1,0 +1,1 @@
+keel_sources(MODULES Pipeline.ixx SOURCES RunBatch.cpp)
