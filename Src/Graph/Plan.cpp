@@ -8,6 +8,7 @@ module;
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,9 @@ import :Internals;
 
 namespace keel {
 namespace {
+
+// Unless Launch is instantiated before Node is used, GCC 15 deletes the copy constructor of an imported Node.
+static_assert(std::is_copy_constructible_v<Launch>);
 
 Block blockOf(Role role) {
     switch (role) {
