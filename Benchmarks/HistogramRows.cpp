@@ -56,7 +56,8 @@ void measureHistogram(Run& run) {
 
         constexpr int batches = 20;
         const double rate = static_cast<double>(batches * bytes) / medianSeconds(9, [&] {
-                                for (int batch = 0; batch < batches; ++batch) runBatch(context, histogram, inputs, outputs);
+                                for (int batch = 0; batch < batches; ++batch)
+                                    runBatch(context, histogram, inputs, outputs);
                                 context.synchronize();
                             });
         run.add({std::format("histogram.{}", content), rate / 1e9, "GB/s", shareOfBandwidth(rate, ceiling)});

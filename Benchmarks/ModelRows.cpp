@@ -73,8 +73,7 @@ void measureFolder(Run& run) {
     if (run.wants("decode.model")) {
         run.add({"decode.model", decodeRate(generator, model, run.decodeTokens), "tok/s"});
     }
-    if (run.wants("prefill.model"))
-        run.add({"prefill.model", prefillRate(generator, model, 512), "tok/s"});
+    if (run.wants("prefill.model")) run.add({"prefill.model", prefillRate(generator, model, 512), "tok/s"});
 }
 
 #if KEEL_HAS_CUDA
@@ -105,9 +104,7 @@ void addDecode(Run& run, const std::string& name, Generator& generator, const Mo
     const double rate = decodeRate(generator, model, run.decodeTokens);
     const double bytes = 2 * (blockParameters(model) + static_cast<double>(model.vocabulary * model.width));
     const double ceiling = streamingReadRate(DeviceId::parse(run.device).index);
-    run.add(
-        {name, rate, "tok/s",
-         shareOfBandwidth(rate * bytes, ceiling)});
+    run.add({name, rate, "tok/s", shareOfBandwidth(rate * bytes, ceiling)});
 }
 
 /// It must come first: the driver's overhead is counted from a bare CUDA context.
@@ -124,7 +121,7 @@ void measure8b(Run& run, DeviceId device) {
         const std::size_t planned = generator.footprint().total();
         const auto taken = static_cast<double>(freeWhenBare - driverFreeBytes(device.index));
         run.add({"overhead.8b", (taken - static_cast<double>(planned)) / 0x1p20, "MiB",
-                               std::format("above a footprint of {}", formatBytes(planned))});
+                 std::format("above a footprint of {}", formatBytes(planned))});
     }
     if (run.wants("prefill.8b.bf16")) {
         const double ceiling = matrixProductRate(device.index);

@@ -11,7 +11,8 @@ void simpleHistogram(const keel::Workspace& workspace, int bins) {
     for (std::size_t i = 0; i < workspace.inputs[0].size(); ++i) {
         const keel::TensorView image = workspace.inputs[0][i], counts = workspace.outputs[0][i];
         check(cudaMemsetAsync(counts.data, 0, counts.bytes(), workspace.stream()));
-        countPixels<<<256, 256, 0, workspace.stream()>>>(image.as<std::uint8_t>(), image.bytes(), counts.as<int>(), bins);
+        countPixels<<<256, 256, 0, workspace.stream()>>>(image.as<std::uint8_t>(), image.bytes(), counts.as<int>(),
+                                                         bins);
         check(cudaGetLastError());
     }
 }

@@ -82,7 +82,8 @@ __global__ __launch_bounds__(threads, blocksPerMultiprocessor) void countBatch(c
 
 void zero(const keel::TensorListView& counts, cudaStream_t stream) {
     if (counts.isContiguous()) return check(cudaMemsetAsync(counts[0].data, 0, counts.bytes(), stream));
-    for (std::size_t i = 0; i < counts.size(); ++i) check(cudaMemsetAsync(counts[i].data, 0, counts[i].bytes(), stream));
+    for (std::size_t i = 0; i < counts.size(); ++i)
+        check(cudaMemsetAsync(counts[i].data, 0, counts[i].bytes(), stream));
 }
 
 }  // namespace

@@ -24,7 +24,8 @@ Value polynomial(const Value& x, const std::vector<float>& coefficients) {
             const KernelContext kernel = at.context().getKernelContext(scratchpad);
             const float* const onDevice = scratchpad.toGpu(coefficients);
 #if KEEL_HAS_CUDA
-            if (kernel.onGpu()) return polynomialOnGpu(kernel, onDevice, terms, at.as<float>(in), at.as<float>(out), size);
+            if (kernel.onGpu())
+                return polynomialOnGpu(kernel, onDevice, terms, at.as<float>(in), at.as<float>(out), size);
 #endif
             kernel.cpu.threads->forRows(size, terms, [&](std::int64_t i) {
                 at.as<float>(out)[i] = evaluate(onDevice, terms, at.as<float>(in)[i]);

@@ -102,7 +102,8 @@ void addGenerate(CLI::App& command, Arguments& to) {
         ->transform(within(0));
     command.add_option("--top-p", to.topP, "Draw among the likeliest tokens that add up to this [the folder's]")
         ->transform(within(1e-9F, 1.0F));
-    command.add_option("--seed", to.seed, "Makes the draws repeatable [a new one each run]")->transform(within<std::uint64_t>(0));
+    command.add_option("--seed", to.seed, "Makes the draws repeatable [a new one each run]")
+        ->transform(within<std::uint64_t>(0));
     command.add_flag("--profile", to.profile, "Afterwards, print each node's time and bandwidth");
     command.add_flag("--no-generation-config", to.noGenerationConfig, "Ignore the folder's sampling settings");
 }

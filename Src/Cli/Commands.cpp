@@ -157,7 +157,8 @@ Sampling samplingOf(const Arguments& arguments, const std::filesystem::path& fol
 
 Json toJson(const std::vector<NodeProfile>& nodes) {
     Json rows = Json::array();
-    for (const auto& [name, seconds, bytes] : nodes) rows.push_back({{"name", name}, {"seconds", seconds}, {"bytes", bytes}});
+    for (const auto& [name, seconds, bytes] : nodes)
+        rows.push_back({{"name", name}, {"seconds", seconds}, {"bytes", bytes}});
     return rows;
 }
 
@@ -212,17 +213,18 @@ void generate(const Arguments& arguments) {
     const GeneratorProfile profile = arguments.profile ? model.generator.profile(request.prompt) : GeneratorProfile{};
     if (arguments.json) {
         Json result({{"promptIds", request.prompt},
-                          {"ids", completion.ids},
-                          {"text", tokenizer.decode(completion.ids)},
-                          {"stopReason", toString(completion.stopReason)},
-                          {"seed", request.sampling.seed},
-                          {"device", toString(model.context->getDeviceId())},
-                          {"secondsToFirstToken", secondsToFirst},
-                          {"tokensPerSecond", tokensPerSecond},
-                          {"plannedBytes", planned},
-                          {"allocatedBytes", use.deviceBytes},
-                          {"allocationsWhileRunning", use.allocations - allocationsBefore}});
-        if (arguments.profile) result["profile"] = {{"prefill", toJson(profile.prefill)}, {"step", toJson(profile.step)}};
+                     {"ids", completion.ids},
+                     {"text", tokenizer.decode(completion.ids)},
+                     {"stopReason", toString(completion.stopReason)},
+                     {"seed", request.sampling.seed},
+                     {"device", toString(model.context->getDeviceId())},
+                     {"secondsToFirstToken", secondsToFirst},
+                     {"tokensPerSecond", tokensPerSecond},
+                     {"plannedBytes", planned},
+                     {"allocatedBytes", use.deviceBytes},
+                     {"allocationsWhileRunning", use.allocations - allocationsBefore}});
+        if (arguments.profile)
+            result["profile"] = {{"prefill", toJson(profile.prefill)}, {"step", toJson(profile.step)}};
         return printJson(result);
     }
     printResult(decoder.finish() + "\n");

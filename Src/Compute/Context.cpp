@@ -45,7 +45,8 @@ void IExecutionContext::refuseUnderCapture(std::string_view what, std::string_vi
     if (isCapturing()) throw std::logic_error(std::format("{} cannot be part of a capture: {}", what, instead));
 }
 
-std::vector<double> IExecutionContext::timeSteps(std::size_t steps, const std::function<void(std::size_t)>& enqueueStep) {
+std::vector<double> IExecutionContext::timeSteps(std::size_t steps,
+                                                 const std::function<void(std::size_t)>& enqueueStep) {
     std::vector<double> seconds(steps);
     synchronize();
     for (std::size_t step = 0; step < steps; ++step) {

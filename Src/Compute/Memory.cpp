@@ -33,7 +33,8 @@ std::string formatBytes(std::size_t bytes) {
     return std::format("{:.{}f} {}", size, size < 10 ? 2 : 1, units[unit]);
 }
 
-OutOfMemory::OutOfMemory(DeviceId device, MemoryKind kind, std::size_t wantedBytes, std::size_t freeBytes, std::string_view limit)
+OutOfMemory::OutOfMemory(DeviceId device, MemoryKind kind, std::size_t wantedBytes, std::size_t freeBytes,
+                         std::string_view limit)
     : std::runtime_error(std::format("out of {}memory on {}: wanted {} ({} bytes), and {} ({} bytes) is free{}{}",
                                      adjectiveFor(kind), toString(device), formatBytes(wantedBytes), wantedBytes,
                                      formatBytes(freeBytes), freeBytes, limit.empty() ? "" : " ", limit)),

@@ -54,7 +54,8 @@ struct ScratchPool::State {
         }
 
         void poll() {
-            for (; !placed.empty() && placed.front()->isPassed(); ++passed) spare.splice(spare.end(), placed, placed.begin());
+            for (; !placed.empty() && placed.front()->isPassed(); ++passed)
+                spare.splice(spare.end(), placed, placed.begin());
         }
 
         void passAll() noexcept {
@@ -74,7 +75,8 @@ struct ScratchPool::State {
         const auto takeFrom = [&](Lane& lane) {
             Blocks& blocks = lane.released[indexOf(kind)];
             const bool keepsOrder = kind == MemoryKind::Device && &lane == &own;
-            for (auto block = blocks.begin(); block != blocks.end() && (keepsOrder || block->fence <= lane.passed); ++block) {
+            for (auto block = blocks.begin(); block != blocks.end() && (keepsOrder || block->fence <= lane.passed);
+                 ++block) {
                 if (block->buffer.size() < bytes) continue;
                 to.splice(to.end(), blocks, block);
                 return true;
@@ -89,7 +91,8 @@ struct ScratchPool::State {
     }
 
     void grow(MemoryKind kind, std::size_t bytes, Blocks& to) {
-        if (bytes > roomFor(kind)) throw OutOfMemory(device, kind, bytes, roomFor(kind), "under the scratch pool's cap");
+        if (bytes > roomFor(kind))
+            throw OutOfMemory(device, kind, bytes, roomFor(kind), "under the scratch pool's cap");
         to.push_back({Buffer{allocator, kind, bytes}});
         PoolUse& use = uses[indexOf(kind)];
         use.peakBytes = std::max(use.peakBytes, use.heldBytes += bytes);
@@ -157,7 +160,8 @@ void ScratchPool::setCap(MemoryKind kind, std::size_t bytes) {
     if (state_->uses[indexOf(kind)].heldBytes > bytes) state_->freeIdle(kind);
 }
 
-void ScratchPool::lend(IExecutionContext& context, MemoryKind kind, std::size_t needed, std::size_t wanted, Blocks& to) {
+void ScratchPool::lend(IExecutionContext& context, MemoryKind kind, std::size_t needed, std::size_t wanted,
+                       Blocks& to) {
     State& pool = *state_;
     std::unique_lock lock{pool.mutex};
     State::Lane& own = pool.laneOf(context);

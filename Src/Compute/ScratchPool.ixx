@@ -39,7 +39,8 @@ public:
 
     /// Adds blocks now, so that scratchpads of up to that size need not allocate later.
     void preallocate(MemoryKind kind, std::size_t blockBytes, std::size_t blocks = 1);
-    /// Frees the blocks that are known to be idle. After their contexts have synchronized, that is all that are not lent.
+    /// Frees the blocks that are known to be idle. After their contexts have synchronized, that is all that are not
+    /// lent.
     void trim();
     /// From now on the pool never grows past this size. A request that does not fit waits for released blocks, and
     /// throws OutOfMemory if those are not enough.

@@ -29,7 +29,8 @@ public:
     Scratchpad& operator=(const Scratchpad&) = delete;
 
     void* allocate(MemoryKind kind, std::size_t bytes, std::size_t alignment) {
-        if (bytes > largestRequest || alignment > largestRequest || alignment == 0 || (alignment & (alignment - 1)) != 0) {
+        if (bytes > largestRequest || alignment > largestRequest || alignment == 0 ||
+            (alignment & (alignment - 1)) != 0) {
             refuse(bytes, 1, alignment);
         }
         return bytes == 0 ? nullptr : allocateBytes(kind, bytes, alignment);
@@ -150,7 +151,8 @@ private:
         std::size_t alignment = 1;
         std::array<std::size_t, sizeof...(Ranges)> offsets;
 
-        explicit Packed(const Ranges&... ranges) : offsets{append<ElementOf<Ranges>>(std::ranges::distance(ranges))...} {}
+        explicit Packed(const Ranges&... ranges)
+            : offsets{append<ElementOf<Ranges>>(std::ranges::distance(ranges))...} {}
 
         template <class T>
         std::size_t append(std::size_t count) {

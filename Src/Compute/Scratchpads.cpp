@@ -76,8 +76,8 @@ void* ReservedScratchpad::allocateBytes(MemoryKind kind, std::size_t bytes, std:
         throw std::logic_error("a reserved scratchpad has no pinned or managed memory: send data with toGpu");
     }
     if (void* const start = carve(unused_, bytes, alignment)) return start;
-    throw std::logic_error(std::format("{} bytes of scratch were requested after {}, but {} are reserved", bytes,
-                                       usedBytes(), capacity_));
+    throw std::logic_error(
+        std::format("{} bytes of scratch were requested after {}, but {} are reserved", bytes, usedBytes(), capacity_));
 }
 
 void ReservedScratchpad::send(void* to, const void* staged, std::size_t bytes) {

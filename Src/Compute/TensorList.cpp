@@ -28,7 +28,8 @@ TensorList::~TensorList() {
 
 void TensorList::resize(DType type, TensorListShape shape, std::string layout) {
     if (!layout.empty() && shape.size() > 0 && std::ssize(layout) != shape.rank()) {
-        throw std::invalid_argument(std::format("the layout '{}' does not suit samples of rank {}", layout, shape.rank()));
+        throw std::invalid_argument(
+            std::format("the layout '{}' does not suit samples of rank {}", layout, shape.rank()));
     }
     if (const std::size_t bytes = shape.elements() * sizeOf(type); bytes > buffer_.size()) {
         release();

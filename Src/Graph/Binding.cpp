@@ -114,8 +114,9 @@ void Binding::divide(std::span<std::byte> memory, bool withWeights) {
     const std::size_t weightBytes = withWeights ? footprint.weights : 0;
     const std::size_t needed = footprint.networkBytes() - footprint.weights + weightBytes;
     if (memory.size() < needed || reinterpret_cast<std::uintptr_t>(memory.data()) % bufferAlignment != 0) {
-        throw std::invalid_argument(std::format("the network needs {} bytes aligned to {}, and was given {} at {}", needed,
-                                                bufferAlignment, memory.size(), static_cast<void*>(memory.data())));
+        throw std::invalid_argument(std::format("the network needs {} bytes aligned to {}, and was given {} at {}",
+                                                needed, bufferAlignment, memory.size(),
+                                                static_cast<void*>(memory.data())));
     }
     std::byte* const afterWeights = memory.data() + weightBytes;
     blocks = {withWeights ? memory.data() : nullptr, afterWeights, afterWeights + footprint.state,
@@ -125,7 +126,8 @@ void Binding::divide(std::span<std::byte> memory, bool withWeights) {
 void Binding::shareWeights(const Binding& owner) {
     if (owner.context.getDeviceId() != context.getDeviceId()) {
         throw std::invalid_argument(std::format("weights on {} cannot be shared with {}",
-                                                toString(owner.context.getDeviceId()), toString(context.getDeviceId())));
+                                                toString(owner.context.getDeviceId()),
+                                                toString(context.getDeviceId())));
     }
     weights = owner.weights;
     for (std::size_t i = 0; i < data().named.size(); ++i) {

@@ -169,7 +169,8 @@ std::vector<Value> Graph::add(std::string_view name, const Operator& setup) {
     std::vector<Value> outputs;
     outputs.reserve(node.outputs_.size());
     for (const int tensor : node.outputs_) outputs.push_back({data_, tensor});
-    data_->nodes.push_back({std::move(node.name_), std::move(node.used_), std::move(node.outputs_), std::move(launch), node.traffic_.value_or(node.operandBytes_)});
+    data_->nodes.push_back({std::move(node.name_), std::move(node.used_), std::move(node.outputs_), std::move(launch),
+                            node.traffic_.value_or(node.operandBytes_)});
     return outputs;
 }
 

@@ -39,7 +39,8 @@ void enqueueObserved(IExecutionContext& context, const BoundGraph& graph) {
 
 Network::Network(IExecutionContext& context, const Plan& plan, const Weights& weights, const NetworkOptions& options) {
     // With another workspace the footprint would not be exact.
-    if (plan.target().type != context.getDeviceId().type || plan.footprint().workspace != context.getSpec().workspaceBytes) {
+    if (plan.target().type != context.getDeviceId().type ||
+        plan.footprint().workspace != context.getSpec().workspaceBytes) {
         throw std::invalid_argument(std::format("a plan made for {} cannot run on {}: plan for the context's own spec",
                                                 plan.target().name, toString(context.getDeviceId())));
     }
@@ -106,8 +107,8 @@ void Network::bind(std::string_view name, void* memory) {
             std::format("only an input or an output can be bound, and '{}' is {}", name, describe(tensor)));
     }
     if (reinterpret_cast<std::uintptr_t>(memory) % boundAlignment != 0) {
-        throw std::invalid_argument(std::format("cannot bind '{}' to {}, which is not aligned to {} bytes", name, memory,
-                                                boundAlignment));
+        throw std::invalid_argument(
+            std::format("cannot bind '{}' to {}, which is not aligned to {} bytes", name, memory, boundAlignment));
     }
     binding_->move(named, memory != nullptr ? static_cast<std::byte*>(memory) : location.in(binding_->blocks));
 }
@@ -162,8 +163,8 @@ void Network::writeBytes(std::string_view name, std::span<const std::byte> bytes
     };
     if (std::ranges::none_of(binding_->graphs, hasThisSize)) {
         const TensorInfo& tensor = binding_->data().named[named].info;
-        throw std::invalid_argument(
-            std::format("cannot write {} bytes to '{}': {} has {}", bytes.size(), name, describe(tensor), tensor.bytes()));
+        throw std::invalid_argument(std::format("cannot write {} bytes to '{}': {} has {}", bytes.size(), name,
+                                                describe(tensor), tensor.bytes()));
     }
     context().upload(binding_->namedAddresses[named], bytes);
 }
@@ -171,8 +172,8 @@ void Network::writeBytes(std::string_view name, std::span<const std::byte> bytes
 std::size_t Network::countOf(std::string_view name, std::size_t graph, std::size_t elementBytes) const {
     const TensorView tensor = view(name, graph);
     if (elementBytes != sizeOf(tensor.type) && elementBytes != 1) {
-        throw std::invalid_argument(
-            std::format("cannot read '{}' as elements of {} bytes: it is {}", name, elementBytes, toString(tensor.type)));
+        throw std::invalid_argument(std::format("cannot read '{}' as elements of {} bytes: it is {}", name,
+                                                elementBytes, toString(tensor.type)));
     }
     return tensor.bytes() / elementBytes;
 }

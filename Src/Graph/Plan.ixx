@@ -14,7 +14,7 @@ import :Footprint;
 namespace keel {
 struct Binding;
 struct PlanData;
-}
+}  // namespace keel
 
 export namespace keel {
 

@@ -24,7 +24,8 @@ struct Naming {
 };
 
 Naming namingOf(ModelFamily family) {
-    return family == ModelFamily::Gpt2 ? Naming{"transformer.", "h.", "wte.weight"} : Naming{"model.", "layers.", "embed_tokens.weight"};
+    return family == ModelFamily::Gpt2 ? Naming{"transformer.", "h.", "wte.weight"}
+                                       : Naming{"model.", "layers.", "embed_tokens.weight"};
 }
 
 constexpr std::string_view head = "lm_head.weight";

@@ -101,7 +101,8 @@ TEMPLATE_TEST_CASE("A reserved scratchpad stays within the context's scratch", "
     CHECK(scratchpad.allocateGpu<char>(1) == context->getDeviceScratchBuffer(1));
     CHECK((fetch(*context, scratchpad.toGpu(values), values.size()) == values));
     CHECK(scratchpad.usedBytes() == 400'004);
-    CHECK_REFUSED(scratchpad.allocateGpu<char>(13), std::logic_error, "13 bytes of scratch were requested after 400004");
+    CHECK_REFUSED(scratchpad.allocateGpu<char>(13), std::logic_error,
+                  "13 bytes of scratch were requested after 400004");
     CHECK(scratchpad.allocateGpu<char>(12) != nullptr);
     CHECK_THROWS_AS(scratchpad.allocatePinned<char>(1), std::logic_error);
     CHECK_THROWS_AS(context->reserveScratch(0), std::logic_error);

@@ -34,7 +34,8 @@ TEMPLATE_TEST_CASE("The histogram is exact on empty, unaligned and ragged sample
 
     using Sizes = std::vector<std::int64_t>;
     std::vector<TensorList> outputs;
-    for (const Sizes& sizes : {Sizes{0, 1, 15, 16, 17, 0, 31, 65536, 2'999'000, 70'001, 0}, Sizes{}, Sizes{0, 0}, Sizes(700, 333)}) {
+    for (const Sizes& sizes :
+         {Sizes{0, 1, 15, 16, 17, 0, 31, 65536, 2'999'000, 70'001, 0}, Sizes{}, Sizes{0, 0}, Sizes(700, 333)}) {
         for (const int bins : {1, 7, 256, 300}) {
             std::vector<void*> starts;
             std::vector<TensorShape> shapes;
@@ -42,7 +43,8 @@ TEMPLATE_TEST_CASE("The histogram is exact on empty, unaligned and ragged sample
             for (std::size_t i = 0; i < sizes.size(); ++i) {
                 starts.push_back(memory.data() + i);
                 shapes.push_back({sizes[i]});
-                for (const std::uint8_t pixel : std::span{pixels}.subspan(i, sizes[i])) ++expected[i * bins + pixel % bins];
+                for (const std::uint8_t pixel : std::span{pixels}.subspan(i, sizes[i]))
+                    ++expected[i * bins + pixel % bins];
             }
             const std::array inputs{TensorListView{starts, DType::U8, shapes}};
             for (const auto kernel : {Histogram::Kernel::Tuned, Histogram::Kernel::Tuned, Histogram::Kernel::Simple}) {

@@ -12,10 +12,10 @@ module;
 #include <stdexcept>
 #include <utility>
 
+#include "Compute/ThreadPool.h"
 #include "Devices/Cpu/Convert.h"
 #include "Devices/Cpu/Machine.h"
 #include "Devices/Cpu/RandomFill.h"
-#include "Compute/ThreadPool.h"
 
 module Keel.Cpu;
 

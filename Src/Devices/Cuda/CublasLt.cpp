@@ -130,8 +130,7 @@ struct CublasLt::State {
     std::map<decltype(keyOf({})), std::optional<MatmulPlan>> plans;
 };
 
-CublasLt::CublasLt(int device, std::span<std::byte> workspace)
-    : state_(new State{device, workspace}) {}
+CublasLt::CublasLt(int device, std::span<std::byte> workspace) : state_(new State{device, workspace}) {}
 
 CublasLt::~CublasLt() = default;
 
@@ -158,11 +157,10 @@ bool CublasLt::tryEnqueue(CUstream_st* stream, const Matmul& product) {
     const bool adds = product.addend != nullptr;
     const float alpha = 1;
     const float beta = adds ? 1 : 0;
-    check(
-        cublasLtMatmul(handle(), plan->description.get(), &alpha, product.weight, plan->weight.get(), product.x,
-                       plan->x.get(), &beta, adds ? product.addend : product.y, plan->y.get(), product.y, plan->y.get(),
-                       &plan->algorithm, state_->workspace.data(), state_->workspace.size(), stream),
-        "enqueuing a product");
+    check(cublasLtMatmul(handle(), plan->description.get(), &alpha, product.weight, plan->weight.get(), product.x,
+                         plan->x.get(), &beta, adds ? product.addend : product.y, plan->y.get(), product.y,
+                         plan->y.get(), &plan->algorithm, state_->workspace.data(), state_->workspace.size(), stream),
+          "enqueuing a product");
     return true;
 }
 

@@ -26,9 +26,11 @@ void launch(const CudaQueue& queue, const LinearProblem& p) {
     // cuBLASLt adds the residual ahead of the activation, so it can take only one of the two.
     const Matmul fused{p.type, p.outputType, p.rows, p.inputs,   p.outputs, p.activation,
                        p.x,    p.weight,     p.bias, p.residual, p.y};
-    if ((p.activation == Activation::None || p.residual == nullptr) && queue.cublasLt->tryEnqueue(queue.stream, fused)) return;
+    if ((p.activation == Activation::None || p.residual == nullptr) && queue.cublasLt->tryEnqueue(queue.stream, fused))
+        return;
 
-    if (!queue.cublasLt->tryEnqueue(queue.stream, 
+    if (!queue.cublasLt->tryEnqueue(
+            queue.stream,
             {p.type, p.outputType, p.rows, p.inputs, p.outputs, Activation::None, p.x, p.weight, {}, {}, p.y})) {
         throw std::runtime_error(std::format("cuBLASLt has no kernel for {} rows from {} {} inputs to {} {} outputs",
                                              p.rows, p.inputs, toString(p.type), p.outputs, toString(p.outputType)));

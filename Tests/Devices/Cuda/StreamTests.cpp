@@ -48,13 +48,15 @@ Plan withUpload(const DeviceSpec& target, const std::vector<float>& offsets) {
     Graph graph{target};
     const TensorShape shape{16, std::ssize(offsets) / 16};
     const Operator send = [&](NodeSetup& node) -> Launch {
-        return [offsets, scratch = node.scratch(DType::F32, shape), out = node.output(DType::F32, shape)](const LaunchContext& at) {
+        return [offsets, scratch = node.scratch(DType::F32, shape),
+                out = node.output(DType::F32, shape)](const LaunchContext& at) {
             ReservedScratchpad scratchpad{at.context(), at.memory(scratch)};
             at.context().copy(at[out], scratchpad.toGpu(offsets), offsets.size() * sizeof(float));
         };
     };
     const Value x = graph.input("x", DType::F32, {16, 8});
-    graph.output("y", linear(x, "fc", {.features = shape.width(), .bias = false, .residual = graph.add("send", send).front()}));
+    graph.output(
+        "y", linear(x, "fc", {.features = shape.width(), .bias = false, .residual = graph.add("send", send).front()}));
     return Plan{graph};
 }
 
@@ -93,7 +95,8 @@ TEST_CASE("Pinned memory is not handed out again while a gated stream may read i
             REQUIRE(cudaLaunchHostFunc(first.getStream(), deliver, &delivery) == cudaSuccess);
         }
         for (int round = 0; round < 90; ++round) {
-            auto* const again = DynamicScratchpad{round % 2 == 0 ? first : second}.allocatePinned<std::uint8_t>(2 * bytes);
+            auto* const again =
+                DynamicScratchpad{round % 2 == 0 ? first : second}.allocatePinned<std::uint8_t>(2 * bytes);
             REQUIRE((again + 2 * bytes <= up || again >= delivery.from + bytes));
             std::memset(again, 0, 2 * bytes);
             second.synchronize();
@@ -111,7 +114,8 @@ TEST_CASE("A context on a borrowed stream keeps that stream's order", "[cuda]") 
     {
         CudaExecutionContext context{Cuda::id, stream};
         CHECK(context.getStream() == stream);
-        Network network{context, withUpload(context.getSpec(), offsets), RandomWeights{}, {.replay = GENERATE(true, false)}};
+        Network network{
+            context, withUpload(context.getSpec(), offsets), RandomWeights{}, {.replay = GENERATE(true, false)}};
         network.warmUp();
         const auto done = context.makeFence();
         {
