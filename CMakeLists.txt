@@ -4,6 +4,7 @@ project(Keel VERSION 0.1.0 LANGUAGES CXX)
 set(KEEL_CUDA AUTO CACHE STRING "Build the CUDA device: ON, OFF, or AUTO to build it wherever nvcc is found")
 option(KEEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KEEL_BUILD_PROGRAMS "Build keel, keel-bench and the samples" ${PROJECT_IS_TOP_LEVEL})
+option(KEEL_INSTALL "Add Keel to what the build installs" ${PROJECT_IS_TOP_LEVEL})
 option(KEEL_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -15,6 +16,7 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(CMake/Cuda.cmake)
+include(CMake/Dependencies.cmake)
 include(CMake/Warnings.cmake)
 
 add_subdirectory(Src)
@@ -24,8 +26,6 @@ if(KEEL_BUILD_TESTS)
 endif()
 
 if(KEEL_BUILD_PROGRAMS)
-    find_package(CLI11 2.3 REQUIRED)
-    find_package(nlohmann_json 3.11 REQUIRED)
     add_subdirectory(Src/Cli)
     add_subdirectory(Benchmarks)
     add_subdirectory(Samples)
@@ -33,4 +33,8 @@ endif()
 
 if(KEEL_BUILD_TESTS)
     add_subdirectory(Tests)
+endif()
+
+if(KEEL_INSTALL)
+    include(CMake/Install.cmake)
 endif()

@@ -27,3 +27,14 @@ add_subdirectory(Models)
 add_subdirectory(Operations)
 add_subdirectory(Pipeline)
 keel_sources(MODULES Keel.ixx)
+
+# Anywhere but in the target's own folder, these rules would export the sources' paths instead of the installed ones.
+if(KEEL_INSTALL)
+    include(GNUInstallDirs)
+    set(include_folder ${CMAKE_INSTALL_INCLUDEDIR}/keel)
+    set_target_properties(keel PROPERTIES EXPORT_NAME Keel)
+    target_include_directories(keel PUBLIC $<INSTALL_INTERFACE:${include_folder}>)
+    # A compiled interface suits one compiler and one set of flags, so a consumer compiles its own from the sources.
+    install(TARGETS keel EXPORT KeelTargets ARCHIVE FILE_SET CXX_MODULES DESTINATION ${include_folder})
+    install(DIRECTORY ./ DESTINATION ${include_folder} FILES_MATCHING PATTERN *.h PATTERN Cli EXCLUDE)
+endif()

@@ -1,7 +1,3 @@
-find_package(dlpack REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
-find_package(PCRE2 10.40 CONFIG REQUIRED COMPONENTS 8BIT)
-find_package(utf8proc REQUIRED)
 target_link_libraries(keel PRIVATE
     $<BUILD_INTERFACE:dlpack::dlpack> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> PCRE2::8BIT utf8proc::utf8proc)
 

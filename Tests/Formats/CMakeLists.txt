@@ -1,5 +1,3 @@
-find_package(dlpack REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
 target_link_libraries(keel-tests PRIVATE dlpack::dlpack nlohmann_json::nlohmann_json)
 target_sources(keel-tests PRIVATE
     DLPackTests.cpp Editing.cpp ModelConfigTests.cpp ModelFolderTests.cpp SafeTensorsTests.cpp

@@ -1,0 +1,21 @@
+# A project that uses Keel from outside. Scripts/check-package builds it.
+cmake_minimum_required(VERSION 3.28)
+project(Outside LANGUAGES CXX)
+
+if(KEEL_GIT_URL)
+    include(FetchContent)
+    FetchContent_Declare(Keel GIT_REPOSITORY ${KEEL_GIT_URL} GIT_TAG ${KEEL_GIT_TAG})
+    FetchContent_MakeAvailable(Keel)
+else()
+    find_package(Keel 0.1 REQUIRED)
+endif()
+
+add_executable(outside Main.cpp)
+target_link_libraries(outside PRIVATE Keel::Keel)
+
+if(OUTSIDE_KERNEL AND KEEL_HAS_CUDA)
+    enable_language(CUDA)
+    target_sources(outside PRIVATE Ramp.cu)
+    target_compile_definitions(outside PRIVATE OUTSIDE_KERNEL)
+    set_target_properties(outside PROPERTIES CUDA_ARCHITECTURES 80 CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Shared)
+endif()
