@@ -56,8 +56,9 @@ void addPlanning(CLI::App& command, Arguments& to) {
             const bool known = std::regex_match(text, std::regex{"auto|cpu|cuda(:[0-9]{1,4})?"});
             return known ? "" : "expected auto, cpu, cuda or cuda:N, found " + text;
         });
-    command.add_option("--weights", to.weights, "The type to hold weights and compute in [the folder's]")
-        ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
+    command
+        .add_option("--weights", to.weights, "The form of the weights; fp8 and int4 compute in 16 bits [the folder's]")
+        ->check(CLI::IsMember({"fp32", "bf16", "fp16", "fp8", "int4"}));
     command.add_option("--context", to.context, "The most tokens in a sequence [the model's limit, up to 4096]")
         ->transform(within<std::int64_t>(1));
     command.add_option("--sequences", to.sequences, "How many sequences the cache holds")

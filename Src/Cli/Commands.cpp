@@ -37,6 +37,8 @@ GeneratorOptions optionsOf(const Arguments& arguments) {
     for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
         if (arguments.weights == toString(type)) options.type = type;
     }
+    if (arguments.weights == "fp8") options.quantization = Quantization::Fp8;
+    if (arguments.weights == "int4") options.quantization = Quantization::Int4;
     return options;
 }
 
@@ -120,9 +122,10 @@ void footprint(const Arguments& arguments) {
                 {"type", toString(options.type.value())},
                 {"context", options.context.value()},
                 {"sequences", options.sequences}};
-    std::string table =
-        std::format("{} on {}: {} x {} tokens{}\n", toString(options.type.value()), target.name, options.sequences,
-                    options.context.value(), arguments.budget ? ", the longest context that fits the budget" : "");
+    std::string table = std::format("{} on {}: {} x {} tokens{}\n",
+                                    arguments.weights.value_or(std::string{toString(options.type.value())}),
+                                    target.name, options.sequences, options.context.value(),
+                                    arguments.budget ? ", the longest context that fits the budget" : "");
     const auto addRow = [&](const char* key, const char* label, std::size_t size, const char* note = nullptr) {
         result[key] = size;
         table += std::format("  {:<13}{:>10}  {}", label, formatBytes(size),

@@ -3,6 +3,7 @@ module;
 
 #include "Compute/KernelContext.h"
 #include "Compute/LayerOptions.h"
+#include "Compute/QuantizedMatrix.h"
 #include "Compute/Tensor.h"
 
 export module Keel.Compute;
@@ -28,8 +29,10 @@ using keel::isFloating;
 using keel::KernelContext;
 using keel::MemoryKind;
 using keel::NormKind;
+using keel::Quantization;
 using keel::Rotary;
 using keel::RotaryScaling;
+using keel::RowsToQuantize;
 using keel::Sampling;
 using keel::Scratchpad;
 using keel::sizeOf;

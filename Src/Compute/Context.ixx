@@ -10,6 +10,7 @@ module;
 #include <vector>
 
 #include "Compute/KernelContext.h"
+#include "Compute/QuantizedMatrix.h"
 #include "Compute/Tensor.h"
 
 export module Keel.Compute:Context;
@@ -117,6 +118,8 @@ public:
     virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
     virtual void fillBytes(void* to, std::uint8_t value, std::size_t bytes) = 0;
     virtual void convert(const Conversion& conversion) = 0;
+    /// For loading. Every device gives the same bits.
+    virtual void quantize(const RowsToQuantize& rows) = 0;
 
     /// Writes the piece of an upload that starts `offset` bytes in.
     using UploadSource = std::function<void(std::size_t offset, std::span<std::byte> piece)>;

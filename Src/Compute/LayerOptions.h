@@ -15,6 +15,13 @@ enum class Activation : std::uint8_t {
 
 enum class NormKind : std::uint8_t { Rms, Layer };
 
+/// A smaller form that a weight matrix takes as it is loaded.
+enum class Quantization : std::uint8_t {
+    None,
+    Fp8,   ///< E4M3, with a scale for each output row.
+    Int4,  ///< Four bits, with a scale and a zero point for each 128 inputs.
+};
+
 enum class RotaryScaling : std::uint8_t { None, Linear, Llama3 };
 
 /// Rotary position embedding. Element i of a head turns with element i + headSize / 2.

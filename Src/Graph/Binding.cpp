@@ -20,8 +20,7 @@ import :Internals;
 namespace keel {
 
 TensorView BoundGraph::view(int tensor) const {
-    const TensorInfo& info = placed->data.tensors[tensor];
-    return {addresses[tensor], info.type, info.shape};
+    return placed->data.tensors[tensor].viewAt(addresses[tensor]);
 }
 
 void BoundGraph::enqueueNode(IExecutionContext& context, std::size_t index) const {

@@ -33,8 +33,9 @@ int append(GraphData& graph, TensorInfo tensor) {
 
 std::string describe(const TensorInfo& tensor) {
     constexpr std::array roles{"input", "output", "weight", "constant", "state", "activation", "scratch"};
-    return std::format("{} {} {}", roles[static_cast<std::size_t>(tensor.role)], toString(tensor.type),
-                       toString(tensor.shape));
+    constexpr std::array forms{"", " as fp8", " as int4"};
+    return std::format("{} {} {}{}", roles[static_cast<std::size_t>(tensor.role)], toString(tensor.type),
+                       toString(tensor.shape), forms[static_cast<std::size_t>(tensor.stored.quantization)]);
 }
 
 void refuseSecondMeaning(const TensorInfo& first, const TensorInfo& second) {
@@ -125,7 +126,8 @@ Value Graph::input(std::string_view name, DType type, const TensorShape& shape) 
 
 Value Graph::weight(std::string_view name, DType type, const TensorShape& shape, WeightOptions options) {
     if (!isFloating(type)) refuse("weight '{}': expected a floating type, found {}", name, toString(type));
-    if (shape.rank() == 0 || shape.elements() == 0 || (options.transposed && shape.rank() != 2)) {
+    if (shape.rank() == 0 || shape.elements() == 0 ||
+        ((options.transposed || options.quantization != Quantization::None) && shape.rank() != 2)) {
         refuse("weight '{}' cannot have the shape {}", name, toString(shape));
     }
     if (options.parts.empty()) options.parts.push_back({std::string{name}, shape[0]});

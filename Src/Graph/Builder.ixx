@@ -129,6 +129,8 @@ struct WeightOptions {
     bool transposed = false;  ///< Whether a matrix is stored with its axes swapped.
     float mean = 0;           ///< Of the normal distribution that RandomWeights draws it from.
     float deviation = 0.02F;
+    /// For a matrix. Only the operations that take this option can read the result.
+    Quantization quantization = Quantization::None;
 
     bool operator==(const WeightOptions&) const = default;
 };

@@ -11,6 +11,8 @@ module;
 #include <string>
 #include <vector>
 
+#include "Compute/QuantizedMatrix.h"
+
 module Keel.Graph:Internals;
 
 import Keel.Compute;
@@ -31,7 +33,13 @@ struct TensorInfo {
     WeightOptions stored;
     std::vector<std::byte> constant;
 
-    std::size_t bytes() const noexcept { return TensorView{nullptr, type, shape}.bytes(); }
+    bool isQuantized() const noexcept { return stored.quantization != Quantization::None; }
+    QuantizedMatrix quantized() const noexcept { return {stored.quantization, shape[0], shape[1]}; }
+    /// A quantized weight is seen as its bytes.
+    TensorView viewAt(void* data) const {
+        return isQuantized() ? TensorView{data, DType::U8, {quantized().bytes()}} : TensorView{data, type, shape};
+    }
+    std::size_t bytes() const { return viewAt(nullptr).bytes(); }
     bool isNamed() const noexcept { return role != Role::Activation && role != Role::Scratch; }
     bool operator==(const TensorInfo&) const = default;
 };

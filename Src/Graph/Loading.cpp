@@ -11,6 +11,7 @@ module;
 #include <vector>
 
 #include "Compute/Arithmetic.h"
+#include "Compute/QuantizedMatrix.h"
 
 module Keel.Graph;
 
@@ -21,6 +22,7 @@ namespace {
 
 // Blocks of this size already hide the cost of a launch.
 constexpr std::size_t usualStagingBytes = std::size_t{16} << 20;
+constexpr std::size_t flagBytes = bufferAlignment;
 
 class Loader {
 public:
@@ -36,6 +38,7 @@ public:
     ~Loader() { context_.releaseLoadStaging(); }
 
     void load(const TensorInfo& weight, std::byte* to, const Weights& weights) {
+        if (weight.isQuantized()) return loadQuantized(weight, to, weights.source());
         if (weights.isRandom()) {
             context_.fillNormal({to, weight.type, weight.shape}, weight.stored.mean, weight.stored.deviation);
             return report(weight.bytes());
@@ -48,7 +51,71 @@ public:
         }
     }
 
+    /// Waits for the load.
+    void finish() {
+        std::int32_t failure = 0;
+        if (!quantizedNames_.empty()) context_.download(std::as_writable_bytes(std::span{&failure, 1}), failureFlag());
+        if (failure > 0) {
+            throw std::runtime_error(std::format("tensor '{}' cannot be quantized: it has a value that is not finite",
+                                                 quantizedNames_[failure - 1]));
+        }
+        context_.synchronize();
+    }
+
 private:
+    /// The last bytes of the staging say which tensor failed to quantize, so that no tensor waits for the answer.
+    std::int32_t* failureFlag() const { return static_cast<std::int32_t*>(staging_) + (stagingBytes_ - flagBytes) / 4; }
+
+    /// Without a source, the rows are random.
+    void loadQuantized(const TensorInfo& weight, std::byte* to, const WeightSource* source) {
+        if (quantizedNames_.empty()) context_.fillBytes(failureFlag(), 0, flagBytes);
+        RowsToQuantize block{.from = staging_, .layout = weight.quantized(), .to = to, .failure = failureFlag()};
+        const std::int64_t columns = block.layout.columns;
+        for (const auto& [name, rows] : weight.stored.parts) {
+            quantizedNames_.push_back(name);
+            block.failureTag = static_cast<std::int32_t>(quantizedNames_.size());
+            block.fromType = source != nullptr ? source->describe(name).type : weight.type;
+            const std::size_t size = sizeOf(block.fromType);
+            const auto blockRows = static_cast<std::int64_t>((stagingBytes_ - flagBytes) / (columns * size));
+            for (std::int64_t first = 0; first < rows; first += block.rows, block.firstRow += block.rows) {
+                block.rows = std::min(blockRows, rows - first);
+                block.rowStride = weight.stored.transposed ? 1 : columns;
+                block.columnStride = weight.stored.transposed ? block.rows : 1;
+                if (source == nullptr) {
+                    context_.fillNormal({staging_, block.fromType, {block.rows, columns}}, weight.stored.mean,
+                                        weight.stored.deviation);
+                } else if (weight.stored.transposed) {
+                    uploadRuns(staging_, *source, name, {first * size, block.rows * size, rows * size, columns});
+                } else {
+                    uploadRuns(staging_, *source, name, {first * columns * size, block.rows * columns * size});
+                }
+                context_.quantize(block);
+            }
+        }
+        report(weight.bytes());
+    }
+
+    /// Equal stretches of a stored tensor, in bytes.
+    struct Runs {
+        std::size_t start = 0;
+        std::size_t length = 0;
+        std::size_t stride = length;
+        std::int64_t count = 1;
+    };
+
+    void uploadRuns(void* to, const WeightSource& source, const std::string& name, Runs runs) {
+        if (runs.stride == runs.length) runs = {runs.start, runs.length * runs.count};
+        context_.upload(to, runs.length * runs.count, [&](std::size_t offset, std::span<std::byte> piece) {
+            while (!piece.empty()) {
+                const std::size_t bytes = std::min(piece.size(), runs.length - offset % runs.length);
+                source.read(name, runs.start + offset / runs.length * runs.stride + offset % runs.length,
+                            piece.first(bytes));
+                piece = piece.subspan(bytes);
+                offset += bytes;
+            }
+        });
+    }
+
     /// A tensor that is stored as it is used goes straight to its place. Any other is fitted in blocks of rows.
     void loadPart(const WeightSource& source, const std::string& name, const TensorInfo& weight, std::byte* to) {
         const StoredTensor stored = source.describe(name);
@@ -57,14 +124,12 @@ private:
         const std::int64_t columns = stored.shape.elements() / rows;
         const std::size_t rowBytes = columns * sizeOf(stored.type);
         const auto uploadRows = [&](void* place, std::int64_t first, std::int64_t count) {
-            context_.upload(place, count * rowBytes, [&](std::size_t offset, std::span<std::byte> piece) {
-                source.read(name, first * rowBytes + offset, piece);
-            });
+            uploadRuns(place, source, name, {first * rowBytes, count * rowBytes});
         };
         if (stored.type == weight.type && !transposed) return uploadRows(to, 0, rows);
 
         const std::int64_t rowStride = transposed ? 1 : columns;
-        const auto blockRows = static_cast<std::int64_t>(stagingBytes_ / rowBytes);
+        const auto blockRows = static_cast<std::int64_t>((stagingBytes_ - flagBytes) / rowBytes);
         for (std::int64_t first = 0; first < rows; first += blockRows) {
             const std::int64_t count = std::min(blockRows, rows - first);
             uploadRows(staging_, first, count);
@@ -88,6 +153,7 @@ private:
     const LoadProgress& onProgress_;
     std::size_t stagingBytes_;
     void* staging_ = nullptr;
+    std::vector<std::string> quantizedNames_;
     std::size_t doneBytes_ = 0;
     std::size_t totalBytes_ = 0;
 };
@@ -106,9 +172,10 @@ std::size_t loadStagingFor(const TensorInfo& weight) {
     for (const WeightOptions::Part& part : weight.stored.parts) {
         const TensorShape shape = storedShape(weight, part);
         const std::size_t bytes = shape.elements() * sizeOf(DType::F32);
-        staging = std::max({staging, std::min(bytes, usualStagingBytes), bytes / static_cast<std::size_t>(shape[0])});
+        const auto smallestBlock = bytes / static_cast<std::size_t>(weight.isQuantized() ? part.rows : shape[0]);
+        staging = std::max({staging, std::min(bytes, usualStagingBytes - flagBytes), smallestBlock});
     }
-    return roundUp(staging, bufferAlignment);
+    return roundUp(staging, bufferAlignment) + flagBytes;
 }
 
 void checkWeights(const PlanData& plan, const Weights& weights) {
@@ -136,7 +203,7 @@ void loadWeights(IExecutionContext& context, const PlanData& plan, const BlockAd
         if (info.role == Role::Weight) loader.load(info, location.in(blocks), weights);
         if (info.role == Role::Constant) context.upload(location.in(blocks), info.constant);
     }
-    context.synchronize();
+    loader.finish();
 }
 
 }  // namespace keel

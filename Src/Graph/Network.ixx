@@ -79,8 +79,8 @@ public:
     /// For another network on this device to share, on any context and thread. Its plan may have other shapes. The
     /// weights last as long as any network that uses them.
     Weights weights() const noexcept;
-    /// The weights under their stored names and in their stored layout, as SafeTensors::write takes them. Reading
-    /// them waits for the context, and needs this network.
+    /// The weights under their stored names and in their stored layout, as SafeTensors::write takes them. Quantized
+    /// ones are unpacked to fp32. Reading them waits for the context, and needs this network.
     std::unique_ptr<WeightSource> storedWeights() const;
 
     /// The device memory of an input, output, state or weight, with its shape in one of the plan's graphs.

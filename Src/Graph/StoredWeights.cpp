@@ -12,6 +12,8 @@ module;
 #include <string>
 #include <vector>
 
+#include "Compute/QuantizedMatrix.h"
+
 module Keel.Graph;
 
 import :Internals;
@@ -19,18 +21,20 @@ import :Internals;
 namespace keel {
 namespace {
 
-/// The inverse of loading: joined weights are read as their parts, and transposed ones are turned back.
+/// The inverse of loading: joined weights are read as their parts, transposed ones are turned back, and
+/// quantized ones are unpacked.
 class StoredWeights final : public WeightSource {
 public:
     StoredWeights(IExecutionContext& context, const PlanData& plan, std::span<std::byte* const> addresses)
         : context_(context) {
         for (std::size_t i = 0; i < plan.named.size(); ++i) {
             const TensorInfo& weight = plan.named[i].info;
-            const std::byte* data = addresses[i];
+            std::int64_t firstRow = 0;
             for (const WeightOptions::Part& part : weight.stored.parts) {
-                const std::size_t bytes = weight.bytes() / weight.shape[0] * part.rows;
-                parts_[part.name] = {{weight.type, storedShape(weight, part)}, weight.stored.transposed, data, bytes};
-                data += bytes;
+                const StoredTensor stored{weight.isQuantized() ? DType::F32 : weight.type, storedShape(weight, part)};
+                parts_[part.name] = {stored, &weight, addresses[i], firstRow,
+                                     stored.shape.elements() * sizeOf(stored.type)};
+                firstRow += part.rows;
             }
         }
     }
@@ -53,16 +57,20 @@ public:
             throw std::out_of_range(std::format("a read runs past the end of '{}'", name));
         }
         const std::scoped_lock lock{mutex_};
-        if (!part.transposed) return context_.download(bytes, part.data + offset);
-        if (turnedPart_ != &part) turn(part);
-        std::ranges::copy(std::span{turned_}.subspan(offset, bytes.size()), bytes.begin());
+        if (const TensorInfo& weight = *part.weight; !weight.stored.transposed && !weight.isQuantized()) {
+            return context_.download(bytes,
+                                     part.weightData + weight.bytes() / weight.shape[0] * part.firstRow + offset);
+        }
+        if (restoredPart_ != &part) restore(part);
+        std::ranges::copy(std::span{restored_}.subspan(offset, bytes.size()), bytes.begin());
     }
 
 private:
     struct Part {
         StoredTensor stored;
-        bool transposed = false;
-        const std::byte* data = nullptr;
+        const TensorInfo* weight = nullptr;
+        const std::byte* weightData = nullptr;
+        std::int64_t firstRow = 0;
         std::size_t bytes = 0;
     };
 
@@ -72,25 +80,32 @@ private:
         return found->second;
     }
 
-    /// Keeps the last turned part, since it is usually read in several pieces.
-    void turn(const Part& part) const {
-        std::vector<std::byte> loaded(part.bytes);
-        context_.download(loaded, part.data);
-        turned_.resize(part.bytes);
+    /// Keeps the last restored part, since it is usually read in several pieces.
+    void restore(const Part& part) const {
+        const TensorInfo& weight = *part.weight;
+        std::vector<std::byte> loaded(weight.bytes());
+        context_.download(loaded, part.weightData);
+        restored_.resize(part.bytes);
         const std::size_t size = sizeOf(part.stored.type);
-        const std::int64_t rows = part.stored.shape[0];
-        const std::int64_t columns = part.stored.shape[1];
-        for (std::int64_t i = 0; i < rows * columns; ++i) {
-            std::memcpy(&turned_[i * size], &loaded[(i % columns * rows + i / columns) * size], size);
+        const std::int64_t width = part.stored.shape[1];
+        for (std::int64_t i = 0; i < part.stored.shape.elements(); ++i) {
+            const std::int64_t row = part.firstRow + (weight.stored.transposed ? i % width : i / width);
+            const std::int64_t column = weight.stored.transposed ? i / width : i % width;
+            if (weight.isQuantized()) {
+                const float value = weight.quantized().at(loaded.data(), row, column);
+                std::memcpy(&restored_[i * size], &value, size);
+            } else {
+                std::memcpy(&restored_[i * size], &loaded[(row * weight.shape[1] + column) * size], size);
+            }
         }
-        turnedPart_ = &part;
+        restoredPart_ = &part;
     }
 
     IExecutionContext& context_;
     std::map<std::string, Part, std::less<>> parts_;
     mutable std::mutex mutex_;
-    mutable const Part* turnedPart_ = nullptr;
-    mutable std::vector<std::byte> turned_;
+    mutable const Part* restoredPart_ = nullptr;
+    mutable std::vector<std::byte> restored_;
 };
 
 }  // namespace

@@ -8,6 +8,8 @@ keel_sources(
         Gather/Gather.cu
         Linear/FewRowLinear.cu
         Linear/LinearCuda.cpp
+        Linear/Repack.cu
+        Linear/TiledLinear.cu
         Norm/Norm.cu
         Pointwise/Pointwise.cu
         Sampling/Sampling.cu

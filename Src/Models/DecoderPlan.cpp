@@ -24,9 +24,14 @@ constexpr std::int64_t smallestChunk = 8;
 
 class DecoderGraphs {
 public:
-    DecoderGraphs(const DeviceSpec& target, const ModelConfig& model, DType type, int sequences,
-                  std::int64_t pagesPerSequence)
-        : target_(target), model_(model), type_(type), sequences_(sequences), pagesPerSequence_(pagesPerSequence) {}
+    DecoderGraphs(const DeviceSpec& target, const ModelConfig& model, DType type, Quantization quantization,
+                  int sequences, std::int64_t pagesPerSequence)
+        : target_(target),
+          model_(model),
+          type_(type),
+          quantization_(quantization),
+          sequences_(sequences),
+          pagesPerSequence_(pagesPerSequence) {}
 
     /// A chunk of one prompt, and a token sampled from its last row.
     Graph prefill(std::int64_t rows) const {
@@ -68,13 +73,15 @@ private:
                  graph.input("chunk.pageTable", DType::I32, {1, pagesPerSequence_}), pages()}};
     }
 
-    Value logits(const DecoderInputs& in) const {
+    Value logits(DecoderInputs in) const {
+        in.quantization = quantization_;
         return model_.family == ModelFamily::Gpt2 ? gpt2(model_, in) : llama(model_, in);
     }
 
     const DeviceSpec& target_;
     const ModelConfig& model_;
     DType type_;
+    Quantization quantization_;
     int sequences_;
     std::int64_t pagesPerSequence_;
 };
@@ -85,7 +92,8 @@ DecoderPlan DecoderPlan::make(const DeviceSpec& target, const ModelConfig& model
     const std::int64_t context = options.context.value();
     const std::int64_t chunk = options.chunk.value();
     const std::int64_t pagesPerSequence = ceilDiv(context, cachePageTokens);
-    const DecoderGraphs decoder{target, model, options.type.value(), options.sequences, pagesPerSequence};
+    const DecoderGraphs decoder{target,          model, options.type.value(), options.quantization, options.sequences,
+                                pagesPerSequence};
 
     std::vector<Graph> graphs;
     const auto addRung = [&](auto build, std::int64_t rows) {

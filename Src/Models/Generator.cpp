@@ -201,7 +201,8 @@ Generator& Generator::operator=(Generator&&) noexcept = default;
 Generator::~Generator() = default;
 
 GeneratorOptions Generator::resolve(const DeviceSpec& target, const ModelConfig& model, GeneratorOptions options) {
-    const DType type = options.type.value_or(model.type);
+    const bool quantizes = options.quantization != Quantization::None;
+    const DType type = options.type.value_or(quantizes && model.type == DType::F32 ? DType::BF16 : model.type);
     const std::int64_t context = options.context.value_or(std::min(model.contextLimit, usualContext));
     const std::int64_t chunk = options.chunk.value_or(target.type == DeviceType::Cpu ? 256 : 2048);
     require(isFloating(type), "expected weights of fp32, bf16 or fp16, found {}", toString(type));
@@ -209,6 +210,7 @@ GeneratorOptions Generator::resolve(const DeviceSpec& target, const ModelConfig&
             "expected a context from 1 to the model's limit of {}, found {}", model.contextLimit, context);
     require(options.sequences > 0 && options.sequences <= mostSequences, "expected 1 to {} sequences, found {}",
             mostSequences, options.sequences);
+    require(!quantizes || type != DType::F32, "quantized weights compute in bf16 or fp16, not in {}", toString(type));
     require(chunk > 0, "expected a chunk of one token or more, found {}", chunk);
     options.type = type;
     options.context = context;

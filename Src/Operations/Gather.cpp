@@ -16,7 +16,8 @@ import :Support;
 namespace keel {
 namespace {
 
-Value gather(const Value& table, const Value& ids, std::string_view name, const std::optional<Value>& addend) {
+Value gather(const Value& table, const Value& ids, std::string_view name, const std::optional<Value>& addend,
+             Quantization quantization = Quantization::None) {
     return addNode(table, name, [&](NodeSetup& node) -> Launch {
         requireRows(node, "the table", table);
         node.require("the ids", ids, DType::I32, ids.shape());
@@ -34,7 +35,8 @@ Value gather(const Value& table, const Value& ids, std::string_view name, const 
                                                               .table = at[rows],
                                                               .ids = at.as<std::int32_t>(indices),
                                                               .addend = at[added],
-                                                              .y = at[y]});
+                                                              .y = at[y],
+                                                              .quantization = quantization});
         };
     });
 }
@@ -42,9 +44,9 @@ Value gather(const Value& table, const Value& ids, std::string_view name, const 
 }  // namespace
 
 Value embedding(const Value& ids, std::string_view name, const EmbeddingOptions& options) {
-    const Value table =
-        ids.graph().weight(std::string{name} + ".weight", options.type, {options.entries, options.width});
-    return gather(table, ids, name, options.addend);
+    const Value table = ids.graph().weight(std::string{name} + ".weight", options.type,
+                                           {options.entries, options.width}, {.quantization = options.quantization});
+    return gather(table, ids, name, options.addend, options.quantization);
 }
 
 Value pickRows(const Value& x, const Value& indices, std::string_view name) {

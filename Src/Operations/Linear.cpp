@@ -1,5 +1,6 @@
 module;
 
+#include <algorithm>
 #include <format>
 #include <functional>
 #include <optional>
@@ -18,6 +19,9 @@ import :Support;
 namespace keel {
 namespace {
 
+// Kernels count the bytes of a row, and the rows, in 32 bits.
+constexpr std::int64_t largestSide = 1 << 28;
+
 struct Layer {
     std::string name;
     std::vector<Projection> projections;
@@ -30,8 +34,7 @@ struct Layer {
         return rows;
     }
 
-    WeightOptions stored(const std::string& suffix, bool transposed) const {
-        WeightOptions weight{.transposed = transposed};
+    WeightOptions stored(const std::string& suffix, WeightOptions weight = {}) const {
         for (const auto& [part, features] : projections) weight.parts.push_back({part + suffix, features});
         return weight;
     }
@@ -44,6 +47,8 @@ struct Layer {
                 .inputs = x.shape().width(),
                 .outputs = storedRows() / (gated ? 2 : 1),
                 .activation = options.activation,
+                .quantization = options.quantization,
+                .architecture = x.graph().target().architecture,
                 .gated = gated,
                 .normKind = options.norm ? options.norm->kind : NormKind::Rms,
                 .normEpsilon = options.norm ? options.norm->epsilon : 0};
@@ -53,18 +58,27 @@ struct Layer {
 Value addProduct(const Value& x, const Layer& layer) {
     return addNode(x, layer.name, [&](NodeSetup& node) -> Launch {
         const LinearOptions& options = layer.options;
-        const kernels::LinearProblem sizes = layer.problemFor(x);
+        kernels::LinearProblem sizes = layer.problemFor(x);
         requireRows(node, "the input", x);
         if (sizes.outputs <= 0) node.fail(std::format("expected one feature or more, found {}", sizes.outputs));
         const TensorShape shape = x.shape().withWidth(sizes.outputs);
         if (options.residual) node.require("the residual", *options.residual, sizes.outputType, shape);
+        if (options.quantization != Quantization::None && x.type() == DType::F32) {
+            node.fail("quantized weights need an input of bf16 or fp16, found fp32");
+        }
+        if (std::max(sizes.inputs, layer.storedRows()) > largestSide) node.fail("the weight has a side past 2^28");
 
+        const auto plan = targetsCuda(node) ? kernels::planCudaLinear(sizes, node.target().multiprocessors)
+                                            : kernels::CudaLinearPlan{};
+        const Slot scratch = plan.scratchBytes > 0 ? node.scratch(DType::U8, {plan.scratchBytes}) : Slot{};
+        sizes.splits = plan.splits;
         Graph graph = x.graph();
         const NormSlots norm = options.norm ? readNorm(node, x, *options.norm) : NormSlots{};
-        const Slot weight = node.read(graph.weight(layer.name + ".weight", x.type(), {layer.storedRows(), sizes.inputs},
-                                                   layer.stored(".weight", options.transposed)));
+        const Slot weight = node.read(graph.weight(
+            layer.name + ".weight", x.type(), {layer.storedRows(), sizes.inputs},
+            layer.stored(".weight", {.transposed = options.transposed, .quantization = options.quantization})));
         const Slot bias = options.bias ? node.read(graph.weight(layer.name + ".bias", sizes.outputType,
-                                                                {layer.storedRows()}, layer.stored(".bias", false)))
+                                                                {layer.storedRows()}, layer.stored(".bias")))
                                        : Slot{};
         return [=, in = node.read(x), residual = node.read(options.residual),
                 y = node.output(sizes.outputType, shape)](const LaunchContext& at) {
@@ -74,6 +88,7 @@ Value addProduct(const Value& x, const Layer& layer) {
             problem.bias = at[bias];
             problem.residual = at[residual];
             problem.y = at[y];
+            problem.scratch = at[scratch];
             problem.normGain = at[norm.gain];
             problem.normBias = at[norm.bias];
             kernels::run(at.context(), problem);
@@ -83,7 +98,8 @@ Value addProduct(const Value& x, const Layer& layer) {
 
 /// One node where CUDA's few-row kernel takes the whole layer. Elsewhere the norm and the gate are nodes of their own.
 Value addLayer(Value x, Layer layer) {
-    if (x.graph().target().type == DeviceType::Cuda && kernels::fitsFewRowKernel(layer.problemFor(x))) {
+    if (x.graph().target().type == DeviceType::Cuda &&
+        kernels::cudaPathFor(layer.problemFor(x)) == kernels::LinearPath::FewRows) {
         return addProduct(x, layer);
     }
     if (const auto norm = std::exchange(layer.options.norm, std::nullopt)) x = normalise(x, *norm);

@@ -21,6 +21,7 @@ struct LinearOptions {
     std::optional<Value> residual;  ///< Added last.
     bool fp32Output = false;        ///< Keeps the sums unrounded, as logits want.
     bool transposed = false;        ///< Whether the weight is stored as [inputs, features], as GPT-2's are.
+    Quantization quantization = Quantization::None;  ///< Of the weight. It needs an input of bf16 or fp16.
 };
 
 /// activation(norm(x) * weight^T + bias) + residual.

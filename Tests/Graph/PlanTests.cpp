@@ -54,7 +54,7 @@ TEST_CASE("A footprint is what the shapes add up to, however deep the chain", "[
     CHECK(footprint.activations == 4 * tensor);  // The input, the output, and two that take turns.
     CHECK(footprint.state + footprint.scratch == 0);
     CHECK(footprint.total() == footprint.weights + 4 * tensor + (32 << 20));
-    CHECK(footprint.peak() == footprint.total() + 64 * 64 * 4);
+    CHECK(footprint.peak() == footprint.total() + 64 * 64 * 4 + 256);
 }
 
 TEST_CASE("The graphs of a plan share weights and activations", "[plan]") {

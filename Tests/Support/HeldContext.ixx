@@ -62,6 +62,7 @@ public:
         hold([to, value, bytes] { std::memset(to, value, bytes); });
     }
     void convert(const Conversion&) override { hasNoKernels(); }
+    void quantize(const RowsToQuantize&) override { hasNoKernels(); }
     void fillUniform(const TensorView&, float, float) override { hasNoKernels(); }
     void fillNormal(const TensorView&, float, float) override { hasNoKernels(); }
     void seed(std::uint64_t) override { hasNoKernels(); }

@@ -15,6 +15,7 @@ module;
 #include "Compute/ThreadPool.h"
 #include "Devices/Cpu/Convert.h"
 #include "Devices/Cpu/Machine.h"
+#include "Devices/Cpu/Quantize.h"
 #include "Devices/Cpu/RandomFill.h"
 
 module Keel.Cpu;
@@ -109,6 +110,10 @@ void CpuExecutionContext::convert(const Conversion& conversion) {
                                                 toString(conversion.fromType), toString(conversion.toType)));
     }
     cpu::convert(threads_, conversion);
+}
+
+void CpuExecutionContext::quantize(const RowsToQuantize& rows) {
+    cpu::quantize(threads_, rows);
 }
 
 void CpuExecutionContext::fillUniform(const TensorView& tensor, float low, float high) {

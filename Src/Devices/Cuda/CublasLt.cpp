@@ -65,12 +65,32 @@ auto keyOf(const Matmul& p) {
                       p.outputs,
                       p.activation,
                       std::array{alignmentOf(p.x), alignmentOf(p.weight), alignmentOf(p.bias), alignmentOf(p.addend),
-                                 alignmentOf(p.y)}};
+                                 alignmentOf(p.y), alignmentOf(p.xScales), alignmentOf(p.weightScales)}};
+}
+
+cudaDataType_t elementOf(DType type) {
+    return type == DType::F32 ? CUDA_R_32F : type == DType::BF16 ? CUDA_R_16BF : CUDA_R_16F;
+}
+
+/// Layers share a plan, so these are set for every product.
+void setPointers(const Description& description, const Matmul& p) {
+    set(description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias);
+    if (p.xScales == nullptr) return;
+    set(description, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, p.weightScales);
+    set(description, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, p.xScales);
+}
+
+/// Returns false if the toolkit is too old for them.
+bool useRowScales([[maybe_unused]] const Description& description) {
+#if CUDART_VERSION >= 12090
+    set<std::int32_t>(description, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+    set<std::int32_t>(description, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+#endif
+    return CUDART_VERSION >= 12090;
 }
 
 /// A row-major matrix, which cuBLASLt sees as its column-major transpose.
-Layout layoutOf(int device, DType type, std::int64_t rows, std::int64_t width) {
-    const cudaDataType_t element = type == DType::F32 ? CUDA_R_32F : type == DType::BF16 ? CUDA_R_16BF : CUDA_R_16F;
+Layout layoutOf(int device, cudaDataType_t element, std::int64_t rows, std::int64_t width) {
     cublasLtMatrixLayout_t layout = nullptr;
     check(cublasLtMatrixLayoutCreate(&layout, element, width, rows, width), "describing a matrix");
     return {layout, {device}};
@@ -91,13 +111,15 @@ std::optional<MatmulPlan> makePlan(int device, cublasLtHandle_t handle, const Ma
 
     cublasLtMatmulDesc_t description = nullptr;
     check(cublasLtMatmulDescCreate(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describing a product");
+    const cudaDataType_t operand = p.xScales != nullptr ? CUDA_R_8F_E4M3 : elementOf(p.type);
     MatmulPlan plan{{description, {device}},
-                    layoutOf(device, p.type, p.outputs, p.inputs),
-                    layoutOf(device, p.type, p.rows, p.inputs),
-                    layoutOf(device, p.outputType, p.rows, p.outputs)};
+                    layoutOf(device, operand, p.outputs, p.inputs),
+                    layoutOf(device, operand, p.rows, p.inputs),
+                    layoutOf(device, elementOf(p.outputType), p.rows, p.outputs)};
     set(plan.description, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
     set(plan.description, CUBLASLT_MATMUL_DESC_EPILOGUE, *epilogue);
-    set(plan.description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias);
+    if (p.xScales != nullptr && !useRowScales(plan.description)) return std::nullopt;
+    setPointers(plan.description, p);
 
     cublasLtMatmulPreference_t created = nullptr;
     check(cublasLtMatmulPreferenceCreate(&created), "describing a product");
@@ -153,7 +175,7 @@ bool CublasLt::tryEnqueue(CUstream_st* stream, const Matmul& product) {
     const std::optional<MatmulPlan>& plan = known->second;
     if (!plan) return false;
 
-    set(plan->description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);  // Layers share a plan.
+    setPointers(plan->description, product);
     const bool adds = product.addend != nullptr;
     const float alpha = 1;
     const float beta = adds ? 1 : 0;

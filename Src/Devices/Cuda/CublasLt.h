@@ -24,6 +24,9 @@ struct Matmul {
     const void* bias = nullptr;
     const void* addend = nullptr;
     void* y = nullptr;
+    /// With these, x and the weight are FP8, and each of their rows has a scale.
+    const float* xScales = nullptr;
+    const float* weightScales = nullptr;
 };
 
 /// A context's cuBLASLt handle, and a plan for each kind of product that it has run.

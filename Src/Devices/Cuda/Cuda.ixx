@@ -57,6 +57,7 @@ public:
     void copy(void* to, const void* from, std::size_t bytes) override;
     void fillBytes(void* to, std::uint8_t value, std::size_t bytes) override;
     void convert(const Conversion& conversion) override;
+    void quantize(const RowsToQuantize& rows) override;
     void uploadByValue(void* to, std::span<const std::byte> from) override;
     void fillUniform(const TensorView& tensor, float low, float high) override;
     void fillNormal(const TensorView& tensor, float mean, float deviation) override;

@@ -15,6 +15,7 @@ module;
 #include "Devices/Cuda/Convert.h"
 #include "Devices/Cuda/CublasLt.h"
 #include "Devices/Cuda/Curand.h"
+#include "Devices/Cuda/Quantize.h"
 #include "Devices/Cuda/Runtime.h"
 #include "Devices/Cuda/UploadByValue.h"
 
@@ -84,6 +85,12 @@ private:
     Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
 };
 
+std::size_t sharedBytesLimit(int device) {
+    int bytes = 0;
+    checkCuda(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device), "describing the GPU");
+    return bytes;
+}
+
 using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
 
 Stream makeStream(int device) {
@@ -102,7 +109,8 @@ struct CudaExecutionContext::Resources {
           stream(borrowed.value_or(ownStream.get())),
           workspace(context.allocate(context.getSpec().workspaceBytes)),
           cublasLt(device, {workspace.data(), workspace.size()}),
-          queue{stream, context.getSpec().multiprocessors, loadedKernelArchitecture() >= 90, &cublasLt} {}
+          queue{stream, context.getSpec().multiprocessors, loadedKernelArchitecture() >= 90, &cublasLt,
+                sharedBytesLimit(device)} {}
 
     Curand& curand() {
         if (!lazyCurand) {
@@ -293,6 +301,11 @@ void CudaExecutionContext::fillBytes(void* to, std::uint8_t value, std::size_t b
 void CudaExecutionContext::convert(const Conversion& conversion) {
     const DeviceScope scope{resources_->device};
     enqueueConversion(getQueue(), conversion);
+}
+
+void CudaExecutionContext::quantize(const RowsToQuantize& rows) {
+    const DeviceScope scope{resources_->device};
+    enqueueQuantization(getQueue(), rows);
 }
 
 void CudaExecutionContext::uploadByValue(void* to, std::span<const std::byte> from) {

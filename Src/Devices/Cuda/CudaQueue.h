@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+
 // The toolkit's handles, declared here so that no module interface includes the toolkit.
 struct CUstream_st;
 struct cublasLtContext;
@@ -16,6 +18,7 @@ struct CudaQueue {
     /// Whether a kernel may start before its predecessor ends: Hopper or later, running code compiled for it.
     bool overlapsKernels = false;
     CublasLt* cublasLt = nullptr;
+    std::size_t sharedBytesLimit = 0;  ///< For one block.
 };
 
 }  // namespace keel

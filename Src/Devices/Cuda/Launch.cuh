@@ -46,17 +46,20 @@ template <class... Parameters, class... Arguments>
 void launchKernel(const CudaQueue& queue, void (*kernel)(Parameters...), const LaunchShape& shape,
                   const Arguments&... arguments) {
     constexpr std::size_t sharedByDefault = 40 << 10;  // 48 KiB, less room for a kernel's static arrays.
-    constexpr int sharedOnEveryCard = 96 << 10;
-    constexpr int sharedPercent = 28;  // 64 KiB on Hopper, which leaves the cache room for the loads in flight.
+    constexpr std::size_t staticAllowance = 1 << 10;
 
     if (shape.blocks == 0) return;
     if (shape.blocks > INT32_MAX) throw std::invalid_argument("a kernel needs more than 2^31 blocks");
     if (shape.sharedBytes > sharedByDefault) {
-        checkCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sharedOnEveryCard),
+        // The limit is the process's, so it is kept alike for launches of different sizes on other threads.
+        const auto limit =
+            static_cast<int>(std::max(shape.sharedBytes + staticAllowance, queue.sharedBytesLimit) - staticAllowance);
+        checkCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit),
                   "raising a kernel's shared memory");
     }
     if (shape.sharesMultiprocessor && queue.overlapsKernels) {
-        checkCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, sharedPercent),
+        checkCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                                       cudaSharedmemCarveoutMaxShared),
                   "setting a kernel's shared memory");
     }
     cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};

@@ -268,7 +268,7 @@ __global__ __launch_bounds__(threads, 2) void splitDecodeKernel(AttentionProblem
 void launchSplitDecode(const CudaQueue& queue, const AttentionProblem& p) {
     const LaunchShape shape{.blocks = p.rows * p.kvHeads * splitBlocksPerKvHead(p) * p.splits,
                             .threads = threads,
-                            .sharesMultiprocessor = true};
+                            .sharesMultiprocessor = !getenv("KA")};
     withTensorCoreHead(p, [&]<class T, int D>() { launchKernel(queue, splitDecodeKernel<T, D>, shape, p); });
 }
 

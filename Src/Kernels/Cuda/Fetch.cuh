@@ -7,15 +7,6 @@
 // Loads that do not hold a thread up, or that spare the caches.
 namespace keel::kernels {
 
-/// For weights, which are read once and never written meanwhile.
-__device__ inline uint4 loadStreaming(const uint4* from) {
-    uint4 v;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-                 : "l"(from));
-    return v;
-}
-
 inline constexpr int cacheLineBytes = 128;
 
 /// A hint, so it is safe on memory that an earlier kernel is still writing.
@@ -28,6 +19,37 @@ __device__ inline void copyToShared(void* to, const void* from, bool valid) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(sharedAddress(to)), "l"(from),
                  "r"(valid ? 16 : 0)
                  : "memory");
+}
+
+/// The same for weights. They are read once, so they are the first to leave L2.
+__device__ inline void streamToShared(void* to, const void* from, bool valid) {
+    std::uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(sharedAddress(to)), "l"(from),
+                 "r"(valid ? 16 : 0), "l"(policy)
+                 : "memory");
+}
+
+/// The same for four bytes.
+__device__ inline void copyWordToShared(void* to, const void* from, bool valid) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(sharedAddress(to)), "l"(from), "r"(valid ? 4 : 0)
+                 : "memory");
+}
+
+/// Makes a group of this thread's copies since the last group, even if there are none.
+__device__ inline void closeCopyGroup() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+inline constexpr int maxOpenCopyGroups = 6;
+
+/// Waits for all of this thread's groups but the newest `allowed`, which the instruction wants as a constant.
+template <int Most = maxOpenCopyGroups - 1>
+__device__ void awaitCopyGroups(int allowed) {
+    if constexpr (Most > 0) {
+        if (allowed < Most) return awaitCopyGroups<Most - 1>(allowed);
+    }
+    asm volatile("cp.async.wait_group %0;" ::"n"(Most) : "memory");
 }
 
 /// Waits for the whole block's copies.

@@ -11,7 +11,10 @@ __global__ void gatherKernel(GatherProblem p) {
     if (row >= p.rows) return;
     const std::int32_t id = p.ids[row];
 
-    Floats<N> pack = loadPackOrZeros<T, N>(id >= 0 && id < p.tableRows ? p.table : nullptr, id * p.width + column);
+    const bool isKnown = id >= 0 && id < p.tableRows;
+    const bool isDense = p.quantization == Quantization::None;
+    Floats<N> pack = loadPackOrZeros<T, N>(isKnown && isDense ? p.table : nullptr, id * p.width + column);
+    if (N == 1 && isKnown && !isDense) pack[0] = p.quantized().at(p.table, id, column);
     const Floats<N> addend = loadPackOrZeros<T, N>(p.addend, row * p.width + column);
 #pragma unroll
     for (int i = 0; i < N; ++i) pack[i] += addend[i];
@@ -21,7 +24,8 @@ __global__ void gatherKernel(GatherProblem p) {
 }  // namespace
 
 void launch(const CudaQueue& queue, const GatherProblem& p) {
-    withPack(p.type, allowsWidePacks(p.type, p.width, p.table, p.addend, p.y), [&]<class T, int N>() {
+    const bool wide = p.quantization == Quantization::None && allowsWidePacks(p.type, p.width, p.table, p.addend, p.y);
+    withPack(p.type, wide, [&]<class T, int N>() {
         launchKernel(queue, gatherKernel<T, N>, threadPerPack(p.rows * p.width / N), p);
     });
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "Compute/QuantizedMatrix.h"
 #include "Compute/Tensor.h"
 #include "Kernels/Queues.h"
 
@@ -17,6 +18,9 @@ struct GatherProblem {
     const std::int32_t* ids = nullptr;
     const void* addend = nullptr;  ///< Or null.
     void* y = nullptr;
+    Quantization quantization = Quantization::None;  ///< If it is quantized, the table is a QuantizedMatrix.
+
+    KEEL_HOST_DEVICE QuantizedMatrix quantized() const { return {quantization, tableRows, width}; }
 };
 
 void launch(const CudaQueue& queue, const GatherProblem& problem);

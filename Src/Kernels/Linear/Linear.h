@@ -1,16 +1,18 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "Compute/LayerOptions.h"
+#include "Compute/QuantizedMatrix.h"
 #include "Compute/Tensor.h"
 #include "Kernels/Queues.h"
 
 namespace keel::kernels {
 
-/// y = activation(x * weight^T + bias) + residual, accumulated in fp32 and rounded once.
+/// y = activation(x * weight^T + bias) + residual, accumulated in fp32.
 struct LinearProblem {
-    DType type = DType::F32;        ///< Of x, weight and the norm's parameters.
+    DType type = DType::F32;        ///< Of x, the norm's parameters and a weight that is not quantized.
     DType outputType = DType::F32;  ///< Of y, bias and residual: `type` or F32.
     std::int64_t rows = 0;
     std::int64_t inputs = 0;
@@ -21,8 +23,16 @@ struct LinearProblem {
     const void* bias = nullptr;      ///< [outputs], or null
     const void* residual = nullptr;  ///< [rows, outputs], or null
     void* y = nullptr;               ///< [rows, outputs]
+    /// If it is quantized, the weight is a QuantizedMatrix on 16 bytes, and `type` has 16 bits.
+    Quantization quantization = Quantization::None;
 
-    // The rest is only for CUDA problems that fitsFewRowKernel accepts.
+    // The rest is only for CUDA.
+
+    int architecture = 0;     ///< Of the plan's target, so that the path is the one that was planned.
+    int splits = 1;           ///< What planCudaLinear chose.
+    void* scratch = nullptr;  ///< As much as it asked for.
+
+    // These need LinearPath::FewRows.
 
     /// Weight and bias hold `outputs` gate rows and then as many more; the activated gate multiplies the second half.
     bool gated = false;
@@ -31,16 +41,58 @@ struct LinearProblem {
     const void* normBias = nullptr;
     NormKind normKind = NormKind::Rms;
     float normEpsilon = 0;
+
+    KEEL_HOST_DEVICE QuantizedMatrix quantized() const { return {quantization, gated ? 2 * outputs : outputs, inputs}; }
 };
 
-inline constexpr std::int64_t fewRowLimit = 4;
+enum class LinearPath : std::uint8_t {
+    FewRows,    ///< Streams the weights past x held in shared memory, and fuses the norm and the gate.
+    Library,    ///< cuBLASLt.
+    Tiled,      ///< Unpacks quantized weights straight into the tensor cores.
+    ScaledFp8,  ///< Rounds x to FP8 in scratch, with a scale for each row, for cuBLASLt.
+    Expanded,   ///< Unpacks the weights into scratch, for cuBLASLt.
+};
 
-/// Whether CUDA streams the weights past x held in shared memory, which also fuses the norm and the gate.
-constexpr bool fitsFewRowKernel(const LinearProblem& problem) {
-    constexpr std::int64_t sharedBytes = 96 << 10;  // What every card from sm_80 on gives one block.
-    const std::int64_t rowBytes = problem.inputs * static_cast<std::int64_t>(sizeOf(problem.type));
-    const std::int64_t heldRows = problem.rows > 2 ? fewRowLimit : problem.rows;
-    return problem.rows <= fewRowLimit && rowBytes % 16 == 0 && heldRows * rowBytes <= sharedBytes;
+inline constexpr std::int64_t fewRowLimit = 8;
+/// The part of y that a block of the tiled kernel computes.
+inline constexpr int tiledRows = 64;
+inline constexpr int tiledOutputs = 128;
+
+inline LinearPath cudaPathFor(const LinearProblem& p) {
+    constexpr std::int64_t heldBytes = 64 << 10;
+    constexpr std::int64_t rowsWorthExpanding = 257;
+    const auto elementBytes = static_cast<std::int64_t>(sizeOf(p.type));
+    if (p.rows <= fewRowLimit && p.inputs * elementBytes % 16 == 0 &&
+        p.rows * roundUp(p.inputs, 256) * elementBytes <= heldBytes) {
+        return LinearPath::FewRows;
+    }
+    if (p.quantization == Quantization::None) return LinearPath::Library;
+    // Logits are spared a second rounding, and an output projection would be a great deal to expand.
+    if (p.rows <= tiledRows || p.outputType == DType::F32) return LinearPath::Tiled;
+    if (p.quantization == Quantization::Fp8 && p.architecture == 90 && p.outputs % 16 == 0)
+        return LinearPath::ScaledFp8;
+    return p.rows < rowsWorthExpanding ? LinearPath::Tiled : LinearPath::Expanded;
+}
+
+struct CudaLinearPlan {
+    std::int64_t scratchBytes = 0;
+    int splits =
+        1;  ///< Into how many parts the tiled kernel cuts the inputs, to have a block for every multiprocessor.
+};
+
+inline CudaLinearPlan planCudaLinear(const LinearProblem& p, int multiprocessors) {
+    switch (cudaPathFor(p)) {
+        case LinearPath::ScaledFp8: return {QuantizedMatrix{Quantization::Fp8, p.rows, p.inputs}.bytes()};
+        case LinearPath::Expanded: return {p.outputs * p.inputs * static_cast<std::int64_t>(sizeOf(p.type))};
+        case LinearPath::Tiled: {
+            const std::int64_t blocks =
+                std::max<std::int64_t>(ceilDiv(p.rows, tiledRows) * ceilDiv(p.outputs, tiledOutputs), 1);
+            const std::int64_t splits = std::min(multiprocessors / blocks, p.inputs / 512);
+            if (splits <= 1) return {};
+            return {splits * p.rows * p.outputs * static_cast<std::int64_t>(sizeof(float)), static_cast<int>(splits)};
+        }
+        default: return {};
+    }
 }
 
 void launch(const CudaQueue& queue, const LinearProblem& problem);

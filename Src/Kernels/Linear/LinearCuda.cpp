@@ -1,10 +1,10 @@
+#include "Kernels/Linear/LinearCuda.h"
+
 #include <cstdint>
 #include <format>
 #include <stdexcept>
 
 #include "Devices/Cuda/CublasLt.h"
-#include "Kernels/Linear/FewRowLinear.h"
-#include "Kernels/Linear/Linear.h"
 #include "Kernels/Pointwise/Pointwise.h"
 
 namespace keel::kernels {
@@ -14,35 +14,63 @@ bool startsOn16Bytes(const auto*... pointers) {
     return (reinterpret_cast<std::uintptr_t>(pointers) | ...) % 16 == 0;
 }
 
+Matmul productOf(const LinearProblem& p) {
+    return {p.type, p.outputType, p.rows, p.inputs, p.outputs, p.activation, p.x, p.weight, p.bias, p.residual, p.y};
+}
+
+/// Leaves to a second kernel whatever cuBLASLt cannot fuse. Returns false if it lacks even the bare product.
+bool tryLibrary(const CudaQueue& queue, const Matmul& whole) {
+    // cuBLASLt adds the residual ahead of the activation, so it can take only one of the two.
+    const bool fusable = whole.activation == Activation::None || whole.addend == nullptr;
+    if (fusable && queue.cublasLt->tryEnqueue(queue.stream, whole)) return true;
+
+    Matmul bare = whole;
+    bare.activation = Activation::None;
+    bare.bias = bare.addend = nullptr;
+    if (!queue.cublasLt->tryEnqueue(queue.stream, bare)) return false;
+    launch(queue, PointwiseProblem{.type = whole.outputType,
+                                   .rows = whole.rows,
+                                   .width = whole.outputs,
+                                   .activation = whole.activation,
+                                   .x = whole.y,
+                                   .bias = whole.bias,
+                                   .addend = whole.addend,
+                                   .y = whole.y});
+    return true;
+}
+
+bool tryScaledFp8(const CudaQueue& queue, const LinearProblem& p) {
+    launchRoundInputToFp8(queue, p);
+    Matmul product = productOf(p);
+    product.inputs = p.quantized().rowBytes();
+    product.x = p.scratch;
+    product.xScales = QuantizedMatrix{Quantization::Fp8, p.rows, p.inputs}.scales<float>(p.scratch);
+    product.weightScales = p.quantized().scales<float>(p.weight);
+    return tryLibrary(queue, product);
+}
+
 }  // namespace
 
 void launch(const CudaQueue& queue, const LinearProblem& p) {
     if (p.rows == 0 || p.outputs == 0) return;
-    if (fitsFewRowKernel(p) && startsOn16Bytes(p.x, p.weight, p.normGain, p.normBias)) return launchFewRows(queue, p);
+    const LinearPath path = cudaPathFor(p);
+    if (path == LinearPath::FewRows && startsOn16Bytes(p.x, p.weight, p.normGain, p.normBias))
+        return launchFewRows(queue, p);
     if (p.gated || p.normGain != nullptr) {
         throw std::invalid_argument("a linear layer with a fused norm or gate needs operands that start on 16 bytes");
     }
 
-    // cuBLASLt adds the residual ahead of the activation, so it can take only one of the two.
-    const Matmul fused{p.type, p.outputType, p.rows, p.inputs,   p.outputs, p.activation,
-                       p.x,    p.weight,     p.bias, p.residual, p.y};
-    if ((p.activation == Activation::None || p.residual == nullptr) && queue.cublasLt->tryEnqueue(queue.stream, fused))
+    Matmul product = productOf(p);
+    if (path == LinearPath::Expanded) {
+        launchExpandWeight(queue, p);
+        product.weight = p.scratch;
+    } else if (p.quantization != Quantization::None) {
+        if (path != LinearPath::ScaledFp8 || !tryScaledFp8(queue, p)) launchTiled(queue, p);
         return;
-
-    if (!queue.cublasLt->tryEnqueue(
-            queue.stream,
-            {p.type, p.outputType, p.rows, p.inputs, p.outputs, Activation::None, p.x, p.weight, {}, {}, p.y})) {
-        throw std::runtime_error(std::format("cuBLASLt has no kernel for {} rows from {} {} inputs to {} {} outputs",
-                                             p.rows, p.inputs, toString(p.type), p.outputs, toString(p.outputType)));
     }
-    launch(queue, PointwiseProblem{.type = p.outputType,
-                                   .rows = p.rows,
-                                   .width = p.outputs,
-                                   .activation = p.activation,
-                                   .x = p.y,
-                                   .bias = p.bias,
-                                   .addend = p.residual,
-                                   .y = p.y});
+    if (tryLibrary(queue, product)) return;
+    throw std::runtime_error(std::format("cuBLASLt has no kernel for {} rows from {} {} inputs to {} {} outputs",
+                                         p.rows, p.inputs, toString(p.type), p.outputs, toString(p.outputType)));
 }
 
 }  // namespace keel::kernels

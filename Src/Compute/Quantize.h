@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cfloat>
+#include <cmath>
+#include <cstdint>
+
+#include "Compute/QuantizedMatrix.h"
+
+// The arithmetic of quantizing, which both devices run. It gives the same bits on each, because every step is one
+// correctly rounded operation in a fixed order: no product here is followed by a sum that a compiler could fuse.
+namespace keel {
+
+inline constexpr float largestFp8 = 448;
+
+/// Never zero, so that a row of zeros stays finite.
+KEEL_HOST_DEVICE inline float fp8ScaleFor(float largestMagnitude) {
+    return fmaxf(largestMagnitude / largestFp8, FLT_MIN);
+}
+
+/// Rounds to nearest, ties to even, and saturates.
+KEEL_HOST_DEVICE inline std::uint8_t encodeFp8(float value) {
+    const float magnitude = fminf(fabsf(value), largestFp8);
+    const auto bits = bitsAs<std::uint32_t>(magnitude);
+    const std::uint32_t code = magnitude < 0x1p-6F ? static_cast<std::uint32_t>(rintf(magnitude * 0x1p9F))
+                                                   : ((bits + 0x7ffff + (bits >> 20 & 1)) >> 20) - (120 << 3);
+    return static_cast<std::uint8_t>(code | (bitsAs<std::uint32_t>(value) >> 24 & 0x80));
+}
+
+/// The signed number of steps that stands for a value.
+KEEL_HOST_DEVICE inline float int4Steps(float value, float inverseScale, float zero) {
+    return fminf(fmaxf(rintf(value * inverseScale), -zero), 15 - zero);
+}
+
+/// Quantizes the `count` values that `load(i)` gives. Of a few scales, from the one that spans the values down, it
+/// takes the one with the least squared error: clipping an outlier a little buys finer steps for the rest.
+template <class Load>
+KEEL_HOST_DEVICE Int4Group quantizeGroup(const Load& load, int count, std::uint32_t* words) {
+    float lowest = 0;
+    float highest = 0;
+    for (int i = 0; i < count; ++i) {
+        lowest = fminf(lowest, load(i));
+        highest = fmaxf(highest, load(i));
+    }
+    const float spanningScale = fmaxf(highest / 15 - lowest / 15, 0x1p-120F);
+    const float zero = fminf(rintf(-lowest / spanningScale), 15);
+
+    Int4Group best{};
+    float leastError = INFINITY;
+    for (int shrink = 0; shrink < 4; ++shrink) {
+        const float scale = spanningScale * (static_cast<float>(32 - shrink) / 32);
+        const Int4Group group{(bitsAs<std::uint32_t>(scale) & ~15U) | static_cast<std::uint32_t>(zero)};
+        const float inverse = 1 / group.scale();
+        float error = 0;
+        for (int i = 0; i < count; ++i) {
+            const float miss = fmaf(int4Steps(load(i), inverse, zero), group.scale(), -load(i));
+            error = fmaf(miss, miss, error);
+        }
+        if (shrink > 0 && !(error < leastError)) continue;
+        best = group;
+        leastError = error;
+    }
+
+    const float inverse = 1 / best.scale();
+    for (int first = 0; first < Int4Group::size; first += 8) {
+        std::uint32_t word = 0;
+        for (int i = first; i < first + 8; ++i) {
+            const float steps = i < count ? int4Steps(load(i), inverse, zero) : 0;
+            word |= static_cast<std::uint32_t>(steps + zero) << Int4Group::shiftOf(i);
+        }
+        words[Int4Group::wordOf(first)] = word;
+    }
+    return best;
+}
+
+/// Where a task's results go. `row` counts from the task's first.
+template <class Code>
+KEEL_HOST_DEVICE Code* codesOf(const RowsToQuantize& task, std::int64_t row) {
+    return reinterpret_cast<Code*>(static_cast<std::uint8_t*>(task.to) +
+                                   (task.firstRow + row) * task.layout.rowBytes());
+}
+
+template <class Scale>
+KEEL_HOST_DEVICE Scale* scalesOf(const RowsToQuantize& task, std::int64_t row) {
+    return const_cast<Scale*>(task.layout.scales<Scale>(task.to)) + (task.firstRow + row) * task.layout.scalesPerRow();
+}
+
+}  // namespace keel

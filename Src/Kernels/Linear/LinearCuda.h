@@ -1,0 +1,16 @@
+#pragma once
+
+#include "Kernels/Linear/Linear.h"
+
+// The kernels behind each LinearPath.
+namespace keel::kernels {
+
+/// x, the weight and the norm's parameters must start on 16 bytes.
+void launchFewRows(const CudaQueue& queue, const LinearProblem& problem);
+void launchTiled(const CudaQueue& queue, const LinearProblem& problem);
+/// Writes x to the scratch as an FP8 QuantizedMatrix.
+void launchRoundInputToFp8(const CudaQueue& queue, const LinearProblem& problem);
+/// Writes the weight to the scratch in the type of x.
+void launchExpandWeight(const CudaQueue& queue, const LinearProblem& problem);
+
+}  // namespace keel::kernels

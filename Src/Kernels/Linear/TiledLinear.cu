@@ -1,0 +1,140 @@
+// Quantized weights for a batch that is too large to hold whole in shared memory.
+//
+// A block computes 128 outputs for up to 64 rows. Each warp takes 16 weight rows, a slab at a time, and all share the
+// matching columns of x. If that makes too few blocks the inputs are split among more, and a second kernel adds up
+// their parts in order.
+
+#include "Kernels/Cuda/Packs.cuh"
+#include "Kernels/Linear/Epilogue.cuh"
+#include "Kernels/Linear/LinearCuda.h"
+#include "Kernels/Linear/WeightSlab.cuh"
+
+namespace keel::kernels {
+namespace {
+
+constexpr int warps = tiledOutputs / slabRows;
+constexpr int threads = warps * warpLanes;
+constexpr int rowTiles = tiledRows / 8;
+
+template <class Format>
+constexpr int inputStride = slabColumns<Format> + Format::inputPadding / 2;
+
+/// A stage holds each warp's slab, and then the rows of x.
+template <class Format>
+__host__ __device__ int stageBytes(std::int64_t rows) {
+    return warps * sizeof(Slab<Format>) + (rows < tiledRows ? rows : tiledRows) * inputStride<Format> * 2;
+}
+
+template <class T>
+__device__ void finish(const LinearProblem& p, std::int64_t row, std::int64_t column, float sum) {
+    const std::int64_t place = row * p.outputs + column;
+    storeOutput<T>(p, place,
+                   activate(p.activation, RowTerms<T>{p, column}(sum)) + loadOutputOperand<T>(p, p.residual, place));
+}
+
+template <class Format, class T>
+__device__ void fetchInput(const LinearProblem& p, T* to, const T* x, int rows, int slab, bool wide) {
+    constexpr int columns = slabColumns<Format>;
+    if (wide) {
+        for (int i = threadIdx.x * 8; i < rows * columns; i += threads * 8) {
+            const int column = slab * columns + i % columns;
+            copyToShared(to + i / columns * inputStride<Format> + i % columns, x + i / columns * p.inputs + column,
+                         column < p.inputs);
+        }
+        return;
+    }
+    for (int i = threadIdx.x; i < rows * columns; i += threads) {
+        const int column = slab * columns + i % columns;
+        to[i / columns * inputStride<Format> + i % columns] =
+            column < p.inputs ? x[i / columns * p.inputs + column] : T{0.0F};
+    }
+}
+
+template <class Format, int Tiles>
+__global__ __launch_bounds__(threads) void tiledKernel(const __grid_constant__ LinearProblem p,
+                                                       const __grid_constant__ WeightRows weight, int stages,
+                                                       bool wide) {
+    using T = typename Format::Element;
+    extern __shared__ uint4 memory[];
+    takeTurn();
+
+    // Blocks that share weights are neighbours, so that L2 serves all but the first.
+    const std::int64_t rowBlocks = ceilDiv(p.rows, tiledRows);
+    const std::int64_t firstRow = blockIdx.x % rowBlocks * tiledRows;
+    const int split = static_cast<int>(blockIdx.x / rowBlocks % p.splits);
+    const int firstOutput = static_cast<int>(blockIdx.x / rowBlocks / p.splits) * tiledOutputs + warpIndex() * slabRows;
+    const int rows = static_cast<int>(min(p.rows - firstRow, std::int64_t{tiledRows}));
+    const int begin = split * weight.slabs / p.splits;
+    const int end = (split + 1) * weight.slabs / p.splits;
+
+    const auto slabsAt = [&](int stage) {
+        return reinterpret_cast<Slab<Format>*>(memory + stage * stageBytes<Format>(p.rows) / 16);
+    };
+    const auto inputAt = [&](int stage) { return reinterpret_cast<T*>(slabsAt(stage) + warps); };
+    const auto fetch = [&](int stage, int slab) {
+        if (slab < end) {
+            slabsAt(stage)[warpIndex()].fetch(
+                weight, slab, [&](int row) { return min(firstOutput + row, static_cast<int>(p.outputs) - 1); });
+            fetchInput<Format>(p, inputAt(stage), static_cast<const T*>(p.x) + firstRow * p.inputs, rows, slab, wide);
+        }
+        closeCopyGroup();
+    };
+
+    for (int stage = 0; stage < stages; ++stage) fetch(stage, begin + stage);
+    float sums[Tiles][4]{};
+    for (int slab = begin, stage = 0; slab < end; ++slab, stage = stage + 1 == stages ? 0 : stage + 1) {
+        awaitCopyGroups(stages - 1);
+        __syncthreads();
+        slabsAt(stage)[warpIndex()].hold().multiply(sums, rows, [&](int tile) {
+            return inputAt(stage) + min(tile * 8 + fragmentRow(), rows - 1) * inputStride<Format>;
+        });
+        __syncthreads();
+        fetch(stage, slab + stages);
+    }
+
+#pragma unroll
+    for (int i = 0; i < 4 * Tiles; ++i) {
+        const std::int64_t row = firstRow + i / 4 * 8 + 2 * fragmentPair() + i % 2;
+        const int column = firstOutput + fragmentRow() + i / 2 % 2 * 8;
+        if (row >= p.rows || column >= p.outputs) continue;
+        if (p.splits == 1) {
+            finish<T>(p, row, column, sums[i / 4][i % 4]);
+        } else {
+            static_cast<float*>(p.scratch)[(split * p.rows + row) * p.outputs + column] = sums[i / 4][i % 4];
+        }
+    }
+}
+
+template <class T>
+__global__ void addSplitsKernel(LinearProblem p) {
+    takeTurn();
+    const auto [row, column] = placeOfThread<1>(p.outputs);
+    if (row >= p.rows) return;
+    float sum = 0;
+    for (int split = 0; split < p.splits; ++split)
+        sum += static_cast<float*>(p.scratch)[(split * p.rows + row) * p.outputs + column];
+    finish<T>(p, row, column, sum);
+}
+
+}  // namespace
+
+void launchTiled(const CudaQueue& queue, const LinearProblem& p) {
+    withQuantizedFormat(p, [&]<class Format>() {
+        // Two blocks to a multiprocessor where each still has two stages, so that one computes while the other waits.
+        const std::size_t bytes = stageBytes<Format>(p.rows);
+        const std::int64_t blocks = ceilDiv(p.rows, tiledRows) * ceilDiv(p.outputs, tiledOutputs) * p.splits;
+        const std::size_t room = queue.sharedBytesLimit - 2048;
+        const bool pairs = blocks > queue.multiprocessors && room >= 4 * bytes;
+        const auto stages = static_cast<int>(std::min<std::size_t>(room / (pairs ? 2 : 1) / bytes, maxOpenCopyGroups));
+        launchKernel(queue,
+                     p.rows <= 16   ? tiledKernel<Format, 2>
+                     : p.rows <= 32 ? tiledKernel<Format, 4>
+                                    : tiledKernel<Format, rowTiles>,
+                     {blocks, threads, stages * bytes}, p, WeightRows{p}, stages,
+                     allowsWidePacks(p.type, p.inputs, p.x));
+        if (p.splits > 1)
+            launchKernel(queue, addSplitsKernel<typename Format::Element>, threadPerPack(p.rows * p.outputs), p);
+    });
+}
+
+}  // namespace keel::kernels

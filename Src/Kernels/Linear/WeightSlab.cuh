@@ -1,0 +1,129 @@
+#pragma once
+
+#include "Kernels/Cuda/Fetch.cuh"
+#include "Kernels/Linear/WeightFormats.cuh"
+
+// A warp works through a weight matrix in slabs: one cache line from each of 16 rows. It copies slabs to shared
+// memory well ahead, and multiplies each by up to eight rows of x at a time. A dot product does not mind the order of
+// its terms, so a lane uses the 16 bytes that it reads as they are, and reads x to match.
+namespace keel::kernels {
+
+inline constexpr int slabRows = 16;
+inline constexpr int slabPacks = cacheLineBytes / 16;
+
+template <class Format>
+inline constexpr int slabColumns = slabPacks * Format::runs * Format::runElements;
+
+/// The sizes of a weight matrix in any format.
+struct WeightRows {
+    const char* codes;
+    const Int4Group* groups;
+    int rowBytes;
+    int slabs;  ///< Along a row.
+
+    explicit WeightRows(const LinearProblem& p)
+        : codes(static_cast<const char*>(p.weight)),
+          groups(p.quantization == Quantization::Int4 ? p.quantized().scales<Int4Group>(p.weight) : nullptr),
+          rowBytes(static_cast<int>(p.quantization == Quantization::None ? p.inputs * sizeOf(p.type)
+                                                                         : p.quantized().rowBytes())),
+          slabs(ceilDiv(rowBytes, cacheLineBytes)) {}
+};
+
+/// A slab as a lane holds it: [half of the line][its row in the upper or lower eight].
+template <class Format>
+struct HeldSlab {
+    using T = typename Format::Element;
+
+    uint4 packs[2][2];
+    Int4Group groups[2][2];
+
+    /// sums[n] += slab * x[8n .. 8n + 8]^T. `inputOf(n)` is the slab's first column in the
+    /// lane's row of x.
+    template <int Tiles, class InputOf>
+    __device__ void multiply(float (&sums)[Tiles][4], int rows, InputOf inputOf) const {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            float ofGroup[Tiles][4]{};
+#pragma unroll
+            for (int run = 0; run < Format::runs; ++run) {
+                const uint4 upper = Format::unpackRun(packs[half][0], run, groups[half][0]);
+                const uint4 lower = Format::unpackRun(packs[half][1], run, groups[half][1]);
+                const int column = half * slabColumns<Format> / 2 + Format::startOfRun(fragmentPair(), run);
+#pragma unroll
+                for (int n = 0; n < Tiles; ++n) {
+                    multiplyRun(Format::hasGroups ? ofGroup[n] : sums[n], upper, lower,
+                                *reinterpret_cast<const uint4*>(inputOf(n) + column), rows);
+                }
+            }
+#pragma unroll
+            for (int i = 0; Format::hasGroups && i < 4 * Tiles; ++i) {
+                sums[i / 4][i % 4] += groups[half][i / 2 % 2].scale() * ofGroup[i / 4][i % 4];
+            }
+        }
+    }
+
+private:
+    __device__ static void multiplyRun(float (&sums)[4], const uint4& upper, const uint4& lower, const uint4& x,
+                                       int rows) {
+        if constexpr (std::is_same_v<T, float>) {
+            // Tensor cores would round fp32, so each row of x in turn is passed round the warp.
+            for (int row = 0; row < rows; ++row) {
+                float products[2]{};
+#pragma unroll
+                for (int e = 0; e < 4; ++e) {
+                    const float input = __uint_as_float(__shfl_sync(wholeWarp, wordOf(x, e), row * 4 + fragmentPair()));
+                    products[0] += __uint_as_float(wordOf(upper, e)) * input;
+                    products[1] += __uint_as_float(wordOf(lower, e)) * input;
+                }
+#pragma unroll
+                for (int i = 0; i < 4; ++i) {
+                    const float sum = reduceLanes<1, 4>(products[i / 2], Sum{});
+                    if (row == 2 * fragmentPair() + i % 2) sums[i] += sum;
+                }
+            }
+        } else {
+            multiplyAdd<T>(sums, {upper.x, lower.x, upper.y, lower.y}, x.x, x.y);
+            multiplyAdd<T>(sums, {upper.z, lower.z, upper.w, lower.w}, x.z, x.w);
+        }
+    }
+};
+
+/// A slab in shared memory. Odd rows have their halves swapped, so that reading two rows meets every bank once.
+template <class Format>
+struct alignas(16) Slab {
+    uint4 packs[slabRows][slabPacks];
+    Int4Group groups[Format::hasGroups ? slabRows : 1][2];
+
+    /// Starts the copy of slab `index` of the rows that `rowOf(0 .. 15)` names. Past the end of a row it gives zeros.
+    template <class RowOf>
+    __device__ void fetch(const WeightRows& weight, int index, RowOf rowOf) {
+        const int pack = laneIndex() % slabPacks;
+        const int offset = index * cacheLineBytes + pack * 16;
+#pragma unroll
+        for (int row = laneIndex() / slabPacks, i = 0; i < 4; row += 4, ++i) {
+            streamToShared(&packs[row][pack ^ row % 2 * 4],
+                           weight.codes + std::int64_t{rowOf(row)} * weight.rowBytes + offset,
+                           offset < weight.rowBytes);
+        }
+        if constexpr (Format::hasGroups) {
+            const int rowGroups = weight.rowBytes / (Int4Group::size / 2);
+            const int group = 2 * index + laneIndex() % 2;
+            copyWordToShared(&groups[laneIndex() / 2][laneIndex() % 2],
+                             weight.groups + std::int64_t{rowOf(laneIndex() / 2)} * rowGroups + group,
+                             group < rowGroups);
+        }
+    }
+
+    __device__ HeldSlab<Format> hold() const {
+        HeldSlab<Format> held;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            const int row = fragmentRow() + i % 2 * 8;
+            held.packs[i / 2][i % 2] = packs[row][(i / 2 * 4 + fragmentPair()) ^ row % 2 * 4];
+            held.groups[i / 2][i % 2] = Format::hasGroups ? groups[row][i / 2] : Int4Group{};
+        }
+        return held;
+    }
+};
+
+}  // namespace keel::kernels
