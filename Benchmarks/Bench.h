@@ -18,15 +18,21 @@ struct Result {
 
 /// What was asked for, and what has been measured.
 struct Run {
-    std::string only;
+    std::vector<std::string> only{""};
     std::string device = "auto";
     std::string model;
     std::string weights;
     std::int64_t decodeTokens = 256;
     std::vector<Result> results;
 
-    bool wants(std::string_view name) const { return name.starts_with(only); }
-    bool wantsAnyOf(std::string_view prefix) const { return wants(prefix) || only.starts_with(prefix); }
+    bool wants(std::string_view name) const {
+        const std::string whole = std::string{name} + "$";
+        return std::ranges::any_of(only, [&](const std::string& prefix) { return whole.starts_with(prefix); });
+    }
+    bool wantsAnyOf(std::string_view prefix) const {
+        return wants(prefix) ||
+               std::ranges::any_of(only, [&](const std::string& name) { return name.starts_with(prefix); });
+    }
     void add(Result result) {
         if (wants(result.name)) results.push_back(std::move(result));
     }

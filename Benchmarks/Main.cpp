@@ -16,10 +16,12 @@ int main(int argc, char** argv) try {
     bool json = false;
     CLI::App app{"Measures Keel. Without --model it needs a GPU, and uses full-size shapes with random weights."};
     app.add_flag("--json", json, "Print one JSON object");
-    app.add_option("--only", run.only, "Run only the rows whose names start with this");
+    app.add_option("--only", run.only, "Run only the rows whose names start with one of these; $ ends a name")
+        ->delimiter(',');
     app.add_option("--device", run.device, "auto, cpu, cuda or cuda:N");
     app.add_option("--model", run.model, "Measure decode.model and prefill.model on this folder or cached name");
-    app.add_option("--weights", run.weights, "With --model")->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
+    app.add_option("--weights", run.weights, "With --model")
+        ->check(CLI::IsMember({"fp32", "bf16", "fp16", "fp8", "int4"}));
     app.add_option("--decode-tokens", run.decodeTokens, "How many tokens decoding times")->check(CLI::PositiveNumber);
     try {
         app.parse(argc, argv);
@@ -41,7 +43,7 @@ int main(int argc, char** argv) try {
         bench::measureScratchpad(run);
 #endif
     }
-    if (run.results.empty()) throw std::runtime_error(std::format("no row starts with '{}'", run.only));
+    if (run.results.empty()) throw std::runtime_error("no row has such a name");
 
     nlohmann::ordered_json report{{"device", device.name}};
     std::string table = device.name + "\n";

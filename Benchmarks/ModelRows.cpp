@@ -19,8 +19,13 @@ namespace {
 
 constexpr std::int64_t decodePromptTokens = 128;
 
-Request randomRequest(const ModelConfig& model, std::int64_t promptTokens, std::int64_t newTokens) {
-    std::mt19937 random{1};
+Quantization quantizationOf(std::string_view weights) {
+    return weights == "fp8" ? Quantization::Fp8 : weights == "int4" ? Quantization::Int4 : Quantization::None;
+}
+
+Request randomRequest(const ModelConfig& model, std::int64_t promptTokens, std::int64_t newTokens,
+                      std::size_t seed = 0) {
+    std::mt19937 random{seed};
     std::vector<std::int32_t> prompt(promptTokens);
     for (std::int32_t& id : prompt) id = static_cast<std::int32_t>(random() % model.vocabulary);
     return {.prompt = prompt, .maxTokens = newTokens, .stopIds = std::vector<std::int32_t>{}};
@@ -38,17 +43,27 @@ void checkGeneration(Generator& generator, const ModelConfig& model, Request req
     }
 }
 
-/// Tokens a second as the host receives them, from the first on.
-double decodeRate(Generator& generator, const ModelConfig& model, std::int64_t tokens) {
-    const Request request = randomRequest(model, decodePromptTokens, tokens + 1);
-    checkGeneration(generator, model, request);
-    return median(5, [&] {
-        std::optional<Clock::time_point> first;
-        const Completion completion = generator.generate(request, [&](std::int32_t) {
-            if (!first) first = Clock::now();
+/// Tokens a second as the host receives them, from when every sequence has its first.
+double decodeRate(Generator& generator, const ModelConfig& model, std::int64_t tokens,
+                  std::int64_t promptTokens = decodePromptTokens, std::size_t sequences = 1) {
+    std::vector<Request> requests;
+    while (requests.size() < sequences)
+        requests.push_back(randomRequest(model, promptTokens, tokens + 1, requests.size()));
+    checkGeneration(generator, model, randomRequest(model, std::min<std::int64_t>(promptTokens, 2048), 1));
+    return median(sequences * promptTokens > 4096 ? 1 : 3, [&] {
+        std::vector<bool> started(sequences);
+        Clock::time_point start;
+        std::size_t delivered = 0;
+        generator.generateAll(requests, [&](std::size_t request, std::int32_t) {
+            ++delivered;
+            if (!started[request]) {
+                started[request] = true;
+                delivered = 0;
+                start = Clock::now();
+            }
             return true;
         });
-        return static_cast<double>(completion.ids.size() - 1) / secondsBetween(first.value(), Clock::now());
+        return static_cast<double>(delivered) / secondsBetween(start, Clock::now());
     });
 }
 
@@ -69,6 +84,7 @@ void measureFolder(Run& run) {
     for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
         if (run.weights == toString(type)) options.type = type;
     }
+    options.quantization = quantizationOf(run.weights);
     Generator generator{*context, folder, options};
     if (run.wants("decode.model")) {
         run.add({"decode.model", decodeRate(generator, model, run.decodeTokens), "tok/s"});
@@ -99,63 +115,108 @@ double blockParameters(const ModelConfig& model) {
     return static_cast<double>(model.layers * model.width * (attention + 3 * model.hiddenWidth));
 }
 
-void addDecode(Run& run, const std::string& name, Generator& generator, const ModelConfig& model) {
-    if (!run.wants(name)) return;
-    const double rate = decodeRate(generator, model, run.decodeTokens);
-    const double bytes = 2 * (blockParameters(model) + static_cast<double>(model.vocabulary * model.width));
-    const double ceiling = streamingReadRate(DeviceId::parse(run.device).index);
-    run.add({name, rate, "tok/s", shareOfBandwidth(rate * bytes, ceiling)});
-}
+/// One shape in one form of weights, which is loaded only if a row needs it.
+class ShapeRows {
+public:
+    ShapeRows(Run& run, const std::string& shape, const ModelConfig& model, const std::string& weights)
+        : run_(run),
+          device_(DeviceId::parse(run.device)),
+          model_(model),
+          suffix_(shape + "." + weights),
+          quantization_(quantizationOf(weights)) {}
 
-/// It must come first: the driver's overhead is counted from a bare CUDA context.
-void measure8b(Run& run, DeviceId device) {
-    if (!run.wants("overhead.8b") && !run.wants("prefill.8b.bf16") && !run.wants("decode.8b.bf16")) return;
-    constexpr std::int64_t promptTokens = 2048;
-    const ModelConfig model = llama3(4096, 14336, 32, 128, false);
-    const std::size_t freeWhenBare = driverFreeBytes(device.index);
-    CudaExecutionContext context{device};
-    Generator generator{context, model, RandomWeights{}};
-
-    if (run.wants("overhead.8b")) {
-        checkGeneration(generator, model, randomRequest(model, promptTokens, 1));
-        const std::size_t planned = generator.footprint().total();
-        const auto taken = static_cast<double>(freeWhenBare - driverFreeBytes(device.index));
-        run.add({"overhead.8b", (taken - static_cast<double>(planned)) / 0x1p20, "MiB",
-                 std::format("above a footprint of {}", formatBytes(planned))});
+    /// It must come first of all: the driver's overhead is counted from a bare CUDA context.
+    void overhead(const std::string& name) {
+        if (!run_.wants(name)) return;
+        const std::size_t freeWhenBare = driverFreeBytes(device_.index);
+        checkGeneration(load(), model_, randomRequest(model_, prefillTokens, 1));
+        const std::size_t planned = generator_->footprint().total();
+        const auto taken = static_cast<double>(freeWhenBare - driverFreeBytes(device_.index));
+        run_.add({name, (taken - static_cast<double>(planned)) / 0x1p20, "MiB",
+                  "above a footprint of " + formatBytes(planned)});
     }
-    if (run.wants("prefill.8b.bf16")) {
-        const double ceiling = matrixProductRate(device.index);
-        const double rate = prefillRate(generator, model, promptTokens);
+
+    void prefill() {
+        if (!run_.wants("prefill." + suffix_)) return;
+        const double ceiling = matrixProductRate(device_.index);
+        const double rate = prefillRate(load(), model_, prefillTokens);
         const double operations =
-            2 * (blockParameters(model) + promptTokens * model.layers * model.heads * model.headSize);
-        run.add(
-            {"prefill.8b.bf16", rate, "tok/s",
-             std::format("{:.0f}% of the card's {:.0f} TFLOP/s", 100 * rate * operations / ceiling, ceiling / 1e12)});
+            2 * (blockParameters(model_) + prefillTokens * model_.layers * model_.heads * model_.headSize);
+        run_.add({"prefill." + suffix_, rate, "tok/s",
+                  std::format("{:.0f}% of the card's {:.0f} TFLOP/s in bf16", 100 * rate * operations / ceiling,
+                              ceiling / 1e12)});
     }
-    addDecode(run, "decode.8b.bf16", generator, model);
-}
 
-void measure1b(Run& run, DeviceId device) {
-    if (!run.wants("decode.1b.bf16") && !run.wants("firstToken.1b.bf16")) return;
-    const ModelConfig model = llama3(2048, 8192, 16, 64, true);
-    CudaExecutionContext context{device};
-    Generator generator{context, model, RandomWeights{}};
+    void firstToken() {
+        if (!run_.wants("firstToken." + suffix_)) return;
+        load().warmUp();
+        const Request request = randomRequest(model_, decodePromptTokens, 1);
+        const Clock::time_point start = Clock::now();
+        generator_->generate(request);
+        const double first = secondsBetween(start, Clock::now());
+        run_.add({"firstToken." + suffix_, 1e3 * medianSeconds(9, [&] { generator_->generate(request); }), "ms",
+                  std::format("and {:.2f} ms for the first request after a warm-up", 1e3 * first)});
+    }
 
-    generator.warmUp();
-    const Request request = randomRequest(model, decodePromptTokens, 1);
-    const Clock::time_point start = Clock::now();
-    generator.generate(request);
-    const double first = secondsBetween(start, Clock::now());
-    run.add({"firstToken.1b.bf16", 1e3 * medianSeconds(9, [&] { generator.generate(request); }), "ms",
-             std::format("and {:.2f} ms for the first request after a warm-up", 1e3 * first)});
-    addDecode(run, "decode.1b.bf16", generator, model);
-}
+    void decode(const std::string& variant = "", std::int64_t promptTokens = decodePromptTokens, int sequences = 1) {
+        const std::string name = "decode." + suffix_ + variant;
+        if (!run_.wants(name)) return;
+        Generator& usual = load();
+        std::optional<Generator> sized;
+        CudaExecutionContext context{device_};
+        if (!variant.empty()) {
+            const GeneratorOptions options{
+                .context = promptTokens + run_.decodeTokens + 8, .sequences = sequences, .quantization = quantization_};
+            sized.emplace(context, model_, usual.weights(), options);
+        }
+        const double rate = decodeRate(sized ? *sized : usual, model_, run_.decodeTokens, promptTokens, sequences);
+        sized.reset();
+
+        const std::int64_t unreadEmbedding = model_.tiedEmbeddings ? 0 : 2 * model_.vocabulary * model_.width;
+        const std::int64_t cache =
+            (promptTokens + run_.decodeTokens / 2) * model_.layers * model_.kvHeads * model_.headSize * 4;
+        const auto bytes = static_cast<double>(usual.footprint().weights - unreadEmbedding + cache * sequences);
+        run_.add({name, rate, "tok/s", shareOfBandwidth(rate / sequences * bytes, streamingReadRate(device_.index))});
+    }
+
+private:
+    static constexpr std::int64_t prefillTokens = 2048;
+
+    Generator& load() {
+        if (!generator_) {
+            generator_.emplace(context_.emplace(device_), model_, RandomWeights{},
+                               GeneratorOptions{.quantization = quantization_});
+        }
+        return *generator_;
+    }
+
+    Run& run_;
+    DeviceId device_;
+    ModelConfig model_;
+    std::string suffix_;
+    Quantization quantization_;
+    std::optional<CudaExecutionContext> context_;
+    std::optional<Generator> generator_;
+};
 
 }  // namespace
 
 void measureShapes(Run& run) {
-    measure8b(run, DeviceId::parse(run.device));
-    measure1b(run, DeviceId::parse(run.device));
+    for (const std::string weights : {"bf16", "fp8", "int4"}) {
+        ShapeRows rows{run, "8b", llama3(4096, 14336, 32, 128, false), weights};
+        if (weights == "bf16") rows.overhead("overhead.8b");
+        rows.prefill();
+        rows.firstToken();
+        rows.decode();
+        // Prompts of 384 make the mean context 512.
+        for (const int sequences : {4, 16, 64}) rows.decode(std::format(".x{}", sequences), 384, sequences);
+        if (weights != "bf16") continue;
+        rows.decode(".8k", 8192);
+        rows.decode(".32k", 32768);
+    }
+    ShapeRows rows{run, "1b", llama3(2048, 8192, 16, 64, true), "bf16"};
+    rows.firstToken();
+    rows.decode();
 }
 #endif
 

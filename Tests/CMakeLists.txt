@@ -8,6 +8,7 @@ add_executable(keel-tests
     Graph/EmbeddingTests.cpp
     Graph/NetworkTests.cpp
     Graph/PlanTests.cpp
+    Graph/QuantizationTests.cpp
     Models/CheckpointTests.cpp
     Models/FamilyTests.cpp
     Models/GeneratorTests.cpp

@@ -145,6 +145,43 @@ void linears(Trial& trial, Size rows, Size inputs, Size features) {
         Rounded::Repeatedly);
 }
 
+void quantizedLinears(Trial& trial, Size rows, Size inputs, Size features) {
+    Matrix values = trial.random(rows, inputs, 1, 0.2);
+    if (rows > 1) std::fill_n(&values(1, 0), inputs, 0);
+    const Value x = trial.input(values, trial.type());
+    const Operand residual = trial.input(rows, features);
+    const Norm norm{"norm"};
+    const Matrix normed = expectedNorm(trial, values, norm);
+
+    for (const Quantization format : {Quantization::Fp8, Quantization::Int4}) {
+        const std::string prefix = format == Quantization::Fp8 ? "fp8." : "int4.";
+        const auto layer = [&](const std::string& name, const Matrix& in) {
+            return product(in, trial.quantized(prefix + name + ".weight", features, inputs, format)) +
+                   trial.vector(prefix + name + ".bias", features);
+        };
+        // Many rows go to cuBLASLt, with x rounded to FP8 or the weights rounded to the type.
+        const bool onGpu = trial.target().type == DeviceType::Cuda;
+        const bool roundsInput = onGpu && format == Quantization::Fp8 && rows > 64 && features % 8 == 0;
+        const Rounded often = roundsInput ? Rounded::ThroughFp8 : Rounded::Repeatedly;
+        const Rounded least = roundsInput || (onGpu && rows > 256) ? often : Rounded::Once;
+
+        trial.expect(linear(x, prefix + "plain", {.features = features, .quantization = format}),
+                     layer("plain", values), least);
+        trial.expect(linear(x, prefix + "wide", {.features = features, .fp32Output = true, .quantization = format}),
+                     layer("wide", values));
+        LinearOptions all{features, true, Activation::Silu, norm, residual.value};
+        all.quantization = format;
+        trial.expect(linear(x, prefix + "all", all), activated(layer("all", normed), Activation::Silu) + residual.exact,
+                     often);
+        trial.expect(gatedLinear(x, prefix + "gate", prefix + "up", all),
+                     activated(layer("gate", normed), Activation::Silu) * layer("up", normed) + residual.exact, often);
+
+        const Matrix table = trial.quantized(prefix + "table.weight", 3, inputs, format);
+        trial.expect(embedding(trial.indices({2, 3, 0}), prefix + "table", {3, inputs, trial.type(), {}, format}),
+                     tabulate(3, inputs, [&](Size r, Size c) { return r == 1 ? 0 : table(2 - r, c); }));
+    }
+}
+
 /// Sequences of these lengths go through one cache in two ragged chunks, and then in two decode steps. The cache
 /// starts as NaN, its pages are shuffled, and every pass has padding.
 void attentions(Trial& trial, const AttentionOptions& options, const std::vector<int>& lengths) {
@@ -228,13 +265,31 @@ std::vector<Case> operatorCases() {
                                                  {1, 4200, 67},
                                                  {2, 2056, 40},
                                                  {3, 264, 131},
-                                                 {4, 12288, 9},
-                                                 {4, 12296, 9},
+                                                 {8, 4096, 9},
+                                                 {8, 4104, 9},
                                                  {5, 72, 24},
+                                                 {9, 72, 24},
                                                  {17, 33, 19},
                                                  {130, 520, 200},
                                                  {65537, 8, 3}}) {
         addSized("linears", linears, rows, inputs, features);
+    }
+
+    for (const auto& [rows, inputs, features] : {std::tuple{0, 8, 8},
+                                                 {1, 7, 35},
+                                                 {1, 64, 4501},
+                                                 {1, 4200, 67},
+                                                 {2, 2056, 40},
+                                                 {8, 264, 131},
+                                                 {8, 4104, 9},
+                                                 {9, 1160, 130},
+                                                 {31, 131, 19},
+                                                 {64, 1024, 48},
+                                                 {130, 520, 208},
+                                                 {130, 77, 21},
+                                                 {300, 264, 32},
+                                                 {260, 131, 17}}) {
+        addSized("quantized", quantizedLinears, rows, inputs, features);
     }
 
     const auto addAttention = [&](const AttentionOptions& options, const std::vector<int>& lengths) {
@@ -260,6 +315,7 @@ TEMPLATE_TEST_CASE("Operations agree with float64", "[operations]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     for (const auto& [name, build] : operatorCases()) {
         for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
+            if (type == DType::F32 && name.starts_with("quantized")) continue;
             DYNAMIC_SECTION(name << " " << toString(type)) {
                 Trial trial{*context, type};
                 build(trial);

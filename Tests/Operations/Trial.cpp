@@ -1,6 +1,7 @@
 module;
 
 #include <algorithm>
+#include <array>
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 #include <functional>
@@ -89,6 +90,16 @@ Matrix Trial::vector(const std::string& name, std::int64_t width, double mean) {
     return values;
 }
 
+Matrix Trial::quantized(const std::string& name, std::int64_t rows, std::int64_t width, Quantization format) {
+    matrix(name, rows, width, 1 / std::sqrt(static_cast<double>(width)));
+    Graph alone{target()};
+    alone.weight(name, type_, {rows, width}, {.quantization = format});
+    const Network network{context_, Plan{alone}, weights_};
+    std::vector<std::byte> unpacked(rows * width * sizeof(float));
+    network.storedWeights()->read(name, 0, unpacked);
+    return {rows, width, decode(DType::F32, unpacked)};
+}
+
 void Trial::poison(const std::string& state) {
     poisoned_.push_back(state);
 }
@@ -105,8 +116,8 @@ void Trial::run() {
     const Results guarded = runWith(Placement::Guarded, false, 1);
     for (const auto& [name, expectation] : expected_) {
         INFO(name);
-        compare(guarded.at(name), expectation.exact, types_.at(name),
-                roundoff(expectation.rounded == Rounded::Once ? DType::F32 : type_));
+        const std::array between{roundoff(DType::F32), roundoff(type_), 0x1p-5};
+        compare(guarded.at(name), expectation.exact, types_.at(name), between[static_cast<int>(expectation.rounded)]);
     }
     CHECK((runWith(Placement::Packed, true, 2) == guarded));
 }

@@ -21,8 +21,8 @@ struct Operand {
     reference::Matrix exact;
 };
 
-/// How often a result is rounded to the graph's type on its way.
-enum class Rounded : std::uint8_t { Once, Repeatedly };
+/// How a result is rounded on its way: to the graph's type, or with its input rounded to FP8.
+enum class Rounded : std::uint8_t { Once, Repeatedly, ThroughFp8 };
 
 /// One operator case: a graph on random data, and what float64 says that it should give.
 class Trial {
@@ -40,6 +40,10 @@ public:
     /// These store a random weight under the name, and return it.
     reference::Matrix matrix(const std::string& name, std::int64_t rows, std::int64_t width, double deviation);
     reference::Matrix vector(const std::string& name, std::int64_t width, double mean = 0);
+
+    /// Stores a random weight, and returns the values that it has once it is quantized.
+    reference::Matrix quantized(const std::string& name, std::int64_t rows, std::int64_t width, Quantization format);
+    const DeviceSpec& target() const { return context_.getSpec(); }
 
     /// The state is full of NaN when the graph first runs.
     void poison(const std::string& state);

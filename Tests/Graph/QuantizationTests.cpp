@@ -1,0 +1,151 @@
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <functional>
+#include <random>
+#include <span>
+#include <stdexcept>
+#include <vector>
+
+#include "Support/Checks.h"
+#include "Support/Files.h"
+
+import Keel.Test;
+
+using namespace keel;
+using namespace keel::test;
+
+namespace {
+
+/// Row 1 is zero, and row 2 has one large outlier.
+std::vector<double> awkwardValues(std::int64_t rows, std::int64_t columns) {
+    std::mt19937 bits{3};
+    std::normal_distribution normal{0.0, 0.05};
+    std::vector<double> values(rows * columns);
+    for (double& value : values) value = normal(bits);
+    std::fill_n(values.begin() + columns, columns, 0);
+    values[3 * columns - 1] = -3e4;
+    return decode(DType::BF16, encode(DType::BF16, values));
+}
+
+Plan planFor(const IExecutionContext& context, const TensorShape& shape, const WeightOptions& options) {
+    Graph graph{context.getSpec()};
+    graph.weight("w", DType::BF16, shape, options);
+    return Plan{graph};
+}
+
+/// The E4M3 value nearest to x, found by trying them all.
+double nearestFp8(double x) {
+    double best = 0;
+    for (int code = 1; code < 127; ++code) {
+        const double value = code < 8 ? std::ldexp(code, -9) : std::ldexp(8 + code % 8, code / 8 - 10);
+        if (std::abs(value - std::abs(x)) < std::abs(best - std::abs(x))) best = value;
+    }
+    return std::copysign(best, x);
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("Quantized weights are near their originals, with zeros kept", "[quantization]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4);
+    const std::int64_t columns = GENERATE(1, 127, 128, 300);
+    constexpr std::int64_t rows = 9;
+    const std::vector<double> values = awkwardValues(rows, columns);
+    HostWeights weights;
+    weights.add("w", DType::BF16, {rows, columns}, values);
+    const Network network{*context, planFor(*context, {rows, columns}, {.quantization = format}), weights};
+    std::vector<float> found(values.size());
+    network.storedWeights()->read("w", 0, std::as_writable_bytes(std::span{found}));
+
+    const std::int64_t span = format == Quantization::Fp8 ? columns : 128;
+    for (std::int64_t first = 0, end = 0; first < rows * columns; first = end) {
+        end = std::min(first + span, (first / columns + 1) * columns);
+        const auto [lowest, highest] = std::minmax_element(&values[first], &values[end - 1] + 1);
+        const double fp8Scale = std::max(-*lowest, *highest) / 448;
+        const double step = (std::max(*highest, 0.0) - std::min(*lowest, 0.0)) / 15;
+        double squares = 0;
+        double nearestSquares = 0;
+        for (std::int64_t i = first; i < end; ++i) {
+            if (values[i] == 0) REQUIRE(found[i] == 0);
+            if (step == 0) continue;
+            const double zero = std::round(-std::min(*lowest, 0.0) / step);
+            const double nearest = format == Quantization::Fp8
+                                       ? nearestFp8(values[i] / fp8Scale) * fp8Scale
+                                       : std::clamp(std::round(values[i] / step), -zero, 15 - zero) * step;
+            squares += std::pow(found[i] - values[i], 2);
+            nearestSquares += std::pow(nearest - values[i], 2);
+        }
+        CHECK(std::sqrt(squares) <= std::sqrt(nearestSquares) * 1.001 + 1e-4 * step);
+    }
+}
+
+TEMPLATE_TEST_CASE("Quantizing gives the same bits in any blocks and on either device", "[quantization]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4);
+    constexpr std::int64_t rows = 50257;  // In fp32 this takes two blocks of staging, and in bf16 one.
+    constexpr std::int64_t columns = 131;
+    const std::vector<double> values = awkwardValues(rows, columns);
+    std::vector<double> turned(values.size());
+    for (std::int64_t i = 0; i < rows * columns; ++i) turned[i % columns * rows + i / columns] = values[i];
+
+    const auto bitsOf = [&](IExecutionContext& on, DType storedType, bool transposed) {
+        HostWeights weights;
+        weights.add("w", storedType, transposed ? TensorShape{columns, rows} : TensorShape{rows, columns},
+                    transposed ? turned : values);
+        const Plan plan = planFor(on, {rows, columns}, {.transposed = transposed, .quantization = format});
+        const Network network{on, plan, weights};
+        CHECK(on.getMemoryUse().deviceBytes == plan.footprint().total());
+        CHECK(on.getMemoryUse().peakDeviceBytes == plan.footprint().peak());
+        return network.read<std::byte>("w");
+    };
+    CpuExecutionContext cpu;
+    const std::vector<std::byte> expected = bitsOf(cpu, DType::BF16, false);
+    CHECK(expected.size() == rows * (format == Quantization::Fp8 ? 144 + 4 : 128 + 8));
+    CHECK((bitsOf(*context, DType::F32, false) == expected));
+    CHECK((bitsOf(*context, DType::F32, true) == expected));
+}
+
+TEMPLATE_TEST_CASE("A weight that is not finite is refused by name", "[quantization]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4);
+    HostWeights weights;
+    weights.add("bad", DType::F32, {1, 2}, std::vector{1.0, GENERATE(std::nan(""), HUGE_VAL)});
+    weights.add("good", DType::F32, {1, 2}, std::vector{1.0, 2.0});
+    const Plan plan = planFor(*context, {2, 2}, {.parts = {{"bad", 1}, {"good", 1}}, .quantization = format});
+    CHECK_REFUSED((Network{*context, plan, weights}), std::runtime_error, "'bad' cannot be quantized");
+    CHECK(context->getMemoryUse().deviceBytes == context->getSpec().workspaceBytes);
+}
+
+TEMPLATE_TEST_CASE("A quantized model scores alike however it is run, in its planned memory", "[quantization]", Cpu,
+                   Cuda) {
+    const auto context = contextOn(TestType::id);
+    const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4);
+    const std::filesystem::path folder = sourcePath(GENERATE("Models/keel-tiny", "Tests/Data/Models/gpt2"));
+    std::vector<std::int32_t> ids(250);
+    for (int i = 0; i < std::ssize(ids); ++i) ids[i] = (i * i + 40) % 80;
+
+    const auto scores = [&](GeneratorOptions options, std::uint8_t fill) {
+        options.quantization = format;
+        const Footprint planned = Generator::footprint(context->getSpec(), ModelConfig::read(folder), options);
+        const Buffer memory = context->allocate(planned.networkBytes());
+        context->fillBytes(memory.data(), fill, memory.size());
+        options.memory = {memory.data(), memory.size()};
+        Generator generator{*context, folder, options};
+        CHECK(context->getMemoryUse().deviceBytes == planned.total());
+        CHECK(generator.generate({.prompt = ids, .maxTokens = 3, .stopIds = std::vector<std::int32_t>{}}).ids.size() ==
+              3);
+        return generator.score(ids);
+    };
+    const auto distance = [](const std::vector<float>& a, const std::vector<float>& b) {
+        double squares = 0;
+        for (std::size_t i = 0; i < a.size(); ++i) squares += std::pow(a[i] - b[i], 2);
+        return std::sqrt(squares / a.size());
+    };
+
+    const std::vector<float> stepped = scores({.chunk = 1}, 0);
+    CHECK(scores({.chunk = 1, .replay = false}, 0xff) == stepped);
+    CHECK(distance(scores({.chunk = 40}, 0xff), stepped) < 0.06);
+    // A whole chunk of FP8 also rounds its activations on Hopper.
+    CHECK(distance(scores({}, 0xff), stepped) < (format == Quantization::Fp8 ? 0.3 : 0.06));
+}
