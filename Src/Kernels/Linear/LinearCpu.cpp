@@ -1,6 +1,5 @@
-#include <hwy/cache_control.h>
-
 #include <algorithm>
+#include <type_traits>
 
 #include "Compute/ThreadPool.h"
 #include "Kernels/Linear/Linear.h"
@@ -11,6 +10,7 @@
 #include "Devices/Cpu/Targets.h"
 #include "Kernels/Cpu/Math-inl.h"
 #include "Kernels/Cpu/Strips-inl.h"
+#include "Kernels/Linear/WeightRows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
@@ -40,50 +40,61 @@ constexpr int rowsPerPass = 4;
 /// Weight rows read at once, from the two halves of a band of outputs: long, separate streams arrive fastest.
 constexpr int streams = 2;
 constexpr int bandWidth = 256 * streams;
-template <class T>
-constexpr int prefetchDistance = 4096 / sizeof(T);
 
 /// The dot products of up to rowsPerPass rows of x with each stream's weights.
-template <class T>
+template <class T, class Row>
 struct Pass {
     const T* x;
     std::int64_t inputs;
-    const T* weights[streams];
+    Row weights[streams];
     float dots[rowsPerPass][streams];
 };
 
-template <class T, int rows = rowsPerPass>
-HWY_INLINE void multiplyPass(Pass<T>& pass, int liveRows, DType type) {
+template <class T, class Row, int rows = rowsPerPass>
+HWY_INLINE void multiplyPass(Pass<T, Row>& pass, int liveRows, DType type) {
     if constexpr (rows > 1) {
-        if (liveRows < rows) return multiplyPass<T, rows - 1>(pass, liveRows, type);
+        if (liveRows < rows) return multiplyPass<T, Row, rows - 1>(pass, liveRows, type);
     }
     const std::int64_t inputs = pass.inputs;
-    const int rest = static_cast<int>(inputs % lanes);
+    const std::int64_t blocks = inputs / Row::blockSize;
+    const int left = static_cast<int>(inputs % Row::blockSize);
+    const int rest = left % lanes;
 
     Vector sums[rows * streams];
     HWY_UNROLL(8)
     for (Vector& sum : sums) sum = splat(0);
-    for (std::int64_t k = 0; k < inputs - rest; k += lanes) {
-        HWY_UNROLL(2)
-        for (const T* weights : pass.weights) hwy::Prefetch(weights + k + prefetchDistance<T>);
+    const auto accumulate = [&](std::int64_t block, int i) HWY_ATTR __attribute__((always_inline)) {
         HWY_UNROLL(8)
-        for (int i = 0; i < rows * streams; ++i) {
-            const Vector x = loadVector(pass.x + i / streams * inputs + k);
-            sums[i] = hn::MulAdd(x, loadVector(pass.weights[i % streams] + k), sums[i]);
+        for (int n = 0; n < rows * streams; ++n) {
+            const Row& row = pass.weights[n % streams];
+            const Vector x = loadVector(pass.x + n / streams * inputs + block * Row::blockSize + i);
+            sums[n] = hn::MulAdd(x, row.steps(block, i) * splat(row.scale(block)), sums[n]);
         }
+    };
+    for (std::int64_t block = 0; block < blocks; ++block) {
+        HWY_UNROLL(2)
+        for (const Row& row : pass.weights) row.prefetch(block);
+        HWY_UNROLL(8)
+        for (int i = 0; i < Row::blockSize; i += lanes) accumulate(block, i);
     }
+    for (int i = 0; i < left - rest; i += lanes) accumulate(blocks, i);
     HWY_UNROLL(8)
-    for (int i = 0; i < rows * streams; ++i) pass.dots[i / streams][i % streams] = hn::ReduceSum(floats, sums[i]);
+    for (int n = 0; n < rows * streams; ++n) pass.dots[n / streams][n % streams] = hn::ReduceSum(floats, sums[n]);
 
-    for (int i = 0; rest > 0 && i < rows * streams; ++i) {
-        const Vector x = Source{pass.x + i / streams * inputs, type}.load(inputs - rest, rest);
-        const Vector weight = Source{pass.weights[i % streams], type}.load(inputs - rest, rest);
-        pass.dots[i / streams][i % streams] += hn::ReduceSum(floats, x * weight);
+    for (int n = 0; rest > 0 && n < rows * streams; ++n) {
+        const Row& row = pass.weights[n % streams];
+        Vector terms = Source{pass.x + n / streams * inputs, type}.load(inputs - rest, rest);
+        if constexpr (Row::padded) {
+            terms *= row.steps(blocks, left - rest) * splat(row.scale(blocks));
+        } else {
+            terms *= Source{row.values, type}.load(inputs - rest, rest);
+        }
+        pass.dots[n / streams][n % streams] += hn::ReduceSum(floats, terms);
     }
 }
 
-template <class T>
-void streamBand(const LinearProblem& problem, const T* weight, std::int64_t column, int width) {
+template <class T, class Row>
+HWY_NOINLINE void streamBand(const LinearProblem& problem, std::int64_t column, int width) {
     const int rows = static_cast<int>(problem.rows);
     const int spacing = ceilDiv(width, streams);
     HWY_ALIGN float sums[mostStreamedRows][bandWidth];
@@ -91,8 +102,8 @@ void streamBand(const LinearProblem& problem, const T* weight, std::int64_t colu
     for (int i = 0; i < spacing; ++i) {
         // A stream that would pass the end repeats the last output.
         const auto outputOf = [&](int stream) { return std::min(i + stream * spacing, width - 1); };
-        Pass<T> pass{.inputs = problem.inputs};
-        for (int s = 0; s < streams; ++s) pass.weights[s] = weight + (column + outputOf(s)) * problem.inputs;
+        Pass<T, Row> pass{.inputs = problem.inputs};
+        for (int s = 0; s < streams; ++s) pass.weights[s] = Row::of(problem, column + outputOf(s));
         for (int top = 0; top < rows; top += rowsPerPass) {
             pass.x = static_cast<const T*>(problem.x) + top * problem.inputs;
             multiplyPass(pass, rows - top, problem.type);
@@ -108,8 +119,14 @@ void streamWeights(ThreadPool& threads, const LinearProblem& problem) {
     threads.forRanges(problem.outputs, 8 * streams, [&](std::int64_t begin, std::int64_t end) {
         for (std::int64_t column = begin; column < end; column += bandWidth) {
             const int width = static_cast<int>(std::min<std::int64_t>(bandWidth, end - column));
-            Source{problem.weight, problem.type}.visit(
-                [&](const auto* weight) { streamBand(problem, weight, column, width); });
+            Source{problem.x, problem.type}.visit([&]<class T>(const T*) {
+                if constexpr (sizeof(T) == 2) {
+                    if (problem.quantization == Quantization::Fp8) return streamBand<T, Fp8Row>(problem, column, width);
+                    if (problem.quantization == Quantization::Int4)
+                        return streamBand<T, Int4Row>(problem, column, width);
+                }
+                streamBand<T, PlainRow<T>>(problem, column, width);
+            });
         }
     });
 }
@@ -124,24 +141,77 @@ struct LinearWorkspace {
     float panel[panelWidth * mostDepth];
     float sums[mostBlockRows][panelWidth];
     float widened[tileRows][mostDepth];
+    float unpacked[panelWidth][mostDepth];
+    float scales[2 * mostDepth / Int4Group::size][panelWidth];
 };
+
+template <Words words>
+constexpr int inputsPerWord = words == Words::Float ? 1 : 2;
+
+/// Unpacks `depth` words from word k of a panel's rows. The scales stay apart, so that bf16 holds the rest exactly.
+template <Words words, class Row>
+HWY_NOINLINE void unpack(const LinearProblem& problem, std::int64_t column, int width, std::int64_t k, int depth,
+                         LinearWorkspace& work) {
+    using Element = std::conditional_t<words == Words::Float, float, hwy::bfloat16_t>;
+    const int count = depth * inputsPerWord<words>;
+    for (auto& scales : work.scales) std::fill(scales + width, scales + panelWidth, 0.0F);
+    for (int c = 0; c < width; ++c) {
+        const Row row = Row::of(problem, column + c);
+        auto* const to = reinterpret_cast<Element*>(work.unpacked[c]);
+        for (int first = 0; first < count; first += Row::blockSize) {
+            const std::int64_t block = (k * inputsPerWord<words> + first) / Row::blockSize;
+            work.scales[first / Int4Group::size][c] = row.scale(block);
+            HWY_UNROLL(8)
+            for (int i = 0; i < Row::blockSize; i += lanes) {
+                if (first + i < count) storeVector(row.steps(block, i), to + first + i);
+            }
+        }
+    }
+}
+
+/// Like multiplyTile, but the product of each `groupDepth` words is multiplied by the next of its columns' scales.
+template <Words words>
+void multiplyScaledTile(const TileProduct& whole, int liveRows, int groupDepth, const float* scales) {
+    HWY_ALIGN float part[tileRows][stripWidth];
+    for (std::int64_t k = 0; k < whole.depth; k += groupDepth, scales += panelWidth) {
+        const int depth = static_cast<int>(std::min<std::int64_t>(groupDepth, whole.depth - k));
+        multiplyTile<words>(
+            {whole.left + k, whole.leftStride, whole.strip + k * stripWidth, depth, part[0], stripWidth, false},
+            liveRows);
+        for (int row = 0; row < liveRows; ++row) {
+            float* const sums = whole.sums + row * whole.sumStride;
+            HWY_UNROLL(4)
+            for (int c = 0; c < stripWidth; c += lanes) {
+                const Vector before = whole.accumulates || k > 0 ? loadVector(sums + c) : splat(0);
+                storeVector(hn::MulAdd(loadVector(part[row] + c), loadVector(scales + c), before), sums + c);
+            }
+        }
+    }
+}
 
 template <Words words>
 void multiplyBlock(const LinearProblem& problem, std::int64_t top, int rows, std::int64_t column,
                    LinearWorkspace& work) {
     const DType type = words == Words::Float ? problem.type : DType::F32;
-    const std::int64_t inputs = words == Words::Float ? problem.inputs : problem.inputs / 2;
+    const std::int64_t inputs = problem.inputs / inputsPerWord<words>;
     const Source x = Source{problem.x, type} + top * inputs;
-    const Source weight = Source{problem.weight, type} + column * inputs;
+    const bool quantized = problem.quantization != Quantization::None && inputs > 0;
+    const bool grouped = problem.quantization == Quantization::Int4;
+    constexpr int groupDepth = Int4Group::size / inputsPerWord<words>;
     const int width = static_cast<int>(std::min<std::int64_t>(panelWidth, problem.outputs - column));
     const std::int64_t passes = std::max<std::int64_t>(ceilDiv(inputs, mostDepth), 1);
-    const std::int64_t step = roundUp(ceilDiv(inputs, passes), lanes);
+    const std::int64_t step = roundUp(ceilDiv(inputs, passes), quantized ? groupDepth : lanes);
 
     for (std::int64_t pass = 0; pass < passes; ++pass) {
         const std::int64_t k = pass * step;
         const int depth = static_cast<int>(std::min(step, inputs - k));
+        if (quantized)
+            (grouped ? unpack<words, Int4Row> : unpack<words, Fp8Row>)(problem, column, width, k, depth, work);
+        const Source weight =
+            quantized ? Source{work.unpacked, DType::F32} : Source{problem.weight, type} + (column * inputs + k);
+        const std::int64_t stride = quantized ? mostDepth : inputs;
         for (int c = 0; c < width; c += stripWidth) {
-            packTransposed(weight + (c * inputs + k), inputs, width - c, depth, work.panel + c * step);
+            packTransposed(weight + c * stride, stride, width - c, depth, work.panel + c * step);
         }
         for (int row = 0; row < rows; row += tileRows) {
             const int live = std::min(tileRows, rows - row);
@@ -155,7 +225,11 @@ void multiplyBlock(const LinearProblem& problem, std::int64_t top, int rows, std
             for (int c = 0; c < width; c += stripWidth) {
                 product.strip = work.panel + c * step;
                 product.sums = work.sums[row] + c;
-                multiplyTile<words>(product, live);
+                if (quantized) {
+                    multiplyScaledTile<words>(product, live, grouped ? groupDepth : depth, work.scales[0] + c);
+                } else {
+                    multiplyTile<words>(product, live);
+                }
             }
             if (k + depth < inputs) continue;
             for (int i = row; i < row + live; ++i) finish(problem, top + i, column, width, work.sums[i]);
