@@ -12,6 +12,7 @@ add_executable(keel-tests
     Models/CheckpointTests.cpp
     Models/FamilyTests.cpp
     Models/GeneratorTests.cpp
+    Models/SchedulerTests.cpp
     Operations/OperatorTests.cpp
     Operations/Reference.cpp
     Operations/SamplingTests.cpp

@@ -25,12 +25,12 @@ constexpr std::int64_t smallestChunk = 8;
 class DecoderGraphs {
 public:
     DecoderGraphs(const DeviceSpec& target, const ModelConfig& model, DType type, Quantization quantization,
-                  int sequences, std::int64_t pagesPerSequence)
+                  std::int64_t pages, std::int64_t pagesPerSequence)
         : target_(target),
           model_(model),
           type_(type),
           quantization_(quantization),
-          sequences_(sequences),
+          pages_(pages),
           pagesPerSequence_(pagesPerSequence) {}
 
     /// A chunk of one prompt, and a token sampled from its last row.
@@ -50,13 +50,13 @@ public:
         return graph;
     }
 
-    /// One token for each of the first lanes.
+    /// One token for each lane.
     Graph step(std::int64_t rows) const {
         Graph graph{target_};
         const Value tokens = graph.input("step.tokens", DType::I32, {rows});
         const Value positions = graph.input("step.positions", DType::I32, {rows});
-        const Value pageTable = graph.input("step.pageTable", DType::I32, {sequences_, pagesPerSequence_});
-        const Value sampled = sample(logits({type_, tokens, {positions, std::nullopt, pageTable, pages()}}),
+        const Value pageTable = graph.input("step.pageTable", DType::I32, {rows, pagesPerSequence_});
+        const Value sampled = sample(logits({type_, tokens, {positions, std::nullopt, pageTable, pages_}}),
                                      samplingInput(graph, "step.sampling", rows), positions);
         advance(sampled, tokens, positions);
         graph.output("step.sampled", sampled);
@@ -64,13 +64,11 @@ public:
     }
 
 private:
-    std::int64_t pages() const { return sequences_ * pagesPerSequence_; }
-
     DecoderInputs chunk(Graph& graph, std::int64_t rows) const {
         return {type_,
                 graph.input("chunk.tokens", DType::I32, {rows}),
                 {graph.input("chunk.positions", DType::I32, {rows}), graph.input("chunk.offsets", DType::I32, {2}),
-                 graph.input("chunk.pageTable", DType::I32, {1, pagesPerSequence_}), pages()}};
+                 graph.input("chunk.pageTable", DType::I32, {1, pagesPerSequence_}), pages_}};
     }
 
     Value logits(DecoderInputs in) const {
@@ -82,7 +80,7 @@ private:
     const ModelConfig& model_;
     DType type_;
     Quantization quantization_;
-    int sequences_;
+    std::int64_t pages_;
     std::int64_t pagesPerSequence_;
 };
 
@@ -92,8 +90,8 @@ DecoderPlan DecoderPlan::make(const DeviceSpec& target, const ModelConfig& model
     const std::int64_t context = options.context.value();
     const std::int64_t chunk = options.chunk.value();
     const std::int64_t pagesPerSequence = ceilDiv(context, cachePageTokens);
-    const DecoderGraphs decoder{target,          model, options.type.value(), options.quantization, options.sequences,
-                                pagesPerSequence};
+    const std::int64_t pages = options.cacheTokens.value() / cachePageTokens;
+    const DecoderGraphs decoder{target, model, options.type.value(), options.quantization, pages, pagesPerSequence};
 
     std::vector<Graph> graphs;
     const auto addRung = [&](auto build, std::int64_t rows) {
@@ -113,7 +111,8 @@ DecoderPlan DecoderPlan::make(const DeviceSpec& target, const ModelConfig& model
     const Plan plan{graphs};
     Footprint footprint = plan.footprint();
     footprint.pinned += sizeof(std::int32_t) * Engine::maxStepsInFlight * options.sequences;
-    return {plan, footprint, context, options.sequences, pagesPerSequence, std::move(prefill), std::move(step), score};
+    return {plan, footprint, context, options.sequences, pagesPerSequence, pages, std::move(prefill), std::move(step),
+            score};
 }
 
 }  // namespace keel

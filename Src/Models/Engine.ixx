@@ -33,15 +33,20 @@ struct DecoderPlan {
     std::int64_t context = 0;
     int sequences = 0;
     std::int64_t pagesPerSequence = 0;
+    std::int64_t pages = 0;  ///< In the whole cache.
     Ladder prefill;
     Ladder step;
     Rung score;
 };
 
-/// A sequence's place in decoding. A lane is a sequence's share of the cache, and its row in a step.
+/// The pages of the cache that hold a sequence, in order. There is at least one.
+using Pages = std::span<const std::int32_t>;
+
+/// A sequence's row in a decode step.
 struct Lane {
-    std::int32_t token = 0;      ///< Sampled, and not yet in the cache.
-    std::int32_t position = -1;  ///< Of that token. Negative in an idle lane.
+    Pages pages;
+    std::int32_t token = 0;     ///< Sampled, and not yet in the cache.
+    std::int32_t position = 0;  ///< Of that token.
     Sampling sampling;
 };
 
@@ -55,22 +60,26 @@ public:
     const DecoderPlan& plan() const noexcept { return plan_; }
     Network& network() noexcept { return network_; }
     /// How many steps are worth enqueuing before the first is collected.
-    int stepsInFlight() const noexcept;
+    int usefulStepsInFlight() const noexcept;
+    std::int64_t stepsInFlight() const noexcept { return enqueued_ - collected_; }
 
-    /// Fills a lane's cache with the prompt, and returns the token sampled after it.
-    std::int32_t prefill(int lane, std::span<const std::int32_t> prompt, const Sampling& sampling);
-    /// Uses lane 0.
-    std::vector<float> score(std::span<const std::int32_t> ids);
-    GeneratorProfile profile(std::span<const std::int32_t> prompt);
+    /// Adds the prompt from `first` on to the cache, and returns the token sampled after it.
+    std::int32_t prefill(Pages pages, std::span<const std::int32_t> prompt, std::size_t first,
+                         const Sampling& sampling);
+    std::vector<float> score(Pages pages, std::span<const std::int32_t> ids);
+    /// Begins steps of its own.
+    GeneratorProfile profile(Pages pages, std::span<const std::int32_t> prompt);
 
-    /// Sets where the lanes stand. From there, steps feed their own tokens back on the device.
+    /// Sets where the lanes stand, and forgets the steps in flight. From there, steps feed their own tokens back on the
+    /// device, and prefills and scores may come between them.
     void beginSteps(std::span<const Lane> lanes);
     void enqueueStep();
     /// Waits for the oldest step, and returns a token for each lane. They last until the next step is enqueued.
     std::span<const std::int32_t> collectStep();
 
 private:
-    void writeChunk(const DecoderPlan::Rung& rung, int lane, std::span<const std::int32_t> tokens, std::size_t first);
+    void writeChunk(const DecoderPlan::Rung& rung, Pages pages, std::span<const std::int32_t> tokens,
+                    std::size_t first);
     std::span<std::int32_t> mailboxOf(std::int64_t step) const;
 
     DecoderPlan plan_;

@@ -3,9 +3,12 @@ module;
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <format>
 #include <functional>
+#include <limits>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,17 +17,20 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Compute/Arithmetic.h"
+
 module Keel.Models;
 
+import Keel.Operations;
 import :Engine;
+import :Scheduler;
 
 namespace keel {
 namespace {
 
 constexpr std::int64_t usualContext = 4096;
 constexpr int mostSequences = 4096;
-// Any colder and logits divided by it may overflow, while the draw is the greedy one all the same.
-constexpr float coldestTemperature = 1e-6F;
+constexpr std::int64_t mostCacheTokens = std::int64_t{std::numeric_limits<std::int32_t>::max()} * cachePageTokens;
 
 template <class... Arguments>
 void require(bool holds, std::format_string<Arguments...> message, Arguments&&... arguments) {
@@ -35,104 +41,56 @@ void require(bool holds, std::format_string<Arguments...> message, Arguments&&..
     throw std::runtime_error("the model's logits are not finite: its weights are damaged, or it overflows fp16");
 }
 
-/// One call's requests on their way through the lanes.
+/// One call's requests on their way through the scheduler, beside any that were submitted.
 class Batch {
 public:
-    Batch(Engine& engine, std::span<const Request> requests, const std::vector<std::int32_t>& modelStopIds,
-          const BatchCallback& onToken)
-        : engine_(engine),
-          requests_(requests),
-          modelStopIds_(modelStopIds),
-          onToken_(onToken),
-          completions_(requests.size()),
-          lanes_(engine.plan().sequences),
-          requestIn_(lanes_.size()) {}
+    Batch(Scheduler& scheduler, std::span<const Request> requests) : scheduler_(scheduler), requests_(requests) {}
 
-    std::vector<Completion> run() && {
-        for (admit(); std::ranges::any_of(lanes_, isBusy); admit()) decodeUntilOneEnds();
+    std::vector<Completion> run(const BatchCallback& onToken) && {
+        try {
+            for (const Request& request : requests_) {
+                indexOf_.emplace(scheduler_.submit(request, &progress_), indexOf_.size());
+            }
+            while (ended_ < requests_.size()) {
+                scheduler_.advance();
+                deliver(onToken);
+            }
+        } catch (...) {
+            // The caller never learns the names of new sequences, and so could not release them.
+            for (const auto& [sequence, index] : indexOf_) {
+                requests_[index].continues ? scheduler_.cancel(sequence) : scheduler_.release(sequence);
+            }
+            throw;
+        }
         return std::move(completions_);
     }
 
 private:
-    static bool isBusy(const Lane& lane) { return lane.position >= 0; }
-
-    std::int64_t tokensLeft(std::size_t index) const {
-        const Request& request = requests_[index];
-        return std::min(request.maxTokens, engine_.plan().context - std::ssize(request.prompt)) -
-               std::ssize(completions_[index].ids);
-    }
-
-    StopReason limitReached(std::size_t index) const {
-        return std::ssize(completions_[index].ids) == requests_[index].maxTokens ? StopReason::MaxTokens
-                                                                                 : StopReason::ContextFull;
-    }
-
-    void admit() {
-        for (std::size_t lane = 0; lane < lanes_.size(); ++lane) {
-            for (; !isBusy(lanes_[lane]) && admitted_ < requests_.size(); ++admitted_) {
-                const Request& request = requests_[admitted_];
-                if (tokensLeft(admitted_) == 0) {
-                    completions_[admitted_].stopReason = limitReached(admitted_);
-                    continue;
-                }
-                Sampling sampling = request.sampling;
-                if (sampling.temperature < coldestTemperature) sampling.temperature = 0;
-                requestIn_[lane] = admitted_;
-                lanes_[lane] = {0, static_cast<std::int32_t>(request.prompt.size() - 1), sampling};
-                deliver(lane, engine_.prefill(static_cast<int>(lane), request.prompt, sampling));
-            }
+    void deliver(const BatchCallback& onToken) {
+        for (const auto [sequence, id] : progress_.tokens) {
+            const std::size_t index = indexOf_.at(sequence);
+            declined_[index] = onToken && !onToken(index, id);
+            if (declined_[index]) scheduler_.cancel(sequence);
         }
+        for (Completion& completion : progress_.completions) {
+            const std::size_t index = indexOf_.at(completion.sequence);
+            StopReason& reason = completion.stopReason;
+            if (reason == StopReason::NotFinite) refuseLogits();
+            if (declined_[index] && reason != StopReason::StopToken) reason = StopReason::Callback;
+            completions_[index] = std::move(completion);
+            ++ended_;
+        }
+        progress_.tokens.clear();
+        progress_.completions.clear();
     }
 
-    /// The device runs a step ahead of the host. When a sequence ends, that step's token for it is dropped.
-    void decodeUntilOneEnds() {
-        std::int64_t steps = engine_.plan().context;
-        for (std::size_t lane = 0; lane < lanes_.size(); ++lane) {
-            if (isBusy(lanes_[lane])) steps = std::min(steps, tokensLeft(requestIn_[lane]));
-        }
-        engine_.beginSteps(lanes_);
-        for (std::int64_t enqueued = 0, collected = 0; collected < steps; ++collected) {
-            for (; enqueued < std::min(steps, collected + engine_.stepsInFlight()); ++enqueued) engine_.enqueueStep();
-            const std::span<const std::int32_t> tokens = engine_.collectStep();
-            for (std::size_t lane = 0; lane < lanes_.size(); ++lane) {
-                if (isBusy(lanes_[lane]) && !deliver(lane, tokens[lane])) steps = enqueued;
-            }
-            if (std::ranges::none_of(lanes_, isBusy)) return;
-        }
-    }
-
-    /// Returns whether the lane's sequence goes on.
-    bool deliver(std::size_t lane, std::int32_t token) {
-        if (token < 0) refuseLogits();
-        const std::size_t index = requestIn_[lane];
-        Completion& completion = completions_[index];
-        completion.ids.push_back(token);
-        const bool wanted = !onToken_ || onToken_(index, token);
-
-        const auto& stopIds = requests_[index].stopIds;
-        if (std::ranges::count(stopIds ? *stopIds : modelStopIds_, token) > 0) {
-            completion.stopReason = StopReason::StopToken;
-        } else if (!wanted) {
-            completion.stopReason = StopReason::Callback;
-        } else if (tokensLeft(index) == 0) {
-            completion.stopReason = limitReached(index);
-        } else {
-            lanes_[lane].token = token;
-            ++lanes_[lane].position;
-            return true;
-        }
-        lanes_[lane] = {};
-        return false;
-    }
-
-    Engine& engine_;
+    Scheduler& scheduler_;
     std::span<const Request> requests_;
-    const std::vector<std::int32_t>& modelStopIds_;
-    const BatchCallback& onToken_;
-    std::vector<Completion> completions_;
-    std::vector<Lane> lanes_;
-    std::vector<std::size_t> requestIn_;
-    std::size_t admitted_ = 0;
+    std::map<SequenceId, std::size_t> indexOf_;
+    Progress progress_;
+    std::vector<bool> declined_ = std::vector<bool>(requests_.size());
+    std::vector<Completion> completions_ = std::vector<Completion>(requests_.size());
+    std::size_t ended_ = 0;
 };
 
 }  // namespace
@@ -168,6 +126,7 @@ struct Generator::State {
 
     ModelConfig model;
     Engine engine;
+    Scheduler scheduler{engine, model.stopIds, engine.usefulStepsInFlight()};
     bool busy = false;
 };
 
@@ -177,6 +136,8 @@ std::string_view toString(StopReason reason) noexcept {
         case StopReason::MaxTokens: return "maxTokens";
         case StopReason::ContextFull: return "contextFull";
         case StopReason::Callback: return "callback";
+        case StopReason::Cancelled: return "cancelled";
+        case StopReason::NotFinite: return "notFinite";
     }
     return "unknown";
 }
@@ -212,8 +173,12 @@ GeneratorOptions Generator::resolve(const DeviceSpec& target, const ModelConfig&
             mostSequences, options.sequences);
     require(!quantizes || type != DType::F32, "quantized weights compute in bf16 or fp16, not in {}", toString(type));
     require(chunk > 0, "expected a chunk of one token or more, found {}", chunk);
+    const std::int64_t cache = options.cacheTokens.value_or(options.sequences * roundUp(context, cachePageTokens));
+    require(cache > 0 && cache <= mostCacheTokens, "expected a cache of 1 to {} tokens, found {}", mostCacheTokens,
+            cache);
     options.type = type;
     options.context = context;
+    options.cacheTokens = roundUp(cache, cachePageTokens);
     options.chunk = std::min(chunk, context);
     return options;
 }
@@ -242,14 +207,14 @@ Weights Generator::weights() const noexcept {
 }
 
 void Generator::warmUp() {
-    state_->claim()->engine.network().warmUp();
+    state_->claim()->scheduler.warmUp();
     generate({.prompt = {0}, .maxTokens = 3, .stopIds = std::vector<std::int32_t>{}});  // The host's side, too.
 }
 
 GeneratorProfile Generator::profile(std::span<const std::int32_t> prompt) {
     const auto state = state_->claim();
     state->check({{prompt.begin(), prompt.end()}});
-    return state->engine.profile(prompt);
+    return state->scheduler.profile(prompt);
 }
 
 Completion Generator::generate(const Request& request, const TokenCallback& onToken) {
@@ -259,13 +224,35 @@ Completion Generator::generate(const Request& request, const TokenCallback& onTo
 std::vector<Completion> Generator::generateAll(std::span<const Request> requests, const BatchCallback& onToken) {
     const auto state = state_->claim();
     for (const Request& request : requests) state->check(request);
-    return Batch{state->engine, requests, state->model.stopIds, onToken}.run();
+    return Batch{state->scheduler, requests}.run(onToken);
+}
+
+SequenceId Generator::submit(const Request& request) {
+    const auto state = state_->claim();
+    state->check(request);
+    return state->scheduler.submit(request);
+}
+
+Progress Generator::step() {
+    return state_->claim()->scheduler.step();
+}
+
+bool Generator::isIdle() const noexcept {
+    return state_->scheduler.isIdle();
+}
+
+void Generator::cancel(SequenceId sequence) {
+    state_->claim()->scheduler.cancel(sequence);
+}
+
+void Generator::release(SequenceId sequence) {
+    state_->claim()->scheduler.release(sequence);
 }
 
 std::vector<float> Generator::score(std::span<const std::int32_t> ids) {
     const auto state = state_->claim();
     state->check("the text", ids);
-    std::vector<float> logProbs = state->engine.score(ids);
+    std::vector<float> logProbs = state->scheduler.score(ids);
     if (std::ranges::any_of(logProbs, [](float logProb) { return std::isnan(logProb); })) refuseLogits();
     return logProbs;
 }

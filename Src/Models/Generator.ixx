@@ -7,6 +7,7 @@ module;
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string_view>
 #include <vector>
 
@@ -23,6 +24,8 @@ struct GeneratorOptions {
     /// The most tokens in a sequence, its prompt included. By default the model's limit, up to 4,096.
     std::optional<std::int64_t> context;
     int sequences = 1;  ///< How many are decoded together.
+    /// The cache that all sequences share, in whole pages of 64 tokens. By default, a full context for each.
+    std::optional<std::int64_t> cacheTokens;
     /// The most prompt tokens in one pass, which sizes the activations. By default 2,048 on a GPU and 256 on a CPU.
     std::optional<std::int64_t> chunk;
     bool replay = true;
@@ -33,21 +36,46 @@ struct GeneratorOptions {
     std::span<std::byte> memory;  ///< As for a network.
 };
 
+/// Names a sequence of one generator, which never gives the name to another.
+enum class SequenceId : std::uint64_t {};
+
 struct Request {
     std::vector<std::int32_t> prompt;
     std::int64_t maxTokens = 256;
     Sampling sampling;
     std::optional<std::vector<std::int32_t>> stopIds;  ///< By default, the model's.
+    bool keep = false;  ///< Whether the sequence stays in the cache after it ends, until it is released.
+    /// A kept sequence to go on with, which stays kept. The prompt is still the whole text: the sequence is rewound to
+    /// where the two first differ, and only the rest is prefilled.
+    std::optional<SequenceId> continues;
 };
 
-enum class StopReason : std::uint8_t { StopToken, MaxTokens, ContextFull, Callback };
+enum class StopReason : std::uint8_t { StopToken, MaxTokens, ContextFull, Callback, Cancelled, NotFinite };
 
-/// "stopToken", "maxTokens", "contextFull" or "callback".
+/// "stopToken", "maxTokens", "contextFull", "callback", "cancelled" or "notFinite".
 std::string_view toString(StopReason reason) noexcept;
 
 struct Completion {
     std::vector<std::int32_t> ids;  ///< The new tokens, with the stop token if there was one.
     StopReason stopReason = StopReason::MaxTokens;
+    std::int64_t prefilledTokens = 0;  ///< Of the prompt, leaving out those that were in the cache already.
+    SequenceId sequence{};
+};
+
+/// What submitted requests have produced. A sequence's tokens come in order, and none comes after its completion.
+struct Progress {
+    struct Token {
+        SequenceId sequence{};
+        std::int32_t id = 0;
+    };
+    std::vector<Token> tokens;
+    std::vector<Completion> completions;
+};
+
+/// Kept sequences hold so much of the cache that a wait for room would never end.
+class CacheFull : public std::runtime_error {
+public:
+    using std::runtime_error::runtime_error;
 };
 
 /// Receives each new token, while a GPU already works on the next. Returning false ends the sequence.
@@ -87,7 +115,8 @@ public:
     /// For another generator of this model and type to share, on any context of this device.
     Weights weights() const noexcept;
 
-    /// Runs every pass once, so that the first request is as quick as the rest.
+    /// Runs every pass once, so that the first request is as quick as the rest. It clears the cache, so it throws
+    /// std::logic_error if any sequence is waiting, running or kept.
     void warmUp();
     /// Times each node on this prompt, and in a decode step after it.
     GeneratorProfile profile(std::span<const std::int32_t> prompt);
@@ -96,7 +125,20 @@ public:
     /// Decodes up to `sequences` requests together, and starts a waiting one whenever another ends.
     std::vector<Completion> generateAll(std::span<const Request> requests, const BatchCallback& onToken = {});
 
-    /// The log-probability of each token after the first.
+    /// Queues a request for step() to run. Requests start in order, each once there is room for all that it may
+    /// generate.
+    SequenceId submit(const Request& request);
+    /// Starts the requests that fit, decodes a token for those that run, and returns what is new since the last call.
+    /// After CacheFull the request still waits: release a sequence, or cancel it.
+    Progress step();
+    /// Whether step() has nothing left to do or to report.
+    bool isIdle() const noexcept;
+    /// Ends a request, unless it has ended. The next step reports its completion.
+    void cancel(SequenceId sequence);
+    /// Cancels the sequence and frees its cache, even if it is kept.
+    void release(SequenceId sequence);
+
+    /// The log-probability of each token after the first. It borrows free cache, and waits for that as a request does.
     std::vector<float> score(std::span<const std::int32_t> ids);
 
 private:

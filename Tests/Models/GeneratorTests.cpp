@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <functional>
 #include <numeric>
@@ -26,6 +27,16 @@ Request requestFor(int promptTokens, int newTokens, Sampling sampling = {}) {
     Ids prompt(promptTokens);
     for (int i = 0; i < promptTokens; ++i) prompt[i] = (i * i + promptTokens) % 90;
     return {prompt, newTokens, sampling, Ids{}};
+}
+
+Progress drain(Generator& generator) {
+    Progress all;
+    while (!generator.isIdle()) {
+        const Progress progress = generator.step();
+        all.tokens.insert(all.tokens.end(), progress.tokens.begin(), progress.tokens.end());
+        all.completions.insert(all.completions.end(), progress.completions.begin(), progress.completions.end());
+    }
+    return all;
 }
 
 ModelConfig llama8b() {
@@ -123,12 +134,139 @@ TEMPLATE_TEST_CASE("Bad input is refused, and the generator works afterwards", "
     CHECK_REFUSED(generator.generate(requestFor(1, 1, {-1})), Error, "temperature");
     CHECK_REFUSED(generator.generate(requestFor(1, 1, {1, 0, 0})), Error, "top-p");
     CHECK_REFUSED((Generator{*context, tinyLlama(), {.context = 321}}), Error, "limit of 320");
+    CHECK_REFUSED((Generator{*context, tinyLlama(), {.cacheTokens = 0}}), Error, "expected a cache of 1 to");
 
     int calls = 0;
     CHECK_REFUSED(
         generator.generate(good, [&](std::int32_t) { return ++calls < 3 || generator.score(expected).empty(); }),
         std::logic_error, "its own callback");
     CHECK(generator.generate(good).ids == expected);
+}
+
+TEMPLATE_TEST_CASE("Requests wait in order for room in a shared cache", "[generator]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    Generator generator{*context, tinyLlama(), {.sequences = 3, .cacheTokens = 130}};
+    const MemoryUse loaded = context->getMemoryUse();
+    CHECK(loaded.deviceBytes == generator.footprint().total());
+    CHECK_REFUSED(generator.submit(requestFor(100, 93)), std::invalid_argument,
+                  "needs 193 tokens of cache, and the whole cache has 192");
+
+    const std::vector<Request> requests{requestFor(100, 6), requestFor(70, 9), requestFor(5, 3)};
+    const std::vector<Completion> expected = generator.generateAll(requests);
+    const SequenceId first = generator.submit(requests[0]);
+    const SequenceId second = generator.submit(requests[1]);
+    const SequenceId third = generator.submit(requests[2]);
+    const Progress progress = drain(generator);
+
+    std::vector<SequenceId> order;
+    for (const auto& token : progress.tokens) order.push_back(token.sequence);
+    CHECK(std::ranges::find(order, second) - order.begin() == 6);
+    CHECK(std::ranges::find(order, third) - order.begin() == 7);
+    REQUIRE(progress.completions.size() == 3);
+    CHECK(progress.completions[0].sequence == first);
+    CHECK(progress.completions[0].ids == expected[0].ids);
+    CHECK(progress.completions[1].ids == expected[2].ids);
+    CHECK(progress.completions[2].ids == expected[1].ids);
+    CHECK(context->getMemoryUse().allocations == loaded.allocations);
+}
+
+TEMPLATE_TEST_CASE("A kept sequence is continued and rewound without another prefill", "[generator]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    Generator generator{*context, tinyLlama(), {.sequences = 2}};
+    Request request = requestFor(70, 10);
+    request.keep = true;
+    const Completion first = generator.generate(request);
+    CHECK(first.prefilledTokens == 70);
+
+    const auto checkContinuation = [&](const Ids& prompt, int newTokens, std::int64_t prefilled) {
+        Request next{prompt, newTokens, {.temperature = 1, .seed = prompt.size()}, Ids{}};
+        const Ids fresh = generator.generate(next).ids;
+        next.continues = first.sequence;
+        const Completion continued = generator.generate(next);
+        CHECK(continued.ids == fresh);
+        CHECK(continued.prefilledTokens == prefilled);
+        CHECK(continued.sequence == first.sequence);
+    };
+    Ids text = request.prompt;
+    text.insert(text.end(), first.ids.begin(), first.ids.end());
+    text.insert(text.end(), {1, 2, 3});
+    checkContinuation(text, 8, 4);
+    text.resize(65);
+    checkContinuation(text, 8, 1);
+    ++text[40];
+    checkContinuation(text, 0, 25);
+    checkContinuation({text.begin(), text.begin() + 30}, 0, 0);
+    checkContinuation(text, 8, 35);
+
+    CHECK_REFUSED(generator.warmUp(), std::logic_error, "clears the cache");
+    request.continues = first.sequence;
+    generator.cancel(generator.submit(request));
+    CHECK_REFUSED(generator.submit(request), std::invalid_argument, "has not been returned yet");
+    CHECK(toString(generator.step().completions.at(0).stopReason) == "cancelled");
+    generator.release(first.sequence);
+    CHECK_REFUSED(generator.submit(request), std::invalid_argument, "it was released");
+    CHECK_REFUSED(generator.cancel(SequenceId{99}), std::invalid_argument, "never had a sequence 99");
+    generator.warmUp();
+}
+
+TEMPLATE_TEST_CASE("A wait for cache that kept sequences hold is an error", "[generator]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    Generator generator{*context, tinyLlama(), {.sequences = 2, .cacheTokens = 128}};
+    const Request large = requestFor(60, 8);
+    const Ids expected = generator.generate(large).ids;
+    Request toKeep = requestFor(10, 100);
+    toKeep.keep = true;
+    CHECK_THROWS_AS(generator.generate(toKeep, [](std::int32_t) -> bool { throw std::range_error{"hung up"}; }),
+                    std::range_error);
+    const SequenceId kept = generator.generate(toKeep, [](std::int32_t) { return false; }).sequence;
+
+    CHECK(generator.score(Ids(64)).size() == 63);
+    CHECK_REFUSED(generator.score(Ids(65)), CacheFull, "the text needs 65 tokens");
+    CHECK_REFUSED(generator.generate(large), CacheFull,
+                  "needs 68 tokens of cache, and kept sequences hold 64 of the 128");
+    CHECK(generator.isIdle());
+    generator.submit(large);
+    CHECK_THROWS_AS(generator.step(), CacheFull);
+    generator.release(kept);
+    CHECK(drain(generator).completions.at(0).ids == expected);
+}
+
+TEMPLATE_TEST_CASE("Other calls between steps leave a submitted request alone", "[generator]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    Generator generator{*context, tinyLlama(), {.sequences = 2}};
+    const std::vector<Request> requests{requestFor(50, 30, {1, 0, 1, 7}), requestFor(9, 6)};
+    const std::vector<Completion> expected = generator.generateAll(requests);
+
+    generator.submit(requests[0]);
+    std::size_t tokens = generator.step().tokens.size();
+    CHECK(generator.generate(requests[1]).ids == expected[1].ids);
+    tokens += generator.step().tokens.size();
+    generator.profile(Ids(64));
+    const Progress rest = drain(generator);
+    CHECK(tokens + rest.tokens.size() == 30);
+    CHECK(rest.completions.at(0).ids == expected[0].ids);
+}
+
+TEMPLATE_TEST_CASE("Logits that are not finite end only their own sequence", "[generator]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const ModelConfig model = ModelConfig::read(tinyLlama());
+    REQUIRE_FALSE(model.tiedEmbeddings);
+    HostWeights weights{SafeTensors{tinyLlama()}};
+    std::vector<double> table(model.vocabulary * model.width);
+    for (std::size_t i = 0; i < table.size(); ++i) table[i] = std::sin(static_cast<double>(i * i));
+    table.back() = std::nan("");
+    weights.add("model.embed_tokens.weight", DType::F32, {model.vocabulary, model.width}, table);
+    Generator generator{*context, model, weights, {.sequences = 2}};
+    const Request good = requestFor(5, 4);
+    const Request damaged{{1, static_cast<std::int32_t>(model.vocabulary - 1)}};
+    const Ids expected = generator.generate(good).ids;
+
+    generator.submit(good);
+    generator.submit(damaged);
+    const Progress progress = drain(generator);
+    CHECK(toString(progress.completions.at(0).stopReason) == "notFinite");
+    CHECK(progress.completions.at(1).ids == expected);
+    CHECK_REFUSED(generator.generate(damaged), std::runtime_error, "not finite");
 }
 
 TEMPLATE_TEST_CASE("A first prompt that fills no chunk runs in exactly the planned scratch", "[generator]", Cpu, Cuda) {
@@ -152,6 +290,10 @@ TEST_CASE("The 8B shape is planned without a GPU, in little more than its weight
     CHECK(footprint.weights - 2 * 8'030'261'248 < 1024);  // The published count of parameters, and the rotary table.
     CHECK(footprint.state - std::size_t{131072} * 32 * 2 * 1024 * 2 < 1024);
     CHECK(footprint.activations + footprint.scratch + footprint.workspace < 512 << 20);
+
+    const Footprint shared =
+        Generator::footprint(h100, llama8b(), {.context = 131072, .sequences = 64, .cacheTokens = 131072});
+    CHECK(shared.state - footprint.state < 64 << 10);
 }
 
 TEST_CASE("The longest context fits its budget, and one token more does not", "[generator]") {

@@ -1,0 +1,272 @@
+module;
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <format>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "Compute/Arithmetic.h"
+
+module Keel.Models;
+
+import Keel.Operations;
+import :Engine;
+import :Scheduler;
+
+namespace keel {
+namespace {
+
+// Any colder and logits divided by it may overflow, while the draw is the greedy one all the same.
+constexpr float coldestTemperature = 1e-6F;
+
+std::int64_t pagesFor(std::int64_t tokens) {
+    return ceilDiv(tokens, cachePageTokens);
+}
+
+std::uint64_t numberOf(SequenceId id) {
+    return static_cast<std::uint64_t>(id);
+}
+
+bool isEmpty(const Progress& progress) {
+    return progress.tokens.empty() && progress.completions.empty();
+}
+
+}  // namespace
+
+Scheduler::Scheduler(Engine& engine, std::vector<std::int32_t> modelStopIds, int stepsInFlight)
+    : engine_(engine),
+      modelStopIds_(std::move(modelStopIds)),
+      stepsInFlight_(stepsInFlight),
+      freePages_(engine.plan().pages) {
+    std::iota(freePages_.rbegin(), freePages_.rend(), 0);
+}
+
+SequenceId Scheduler::submit(Request request, Progress* report) {
+    if (request.continues) {
+        requireContinuable(*request.continues);
+        request.keep = true;
+    }
+    requireCapacity("the prompt with its maxTokens", tokensToReserve(request));
+    if (request.sampling.temperature < coldestTemperature) request.sampling.temperature = 0;
+
+    const SequenceId id = request.continues ? *request.continues : SequenceId{++named_};
+    Sequence& sequence = sequences_[id];
+    sequence.stage = Stage::Waiting;
+    sequence.request = std::move(request);
+    sequence.completion = {.sequence = id};
+    sequence.report = report != nullptr ? report : &unreported_;
+    waiting_.push_back(&sequence);
+    return id;
+}
+
+Progress Scheduler::step() {
+    while (admit()) {
+    }
+    if (!running_.empty()) decode();
+    // Whatever there is to report comes first, since the caller may release a sequence on seeing it.
+    if (running_.empty() && !waiting_.empty() && isEmpty(unreported_)) refuseFirstWaiting();
+    return std::exchange(unreported_, {});
+}
+
+void Scheduler::advance() {
+    if (admit()) return;
+    if (running_.empty()) refuseFirstWaiting();
+    decode();
+}
+
+bool Scheduler::isIdle() const noexcept {
+    return waiting_.empty() && running_.empty() && isEmpty(unreported_);
+}
+
+void Scheduler::cancel(SequenceId id) {
+    Sequence* const sequence = find(id);
+    if (sequence != nullptr && sequence->stage != Stage::Ended) end(*sequence, StopReason::Cancelled);
+}
+
+void Scheduler::release(SequenceId id) {
+    cancel(id);
+    if (Sequence* const sequence = find(id)) resize(*sequence, 0);
+    sequences_.erase(id);
+}
+
+std::vector<float> Scheduler::score(std::span<const std::int32_t> ids) {
+    return engine_.score(borrow("the text", std::ssize(ids)), ids);
+}
+
+GeneratorProfile Scheduler::profile(std::span<const std::int32_t> prompt) {
+    const Pages pages = borrow("the prompt", std::ssize(prompt));
+    lanes_.clear();  // A step in flight is lost, and will be run again.
+    return engine_.profile(pages, prompt);
+}
+
+void Scheduler::warmUp() {
+    if (!sequences_.empty()) {
+        throw std::logic_error("a warm-up clears the cache, so no sequence may be waiting, running or kept");
+    }
+    engine_.network().warmUp();
+}
+
+Scheduler::Sequence* Scheduler::find(SequenceId id) {
+    if (numberOf(id) == 0 || numberOf(id) > named_) {
+        throw std::invalid_argument(std::format("this generator never had a sequence {}", numberOf(id)));
+    }
+    const auto found = sequences_.find(id);
+    return found != sequences_.end() ? &found->second : nullptr;
+}
+
+void Scheduler::requireContinuable(SequenceId id) {
+    const auto refuse = [id](std::string_view why) {
+        throw std::invalid_argument(std::format("sequence {} cannot be continued: {}", numberOf(id), why));
+    };
+    const Sequence* const sequence = find(id);
+    if (sequence == nullptr) refuse("it was released, or never kept");
+    if (sequence->stage != Stage::Ended || std::ranges::count(unreported_.completions, id, &Completion::sequence) > 0) {
+        refuse("the completion of its last request has not been returned yet");
+    }
+}
+
+std::int64_t Scheduler::tokensAllowed(const Request& request) const {
+    return std::min(request.maxTokens, engine_.plan().context - std::ssize(request.prompt));
+}
+
+std::int64_t Scheduler::tokensLeft(const Sequence& sequence) const {
+    return tokensAllowed(sequence.request) - std::ssize(sequence.completion.ids);
+}
+
+std::int64_t Scheduler::tokensToReserve(const Request& request) const {
+    const std::int64_t allowed = tokensAllowed(request);
+    return allowed > 0 || request.keep ? std::ssize(request.prompt) + allowed : 0;
+}
+
+/// Starts the first waiting request, if there is room for it.
+bool Scheduler::admit() {
+    if (waiting_.empty() || std::ssize(running_) == engine_.plan().sequences) return false;
+    Sequence& sequence = *waiting_.front();
+    const Request& request = sequence.request;
+    const std::int64_t reserved = tokensToReserve(request);
+    if (pagesFor(reserved) > std::ssize(sequence.pages) + std::ssize(freePages_)) return false;
+
+    // The first new token comes from the prompt's last row, so that row runs even if the cache holds it.
+    const bool generates = tokensLeft(sequence) > 0;
+    const auto reusable = std::span{request.prompt}.first(request.prompt.size() - (generates ? 1 : 0));
+    sequence.cached.erase(std::ranges::mismatch(sequence.cached, reusable).in1, sequence.cached.end());
+    resize(sequence, reserved);
+
+    std::int32_t token = 0;
+    if (reserved > 0 && sequence.cached.size() < request.prompt.size()) {
+        token = engine_.prefill(sequence.pages, request.prompt, sequence.cached.size(), request.sampling);
+        sequence.completion.prefilledTokens = std::ssize(request.prompt) - std::ssize(sequence.cached);
+        sequence.cached = request.prompt;
+    }
+    running_.push_back(&sequence);
+    waiting_.pop_front();
+    sequence.stage = Stage::Running;
+    generates ? deliver(sequence, token) : endIfAtLimit(sequence);
+    return true;
+}
+
+/// Collects one step, with the next already enqueued. Once a sequence has started or ended, the lanes are set anew,
+/// but only after the step in flight has served those that are still in it.
+void Scheduler::decode() {
+    const auto hasEnded = [](const Sequence* sequence) { return sequence == nullptr; };
+    if (lanes_ != running_ && (engine_.stepsInFlight() == 0 || std::ranges::all_of(lanes_, hasEnded))) beginSteps();
+    if (lanes_ == running_) {
+        std::int64_t steps = stepsInFlight_;
+        for (const Sequence* sequence : running_) steps = std::min(steps, tokensLeft(*sequence));
+        while (engine_.stepsInFlight() < steps) engine_.enqueueStep();
+    }
+    const std::span<const std::int32_t> tokens = engine_.collectStep();
+    for (std::size_t lane = 0; lane < lanes_.size(); ++lane) {
+        if (hasEnded(lanes_[lane])) continue;
+        Sequence& sequence = *lanes_[lane];
+        sequence.cached.push_back(sequence.completion.ids.back());
+        deliver(sequence, tokens[lane]);
+    }
+}
+
+void Scheduler::beginSteps() {
+    std::vector<Lane> lanes;
+    lanes.reserve(running_.size());
+    for (const Sequence* sequence : running_) {
+        lanes.push_back({sequence->pages, sequence->completion.ids.back(),
+                         static_cast<std::int32_t>(sequence->cached.size()), sequence->request.sampling});
+    }
+    engine_.beginSteps(lanes);
+    lanes_ = running_;
+}
+
+void Scheduler::deliver(Sequence& sequence, std::int32_t token) {
+    if (token < 0) return end(sequence, StopReason::NotFinite);
+    sequence.completion.ids.push_back(token);
+    sequence.report->tokens.push_back({sequence.completion.sequence, token});
+
+    const auto& stopIds = sequence.request.stopIds;
+    if (std::ranges::count(stopIds ? *stopIds : modelStopIds_, token) > 0) return end(sequence, StopReason::StopToken);
+    endIfAtLimit(sequence);
+}
+
+void Scheduler::endIfAtLimit(Sequence& sequence) {
+    if (tokensLeft(sequence) > 0) return;
+    const bool hasAll = std::ssize(sequence.completion.ids) == sequence.request.maxTokens;
+    end(sequence, hasAll ? StopReason::MaxTokens : StopReason::ContextFull);
+}
+
+void Scheduler::end(Sequence& sequence, StopReason reason) {
+    if (std::exchange(sequence.stage, Stage::Ended) == Stage::Waiting) {
+        waiting_.erase(std::ranges::find(waiting_, &sequence));
+    } else {
+        std::erase(running_, &sequence);
+        std::ranges::replace(lanes_, &sequence, static_cast<Sequence*>(nullptr));
+    }
+    const SequenceId id = sequence.completion.sequence;
+    sequence.completion.stopReason = reason;
+    sequence.report->completions.push_back(std::move(sequence.completion));
+    resize(sequence, sequence.request.keep ? std::ssize(sequence.cached) : 0);
+    if (!sequence.request.keep) sequences_.erase(id);
+}
+
+void Scheduler::resize(Sequence& sequence, std::int64_t tokens) {
+    const auto movePage = [](std::vector<std::int32_t>& from, std::vector<std::int32_t>& to) {
+        to.push_back(from.back());
+        from.pop_back();
+    };
+    while (std::ssize(sequence.pages) < pagesFor(tokens)) movePage(freePages_, sequence.pages);
+    while (std::ssize(sequence.pages) > pagesFor(tokens)) movePage(sequence.pages, freePages_);
+}
+
+Pages Scheduler::borrow(std::string_view what, std::int64_t tokens) {
+    requireCapacity(what, tokens);
+    while (std::ssize(freePages_) < pagesFor(tokens)) {
+        if (running_.empty()) refuseWait(what, tokens);
+        decode();
+    }
+    return Pages{freePages_}.last(pagesFor(tokens));
+}
+
+void Scheduler::requireCapacity(std::string_view what, std::int64_t tokens) const {
+    if (const std::int64_t capacity = engine_.plan().pages * cachePageTokens; tokens > capacity) {
+        throw std::invalid_argument(
+            std::format("{} needs {} tokens of cache, and the whole cache has {}", what, tokens, capacity));
+    }
+}
+
+void Scheduler::refuseWait(std::string_view what, std::int64_t tokens) const {
+    const std::int64_t pages = engine_.plan().pages;
+    throw CacheFull{std::format("{} needs {} tokens of cache, and kept sequences hold {} of the {}: release one", what,
+                                tokens, (pages - std::ssize(freePages_)) * cachePageTokens, pages * cachePageTokens)};
+}
+
+void Scheduler::refuseFirstWaiting() const {
+    const Sequence& sequence = *waiting_.front();
+    refuseWait(std::format("sequence {}", numberOf(sequence.completion.sequence)), tokensToReserve(sequence.request));
+}
+
+}  // namespace keel
