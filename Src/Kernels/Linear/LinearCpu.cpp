@@ -50,6 +50,30 @@ struct Pass {
     float dots[rowsPerPass][streams];
 };
 
+/// Adds the products of a block's first `length` weights, a whole number of vectors, and scales them together.
+template <class T, class Row, int count>
+HWY_INLINE void addBlock(const Pass<T, Row>& pass, std::int64_t block, int length, Vector (&sums)[count]) {
+    HWY_UNROLL(2)
+    for (const Row& row : pass.weights) row.prefetch(block);
+    Vector parts[count];
+    HWY_UNROLL(8)
+    for (int n = 0; n < count; ++n) parts[n] = Row::quantized ? splat(0) : sums[n];
+    HWY_UNROLL(8)
+    for (int i = 0; i < length; i += lanes) {
+        HWY_UNROLL(8)
+        for (int n = 0; n < count; ++n) {
+            const Vector x = loadVector(pass.x + n / streams * pass.inputs + block * Row::blockSize + i);
+            parts[n] = hn::MulAdd(x, pass.weights[n % streams].steps(block, i), parts[n]);
+        }
+    }
+    HWY_UNROLL(8)
+    for (int n = 0; n < count; ++n) {
+        if constexpr (Row::quantized)
+            parts[n] = hn::MulAdd(parts[n], splat(pass.weights[n % streams].scale(block)), sums[n]);
+        sums[n] = parts[n];
+    }
+}
+
 template <class T, class Row, int rows = rowsPerPass>
 HWY_INLINE void multiplyPass(Pass<T, Row>& pass, int liveRows, DType type) {
     if constexpr (rows > 1) {
@@ -63,28 +87,15 @@ HWY_INLINE void multiplyPass(Pass<T, Row>& pass, int liveRows, DType type) {
     Vector sums[rows * streams];
     HWY_UNROLL(8)
     for (Vector& sum : sums) sum = splat(0);
-    const auto accumulate = [&](std::int64_t block, int i) HWY_ATTR __attribute__((always_inline)) {
-        HWY_UNROLL(8)
-        for (int n = 0; n < rows * streams; ++n) {
-            const Row& row = pass.weights[n % streams];
-            const Vector x = loadVector(pass.x + n / streams * inputs + block * Row::blockSize + i);
-            sums[n] = hn::MulAdd(x, row.steps(block, i) * splat(row.scale(block)), sums[n]);
-        }
-    };
-    for (std::int64_t block = 0; block < blocks; ++block) {
-        HWY_UNROLL(2)
-        for (const Row& row : pass.weights) row.prefetch(block);
-        HWY_UNROLL(8)
-        for (int i = 0; i < Row::blockSize; i += lanes) accumulate(block, i);
-    }
-    for (int i = 0; i < left - rest; i += lanes) accumulate(blocks, i);
+    for (std::int64_t block = 0; block < blocks; ++block) addBlock(pass, block, Row::blockSize, sums);
+    if (left > rest) addBlock(pass, blocks, left - rest, sums);
     HWY_UNROLL(8)
     for (int n = 0; n < rows * streams; ++n) pass.dots[n / streams][n % streams] = hn::ReduceSum(floats, sums[n]);
 
     for (int n = 0; rest > 0 && n < rows * streams; ++n) {
         const Row& row = pass.weights[n % streams];
         Vector terms = Source{pass.x + n / streams * inputs, type}.load(inputs - rest, rest);
-        if constexpr (Row::padded) {
+        if constexpr (Row::quantized) {
             terms *= row.steps(blocks, left - rest) * splat(row.scale(blocks));
         } else {
             terms *= Source{row.values, type}.load(inputs - rest, rest);

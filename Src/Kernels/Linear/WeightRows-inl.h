@@ -16,16 +16,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
 
-// A row is a run of blocks that each have one scale. steps(block, i) is the vector from a block's element i on, and the
-// weights are exactly those steps times scale(block). The steps of a quantized row fit bf16, and are padded with zeros
-// to a whole vector.
+// A row is a run of blocks, and steps(block, i) is the vector from a block's element i on. Quantized weights are
+// exactly those steps times scale(block); their steps fit bf16, and are padded with zeros to a whole vector.
 
 inline constexpr int prefetchBytes = 4096;
 
 template <class T>
 struct PlainRow {
     static constexpr int blockSize = lanes;
-    static constexpr bool padded = false;
+    static constexpr bool quantized = false;
 
     const T* values;
 
@@ -35,13 +34,12 @@ struct PlainRow {
     HWY_INLINE void prefetch(std::int64_t block) const {
         hwy::Prefetch(values + block * blockSize + prefetchBytes / sizeof(T));
     }
-    HWY_INLINE float scale(std::int64_t /*block*/) const { return 1; }
     HWY_INLINE Vector steps(std::int64_t block, int i) const { return loadVector(values + block * blockSize + i); }
 };
 
 struct Fp8Row {
     static constexpr int blockSize = 64;
-    static constexpr bool padded = true;
+    static constexpr bool quantized = true;
 
     const std::int8_t* codes;
     float rowScale;
@@ -66,7 +64,7 @@ struct Fp8Row {
 
 struct Int4Row {
     static constexpr int blockSize = Int4Group::size;
-    static constexpr bool padded = true;
+    static constexpr bool quantized = true;
 
     const std::uint32_t* words;
     const Int4Group* groups;
