@@ -73,5 +73,6 @@ void measureFolder(Run& run);
 void measureShapes(Run& run);
 void measureHistogram(Run& run);
 void measureScratchpad(Run& run);
+void measureLoading(Run& run);
 
 }  // namespace keel::bench

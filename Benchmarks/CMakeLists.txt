@@ -1,4 +1,4 @@
-add_executable(keel-bench Main.cpp ModelRows.cpp)
+add_executable(keel-bench LoadRows.cpp Main.cpp ModelRows.cpp)
 target_link_libraries(keel-bench PRIVATE Keel::Keel CLI11::CLI11 nlohmann_json::nlohmann_json)
 keel_enable_warnings(keel-bench)
 if(KEEL_HAS_CUDA)

@@ -41,6 +41,7 @@ int main(int argc, char** argv) try {
         bench::measureShapes(run);
         bench::measureHistogram(run);
         bench::measureScratchpad(run);
+        bench::measureLoading(run);
 #endif
     }
     if (run.results.empty()) throw std::runtime_error("no row has such a name");

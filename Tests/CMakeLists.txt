@@ -6,6 +6,7 @@ add_executable(keel-tests
     Compute/ScratchpadTests.cpp
     Compute/ScratchPoolTests.cpp
     Graph/EmbeddingTests.cpp
+    Graph/LoadingTests.cpp
     Graph/NetworkTests.cpp
     Graph/PlanTests.cpp
     Graph/QuantizationTests.cpp

@@ -16,6 +16,7 @@ module;
 module Keel.Graph;
 
 import :Internals;
+import :ReadAhead;
 
 namespace keel {
 namespace {
@@ -24,14 +25,18 @@ namespace {
 constexpr std::size_t usualStagingBytes = std::size_t{16} << 20;
 constexpr std::size_t flagBytes = bufferAlignment;
 
+/// Lists what makes each weight, and then runs the list.
 class Loader {
 public:
     Loader(IExecutionContext& context, const PlanData& plan, const LoadProgress& onProgress)
-        : context_(context), onProgress_(onProgress), stagingBytes_(plan.footprint.loadStaging) {
+        : context_(context),
+          steps_(context, plan.footprint.pinnedStaging),
+          onProgress_(onProgress),
+          stagingBytes_(plan.footprint.loadStaging) {
         for (const PlacedTensor& tensor : plan.named) {
             if (tensor.info.role == Role::Weight) totalBytes_ += tensor.info.bytes();
         }
-        staging_ = context.getLoadStagingBuffer(stagingBytes_);
+        staging_ = static_cast<std::byte*>(context.getLoadStagingBuffer(stagingBytes_));
     }
     Loader(const Loader&) = delete;
     Loader& operator=(const Loader&) = delete;
@@ -40,7 +45,7 @@ public:
     void load(const TensorInfo& weight, std::byte* to, const Weights& weights) {
         if (weight.isQuantized()) return loadQuantized(weight, to, weights.source());
         if (weights.isRandom()) {
-            context_.fillNormal({to, weight.type, weight.shape}, weight.stored.mean, weight.stored.deviation);
+            draw(weight, {to, weight.type, weight.shape});
             return report(weight.bytes());
         }
         for (const WeightOptions::Part& part : weight.stored.parts) {
@@ -51,8 +56,15 @@ public:
         }
     }
 
+    void loadConstant(const TensorInfo& tensor, std::byte* to) {
+        steps_.upload(to, tensor.constant.size(), false, [&tensor](std::size_t offset, std::span<std::byte> piece) {
+            std::ranges::copy(std::span{tensor.constant}.subspan(offset, piece.size()), piece.begin());
+        });
+    }
+
     /// Waits for the load.
     void finish() {
+        steps_.run();
         std::int32_t failure = 0;
         if (!quantizedNames_.empty()) context_.download(std::as_writable_bytes(std::span{&failure, 1}), failureFlag());
         if (failure > 0) {
@@ -64,7 +76,11 @@ public:
 
 private:
     /// The last bytes of the staging say which tensor failed to quantize, so that no tensor waits for the answer.
-    std::int32_t* failureFlag() const { return static_cast<std::int32_t*>(staging_) + (stagingBytes_ - flagBytes) / 4; }
+    std::int32_t* failureFlag() const { return reinterpret_cast<std::int32_t*>(staging_ + stagingBytes_ - flagBytes); }
+
+    void draw(const TensorInfo& weight, const TensorView& to) {
+        steps_.then([this, &weight, to] { context_.fillNormal(to, weight.stored.mean, weight.stored.deviation); });
+    }
 
     /// Without a source, the rows are random.
     void loadQuantized(const TensorInfo& weight, std::byte* to, const WeightSource* source) {
@@ -82,14 +98,13 @@ private:
                 block.rowStride = weight.stored.transposed ? 1 : columns;
                 block.columnStride = weight.stored.transposed ? block.rows : 1;
                 if (source == nullptr) {
-                    context_.fillNormal({staging_, block.fromType, {block.rows, columns}}, weight.stored.mean,
-                                        weight.stored.deviation);
+                    draw(weight, {staging_, block.fromType, {block.rows, columns}});
                 } else if (weight.stored.transposed) {
                     uploadRuns(staging_, *source, name, {first * size, block.rows * size, rows * size, columns});
                 } else {
                     uploadRuns(staging_, *source, name, {first * columns * size, block.rows * columns * size});
                 }
-                context_.quantize(block);
+                steps_.then([this, block] { context_.quantize(block); });
             }
         }
         report(weight.bytes());
@@ -103,9 +118,9 @@ private:
         std::int64_t count = 1;
     };
 
-    void uploadRuns(void* to, const WeightSource& source, const std::string& name, Runs runs) {
+    void uploadRuns(std::byte* to, const WeightSource& source, const std::string& name, Runs runs) {
         if (runs.stride == runs.length) runs = {runs.start, runs.length * runs.count};
-        context_.upload(to, runs.length * runs.count, [&](std::size_t offset, std::span<std::byte> piece) {
+        const auto read = [&source, &name, runs](std::size_t offset, std::span<std::byte> piece) {
             while (!piece.empty()) {
                 const std::size_t bytes = std::min(piece.size(), runs.length - offset % runs.length);
                 source.read(name, runs.start + offset / runs.length * runs.stride + offset % runs.length,
@@ -113,7 +128,8 @@ private:
                 piece = piece.subspan(bytes);
                 offset += bytes;
             }
-        });
+        };
+        steps_.upload(to, runs.length * runs.count, to == staging_, read);
     }
 
     /// A tensor that is stored as it is used goes straight to its place. Any other is fitted in blocks of rows.
@@ -123,7 +139,7 @@ private:
         const std::int64_t rows = stored.shape[0];
         const std::int64_t columns = stored.shape.elements() / rows;
         const std::size_t rowBytes = columns * sizeOf(stored.type);
-        const auto uploadRows = [&](void* place, std::int64_t first, std::int64_t count) {
+        const auto uploadRows = [&](std::byte* place, std::int64_t first, std::int64_t count) {
             uploadRuns(place, source, name, {first * rowBytes, count * rowBytes});
         };
         if (stored.type == weight.type && !transposed) return uploadRows(to, 0, rows);
@@ -133,26 +149,28 @@ private:
         for (std::int64_t first = 0; first < rows; first += blockRows) {
             const std::int64_t count = std::min(blockRows, rows - first);
             uploadRows(staging_, first, count);
-            context_.convert({.from = staging_,
-                              .fromType = stored.type,
-                              .rows = count,
-                              .columns = columns,
-                              .to = to + first * rowStride * sizeOf(weight.type),
-                              .toType = weight.type,
-                              .toRowStride = rowStride,
-                              .toColumnStride = transposed ? rows : 1});
+            const Conversion conversion{.from = staging_,
+                                        .fromType = stored.type,
+                                        .rows = count,
+                                        .columns = columns,
+                                        .to = to + first * rowStride * sizeOf(weight.type),
+                                        .toType = weight.type,
+                                        .toRowStride = rowStride,
+                                        .toColumnStride = transposed ? rows : 1};
+            steps_.then([this, conversion] { context_.convert(conversion); });
         }
     }
 
     void report(std::size_t bytes) {
         doneBytes_ += bytes;
-        if (onProgress_) onProgress_(doneBytes_, totalBytes_);
+        if (onProgress_) steps_.then([this, done = doneBytes_] { onProgress_(done, totalBytes_); });
     }
 
     IExecutionContext& context_;
+    ReadAhead steps_;
     const LoadProgress& onProgress_;
     std::size_t stagingBytes_;
-    void* staging_ = nullptr;
+    std::byte* staging_ = nullptr;
     std::vector<std::string> quantizedNames_;
     std::size_t doneBytes_ = 0;
     std::size_t totalBytes_ = 0;
@@ -201,7 +219,7 @@ void loadWeights(IExecutionContext& context, const PlanData& plan, const BlockAd
     Loader loader{context, plan, onProgress};
     for (const auto& [info, location] : plan.named) {
         if (info.role == Role::Weight) loader.load(info, location.in(blocks), weights);
-        if (info.role == Role::Constant) context.upload(location.in(blocks), info.constant);
+        if (info.role == Role::Constant) loader.loadConstant(info, location.in(blocks));
     }
     loader.finish();
 }

@@ -18,6 +18,7 @@ module;
 module Keel.Graph;
 
 import :Internals;
+import :ReadAhead;
 
 namespace keel {
 namespace {
@@ -134,7 +135,8 @@ private:
         }
         footprint.workspace = target.workspaceBytes;
         footprint.pinnedStaging =
-            IExecutionContext::pinnedStagingFor(target, std::max(largestUpload, footprint.loadStaging));
+            std::max(IExecutionContext::pinnedStagingFor(target, std::max(largestUpload, footprint.loadStaging)),
+                     ReadAhead::ringBytesFor(target, footprint.weights));
         footprint.pinned = footprint.pinnedStaging;
     }
 
