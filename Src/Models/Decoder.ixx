@@ -16,11 +16,6 @@ struct DecoderInputs {
     Sequences sequences;
     std::optional<Value> wantedRows;                 ///< The rows whose logits are needed, if not all.
     Quantization quantization = Quantization::None;  ///< Of the blocks' matrices.
-
-    /// The output projection keeps eight bits, because its errors reach the logits directly.
-    Quantization headQuantization() const {
-        return quantization == Quantization::None ? quantization : Quantization::Fp8;
-    }
 };
 
 Value llama(const ModelConfig& model, const DecoderInputs& in);

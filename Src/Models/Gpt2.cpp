@@ -17,12 +17,7 @@ Value gpt2(const ModelConfig& model, const DecoderInputs& in) {
     const auto norm = [&](const std::string& name) { return Norm{name, NormKind::Layer, model.normEpsilon}; };
     const float scale = model.scaleScores ? 1 / std::sqrt(static_cast<float>(model.headSize)) : 1;
 
-    Value x = embedding(in.tokens, "wte",
-                        {model.vocabulary,
-                         model.width,
-                         in.type,
-                         {},
-                         model.tiedEmbeddings ? in.headQuantization() : Quantization::None});
+    Value x = embedding(in.tokens, "wte", {model.vocabulary, model.width, in.type});
     x = embedding(in.sequences.positions, "wpe", {model.contextLimit, model.width, in.type, x});
     for (int layer = 0; layer < model.layers; ++layer) {
         const std::string block = std::format("h.{}.", layer);
@@ -51,12 +46,9 @@ Value gpt2(const ModelConfig& model, const DecoderInputs& in) {
                    {.features = model.width, .residual = x, .transposed = true, .quantization = in.quantization});
     }
     if (in.wantedRows) x = pickRows(x, *in.wantedRows);
+    // A few huge activations meet the output projection, so quantizing it would double the perplexity.
     return linear(x, model.tiedEmbeddings ? "wte" : "lm_head",
-                  {.features = model.vocabulary,
-                   .bias = false,
-                   .norm = norm("ln_f"),
-                   .fp32Output = true,
-                   .quantization = in.headQuantization()});
+                  {.features = model.vocabulary, .bias = false, .norm = norm("ln_f"), .fp32Output = true});
 }
 
 }  // namespace keel

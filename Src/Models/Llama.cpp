@@ -18,12 +18,7 @@ Value llama(const ModelConfig& model, const DecoderInputs& in) {
     const std::int64_t keyWidth = std::int64_t{model.kvHeads} * model.headSize;
     const auto norm = [&](const std::string& name) { return Norm{name, NormKind::Rms, model.normEpsilon}; };
 
-    Value x = embedding(in.tokens, "embed_tokens",
-                        {model.vocabulary,
-                         model.width,
-                         in.type,
-                         {},
-                         model.tiedEmbeddings ? in.headQuantization() : Quantization::None});
+    Value x = embedding(in.tokens, "embed_tokens", {model.vocabulary, model.width, in.type});
     for (int layer = 0; layer < model.layers; ++layer) {
         const std::string block = std::format("layers.{}.", layer);
         const std::string self = block + "self_attn";
@@ -49,12 +44,15 @@ Value llama(const ModelConfig& model, const DecoderInputs& in) {
                    {.features = model.width, .bias = model.mlpBias, .residual = x, .quantization = in.quantization});
     }
     if (in.wantedRows) x = pickRows(x, *in.wantedRows);
+    // The output projection's errors reach the logits directly, so it keeps eight bits, or all if it is the embedding
+    // too.
+    const bool exactHead = in.quantization == Quantization::None || model.tiedEmbeddings;
     return linear(x, model.tiedEmbeddings ? "embed_tokens" : "lm_head",
                   {.features = model.vocabulary,
                    .bias = false,
                    .norm = norm("norm"),
                    .fp32Output = true,
-                   .quantization = in.headQuantization()});
+                   .quantization = exactHead ? Quantization::None : Quantization::Fp8});
 }
 
 }  // namespace keel
