@@ -28,37 +28,57 @@ KEEL_HOST_DEVICE inline std::uint8_t encodeFp8(float value) {
 
 /// The signed number of steps that stands for a value.
 KEEL_HOST_DEVICE inline float int4Steps(float value, float inverseScale, float zero) {
-    return fminf(fmaxf(rintf(value * inverseScale), -zero), 15 - zero);
+    const float steps = rintf(value * inverseScale);
+    const float raised = steps > -zero ? steps : -zero;  // On x86 these are one instruction each, and fmaxf is not.
+    return raised < 15 - zero ? raised : 15 - zero;
 }
 
-/// Quantizes the `count` values that `load(i)` gives. Of a few scales, from the one that spans the values down, it
-/// takes the one with the least squared error: clipping an outlier a little buys finer steps for the rest.
+/// Quantizes the `count` values that `load(i)` gives. Of some scales near the one that spans the values, it takes the
+/// one with the least squared error, counting large weights for more because they matter more to a model. It takes
+/// none whose plain squared error is worse than the spanning scale's.
 template <class Load>
 KEEL_HOST_DEVICE Int4Group quantizeGroup(const Load& load, int count, std::uint32_t* words) {
     float lowest = 0;
     float highest = 0;
+    float magnitudes = 0;
     for (int i = 0; i < count; ++i) {
         lowest = fminf(lowest, load(i));
         highest = fmaxf(highest, load(i));
+        magnitudes += fabsf(load(i));
     }
+    const float usualMagnitude = magnitudes / static_cast<float>(count);
     const float spanningScale = fmaxf(highest / 15 - lowest / 15, 0x1p-120F);
     const float zero = fminf(rintf(-lowest / spanningScale), 15);
 
-    Int4Group best{};
-    float leastError = INFINITY;
-    for (int shrink = 0; shrink < 4; ++shrink) {
-        const float scale = spanningScale * (static_cast<float>(32 - shrink) / 32);
-        const Int4Group group{(bitsAs<std::uint32_t>(scale) & ~15U) | static_cast<std::uint32_t>(zero)};
-        const float inverse = 1 / group.scale();
-        float error = 0;
-        for (int i = 0; i < count; ++i) {
-            const float miss = fmaf(int4Steps(load(i), inverse, zero), group.scale(), -load(i));
-            error = fmaf(miss, miss, error);
-        }
-        if (shrink > 0 && !(error < leastError)) continue;
-        best = group;
-        leastError = error;
+    // The scales are tried side by side, which a CPU does in vectors.
+    constexpr int candidates = 12;
+    constexpr int spanning = 2;
+    float scales[candidates];
+    float inverses[candidates];
+    for (int c = 0; c < candidates; ++c) {
+        const float scale = spanningScale * (static_cast<float>(64 + spanning - c) / 64);
+        scales[c] = Int4Group{bitsAs<std::uint32_t>(scale)}.scale();
+        inverses[c] = 1 / scales[c];
     }
+    float errors[candidates] = {};
+    float weightedErrors[candidates] = {};
+    for (int i = 0; i < count; ++i) {
+        const float value = load(i);
+        const float importance = fabsf(value) + usualMagnitude;
+        for (int c = 0; c < candidates; ++c) {
+            const float miss = fmaf(int4Steps(value, inverses[c], zero), scales[c], -value);
+            errors[c] = fmaf(miss, miss, errors[c]);
+            weightedErrors[c] = fmaf(miss * importance, miss, weightedErrors[c]);
+        }
+    }
+    float bestScale = scales[spanning];
+    float leastError = weightedErrors[spanning];
+    for (int c = 0; c < candidates; ++c) {
+        if (!(weightedErrors[c] < leastError && errors[c] <= errors[spanning])) continue;
+        bestScale = scales[c];
+        leastError = weightedErrors[c];
+    }
+    const Int4Group best{bitsAs<std::uint32_t>(bestScale) | static_cast<std::uint32_t>(zero)};
 
     const float inverse = 1 / best.scale();
     for (int first = 0; first < Int4Group::size; first += 8) {

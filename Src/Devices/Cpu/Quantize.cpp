@@ -1,14 +1,19 @@
 #include "Devices/Cpu/Quantize.h"
 
-#include <hwy/base.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
 
 #include "Compute/Quantize.h"
 
-namespace keel::cpu {
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "Devices/Cpu/Quantize.cpp"
+#include "Devices/Cpu/Targets.h"
+#include "Devices/Cpu/Vectors-inl.h"
+
+// The arithmetic is scalar, but on the newer targets its rounding and its fused products are instructions, not calls.
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
 namespace {
 
 float loadChecked(const RowsToQuantize& task, std::int64_t row, std::int64_t column) {
@@ -22,7 +27,7 @@ float loadChecked(const RowsToQuantize& task, std::int64_t row, std::int64_t col
     return 0;
 }
 
-void quantizeFp8Row(const RowsToQuantize& task, std::int64_t row) {
+HWY_FLATTEN void quantizeFp8Row(const RowsToQuantize& task, std::int64_t row) {
     float largest = 0;
     for (std::int64_t column = 0; column < task.layout.columns; ++column) {
         largest = std::max(largest, std::abs(loadChecked(task, row, column)));
@@ -34,7 +39,7 @@ void quantizeFp8Row(const RowsToQuantize& task, std::int64_t row) {
     }
 }
 
-void quantizeInt4Row(const RowsToQuantize& task, std::int64_t row) {
+HWY_FLATTEN void quantizeInt4Row(const RowsToQuantize& task, std::int64_t row) {
     for (std::int64_t group = 0; group < task.layout.scalesPerRow(); ++group) {
         const std::int64_t first = group * Int4Group::size;
         const auto count = static_cast<int>(std::min<std::int64_t>(Int4Group::size, task.layout.columns - first));
@@ -45,12 +50,18 @@ void quantizeInt4Row(const RowsToQuantize& task, std::int64_t row) {
     }
 }
 
-}  // namespace
-
-void quantize(ThreadPool& threads, const RowsToQuantize& task) {
+void quantizeRows(ThreadPool& threads, const RowsToQuantize& task) {
     threads.forRows(task.rows, task.layout.columns, [&](std::int64_t row) {
         task.layout.format == Quantization::Fp8 ? quantizeFp8Row(task, row) : quantizeInt4Row(task, row);
     });
 }
 
-}  // namespace keel::cpu
+}  // namespace
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+void keel::cpu::quantize(ThreadPool& threads, const RowsToQuantize& task) {
+    KEEL_DISPATCH(quantizeRows)(threads, task);
+}
+#endif
