@@ -14,7 +14,8 @@ if(KEEL_BUILD_PROGRAMS)
     file(RELATIVE_PATH program_to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/keel)
     set(rpath $ORIGIN/${program_to_libraries})
     if(KEEL_HAS_CUDA)
-        string(APPEND rpath :${CUDAToolkit_LIBRARY_DIR})
+        cmake_path(GET CUDA_cublasLt_LIBRARY PARENT_PATH cublas_folder)
+        string(APPEND rpath :${cublas_folder}:${CUDAToolkit_LIBRARY_DIR})
     endif()
     # This makes room for the installed path. install(TARGETS) would pad with empty entries instead, and the program in
     # the build folder would then load libraries from the working directory.
