@@ -13,7 +13,7 @@ add_executable(keel-tests
     Models/CheckpointTests.cpp
     Models/FamilyTests.cpp
     Models/GeneratorTests.cpp
-    Models/SchedulerTests.cpp
+    Models/SchedulerChecks.cpp
     Operations/OperatorTests.cpp
     Operations/Reference.cpp
     Operations/SamplingTests.cpp

@@ -15,6 +15,10 @@ import Keel.Test;
 using namespace keel;
 using namespace keel::test;
 
+// From SchedulerChecks.cpp.
+void checkRandomMix(IExecutionContext& context, IExecutionContext& other, int stepsInFlight, unsigned seed);
+void checkLookAhead(IExecutionContext& context);
+
 namespace {
 
 using Ids = std::vector<std::int32_t>;
@@ -141,6 +145,17 @@ TEMPLATE_TEST_CASE("Bad input is refused, and the generator works afterwards", "
         generator.generate(good, [&](std::int32_t) { return ++calls < 3 || generator.score(expected).empty(); }),
         std::logic_error, "its own callback");
     CHECK(generator.generate(good).ids == expected);
+}
+
+TEMPLATE_TEST_CASE("Any mix of requests gives each the tokens that it gets alone", "[generator]", Cpu, Cuda) {
+    const int stepsInFlight = GENERATE(1, 2);
+    const unsigned seed = GENERATE(1U, 2U);
+    CAPTURE(stepsInFlight, seed);
+    checkRandomMix(*contextOn(TestType::id), *contextOn(TestType::id), stepsInFlight, seed);
+}
+
+TEMPLATE_TEST_CASE("One step is in flight beyond those delivered, and none past a limit", "[generator]", Cpu, Cuda) {
+    checkLookAhead(*contextOn(TestType::id));
 }
 
 TEMPLATE_TEST_CASE("Requests wait in order for room in a shared cache", "[generator]", Cpu, Cuda) {

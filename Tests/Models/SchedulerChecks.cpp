@@ -1,4 +1,5 @@
-// Part of the module, so that the CPU too can be made to run a step ahead, as a GPU does.
+// Part of the module, so that the CPU too can be made to run a step ahead, as a GPU does. Such a unit may not
+// import Keel.Test, which imports the module, so the test cases that call these checks are in GeneratorTests.cpp.
 module;
 
 #include <algorithm>
@@ -7,7 +8,6 @@ module;
 #include <filesystem>
 #include <iterator>
 #include <map>
-#include <memory>
 #include <optional>
 #include <random>
 #include <span>
@@ -18,7 +18,6 @@ module;
 
 module Keel.Models;
 
-import Keel.Test;
 import :Engine;
 import :Scheduler;
 
@@ -150,27 +149,24 @@ private:
 };
 
 struct Rig {
-    Rig(DeviceId device, int stepsInFlight) : context(contextOn(device)), scheduler(engine, {}, stepsInFlight) {}
+    Rig(IExecutionContext& on, int stepsInFlight) : context(on), scheduler(engine, {}, stepsInFlight) {}
 
-    std::unique_ptr<IExecutionContext> context;
+    IExecutionContext& context;
     std::filesystem::path folder = sourcePath("Tests/Data/Models/llama");
     ModelConfig model = ModelConfig::read(folder);
     GeneratorOptions options = Generator::resolve(
-        context->getSpec(), model, {.context = contextTokens, .sequences = 3, .cacheTokens = cacheTokens, .chunk = 32});
-    Engine engine{*context, model, DecoderPlan::make(context->getSpec(), model, options), SafeTensors{folder}, {}};
+        context.getSpec(), model, {.context = contextTokens, .sequences = 3, .cacheTokens = cacheTokens, .chunk = 32});
+    Engine engine{context, model, DecoderPlan::make(context.getSpec(), model, options), SafeTensors{folder}, {}};
     Scheduler scheduler;
 };
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("Any mix of requests gives each the tokens that it gets alone", "[generator]", Cpu, Cuda) {
-    const int stepsInFlight = GENERATE(1, 2);
-    const unsigned seed = GENERATE(1U, 2U);
-    CAPTURE(stepsInFlight, seed);
-    Rig rig{TestType::id, stepsInFlight};
-    const auto otherContext = contextOn(TestType::id);
-    Generator alone{*otherContext, rig.folder, {.context = contextTokens, .chunk = 32}};
-    const MemoryUse loaded = rig.context->getMemoryUse();
+extern "C++" void checkRandomMix(IExecutionContext& context, IExecutionContext& other, int stepsInFlight,
+                                 unsigned seed) {
+    Rig rig{context, stepsInFlight};
+    Generator alone{other, rig.folder, {.context = contextTokens, .chunk = 32}};
+    const MemoryUse loaded = context.getMemoryUse();
 
     RandomClient client{rig.scheduler, alone, seed};
     for (int action = 0; action < 1000; ++action) client.act();
@@ -178,15 +174,15 @@ TEMPLATE_TEST_CASE("Any mix of requests gives each the tokens that it gets alone
 
     CHECK(client.endings.size() == 4);
     CHECK(client.savedTokens > 500);
-    CHECK(rig.context->getMemoryUse().allocations == loaded.allocations);
+    CHECK(context.getMemoryUse().allocations == loaded.allocations);
 
     // Two whole contexts run together only if every page has come back.
     for (int i = 0; i < 2; ++i) rig.scheduler.submit({.prompt = Ids(contextTokens - 1), .keep = true});
     CHECK(rig.scheduler.step().completions.size() == 2);
 }
 
-TEMPLATE_TEST_CASE("One step is in flight beyond those delivered, and none past a limit", "[generator]", Cpu, Cuda) {
-    Rig rig{TestType::id, 2};
+extern "C++" void checkLookAhead(IExecutionContext& context) {
+    Rig rig{context, 2};
     const Request request{.prompt = {1, 2, 3}, .maxTokens = 8, .sampling = {.temperature = 1}};
     rig.scheduler.submit(request);
     Ids inFlight;
