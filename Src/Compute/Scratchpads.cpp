@@ -33,17 +33,7 @@ void* carve(std::span<std::byte>& unused, std::size_t bytes, std::size_t alignme
 
 }  // namespace
 
-DynamicScratchpad::DynamicScratchpad(IExecutionContext& context)
-    : Scratchpad(MemoryKind::Pinned), context_(context), pool_(*context.getScratchPool()) {
-    context.refuseUnderCapture("a dynamic scratchpad", "use a ReservedScratchpad");
-    ++context_.liveScratchpads_;
-}
-
-DynamicScratchpad::~DynamicScratchpad() {
-    --context_.liveScratchpads_;
-    if (!std::ranges::all_of(blocks_, &ScratchPool::Blocks::empty)) pool_.takeBack(context_, blocks_);
-}
-
+// This comes first because GCC 15 crashes on the constructor unless a list of blocks has already been named.
 void* DynamicScratchpad::allocateBytes(MemoryKind kind, std::size_t bytes, std::size_t alignment) {
     std::span<std::byte>& unused = unused_[static_cast<std::size_t>(kind)];
     if (void* const start = carve(unused, bytes, alignment)) return start;
@@ -55,6 +45,17 @@ void* DynamicScratchpad::allocateBytes(MemoryKind kind, std::size_t bytes, std::
     pool_.lend(context_, kind, needed, std::min(std::max(doubled, std::bit_ceil(needed)), largestDoubledBytes), blocks);
     unused = {blocks.back().buffer.data(), blocks.back().buffer.size()};
     return carve(unused, bytes, alignment);
+}
+
+DynamicScratchpad::DynamicScratchpad(IExecutionContext& context)
+    : Scratchpad(MemoryKind::Pinned), context_(context), pool_(*context.getScratchPool()) {
+    context.refuseUnderCapture("a dynamic scratchpad", "use a ReservedScratchpad");
+    ++context_.liveScratchpads_;
+}
+
+DynamicScratchpad::~DynamicScratchpad() {
+    --context_.liveScratchpads_;
+    if (!std::ranges::all_of(blocks_, &ScratchPool::Blocks::empty)) pool_.takeBack(context_, blocks_);
 }
 
 void DynamicScratchpad::send(void* to, const void* staged, std::size_t bytes) {
