@@ -115,7 +115,8 @@ void linears(Trial& trial, Size rows, Size inputs, Size features) {
     };
 
     trial.expect(linear(x.value, "bare", {.features = features, .bias = false}), layer("bare", x.exact, false));
-    trial.expect(linear(x.value, "wide", {.features = features, .fp32Output = true}), layer("wide", x.exact));
+    trial.expect(linear(x.value, "wide", {.features = features, .fp32Output = true}), layer("wide", x.exact),
+                 inputs > 4096 && trial.type() != DType::F32 ? Rounded::LongTruncatedSum : Rounded::Once);
     trial.expect(linear(x.value, "turned", {.features = features, .bias = false, .transposed = true}),
                  product(x.exact, transpose(trial.matrix("turned.weight", inputs, features, deviation))));
     trial.expect(linear(x.value, "sum", {.features = features, .residual = residual.value}),

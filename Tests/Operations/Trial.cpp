@@ -116,7 +116,7 @@ void Trial::run() {
     const Results guarded = runWith(Placement::Guarded, false, 1);
     for (const auto& [name, expectation] : expected_) {
         INFO(name);
-        const std::array between{roundoff(DType::F32), roundoff(type_), 0x1p-5};
+        const std::array between{roundoff(DType::F32), roundoff(type_), 0x1p-5, 0x1p-17};
         compare(guarded.at(name), expectation.exact, types_.at(name), between[static_cast<int>(expectation.rounded)]);
     }
     CHECK((runWith(Placement::Packed, true, 2) == guarded));

@@ -21,8 +21,9 @@ struct Operand {
     reference::Matrix exact;
 };
 
-/// How a result is rounded on its way: to the graph's type, or with its input rounded to FP8.
-enum class Rounded : std::uint8_t { Once, Repeatedly, ThroughFp8 };
+/// How a result is rounded on its way: to the graph's type, or with its input rounded to FP8. Tensor cores truncate
+/// as they add, which shows in an fp32 result of thousands of terms.
+enum class Rounded : std::uint8_t { Once, Repeatedly, ThroughFp8, LongTruncatedSum };
 
 /// One operator case: a graph on random data, and what float64 says that it should give.
 class Trial {

@@ -9,8 +9,11 @@
 #include "Devices/Cuda/CudaQueue.h"
 #include "Devices/Cuda/Runtime.h"
 
-// From Hopper on, a kernel launched here may start while its predecessor still runs. Every thread therefore calls
-// awaitPredecessor() before it writes anything, reads anything but weights, or returns.
+// From Hopper on, a kernel launched here may start while its predecessor still runs. Two rules keep that safe:
+//
+// - A kernel awaits its predecessor before it writes, and before it reads anything but weights, positions, page tables
+//   and caches. Whoever writes one of those admits no successor until the write is done.
+// - A kernel admits its successor only after it has awaited, so at most two run together.
 namespace keel {
 
 inline constexpr int warpLanes = 32;
@@ -30,8 +33,8 @@ __device__ inline void admitSuccessor() {
 
 /// The first line of a kernel that has nothing to fetch early.
 __device__ inline void takeTurn() {
-    admitSuccessor();
     awaitPredecessor();
+    admitSuccessor();
 }
 
 struct LaunchShape {

@@ -56,38 +56,55 @@ struct Shared {
     static constexpr int valueRow = keyRow + 1;
 
     alignas(16) T fresh[valueRow + 1][D];  ///< The row's turned queries, and then its key and its value.
-    float partials[headsPerSplitBlock][warps][partialWidth(D)];
+    alignas(8) float partials[headsPerSplitBlock][warps][partialWidth(D)];
     bool endsLast;
 };
 
-/// Warms L2 with the block's keys and values. The predecessor may yet change the position, which costs only time.
+/// A thread's pairs of the row's queries, key and value. They share one angle, which is ready before the row is.
 template <class T, int D>
-__device__ void prefetchHistory(const AttentionProblem& p, const Share& share) {
-    const int position = __ldcg(p.positions + share.row);
-    if (!p.isLive(position)) return;
-    const KeyRange range{p, share.split, position + 1};
-    for (int key = range.begin + threadIdx.x; key < min(range.end, range.begin + keysPerSplit); key += threads) {
-        const int page = __ldcg(p.pageTable + share.row * p.pagesPerSequence + key / pageTokens);
-        for (int part = keyPart; part <= valuePart; ++part) {
-            const T* const head =
-                static_cast<const T*>(p.cache) + p.cacheIndex(page, part, share.kvHead, key % pageTokens);
-            for (int e = 0; e < D; e += cacheLineBytes / sizeof(T)) prefetchToL2(head + e);
-        }
+class FreshRow {
+public:
+    __device__ FreshRow(const AttentionProblem& p, int position) {
+        if (p.frequencies != nullptr) sincospif(rotaryHalfTurns(position, p.frequencies[pair()]), &sine_, &cosine_);
     }
-}
 
-template <class T, int D>
-__device__ void stageRow(const AttentionProblem& p, const Share& share, int position, Shared<T, D>& shared) {
-    const T* const qkv = static_cast<const T*>(p.qkv) + share.row * (p.heads + 2 * p.kvHeads) * D;
-    for (int item = threadIdx.x; item < (share.heads + 2) * (D / 2); item += threads) {
-        const int index = item / (D / 2);
-        const int part = index - share.heads;  // Negative for a query.
-        const int head = part < 0 ? share.firstHead + index : p.heads + part * p.kvHeads + share.kvHead;
-        turnPairs<T, 1>(qkv + head * D, shared.fresh[part < 0 ? index : shared.keyRow + part], D, item % (D / 2),
-                        position, part == valuePart ? nullptr : p.frequencies);
+    __device__ void stage(const AttentionProblem& p, const Share& share, Shared<T, D>& shared) const {
+        constexpr int headsAtOnce = threads / (D / 2);
+        constexpr int rounds = ceilDiv(headsPerSplitBlock + 2, headsAtOnce);
+        const T* const qkv = static_cast<const T*>(p.qkv) + share.row * (p.heads + 2 * p.kvHeads) * D + pair();
+        const auto partOf = [&](int round) {
+            return round * headsAtOnce + static_cast<int>(threadIdx.x) / (D / 2) - share.heads;
+        };
+        T halves[rounds][2];
+#pragma unroll
+        for (int round = 0; round < rounds; ++round) {
+            const int part = min(partOf(round), +valuePart);  // Negative for a query.
+            const int head =
+                part < 0 ? share.firstHead + share.heads + part : p.heads + part * p.kvHeads + share.kvHead;
+            halves[round][0] = qkv[head * D];
+            halves[round][1] = qkv[head * D + D / 2];
+        }
+#pragma unroll
+        for (int round = 0; round < rounds; ++round) {
+            const int part = partOf(round);
+            if (part > valuePart || threadIdx.x >= headsAtOnce * (D / 2)) break;
+            const float sine = part == valuePart ? 0 : sine_;
+            const float cosine = part == valuePart ? 1 : cosine_;
+            const auto low = static_cast<float>(halves[round][0]);
+            const auto high = static_cast<float>(halves[round][1]);
+            T* const to = shared.fresh[part < 0 ? share.heads + part : shared.keyRow + part];
+            storeElement<T>(to, pair(), low * cosine - high * sine);
+            storeElement<T>(to, pair() + D / 2, high * cosine + low * sine);
+        }
+        __syncthreads();
     }
-    __syncthreads();
-}
+
+private:
+    __device__ static int pair() { return threadIdx.x % (D / 2); }
+
+    float sine_ = 0;
+    float cosine_ = 1;
+};
 
 /// One warp's running softmax. A lane holds eight adjacent elements out of every 32; a dot product does not mind
 /// their order, so no shuffle is needed to match the order that the instruction names.
@@ -96,7 +113,6 @@ struct WarpKeys {
     static constexpr int chunks = D / 32;
     using HeadRow = uint4[chunks];
 
-    HeadRow query{};
     float sums[chunks][2][4]{};
     float largest[2]{-INFINITY, -INFINITY};  ///< For heads 2 * fragmentPair() and the next.
     float total[2]{};
@@ -109,7 +125,10 @@ struct WarpKeys {
     }
 
     /// Index 0 is the lane's key in the upper half of the tile, and 1 in the lower.
-    __device__ void attend(const HeadRow (&keys)[2], const HeadRow (&values)[2], const bool (&live)[2], float scale) {
+    __device__ void attend(const T* queryRow, const HeadRow (&keys)[2], const HeadRow (&values)[2],
+                           const bool (&live)[2], float scale) {
+        HeadRow query;  // Read again each time, which frees its registers while the next keys arrive.
+        load(query, queryRow);
         float scores[4]{};
 #pragma unroll
         for (int c = 0; c < chunks; ++c) {
@@ -144,16 +163,17 @@ struct WarpKeys {
         }
     }
 
-    __device__ void publish(Shared<T, D>& shared) const {
+    __device__ void publish(Shared<T, D>& shared, int heads) const {
         const int firstElement = fragmentRow() / 2 * 8 + fragmentRow() % 2;
 #pragma unroll
         for (int head = 0; head < 2; ++head) {
+            const float weight = reduceLanes<4>(total[head], Sum{});
+            if (2 * fragmentPair() + head >= heads) continue;
             float* const partial = shared.partials[2 * fragmentPair() + head][warpIndex()];
 #pragma unroll
             for (int i = 0; i < 4 * chunks; ++i) {
                 partial[i / 4 * 32 + firstElement + i % 4 * 2] = sums[i / 4][i / 2 % 2][i % 2 * 2 + head];
             }
-            const float weight = reduceLanes<4>(total[head], Sum{});
             if (fragmentRow() == 0) {
                 partial[D] = largest[head];
                 partial[D + 1] = weight;
@@ -162,90 +182,155 @@ struct WarpKeys {
     }
 };
 
+/// Two adjacent elements of a head, and the head's largest score and total weight.
 struct Merged {
-    float sum = 0;
+    float2 sums{};
     float largest = -INFINITY;
     float total = 0;
+
+    template <class T>
+    __device__ void storeTo(T* pair) const {
+        *reinterpret_cast<std::uint32_t*>(pair) = packPair<T>(__fdividef(sums.x, total), __fdividef(sums.y, total));
+    }
 };
 
-/// Merges one element over consecutive partial results.
+/// Merges consecutive partial results, eight at a time so that their loads are in flight together.
 template <int D, class Load>
 __device__ Merged merge(const float* partials, int count, int element, Load load) {
+    constexpr int batch = 8;
     Merged merged;
-#pragma unroll 8
-    for (int i = 0; i < count; ++i) merged.largest = max(merged.largest, load(partials + i * partialWidth(D) + D));
-#pragma unroll 8
-    for (int i = 0; i < count; ++i) {
-        const float* const partial = partials + i * partialWidth(D);
-        const float weight = powerOfTwo(load(partial + D) - merged.largest);
-        merged.sum += weight * load(partial + element);
-        merged.total += weight * load(partial + D + 1);
+#pragma unroll 1
+    for (int first = 0; first < count; first += batch) {
+        float2 sums[batch];
+        float2 weights[batch];
+        float top = merged.largest;  // It ends up finite, since the first partial has a key.
+#pragma unroll
+        for (int i = 0; i < batch; ++i) {
+            const float* const partial = partials + min(first + i, count - 1) * partialWidth(D);
+            sums[i] = load(reinterpret_cast<const float2*>(partial + element));
+            weights[i] = load(reinterpret_cast<const float2*>(partial + D));
+            top = max(top, weights[i].x);
+        }
+        const float decay = powerOfTwo(merged.largest - top);
+        merged = {{merged.sums.x * decay, merged.sums.y * decay}, top, merged.total * decay};
+#pragma unroll
+        for (int i = 0; i < batch; ++i) {
+            const float scale = first + i < count ? powerOfTwo(weights[i].x - top) : 0;
+            merged.sums = {merged.sums.x + scale * sums[i].x, merged.sums.y + scale * sums[i].y};
+            merged.total += scale * weights[i].y;
+        }
     }
     return merged;
 }
 
+/// Sixteen keys and their values, in a warp's registers.
 template <class T, int D>
-__device__ void attendToRange(const AttentionProblem& p, const Share& share, const KeyRange& range, int position,
-                              Shared<T, D>& shared) {
-    WarpKeys<T, D> warp;
-    if (fragmentRow() < share.heads) warp.load(warp.query, shared.fresh[fragmentRow()]);
-    for (int first = range.begin + warpIndex() * tileKeys; first < range.end; first += warps * tileKeys) {
-        const T* const firstKey = cached<T>(p, share.row, keyPart, share.kvHead, first);
-        const T* const firstValue = firstKey + p.cacheIndex(0, valuePart, 0, 0);
-        typename WarpKeys<T, D>::HeadRow keys[2];
-        typename WarpKeys<T, D>::HeadRow values[2];
+struct KeyTile {
+    using Warp = WarpKeys<T, D>;
+
+    typename Warp::HeadRow keys[2];
+    typename Warp::HeadRow values[2];
+
+    __device__ void loadCached(const AttentionProblem& p, const T* firstKey, int first, int position) {
+        const int toValues = p.kvHeads * pageTokens * D;
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const int key = half * 8 + fragmentRow();
+            if (first + key >= position) continue;
+            Warp::load(keys[half], firstKey + key * D);
+            Warp::load(values[half], firstKey + toValues + key * D);
+        }
+    }
+
+    /// The fresh row also stands in past the end, where the cache may hold NaN and a zero weight would not help.
+    __device__ void attend(Warp& warp, const Shared<T, D>& shared, const T* queryRow, int first, int position,
+                           float scale) {
         bool live[2];
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-            // The fresh row also stands in past the end, where the cache may hold NaN and a zero weight would not help.
-            const int key = half * 8 + fragmentRow();
-            const bool isCached = first + key < position;
-            warp.load(keys[half], isCached ? firstKey + key * D : shared.fresh[shared.keyRow]);
-            warp.load(values[half], isCached ? firstValue + key * D : shared.fresh[shared.valueRow]);
-            live[half] = first + key <= position;
+            const int key = first + half * 8 + fragmentRow();
+            live[half] = key <= position;
+            if (key < position) continue;
+            Warp::load(keys[half], shared.fresh[shared.keyRow]);
+            Warp::load(values[half], shared.fresh[shared.valueRow]);
         }
-        warp.attend(keys, values, live, baseTwoScale(p));
+        warp.attend(queryRow, keys, values, live, scale);
     }
-    warp.publish(shared);
-    __syncthreads();
+};
+
+/// Warms L2 with a warp's next few tiles.
+template <class T, int D>
+__device__ void prefetchTiles(const AttentionProblem& p, const Share& share, int first, int end) {
+    for (int tile = 0; tile < 3 && first < end; ++tile, first += warps * tileKeys) {
+        const T* const head =
+            cached<T>(p, share.row, laneIndex() / tileKeys, share.kvHead, first) + laneIndex() % tileKeys * D;
+        for (int e = 0; e < D; e += cacheLineBytes / sizeof(T)) prefetchToL2(head + e);
+    }
 }
 
 template <class T, int D>
 __global__ __launch_bounds__(threads, 2) void splitDecodeKernel(AttentionProblem p) {
     __shared__ Shared<T, D> shared;
     const Share share{p};
-    admitSuccessor();
-    prefetchHistory<T, D>(p, share);
-    awaitPredecessor();
-
     const std::int64_t firstHead = share.row * p.heads + share.firstHead;
     T* const y = static_cast<T*>(p.y) + firstHead * D;
-    const auto forEachElement = [&](auto visit) {
-        for (int item = threadIdx.x; item < share.heads * D; item += threads) visit(item / D, item % D);
+    const auto forEachPair = [&](auto visit) {
+#pragma unroll 1
+        for (unsigned item = 2 * threadIdx.x; item < share.heads * D; item += 2 * threads) visit(item / D, item % D);
     };
+
+    // Spare blocks leave at once. The first split always awaits, which orders the whole grid.
     const int position = p.positions[share.row];
     if (!p.isLive(position)) {
-        if (share.split == 0) forEachElement([&](int head, int e) { storeElement<T>(y, head * D + e, 0); });
-        return;
+        if (share.split > 0) return;
+        takeTurn();
+        return forEachPair([&](int head, int e) { Merged{.total = 1}.storeTo(y + head * D + e); });
     }
     const KeyRange range{p, share.split, position + 1};
     if (share.split >= range.splits) return;
 
-    stageRow(p, share, position, shared);
-    attendToRange(p, share, range, position, shared);
-    if (share.split == 0 && share.firstHead % (p.heads / p.kvHeads) == 0 && threadIdx.x < 2 * D) {
-        const int part = threadIdx.x / D;
-        cached<T>(p, share.row, part, share.kvHead, position)[threadIdx.x % D] =
-            shared.fresh[shared.keyRow + part][threadIdx.x % D];
+    // All that does not need the new row is done while the predecessor makes it.
+    int first = range.begin + warpIndex() * tileKeys;
+    KeyTile<T, D> tile;
+    const auto keysFrom = [&](int key) { return cached<T>(p, share.row, keyPart, share.kvHead, min(key, position)); };
+    if (first < range.end) tile.loadCached(p, keysFrom(first), first, position);
+    const T* nextKeys = keysFrom(first + warps * tileKeys);
+    prefetchTiles<T, D>(p, share, first + warps * tileKeys, range.end);
+    const FreshRow<T, D> fresh{p, position};
+    const bool blockAppends = share.split == 0 && share.firstHead % (p.heads / p.kvHeads) == 0;
+    const bool appends = blockAppends && warpIndex() == warps - 1;
+    T* const newKey = keysFrom(position);
+    awaitPredecessor();
+
+    fresh.stage(p, share, shared);
+    if (appends) {
+        for (int pack = laneIndex(); pack < 2 * D / 8; pack += warpLanes) {
+            reinterpret_cast<uint4*>(newKey + pack / (D / 8) * p.kvHeads * pageTokens * D)[pack % (D / 8)] =
+                reinterpret_cast<const uint4*>(shared.fresh[shared.keyRow])[pack];
+        }
     }
 
+    WarpKeys<T, D> warp;
+    const T* const queryRow = shared.fresh[min(fragmentRow(), share.heads - 1)];  // Spare columns repeat the last head.
+    while (first < range.end) {
+        tile.attend(warp, shared, queryRow, first, position, baseTwoScale(p));
+        first += warps * tileKeys;
+        if (first >= range.end) break;
+        tile.loadCached(p, nextKeys, first, position);
+        nextKeys = keysFrom(first + warps * tileKeys);
+    }
+    if (appends) __threadfence();
+    if (appends || !blockAppends) admitSuccessor();
+    warp.publish(shared, share.heads);
+    __syncthreads();
+
     const auto splitsOf = [&](int head) { return p.partials + (firstHead + head) * p.splits * partialWidth(D); };
-    forEachElement([&](int head, int e) {
-        const Merged merged = merge<D>(shared.partials[head][0], warps, e, [](const float* at) { return *at; });
-        if (range.splits == 1) return storeElement<T>(y, head * D + e, merged.sum / merged.total);
+    forEachPair([&](int head, int e) {
+        const Merged merged = merge<D>(shared.partials[head][0], warps, e, [](const float2* at) { return *at; });
+        if (range.splits == 1) return merged.storeTo(y + head * D + e);
         float* const partial = splitsOf(head) + share.split * partialWidth(D);
-        partial[e] = merged.sum;
-        if (e < 2) partial[D + e] = e == 0 ? merged.largest : merged.total;
+        *reinterpret_cast<float2*>(partial + e) = merged.sums;
+        if (e == 0) *reinterpret_cast<float2*>(partial + D) = {merged.largest, merged.total};
     });
     if (range.splits == 1) return;
 
@@ -257,9 +342,9 @@ __global__ __launch_bounds__(threads, 2) void splitDecodeKernel(AttentionProblem
     }
     __syncthreads();
     if (!shared.endsLast) return;
-    forEachElement([&](int head, int e) {
-        const Merged merged = merge<D>(splitsOf(head), range.splits, e, [](const float* at) { return __ldcg(at); });
-        storeElement<T>(y, head * D + e, merged.sum / merged.total);
+    forEachPair([&](int head, int e) {
+        const Merged merged = merge<D>(splitsOf(head), range.splits, e, [](const float2* at) { return __ldcg(at); });
+        merged.storeTo(y + head * D + e);
     });
 }
 
@@ -268,7 +353,7 @@ __global__ __launch_bounds__(threads, 2) void splitDecodeKernel(AttentionProblem
 void launchSplitDecode(const CudaQueue& queue, const AttentionProblem& p) {
     const LaunchShape shape{.blocks = p.rows * p.kvHeads * splitBlocksPerKvHead(p) * p.splits,
                             .threads = threads,
-                            .sharesMultiprocessor = !getenv("KA")};
+                            .sharesMultiprocessor = true};
     withTensorCoreHead(p, [&]<class T, int D>() { launchKernel(queue, splitDecodeKernel<T, D>, shape, p); });
 }
 

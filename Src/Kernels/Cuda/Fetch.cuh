@@ -21,16 +21,21 @@ __device__ inline void copyToShared(void* to, const void* from, bool valid) {
                  : "memory");
 }
 
-/// The same for weights. They are read once, so they are the first to leave L2.
-__device__ inline void streamToShared(void* to, const void* from, bool valid) {
+/// For weights, which are read once and so should be the first to leave L2.
+__device__ inline std::uint64_t readOncePolicy() {
     std::uint64_t policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+/// copyToShared for weights.
+__device__ inline void streamToShared(void* to, const void* from, bool valid) {
     asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(sharedAddress(to)), "l"(from),
-                 "r"(valid ? 16 : 0), "l"(policy)
+                 "r"(valid ? 16 : 0), "l"(readOncePolicy())
                  : "memory");
 }
 
-/// The same for four bytes.
+/// copyToShared for four bytes.
 __device__ inline void copyWordToShared(void* to, const void* from, bool valid) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(sharedAddress(to)), "l"(from), "r"(valid ? 4 : 0)
                  : "memory");

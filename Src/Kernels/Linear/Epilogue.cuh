@@ -7,12 +7,27 @@
 // What happens to a finished dot product, in the kernels that do not leave it to cuBLASLt.
 namespace keel::kernels {
 
-/// An element of the bias or the residual, or zero if there is none.
+/// An element of the bias or the residual, or zero if there is none. It is kept as bits until it is used, since
+/// converting it would wait for the load.
 template <class T>
-__device__ float loadOutputOperand(const LinearProblem& p, const void* operand, std::int64_t index) {
-    if (operand == nullptr) return 0;
-    return p.outputType == DType::F32 ? loadElement<float>(operand, index) : loadElement<T>(operand, index);
-}
+class OutputOperand {
+public:
+    OutputOperand() = default;
+    __device__ OutputOperand(const LinearProblem& p, const void* operand, std::int64_t index) {
+        if (operand == nullptr) return;
+        if (p.outputType == DType::F32) {
+            wide_ = static_cast<const float*>(operand)[index];
+        } else {
+            narrow_ = static_cast<const T*>(operand)[index];
+        }
+    }
+
+    __device__ float value() const { return wide_ + static_cast<float>(narrow_); }
+
+private:
+    float wide_ = 0;
+    T narrow_{};
+};
 
 template <class T>
 __device__ void storeOutput(const LinearProblem& p, std::int64_t index, float value) {
@@ -23,14 +38,14 @@ __device__ void storeOutput(const LinearProblem& p, std::int64_t index, float va
 template <class T>
 struct RowTerms {
     float scale = 1;
-    float bias = 0;
+    OutputOperand<T> bias;
 
     RowTerms() = default;
-    __device__ RowTerms(const LinearProblem& p, std::int64_t row) : bias(loadOutputOperand<T>(p, p.bias, row)) {
+    __device__ RowTerms(const LinearProblem& p, std::int64_t row) : bias(p, p.bias, row) {
         if (p.quantization == Quantization::Fp8) scale = p.quantized().scales<float>(p.weight)[row];
     }
 
-    __device__ float operator()(float sum) const { return sum * scale + bias; }
+    __device__ float operator()(float sum) const { return sum * scale + bias.value(); }
 };
 
 }  // namespace keel::kernels

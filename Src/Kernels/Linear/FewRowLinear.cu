@@ -1,209 +1,137 @@
 // With few rows a linear layer is a matter of reading its weights once, and of never letting the memory rest.
 //
 // Each multiprocessor runs one block, which holds x in shared memory and takes 16 weight rows at a time. Its warps
-// share out the slabs of those rows, each through a ring of its own, and add their sums up at the end of the rows.
-// A block takes under half of a multiprocessor, so the blocks of the next layers arrive early, and fill their rings
-// in the pauses between kernels.
-
-#include <cstdlib>
+// share out the slabs of those rows, and their sums are added up after a round of several tiles. A block's ring takes
+// over half of the shared memory, so no multiprocessor is given two. As each block ends, one of the next layer takes
+// its place, and fills its ring while the stragglers finish.
 
 #include "Kernels/Linear/Epilogue.cuh"
 #include "Kernels/Linear/LinearCuda.h"
-#include "Kernels/Linear/WeightSlab.cuh"
+#include "Kernels/Linear/WeightRing.cuh"
 #include "Kernels/Norm/NormaliseRow.cuh"
 
 namespace keel::kernels {
 namespace {
 
-constexpr int warps = 8;
-constexpr int threads = warps * warpLanes;
+constexpr int threads = ringWarps * warpLanes;
 
-/// Where things lie in shared memory, in bytes.
-template <class Format>
+/// A round has a slot for each row of x in each of its tiles.
+constexpr int roundSlots = 16;
+using PartialSums = float[roundSlots][ringWarps + 1][slabRows];
+
+/// Where things lie in shared memory, in bytes. The rows of x come first.
 struct Layout {
-    int stages;
-    int inputStride;
-    int gain;
-    int partialSums;
-    int rings;
-
-    Layout(const LinearProblem& p, const WeightRows& weight, int budget) {
-        constexpr int elementBytes = sizeof(typename Format::Element);
-        inputStride = weight.slabs * slabColumns<Format> * elementBytes + Format::inputPadding;
-        gain = static_cast<int>(p.rows) * inputStride;
-        partialSums = gain + (p.normGain != nullptr && p.rows == 1 ? static_cast<int>(p.inputs) * elementBytes : 0);
-        rings = partialSums + static_cast<int>(2 * warps * p.rows * slabRows * sizeof(float));
-        stages = budget;
-    }
-
-    std::size_t bytes() const { return rings + stages * warps * sizeof(Slab<Format>); }
+    int inputStride = 0;
+    int gain = 0;
+    int partialSums = 0;
+    int ring = 0;
+    int ringDepth = 0;
+    int tilesPerRound = 0;
 };
-
-/// With a gate, a tile is eight gate rows and the eight rows that they multiply.
-struct Tiling {
-    int outputs;
-    bool gated;
-
-    __device__ int outputsPerTile() const { return gated ? slabRows / 2 : slabRows; }
-    __device__ int tiles() const { return ceilDiv(outputs, outputsPerTile()); }
-    __device__ int weightRow(int tile, int row) const {
-        return gated ? min(tile * 8 + row % 8, outputs - 1) + row / 8 * outputs
-                     : min(tile * slabRows + row, outputs - 1);
-    }
-};
-
-/// A warp's slabs, in the order of their use.
-template <class Format>
-class Ring {
-public:
-    __device__ Ring(Slab<Format>* slabs, int stages, const WeightRows& weight, Tiling tiling)
-        : slabs_(slabs), stages_(stages), weight_(weight), tiling_(tiling) {
-        for (int stage = 0; stage < stages; ++stage) fetchInto(slabs[stage]);
-    }
-
-    __device__ HeldSlab<Format> next() {
-        awaitCopyGroups(stages_ - 1);
-        __syncwarp();
-        const HeldSlab<Format> held = slabs_[stage_].hold();
-        __syncwarp();
-        fetchInto(slabs_[stage_]);
-        stage_ = stage_ + 1 == stages_ ? 0 : stage_ + 1;
-        return held;
-    }
-
-    /// Warms L2 with the slabs that follow those in the ring.
-    __device__ void prefetch(int count) const {
-        int tile = tile_;
-        int slab = slab_;
-        for (; count > 0 && tile < tiling_.tiles() && slab < weight_.slabs; --count) {
-            if (laneIndex() < slabRows)
-                prefetchToL2(weight_.codes + std::int64_t{tiling_.weightRow(tile, laneIndex())} * weight_.rowBytes +
-                             slab * cacheLineBytes);
-            step(tile, slab);
-        }
-    }
-
-private:
-    __device__ void step(int& tile, int& slab) const {
-        if ((slab += warps) < weight_.slabs) return;
-        slab = warpIndex();
-        tile += gridDim.x;
-    }
-
-    __device__ void fetchInto(Slab<Format>& slab) {
-        if (tile_ < tiling_.tiles()) slab.fetch(weight_, slab_, [&](int row) { return tiling_.weightRow(tile_, row); });
-        closeCopyGroup();
-        step(tile_, slab_);
-    }
-
-    Slab<Format>* slabs_;
-    int stages_;
-    const WeightRows& weight_;
-    Tiling tiling_;
-    int stage_ = 0;
-    int tile_ = blockIdx.x;
-    int slab_ = warpIndex();
-};
-
-__device__ void copyPacks(void* to, const void* from, int packs) {
-#pragma unroll 8
-    for (int pack = threadIdx.x; pack < packs; pack += threads) {
-        static_cast<uint4*>(to)[pack] = static_cast<const uint4*>(from)[pack];
-    }
-}
 
 /// Each thread normalises the packs that it copied, and the gain is staged likewise, so one barrier at the end will do.
 template <class T>
 __device__ void stageInput(const LinearProblem& p, char* to, int stride, const void* gain) {
-    const int packs = static_cast<int>(p.inputs / widePack<T>);
-    for (int row = 0; row < p.rows; ++row) {
-        auto* const staged = reinterpret_cast<T*>(to + row * stride);
-        const T* const x = static_cast<const T*>(p.x) + row * p.inputs;
-        for (int pack = packs + threadIdx.x; pack < stride / 16; pack += threads)
-            reinterpret_cast<uint4*>(staged)[pack] = {};
-        copyPacks(staged, x, packs);
-        if (gain != nullptr)
-            normaliseRow<T, widePack<T>>(p.normKind, p.normEpsilon, p.inputs, staged, gain, p.normBias, staged);
+    const int packs = static_cast<int>(p.inputs) / widePack<T>;
+#pragma unroll 1
+    for (int row = 0; row < static_cast<int>(p.rows); ++row) {
+        const uint4* const x = static_cast<const uint4*>(p.x) + row * packs;
+        auto* const staged = reinterpret_cast<uint4*>(to + row * stride);
+#pragma unroll 1
+        for (int first = threadIdx.x; first < stride / 16; first += 4 * threads) {
+            uint4 loaded[4];
+#pragma unroll
+            for (int i = 0; i < 4; ++i) loaded[i] = first + i * threads < packs ? x[first + i * threads] : uint4{};
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                if (first + i * threads < stride / 16) staged[first + i * threads] = loaded[i];
+            }
+        }
+        if (gain == nullptr) continue;
+        T* const elements = reinterpret_cast<T*>(staged);
+        normaliseRow<T, widePack<T>>(p.normKind, p.normEpsilon, p.inputs, elements, gain, p.normBias, elements);
     }
     __syncthreads();
 }
 
-/// One element of y, from the start of its tile, when its operands are requested, to the end.
+/// One element of y, from the start of its round, when its operands are requested, to the end.
 template <class T>
 class Output {
 public:
-    __device__ Output(const LinearProblem& p, Tiling tiling, int tile)
-        : column_(tile * tiling.outputsPerTile() + threadIdx.x % slabRows),
-          isMine_(threadIdx.x / slabRows < p.rows && threadIdx.x % slabRows < tiling.outputsPerTile() &&
-                  column_ < tiling.outputs) {
-        if (!isMine_) return;
-        terms_ = {p, column_};
-        if (p.gated) factorTerms_ = {p, column_ + p.outputs};
-        residual_ = loadOutputOperand<T>(p, p.residual, place(p));
+    __device__ Output(const LinearProblem& p, const Tiling& tiling, int firstTile, int tilesPerRound) {
+        const int turn = p.rows == 1 ? slot() : slot() / static_cast<int>(p.rows);
+        const int column = (firstTile + turn * gridDim.x) * tiling.outputsPerTile + tileRow();
+        if (turn >= tilesPerRound || tileRow() >= tiling.outputsPerTile || column >= tiling.outputs) return;
+        place_ = (slot() - turn * static_cast<int>(p.rows)) * static_cast<std::int64_t>(tiling.outputs) + column;
+        terms_ = {p, column};
+        if (p.gated) factorTerms_ = {p, column + tiling.outputs};
+        residual_ = {p, p.residual, place_};
     }
 
-    /// The partial sums are [warp][row of x][row of the tile].
-    __device__ void finish(const LinearProblem& p, const float* partialSums) const {
-        if (!isMine_) return;
-        const auto sumAt = [&](int index) {
+    __device__ void finish(const LinearProblem& p, const PartialSums& partialSums) const {
+        if (place_ < 0) return;
+        const auto sumOf = [&](int row) {
             float sum = 0;
 #pragma unroll
-            for (int warp = 0; warp < warps; ++warp)
-                sum += partialSums[warp * static_cast<int>(p.rows) * slabRows + index];
+            for (int warp = 0; warp < ringWarps; ++warp) sum += partialSums[slot()][warp][row];
             return sum;
         };
-        const float factor = p.gated ? factorTerms_(sumAt(threadIdx.x + slabRows / 2)) : 1;
-        storeOutput<T>(p, place(p), activate(p.activation, terms_(sumAt(threadIdx.x))) * factor + residual_);
+        const float factor = p.gated ? factorTerms_(sumOf(tileRow() + slabRows / 2)) : 1;
+        storeOutput<T>(p, place_, activate(p.activation, terms_(sumOf(tileRow()))) * factor + residual_.value());
     }
 
 private:
-    __device__ std::int64_t place(const LinearProblem& p) const { return threadIdx.x / slabRows * p.outputs + column_; }
+    __device__ static int slot() { return static_cast<int>(threadIdx.x / slabRows); }
+    __device__ static int tileRow() { return static_cast<int>(threadIdx.x % slabRows); }
 
-    int column_;
-    bool isMine_;
+    std::int64_t place_ = -1;
     RowTerms<T> terms_;
     RowTerms<T> factorTerms_;
-    float residual_ = 0;
+    OutputOperand<T> residual_;
 };
 
-template <class Format>
-__global__ __launch_bounds__(threads, 4) void fewRowKernel(const __grid_constant__ LinearProblem p,
+template <class Format, bool Bulk>
+__global__ __launch_bounds__(threads, 2) void fewRowKernel(const __grid_constant__ LinearProblem p,
                                                            const __grid_constant__ WeightRows weight,
-                                                           Layout<Format> layout, int knob) {
+                                                           const __grid_constant__ Tiling tiling, Layout layout) {
     using T = typename Format::Element;
     extern __shared__ uint4 memory[];
     char* const shared = reinterpret_cast<char*>(memory);
-    const Tiling tiling{static_cast<int>(p.outputs), p.gated};
+    auto& partialSums = *reinterpret_cast<PartialSums*>(shared + layout.partialSums);
     const int rows = static_cast<int>(p.rows);
 
-    if ((knob & 3) == 0) admitSuccessor();
-    Ring<Format> ring{reinterpret_cast<Slab<Format>*>(shared + layout.rings) + warpIndex() * layout.stages,
-                      layout.stages, weight, tiling};
-    ring.prefetch(knob >> 2);
-    const bool stagesGain = layout.partialSums > layout.gain;
-    if (stagesGain) copyPacks(shared + layout.gain, p.normGain, static_cast<int>(p.inputs / widePack<T>));
-    awaitPredecessor();
-    if ((knob & 3) == 1) admitSuccessor();
-    stageInput<T>(p, shared, layout.inputStride, stagesGain ? shared + layout.gain : p.normGain);
+    // Loads return in order, so the gain is requested ahead of the weights.
+    const int gainPacks = (layout.partialSums - layout.gain) / 16;
+#pragma unroll 1
+    for (int pack = threadIdx.x; pack < gainPacks; pack += threads) {
+        copyToShared(shared + layout.gain + pack * 16, static_cast<const uint4*>(p.normGain) + pack, true);
+    }
+    closeCopyGroup();
+    WeightRing<Format, Bulk> ring{reinterpret_cast<Stage<Format>*>(shared + layout.ring), layout.ringDepth, weight,
+                                  tiling};
+    takeTurn();
+    ring.awaitEarlierCopies();
+    stageInput<T>(p, shared, layout.inputStride, gainPacks > 0 ? shared + layout.gain : p.normGain);
 
     // Lanes past the last row of x repeat it, and their sums are dropped.
     const T* const x = reinterpret_cast<const T*>(shared + min(fragmentRow(), rows - 1) * layout.inputStride);
-    int turn = 0;
-    for (int tile = blockIdx.x; tile < tiling.tiles(); tile += gridDim.x, turn ^= 1) {
-        if ((knob & 3) == 2 && tile + gridDim.x >= tiling.tiles()) admitSuccessor();
-        const Output<T> output{p, tiling, tile};
-        float sums[1][4]{};
-        for (int slab = warpIndex(); slab < weight.slabs; slab += warps) {
-            ring.next().multiply(sums, rows, [&](int) { return x + slab * slabColumns<Format>; });
-        }
-
-        // Two buffers take turns, so that one barrier serves a tile.
-        float* const partialSums =
-            reinterpret_cast<float*>(shared + layout.partialSums) + turn * warps * rows * slabRows;
+    for (int tile = blockIdx.x; tile < tiling.tiles;) {
+        const Output<T> output{p, tiling, tile, layout.tilesPerRound};
+        for (int turn = 0; turn < layout.tilesPerRound && tile < tiling.tiles; ++turn, tile += gridDim.x) {
+            float sums[1][4]{};
+#pragma unroll 1
+            for (int first = 0; first < weight.slabs; first += ringWarps) {
+                if (const int slab = first + warpIndex(); slab < weight.slabs) {
+                    ring.hold(slab).multiply(sums, rows, [&](int) { return x + slab * slabColumns<Format>; });
+                }
+                __syncthreads();
+                ring.refill();
+            }
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            const int row = 2 * fragmentPair() + i % 2;
-            if (row < rows) partialSums[(warpIndex() * rows + row) * slabRows + fragmentRow() + i / 2 * 8] = sums[0][i];
+            for (int i = 0; i < 4; ++i) {
+                const int row = 2 * fragmentPair() + i % 2;
+                if (row < rows) partialSums[turn * rows + row][warpIndex()][fragmentRow() + i / 2 * 8] = sums[0][i];
+            }
         }
         __syncthreads();
         output.finish(p, partialSums);
@@ -211,31 +139,39 @@ __global__ __launch_bounds__(threads, 4) void fewRowKernel(const __grid_constant
     awaitCopyGroups(0);
 }
 
-int knobOf(const char* name, int otherwise) {
-    const char* text = std::getenv(name);
-    return text ? std::atoi(text) : otherwise;
-}
-
 template <class Format>
 void launchFormat(const CudaQueue& queue, const LinearProblem& p) {
+    constexpr int elementBytes = sizeof(typename Format::Element);
+    constexpr int widestStagedGain = 8192;
+    constexpr std::size_t staticBytes = 1024;
     const WeightRows weight{p};
-    Layout<Format> layout{p, weight, knobOf("KS", 5)};
-    while (layout.stages > 1 && layout.bytes() > queue.sharedBytesLimit - 1024) --layout.stages;
-    const std::int64_t tiles = ceilDiv(p.outputs, p.gated ? slabRows / 2 : slabRows);
-    launchKernel(queue, fewRowKernel<Format>,
-                 {.blocks = std::min<std::int64_t>(queue.multiprocessors * knobOf("KB", 1), tiles),
+    const Tiling tiling{p};
+    const auto rows = static_cast<int>(p.rows);
+
+    Layout layout{.inputStride = weight.slabs * slabColumns<Format> * elementBytes + Format::inputPadding,
+                  .tilesPerRound = roundSlots / rows};
+    layout.gain = rows * layout.inputStride;
+    layout.partialSums =
+        layout.gain +
+        (p.normGain != nullptr && rows == 1 && p.inputs <= widestStagedGain ? p.inputs * elementBytes : 0);
+    layout.ring = layout.partialSums + sizeof(PartialSums);
+    layout.ringDepth =
+        std::min<int>((queue.sharedBytesLimit - staticBytes - layout.ring) / sizeof(Stage<Format>), fullRingDepth);
+    const bool bulk = queue.overlapsKernels && layout.ringDepth == fullRingDepth;
+    launchKernel(queue, bulk ? fewRowKernel<Format, true> : fewRowKernel<Format, false>,
+                 {.blocks = std::min(queue.multiprocessors, tiling.tiles),
                   .threads = threads,
-                  .sharedBytes = layout.bytes(),
+                  .sharedBytes = layout.ring + layout.ringDepth * sizeof(Stage<Format>),
                   .sharesMultiprocessor = true},
-                 p, weight, layout, knobOf("KT", 0) + 4 * knobOf("KP", 0));
+                 p, weight, tiling, layout);
 }
 
 }  // namespace
 
 void launchFewRows(const CudaQueue& queue, const LinearProblem& p) {
-    if (p.quantization == Quantization::None)
-        return withElement(p.type, [&]<class T>() { launchFormat<Dense<T>>(queue, p); });
-    withQuantizedFormat(p, [&]<class Format>() { launchFormat<Format>(queue, p); });
+    if (p.quantization != Quantization::None)
+        return withQuantizedFormat(p, [&]<class Format>() { launchFormat<Format>(queue, p); });
+    withElement(p.type, [&]<class T>() { launchFormat<Dense<T>>(queue, p); });
 }
 
 }  // namespace keel::kernels

@@ -59,7 +59,7 @@ inline constexpr int tiledRows = 64;
 inline constexpr int tiledOutputs = 128;
 
 inline LinearPath cudaPathFor(const LinearProblem& p) {
-    constexpr std::int64_t heldBytes = 64 << 10;
+    const std::int64_t heldBytes = (p.architecture == 80 || p.architecture == 90 ? 64 : 40) << 10;  // Of shared memory.
     constexpr std::int64_t rowsWorthExpanding = 257;
     const auto elementBytes = static_cast<std::int64_t>(sizeOf(p.type));
     if (p.rows <= fewRowLimit && p.inputs * elementBytes % 16 == 0 &&

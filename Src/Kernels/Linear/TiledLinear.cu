@@ -22,14 +22,14 @@ constexpr int inputStride = slabColumns<Format> + Format::inputPadding / 2;
 /// A stage holds each warp's slab, and then the rows of x.
 template <class Format>
 __host__ __device__ int stageBytes(std::int64_t rows) {
-    return warps * sizeof(Slab<Format>) + (rows < tiledRows ? rows : tiledRows) * inputStride<Format> * 2;
+    return sizeof(Slabs<Format, warps>) + (rows < tiledRows ? rows : tiledRows) * inputStride<Format> * 2;
 }
 
 template <class T>
 __device__ void finish(const LinearProblem& p, std::int64_t row, std::int64_t column, float sum) {
     const std::int64_t place = row * p.outputs + column;
-    storeOutput<T>(p, place,
-                   activate(p.activation, RowTerms<T>{p, column}(sum)) + loadOutputOperand<T>(p, p.residual, place));
+    storeOutput<T>(
+        p, place, activate(p.activation, RowTerms<T>{p, column}(sum)) + OutputOperand<T>{p, p.residual, place}.value());
 }
 
 template <class Format, class T>
@@ -68,13 +68,15 @@ __global__ __launch_bounds__(threads) void tiledKernel(const __grid_constant__ L
     const int end = (split + 1) * weight.slabs / p.splits;
 
     const auto slabsAt = [&](int stage) {
-        return reinterpret_cast<Slab<Format>*>(memory + stage * stageBytes<Format>(p.rows) / 16);
+        return reinterpret_cast<Slabs<Format, warps>*>(memory + stage * stageBytes<Format>(p.rows) / 16);
     };
-    const auto inputAt = [&](int stage) { return reinterpret_cast<T*>(slabsAt(stage) + warps); };
+    const auto inputAt = [&](int stage) { return reinterpret_cast<T*>(slabsAt(stage) + 1); };
     const auto fetch = [&](int stage, int slab) {
         if (slab < end) {
-            slabsAt(stage)[warpIndex()].fetch(
-                weight, slab, [&](int row) { return min(firstOutput + row, static_cast<int>(p.outputs) - 1); });
+            const auto rowOf = [&](int row) { return min(firstOutput + row, static_cast<int>(p.outputs) - 1); };
+            // Here the slabs that lie side by side are the warps' rows, and not one row's parts.
+            slabsAt(stage)->fetchCodes(warpIndex(), weight, slab, rowOf);
+            slabsAt(stage)->fetchGroups(warpIndex(), weight, slab, rowOf);
             fetchInput<Format>(p, inputAt(stage), static_cast<const T*>(p.x) + firstRow * p.inputs, rows, slab, wide);
         }
         closeCopyGroup();
@@ -85,7 +87,7 @@ __global__ __launch_bounds__(threads) void tiledKernel(const __grid_constant__ L
     for (int slab = begin, stage = 0; slab < end; ++slab, stage = stage + 1 == stages ? 0 : stage + 1) {
         awaitCopyGroups(stages - 1);
         __syncthreads();
-        slabsAt(stage)[warpIndex()].hold().multiply(sums, rows, [&](int tile) {
+        slabsAt(stage)->hold(warpIndex(), cacheLineBytes).multiply(sums, rows, [&](int tile) {
             return inputAt(stage) + min(tile * 8 + fragmentRow(), rows - 1) * inputStride<Format>;
         });
         __syncthreads();

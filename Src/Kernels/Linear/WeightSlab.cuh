@@ -27,6 +27,8 @@ struct WeightRows {
           rowBytes(static_cast<int>(p.quantization == Quantization::None ? p.inputs * sizeOf(p.type)
                                                                          : p.quantized().rowBytes())),
           slabs(ceilDiv(rowBytes, cacheLineBytes)) {}
+
+    __device__ const char* codesOf(int row) const { return codes + std::int64_t{row} * rowBytes; }
 };
 
 /// A slab as a lane holds it: [half of the line][its row in the upper or lower eight].
@@ -88,39 +90,45 @@ private:
     }
 };
 
-/// A slab in shared memory. Odd rows have their halves swapped, so that reading two rows meets every bank once.
-template <class Format>
-struct alignas(16) Slab {
-    uint4 packs[slabRows][slabPacks];
-    Int4Group groups[Format::hasGroups ? slabRows : 1][2];
+/// Slabs side by side in shared memory. A warp fills and reads the one at its own `place`.
+template <class Format, int Count>
+struct alignas(16) Slabs {
+    uint4 packs[slabRows]
+               [Count * slabPacks + 4];  ///< Half a line more, so that reading two rows meets every bank once.
+    Int4Group groups[Format::hasGroups ? Count : 1][slabRows][2];
 
-    /// Starts the copy of slab `index` of the rows that `rowOf(0 .. 15)` names. Past the end of a row it gives zeros.
+    /// These start the copy of slab `index` of the rows that `rowOf(0 .. 15)` names.
     template <class RowOf>
-    __device__ void fetch(const WeightRows& weight, int index, RowOf rowOf) {
+    __device__ void fetchCodes(int place, const WeightRows& weight, int index, RowOf rowOf) {
         const int pack = laneIndex() % slabPacks;
         const int offset = index * cacheLineBytes + pack * 16;
 #pragma unroll
         for (int row = laneIndex() / slabPacks, i = 0; i < 4; row += 4, ++i) {
-            streamToShared(&packs[row][pack ^ row % 2 * 4],
-                           weight.codes + std::int64_t{rowOf(row)} * weight.rowBytes + offset,
+            streamToShared(&packs[row][place * slabPacks + pack], weight.codesOf(rowOf(row)) + offset,
                            offset < weight.rowBytes);
         }
+    }
+
+    template <class RowOf>
+    __device__ void fetchGroups(int place, const WeightRows& weight, int index, RowOf rowOf) {
         if constexpr (Format::hasGroups) {
-            const int rowGroups = weight.rowBytes / (Int4Group::size / 2);
+            const int rowGroups = static_cast<unsigned>(weight.rowBytes) / (Int4Group::size / 2);
             const int group = 2 * index + laneIndex() % 2;
-            copyWordToShared(&groups[laneIndex() / 2][laneIndex() % 2],
+            copyWordToShared(&groups[place][laneIndex() / 2][laneIndex() % 2],
                              weight.groups + std::int64_t{rowOf(laneIndex() / 2)} * rowGroups + group,
                              group < rowGroups);
         }
     }
 
-    __device__ HeldSlab<Format> hold() const {
+    /// What lies past the end of the rows, `bytesLeft` on, reads as zeros.
+    __device__ HeldSlab<Format> hold(int place, int bytesLeft) const {
         HeldSlab<Format> held;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const int row = fragmentRow() + i % 2 * 8;
-            held.packs[i / 2][i % 2] = packs[row][(i / 2 * 4 + fragmentPair()) ^ row % 2 * 4];
-            held.groups[i / 2][i % 2] = Format::hasGroups ? groups[row][i / 2] : Int4Group{};
+            const int pack = i / 2 * 4 + fragmentPair();
+            held.packs[i / 2][i % 2] = pack * 16 < bytesLeft ? packs[row][place * slabPacks + pack] : uint4{};
+            held.groups[i / 2][i % 2] = Format::hasGroups ? groups[place][row][i / 2] : Int4Group{};
         }
         return held;
     }

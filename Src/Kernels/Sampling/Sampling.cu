@@ -154,7 +154,7 @@ __device__ bool isInNucleus(const Row<T>& row, float candidate, float largest, s
 
 template <class T>
 __global__ __launch_bounds__(rowThreads) void pickTokens(SampleProblem p) {
-    takeTurn();
+    awaitPredecessor();
     const Row<T> row{p, blockIdx.x};
     const std::int64_t slices = sampleSlices(p.width);
     const auto winnerOfSlices = [&](int which) {
@@ -182,7 +182,7 @@ __global__ __launch_bounds__(rowThreads) void pickTokens(SampleProblem p) {
 }
 
 __global__ void advanceKernel(AdvanceProblem p) {
-    takeTurn();
+    awaitPredecessor();
     const std::int64_t row = gridThread();
     if (row >= p.rows || p.positions[row] < 0) return;
     p.tokens[row] = p.sampled[row];
