@@ -11,15 +11,15 @@ namespace keel::kernels {
 template <class T, int N>
 __device__ void normaliseRow(NormKind kind, float epsilon, std::int64_t width, const T* x, const void* gain,
                              const void* bias, T* y) {
+    const RowShare<T, N> row{x, width};
     const auto meanOf = [&](auto term) {
-        const float share = foldRow<T, N>(x, width, 0, [&](float sum, float value) { return sum + term(value); });
+        const float share = row.fold(0, [&](float sum, float value) { return sum + term(value); });
         return reduceBlock(share, Sum{}) / static_cast<float>(width);
     };
     const float mean = kind == NormKind::Layer ? meanOf([](float value) { return value; }) : 0;
     const float scale = rsqrtf(meanOf([mean](float value) { return (value - mean) * (value - mean); }) + epsilon);
 
-    forEachPack<N>(width, [&](std::int64_t column) {
-        Floats<N> pack = loadPack<T, N>(x, column);
+    row.forEach([&](std::int64_t column, Floats<N> pack) {
         const Floats<N> gains = loadPack<T, N>(gain, column);
         const Floats<N> biases = loadPackOrZeros<T, N>(bias, column);
 #pragma unroll

@@ -12,10 +12,10 @@ struct RowWeights {
 };
 
 template <class T, int N>
-__device__ RowWeights weighRow(const T* row, std::int64_t width) {
-    const float largest = reduceBlock(foldRow<T, N>(row, width, -INFINITY, Max{}), Max{}, -INFINITY);
+__device__ RowWeights weighRow(const RowShare<T, N>& row) {
+    const float largest = reduceBlock(row.fold(-INFINITY, Max{}), Max{}, -INFINITY);
     const float shift = largest == -INFINITY ? 0 : largest;
-    const float share = foldRow<T, N>(row, width, 0, [shift](float sum, float x) { return sum + __expf(x - shift); });
+    const float share = row.fold(0, [shift](float sum, float x) { return sum + __expf(x - shift); });
     return {shift, reduceBlock(share, Sum{})};
 }
 
@@ -23,10 +23,10 @@ template <class T, int N>
 __global__ __launch_bounds__(maxRowThreads) void softmaxKernel(SoftmaxProblem p) {
     takeTurn();
     const std::int64_t start = blockIdx.x * p.width;
-    const RowWeights weights = weighRow<T, N>(static_cast<const T*>(p.x) + start, p.width);
+    const RowShare<T, N> row{static_cast<const T*>(p.x) + start, p.width};
+    const RowWeights weights = weighRow(row);
     const float scale = weights.total == 0 ? 0 : 1 / weights.total;
-    forEachPack<N>(p.width, [&](std::int64_t column) {
-        Floats<N> pack = loadPack<T, N>(p.x, start + column);
+    row.forEach([&](std::int64_t column, Floats<N> pack) {
 #pragma unroll
         for (int i = 0; i < N; ++i) pack[i] = __expf(pack[i] - weights.shift) * scale;
         storePack<T, N>(p.y, start + column, pack);
@@ -37,7 +37,7 @@ template <class T, int N>
 __global__ __launch_bounds__(maxRowThreads) void logProbabilityKernel(LogProbabilityProblem p) {
     takeTurn();
     const T* const row = static_cast<const T*>(p.logits) + blockIdx.x * p.width;
-    const RowWeights weights = weighRow<T, N>(row, p.width);
+    const RowWeights weights = weighRow(RowShare<T, N>{row, p.width});
     if (threadIdx.x != 0) return;
     const std::int32_t id = p.ids[blockIdx.x];
     p.y[blockIdx.x] = id >= 0 && id < p.width ? loadElement<T>(row, id) - weights.shift - logf(weights.total) : 0;
