@@ -14,3 +14,4 @@ keel_sources(
         Pointwise/Pointwise.cu
         Sampling/Sampling.cu
         Softmax/Softmax.cu)
+add_subdirectory(Attention)

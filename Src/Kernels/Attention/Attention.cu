@@ -18,12 +18,13 @@ __global__ __launch_bounds__(threads) void plainAttentionKernel(AttentionProblem
     const std::int64_t row = blockIdx.x / p.heads;
     const int sequence = sequenceOf(p, row);
     if (sequence < 0) return;
-    const int kvHead = blockIdx.x % p.heads / (p.heads / p.kvHeads);
+    const int head = blockIdx.x % p.heads;
+    const int kvHead = head / (p.heads / p.kvHeads);
     const int length = p.positions[row] + 1;
     const std::int64_t start = std::int64_t{blockIdx.x} * p.headSize;
 
     for (int e = threadIdx.x; e < p.headSize; e += threads) {
-        query[e] = loadElement<T>(p.queries, start + e) * baseTwoScale(p);
+        query[e] = loadElement<T>(readyQueries<T>(p, row, head), e) * baseTwoScale(p);
         sums[e] = 0;
     }
     __syncthreads();
@@ -62,7 +63,9 @@ void launch(const CudaQueue& queue, const AttentionProblem& p) {
     const bool decoding = p.offsets == nullptr;
     if (splitsKeys(p, decoding)) return launchSplitDecode(queue, p);
     launchAppend(queue, p);
-    if (usesTensorCores(p)) return launchFlashPrefill(queue, p);
+    if (usesTensorCores(p)) {
+        return suitsHopperPrefill(queue, p) ? launchHopperPrefill(queue, p) : launchFlashPrefill(queue, p);
+    }
     withElement(p.type,
                 [&]<class T>() { launchKernel(queue, plainAttentionKernel<T>, {p.rows * p.heads, threads}, p); });
 }

@@ -12,6 +12,25 @@ void launchSplitDecode(const CudaQueue& queue, const AttentionProblem& problem);
 void launchAppend(const CudaQueue& queue, const AttentionProblem& problem);
 /// After launchAppend, for a problem with offsets that usesTensorCores accepts.
 void launchFlashPrefill(const CudaQueue& queue, const AttentionProblem& problem);
+/// The same, faster, for those of them that suit it. It needs a Hopper card, and a build that targets one.
+bool suitsHopperPrefill(const CudaQueue& queue, const AttentionProblem& problem);
+void launchHopperPrefill(const CudaQueue& queue, const AttentionProblem& problem);
+
+/// Whether launchAppend copies the queries to scratch. They are read in place unless they need turning or aligning.
+KEEL_HOST_DEVICE inline bool copiesQueries(const AttentionProblem& p) {
+    return p.frequencies != nullptr || reinterpret_cast<std::uintptr_t>(p.qkv) % 16 != 0;
+}
+
+/// Elements from one row's queries to the next's.
+KEEL_HOST_DEVICE inline int queryStride(const AttentionProblem& p) {
+    return (copiesQueries(p) ? p.heads : p.heads + 2 * p.kvHeads) * p.headSize;
+}
+
+/// Where a query is after launchAppend.
+template <class T>
+KEEL_HOST_DEVICE const T* readyQueries(const AttentionProblem& p, std::int64_t row, int head) {
+    return static_cast<const T*>(copiesQueries(p) ? p.queries : p.qkv) + row * queryStride(p) + head * p.headSize;
+}
 
 /// Calls `body.template operator()<T, HeadSize>()` for a problem that usesTensorCores accepts.
 template <class Body>
@@ -63,25 +82,49 @@ __device__ T* cached(const AttentionProblem& p, std::int64_t sequence, int part,
     return static_cast<T*>(p.cache) + p.cacheIndex(page, part, kvHead, position % pageTokens);
 }
 
+/// The rotation of N pairs of a head, from pair `first` on, at one position.
+template <int N>
+class Turn {
+public:
+    /// With no frequencies it only copies.
+    __device__ Turn(int headSize, int first, std::int32_t position, const std::uint64_t* frequencies)
+        : low_(first), high_(first + headSize / 2), turns_(frequencies != nullptr) {
+        if (!turns_) return;
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+            sincospif(rotaryHalfTurns(position, frequencies[first + i]), &sines_[i], &cosines_[i]);
+        }
+    }
+
+    template <class T>
+    __device__ void copy(const T* from, T* to, bool turned = true) const {
+        Floats<N> low = loadPack<T, N>(from, low_);
+        Floats<N> high = loadPack<T, N>(from, high_);
+        if (turns_ && turned) {
+#pragma unroll
+            for (int i = 0; i < N; ++i) {
+                const float first = low[i] * cosines_[i] - high[i] * sines_[i];
+                high[i] = high[i] * cosines_[i] + low[i] * sines_[i];
+                low[i] = first;
+            }
+        }
+        storePack<T, N>(to, low_, low);
+        storePack<T, N>(to, high_, high);
+    }
+
+private:
+    int low_;
+    int high_;
+    bool turns_;
+    Floats<N> sines_{};
+    Floats<N> cosines_{};
+};
+
 /// Copies N pairs of a head, starting at pair `first`, and turns them unless there are no frequencies.
 template <class T, int N>
 __device__ void turnPairs(const T* from, T* to, int headSize, int first, std::int32_t position,
                           const std::uint64_t* frequencies) {
-    Floats<N> low = loadPack<T, N>(from, first);
-    Floats<N> high = loadPack<T, N>(from, first + headSize / 2);
-    if (frequencies != nullptr) {
-#pragma unroll
-        for (int i = 0; i < N; ++i) {
-            float sine = 0;
-            float cosine = 0;
-            sincospif(rotaryHalfTurns(position, frequencies[first + i]), &sine, &cosine);
-            const float turned = low[i] * cosine - high[i] * sine;
-            high[i] = high[i] * cosine + low[i] * sine;
-            low[i] = turned;
-        }
-    }
-    storePack<T, N>(to, first, low);
-    storePack<T, N>(to, first + headSize / 2, high);
+    Turn<N>{headSize, first, position, frequencies}.copy(from, to);
 }
 
 }  // namespace keel::kernels

@@ -195,7 +195,7 @@ __global__ __launch_bounds__(threads, 2) void flashPrefillKernel(AttentionProble
     const auto fetchPage = [&](auto& tile, int part, int firstKey) {
         fetchTile(tile, cached<T>(p, block.sequence, part, kvHead, firstKey), D, length - firstKey);
     };
-    fetchTile(shared.queries, static_cast<const T*>(p.queries) + start, p.heads * D, block.rows);
+    fetchTile(shared.queries, readyQueries<T>(p, block.firstRow, head), queryStride(p), block.rows);
     fetchPage(shared.keys, keyPart, 0);
 
     WarpRows<T, D> rows{shared};

@@ -14,35 +14,41 @@ __global__ void rotaryKernel(RotaryProblem p) {
                     p.headSize, static_cast<int>(pair), p.positions[head / p.heads], p.frequencies);
 }
 
+KEEL_HOST_DEVICE int appendedHeads(const AttentionProblem& p) {
+    return (copiesQueries(p) ? p.heads : 0) + 2 * p.kvHeads;
+}
+
+/// A block to each row. A thread keeps its place in the head and goes through several heads, which share its angles.
 template <class T, int N>
 __global__ void appendKernel(AttentionProblem p) {
     takeTurn();
-    const int headsInRow = p.heads + 2 * p.kvHeads;
-    const auto [headOfAll, pair] = placeOfThread<N>(ceilDiv(p.headSize, 2));
-    const std::int64_t row = headOfAll / headsInRow;
-    if (row >= p.rows) return;
-    const int head = static_cast<int>(headOfAll % headsInRow);
-    const int part = head < p.heads + p.kvHeads ? keyPart : valuePart;
-    const bool isQuery = head < p.heads;
-    const std::int64_t queryStart = (row * p.heads + head) * p.headSize;
-    const int half = p.headSize / 2;
-
+    const std::int64_t row = blockIdx.x;
+    const int queryWidth = p.heads * p.headSize;
     const int sequence = sequenceOf(p, row);
     if (sequence < 0) {
-        if (!isQuery) return;
-        storePack<T, N>(p.y, queryStart + pair, {});
-        storePack<T, N>(p.y, queryStart + p.headSize - N - pair, {});
+        for (int e = threadIdx.x * N; e < queryWidth; e += blockDim.x * N)
+            storePack<T, N>(p.y, row * queryWidth + e, {});
         return;
     }
+
+    const int packs = ceilDiv(p.headSize, 2) / N;
+    const int pair = threadIdx.x % packs * N;
+    const bool unpaired = pair == p.headSize / 2;  // The last element of an odd head, which is never turned.
     const std::int32_t position = p.positions[row];
-    const T* const from = static_cast<const T*>(p.qkv) + headOfAll * p.headSize;
-    T* const to = isQuery ? static_cast<T*>(p.queries) + queryStart
-                          : cached<T>(p, sequence, part, (head - p.heads) % p.kvHeads, position);
-    if (pair == half) {
-        to[2 * half] = from[2 * half];  // The last element of an odd head has no partner.
-    } else {
-        turnPairs<T, N>(from, to, p.headSize, static_cast<int>(pair), position,
-                        part == keyPart ? p.frequencies : nullptr);
+    const Turn<N> turn{p.headSize, pair, position, p.frequencies};
+    T* const token = cached<T>(p, sequence, keyPart, 0, position);
+    const int headsInRow = p.heads + 2 * p.kvHeads;
+    for (int head = headsInRow - appendedHeads(p) + threadIdx.x / packs; head < headsInRow;
+         head += blockDim.x / packs) {
+        const T* const from = static_cast<const T*>(p.qkv) + (row * headsInRow + head) * p.headSize;
+        // In a page, as in a row, the value heads follow the key heads.
+        T* const to = head < p.heads ? static_cast<T*>(p.queries) + row * queryWidth + head * p.headSize
+                                     : token + p.cacheIndex(0, keyPart, head - p.heads, 0);
+        if (unpaired) {
+            to[2 * pair] = from[2 * pair];
+        } else {
+            turn.copy(from, to, head < p.heads + p.kvHeads);
+        }
     }
 }
 
@@ -57,8 +63,10 @@ void launch(const CudaQueue& queue, const RotaryProblem& p) {
 void launchAppend(const CudaQueue& queue, const AttentionProblem& p) {
     const bool wide = p.headSize % 2 == 0 && allowsWidePacks(p.type, p.headSize / 2, p.qkv, p.queries, p.cache, p.y);
     withPack(p.type, wide, [&]<class T, int N>() {
-        const std::int64_t heads = p.rows * (p.heads + 2 * p.kvHeads);
-        launchKernel(queue, appendKernel<T, N>, threadPerPack(heads * (ceilDiv(p.headSize, 2) / N)), p);
+        constexpr int wantedThreads = 128;
+        const int packs = ceilDiv(p.headSize, 2) / N;
+        const int headsAtOnce = std::clamp(wantedThreads / packs, 1, appendedHeads(p));
+        launchKernel(queue, appendKernel<T, N>, {p.rows, headsAtOnce * packs}, p);
     });
 }
 

@@ -1,0 +1,189 @@
+#pragma once
+
+#include "Kernels/Attention/AttentionCuda.cuh"
+#include "Kernels/Cuda/Hopper.cuh"
+
+// The side of HopperPrefill.cu that shares the work out and brings it into shared memory.
+namespace keel::kernels::hopper {
+
+inline constexpr int stripRows = 64;
+inline constexpr int warpRows = stripRows / warpgroupWarps;
+inline constexpr int tilePages = 2;
+inline constexpr int tileKeys = tilePages * pageTokens;
+
+template <int D>
+struct Tiling {
+    /// Small heads spend as long on exponents as on products, and need a third consumer to hide them.
+    static constexpr int consumers = D == 64 ? 3 : 2;
+    static constexpr int threads = (1 + consumers) * warpgroupThreads;
+    static constexpr int feedRegisters = consumers == 3 ? 32 : 40;
+    static constexpr int consumerRegisters = consumers == 3 ? 160 : 232;
+    static constexpr int jobSlots = 2;
+    static constexpr int tileSlots = 256 / D;
+};
+
+/// Up to 64 consecutive queries of one head: a consumer's part of a job.
+struct Strip {
+    int firstRow;
+    int head;
+    int positions[stripRows];  ///< -1 for padding, and past the sequence's end.
+};
+
+/// Strips that attend to the same keys.
+template <int Strips>
+struct Job {
+    int sequence;
+    int kvHead;
+    int length;  ///< How many keys the last query sees. Zero says that no job is left.
+    Strip strips[Strips];
+};
+
+template <class T, int D>
+struct Shared {
+    static constexpr int consumers = Tiling<D>::consumers;
+    static constexpr int panels = D / panelWidth;
+
+    Panel<T, stripRows> queries[Tiling<D>::jobSlots][consumers][panels];
+    Panel<T, tileKeys> tiles[2][Tiling<D>::tileSlots][panels];  ///< By CachePart.
+    /// Results pass through here to leave in whole lines. The extra 16 bytes put eight rows in different banks.
+    T leaving[consumers * warpgroupWarps][warpRows][panelWidth + 8];
+    Job<consumers> jobs[Tiling<D>::jobSlots];
+    Ring<Tiling<D>::jobSlots> jobRing;
+    Ring<Tiling<D>::tileSlots> tileRings[2];
+
+    __device__ void initialise() {
+        jobRing.initialise(warpLanes, consumers * warpgroupThreads + 2);  // The two tile loaders read jobs too.
+        for (auto& ring : tileRings) ring.initialise(1, consumers * warpgroupWarps);
+    }
+
+    __device__ const auto& awaitJob(unsigned item) {
+        jobRing.await(item);
+        return jobs[jobRing.slotOf(item)];
+    }
+};
+
+struct TensorMaps {
+    CUtensorMap queries;  ///< [row][head][element]
+    /// [start][token][element], where token t from start s is row s + t of the cache. A box that begins at token 64 - n
+    /// therefore reads n rows and fills up with zeros, which keeps out whatever a page holds past its last token.
+    CUtensorMap cache;
+};
+
+/// Walks through one block's jobs. A sequence's strips are ordered by row and then by head, and each run of `Strips`
+/// of them is a job. Sequences go from light jobs to heavy and back in turn, and the blocks take jobs from left to
+/// right and back in turn, which gives all blocks nearly the same work with no counter to share.
+template <int Strips>
+class Schedule {
+public:
+    /// Returns false after the last job.
+    __device__ bool advance(const AttentionProblem& p) {
+        index_ += forwards_ ? 2 * (gridDim.x - blockIdx.x) - 1 : 2 * blockIdx.x + 1;
+        forwards_ = !forwards_;
+        while (index_ >= jobs_) {
+            if (++sequence_ == p.sequences) return false;
+            index_ -= jobs_;
+            begin_ = max(p.offsets[sequence_], 0);
+            end_ = min(p.offsets[sequence_ + 1], static_cast<int>(p.rows));
+            jobs_ = ceilDiv(ceilDiv(max(end_ - begin_, 0), stripRows) * (p.heads / p.kvHeads), Strips) * p.kvHeads;
+        }
+        return true;
+    }
+
+    /// A whole warp writes the job out, and gets its length.
+    __device__ int describe(const AttentionProblem& p, Job<Strips>& job) const {
+        const int rank = (p.sequences - sequence_) % 2 == 0 ? index_ : jobs_ - 1 - index_;
+        const int group = p.heads / p.kvHeads;
+        const int kvHead = rank % p.kvHeads;
+        int last = -1;
+#pragma unroll
+        for (int s = 0; s < Strips; ++s) {
+            const int strip = rank / p.kvHeads * Strips + s;
+            const int firstRow = begin_ + strip / group * stripRows;
+#pragma unroll
+            for (int half = 0; half < stripRows / warpLanes; ++half) {
+                const int row = half * warpLanes + laneIndex();
+                const int position = firstRow + row < end_ ? p.positions[firstRow + row] : -1;
+                last = max(last, job.strips[s].positions[row] = p.isLive(position) ? position : -1);
+            }
+            if (laneIndex() != 0) continue;
+            job.strips[s].firstRow = firstRow;
+            job.strips[s].head = kvHead * group + strip % group;
+        }
+        if (laneIndex() == 0) {
+            job.sequence = sequence_;
+            job.kvHead = kvHead;
+        }
+        return reduceLanes(last, Max{}) + 1;
+    }
+
+private:
+    int index_ = -1 - static_cast<int>(blockIdx.x);  ///< Among the sequence's jobs.
+    bool forwards_ = false;
+    int sequence_ = -1;
+    int jobs_ = 0;
+    int begin_ = 0;
+    int end_ = 0;
+};
+
+/// A warp that posts the block's jobs, each with its queries.
+template <class T, int D>
+__device__ void postJobs(const AttentionProblem& p, const TensorMaps& maps, Shared<T, D>& shared) {
+    Schedule<Tiling<D>::consumers> schedule;
+    for (unsigned item = 0;; ++item) {
+        Barrier& posted = shared.jobRing.claim(item);
+        auto& job = shared.jobs[shared.jobRing.slotOf(item)];
+        auto& queries = shared.queries[shared.jobRing.slotOf(item)];
+        int length = 0;
+        while (length == 0 && schedule.advance(p)) length = schedule.describe(p, job);
+
+        if (laneIndex() == 0) job.length = length;
+        posted.arriveExpecting(laneIndex() == 0 && length > 0 ? sizeof queries : 0);
+        if (length == 0) return;
+        for (int s = 0; laneIndex() == 0 && s < shared.consumers; ++s) {
+            for (int panel = 0; panel < shared.panels; ++panel) {
+                copyBox(&queries[s][panel], maps.queries,
+                        {panel * panelWidth, job.strips[s].head, job.strips[s].firstRow}, posted);
+            }
+        }
+        __syncwarp();  // The other lanes must not start the next wait ahead of the copies.
+    }
+}
+
+/// A thread that loads every job's keys, or its values.
+template <class T, int D>
+__device__ void loadTiles(const AttentionProblem& p, const TensorMaps& maps, Shared<T, D>& shared, int part) {
+    auto& ring = shared.tileRings[part];
+    for (unsigned jobItem = 0, item = 0;; ++jobItem) {
+        const auto& job = shared.awaitJob(jobItem);
+        const int length = job.length;
+        if (length == 0) return;
+        const int kvHead = job.kvHead;
+        const std::int32_t* const pages = p.pageTable + std::int64_t{job.sequence} * p.pagesPerSequence;
+        shared.jobRing.release(jobItem);
+
+        for (int firstKey = 0; firstKey < length; firstKey += tileKeys, ++item) {
+            int3 corners[tilePages];
+#pragma unroll
+            for (int i = 0; i < tilePages; ++i) {
+                const int key = firstKey + i * pageTokens;
+                const int row =
+                    ((pages[min(key, length - 1) / pageTokens] * 2 + part) * p.kvHeads + kvHead) * pageTokens;
+                // No start lies before the cache, so its very first keys come whole. The mask removes their tail.
+                const int unused = min(min(max(key + pageTokens - length, 0), pageTokens), row);
+                corners[i] = {0, unused, row - unused};
+            }
+            Barrier& loaded = ring.claim(item);
+            auto& tile = shared.tiles[part][ring.slotOf(item)];
+            loaded.arriveExpecting(sizeof tile);
+#pragma unroll
+            for (int i = 0; i < tilePages; ++i) {
+                for (auto& panel : tile) {
+                    copyBox(panel.rows[i * pageTokens], maps.cache, corners[i], loaded);
+                    corners[i].x += panelWidth;
+                }
+            }
+        }
+    }
+}
+
+}  // namespace keel::kernels::hopper

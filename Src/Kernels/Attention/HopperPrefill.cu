@@ -1,0 +1,321 @@
+// Flash attention for Hopper, after FlashAttention-3: the copy engine loads, and warpgroups multiply.
+//
+// One block stays on each multiprocessor and works through jobs. Its first warpgroup feeds it (HopperFeed.cuh). Each of
+// the others, the consumers, takes 64 queries of one head and walks the keys in tiles of 128, keeping a running
+// softmax. A consumer alternates between two products, for this tile's scores and the last tile's weighted values, and
+// turning the scores into weights. That runs on from one job into the next, and the consumers start their products in
+// turn, so that one keeps the tensor cores busy while the others take exponents.
+
+#include <cfloat>
+
+#include "Kernels/Attention/HopperFeed.cuh"
+
+namespace keel::kernels {
+namespace hopper {
+namespace {
+
+/// A thread has a share of two rows. Element i of a product belongs to row i / 2 % 2.
+template <class T, int D>
+class Consumer {
+public:
+    __device__ Consumer(const AttentionProblem& p, Shared<T, D>& shared, int index)
+        : p_(p), shared_(shared), index_(index) {}
+
+    __device__ void run() {
+        int length = beginJob();
+        if (length == 0) return;
+        if (index_ == consumers - 1) passTurn();
+        clearSums();
+        multiply<false>(0);
+        weighFirstTile();
+        while (true) {
+            for (int firstKey = tileKeys; firstKey < length; firstKey += tileKeys) {
+                multiply<true>(firstKey);
+                weighLaterTile();
+            }
+            ++job_;
+            length = beginJob();
+            if (length == 0) break;
+            multiply<true>(0);
+            finishJob(job_ - 1);
+            weighFirstTile();
+        }
+        if (index_ == 0) awaitTurn();  // Takes back the turn that was passed last.
+        shared_.tileRings[valuePart].await(tile_ - 1);
+        startSums();
+        awaitProducts<0>(sums_);
+        finishJob(job_ - 1);
+    }
+
+private:
+    static constexpr int consumers = Tiling<D>::consumers;
+
+    __device__ static int firstRowOfWarp() { return warpIndex() % warpgroupWarps * warpRows; }
+    __device__ const Strip& stripOf(unsigned job) const {
+        return shared_.jobs[shared_.jobRing.slotOf(job)].strips[index_];
+    }
+
+    /// Gives the job's length.
+    __device__ int beginJob() {
+        const int length = uniform(shared_.awaitJob(job_).length);
+        if (length == 0) return 0;
+        const int* const positions = stripOf(job_).positions + firstRowOfWarp();
+        seenByWholeWarp_ = __reduce_min_sync(wholeWarp, positions[laneIndex() % warpRows]) + 1;
+        return length;
+    }
+
+    /// Scores the next tile, and adds the last one's weighted values to the sums.
+    template <bool SumsLastTile>
+    __device__ void multiply(int firstKey) {
+        auto& [keyRing, valueRing] = shared_.tileRings;
+        keyRing.await(tile_);
+        if constexpr (SumsLastTile) valueRing.await(tile_ - 1);
+        awaitTurn();
+        startScores();
+        if constexpr (SumsLastTile) startSums();
+        passTurn();
+
+        awaitProducts<SumsLastTile ? 1 : 0>(scores_);
+        if (laneIndex() == 0) keyRing.release(tile_);
+        if (firstKey + tileKeys > seenByWholeWarp_) maskFuture(firstKey);
+        if constexpr (SumsLastTile) {
+            awaitProducts<0>(sums_);
+            if (laneIndex() == 0) valueRing.release(tile_ - 1);
+        }
+        ++tile_;
+    }
+
+    // Barrier 0 is the whole block's.
+    __device__ void awaitTurn() const {
+        asm volatile("bar.sync %0, %1;" ::"r"(1 + index_), "n"(2 * warpgroupThreads) : "memory");
+    }
+    __device__ void passTurn() const {
+        const int next = index_ + 1 == consumers ? 0 : index_ + 1;
+        asm volatile("bar.arrive %0, %1;" ::"r"(1 + next), "n"(2 * warpgroupThreads) : "memory");
+    }
+
+    __device__ SharedMatrix tileOf(int part, unsigned tile) const {
+        return SharedMatrix{shared_.tiles[part][shared_.tileRings[part].slotOf(tile)]};
+    }
+
+    __device__ void startScores() {
+        const SharedMatrix queries{shared_.queries[shared_.jobRing.slotOf(job_)][index_]};
+        const SharedMatrix keys = tileOf(keyPart, tile_);
+        startProducts(scores_, [&] {
+            multiplyTransposed<T, false>(scores_, queries.at(0, 0), keys.at(0, 0));
+#pragma unroll
+            for (int e = 16; e < D; e += 16) multiplyTransposed<T, true>(scores_, queries.at(0, e), keys.at(0, e));
+        });
+    }
+
+    __device__ void startSums() {
+        const SharedMatrix values = tileOf(valuePart, tile_ - 1);
+        startProducts(sums_, [&] {
+#pragma unroll
+            for (int key = 0; key < tileKeys; key += 16) multiplyAdd<T>(sums_, weights_[key / 16], values.at(key, 0));
+        });
+    }
+
+    __device__ void maskFuture(int firstKey) {
+        const int* const positions = stripOf(job_).positions + firstRowOfWarp() + fragmentRow();
+        const int firstColumn = firstKey + 2 * fragmentPair();
+        const int visible[2]{positions[0] - firstColumn, positions[8] - firstColumn};
+#pragma unroll
+        for (int i = 0; i < tileKeys / 2; ++i) {
+            if (i / 4 * 8 + i % 2 > visible[i / 2 % 2]) scores_[i] = -INFINITY;
+        }
+    }
+
+    __device__ void clearSums() {
+#pragma unroll
+        for (int i = 0; i < D / 2; ++i) sums_[i] = 0;
+    }
+
+    /// Scaled, and finite even for a row that is masked whole.
+    __device__ float largestScore(int row) const {
+        float2 top{-FLT_MAX, -FLT_MAX};
+#pragma unroll
+        for (int i = 2 * row; i < tileKeys / 2; i += 4) top = {max(top.x, scores_[i]), max(top.y, scores_[i + 1])};
+        return max(reduceLanes<1, 4>(max(top.x, top.y), Max{}) * baseTwoScale(p_), -FLT_MAX);
+    }
+
+    /// Makes the tile's weights, and gives this thread's total of them in each row.
+    __device__ Floats<2> exponentiate() {
+        Floats<2> added{-0.0F, -0.0F};  // Unlike plus zero, this costs no addition.
+#pragma unroll
+        for (int first = 0; first < tileKeys / 2; first += 8) {
+            float weights[8];
+#pragma unroll
+            for (int i = 0; i < 8; ++i) {
+                const int row = i / 2 % 2;
+                weights[i] = powerOfTwo(fmaf(scores_[first + i], baseTwoScale(p_), -shift_[row]));
+                added[row] += weights[i];
+            }
+            weights_[first / 8] = packColumns(weights);
+        }
+        return added;
+    }
+
+    __device__ void weighFirstTile() {
+        shift_ = {largestScore(0), largestScore(1)};
+        total_ = exponentiate();
+    }
+
+    /// The shift need not be the largest score, only near enough that no weight overflows. So bf16 tries the old one
+    /// first, which nearly always saves finding the largest and rescaling the sums. That leaves the largest weight
+    /// rounded instead of exactly one, so fp16, which is chosen for its precision, takes the longer way.
+    __device__ void weighLaterTile() {
+        constexpr bool triesOldShift = std::is_same_v<T, __nv_bfloat16>;
+        constexpr float largestWeight = 0x1p15F;
+        Floats<2> added{};
+        if constexpr (triesOldShift) added = exponentiate();
+        if (!triesOldShift || __any_sync(wholeWarp, max(added[0], added[1]) > largestWeight)) {
+            raiseShift();
+            added = exponentiate();
+        }
+        total_ = {total_[0] + added[0], total_[1] + added[1]};
+    }
+
+    __device__ void raiseShift() {
+#pragma unroll
+        for (int row = 0; row < 2; ++row) {
+            const float shift = max(shift_[row], largestScore(row));
+            const float decay = powerOfTwo(shift_[row] - shift);
+            shift_[row] = shift;
+            total_[row] *= decay;
+#pragma unroll
+            for (int i = 0; i < D / 4; ++i) sums_[i / 2 * 4 + 2 * row + i % 2] *= decay;
+        }
+    }
+
+    /// Rounds 16 columns of a product.
+    __device__ static uint4 packColumns(const float* c, float upperScale = 1, float lowerScale = 1) {
+        return {packPair<T>(c[0] * upperScale, c[1] * upperScale), packPair<T>(c[2] * lowerScale, c[3] * lowerScale),
+                packPair<T>(c[4] * upperScale, c[5] * upperScale), packPair<T>(c[6] * lowerScale, c[7] * lowerScale)};
+    }
+
+    /// Writes the job's live rows, and clears the sums for the next.
+    __device__ void finishJob(unsigned job) {
+        const float upperScale = __fdividef(1, reduceLanes<1, 4>(total_[0], Sum{}));
+        const float lowerScale = __fdividef(1, reduceLanes<1, 4>(total_[1], Sum{}));
+        const Strip& strip = stripOf(job);
+        const int lane = laneIndex();
+        const int firstRow = firstRowOfWarp() + lane / 8;
+        T* const y = static_cast<T*>(p_.y) + (std::int64_t{strip.firstRow + firstRow} * p_.heads + strip.head) * D;
+        auto& leaving = shared_.leaving[warpIndex() - warpgroupWarps];
+#pragma unroll
+        for (int first = 0; first < D; first += panelWidth) {
+#pragma unroll
+            for (int e = 0; e < panelWidth; e += 16) {
+                storeMatrices(&leaving[lane % 16][e + lane / 16 * 8],
+                              packColumns(sums_ + (first + e) / 2, upperScale, lowerScale));
+            }
+            __syncwarp();
+#pragma unroll
+            for (int row = 0; row < warpRows; row += 4) {
+                const uint4 bits = reinterpret_cast<const uint4*>(leaving[row + lane / 8])[lane % 8];
+                if (strip.positions[firstRow + row] >= 0) {
+                    reinterpret_cast<uint4*>(y + row * p_.heads * D + first)[lane % 8] = bits;
+                }
+            }
+            __syncwarp();
+        }
+        shared_.jobRing.release(job);
+        clearSums();
+    }
+
+    const AttentionProblem& p_;
+    Shared<T, D>& shared_;
+    const int index_;
+    unsigned job_ = 0;   ///< Counts the jobs that have passed through their ring.
+    unsigned tile_ = 0;  ///< The same for the tiles of keys.
+    int seenByWholeWarp_ = 0;
+    Floats<2> shift_;  ///< A weight is two to the power of its scaled score less this.
+    Floats<2> total_;
+    float scores_[tileKeys / 2];
+    uint4 weights_[tileKeys / 16];
+    float sums_[D / 2];
+};
+
+template <class T, int D>
+__global__ __launch_bounds__(Tiling<D>::threads, 1) void hopperPrefillKernel(const __grid_constant__ AttentionProblem p,
+                                                                             const __grid_constant__ TensorMaps maps) {
+    extern __shared__ __align__(1024) uint4 memory[];
+    auto& shared = reinterpret_cast<Shared<T, D>&>(*memory);
+    if (threadIdx.x == 0) shared.initialise();
+    __syncthreads();
+    takeTurn();
+
+    const int warp = uniform(warpIndex());
+    if (warp < warpgroupWarps) {
+        yieldRegisters<Tiling<D>::feedRegisters>();
+        if (warp == keyPart || warp == valuePart) {
+            if (laneIndex() == 0) loadTiles(p, maps, shared, warp);
+        } else if (warp == warpgroupWarps - 1) {
+            postJobs(p, maps, shared);
+        }
+    } else {
+        claimRegisters<Tiling<D>::consumerRegisters>();
+        Consumer<T, D>{p, shared, warp / warpgroupWarps - 1}.run();
+    }
+}
+
+struct Axis {
+    std::int64_t size;
+    std::int64_t stride;  ///< In elements.
+    int box;
+};
+
+/// A map of heads, from which each copy takes one panel.
+CUtensorMap mapHeads(const void* data, int headSize, const Axis& inner, const Axis& outer) {
+    // Looked up rather than linked, so that the program starts on a machine with no driver.
+    static const auto encode = [] {
+        void* function = nullptr;
+        checkCuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
+                  "finding the driver");
+        return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+    }();
+    const cuuint64_t sizes[]{cuuint64_t(headSize), cuuint64_t(inner.size), cuuint64_t(outer.size)};
+    const cuuint64_t strides[]{2 * cuuint64_t(inner.stride), 2 * cuuint64_t(outer.stride)};
+    const cuuint32_t box[]{panelWidth, cuuint32_t(inner.box), cuuint32_t(outer.box)};
+    const cuuint32_t steps[]{1, 1, 1};
+    CUtensorMap map;
+    if (encode == nullptr ||
+        encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(data), sizes, strides, box, steps,
+               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
+        throw std::runtime_error("CUDA failed while describing attention's operands to the copy engine");
+    }
+    return map;
+}
+
+template <class T, int D>
+void launchTiled(const CudaQueue& queue, const AttentionProblem& p) {
+    const TensorMaps maps{mapHeads(readyQueries<T>(p, 0, 0), D, {p.heads, D, 1}, {p.rows, queryStride(p), stripRows}),
+                          mapHeads(p.cache, D, {pageTokens, D, pageTokens}, {INT32_MAX, D, 1})};
+    // No sequence has more jobs than strips, and each further sequence adds at most one partial strip to a head.
+    const std::int64_t strips = (ceilDiv(p.rows, stripRows) + p.sequences - 1) * p.heads;
+    const std::int64_t blocks = std::min<std::int64_t>(strips, queue.multiprocessors);
+    launchKernel(queue, hopperPrefillKernel<T, D>, {blocks, Tiling<D>::threads, sizeof(Shared<T, D>)}, p, maps);
+}
+
+}  // namespace
+}  // namespace hopper
+
+bool suitsHopperPrefill(const CudaQueue& queue, const AttentionProblem& p) {
+    if (!queue.overlapsKernels || (p.headSize != 64 && p.headSize != 128)) return false;
+    int device = 0;
+    int generation = 0;
+    checkCuda(cudaGetDevice(&device), "reading the current device");
+    checkCuda(cudaDeviceGetAttribute(&generation, cudaDevAttrComputeCapabilityMajor, device), "describing the device");
+    return generation == 9 && allowsWidePacks(p.type, p.headSize, p.y);
+}
+
+void launchHopperPrefill(const CudaQueue& queue, const AttentionProblem& p) {
+    if (p.rows == 0) return;
+    withTensorCoreHead(p, [&]<class T, int D>() {
+        if constexpr (D % panelWidth == 0) hopper::launchTiled<T, D>(queue, p);
+    });
+}
+
+}  // namespace keel::kernels

@@ -1,0 +1,204 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#include "Kernels/Cuda/TensorCores.cuh"
+
+// The asynchronous instructions of sm_90a: barriers in shared memory, the tensor copy engine, and warpgroup products.
+namespace keel::kernels {
+
+inline constexpr int warpgroupWarps = 4;
+inline constexpr int warpgroupThreads = warpgroupWarps * warpLanes;
+
+/// A value that the lanes agree on. Saying so lets the compiler keep it in a uniform register.
+__device__ inline int uniform(int value) {
+    return __shfl_sync(wholeWarp, value, 0);
+}
+
+/// A whole warpgroup gives registers up, so that another can claim them.
+template <int Kept>
+__device__ void yieldRegisters() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Kept));
+}
+
+template <int Wanted>
+__device__ void claimRegisters() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Wanted));
+}
+
+/// A phase ends once its arrivals, and the bytes announced with them, are all in.
+class Barrier {
+public:
+    __device__ void initialise(int arrivals) {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(sharedAddress(this)), "r"(arrivals) : "memory");
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    }
+
+    __device__ void arrive() {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(sharedAddress(this)) : "memory");
+    }
+
+    __device__ void arriveExpecting(int bytes) {
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(sharedAddress(this)), "r"(bytes)
+                     : "memory");
+    }
+
+    /// Phases alternate in parity. The one before the first is odd, and counts as ended.
+    __device__ void awaitPhase(unsigned parity) {
+        asm volatile(
+            "{ .reg .pred ended;\n"
+            "retry: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+            "@!ended bra retry; }" ::"r"(sharedAddress(this)),
+            "r"(parity)
+            : "memory");
+    }
+
+private:
+    std::uint64_t state_;
+};
+
+/// Guards a ring of buffers in shared memory. Writers and readers each count the items that have passed.
+template <int Slots>
+class Ring {
+public:
+    __device__ void initialise(int writers, int readers) {
+        for (Barrier& barrier : filled_) barrier.initialise(writers);
+        for (Barrier& barrier : drained_) barrier.initialise(readers);
+    }
+
+    __device__ static unsigned slotOf(unsigned item) { return item % Slots; }
+
+    /// Waits for room, and gives the barrier on which the writers then arrive.
+    __device__ Barrier& claim(unsigned item) {
+        drained_[slotOf(item)].awaitPhase((item / Slots + 1) % 2);
+        return filled_[slotOf(item)];
+    }
+    __device__ void await(unsigned item) { filled_[slotOf(item)].awaitPhase(item / Slots % 2); }
+    __device__ void release(unsigned item) { drained_[slotOf(item)].arrive(); }
+
+private:
+    Barrier filled_[Slots];
+    Barrier drained_[Slots];
+};
+
+/// Rows of 128 bytes, swizzled as the copy engine writes them and the tensor cores read them.
+inline constexpr int panelWidth = 64;
+
+template <class T, int Rows>
+struct alignas(1024) Panel {
+    T rows[Rows][panelWidth];
+};
+
+/// Starts to copy a box of a three-dimensional tensor. What lies outside the tensor is not read, and arrives as zeros.
+__device__ inline void copyBox(void* to, const CUtensorMap& from, int3 corner, Barrier& arrived) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
+            "r"(sharedAddress(to)),
+        "l"(&from), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(sharedAddress(&arrived))
+        : "memory");
+}
+
+/// How the tensor cores find a matrix in a run of panels.
+class SharedMatrix {
+public:
+    template <class T, int Rows>
+    __device__ explicit SharedMatrix(const Panel<T, Rows>* panels)
+        : place_(sharedAddress(panels) / 16 | sizeof *panels / 16 << 16), panelUnits_(sizeof *panels / 16) {}
+
+    /// Describes the part from this row and column on.
+    __device__ std::uint64_t at(int row, int column) const {
+        constexpr std::uint64_t swizzled = std::uint64_t{1} << 62;
+        constexpr std::uint64_t eightRows = std::uint64_t{1024 / 16} << 32;
+        return swizzled | eightRows | (place_ + column / panelWidth * panelUnits_ + row * 8 + column % panelWidth / 8);
+    }
+
+private:
+    std::uint32_t place_;  ///< The address and the step between panels, in units of 16 bytes.
+    std::uint32_t panelUnits_;
+};
+
+// A warpgroup's product has 64 rows. Each warp holds 16 of them, as a run of the tiles that multiplyAdd uses.
+
+/// Tells the compiler that these registers change here, so that it moves no use of them past a product.
+template <int N>
+__device__ void pin(float (&registers)[N]) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) asm volatile("" : "+f"(registers[i])::"memory");
+}
+
+/// Starts the products that `issue` names, as one batch.
+template <int N, class Issue>
+__device__ void startProducts(float (&result)[N], Issue issue) {
+    pin(result);
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    issue();
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/// Waits for a batch, after which `Later` more have been started.
+template <int Later, int N>
+__device__ void awaitProducts(float (&result)[N]) {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Later) : "memory");
+    pin(result);
+}
+
+#define KEEL_BIND_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
+#define KEEL_BIND_16(i) KEEL_BIND_4(i), KEEL_BIND_4(i + 4), KEEL_BIND_4(i + 8), KEEL_BIND_4(i + 12)
+#define KEEL_BIND_32 KEEL_BIND_16(0), KEEL_BIND_16(16)
+#define KEEL_BIND_64 KEEL_BIND_32, KEEL_BIND_16(32), KEEL_BIND_16(48)
+#define KEEL_NAME_32                                                                                                 \
+    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, " \
+    "%24, %25, %26, %27, %28, %29, %30, %31"
+#define KEEL_NAME_64                                                                                         \
+    KEEL_NAME_32                                                                                             \
+    ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, " \
+    "%52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define KEEL_WGMMA_OF(type, shape, count, operands, ...)                                                           \
+    asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." type "." type " {" KEEL_NAME_##count "}, " operands \
+                 : KEEL_BIND_##count                                                                               \
+                 : __VA_ARGS__)
+#define KEEL_WGMMA(...)                        \
+    if constexpr (std::is_same_v<T, __half>) { \
+        KEEL_WGMMA_OF("f16", __VA_ARGS__);     \
+    } else {                                   \
+        KEEL_WGMMA_OF("bf16", __VA_ARGS__);    \
+    }
+
+/// c[64 x 128] = a[64 x 16] * b[128 x 16]^T, plus c if it accumulates.
+template <class T, bool Accumulates>
+__device__ void multiplyTransposed(float (&c)[64], std::uint64_t a, std::uint64_t b) {
+    KEEL_WGMMA("m64n128k16", 64, "%64, %65, %66, 1, 1, 0, 0;", "l"(a), "l"(b), "n"(int{Accumulates}))
+}
+
+/// c[64 x 64] += a[64 x 16] * b[16 x 64].
+template <class T>
+__device__ void multiplyAdd(float (&c)[32], const uint4& a, std::uint64_t b) {
+    KEEL_WGMMA("m64n64k16", 32, "{%32, %33, %34, %35}, %36, 1, 1, 1, 1;", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w),
+               "l"(b))
+}
+
+/// c[64 x 128] += a[64 x 16] * b[16 x 128].
+template <class T>
+__device__ void multiplyAdd(float (&c)[64], const uint4& a,
+                            std::uint64_t b){KEEL_WGMMA("m64n128k16", 64, "{%64, %65, %66, %67}, %68, 1, 1, 1, 1;",
+                                                        "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))}
+#undef KEEL_WGMMA
+#undef KEEL_WGMMA_OF
+#undef KEEL_NAME_64
+#undef KEEL_NAME_32
+#undef KEEL_BIND_64
+#undef KEEL_BIND_32
+#undef KEEL_BIND_16
+#undef KEEL_BIND_4
+
+/// The reverse of loadMatrices.
+__device__ inline void storeMatrices(void* row, const uint4& m) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(sharedAddress(row)), "r"(m.x),
+                 "r"(m.y), "r"(m.z), "r"(m.w)
+                 : "memory");
+}
+
+}  // namespace keel::kernels
