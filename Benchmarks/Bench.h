@@ -71,6 +71,7 @@ void measureFolder(Run& run);
 
 /// The rows for full-size model shapes.
 void measureShapes(Run& run);
+void measureKernels(Run& run);
 void measureHistogram(Run& run);
 void measureScratchpad(Run& run);
 void measureLoading(Run& run);
