@@ -32,7 +32,7 @@ struct RotaryProblem {
 };
 
 /// Causal grouped-query attention. It turns each row's query and key, stores the key and value in the cache at the
-/// row's position, and attends to positions from zero to its own. It never reads the cache past that position.
+/// row's position, and attends to positions from zero to its own. What the cache holds past that has no effect.
 ///
 /// A row whose position is negative, or beyond the page table, is padding: it leaves the cache alone and gives zeros.
 struct AttentionProblem {

@@ -2,7 +2,7 @@
 
 #include "Kernels/Cuda/Fetch.cuh"
 
-// The copy engine of Hopper and later cards, for plain runs of bytes. Before those, these do nothing.
+// The copy engine of Hopper and later cards, and the barriers that it reports to. Use them only where hasBulkCopy.
 namespace keel::kernels {
 
 #if __CUDA_ARCH__ >= 900
@@ -11,49 +11,69 @@ inline constexpr bool hasBulkCopy = true;
 inline constexpr bool hasBulkCopy = false;
 #endif
 
-/// Counts the bytes that arrive in shared memory. It is used in laps: so many copies make a lap, and any thread may
-/// await one.
-struct BulkArrival {
-    std::uint64_t state;
-
-    /// A barrier must follow.
-    __device__ void initialise(int copies) {
-        if constexpr (hasBulkCopy) {
-            asm volatile("mbarrier.init.shared.b64 [%0], %1; fence.proxy.async.shared::cta;" ::"r"(sharedAddress(this)),
-                         "r"(copies)
-                         : "memory");
-        }
+/// A phase ends once its arrivals, and the bytes announced with them, are all in.
+class Barrier {
+public:
+    __device__ void initialise(int arrivals) {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(sharedAddress(this)), "r"(arrivals) : "memory");
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
 
-    __device__ void expect(int bytes) {
-        if constexpr (hasBulkCopy) {
-            asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(sharedAddress(this)), "r"(bytes)
-                         : "memory");
-        }
+    __device__ void arrive() {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(sharedAddress(this)) : "memory");
     }
 
-    __device__ void await(int lapParity) const {
-        if constexpr (hasBulkCopy) {
-            for (int done = 0; done == 0;) {
-                asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
-                             : "=r"(done)
-                             : "r"(sharedAddress(this)), "r"(lapParity)
-                             : "memory");
-            }
-        }
+    __device__ void arriveExpecting(int bytes) {
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(sharedAddress(this)), "r"(bytes)
+                     : "memory");
     }
-};
 
-/// Starts a copy of weights to shared memory. Addresses and size are multiples of 16.
-__device__ inline void streamInBulk(void* to, const void* from, int bytes, BulkArrival& arrival) {
-    arrival.expect(bytes);
-    if constexpr (hasBulkCopy) {
+    /// Phases alternate in parity. The one before the first is odd, and counts as ended.
+    __device__ void awaitPhase(unsigned parity) {
         asm volatile(
-            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], "
-            "%4;" ::"r"(sharedAddress(to)),
-            "l"(from), "r"(bytes), "r"(sharedAddress(&arrival)), "l"(readOncePolicy())
+            "{ .reg .pred ended;\n"
+            "retry: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+            "@!ended bra retry; }" ::"r"(sharedAddress(this)),
+            "r"(parity)
             : "memory");
     }
+
+private:
+    std::uint64_t state_;
+};
+
+/// Guards a ring of buffers in shared memory. Writers and readers each count the items that have passed.
+template <int Slots>
+class Ring {
+public:
+    __device__ void initialise(int writers, int readers) {
+        for (Barrier& barrier : filled_) barrier.initialise(writers);
+        for (Barrier& barrier : drained_) barrier.initialise(readers);
+    }
+
+    __device__ static unsigned slotOf(unsigned item) { return item % Slots; }
+
+    /// Waits for room, and gives the barrier on which the writers then arrive.
+    __device__ Barrier& claim(unsigned item) {
+        drained_[slotOf(item)].awaitPhase((item / Slots + 1) % 2);
+        return filled_[slotOf(item)];
+    }
+    __device__ void await(unsigned item) { filled_[slotOf(item)].awaitPhase(item / Slots % 2); }
+    __device__ void release(unsigned item) { drained_[slotOf(item)].arrive(); }
+
+private:
+    Barrier filled_[Slots];
+    Barrier drained_[Slots];
+};
+
+/// Starts a copy of weights to shared memory, which is one arrival. Addresses and size are multiples of 16.
+__device__ inline void streamInBulk(void* to, const void* from, int bytes, Barrier& arrival) {
+    arrival.arriveExpecting(bytes);
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+            "r"(sharedAddress(to)),
+        "l"(from), "r"(bytes), "r"(sharedAddress(&arrival)), "l"(readOncePolicy())
+        : "memory");
 }
 
 }  // namespace keel::kernels

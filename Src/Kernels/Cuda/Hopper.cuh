@@ -5,9 +5,10 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "Kernels/Cuda/BulkCopy.cuh"
 #include "Kernels/Cuda/TensorCores.cuh"
 
-// The asynchronous instructions of sm_90a: barriers in shared memory, the tensor copy engine, and warpgroup products.
+// The asynchronous instructions of sm_90a: the tensor copy engine and warpgroup products.
 namespace keel::kernels {
 
 inline constexpr int warpgroupWarps = 4;
@@ -28,61 +29,6 @@ template <int Wanted>
 __device__ void claimRegisters() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Wanted));
 }
-
-/// A phase ends once its arrivals, and the bytes announced with them, are all in.
-class Barrier {
-public:
-    __device__ void initialise(int arrivals) {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(sharedAddress(this)), "r"(arrivals) : "memory");
-        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-    }
-
-    __device__ void arrive() {
-        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(sharedAddress(this)) : "memory");
-    }
-
-    __device__ void arriveExpecting(int bytes) {
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(sharedAddress(this)), "r"(bytes)
-                     : "memory");
-    }
-
-    /// Phases alternate in parity. The one before the first is odd, and counts as ended.
-    __device__ void awaitPhase(unsigned parity) {
-        asm volatile(
-            "{ .reg .pred ended;\n"
-            "retry: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
-            "@!ended bra retry; }" ::"r"(sharedAddress(this)),
-            "r"(parity)
-            : "memory");
-    }
-
-private:
-    std::uint64_t state_;
-};
-
-/// Guards a ring of buffers in shared memory. Writers and readers each count the items that have passed.
-template <int Slots>
-class Ring {
-public:
-    __device__ void initialise(int writers, int readers) {
-        for (Barrier& barrier : filled_) barrier.initialise(writers);
-        for (Barrier& barrier : drained_) barrier.initialise(readers);
-    }
-
-    __device__ static unsigned slotOf(unsigned item) { return item % Slots; }
-
-    /// Waits for room, and gives the barrier on which the writers then arrive.
-    __device__ Barrier& claim(unsigned item) {
-        drained_[slotOf(item)].awaitPhase((item / Slots + 1) % 2);
-        return filled_[slotOf(item)];
-    }
-    __device__ void await(unsigned item) { filled_[slotOf(item)].awaitPhase(item / Slots % 2); }
-    __device__ void release(unsigned item) { drained_[slotOf(item)].arrive(); }
-
-private:
-    Barrier filled_[Slots];
-    Barrier drained_[Slots];
-};
 
 /// Rows of 128 bytes, swizzled as the copy engine writes them and the tensor cores read them.
 inline constexpr int panelWidth = 64;

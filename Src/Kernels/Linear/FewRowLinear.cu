@@ -121,11 +121,10 @@ __global__ __launch_bounds__(threads, 2) void fewRowKernel(const __grid_constant
             float sums[1][4]{};
 #pragma unroll 1
             for (int first = 0; first < weight.slabs; first += ringWarps) {
-                if (const int slab = first + warpIndex(); slab < weight.slabs) {
-                    ring.hold(slab).multiply(sums, rows, [&](int) { return x + slab * slabColumns<Format>; });
-                }
-                __syncthreads();
-                ring.refill();
+                const int slab = first + warpIndex();
+                ring.next(slab, [&](const HeldSlab<Format>& held) {
+                    held.multiply(sums, rows, [&](int) { return x + slab * slabColumns<Format>; });
+                });
             }
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
@@ -135,6 +134,7 @@ __global__ __launch_bounds__(threads, 2) void fewRowKernel(const __grid_constant
         }
         __syncthreads();
         output.finish(p, partialSums);
+        if (tile < tiling.tiles) __syncthreads();
     }
     awaitCopyGroups(0);
 }

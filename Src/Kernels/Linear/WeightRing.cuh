@@ -31,61 +31,65 @@ struct Tiling {
 template <class Format>
 using Stage = Slabs<Format, ringWarps>;
 
-/// The stages of a block's tiles, in the order of their use. Every thread of the block makes every call. With `Bulk`
-/// the ring has its full depth.
-template <class Format, bool Bulk>
+/// The stages of a block's tiles, in the order of their use. Every thread of the block makes every call. With
+/// `WantsBulk` the ring has its full depth.
+template <class Format, bool WantsBulk>
 class WeightRing {
 public:
     __device__ WeightRing(Stage<Format>* stages, int depth, const WeightRows& weight, const Tiling& tiling)
-        : stages_(stages), depth_(Bulk ? fullRingDepth : depth), weight_(weight), tiling_(tiling) {
-        if constexpr (Bulk) {
-            if (threadIdx.x < fullRingDepth) arrivals()[threadIdx.x].initialise(slabRows);
+        : stages_(stages), depth_(WantsBulk ? fullRingDepth : depth), weight_(weight), tiling_(tiling) {
+        if constexpr (bulk) {
+            if (threadIdx.x == 0) guard().initialise(slabRows, ringWarps);
             __syncthreads();
         }
 #pragma unroll 1
-        for (int stage = 0; stage < depth_; ++stage) fetchInto(stage);
+        for (int stage = 0; stage < depth_; ++stage) fetch(stage);
     }
 
     /// Waits for the copies that this thread began before the ring's.
     __device__ void awaitEarlierCopies() const { awaitCopyGroups(usesCopyGroups ? depth_ : 0); }
 
-    /// This warp's slab of the oldest stage, once it has arrived.
-    __device__ HeldSlab<Format> hold(int slab) const {
+    /// Calls `use` with this warp's slab of the oldest stage, if the rows reach that far, and refills the stage. A warp
+    /// lets go of the stage before that call, so warps drift apart and their loads and arithmetic overlap.
+    template <class Use>
+    __device__ void next(int slab, Use use) {
         if constexpr (usesCopyGroups) {
             awaitCopyGroups(depth_ - 1);
             __syncwarp();
         }
-        if constexpr (Bulk) arrivals()[oldest_].await(lap_);
-        return stages_[oldest_].hold(warpIndex(), weight_.rowBytes - slab * cacheLineBytes);
-    }
-
-    /// Reuses the oldest stage. A barrier must have followed the last hold.
-    __device__ void refill() {
-        fetchInto(oldest_);
-        if (++oldest_ < depth_) return;
-        oldest_ = 0;
-        lap_ ^= 1;
+        if constexpr (bulk) guard().await(oldest_);
+        const HeldSlab<Format> held =
+            stages_[oldest_ % depth_].hold(warpIndex(), weight_.rowBytes - slab * cacheLineBytes);
+        __syncwarp();
+        if constexpr (bulk) {
+            if (laneIndex() == 0) guard().release(oldest_);
+        }
+        if (slab < weight_.slabs) use(held);
+        fetch(oldest_++ + depth_);
     }
 
 private:
-    static constexpr bool usesCopyGroups = !Bulk || Format::hasGroups;
+    static constexpr bool bulk = WantsBulk && hasBulkCopy;
+    static constexpr bool usesCopyGroups = !bulk || Format::hasGroups;
 
-    __device__ static BulkArrival* arrivals() {
-        __shared__ BulkArrival ofStage[fullRingDepth];
-        return ofStage;
+    __device__ static Ring<fullRingDepth>& guard() {
+        __shared__ Ring<fullRingDepth> barriers;
+        return barriers;
     }
 
-    __device__ void fetchInto(int stage) {
+    __device__ void fetch(unsigned item) {
         if (tile_ < tiling_.tiles) {
+            Stage<Format>& stage = stages_[item % depth_];
             const auto rowOf = [&](int row) { return tiling_.weightRow(tile_, row); };
-            if constexpr (!Bulk) {
-                stages_[stage].fetchCodes(warpIndex(), weight_, firstSlab_ + warpIndex(), rowOf);
-            } else if (laneIndex() == 0) {  // A warp issues its lanes' copies one by one, so each warp takes a row.
+            if constexpr (!bulk) {
+                stage.fetchCodes(warpIndex(), weight_, firstSlab_ + warpIndex(), rowOf);
+            } else if (Barrier& arrival = guard().claim(item); laneIndex() == 0) {
+                // A warp issues its lanes' copies one by one, so each warp takes a row.
                 const int offset = firstSlab_ * cacheLineBytes;
-                streamInBulk(stages_[stage].packs[warpIndex()], weight_.codesOf(rowOf(warpIndex())) + offset,
-                             min(ringWarps * cacheLineBytes, weight_.rowBytes - offset), arrivals()[stage]);
+                streamInBulk(stage.packs[warpIndex()], weight_.codesOf(rowOf(warpIndex())) + offset,
+                             min(ringWarps * cacheLineBytes, weight_.rowBytes - offset), arrival);
             }
-            stages_[stage].fetchGroups(warpIndex(), weight_, firstSlab_ + warpIndex(), rowOf);
+            stage.fetchGroups(warpIndex(), weight_, firstSlab_ + warpIndex(), rowOf);
         }
         if constexpr (usesCopyGroups) closeCopyGroup();
         if ((firstSlab_ += ringWarps) < weight_.slabs) return;
@@ -97,8 +101,7 @@ private:
     int depth_;
     const WeightRows& weight_;
     const Tiling& tiling_;
-    int oldest_ = 0;
-    int lap_ = 0;
+    unsigned oldest_ = 0;
     int tile_ = blockIdx.x;  ///< Of the next fetch.
     int firstSlab_ = 0;
 };
