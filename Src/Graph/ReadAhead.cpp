@@ -25,9 +25,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// One thread copies about 7 GB/s out of the page cache, so these fill a PCIe 5 link.
-constexpr std::size_t readerThreads = 8;
-constexpr std::size_t largestPieceBytes = std::size_t{4} << 20;
+// One thread copies 3 to 7 GB/s out of the page cache, so it takes this many to approach a PCIe 5 link.
+constexpr std::size_t readerThreads = 16;
+constexpr std::size_t largestPieceBytes = std::size_t{2} << 20;
 
 /// Each reader fills one while another is on its way to the device.
 constexpr std::size_t slots = 2 * readerThreads;
@@ -85,7 +85,10 @@ void ReadAhead::then(std::function<void()> work) {
 }
 
 void ReadAhead::run() {
-    const std::size_t threads = std::min<std::size_t>(readerThreads, context_.getSpec().multiprocessors);
+    // A GPU's queue keeps the caller's core busy.
+    const std::size_t cores =
+        ring_ == nullptr ? context_.getSpec().multiprocessors : std::max(std::thread::hardware_concurrency(), 4U) - 2;
+    const std::size_t threads = std::min(readerThreads, cores);
     std::vector<std::jthread> readers;
     try {
         while (threads > 1 && totalBytes_ >= bytesWorthThreads && readers.size() < threads) {

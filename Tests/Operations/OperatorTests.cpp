@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "Devices/Cuda/CudaQueue.h"
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
 
@@ -310,18 +311,45 @@ std::vector<Case> operatorCases() {
     return cases;
 }
 
-}  // namespace
-
-TEMPLATE_TEST_CASE("Operations agree with float64", "[operations]", Cpu, Cuda) {
-    const auto context = contextOn(TestType::id);
+void runCases(IExecutionContext& context) {
     for (const auto& [name, build] : operatorCases()) {
         for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
             if (type == DType::F32 && name.starts_with("quantized")) continue;
             DYNAMIC_SECTION(name << " " << toString(type)) {
-                Trial trial{*context, type};
+                Trial trial{context, type};
                 build(trial);
                 trial.run();
             }
         }
     }
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("Operations agree with float64", "[operations]", Cpu, Cuda) {
+    runCases(*contextOn(TestType::id));
+}
+
+#if KEEL_HAS_CUDA
+TEST_CASE("The kernels for cards before Hopper agree with float64", "[operations][cuda]") {
+    const auto context = contextOn(Cuda::id);
+    const_cast<CudaQueue&>(dynamic_cast<CudaExecutionContext&>(*context).getQueue()).overlapsKernels = false;
+    runCases(*context);
+}
+#endif
+
+TEST_CASE("The last row of logits past 2^31 elements equals that row alone", "[operations][cuda]") {
+    const auto context = contextOn(Cuda::id);
+    constexpr Size rows = 14'200;
+    constexpr Size vocabulary = 151'936;
+    Trial trial{*context, DType::BF16};
+    const Operand few = trial.input(2, 16);
+    Ids picks(rows);
+    picks.back() = 1;
+    const Value logits =
+        linear(pickRows(few.value, trial.indices(picks)), "head", {.features = vocabulary, .bias = false});
+    const Matrix exact = product(few.exact, trial.matrix("head.weight", vocabulary, 16, 0.25));
+    trial.expect(pickRows(activate(logits, Activation::Relu), trial.indices({0, rows - 1})),
+                 activated(exact, Activation::Relu));
+    trial.run();
 }

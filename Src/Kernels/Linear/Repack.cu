@@ -48,7 +48,13 @@ __global__ void expandKernel(LinearProblem p) {
     if (row >= p.outputs) return;
     const uint4 codes = static_cast<const uint4*>(p.weight)[gridThread()];
     const Int4Group group = Format::hasGroups ? layout.scales<Int4Group>(p.weight)[gridThread() / 4] : Int4Group{};
-    const float scale = Format::hasGroups ? group.scale() : layout.scales<float>(p.weight)[row];
+    const float scale = [&, row = row] {
+        if constexpr (Format::hasGroups) {
+            return Format::scaleOf(group);
+        } else {
+            return layout.scales<float>(p.weight)[row];
+        }
+    }();
 #pragma unroll
     for (int run = 0; run < Format::runs; ++run) {
         const std::int64_t column =

@@ -64,16 +64,25 @@ struct Int4 {
 
     __device__ static int startOfRun(int quarter, int run) { return run * 32 + quarter * 8; }
 
-    /// A code in the last bits of a power of two adds itself to that power, and so does the zero point.
+    /// What a run must be multiplied by. It comes out a power of two smaller than its codes.
+    __device__ static float scaleOf(Int4Group group) {
+        return group.scale() * (std::is_same_v<T, __half> ? 0x1p9F : 0x1p6F);
+    }
+
+    /// A masked code is already a subnormal number, in either half of its byte. One multiply-add then brings it into
+    /// range and takes the zero point off.
     __device__ static uint4 unpackRun(const uint4& pack, int run, Int4Group group) {
-        constexpr std::uint32_t power = std::is_same_v<T, __half> ? 0x64006400U : 0x43004300U;
-        const auto zero = bitsAs<PairOf<T>>(power | group.zero() * 0x10001U);
-        const auto pairAt = [&](int shift) {
-            std::uint32_t raised;
-            asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;" : "=r"(raised) : "r"(wordOf(pack, run) >> shift), "r"(power));
-            return bitsAs<std::uint32_t>(__hsub2(bitsAs<PairOf<T>>(raised), zero));
+        constexpr bool isHalf = std::is_same_v<T, __half>;
+        constexpr std::uint32_t forLow = isHalf ? 0x78007800U : 0x7f007f00U;   // 2^15 and 2^127.
+        constexpr std::uint32_t forHigh = isHalf ? 0x68006800U : 0x7d007d00U;  // A sixteenth of those.
+        const auto pairOf = [](std::uint32_t bits) { return bitsAs<PairOf<T>>(bits); };
+        const PairOf<T> offset = __hmul2(pairOf(group.zero() * 0x10001U), pairOf(forLow | 0x80008000U));
+        const auto widen = [&](std::uint32_t masked, std::uint32_t factor) {
+            return bitsAs<std::uint32_t>(__hfma2(pairOf(masked), pairOf(factor), offset));
         };
-        return {pairAt(0), pairAt(4), pairAt(8), pairAt(12)};
+        const std::uint32_t word = wordOf(pack, run);
+        return {widen(word & 0x000f000fU, forLow), widen(word & 0x00f000f0U, forHigh),
+                widen(word >> 8 & 0x000f000fU, forLow), widen(word >> 8 & 0x00f000f0U, forHigh)};
     }
 };
 

@@ -57,9 +57,11 @@ struct HeldSlab {
                                 *reinterpret_cast<const uint4*>(inputOf(n) + column), rows);
                 }
             }
+            if constexpr (Format::hasGroups) {
 #pragma unroll
-            for (int i = 0; Format::hasGroups && i < 4 * Tiles; ++i) {
-                sums[i / 4][i % 4] += groups[half][i / 2 % 2].scale() * ofGroup[i / 4][i % 4];
+                for (int i = 0; i < 4 * Tiles; ++i) {
+                    sums[i / 4][i % 4] += Format::scaleOf(groups[half][i / 2 % 2]) * ofGroup[i / 4][i % 4];
+                }
             }
         }
     }
@@ -120,14 +122,16 @@ struct alignas(16) Slabs {
         }
     }
 
-    /// What lies past the end of the rows, `bytesLeft` on, reads as zeros.
+    /// What lies past the end of the rows, `bytesLeft` on, meets zeros in x. Stale codes are harmless there, but a
+    /// stale dense weight could be NaN, so it reads as zero.
     __device__ HeldSlab<Format> hold(int place, int bytesLeft) const {
         HeldSlab<Format> held;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const int row = fragmentRow() + i % 2 * 8;
             const int pack = i / 2 * 4 + fragmentPair();
-            held.packs[i / 2][i % 2] = pack * 16 < bytesLeft ? packs[row][place * slabPacks + pack] : uint4{};
+            held.packs[i / 2][i % 2] =
+                Format::runs > 1 || pack * 16 < bytesLeft ? packs[row][place * slabPacks + pack] : uint4{};
             held.groups[i / 2][i % 2] = Format::hasGroups ? groups[place][row][i / 2] : Int4Group{};
         }
         return held;
