@@ -248,7 +248,7 @@ struct Case {
 
 std::vector<Case> operatorCases() {
     std::vector<Case> cases;
-    const auto addSized = [&](const std::string& name, auto build, auto... sizes) {
+    const auto addSized = [&](const std::string& name, const auto& build, auto... sizes) {
         cases.push_back({(name + ... + (" " + std::to_string(sizes))), [=](Trial& trial) { build(trial, sizes...); }});
     };
     for (const auto& [rows, width] :

@@ -142,7 +142,7 @@ __global__ __launch_bounds__(threads, 2) void fewRowKernel(const __grid_constant
 template <class Format>
 void launchFormat(const CudaQueue& queue, const LinearProblem& p) {
     constexpr int elementBytes = sizeof(typename Format::Element);
-    constexpr int widestStagedGain = 8192;
+    constexpr int largestStagedGain = 16 << 10;  // Any more could leave a small card no room for the ring.
     constexpr std::size_t staticBytes = 1024;
     const WeightRows weight{p};
     const Tiling tiling{p};
@@ -152,8 +152,9 @@ void launchFormat(const CudaQueue& queue, const LinearProblem& p) {
                   .tilesPerRound = roundSlots / rows};
     layout.gain = rows * layout.inputStride;
     layout.partialSums =
-        layout.gain +
-        (p.normGain != nullptr && rows == 1 && p.inputs <= widestStagedGain ? p.inputs * elementBytes : 0);
+        layout.gain + (p.normGain != nullptr && rows == 1 && p.inputs * elementBytes <= largestStagedGain
+                           ? p.inputs * elementBytes
+                           : 0);
     layout.ring = layout.partialSums + sizeof(PartialSums);
     layout.ringDepth =
         std::min<int>((queue.sharedBytesLimit - staticBytes - layout.ring) / sizeof(Stage<Format>), fullRingDepth);
