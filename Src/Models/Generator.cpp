@@ -150,6 +150,7 @@ Generator::Generator(IExecutionContext& context, const std::filesystem::path& fo
 Generator::Generator(IExecutionContext& context, const ModelConfig& model, const Weights& weights,
                      const GeneratorOptions& options) {
     const DeviceSpec& target = context.getSpec();
+    // NOLINTNEXTLINE(modernize-make-unique): built in place, because its members refer to each other.
     state_.reset(new State{model, Engine{context,
                                          model,
                                          DecoderPlan::make(target, model, resolve(target, model, options)),

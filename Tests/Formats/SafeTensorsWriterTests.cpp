@@ -101,7 +101,8 @@ TEST_CASE("Weights are written with wide types first and a padded header", "[for
 }
 
 TEST_CASE("A large tensor is written in pieces", "[formats][safetensors]") {
-    std::string bytes(20'000'003, '\0');
+    std::string bytes;
+    bytes.resize(20'000'003);
     for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<char>(i % 251);
     HeldWeights weights{{bytesNamed("large", bytes)}};
     weights.onRead = [&](std::size_t count) { CHECK(count < bytes.size() / 2); };

@@ -39,7 +39,7 @@ public:
     __device__ WeightRing(Stage<Format>* stages, int depth, const WeightRows& weight, const Tiling& tiling)
         : stages_(stages), depth_(WantsBulk ? fullRingDepth : depth), weight_(weight), tiling_(tiling) {
         if constexpr (bulk) {
-            if (threadIdx.x == 0) guard().initialise(slabRows, ringWarps);
+            if (threadIdx.x == 0) guard().initialise(slabRows, ringWarps * warpLanes);
             __syncthreads();
         }
 #pragma unroll 1
@@ -60,10 +60,8 @@ public:
         if constexpr (bulk) guard().await(oldest_);
         const HeldSlab<Format> held =
             stages_[oldest_ % depth_].hold(warpIndex(), weight_.rowBytes - slab * cacheLineBytes);
+        if constexpr (bulk) guard().release(oldest_);
         __syncwarp();
-        if constexpr (bulk) {
-            if (laneIndex() == 0) guard().release(oldest_);
-        }
         if (slab < weight_.slabs) use(held);
         fetch(oldest_++ + depth_);
     }
