@@ -20,7 +20,9 @@ namespace {
 constexpr std::int64_t decodePromptTokens = 128;
 
 Quantization quantizationOf(std::string_view weights) {
-    return weights == "fp8" ? Quantization::Fp8 : weights == "int4" ? Quantization::Int4 : Quantization::None;
+    GeneratorOptions options;
+    options.setWeights(weights);
+    return options.quantization;
 }
 
 Request randomRequest(const ModelConfig& model, std::int64_t promptTokens, std::int64_t newTokens,
@@ -81,10 +83,7 @@ void measureFolder(Run& run) {
     const ModelConfig model = ModelConfig::read(folder);
     const auto context = makeContext(DeviceId::parse(run.device));
     GeneratorOptions options;
-    for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
-        if (run.weights == toString(type)) options.type = type;
-    }
-    options.quantization = quantizationOf(run.weights);
+    if (!run.weights.empty()) options.setWeights(run.weights);
     Generator generator{*context, folder, options};
     if (run.wants("decode.model")) {
         run.add({"decode.model", decodeRate(generator, model, run.decodeTokens), "tok/s"});

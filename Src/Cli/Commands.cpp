@@ -34,11 +34,7 @@ GeneratorOptions optionsOf(const Arguments& arguments) {
                              .sequences = arguments.sequences,
                              .chunk = arguments.chunk,
                              .replay = !arguments.noReplay};
-    for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
-        if (arguments.weights == toString(type)) options.type = type;
-    }
-    if (arguments.weights == "fp8") options.quantization = Quantization::Fp8;
-    if (arguments.weights == "int4") options.quantization = Quantization::Int4;
+    if (arguments.weights) options.setWeights(*arguments.weights);
     return options;
 }
 

@@ -55,13 +55,6 @@ DeviceSpec DeviceSpec::named(std::string_view name) {
     throw std::invalid_argument("unknown target '" + std::string{name} + "': expected one of " + known);
 }
 
-std::vector<std::string_view> DeviceSpec::knownNames() {
-    std::vector<std::string_view> names;
-    names.reserve(cards.size());
-    for (const Card& card : cards) names.push_back(card.name);
-    return names;
-}
-
 DeviceSpec DeviceSpec::cuda(std::string name, int architecture, int multiprocessors, std::size_t memoryBytes) {
     const std::size_t workspaceMiB = architecture >= 90 ? 32 : 4;  // What cuBLASLt recommends.
     return {std::move(name), DeviceType::Cuda, architecture, multiprocessors, memoryBytes, workspaceMiB << 20};

@@ -38,7 +38,6 @@ struct DeviceSpec {
 
     /// A card by name, such as "h100". Throws std::invalid_argument, listing the names, if it is unknown.
     static DeviceSpec named(std::string_view name);
-    static std::vector<std::string_view> knownNames();
     /// Any other card.
     static DeviceSpec cuda(std::string name, int architecture, int multiprocessors, std::size_t memoryBytes);
 };

@@ -28,8 +28,10 @@ public:
     virtual bool contains(std::string_view name) const = 0;
     /// Throws std::runtime_error, naming the tensor, if it is absent or of a type that Keel has no DType for.
     virtual StoredTensor describe(std::string_view name) const = 0;
-    /// Fills `bytes` from the tensor's data, starting `offset` bytes in. Safe to call from several threads.
+    /// Fills `bytes` from the tensor's data, starting `offset` bytes in.
     virtual void read(std::string_view name, std::size_t offset, std::span<std::byte> bytes) const = 0;
+    /// Whether a load may call read() from several threads. If not, it reads on the caller's.
+    virtual bool allowsParallelReads() const noexcept { return true; }
 };
 
 }  // namespace keel

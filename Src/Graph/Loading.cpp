@@ -64,7 +64,7 @@ public:
 
     /// Waits for the load.
     void finish() {
-        steps_.run();
+        steps_.run(readsInParallel_);
         std::int32_t failure = 0;
         if (!quantizedNames_.empty()) context_.download(std::as_writable_bytes(std::span{&failure, 1}), failureFlag());
         if (failure > 0) {
@@ -119,6 +119,7 @@ private:
     };
 
     void uploadRuns(std::byte* to, const WeightSource& source, const std::string& name, Runs runs) {
+        readsInParallel_ = source.allowsParallelReads();
         if (runs.stride == runs.length) runs = {runs.start, runs.length * runs.count};
         const auto read = [&source, &name, runs](std::size_t offset, std::span<std::byte> piece) {
             while (!piece.empty()) {
@@ -168,6 +169,7 @@ private:
 
     IExecutionContext& context_;
     ReadAhead steps_;
+    bool readsInParallel_ = true;
     const LoadProgress& onProgress_;
     std::size_t stagingBytes_;
     std::byte* staging_ = nullptr;

@@ -34,8 +34,6 @@ public:
 
     const WeightSource* source() const noexcept { return source_; }
     bool isRandom() const noexcept { return random_; }
-    /// Whether these are another network's, from Network::weights().
-    bool isShared() const noexcept { return owner_ != nullptr; }
 
 private:
     friend class Network;

@@ -84,11 +84,11 @@ void ReadAhead::then(std::function<void()> work) {
     pieces_.back().work.push_back(std::move(work));
 }
 
-void ReadAhead::run() {
+void ReadAhead::run(bool inParallel) {
     // A GPU's queue keeps the caller's core busy.
     const std::size_t cores =
         ring_ == nullptr ? context_.getSpec().multiprocessors : std::max(std::thread::hardware_concurrency(), 4U) - 2;
-    const std::size_t threads = std::min(readerThreads, cores);
+    const std::size_t threads = inParallel ? std::min(readerThreads, cores) : 1;
     std::vector<std::jthread> readers;
     try {
         while (threads > 1 && totalBytes_ >= bytesWorthThreads && readers.size() < threads) {

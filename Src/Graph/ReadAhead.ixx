@@ -29,12 +29,12 @@ public:
     ReadAhead& operator=(const ReadAhead&) = delete;
     ~ReadAhead();
 
-    /// `source` is called from any thread. `reused` says that work listed earlier may still need what is at `to`.
+    /// `reused` says that work listed earlier may still need what is at `to`.
     void upload(std::byte* to, std::size_t bytes, bool reused, const IExecutionContext::UploadSource& source);
     /// Calls `work` once all that is listed so far has been enqueued.
     void then(std::function<void()> work);
     /// Throws the first failure in the order of the list. However it ends, no thread outlives it.
-    void run();
+    void run(bool inParallel);
 
 private:
     struct Piece {

@@ -6,7 +6,6 @@ module;
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -50,13 +49,13 @@ public:
 
     bool contains(std::string_view name) const override { return parts_.contains(name); }
     StoredTensor describe(std::string_view name) const override { return find(name).stored; }
+    bool allowsParallelReads() const noexcept override { return false; }
 
     void read(std::string_view name, std::size_t offset, std::span<std::byte> bytes) const override {
         const Part& part = find(name);
         if (offset > part.bytes || bytes.size() > part.bytes - offset) {
             throw std::out_of_range(std::format("a read runs past the end of '{}'", name));
         }
-        const std::scoped_lock lock{mutex_};
         if (const TensorInfo& weight = *part.weight; !weight.stored.transposed && !weight.isQuantized()) {
             return context_.download(bytes,
                                      part.weightData + weight.bytes() / weight.shape[0] * part.firstRow + offset);
@@ -103,7 +102,6 @@ private:
 
     IExecutionContext& context_;
     std::map<std::string, Part, std::less<>> parts_;
-    mutable std::mutex mutex_;
     mutable const Part* restoredPart_ = nullptr;
     mutable std::vector<std::byte> restored_;
 };

@@ -130,6 +130,17 @@ struct Generator::State {
     bool busy = false;
 };
 
+void GeneratorOptions::setWeights(std::string_view format) {
+    for (const DType floating : {DType::F32, DType::BF16, DType::F16}) {
+        if (format != toString(floating)) continue;
+        type = floating;
+        quantization = Quantization::None;
+        return;
+    }
+    require(format == "fp8" || format == "int4", "unknown weights '{}': expected fp32, bf16, fp16, fp8 or int4", format);
+    quantization = format == "fp8" ? Quantization::Fp8 : Quantization::Int4;
+}
+
 std::string_view toString(StopReason reason) noexcept {
     switch (reason) {
         case StopReason::StopToken: return "stopToken";

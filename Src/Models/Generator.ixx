@@ -34,6 +34,10 @@ struct GeneratorOptions {
     /// it is bf16, unless the configuration names fp16.
     Quantization quantization = Quantization::None;
     std::span<std::byte> memory;  ///< As for a network.
+
+    /// Sets `type` or `quantization` from "fp32", "bf16", "fp16", "fp8" or "int4". Any other name throws
+    /// std::invalid_argument.
+    void setWeights(std::string_view format);
 };
 
 /// Names a sequence of one generator, which never gives the name to another.

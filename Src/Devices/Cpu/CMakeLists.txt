@@ -1,5 +1,3 @@
-find_package(hwy 1.4 REQUIRED GLOBAL)
-find_package(Threads REQUIRED GLOBAL)
 target_link_libraries(keel PRIVATE hwy::hwy Threads::Threads)
 
 keel_sources(
