@@ -163,7 +163,8 @@ void quantizedLinears(Trial& trial, Size rows, Size inputs, Size features) {
         };
         // Many rows go to cuBLASLt, with x rounded to FP8 or the weights rounded to the type.
         const bool onGpu = trial.target().type == DeviceType::Cuda;
-        const bool roundsInput = onGpu && format == Quantization::Fp8 && rows > 64 && features % 8 == 0;
+        const bool roundsInput =
+            onGpu && format == Quantization::Fp8 && rows > 64 && features % 8 == 0 && inputs >= 2048;
         const Rounded often = roundsInput ? Rounded::ThroughFp8 : Rounded::Repeatedly;
         const Rounded least = roundsInput || (onGpu && rows > 256) ? often : Rounded::Once;
 
@@ -282,12 +283,15 @@ std::vector<Case> operatorCases() {
                                                  {1, 64, 4501},
                                                  {1, 4200, 67},
                                                  {2, 2056, 40},
+                                                 {1, 512, 9001},
+                                                 {2, 4608, 67},
                                                  {8, 264, 131},
                                                  {8, 4104, 9},
                                                  {9, 1160, 130},
                                                  {31, 131, 19},
                                                  {64, 1024, 48},
                                                  {130, 520, 208},
+                                                 {70, 2056, 48},
                                                  {130, 77, 21},
                                                  {300, 264, 32},
                                                  {260, 131, 17}}) {

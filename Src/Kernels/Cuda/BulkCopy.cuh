@@ -66,9 +66,15 @@ private:
     Barrier drained_[Slots];
 };
 
-/// Starts a copy of weights to shared memory, which is one arrival. Addresses and size are multiples of 16.
+/// True in one lane of a whole warp. Unlike a test of the lane's index, it lets a copy be issued without a loop.
+__device__ inline bool isElected() {
+    int elected;
+    asm volatile("{ .reg .pred won; elect.sync _|won, 0xffffffff; selp.b32 %0, 1, 0, won; }" : "=r"(elected));
+    return elected != 0;
+}
+
+/// Starts a copy of weights to shared memory, whose bytes the barrier expects. Addresses and size are multiples of 16.
 __device__ inline void streamInBulk(void* to, const void* from, int bytes, Barrier& arrival) {
-    arrival.arriveExpecting(bytes);
     asm volatile(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
             "r"(sharedAddress(to)),

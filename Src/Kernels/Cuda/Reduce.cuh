@@ -29,6 +29,12 @@ __device__ inline int warpIndex() {
     return static_cast<int>(threadIdx.x / warpLanes);
 }
 
+/// The same, for a whole warp to call. The compiler then knows that its lanes agree, and keeps what follows from it in
+/// the warp's uniform registers.
+__device__ inline int uniformWarpIndex() {
+    return __shfl_sync(wholeWarp, warpIndex(), 0);
+}
+
 /// Combines the lanes whose indices differ only in the bits from `Low` up to, and without, `High`.
 template <int Low = 1, int High = warpLanes, class T, class Combine>
 __device__ T reduceLanes(T value, Combine combine) {

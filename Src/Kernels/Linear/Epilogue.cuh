@@ -15,18 +15,19 @@ public:
     OutputOperand() = default;
     __device__ OutputOperand(const LinearProblem& p, const void* operand, std::int64_t index) {
         if (operand == nullptr) return;
-        if (p.outputType == DType::F32) {
-            wide_ = static_cast<const float*>(operand)[index];
-        } else {
-            narrow_ = static_cast<const T*>(operand)[index];
-        }
+        bits_ = p.outputType == DType::F32 ? static_cast<const std::uint32_t*>(operand)[index]
+                                           : static_cast<const std::uint16_t*>(operand)[index];
     }
 
-    __device__ float value() const { return wide_ + static_cast<float>(narrow_); }
+    __device__ float value(const LinearProblem& p) const {
+        if constexpr (sizeof(T) == 2) {
+            if (p.outputType != DType::F32) return static_cast<float>(bitsAs<T>(static_cast<std::uint16_t>(bits_)));
+        }
+        return bitsAs<float>(bits_);
+    }
 
 private:
-    float wide_ = 0;
-    T narrow_{};
+    std::uint32_t bits_ = 0;
 };
 
 template <class T>
@@ -35,17 +36,17 @@ __device__ void storeOutput(const LinearProblem& p, std::int64_t index, float va
 }
 
 /// A weight row's scale and bias.
-template <class T>
+template <class Format>
 struct RowTerms {
     float scale = 1;
-    OutputOperand<T> bias;
+    OutputOperand<typename Format::Element> bias;
 
     RowTerms() = default;
     __device__ RowTerms(const LinearProblem& p, std::int64_t row) : bias(p, p.bias, row) {
-        if (p.quantization == Quantization::Fp8) scale = p.quantized().scales<float>(p.weight)[row];
+        if constexpr (Format::hasRowScale) scale = p.quantized().scales<float>(p.weight)[row];
     }
 
-    __device__ float operator()(float sum) const { return sum * scale + bias.value(); }
+    __device__ float operator()(const LinearProblem& p, float sum) const { return sum * scale + bias.value(p); }
 };
 
 }  // namespace keel::kernels

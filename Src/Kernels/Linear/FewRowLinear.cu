@@ -54,15 +54,18 @@ __device__ void stageInput(const LinearProblem& p, char* to, int stride, const v
     __syncthreads();
 }
 
-/// One element of y, from the start of its round, when its operands are requested, to the end.
-template <class T>
+/// One element of y, from the start of its round, when its operands are requested, to the end. It is kept small,
+/// since the registers that it holds meanwhile are those that would let the products overlap.
+template <class Format>
 class Output {
+    using T = typename Format::Element;
+
 public:
     __device__ Output(const LinearProblem& p, const Tiling& tiling, int firstTile, int tilesPerRound) {
         const int turn = p.rows == 1 ? slot() : slot() / static_cast<int>(p.rows);
         const int column = (firstTile + turn * gridDim.x) * tiling.outputsPerTile + tileRow();
         if (turn >= tilesPerRound || tileRow() >= tiling.outputsPerTile || column >= tiling.outputs) return;
-        place_ = (slot() - turn * static_cast<int>(p.rows)) * static_cast<std::int64_t>(tiling.outputs) + column;
+        place_ = (slot() - turn * static_cast<int>(p.rows)) * tiling.outputs + column;
         terms_ = {p, column};
         if (p.gated) factorTerms_ = {p, column + tiling.outputs};
         residual_ = {p, p.residual, place_};
@@ -76,17 +79,17 @@ public:
             for (int warp = 0; warp < ringWarps; ++warp) sum += partialSums[slot()][warp][row];
             return sum;
         };
-        const float factor = p.gated ? factorTerms_(sumOf(tileRow() + slabRows / 2)) : 1;
-        storeOutput<T>(p, place_, activate(p.activation, terms_(sumOf(tileRow()))) * factor + residual_.value());
+        const float factor = p.gated ? factorTerms_(p, sumOf(tileRow() + slabRows / 2)) : 1;
+        storeOutput<T>(p, place_, activate(p.activation, terms_(p, sumOf(tileRow()))) * factor + residual_.value(p));
     }
 
 private:
     __device__ static int slot() { return static_cast<int>(threadIdx.x / slabRows); }
     __device__ static int tileRow() { return static_cast<int>(threadIdx.x % slabRows); }
 
-    std::int64_t place_ = -1;
-    RowTerms<T> terms_;
-    RowTerms<T> factorTerms_;
+    int place_ = -1;
+    RowTerms<Format> terms_;
+    RowTerms<Format> factorTerms_;
     OutputOperand<T> residual_;
 };
 
@@ -116,13 +119,12 @@ __global__ __launch_bounds__(threads, 2) void fewRowKernel(const __grid_constant
     // Lanes past the last row of x repeat it, and their sums are dropped.
     const T* const x = reinterpret_cast<const T*>(shared + min(fragmentRow(), rows - 1) * layout.inputStride);
     for (int tile = blockIdx.x; tile < tiling.tiles;) {
-        const Output<T> output{p, tiling, tile, layout.tilesPerRound};
+        const Output<Format> output{p, tiling, tile, layout.tilesPerRound};
         for (int turn = 0; turn < layout.tilesPerRound && tile < tiling.tiles; ++turn, tile += gridDim.x) {
             float sums[1][4]{};
 #pragma unroll 1
             for (int first = 0; first < weight.slabs; first += ringWarps) {
-                const int slab = first + warpIndex();
-                ring.next(slab, [&](const HeldSlab<Format>& held) {
+                ring.next(first, [&](const HeldSlab<Format>& held, int slab) {
                     held.multiply(sums, rows, [&](int) { return x + slab * slabColumns<Format>; });
                 });
             }
@@ -158,7 +160,7 @@ void launchFormat(const CudaQueue& queue, const LinearProblem& p) {
     layout.ring = layout.partialSums + sizeof(PartialSums);
     layout.ringDepth =
         std::min<int>((queue.sharedBytesLimit - staticBytes - layout.ring) / sizeof(Stage<Format>), fullRingDepth);
-    const bool bulk = queue.overlapsKernels && layout.ringDepth == fullRingDepth;
+    const bool bulk = queue.overlapsKernels && layout.ringDepth == fullRingDepth && weight.allowsBulkCopies();
     launchKernel(queue, bulk ? fewRowKernel<Format, true> : fewRowKernel<Format, false>,
                  {.blocks = std::min(queue.multiprocessors, tiling.tiles),
                   .threads = threads,

@@ -61,6 +61,8 @@ inline constexpr int tiledOutputs = 128;
 inline LinearPath cudaPathFor(const LinearProblem& p) {
     const std::int64_t heldBytes = (p.architecture == 80 || p.architecture == 90 ? 64 : 40) << 10;  // Of shared memory.
     constexpr std::int64_t rowsWorthExpanding = 257;
+    // Rounding x adds about 1% to a small model's perplexity, and its products are too short to gain much by it.
+    constexpr std::int64_t inputsWorthRounding = 2048;
     const auto elementBytes = static_cast<std::int64_t>(sizeOf(p.type));
     if (p.rows <= fewRowLimit && p.inputs * elementBytes % 16 == 0 &&
         p.rows * roundUp(p.inputs, 256) * elementBytes <= heldBytes) {
@@ -69,8 +71,10 @@ inline LinearPath cudaPathFor(const LinearProblem& p) {
     if (p.quantization == Quantization::None) return LinearPath::Library;
     // Logits are spared a second rounding, and an output projection would be a great deal to expand.
     if (p.rows <= tiledRows || p.outputType == DType::F32) return LinearPath::Tiled;
-    if (p.quantization == Quantization::Fp8 && p.architecture == 90 && p.outputs % 16 == 0)
+    if (p.quantization == Quantization::Fp8 && p.architecture == 90 && p.outputs % 16 == 0 &&
+        p.inputs >= inputsWorthRounding) {
         return LinearPath::ScaledFp8;
+    }
     return p.rows < rowsWorthExpanding ? LinearPath::Tiled : LinearPath::Expanded;
 }
 

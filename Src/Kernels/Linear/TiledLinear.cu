@@ -25,11 +25,13 @@ __host__ __device__ int stageBytes(std::int64_t rows) {
     return sizeof(Slabs<Format, warps>) + (rows < tiledRows ? rows : tiledRows) * inputStride<Format> * 2;
 }
 
-template <class T>
+template <class Format>
 __device__ void finish(const LinearProblem& p, std::int64_t row, std::int64_t column, float sum) {
+    using T = typename Format::Element;
     const std::int64_t place = row * p.outputs + column;
     storeOutput<T>(
-        p, place, activate(p.activation, RowTerms<T>{p, column}(sum)) + OutputOperand<T>{p, p.residual, place}.value());
+        p, place,
+        activate(p.activation, RowTerms<Format>{p, column}(p, sum)) + OutputOperand<T>{p, p.residual, place}.value(p));
 }
 
 template <class Format, class T>
@@ -100,14 +102,14 @@ __global__ __launch_bounds__(threads) void tiledKernel(const __grid_constant__ L
         const int column = firstOutput + fragmentRow() + i / 2 % 2 * 8;
         if (row >= p.rows || column >= p.outputs) continue;
         if (p.splits == 1) {
-            finish<T>(p, row, column, sums[i / 4][i % 4]);
+            finish<Format>(p, row, column, sums[i / 4][i % 4]);
         } else {
             static_cast<float*>(p.scratch)[(split * p.rows + row) * p.outputs + column] = sums[i / 4][i % 4];
         }
     }
 }
 
-template <class T>
+template <class Format>
 __global__ void addSplitsKernel(LinearProblem p) {
     takeTurn();
     const auto [row, column] = placeOfThread<1>(p.outputs);
@@ -115,7 +117,7 @@ __global__ void addSplitsKernel(LinearProblem p) {
     float sum = 0;
     for (int split = 0; split < p.splits; ++split)
         sum += static_cast<float*>(p.scratch)[(split * p.rows + row) * p.outputs + column];
-    finish<T>(p, row, column, sum);
+    finish<Format>(p, row, column, sum);
 }
 
 }  // namespace
@@ -134,8 +136,7 @@ void launchTiled(const CudaQueue& queue, const LinearProblem& p) {
                                     : tiledKernel<Format, rowTiles>,
                      {blocks, threads, stages * bytes}, p, WeightRows{p}, stages,
                      allowsWidePacks(p.type, p.inputs, p.x));
-        if (p.splits > 1)
-            launchKernel(queue, addSplitsKernel<typename Format::Element>, threadPerPack(p.rows * p.outputs), p);
+        if (p.splits > 1) launchKernel(queue, addSplitsKernel<Format>, threadPerPack(p.rows * p.outputs), p);
     });
 }
 

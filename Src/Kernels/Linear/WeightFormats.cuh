@@ -13,6 +13,7 @@ struct Dense {
     static constexpr int runs = 1;
     static constexpr int runElements = widePack<T>;
     static constexpr int inputPadding = 64;  ///< Bytes that put a staged input's next row in other banks.
+    static constexpr bool hasRowScale = false;
     static constexpr bool hasGroups = false;
 
     __device__ static int startOfRun(int quarter, int /*run*/) { return quarter * runElements; }
@@ -32,6 +33,7 @@ struct Fp8 {
     static constexpr int runs = 2;
     static constexpr int runElements = 8;
     static constexpr int inputPadding = 16;
+    static constexpr bool hasRowScale = true;
     static constexpr bool hasGroups = false;
 
     __device__ static int startOfRun(int quarter, int run) { return quarter * 16 + run * 8; }
@@ -60,6 +62,7 @@ struct Int4 {
     static constexpr int runs = 4;
     static constexpr int runElements = 8;
     static constexpr int inputPadding = 64;
+    static constexpr bool hasRowScale = false;
     static constexpr bool hasGroups = true;
 
     __device__ static int startOfRun(int quarter, int run) { return run * 32 + quarter * 8; }

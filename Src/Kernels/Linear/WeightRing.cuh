@@ -47,49 +47,61 @@ public:
     }
 
     /// Waits for the copies that this thread began before the ring's.
-    __device__ void awaitEarlierCopies() const { awaitCopyGroups(usesCopyGroups ? depth_ : 0); }
+    __device__ void awaitEarlierCopies() const { awaitCopyGroups(bulk ? 0 : depth_); }
 
-    /// Calls `use` with this warp's slab of the oldest stage, if the rows reach that far, and refills the stage. A warp
-    /// lets go of the stage before that call, so warps drift apart and their loads and arithmetic overlap.
+    /// Calls `use(held, index)` with this warp's slab of the oldest stage, if the rows reach that far, and refills the
+    /// stage. A warp lets go of the stage before that call, so warps drift apart and their loads and arithmetic
+    /// overlap.
     template <class Use>
-    __device__ void next(int slab, Use use) {
-        if constexpr (usesCopyGroups) {
+    __device__ void next(int firstSlab, Use use) {
+        const int slab = firstSlab + warp_;
+        if constexpr (bulk) {
+            guard().await(oldest_);
+        } else {
             awaitCopyGroups(depth_ - 1);
             __syncwarp();
         }
-        if constexpr (bulk) guard().await(oldest_);
-        const HeldSlab<Format> held =
-            stages_[oldest_ % depth_].hold(warpIndex(), weight_.rowBytes - slab * cacheLineBytes);
+        const HeldSlab<Format> held = stages_[oldest_ % depth_].hold(warp_, weight_.rowBytes - slab * cacheLineBytes);
         if constexpr (bulk) guard().release(oldest_);
         __syncwarp();
-        if (slab < weight_.slabs) use(held);
+        if (slab < weight_.slabs) use(held, slab);
         fetch(oldest_++ + depth_);
     }
 
 private:
     static constexpr bool bulk = WantsBulk && hasBulkCopy;
-    static constexpr bool usesCopyGroups = !bulk || Format::hasGroups;
 
     __device__ static Ring<fullRingDepth>& guard() {
         __shared__ Ring<fullRingDepth> barriers;
         return barriers;
     }
 
+    /// A warp issues its lanes' copies one by one, so each warp takes a row.
+    __device__ void fetchRowInBulk(Stage<Format>& stage, Barrier& arrival) const {
+        const int offset = firstSlab_ * cacheLineBytes;
+        const std::uint64_t start = std::int64_t{tiling_.weightRow(tile_, warp_)} * weight_.rowBytes + offset;
+        const unsigned bytes = min(ringWarps * cacheLineBytes, weight_.rowBytes - offset);
+        const unsigned groupBytes = Format::hasGroups ? bytes / codeBytesPerGroupByte : 0;
+        if (!isElected()) return;
+        arrival.arriveExpecting(bytes + groupBytes);
+        streamInBulk(stage.packs[warp_], weight_.codes + start, bytes, arrival);
+        if constexpr (Format::hasGroups) {
+            streamInBulk(stage.groups[warp_], weight_.groups + start / (Int4Group::size / 2), groupBytes, arrival);
+        }
+    }
+
     __device__ void fetch(unsigned item) {
         if (tile_ < tiling_.tiles) {
             Stage<Format>& stage = stages_[item % depth_];
-            const auto rowOf = [&](int row) { return tiling_.weightRow(tile_, row); };
-            if constexpr (!bulk) {
-                stage.fetchCodes(warpIndex(), weight_, firstSlab_ + warpIndex(), rowOf);
-            } else if (Barrier& arrival = guard().claim(item); laneIndex() == 0) {
-                // A warp issues its lanes' copies one by one, so each warp takes a row.
-                const int offset = firstSlab_ * cacheLineBytes;
-                streamInBulk(stage.packs[warpIndex()], weight_.codesOf(rowOf(warpIndex())) + offset,
-                             min(ringWarps * cacheLineBytes, weight_.rowBytes - offset), arrival);
+            if constexpr (bulk) {
+                fetchRowInBulk(stage, guard().claim(item));
+            } else {
+                const auto rowOf = [&](int row) { return tiling_.weightRow(tile_, row); };
+                stage.fetchCodes(warp_, weight_, firstSlab_ + warp_, rowOf);
+                stage.fetchGroups(warp_, weight_, firstSlab_ + warp_, rowOf);
             }
-            stage.fetchGroups(warpIndex(), weight_, firstSlab_ + warpIndex(), rowOf);
         }
-        if constexpr (usesCopyGroups) closeCopyGroup();
+        if constexpr (!bulk) closeCopyGroup();
         if ((firstSlab_ += ringWarps) < weight_.slabs) return;
         firstSlab_ = 0;
         tile_ += gridDim.x;
@@ -99,6 +111,7 @@ private:
     int depth_;
     const WeightRows& weight_;
     const Tiling& tiling_;
+    int warp_ = uniformWarpIndex();
     unsigned oldest_ = 0;
     int tile_ = blockIdx.x;  ///< Of the next fetch.
     int firstSlab_ = 0;

@@ -10,6 +10,7 @@ namespace keel::kernels {
 
 inline constexpr int slabRows = 16;
 inline constexpr int slabPacks = cacheLineBytes / 16;
+inline constexpr int codeBytesPerGroupByte = Int4Group::size / 2 / sizeof(Int4Group);
 
 template <class Format>
 inline constexpr int slabColumns = slabPacks * Format::runs * Format::runElements;
@@ -28,6 +29,8 @@ struct WeightRows {
                                                                          : p.quantized().rowBytes())),
           slabs(ceilDiv(rowBytes, cacheLineBytes)) {}
 
+    /// Whether every row's groups start on 16 bytes, as the copy engine needs.
+    bool allowsBulkCopies() const { return groups == nullptr || rowBytes % (16 * codeBytesPerGroupByte) == 0; }
     __device__ const char* codesOf(int row) const { return codes + std::int64_t{row} * rowBytes; }
 };
 
@@ -95,9 +98,9 @@ private:
 /// Slabs side by side in shared memory. A warp fills and reads the one at its own `place`.
 template <class Format, int Count>
 struct alignas(16) Slabs {
-    uint4 packs[slabRows]
-               [Count * slabPacks + 4];  ///< Half a line more, so that reading two rows meets every bank once.
-    Int4Group groups[Format::hasGroups ? Count : 1][slabRows][2];
+    // Rows are padded, so that a warp's reads meet every bank once.
+    uint4 packs[slabRows][Count * slabPacks + 4];
+    Int4Group groups[Format::hasGroups ? slabRows : 1][Format::hasGroups ? 2 * Count + 4 : 1];
 
     /// These start the copy of slab `index` of the rows that `rowOf(0 .. 15)` names.
     template <class RowOf>
@@ -116,7 +119,7 @@ struct alignas(16) Slabs {
         if constexpr (Format::hasGroups) {
             const int rowGroups = static_cast<unsigned>(weight.rowBytes) / (Int4Group::size / 2);
             const int group = 2 * index + laneIndex() % 2;
-            copyWordToShared(&groups[place][laneIndex() / 2][laneIndex() % 2],
+            copyWordToShared(&groups[laneIndex() / 2][2 * place + laneIndex() % 2],
                              weight.groups + std::int64_t{rowOf(laneIndex() / 2)} * rowGroups + group,
                              group < rowGroups);
         }
@@ -132,7 +135,7 @@ struct alignas(16) Slabs {
             const int pack = i / 2 * 4 + fragmentPair();
             held.packs[i / 2][i % 2] =
                 Format::runs > 1 || pack * 16 < bytesLeft ? packs[row][place * slabPacks + pack] : uint4{};
-            held.groups[i / 2][i % 2] = Format::hasGroups ? groups[place][row][i / 2] : Int4Group{};
+            held.groups[i / 2][i % 2] = Format::hasGroups ? groups[row][2 * place + i / 2] : Int4Group{};
         }
         return held;
     }
