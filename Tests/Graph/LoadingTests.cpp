@@ -45,6 +45,8 @@ public:
         }
     }
 
+    bool allowsParallelReads() const noexcept override { return isParallel; }
+
     Plan planFor(const IExecutionContext& context, DType type = DType::F32) const {
         Graph graph{context.getSpec()};
         for (const std::string& name : names()) graph.weight(name, type, {rows_, columns});
@@ -60,6 +62,7 @@ public:
         }
     }
 
+    bool isParallel = true;
     std::size_t damagedFrom = SIZE_MAX;
     mutable std::atomic<bool> readElsewhere{false};
 
@@ -90,6 +93,18 @@ TEMPLATE_TEST_CASE("Reading ahead overwrites no block that is still to be fitted
     const Plan plan = source.planFor(*context, GENERATE(DType::F32, DType::BF16));
     source.checkLoaded(Network{*context, plan, source, {.onProgress = onProgress}});
     CHECK(reports == 2);
+}
+
+TEMPLATE_TEST_CASE("A source that allows no parallel reads is read on the caller's thread", "[loading]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    Counted source{manyRows};
+    source.isParallel = false;
+    const Network first{*context, source.planFor(*context), source};
+    CHECK_FALSE(source.readElsewhere);
+
+    const std::unique_ptr<WeightSource> stored = first.storedWeights();
+    CHECK_FALSE(stored->allowsParallelReads());
+    source.checkLoaded(Network{*context, source.planFor(*context, DType::BF16), *stored});
 }
 
 TEST_CASE("A load that fails midway says why, and leaves the context as it was", "[loading]") {

@@ -160,6 +160,7 @@ TEST_CASE("A captured upload replays the same bytes after other work has used th
     cudaGraphDestroy(graph);
 }
 
+// A crash inside cuCtxSynchronize here is the race in the driver that Docs/embedding.md describes.
 TEST_CASE("Loading and generating survive a thread that keeps synchronizing the device", "[cuda]") {
     contextOn(Cuda::id);
     const auto generate = [] {
