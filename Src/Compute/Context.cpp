@@ -66,6 +66,10 @@ MemoryUse IExecutionContext::getMemoryUse() const {
     return allocator_->getUse();
 }
 
+void IExecutionContext::capMemory(const MemoryCaps& caps) {
+    allocator_->setCaps(device_, caps);
+}
+
 void IExecutionContext::reserveScratch(std::size_t bytes) {
     if (bytes != scratch_->size()) {
         if (scratch_.use_count() > 1) {

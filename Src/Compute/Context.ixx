@@ -87,6 +87,9 @@ public:
 
     Buffer allocate(std::size_t bytes, MemoryKind kind = MemoryKind::Device);
     MemoryUse getMemoryUse() const;
+    /// Counts all that the context holds, now and later, against these caps. Call it once, before another thread uses
+    /// the context's memory. Throws OutOfMemory if it already holds too much.
+    void capMemory(const MemoryCaps& caps);
 
     /// Allocates the forward scratch at exactly this size; zero is a reservation too. Throws std::logic_error rather
     /// than move scratch that a live network uses.

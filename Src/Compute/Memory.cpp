@@ -2,6 +2,7 @@ module;
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <format>
 #include <memory>
 #include <mutex>
@@ -41,6 +42,40 @@ OutOfMemory::OutOfMemory(DeviceId device, MemoryKind kind, std::size_t wantedByt
       wantedBytes_(wantedBytes),
       freeBytes_(freeBytes) {}
 
+void MemoryCap::take(DeviceId device, MemoryKind kind, std::size_t bytes) {
+    std::size_t used = used_;
+    while (bytes <= bytes_ - used) {
+        if (used_.compare_exchange_weak(used, used + bytes)) return;
+    }
+    throw OutOfMemory(
+        device, kind, bytes, bytes_ - used,
+        std::format("under a cap of {} bytes, which needs to be at least {} bytes", bytes_, used + bytes));
+}
+
+void Allocator::setCaps(DeviceId device, const MemoryCaps& caps) {
+    const std::scoped_lock lock{mutex_};
+    if (caps_.device || caps_.host) throw std::logic_error("the context's memory is already capped");
+    const std::size_t onDevice = use_.deviceBytes + use_.managedBytes;
+    if (caps.device) caps.device->take(device, MemoryKind::Device, onDevice);
+    try {
+        if (caps.host) caps.host->take(device, MemoryKind::Host, use_.pinnedBytes + use_.hostBytes);
+    } catch (const OutOfMemory&) {
+        if (caps.device) caps.device->used_ -= onDevice;
+        throw;
+    }
+    cappedDevice_ = device;
+    caps_ = caps;
+}
+
+MemoryCap* Allocator::capOn(MemoryKind kind) const noexcept {
+    return (kind == MemoryKind::Device || kind == MemoryKind::Managed ? caps_.device : caps_.host).get();
+}
+
+std::size_t Allocator::roomUnderCap(MemoryKind kind) const noexcept {
+    const MemoryCap* const cap = capOn(kind);
+    return cap != nullptr ? cap->freeBytes() : SIZE_MAX;
+}
+
 MemoryUse Allocator::getUse() const {
     const std::scoped_lock lock{mutex_};
     return use_;
@@ -49,7 +84,14 @@ MemoryUse Allocator::getUse() const {
 Buffer::Buffer(std::shared_ptr<Allocator> allocator, MemoryKind kind, std::size_t bytes)
     : allocator_(std::move(allocator)), bytes_(bytes), kind_(kind) {
     if (bytes == 0) return;
-    data_ = static_cast<std::byte*>(allocator_->acquire(kind, bytes));
+    MemoryCap* const cap = allocator_->capOn(kind);
+    if (cap != nullptr) cap->take(allocator_->cappedDevice_, kind, bytes);
+    try {
+        data_ = static_cast<std::byte*>(allocator_->acquire(kind, bytes));
+    } catch (...) {
+        if (cap != nullptr) cap->used_ -= bytes;
+        throw;
+    }
     const std::scoped_lock lock{allocator_->mutex_};
     MemoryUse& use = allocator_->use_;
     liveBytes(use, kind) += bytes;
@@ -69,6 +111,7 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
 Buffer::~Buffer() {
     if (data_ == nullptr) return;
     allocator_->release(kind_, data_, bytes_);
+    if (MemoryCap* const cap = allocator_->capOn(kind_)) cap->used_ -= bytes_;
     const std::scoped_lock lock{allocator_->mutex_};
     liveBytes(allocator_->use_, kind_) -= bytes_;
 }

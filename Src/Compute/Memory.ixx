@@ -1,5 +1,6 @@
 module;
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -43,6 +44,32 @@ struct MemoryUse {
     std::size_t allocations = 0;  ///< Of any kind, including those since freed.
 };
 
+/// A hard limit on the bytes that one or more contexts hold. Thread-safe.
+class MemoryCap {
+public:
+    explicit MemoryCap(std::size_t bytes) noexcept : bytes_(bytes) {}
+
+    std::size_t bytes() const noexcept { return bytes_; }
+    std::size_t usedBytes() const noexcept { return used_; }
+    std::size_t freeBytes() const noexcept { return bytes_ - used_; }
+
+private:
+    friend class Allocator;
+    friend class Buffer;
+
+    /// Throws OutOfMemory, giving the cap that would have been enough.
+    void take(DeviceId device, MemoryKind kind, std::size_t bytes);
+
+    std::size_t bytes_;
+    std::atomic<std::size_t> used_{0};
+};
+
+/// A null cap is no limit. One cap may serve as both.
+struct MemoryCaps {
+    std::shared_ptr<MemoryCap> device;  ///< On device and managed memory.
+    std::shared_ptr<MemoryCap> host;    ///< On pinned and ordinary memory.
+};
+
 /// The one way from Keel to a device's memory. It counts what it hands out. Thread-safe.
 class Allocator {
 public:
@@ -55,6 +82,12 @@ public:
 
 private:
     friend class Buffer;
+    friend class IExecutionContext;
+    friend class ScratchPool;
+
+    void setCaps(DeviceId device, const MemoryCaps& caps);
+    MemoryCap* capOn(MemoryKind kind) const noexcept;
+    std::size_t roomUnderCap(MemoryKind kind) const noexcept;
 
     /// Returns memory aligned to bufferAlignment, or throws OutOfMemory. Never asked for zero bytes.
     virtual void* acquire(MemoryKind kind, std::size_t bytes) = 0;
@@ -62,6 +95,8 @@ private:
 
     mutable std::mutex mutex_;
     MemoryUse use_;
+    DeviceId cappedDevice_;
+    MemoryCaps caps_;
 };
 
 /// Owns one allocation. Freeing is not a fence: finish the work that uses a buffer before destroying it.

@@ -86,13 +86,16 @@ struct ScratchPool::State {
         return takeFrom(own) || std::ranges::any_of(lanes, takeFrom);
     }
 
-    std::size_t roomFor(MemoryKind kind) const {
+    std::size_t roomUnderOwnCap(MemoryKind kind) const {
         return caps[indexOf(kind)] - std::min(caps[indexOf(kind)], uses[indexOf(kind)].heldBytes);
+    }
+    std::size_t roomFor(MemoryKind kind) const {
+        return std::min(roomUnderOwnCap(kind), allocator->roomUnderCap(kind));
     }
 
     void grow(MemoryKind kind, std::size_t bytes, Blocks& to) {
-        if (bytes > roomFor(kind))
-            throw OutOfMemory(device, kind, bytes, roomFor(kind), "under the scratch pool's cap");
+        if (bytes > roomUnderOwnCap(kind))
+            throw OutOfMemory(device, kind, bytes, roomUnderOwnCap(kind), "under the scratch pool's cap");
         to.push_back({Buffer{allocator, kind, bytes}});
         PoolUse& use = uses[indexOf(kind)];
         use.peakBytes = std::max(use.peakBytes, use.heldBytes += bytes);

@@ -10,25 +10,38 @@
 
 namespace keel {
 
-enum class DType : std::uint8_t { F32, BF16, F16, I32, I64, U8 };
+/// Networks compute in the first three. Bool is a byte that holds 0 or 1.
+enum class DType : std::uint8_t { F32, BF16, F16, I32, I64, U8, I8, I16, U16, U32, U64, F64, Bool };
+
+inline constexpr std::array everyDType{DType::F32, DType::BF16, DType::F16, DType::I32, DType::I64,
+                                       DType::U8,  DType::I8,   DType::I16, DType::U16, DType::U32,
+                                       DType::U64, DType::F64,  DType::Bool};
 
 constexpr std::size_t sizeOf(DType type) noexcept {
     switch (type) {
-        case DType::I64: return 8;
+        case DType::F64:
+        case DType::I64:
+        case DType::U64: return 8;
         case DType::F32:
-        case DType::I32: return 4;
+        case DType::I32:
+        case DType::U32: return 4;
         case DType::BF16:
-        case DType::F16: return 2;
-        case DType::U8: return 1;
+        case DType::F16:
+        case DType::I16:
+        case DType::U16: return 2;
+        case DType::I8:
+        case DType::U8:
+        case DType::Bool: return 1;
     }
     return 0;
 }
 
+/// Whether it is a floating type that networks compute in, which fp64 is not.
 constexpr bool isFloating(DType type) noexcept {
     return type == DType::F32 || type == DType::BF16 || type == DType::F16;
 }
 
-/// "fp32", "bf16", "fp16", "int32", "int64" or "uint8".
+/// "fp32", "bf16", "int64", "uint8", "bool" and so on.
 std::string_view toString(DType type) noexcept;
 
 /// The extents of a dense, row-major tensor. No extents is a scalar.

@@ -1,7 +1,5 @@
 module;
 
-#include <format>
-#include <stdexcept>
 #include <string>
 #include <utility>
 
@@ -18,7 +16,6 @@ TensorList& TensorList::operator=(TensorList&& other) noexcept {
     kind_ = other.kind_;
     buffer_ = std::move(other.buffer_);
     view_ = std::exchange(other.view_, {});
-    layout_ = std::move(other.layout_);
     return *this;
 }
 
@@ -27,16 +24,11 @@ TensorList::~TensorList() {
 }
 
 void TensorList::resize(DType type, TensorListShape shape, std::string layout) {
-    if (!layout.empty() && shape.size() > 0 && std::ssize(layout) != shape.rank()) {
-        throw std::invalid_argument(
-            std::format("the layout '{}' does not suit samples of rank {}", layout, shape.rank()));
-    }
     if (const std::size_t bytes = shape.elements() * sizeOf(type); bytes > buffer_.size()) {
         release();
         buffer_ = context_->allocate(bytes, kind_);
     }
-    view_ = {buffer_.data(), type, std::move(shape)};
-    layout_ = std::move(layout);
+    view_ = {buffer_.data(), type, std::move(shape), std::move(layout)};
 }
 
 void TensorList::release() noexcept {

@@ -22,14 +22,13 @@ public:
     /// Waits for the context.
     ~TensorList();
 
-    /// Leaves the contents undefined. Memory only grows, and growing waits for the context. A layout such as "HWC"
-    /// has a letter for each axis, or is empty; anything else throws std::invalid_argument.
+    /// Leaves the contents undefined. Memory only grows, and growing waits for the context.
     void resize(DType type, TensorListShape shape, std::string layout = {});
 
     const TensorListView& view() const noexcept { return view_; }
     DType type() const noexcept { return view_.type(); }
     const TensorListShape& shape() const noexcept { return view_.shape(); }
-    const std::string& layout() const noexcept { return layout_; }
+    const std::string& layout() const noexcept { return view_.layout(); }
     std::size_t size() const noexcept { return view_.size(); }
     TensorView operator[](std::size_t sample) const noexcept { return view_[sample]; }
 
@@ -44,7 +43,6 @@ private:
     MemoryKind kind_;
     Buffer buffer_;
     TensorListView view_;
-    std::string layout_;
 };
 
 }  // namespace keel

@@ -7,6 +7,17 @@
 #include <utility>
 
 namespace keel {
+namespace {
+
+std::string checked(std::string layout, const TensorListShape& shape) {
+    if (!layout.empty() && shape.size() > 0 && std::ssize(layout) != shape.rank()) {
+        throw std::invalid_argument("the layout '" + layout + "' does not suit samples of rank " +
+                                    std::to_string(shape.rank()));
+    }
+    return layout;
+}
+
+}  // namespace
 
 TensorListShape::TensorListShape(std::vector<TensorShape> samples) : samples_(std::move(samples)) {
     for (const TensorShape& sample : samples_) {
@@ -29,7 +40,8 @@ bool TensorListShape::isUniform() const noexcept {
     return std::ranges::adjacent_find(samples_, std::not_equal_to{}) == samples_.end();
 }
 
-TensorListView::TensorListView(void* data, DType type, TensorListShape shape) : type_(type), shape_(std::move(shape)) {
+TensorListView::TensorListView(void* data, DType type, TensorListShape shape, std::string layout)
+    : type_(type), shape_(std::move(shape)), layout_(checked(std::move(layout), shape_)) {
     samples_.reserve(shape_.size());
     for (const TensorShape& sample : shape_) {
         samples_.push_back(data);
@@ -37,8 +49,8 @@ TensorListView::TensorListView(void* data, DType type, TensorListShape shape) : 
     }
 }
 
-TensorListView::TensorListView(std::vector<void*> samples, DType type, TensorListShape shape)
-    : type_(type), shape_(std::move(shape)), samples_(std::move(samples)) {
+TensorListView::TensorListView(std::vector<void*> samples, DType type, TensorListShape shape, std::string layout)
+    : type_(type), shape_(std::move(shape)), layout_(checked(std::move(layout), shape_)), samples_(std::move(samples)) {
     if (samples_.size() != shape_.size()) {
         throw std::invalid_argument("a batch of " + std::to_string(shape_.size()) + " samples was given " +
                                     std::to_string(samples_.size()) + " addresses");

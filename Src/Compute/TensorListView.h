@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "Compute/Tensor.h"
@@ -36,17 +37,19 @@ private:
     std::int64_t elements_ = 0;
 };
 
-/// A ragged batch in memory that the view does not own. Each sample is dense.
+/// A ragged batch in memory that the view does not own. Each sample is dense. A layout such as "HWC" has a letter for
+/// each axis, or is empty; anything else throws std::invalid_argument.
 class TensorListView {
 public:
     TensorListView() = default;
     /// Samples that lie back to back.
-    TensorListView(void* data, DType type, TensorListShape shape);
+    TensorListView(void* data, DType type, TensorListShape shape, std::string layout = {});
     /// Samples that lie anywhere. Throws std::invalid_argument unless there is an address for each.
-    TensorListView(std::vector<void*> samples, DType type, TensorListShape shape);
+    TensorListView(std::vector<void*> samples, DType type, TensorListShape shape, std::string layout = {});
 
     DType type() const noexcept { return type_; }
     const TensorListShape& shape() const noexcept { return shape_; }
+    const std::string& layout() const noexcept { return layout_; }
     std::size_t size() const noexcept { return samples_.size(); }
     TensorView operator[](std::size_t sample) const noexcept { return {samples_[sample], type_, shape_[sample]}; }
 
@@ -57,6 +60,7 @@ public:
 private:
     DType type_ = DType::F32;
     TensorListShape shape_;
+    std::string layout_;
     std::vector<void*> samples_;
 };
 

@@ -11,6 +11,8 @@ module;
 #include <string>
 #include <string_view>
 
+#include "Compute/Tensor.h"
+
 module Keel.Formats;
 
 import Keel.Compute;
@@ -24,12 +26,23 @@ using Axes = std::array<std::int64_t, TensorShape::maxRank>;
     throw std::invalid_argument("the DLPack tensor " + problem);
 }
 
+DLDataTypeCode codeOf(DType type) {
+    switch (type) {
+        case DType::BF16: return kDLBfloat;
+        case DType::F16:
+        case DType::F32:
+        case DType::F64: return kDLFloat;
+        case DType::U8:
+        case DType::U16:
+        case DType::U32:
+        case DType::U64: return kDLUInt;
+        case DType::Bool: return kDLBool;
+        default: return kDLInt;
+    }
+}
+
 DLDataType encode(DType type) {
-    const DLDataTypeCode code = type == DType::BF16 ? kDLBfloat
-                                : isFloating(type)  ? kDLFloat
-                                : type == DType::U8 ? kDLUInt
-                                                    : kDLInt;
-    return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * sizeOf(type)), 1};
+    return {static_cast<std::uint8_t>(codeOf(type)), static_cast<std::uint8_t>(8 * sizeOf(type)), 1};
 }
 
 std::string nameOf(DLDataType type) {
@@ -42,7 +55,7 @@ std::string nameOf(DLDataType type) {
 DType decode(DLDataType given) {
     if (given.lanes != 1) refuse("has " + std::to_string(given.lanes) + " lanes in an element; expected 1");
     std::string known;
-    for (const DType type : {DType::F32, DType::BF16, DType::F16, DType::I32, DType::I64, DType::U8}) {
+    for (const DType type : everyDType) {
         if (const DLDataType own = encode(type); own.code == given.code && own.bits == given.bits) return type;
         known.append(known.empty() ? "" : ", ").append(toString(type));
     }

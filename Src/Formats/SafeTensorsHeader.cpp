@@ -27,20 +27,20 @@ struct StoredType {
     std::optional<DType> type;
 };
 
-// Types that Keel cannot compute in are listed too, so that a file may carry them in tensors that nobody reads.
+// Types that Keel cannot hold are listed too, so that a file may carry them in tensors that nobody reads.
 constexpr auto storedTypes = std::to_array<StoredType>({{"F32", 32, DType::F32},
                                                         {"BF16", 16, DType::BF16},
                                                         {"F16", 16, DType::F16},
                                                         {"I32", 32, DType::I32},
                                                         {"I64", 64, DType::I64},
                                                         {"U8", 8, DType::U8},
-                                                        {"BOOL", 8},
-                                                        {"I8", 8},
-                                                        {"U16", 16},
-                                                        {"I16", 16},
-                                                        {"U32", 32},
-                                                        {"U64", 64},
-                                                        {"F64", 64},
+                                                        {"BOOL", 8, DType::Bool},
+                                                        {"I8", 8, DType::I8},
+                                                        {"U16", 16, DType::U16},
+                                                        {"I16", 16, DType::I16},
+                                                        {"U32", 32, DType::U32},
+                                                        {"U64", 64, DType::U64},
+                                                        {"F64", 64, DType::F64},
                                                         {"C64", 64},
                                                         {"F4", 4},
                                                         {"F6_E2M3", 6},

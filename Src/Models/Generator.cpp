@@ -137,7 +137,8 @@ void GeneratorOptions::setWeights(std::string_view format) {
         quantization = Quantization::None;
         return;
     }
-    require(format == "fp8" || format == "int4", "unknown weights '{}': expected fp32, bf16, fp16, fp8 or int4", format);
+    require(format == "fp8" || format == "int4", "unknown weights '{}': expected fp32, bf16, fp16, fp8 or int4",
+            format);
     quantization = format == "fp8" ? Quantization::Fp8 : Quantization::Int4;
 }
 

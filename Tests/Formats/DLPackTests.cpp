@@ -97,8 +97,8 @@ TEST_CASE("A DLPack tensor that Keel cannot view is refused", "[formats][dlpack]
     };
     refused("version 2.1", [](Foreign& f) { f.managed.version = {2, 1}; });
     refused("4 lanes", [](Foreign& f) { f.tensor.dtype.lanes = 4; });
-    refused("type fp64", [](Foreign& f) { f.tensor.dtype.bits = 64; });
-    refused("type bool8", [](Foreign& f) { f.tensor.dtype = {kDLBool, 8, 1}; });
+    refused("type fp128", [](Foreign& f) { f.tensor.dtype.bits = 128; });
+    refused("type complex64", [](Foreign& f) { f.tensor.dtype = {kDLComplex, 64, 1}; });
     refused("type code 200 of 32 bits", [](Foreign& f) { f.tensor.dtype.code = 200; });
     refused("9 axes", [](Foreign& f) { f.tensor.ndim = 9; });
     refused("-1 axes", [](Foreign& f) { f.tensor.ndim = -1; });
@@ -114,6 +114,10 @@ TEST_CASE("A view is described in DLPack's terms", "[formats][dlpack]") {
                                                                      {DType::F16, kDLFloat, 16},
                                                                      {DType::I32, kDLInt, 32},
                                                                      {DType::I64, kDLInt, 64},
+                                                                     {DType::F64, kDLFloat, 64},
+                                                                     {DType::I8, kDLInt, 8},
+                                                                     {DType::U16, kDLUInt, 16},
+                                                                     {DType::Bool, kDLBool, 8},
                                                                      {DType::U8, kDLUInt, 8}}));
     std::array<std::int64_t, 24> memory{};
     const auto versioned = own(toDLPack({memory.data(), type, {2, 3, 4}}, DeviceId::cuda(3)));

@@ -83,7 +83,7 @@ TEST_CASE("Asking for what a file lacks names the tensor", "[formats][safetensor
 
 TEST_CASE("A tensor that Keel cannot hold matters only when it is used", "[formats][safetensors]") {
     const auto [patch, message] = GENERATE(table<std::string, std::string>({
-        {R"({"b": {"dtype": "BOOL"}})", "tensor 'b' is of type BOOL"},
+        {R"({"b": {"dtype": "F8_E5M2"}})", "tensor 'b' is of type F8_E5M2"},
         {R"({"b": {"dtype": "F8_E4M3FNUZ"}})", "F8_E4M3FNUZ"},
         {R"({"b": {"dtype": "F6_E2M3", "shape": [4]}})", "F6_E2M3"},
         {R"({"b": {"shape": [1, 1, 1, 1, 1, 1, 1, 1, 3]}})", "tensor 'b': shape"},
