@@ -26,6 +26,7 @@ if(KEEL_BUILD_TESTS)
 endif()
 
 if(KEEL_BUILD_PROGRAMS)
+    add_subdirectory(Src/CApi)
     add_subdirectory(Src/Cli)
     add_subdirectory(Benchmarks)
     add_subdirectory(Samples)

@@ -17,9 +17,13 @@ dependencies:
   - cli11=2.7.2
   - dlpack=1.3
   - libhwy=1.4.0
+  - libjpeg-turbo=3.2.0
+  - libpng=1.6.59
   - libutf8proc=2.11.3
   - nlohmann_json=3.12.0
   - pcre2=10.47
+  - protobuf-c=1.5.2
+  - zlib=1.3.2
   # Model downloads and the Python linters
   - python=3.12
   - huggingface_hub=1.32.0

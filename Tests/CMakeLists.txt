@@ -29,8 +29,10 @@ keel_enable_warnings(keel-tests)
 
 add_subdirectory(Formats)
 add_subdirectory(Devices/Cpu)
+add_subdirectory(Pipeline)
 
 if(KEEL_BUILD_PROGRAMS)
+    add_subdirectory(CApi)
     target_sources(keel-tests PRIVATE Cli/CommandTests.cpp Pipeline/HistogramTests.cpp)
     target_link_libraries(keel-tests PRIVATE histogram)
     add_dependencies(keel-tests keel-cli)

@@ -8,3 +8,5 @@
 #include "Compute/Tensor.h"
 #include "Compute/TensorListView.h"
 #include "Pipeline/BatchOperator.h"
+#include "Pipeline/OperatorType.h"
+#include "Pipeline/Plugin.h"

@@ -15,7 +15,9 @@ void runBatch(IExecutionContext& context, BatchOperator& batchOperator, std::spa
               std::vector<TensorList>& outputs) {
     DynamicScratchpad scratchpad{context};
     context.enqueue("batch", [&] {
-        Workspace workspace{inputs, {}, context.getKernelContext(scratchpad)};
+        Workspace workspace{.inputs = inputs,
+                            .kernel = context.getKernelContext(scratchpad),
+                            .batchSize = inputs.empty() ? 0 : inputs.front().size()};
         std::vector<OutputDescription> described = batchOperator.setup(workspace);
 
         while (outputs.size() > described.size()) outputs.pop_back();

@@ -1,0 +1,91 @@
+// What an executor says of itself: its readers, its checkpoints and its memory.
+module;
+
+#include <deque>
+#include <format>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "Pipeline/Execution/Program.h"
+#include "Pipeline/Schema.h"
+#include "Pipeline/Serialization/Checkpoint.h"
+
+module Keel.Pipeline;
+
+import :Executor;
+
+namespace keel::pipeline {
+namespace {
+
+void requireCheckpoints(const PipelineOptions& options) {
+    if (!options.checkpoints) throw std::logic_error("this pipeline was made with checkpointing off");
+}
+
+}  // namespace
+
+BatchOperator* Executor::operatorOf(const Program::Node& node) const {
+    return lanes_[static_cast<int>(node.stage)].stage->operatorOf(node);
+}
+
+ReaderInfo Executor::readerInfo(std::string_view name) const {
+    for (const Program::Node& node : program_.nodes) {
+        if (node.spec.name != name || node.isInput()) continue;
+        if (const std::optional<ReaderInfo> info = operatorOf(node)->readerInfo()) return *info;
+    }
+    throw std::invalid_argument(std::format("the pipeline has no reader '{}'", name));
+}
+
+std::string Executor::checkpoint(std::string_view userData) const {
+    requireCheckpoints(options_);
+    const Lock lock{mutex_};
+    Checkpoint checkpoint = position_;
+    checkpoint.userData = userData;
+    return encode(checkpoint);
+}
+
+std::string Executor::restore(std::string_view bytes) {
+    requireCheckpoints(options_);
+    const Lock lock{mutex_};
+    if (taken_ > 0 || !scheduled_.empty()) throw std::logic_error("a checkpoint must be restored before the first run");
+    Checkpoint checkpoint = decodeCheckpoint(bytes);
+    if (checkpoint.fingerprint != position_.fingerprint) {
+        throw std::invalid_argument(
+            "the checkpoint is another pipeline's: the operators, their arguments or the batch size differ");
+    }
+
+    const auto restoreOne = [&](const Program::Node& node, const Checkpoint& from) {
+        const auto state = from.states.find(node.spec.name);
+        if (!node.isInput()) operatorOf(node)->restoreState(state != from.states.end() ? state->second : "");
+    };
+    for (auto node = program_.nodes.begin(); node != program_.nodes.end(); ++node) {
+        try {
+            restoreOne(*node, checkpoint);
+        } catch (const std::exception& error) {
+            for (auto undone = program_.nodes.begin(); undone != node; ++undone) restoreOne(*undone, position_);
+            throw std::invalid_argument(
+                std::format("the checkpoint does not suit {}: {}", describe(node->spec), error.what()));
+        }
+    }
+    std::string userData = std::exchange(checkpoint.userData, {});
+    boundSamples_ = checkpoint.samples;
+    position_ = std::move(checkpoint);
+    return userData;
+}
+
+PipelineMemory Executor::memory() const {
+    PipelineMemory memory{resources_.caps.device->usedBytes(), resources_.caps.host->usedBytes()};
+    for (const Program::Node& node : program_.nodes) {
+        OperatorMemory& entry = memory.operators.emplace_back(node.spec.name);
+        for (const std::size_t value : node.outputs) entry.outputs.push_back(resources_.storages[value].use());
+        lanes_[static_cast<int>(node.stage)].stage->addUse(node, entry);
+    }
+    return memory;
+}
+
+}  // namespace keel::pipeline

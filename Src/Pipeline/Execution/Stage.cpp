@@ -1,0 +1,200 @@
+module;
+
+#include <algorithm>
+#include <atomic>
+#include <deque>
+#include <exception>
+#include <format>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "Pipeline/Execution/Program.h"
+#include "Pipeline/Execution/Streams.h"
+#include "Pipeline/Operators/Draws.h"
+#include "Pipeline/Schema.h"
+
+module Keel.Pipeline;
+
+import :Stage;
+
+namespace keel::pipeline {
+namespace {
+
+std::vector<TensorListView> viewsOf(const std::vector<std::size_t>& values, const Iteration& iteration) {
+    std::vector<TensorListView> views;
+    views.reserve(values.size());
+    for (const std::size_t value : values) views.push_back(iteration.batches[value].view);
+    return views;
+}
+
+Batch firstWithOrigins(const Program::Node& node, const Iteration& iteration) {
+    for (const std::size_t value : node.inputs) {
+        if (iteration.batches[value].origins) return {.origins = iteration.batches[value].origins};
+    }
+    return {};
+}
+
+/// Throws the present exception again, with the operator and the sample named.
+[[noreturn]] void blame(const Program::Node& node, const Iteration& iteration) try {
+    throw;
+} catch (const OutOfMemory&) {
+    throw;
+} catch (const SampleError& error) {
+    const std::string origin{firstWithOrigins(node, iteration).originOf(error.sample())};
+    throw BatchError(std::format("{}, sample {}{}: {}", describe(node.spec), error.sample(),
+                                 origin.empty() ? "" : " from '" + origin + "'", error.what()),
+                     error.sample());
+} catch (const std::exception& error) {
+    throw BatchError(describe(node.spec) + ": " + error.what(), std::nullopt);
+}
+
+std::size_t lentBytes(const ScratchPool& pool) {
+    std::size_t bytes = 0;
+    for (const MemoryKind kind : {MemoryKind::Device, MemoryKind::Pinned, MemoryKind::Host, MemoryKind::Managed}) {
+        bytes += pool.getUse(kind).lentBytes;
+    }
+    return bytes;
+}
+
+}  // namespace
+
+Stage::Stage(const Program& program, StageKind kind, StageContexts contexts, std::deque<Storage>& storages,
+             RingSizes rings, const PipelineOptions& options)
+    : contexts_(contexts), storages_(storages), savesStates_(options.checkpoints) {
+    for (const Program::Node& node : program.nodes) {
+        if (node.stage != kind) continue;
+        Step& step = steps_.emplace_back();
+        step.node = &node;
+        if (node.isInput()) continue;
+        for (const std::size_t output : node.outputs) {
+            const Program::Value& value = program.values[output];
+            step.rings.emplace_back(value.isOutput ? rings.outputs : value.crossesStages ? rings.crossing : 1);
+        }
+        makeOperator(step, options.batchSize);
+    }
+}
+
+IExecutionContext& Stage::contextOf(const Program::Node& node) const {
+    return node.spec.backend == Backend::Cpu ? *contexts_.cpu : *contexts_.gpu;
+}
+
+void Stage::makeOperator(Step& step, std::size_t maxBatchSize) try {
+    IExecutionContext& context = contextOf(*step.node);
+    const auto allocate = [&context, &step](MemoryKind kind, std::size_t bytes) {
+        const auto buffer = std::shared_ptr<Buffer>{new Buffer{context.allocate(bytes, kind)}, [&step](Buffer* ended) {
+                                                        step.lastingBytes -= ended->size();
+                                                        delete ended;
+                                                    }};
+        step.lastingBytes += bytes;
+        return std::shared_ptr<void>{buffer, buffer->data()};
+    };
+    const OperatorSetup setup{step.node->spec, maxBatchSize, allocate};
+    if (const std::int64_t seed = setup.integer("seed", -1); seed >= 0) step.ownSeed = seed;
+    context.enqueue("making an operator", [&] { step.batchOperator = step.node->type.make(setup); });
+    if (!step.batchOperator) throw std::invalid_argument("its type made no operator");
+} catch (const OutOfMemory&) {
+    throw;
+} catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(describe(step.node->spec) + ": " + error.what());
+} catch (const std::runtime_error& error) {
+    throw std::runtime_error(describe(step.node->spec) + ": " + error.what());
+}
+
+void Stage::run(Iteration& iteration, const std::vector<StreamMark>& readers) noexcept {
+    iteration.attempt([&] {
+        for (const StreamMark& reader : readers) follow(reader);
+        for (Step& step : steps_) {
+            if (!iteration.failure) runStep(step, iteration);
+        }
+    });
+    iteration.attempt([&] {
+        if (contexts_.gpu != nullptr) contexts_.gpu->enqueue("mark", [&] { iteration.done.emplace(contexts_.stream); });
+        if (savesStates_) saveStates(iteration.states);
+    });
+}
+
+void Stage::follow(const StreamMark& mark) const {
+    if (contexts_.gpu == nullptr) return mark.wait();
+    contexts_.gpu->enqueue("wait", [&] { mark.holdUp(contexts_.stream); });
+}
+
+void Stage::runStep(Step& step, Iteration& iteration) try {
+    const Program::Node& node = *step.node;
+    if (node.isInput()) {
+        const FedBatch& fed = *iteration.feeds.at(node.outputs.front());
+        if (fed.arrived) follow(*fed.arrived);
+        iteration.batches[node.outputs.front()] = fed.batch;
+        return;
+    }
+    IExecutionContext& context = contextOf(node);
+    DynamicScratchpad scratchpad{context};
+    context.enqueue(node.spec.name.c_str(), [&] { runOperator(step, iteration, scratchpad); });
+    raiseTo(step.scratchBytes, lentBytes(*context.getScratchPool()));
+} catch (...) {
+    blame(*step.node, iteration);
+}
+
+void Stage::runOperator(Step& step, Iteration& iteration, Scratchpad& scratchpad) {
+    const Program::Node& node = *step.node;
+    const std::vector<TensorListView> inputs = viewsOf(node.inputs, iteration);
+    const std::vector<TensorListView> argumentInputs = viewsOf(node.argumentInputs, iteration);
+    Workspace workspace{.inputs = inputs,
+                        .kernel = contextOf(node).getKernelContext(scratchpad),
+                        .argumentInputs = argumentInputs,
+                        .batchSize = iteration.batchSize,
+                        .firstSample = iteration.firstSample,
+                        .seed = step.ownSeed ? *step.ownSeed : Draws{iteration.seed, node.index}.next()};
+    if (node.spec.backend == Backend::Mixed && contexts_.cpu != nullptr) {
+        workspace.kernel.cpu = contexts_.cpu->getKernelContext(scratchpad).cpu;
+    }
+
+    std::vector<OutputDescription> described = step.batchOperator->setup(workspace);
+    if (described.size() != node.outputs.size()) {
+        throw std::logic_error(
+            std::format("it described {} outputs, and has {}", described.size(), node.outputs.size()));
+    }
+    std::vector<std::string> ownOrigins = step.batchOperator->origins(workspace);
+    const auto origins = ownOrigins.empty() ? firstWithOrigins(node, iteration).origins
+                                            : std::make_shared<const std::vector<std::string>>(std::move(ownOrigins));
+    for (std::size_t i = 0; i < described.size(); ++i) {
+        if (described[i].shape.size() != iteration.batchSize) {
+            throw std::logic_error(std::format("it described {} samples for a batch of {}", described[i].shape.size(),
+                                               iteration.batchSize));
+        }
+        Buffer& buffer = step.rings[i][iteration.number % step.rings[i].size()];
+        if (contexts_.gpu != nullptr && buffer.size() > 0 && bytesOf(described[i]) > buffer.size())
+            contexts_.gpu->synchronize();
+        iteration.batches[node.outputs[i]] = {storages_[node.outputs[i]].fit(buffer, std::move(described[i])), origins};
+    }
+    const std::vector<TensorListView> outputs = viewsOf(node.outputs, iteration);
+    workspace.outputs = outputs;
+    step.batchOperator->run(workspace);
+}
+
+void Stage::saveStates(std::map<std::string, std::string>& states) const {
+    for (const Step& step : steps_) {
+        if (!step.batchOperator) continue;
+        if (std::string state = step.batchOperator->saveState(); !state.empty())
+            states[step.node->spec.name] = std::move(state);
+    }
+}
+
+BatchOperator* Stage::operatorOf(const Program::Node& node) const {
+    const auto found = std::ranges::find(steps_, &node, &Step::node);
+    return found != steps_.end() ? found->batchOperator.get() : nullptr;
+}
+
+void Stage::addUse(const Program::Node& node, OperatorMemory& memory) const {
+    const auto found = std::ranges::find(steps_, &node, &Step::node);
+    if (found == steps_.end()) return;
+    memory.lastingBytes += found->lastingBytes;
+    memory.scratchBytes += found->scratchBytes;
+}
+
+}  // namespace keel::pipeline

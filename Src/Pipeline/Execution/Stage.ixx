@@ -1,0 +1,77 @@
+/// The operators that one thread runs, with their contexts and buffers.
+module;
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "Pipeline/Execution/Program.h"
+#include "Pipeline/Execution/Streams.h"
+
+module Keel.Pipeline:Stage;
+
+import Keel.Compute;
+import :Iteration;
+import :Running;
+import :Storage;
+
+namespace keel::pipeline {
+
+/// A value's batches take turns in a ring of buffers. One buffer does for a value that stays within its stage.
+struct RingSizes {
+    std::size_t crossing = 1;
+    std::size_t outputs = 1;
+};
+
+/// The contexts of a stage. A host stage has no GPU, and a device stage has threads only if an operator needs them.
+struct StageContexts {
+    IExecutionContext* cpu = nullptr;
+    IExecutionContext* gpu = nullptr;
+    CUstream_st* stream = nullptr;
+};
+
+class Stage {
+public:
+    /// Makes the operators. `storages` has one for each of the program's values.
+    Stage(const Program& program, StageKind kind, StageContexts contexts, std::deque<Storage>& storages,
+          RingSizes rings, const PipelineOptions& options);
+
+    /// Runs or enqueues the operators. A failure goes into the iteration, and the operators after it are passed over.
+    /// The caller's `readers` of the buffers that it is about to write come first.
+    void run(Iteration& iteration, const std::vector<StreamMark>& readers) noexcept;
+
+    void saveStates(std::map<std::string, std::string>& states) const;
+    /// Null if the node is not this stage's, or is an input.
+    BatchOperator* operatorOf(const Program::Node& node) const;
+    void addUse(const Program::Node& node, OperatorMemory& memory) const;
+
+private:
+    struct Step {
+        const Program::Node* node = nullptr;
+        std::optional<std::uint64_t> ownSeed;
+        std::atomic<std::size_t> lastingBytes{0};
+        std::atomic<std::size_t> scratchBytes{0};
+        std::vector<std::vector<Buffer>> rings;
+        std::unique_ptr<BatchOperator> batchOperator;
+    };
+
+    IExecutionContext& contextOf(const Program::Node& node) const;
+    void makeOperator(Step& step, std::size_t maxBatchSize);
+    /// Puts the stage's next work after the mark.
+    void follow(const StreamMark& mark) const;
+    void runStep(Step& step, Iteration& iteration);
+    void runOperator(Step& step, Iteration& iteration, Scratchpad& scratchpad);
+
+    StageContexts contexts_;
+    std::deque<Storage>& storages_;
+    bool savesStates_;
+    std::deque<Step> steps_;
+};
+
+}  // namespace keel::pipeline

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "Pipeline/OperatorType.h"
+
+// The built-in operators, by family. Their names and arguments are DALI's.
+namespace keel::pipeline {
+
+std::vector<OperatorType> readerOperators();
+std::vector<OperatorType> decoderOperators();
+std::vector<OperatorType> resizeOperators();
+std::vector<OperatorType> rearrangeOperators();
+std::vector<OperatorType> arithmeticOperators();
+std::vector<OperatorType> randomOperators();
+
+}  // namespace keel::pipeline
