@@ -1,1 +1,3 @@
-keel_sources(SOURCES Resize.cpp)
+keel_sources(
+    SOURCES RandomResizedCrop.cpp Resampler.cpp Resize.cpp Window.cpp ../../../Kernels/Resize/ResampleCpu.cpp
+    CUDA ../../../Kernels/Resize/Resample.cu)

@@ -1,0 +1,132 @@
+// A batch takes two launches. The first fills the samples' tables. In the second a block makes one tile of output: its
+// warps filter down the source's columns into a strip of shared memory, and then each thread filters along the strip,
+// for one element of every row. A tile that needs more of the source than a strip holds takes several in turn.
+
+#include <climits>
+
+#include "Devices/Cuda/Launch.cuh"
+#include "Kernels/Batch/Elements.h"
+#include "Kernels/Cuda/Reduce.cuh"
+#include "Kernels/Resize/Resample.h"
+
+namespace keel::kernels {
+namespace {
+
+constexpr int threads = 256;
+constexpr int warps = threads / warpLanes;
+constexpr int tileRows = 16;
+constexpr int stripWidth = 512;
+constexpr int elementsPerLane = 4;
+
+using Strip = float[tileRows][stripWidth];
+
+__global__ void prepare(const TiledResampling* samples, int* sampleOfTile) {
+    takeTurn();
+    const TiledResampling sample = samples[blockIdx.x];
+    tabulate(sample.y, sample.rows, threadIdx.x, threads);
+    tabulate(sample.x, sample.columns, threadIdx.x, threads);
+    for (std::int64_t tile = sample.firstTile + threadIdx.x; tile < sample.endTile; tile += threads) {
+        sampleOfTile[tile] = blockIdx.x;
+    }
+}
+
+/// The least range that covers every thread's. It is a barrier.
+__device__ int2 hullOf(int begin, int end) {
+    __shared__ int2 ofWarps[warps];
+    const int2 own{__reduce_min_sync(wholeWarp, begin), __reduce_max_sync(wholeWarp, end)};
+    if (laneIndex() == 0) ofWarps[warpIndex()] = own;
+    __syncthreads();
+    const int2 other = ofWarps[threadIdx.x % warps];
+    return {__reduce_min_sync(wholeWarp, other.x), __reduce_max_sync(wholeWarp, other.y)};
+}
+
+/// One warp's work: `count` elements of one row.
+template <class From>
+__device__ void filterDown(const From* from, int stride, const float* weights, int taps, int count, float* to) {
+    for (int i = laneIndex(); i < count; i += elementsPerLane * warpLanes) {
+        const From* column = from + i;
+        float sums[elementsPerLane] = {};
+        for (int tap = 0; tap < taps; ++tap, column += stride) {
+            const float weight = __ldg(weights + tap);
+#pragma unroll
+            for (int k = 0; k < elementsPerLane; ++k) {
+                if (i + k * warpLanes < count) sums[k] += weight * __ldg(column + k * warpLanes);
+            }
+        }
+#pragma unroll
+        for (int k = 0; k < elementsPerLane; ++k) to[i + k * warpLanes] = sums[k];
+    }
+}
+
+template <class From, class To>
+__global__ __launch_bounds__(threads) void resampleTiles(const TiledResampling* samples, const int* sampleOfTile) {
+    __shared__ Strip strip;
+    takeTurn();
+    const TiledResampling& sample = samples[sampleOfTile[blockIdx.x]];
+    const TapTable rows = sample.rows;
+    const TapTable columns = sample.columns;
+    const int channels = sample.channels;
+    const int sourceWidth = sample.x.sourceExtent * channels;
+    const int width = sample.x.extent * channels;
+
+    const auto tile = static_cast<unsigned>(blockIdx.x - sample.firstTile);
+    const unsigned tilesAcross = ceilDiv(width, threads);
+    const unsigned tilesDown = ceilDiv(sample.y.extent, tileRows);
+    const std::int64_t frame = tile / tilesAcross / tilesDown;
+    const int top = tile / tilesAcross % tilesDown * tileRows;
+    const int height = min(tileRows, sample.y.extent - top);
+    const int element = tile % tilesAcross * threads + threadIdx.x;
+    const From* const from = static_cast<const From*>(sample.from) + frame * sample.y.sourceExtent * sourceWidth;
+
+    // This thread's taps are at next, next + channels and so on, up to last. Spare threads repeat the row's end.
+    const int x = min(element, width - 1) / channels;
+    const float* weight = columns.weights + std::int64_t{x} * columns.taps;
+    int next = (columns.first[x] - x) * channels + min(element, width - 1);
+    const int last = next + (columns.taps - 1) * channels;
+
+    float sums[tileRows] = {};
+    for (bool isLastStrip = false; !isLastStrip;) {
+        const int2 needed = hullOf(next <= last ? next : INT_MAX, last + 1);
+        const int count = min(needed.y - needed.x, stripWidth);
+        isLastStrip = needed.x + count == needed.y;
+
+        for (int row = warpIndex(); row < height; row += warps) {
+            filterDown(from + std::int64_t{rows.first[top + row]} * sourceWidth + needed.x, sourceWidth,
+                       rows.weights + std::int64_t{top + row} * rows.taps, rows.taps, count, strip[row]);
+        }
+        __syncthreads();
+        for (const int end = min(last + 1, needed.x + count); next < end; next += channels) {
+            const float factor = __ldg(weight++);
+#pragma unroll
+            for (int row = 0; row < tileRows; ++row) sums[row] += factor * strip[row][next - needed.x];
+        }
+    }
+
+    if (element >= width) return;
+    To* to = static_cast<To*>(sample.to) + (frame * sample.y.extent + top) * width + element;
+#pragma unroll
+    for (int row = 0; row < tileRows; ++row, to += width) {
+        if (row < height) *to = convertElement<To>(sums[row]);
+    }
+}
+
+}  // namespace
+
+void launch(const CudaQueue& queue, Scratchpad& scratchpad, const ResampleProblem& problem) {
+    if (problem.samples.empty()) return;
+    const auto samples = tile<MemoryKind::Device>(scratchpad, problem.samples, tileRows, threads);
+    const std::int64_t tiles = samples.back().endTile;
+    int* const sampleOfTile = scratchpad.allocateGpu<int>(tiles);
+    const TiledResampling* const onGpu = scratchpad.toGpu(samples);
+
+    launchKernel(queue, prepare, {std::ssize(samples), threads}, onGpu, sampleOfTile);
+    withPixelOf(problem.fromType, [&]<class From>(From) {
+        withPixelOf(problem.toType, [&]<class To>(To) {
+            if constexpr (std::is_same_v<From, To> || std::is_same_v<From, float> || std::is_same_v<To, float>) {
+                launchKernel(queue, resampleTiles<From, To>, {tiles, threads}, onGpu, sampleOfTile);
+            }
+        });
+    });
+}
+
+}  // namespace keel::kernels

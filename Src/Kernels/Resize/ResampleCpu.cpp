@@ -1,0 +1,185 @@
+#include <algorithm>
+
+#include "Compute/ThreadPool.h"
+#include "Kernels/Resize/Resample.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "Kernels/Resize/ResampleCpu.cpp"
+#include "Devices/Cpu/Targets.h"
+#include "Devices/Cpu/Vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+namespace {
+
+using namespace kernels;
+
+constexpr std::size_t cacheLine = 64;
+constexpr int tileRows = 16;
+/// Rows that are filtered along together, to share their columns' taps and to keep several sums in flight.
+constexpr int groupRows = 4;
+
+/// A thread's fp32 rows. Each has a vector to spare at its end.
+struct Lines {
+    float* data;
+    std::int64_t stride;
+
+    float* operator[](int row) const { return data + row * stride; }
+};
+
+template <class Tag, class T>
+HWY_INLINE hn::Vec<Tag> loadPixels(Tag tag, const T* from) {
+    if constexpr (std::is_same_v<T, float>) {
+        return hn::LoadU(tag, from);
+    } else {
+        return hn::ConvertTo(tag, hn::PromoteTo(hn::RebindToSigned<Tag>{}, hn::LoadU(hn::Rebind<T, Tag>{}, from)));
+    }
+}
+
+/// Halves round away from zero, and the result saturates.
+template <class Tag, class T>
+HWY_INLINE void storePixels(Tag tag, hn::Vec<Tag> values, T* to) {
+    if constexpr (std::is_same_v<T, float>) {
+        hn::StoreU(values, tag, to);
+    } else {
+        const hn::Rebind<T, Tag> narrow;
+        const auto nudge = hn::Set(tag, 0x1.fffffep-2F);
+        const auto nudged = values + (std::is_signed_v<T> ? hn::CopySignToAbs(nudge, values) : nudge);
+        hn::StoreU(hn::DemoteTo(narrow, hn::ConvertInRangeTo(hn::RebindToSigned<Tag>{}, nudged)), narrow, to);
+    }
+}
+
+/// Calls body(tag, index) to cover `count` elements with whole vectors. The last may overlap the one before it.
+template <class Body>
+HWY_INLINE void coverWithVectors(int begin, int count, const Body& body) {
+    if (count < lanes) {
+        for (int i = begin; i < count; ++i) body(hn::CappedTag<float, 1>{}, i);
+    } else {
+        for (int i = begin; i < count; i += lanes) body(floats, std::min(i, count - lanes));
+    }
+}
+
+template <int Vectors, class Tag, class T>
+HWY_INLINE void sumDown(Tag tag, const T* from, std::int64_t stride, const float* weights, int taps, float* to) {
+    constexpr int width = hn::MaxLanes(Tag{});
+    hn::Vec<Tag> sums[Vectors];
+    for (int v = 0; v < Vectors; ++v) sums[v] = hn::Set(tag, weights[0]) * loadPixels(tag, from + v * width);
+    for (int tap = 1; tap < taps; ++tap) {
+        from += stride;
+        const auto weight = hn::Set(tag, weights[tap]);
+        for (int v = 0; v < Vectors; ++v) sums[v] = hn::MulAdd(weight, loadPixels(tag, from + v * width), sums[v]);
+    }
+    for (int v = 0; v < Vectors; ++v) hn::StoreU(sums[v], tag, to + v * width);
+}
+
+template <class T>
+void filterDown(const T* from, std::int64_t stride, const float* weights, int taps, int count, float* to) {
+    constexpr int vectors = 8;
+    int done = 0;
+    for (; done + vectors * lanes <= count; done += vectors * lanes) {
+        sumDown<vectors>(floats, from + done, stride, weights, taps, to + done);
+    }
+    coverWithVectors(done, count, [&](auto tag, int i) { sumDown<1>(tag, from + i, stride, weights, taps, to + i); });
+}
+
+/// A pixel's channels are a vector's lanes. Those to spare hold rubbish, which the next pixel overwrites.
+template <int FixedChannels>
+HWY_INLINE void filterAlong(const TiledResampling& sample, int leftmost, Lines from, Lines to) {
+    const hn::CappedTag<float, 4> tag;
+    const auto [first, allWeights, taps] = sample.columns;
+    const std::int64_t channels = FixedChannels > 0 ? FixedChannels : sample.channels;
+    const float* weights = allWeights;
+    for (int x = 0, extent = sample.x.extent; x < extent; ++x, weights += taps) {
+        for (std::int64_t channel = 0; channel < channels; channel += hn::MaxLanes(tag)) {
+            std::int64_t at = (first[x] - leftmost) * channels + channel;
+            hn::Vec<decltype(tag)> sums[groupRows];
+            for (int row = 0; row < groupRows; ++row)
+                sums[row] = hn::Set(tag, weights[0]) * hn::LoadU(tag, from[row] + at);
+            for (int tap = 1; tap < taps; ++tap) {
+                at += channels;
+                for (int row = 0; row < groupRows; ++row) {
+                    sums[row] = hn::MulAdd(hn::Set(tag, weights[tap]), hn::LoadU(tag, from[row] + at), sums[row]);
+                }
+            }
+            for (int row = 0; row < groupRows; ++row) hn::StoreU(sums[row], tag, to[row] + x * channels + channel);
+        }
+    }
+}
+
+template <class T>
+void storeRow(const float* from, int count, T* to) {
+    coverWithVectors(0, count, [&](auto tag, int i) { storePixels(tag, hn::LoadU(tag, from + i), to + i); });
+}
+
+void resampleTile(const ResampleProblem& problem, const TiledResampling& sample, std::int64_t tile, Lines tall,
+                  Lines done) {
+    const int tilesDown = ceilDiv(sample.y.extent, tileRows);
+    const std::int64_t frame = tile / tilesDown;
+    const int top = static_cast<int>(tile % tilesDown) * tileRows;
+    const int bottom = std::min(top + tileRows, sample.y.extent);
+
+    const auto [leftmost, rightmost] = std::minmax(sample.columns.first[0], sample.columns.first[sample.x.extent - 1]);
+    const int needed = (rightmost + sample.columns.taps - leftmost) * sample.channels;
+    const int sourceWidth = sample.x.sourceExtent * sample.channels;
+    const int width = sample.x.extent * sample.channels;
+
+    for (int y = top; y < bottom; y += groupRows) {
+        const int rows = std::min(groupRows, bottom - y);
+        withPixelOf(problem.fromType, [&]<class T>(T) {
+            const T* const from = static_cast<const T*>(sample.from) + leftmost * sample.channels;
+            const auto [first, weights, taps] = sample.rows;
+            for (int row = 0; row < rows; ++row) {
+                filterDown(from + (frame * sample.y.sourceExtent + first[y + row]) * sourceWidth, sourceWidth,
+                           weights + std::int64_t{y + row} * taps, taps, needed, tall[row]);
+            }
+        });
+        if (sample.channels == 3) {
+            filterAlong<3>(sample, leftmost, tall, done);
+        } else {
+            filterAlong<0>(sample, leftmost, tall, done);
+        }
+        withPixelOf(problem.toType, [&]<class T>(T) {
+            T* const to = static_cast<T*>(sample.to) + (frame * sample.y.extent + y) * width;
+            for (int row = 0; row < rows; ++row) storeRow(done[row], width, to + std::int64_t{row} * width);
+        });
+    }
+}
+
+void resample(ThreadPool& threads, Scratchpad& scratchpad, const ResampleProblem& problem) {
+    if (problem.samples.empty()) return;
+    const auto samples = tile<MemoryKind::Host>(scratchpad, problem.samples, tileRows, largestResampledExtent);
+    threads.forEach(std::ssize(samples), [&](std::int64_t i, int) {
+        tabulate(samples[i].y, samples[i].rows, 0, 1);
+        tabulate(samples[i].x, samples[i].columns, 0, 1);
+    });
+
+    std::int64_t widest = 0;
+    for (const Resampling& sample : samples) {
+        widest = std::max(widest, std::int64_t{std::max(sample.x.sourceExtent, sample.x.extent)} * sample.channels);
+    }
+    const std::int64_t stride = roundUp(widest + lanes, cacheLine / sizeof(float));
+    const std::int64_t group = groupRows * stride;
+    float* const lines = scratchpad.allocateHost<float>(2 * group * threads.size(), cacheLine);
+    // Spare lanes and rows are computed on too, and subnormal rubbish there would be slow.
+    std::vector<char> isCleared(threads.size());
+
+    threads.forEach(samples.back().endTile, [&](std::int64_t index, int thread) {
+        float* const own = lines + 2 * group * thread;
+        if (isCleared[thread] == 0) {
+            std::fill_n(own, group, 0.F);
+            isCleared[thread] = 1;
+        }
+        const auto& sample = *std::ranges::upper_bound(samples, index, {}, &TiledResampling::endTile);
+        resampleTile(problem, sample, index - sample.firstTile, {own, stride}, {own + group, stride});
+    });
+}
+
+}  // namespace
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+void keel::kernels::launch(ThreadPool& threads, Scratchpad& scratchpad, const ResampleProblem& problem) {
+    KEEL_DISPATCH(resample)(threads, scratchpad, problem);
+}
+#endif

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "Pipeline/OperatorType.h"
+#include "Pipeline/Operators/Resize/Window.h"
+
+namespace keel::pipeline {
+
+/// An operator that resamples a window of each image or volume. The axes before those are frames, which are resampled
+/// alike, and the axes after them are channels.
+class Resampler : public BatchOperator {
+public:
+    /// An operator's own parameters, with those of the filters and the output's type.
+    static std::vector<Parameter> parametersWith(std::vector<Parameter> own);
+
+    std::vector<OutputDescription> setup(const Workspace& workspace) const override;
+    void run(const Workspace& workspace) override;
+
+protected:
+    using Extents = std::span<const std::int64_t>;
+
+    /// Where a layout has its D, H and W.
+    struct SpatialAxes {
+        int first = 0;
+        int count = 0;
+
+        explicit SpatialAxes(const TensorListView& batch);
+
+        Extents of(const TensorShape& shape) const { return shape.extents().subspan(first, count); }
+    };
+
+    explicit Resampler(const OperatorSetup& setup);
+
+private:
+    /// Asked during both set-up and run, and must give the same.
+    virtual PerAxis<Window> windowsOf(const Workspace& workspace, std::size_t sample, Extents source) const = 0;
+
+    FilterChoice filtersOf(const Workspace& workspace, std::size_t sample) const;
+
+    struct FilterArgument {
+        const char* name;
+        SampleArgument codes;
+
+        FilterArgument(const OperatorSetup& setup, const char* specific);
+
+        kernels::Filter of(const Workspace& workspace, std::size_t sample) const;
+    };
+
+    FilterArgument shrinking_;
+    FilterArgument growing_;
+    bool antialias_;
+    std::optional<DType> type_;
+};
+
+OperatorType randomResizedCropType();
+
+}  // namespace keel::pipeline
