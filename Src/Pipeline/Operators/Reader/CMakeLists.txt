@@ -1,1 +1,1 @@
-keel_sources(SOURCES Reader.cpp)
+keel_sources(SOURCES FileList.cpp Reader.cpp ReadingOrder.cpp)

@@ -1,9 +1,126 @@
+#include <filesystem>
+#include <format>
+#include <stdexcept>
+#include <system_error>
+#include <utility>
+
+#include "Formats/Support/File.h"
 #include "Pipeline/Operators/BuiltIn.h"
+#include "Pipeline/Operators/ForEachSample.h"
+#include "Pipeline/Operators/Reader/FileList.h"
+#include "Pipeline/Operators/Reader/ReadingOrder.h"
+#include "Pipeline/Serialization/Digest.h"
 
 namespace keel::pipeline {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string summaryOf(const std::vector<LabelledFile>& files) {
+    Digest digest;
+    for (const LabelledFile& file : files) {
+        digest.addText(file.name);
+        digest.addNumber(file.label);
+    }
+    return std::format("{} files with the digest {:016x}", files.size(), digest.value());
+}
+
+/// Does not open the file, which would wait for ever if it were a pipe.
+std::int64_t sizeOfFile(const fs::path& path) {
+    std::error_code error;
+    const std::uintmax_t bytes = file_size(path, error);
+    if (error == std::errc::not_supported) formats::fail(path, "is not a regular file");
+    if (error) formats::fail(path, "cannot be read: " + error.message());
+    return static_cast<std::int64_t>(bytes);
+}
+
+class FileReader final : public BatchOperator {
+public:
+    explicit FileReader(const OperatorSetup& setup)
+        : list_(listFiles(setup)),
+          absoluteRoot_(list_.root.empty() ? fs::current_path() : absolute(list_.root)),
+          order_(setup, list_.files.size()),
+          summary_(summaryOf(list_.files)) {}
+
+    std::vector<OutputDescription> setup(const Workspace& workspace) const override {
+        std::vector<TensorShape> shapes(workspace.batchSize);
+        forEachSample(workspace, [&](std::size_t sample, int) {
+            shapes[sample] = {sizeOfFile(absoluteRoot_ / fileOf(workspace, sample).name)};
+        });
+        return {{DType::U8, std::move(shapes)}, {DType::I32, TensorListShape::uniform(workspace.batchSize, {1})}};
+    }
+
+    void run(const Workspace& workspace) override {
+        forEachSample(workspace, [&](std::size_t sample, int) {
+            const auto& [name, label] = fileOf(workspace, sample);
+            const TensorView contents = workspace.outputs[0][sample];
+            const auto bytes = static_cast<std::size_t>(contents.shape.elements());
+            const formats::File file{absoluteRoot_ / name};
+            file.readAt(0, {static_cast<std::byte*>(contents.data), bytes});
+            if (const std::uint64_t now = file.size(); now != bytes) {
+                formats::fail(file.path(), std::format("changed from {} bytes to {} while it was read", bytes, now));
+            }
+            *static_cast<std::int32_t*>(workspace.outputs[1][sample].data) = label;
+        });
+    }
+
+    std::vector<std::string> origins(const Workspace& workspace) const override {
+        std::vector<std::string> paths(workspace.batchSize);
+        forEachSample(workspace,
+                      [&](std::size_t sample, int) { paths[sample] = list_.root / fileOf(workspace, sample).name; });
+        return paths;
+    }
+
+    std::optional<ReaderInfo> readerInfo() const override { return order_.info(); }
+
+    std::string saveState() const override { return summary_; }
+
+    void restoreState(std::string_view state) override {
+        if (state == summary_) return;
+        throw std::invalid_argument(std::format("the data set's names or labels have changed: it had {}, and has {}",
+                                                formats::quote(state), formats::quote(summary_)));
+    }
+
+private:
+    const LabelledFile& fileOf(const Workspace& workspace, std::size_t sample) const {
+        return list_.files[order_.itemOf(workspace.firstSample + sample, workspace.seed)];
+    }
+
+    FileList list_;
+    fs::path absoluteRoot_;  ///< The application may change its working directory while batches are read.
+    ReadingOrder order_;
+    std::string summary_;
+};
+
+}  // namespace
 
 std::vector<OperatorType> readerOperators() {
-    return {};
+    return {{.name = "readers__File",
+             .make = makeOperator<FileReader>,
+             .parameters = {{"file_root", Parameter::Text},
+                            {"file_list", Parameter::Text},
+                            {"files", Parameter::Texts},
+                            {"labels", Parameter::Integers},
+                            {"file_filters", Parameter::Texts},
+                            {"dir_filters", Parameter::Texts},
+                            {"case_sensitive_filter", Parameter::Flag},
+                            {"num_shards", Parameter::Integer},
+                            {"shard_id", Parameter::Integer},
+                            {"stick_to_shard", Parameter::Flag},
+                            {"pad_last_batch", Parameter::Flag},
+                            {"random_shuffle", Parameter::Flag},
+                            {"shuffle_after_epoch", Parameter::Flag},
+                            // Hints for buffers and caches that this reader does without.
+                            {"initial_fill", Parameter::Integer},
+                            {"prefetch_queue_depth", Parameter::Integer},
+                            {"tensor_init_bytes", Parameter::Integer},
+                            {"dont_use_mmap", Parameter::Flag},
+                            {"lazy_init", Parameter::Flag},
+                            {"read_ahead", Parameter::Flag},
+                            {"skip_cached_images", Parameter::Flag}},
+             .inputs = {0, 0},
+             .outputs = {2, 2},
+             .backends = {Backend::Cpu}}};
 }
 
 }  // namespace keel::pipeline
