@@ -6,6 +6,7 @@
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Checkpoint.h"
 #include "Pipeline/Serialization/Digest.h"
+#include "Pipeline/Serialization/SharedDraws.h"
 
 namespace keel::pipeline {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 enum Tag : std::uint8_t { End, Values, PerSample, Whole, Fraction, Text };
 
 bool affectsBatches(const OperatorSpec& spec, std::string_view argument) {
+    if (argument == drawsOfArgument) return true;
     // The reader's own state tells whether the files are the same.
     if (spec.type == "readers__File" && (argument == "file_root" || argument == "file_list")) return false;
     return !argument.starts_with('_') && argument != "preserve" && argument != "preserve_name" &&

@@ -4,6 +4,7 @@ module;
 #include <climits>
 #include <cstdint>
 #include <format>
+#include <map>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -14,6 +15,7 @@ module;
 #include "Formats/Support/File.h"
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Messages.h"
+#include "Pipeline/Serialization/SharedDraws.h"
 
 module Keel.Pipeline;
 
@@ -22,6 +24,15 @@ namespace {
 
 using formats::quote;
 using wire::textOf;
+
+/// DALI still writes its operators' former names, if a pipeline was defined with them.
+std::string presentNameOf(std::string_view type) {
+    if (type == "FileReader") return "readers__File";
+    if (type == "ImageDecoder") return "decoders__Image";
+    if (type == "CoinFlip") return "random__CoinFlip";
+    if (type == "Uniform") return "random__Uniform";
+    return std::string{type};
+}
 
 template <class Message>
 Argument::Scalar scalarOf(const Message& message, std::string_view name) {
@@ -106,10 +117,13 @@ PipelineGraph graphOf(const wire::Pipeline& message) {
     for (const ProtobufCBinaryData& name : std::span{message.external_inputs, message.n_external_inputs}) {
         graph.input(std::string{textOf(name)});
     }
+    std::map<std::int32_t, std::size_t> firstWithId;
     for (const wire::Operator* const stored : std::span{message.operators, message.n_operators}) {
-        OperatorSpec spec{.type = std::string{textOf(stored->type)}, .name = std::string{textOf(stored->name)}};
+        OperatorSpec spec{.type = presentNameOf(textOf(stored->type)), .name = std::string{textOf(stored->name)}};
         if (spec.name.empty()) spec.name = std::format("__{}_{}", spec.type, graph.operators.size());
         addDetails(spec, *stored);
+        const auto [first, isNew] = firstWithId.emplace(stored->logical_id, graph.operators.size());
+        if (!isNew && stored->logical_id >= 0) spec.arguments.emplace(drawsOfArgument, first->second);
         graph.operators.push_back(std::move(spec));
     }
     for (const wire::Edge* const output : std::span{message.outputs, message.n_outputs}) {

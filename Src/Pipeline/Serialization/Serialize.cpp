@@ -11,6 +11,7 @@ module;
 
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Messages.h"
+#include "Pipeline/Serialization/SharedDraws.h"
 
 module Keel.Pipeline;
 
@@ -31,6 +32,14 @@ std::size_t elementTypeOf(const Argument::List& list, std::string_view name, con
         if (parameter.name == name && parameter.kind == Parameter::Texts) example = std::string{};
     }
     return example.index();
+}
+
+std::int32_t logicalIdOf(const OperatorSpec& spec, std::int32_t index) {
+    const auto found = spec.arguments.find(drawsOfArgument);
+    if (found == spec.arguments.end()) return index;
+    const auto* const first = std::get_if<std::int64_t>(std::get_if<Argument::Scalar>(&found->second.value));
+    if (first != nullptr && *first >= 0 && *first < index) return static_cast<std::int32_t>(*first);
+    OperatorSetup::refuse(drawsOfArgument, "needs the index of an earlier operator");
 }
 
 std::int32_t executorOf(const PipelineOptions& options) {
@@ -131,7 +140,7 @@ private:
         auto* const message = arena_.make<wire::Operator>(keel_wire__operator__descriptor);
         message->type = arena_.copy(spec.type);
         set(message->has_name, message->name, arena_.copy(spec.name));
-        set(message->has_logical_id, message->logical_id, index);
+        set(message->has_logical_id, message->logical_id, logicalIdOf(spec, index));
         arena_.repeat(message->n_outputs, message->outputs, spec.outputs,
                       [&](const Edge& edge) { return edgeOf({edge.name, spec.backend != Backend::Cpu}); });
 
@@ -144,7 +153,7 @@ private:
                 wire::Edge& input = *(message->inputs[message->n_inputs++] = edgeOf(edge->cpu()));
                 input.is_argument = 1;
                 set(input.has_argument, input.argument, arena_.copy(name));
-            } else {
+            } else if (name != drawsOfArgument) {
                 message->arguments[message->n_arguments++] = argumentOf(name, argument, type);
             }
         }
