@@ -1,6 +1,8 @@
 """Writes Tests/Data/Pipeline/Resize: what NVIDIA DALI 1.53 makes of some small images on the CPU.
 
 Needs nvidia-dali and numpy. Each line of cases.txt has a name, the input's type, layout and shape, and the arguments.
+Each line of crops.txt has an image's size, RandomResizedCrop's ranges and attempts, and then the mean and the deviation
+of its windows' top, left, height and width.
 """
 
 from pathlib import Path
@@ -59,6 +61,14 @@ CASES = {
     },
 }
 
+CROPS = [
+    ((30, 40), [0.08, 1.0], [0.75, 4 / 3], 10),
+    ((10, 100), [0.08, 1.0], [0.75, 4 / 3], 10),
+    ((9, 7), [0.08, 1.0], [0.25, 4.0], 10),
+    ((30, 40), [0.3, 0.6], [0.5, 1.0], 1),
+    ((100, 10), [0.5, 1.0], [0.75, 4 / 3], 10),
+]
+
 
 def noise(kind: str, shape: Shape) -> Any:
     """The tests make the same."""
@@ -77,6 +87,17 @@ def resized(kind: str, layout: str, shape: Shape, arguments: dict[str, Any]) -> 
     return np.array(pipeline.run()[0][0])
 
 
+def windows(shape: Shape, area: list[float], aspect: list[float], attempts: int) -> Any:
+    """Crops an image of its own coordinates, and enlarges it so that the corners survive."""
+    batch = [np.ascontiguousarray(np.indices(shape, np.uint8).transpose(1, 2, 0))] * 1000
+    with Pipeline(batch_size=len(batch), num_threads=1, device_id=None, seed=1) as pipeline:
+        images = fn.external_source(lambda: batch, layout="HWC")
+        ranges = {"random_area": area, "random_aspect_ratio": aspect, "num_attempts": attempts}
+        pipeline.set_outputs(fn.random_resized_crop(images, size=shape, interp_type=types.INTERP_NN, **ranges))
+    crops = np.concatenate([np.array(pipeline.run()[0].as_tensor()) for _ in range(40)])
+    return np.hstack([crops[:, 0, 0], crops[:, -1, -1] - crops[:, 0, 0] + 1])
+
+
 def spelled(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)
 
@@ -92,3 +113,8 @@ def write(folder: Path, cases: dict[str, Case]) -> None:
 
 if __name__ == "__main__":
     write(DATA, CASES)
+    with (DATA / "crops.txt").open("w") as statistics:
+        for shape, area, aspect, attempts in CROPS:
+            found = windows(shape, area, aspect, attempts)
+            moments = np.stack([found.mean(0), found.std(0)], 1).round(3).ravel()
+            print(*shape, *area, *aspect, attempts, *moments, file=statistics)

@@ -1,1 +1,1 @@
-target_sources(keel-tests PRIVATE ResizeTests.cpp)
+target_sources(keel-tests PRIVATE RandomResizedCropTests.cpp ResizeTests.cpp)

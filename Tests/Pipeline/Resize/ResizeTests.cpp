@@ -98,11 +98,9 @@ TEMPLATE_TEST_CASE("Resize gives what DALI gives", "[pipeline][resize]", Cpu, Cu
         const HostBatch found = runOperator(TestType::id, "Resize", {input}, arguments)[0];
         CHECK(found.type == expected.type);
         CHECK(found.layout == layout);
-        CHECKED_IF(toString(found.shape[0]) == toString(expected.shape[0])) {
-            const double rounding = found.type != DType::F32 ? 1 : sizeOf(input.type) == 2 ? 0.25 : 1e-3;
-            CHECK(largestDifference(found.values(), expected.values()) <= (name.starts_with("nearest") ? 0 : rounding));
-        }
-        else FAIL_CHECK(toString(found.shape[0]) << toString(expected.shape[0]));
+        REQUIRE(toString(found.shape[0]) == toString(expected.shape[0]));
+        const double rounding = found.type != DType::F32 ? 1 : sizeOf(input.type) == 2 ? 0.25 : 1e-3;
+        CHECK(largestDifference(found.values(), expected.values()) <= (name.starts_with("nearest") ? 0 : rounding));
     }
 }
 
@@ -145,7 +143,8 @@ TEMPLATE_TEST_CASE("Resize keeps empty samples empty, and saves the input's exte
     const auto found = runOperator(TestType::id, "Resize", {input}, {{"size", {2, 3}}, {"save_attrs", true}}, {}, 2);
     CHECK(found[0].shape == TensorListShape{{0, 3, 3}, {2, 3, 3}, {2, 3, 0}});
     CHECK(found[1] == HostBatch::of(DType::I32, TensorListShape::uniform(3, {2}), {0, 6, 4, 6, 8, 2}));
-    CHECK(runOperator(TestType::id, "Resize", {noise(DType::U8, {{0, 0, 3}})}, {{"size", 2}})[0].bytes.empty());
+    CHECK(runOperator(TestType::id, "Resize", {noise(DType::U8, {TensorShape{0, 0, 3}})}, {{"size", 2}})[0]
+              .bytes.empty());
 }
 
 TEMPLATE_TEST_CASE("Resize takes more than 65,536 samples", "[pipeline][resize]", Cpu, Cuda) {
