@@ -1,9 +1,14 @@
 #include "Pipeline/Operators/BuiltIn.h"
+#include "Pipeline/Operators/Rearrange/WindowOperator.h"
 
 namespace keel::pipeline {
 
 std::vector<OperatorType> rearrangeOperators() {
-    return {};
+    return {cropType(),     cropMirrorNormalizeType(),
+            flipType(),     transposeType(),
+            padType(),      castType(),
+            castLikeType(), copyType(),
+            constantType()};
 }
 
 }  // namespace keel::pipeline
