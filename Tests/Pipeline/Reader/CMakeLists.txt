@@ -1,1 +1,3 @@
+target_sources(keel-tests PRIVATE FileTests.cpp OrderTests.cpp)
 
+add_subdirectory(../Serialization Serialization)
