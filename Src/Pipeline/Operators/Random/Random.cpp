@@ -1,9 +1,163 @@
+#include "Kernels/Random/Random.h"
+
+#include <cmath>
+#include <format>
+#include <stdexcept>
+
 #include "Pipeline/Operators/BuiltIn.h"
+#include "Pipeline/Operators/Draws.h"
+#include "Pipeline/Operators/ForEachSample.h"
 
 namespace keel::pipeline {
+namespace {
+
+using kernels::Distribution;
+
+/// Fills samples that are scalars, or have the shape of an argument or of an input.
+class RandomOperator : public BatchOperator {
+public:
+    std::vector<OutputDescription> setup(const Workspace& workspace) const final {
+        if (!workspace.inputs.empty()) return {{type_, workspace.inputs[0].shape()}};
+        std::vector<TensorShape> shapes(workspace.batchSize);
+        for (std::size_t i = 0; i < shapes.size(); ++i) {
+            shapes[i] = blameSample(i, [&] { return shapeOf(shape_.values(workspace, i)); });
+        }
+        return {{type_, std::move(shapes)}};
+    }
+
+    void run(const Workspace& workspace) final {
+        kernels::RandomProblem problem{.output = workspace.outputs.data()};
+        problem.samples.reserve(workspace.batchSize);
+        for (std::size_t i = 0; i < workspace.batchSize; ++i) {
+            const Distribution distribution =
+                blameSample(i, [&] { return distributionOf(workspace, i, problem.values); });
+            problem.samples.push_back({Draws{workspace, i}, distribution});
+        }
+        launch(workspace.kernel, problem);
+    }
+
+protected:
+    RandomOperator(const OperatorSetup& setup, DType usualType)
+        : type_(setup.type("dtype").value_or(usualType)), shape_(setup.perSample("shape")) {
+        if (setup.has("_random_state")) OperatorSetup::refuse("_random_state", "is not supported");
+        if (shape_.isGiven() && !setup.spec().inputs.empty()) {
+            OperatorSetup::refuse("shape", "cannot be given with an input, which sets the shape");
+        }
+        if (!shape_.isPerSample()) shapeOf(shape_.values({}, 0));
+    }
+
+    DType type() const { return type_; }
+
+private:
+    /// Appends whatever it chooses from to `values`.
+    virtual Distribution distributionOf(const Workspace& workspace, std::size_t sample,
+                                        std::vector<double>& values) const = 0;
+
+    static TensorShape shapeOf(const std::vector<double>& values) {
+        std::vector<std::int64_t> extents;
+        for (const double extent : values) {
+            if (!(extent >= 0 && extent <= TensorShape::maxElements && extent == std::trunc(extent))) {
+                OperatorSetup::refuse("shape", std::format("has {}; expected whole numbers from 0 to 2^56", extent));
+            }
+            extents.push_back(static_cast<std::int64_t>(extent));
+        }
+        return TensorShape{extents};
+    }
+
+    DType type_;
+    SampleArgument shape_;
+};
+
+class CoinFlip final : public RandomOperator {
+public:
+    explicit CoinFlip(const OperatorSetup& setup)
+        : RandomOperator(setup, DType::I32), probability_(setup.perSample("probability", {0.5})) {
+        if (!probability_.isPerSample()) coinOf(probability_.scalar({}, 0));
+    }
+
+private:
+    Distribution distributionOf(const Workspace& workspace, std::size_t sample, std::vector<double>&) const override {
+        return coinOf(probability_.scalar(workspace, sample));
+    }
+
+    static Distribution coinOf(double probability) {
+        if (std::isnan(probability)) OperatorSetup::refuse("probability", "is not a number");
+        return {.kind = Distribution::Coin, .width = probability};
+    }
+
+    SampleArgument probability_;
+};
+
+class Uniform final : public RandomOperator {
+public:
+    explicit Uniform(const OperatorSetup& setup)
+        : RandomOperator(setup, DType::F32),
+          range_(setup.perSample("range", {-1, 1})),
+          values_(setup.perSample("values")) {
+        if (type() == DType::Bool || type() == DType::F16 || type() == DType::BF16) {
+            OperatorSetup::refuse("dtype",
+                                  std::format("is {}; expected an integer type, fp32 or fp64", toString(type())));
+        }
+        if (range_.isGiven() && values_.isGiven()) OperatorSetup::refuse("range", "cannot be given with 'values'");
+        if (!range_.isPerSample()) rangeOf(range_.values({}, 0));
+        if (values_.isGiven() && !values_.isPerSample()) choiceOf(0, values_.shape({}, 0).elements());
+    }
+
+private:
+    Distribution distributionOf(const Workspace& workspace, std::size_t sample,
+                                std::vector<double>& values) const override {
+        if (!values_.isGiven()) return rangeOf(range_.values(workspace, sample));
+        if (sample > 0 && !values_.isPerSample()) return choiceOf(0, std::ssize(values));
+        const std::vector<double> own = values_.values(workspace, sample);
+        values.insert(values.end(), own.begin(), own.end());
+        return choiceOf(std::ssize(values) - std::ssize(own), std::ssize(own));
+    }
+
+    static Distribution choiceOf(std::int64_t first, std::int64_t count) {
+        if (count == 0) OperatorSetup::refuse("values", "needs at least one value");
+        return {.kind = Distribution::Choice, .firstChoice = first, .choices = count};
+    }
+
+    Distribution rangeOf(const std::vector<double>& bounds) const {
+        if (bounds.size() != 2)
+            OperatorSetup::refuse("range", std::format("needs two values, found {}", bounds.size()));
+        const double low = static_cast<float>(bounds[0]);
+        const double high = static_cast<float>(bounds[1]);
+        if (!(low < high) || std::isinf(high - low)) {
+            OperatorSetup::refuse("range", std::format("is [{}, {}); expected finite bounds that rise", low, high));
+        }
+        if (type() == DType::F64) return {Distribution::Range, low, high - low, std::nextafter(high, low)};
+        if (type() == DType::F32) {
+            return {Distribution::Range, low, high - low,
+                    std::nextafter(static_cast<float>(high), static_cast<float>(low))};
+        }
+        // As in DALI, the bounds are truncated and the draws rounded. Both bounds come up, half as often as the rest.
+        return {Distribution::Range, std::trunc(low), std::trunc(high) - std::trunc(low), std::trunc(high)};
+    }
+
+    SampleArgument range_;
+    SampleArgument values_;
+};
+
+template <class Operator>
+OperatorType randomType(std::string name, std::vector<Parameter> parameters) {
+    parameters.push_back({"shape", Parameter::Integers, Parameter::PerSample});
+    parameters.push_back({"dtype", Parameter::Integer});
+    return {
+        .name = std::move(name), .make = makeOperator<Operator>, .parameters = std::move(parameters), .inputs = {0, 1}};
+}
+
+}  // namespace
 
 std::vector<OperatorType> randomOperators() {
-    return {};
+    std::vector<OperatorType> types;
+    for (const std::string prefix : {"random__", ""}) {  // DALI still writes the names from before it had modules.
+        types.push_back(
+            randomType<CoinFlip>(prefix + "CoinFlip", {{"probability", Parameter::Real, Parameter::PerSample}}));
+        types.push_back(randomType<Uniform>(prefix + "Uniform", {{"range", Parameter::Reals, Parameter::PerSample},
+                                                                 {"values", Parameter::Reals, Parameter::PerSample}}));
+    }
+    return types;
 }
 
 }  // namespace keel::pipeline

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "Pipeline/OperatorType.h"
+
+namespace keel::pipeline {
+
+OperatorType normalizeOperator();
+
+}  // namespace keel::pipeline
