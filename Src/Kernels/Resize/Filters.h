@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <numbers>
 
 #include "Compute/Arithmetic.h"
 
@@ -58,9 +59,11 @@ KEEL_HOST_DEVICE inline float roundedProduct(float a, float b) {
 #endif
 }
 
-KEEL_HOST_DEVICE inline float sinc(float x) {
-    const float angle = 3.14159265F * x;
-    return x == 0 ? 1 : sinf(angle) / angle;
+/// sinc(x) * sinc(x / 3), with one sine by the triple-angle formula.
+KEEL_HOST_DEVICE inline float lanczos3(float x) {
+    const float angle = std::numbers::pi_v<float> / 3 * x;
+    const float sine = sinf(angle);
+    return x == 0 ? 1 : (3 - 4 * sine * sine) * sine * sine / (3 * angle * angle);
 }
 
 /// The curve at one of its polyline's corners, which are counted from the centre.
@@ -69,7 +72,7 @@ KEEL_HOST_DEVICE inline float curveAt(Filter filter, float corner) {
     switch (filter) {
         case Filter::Cubic:
             return x <= 1 ? (1.5F * x - 2.5F) * x * x + 1 : x < 2 ? ((2.5F - 0.5F * x) * x - 4) * x + 2 : 0;
-        case Filter::Lanczos3: return x < 3 ? sinc(x) * sinc(x / 3) : 0;
+        case Filter::Lanczos3: return x < 3 ? lanczos3(x) : 0;
         case Filter::Gaussian: return x <= 1 ? expf(-4 * x * x) : 0;
         default: return corner == 0 ? 1 : 0;
     }

@@ -14,7 +14,9 @@ namespace {
 
 constexpr int threads = 256;
 constexpr int warps = threads / warpLanes;
-constexpr int tileRows = 16;
+constexpr int blocksPerMultiprocessor = 4;
+constexpr int rowsPerWarp = 2;
+constexpr int tileRows = warps * rowsPerWarp;
 constexpr int stripWidth = 512;
 constexpr int elementsPerLane = 4;
 
@@ -40,26 +42,57 @@ __device__ int2 hullOf(int begin, int end) {
     return {__reduce_min_sync(wholeWarp, other.x), __reduce_max_sync(wholeWarp, other.y)};
 }
 
-/// One warp's work: `count` elements of one row.
+/// The source rows that make one row of the strip.
 template <class From>
-__device__ void filterDown(const From* from, int stride, const float* weights, int taps, int count, float* to) {
-    for (int i = laneIndex(); i < count; i += elementsPerLane * warpLanes) {
-        const From* column = from + i;
-        float sums[elementsPerLane] = {};
-        for (int tap = 0; tap < taps; ++tap, column += stride) {
-            const float weight = __ldg(weights + tap);
-#pragma unroll
-            for (int k = 0; k < elementsPerLane; ++k) {
-                if (i + k * warpLanes < count) sums[k] += weight * __ldg(column + k * warpLanes);
-            }
+struct RowTaps {
+    const From* first;
+    const float* weights;
+};
+
+/// Fills `Count` elements of each of the warp's rows, a warp's width apart. All loads of a tap are in flight together.
+template <int Count, class From>
+__device__ void sumDown(const RowTaps<From> (&rows)[rowsPerWarp], int taps, int stride, int column, Strip& strip) {
+    float sums[rowsPerWarp][Count] = {};
+    std::int64_t offset = column;
+#pragma unroll 1
+    for (int tap = 0; tap < taps; ++tap, offset += stride) {
+        for (int row = 0; row < rowsPerWarp; ++row) {
+            const float weight = __ldg(rows[row].weights + tap);
+            const From* const from = rows[row].first + offset;
+            for (int k = 0; k < Count; ++k) sums[row][k] += weight * __ldg(from + k * warpLanes);
         }
-#pragma unroll
-        for (int k = 0; k < elementsPerLane; ++k) to[i + k * warpLanes] = sums[k];
+    }
+    for (int row = 0; row < rowsPerWarp; ++row) {
+        for (int k = 0; k < Count; ++k) strip[warpIndex() * rowsPerWarp + row][column + k * warpLanes] = sums[row][k];
+    }
+}
+
+template <class From>
+__device__ void filterDown(const RowTaps<From> (&rows)[rowsPerWarp], int taps, int stride, int count, Strip& strip) {
+    constexpr int run = elementsPerLane * warpLanes;
+    int done = 0;
+#pragma unroll 1
+    for (; done + run <= count; done += run) sumDown<elementsPerLane>(rows, taps, stride, done + laneIndex(), strip);
+#pragma unroll 1
+    for (int column = done + laneIndex(); column < count; column += warpLanes) {
+        sumDown<1>(rows, taps, stride, column, strip);
+    }
+}
+
+/// What convertElement gives, without its branches.
+template <class To>
+__device__ To pixelOf(float value) {
+    if constexpr (std::is_same_v<To, float>) {
+        return value;
+    } else {
+        const int whole = __float2int_rz(__fadd_rz(value, std::is_signed_v<To> ? copysignf(0.5F, value) : 0.5F));
+        return static_cast<To>(min(max(whole, int{smallestOf<To>}), int{largestOf<To>}));
     }
 }
 
 template <class From, class To>
-__global__ __launch_bounds__(threads) void resampleTiles(const TiledResampling* samples, const int* sampleOfTile) {
+__global__ __launch_bounds__(threads, blocksPerMultiprocessor) void resampleTiles(const TiledResampling* samples,
+                                                                                  const int* sampleOfTile) {
     __shared__ Strip strip;
     takeTurn();
     const TiledResampling& sample = samples[sampleOfTile[blockIdx.x]];
@@ -90,11 +123,15 @@ __global__ __launch_bounds__(threads) void resampleTiles(const TiledResampling* 
         const int count = min(needed.y - needed.x, stripWidth);
         isLastStrip = needed.x + count == needed.y;
 
-        for (int row = warpIndex(); row < height; row += warps) {
-            filterDown(from + std::int64_t{rows.first[top + row]} * sourceWidth + needed.x, sourceWidth,
-                       rows.weights + std::int64_t{top + row} * rows.taps, rows.taps, count, strip[row]);
+        RowTaps<From> own[rowsPerWarp];
+        for (int row = 0; row < rowsPerWarp; ++row) {
+            const std::int64_t y = top + min(warpIndex() * rowsPerWarp + row, height - 1);
+            own[row] = {from + std::int64_t{__ldg(rows.first + y)} * sourceWidth + needed.x,
+                        rows.weights + y * rows.taps};
         }
+        filterDown(own, rows.taps, sourceWidth, count, strip);
         __syncthreads();
+#pragma unroll 1
         for (const int end = min(last + 1, needed.x + count); next < end; next += channels) {
             const float factor = __ldg(weight++);
 #pragma unroll
@@ -106,7 +143,7 @@ __global__ __launch_bounds__(threads) void resampleTiles(const TiledResampling* 
     To* to = static_cast<To*>(sample.to) + (frame * sample.y.extent + top) * width + element;
 #pragma unroll
     for (int row = 0; row < tileRows; ++row, to += width) {
-        if (row < height) *to = convertElement<To>(sums[row]);
+        if (row < height) *to = pixelOf<To>(sums[row]);
     }
 }
 

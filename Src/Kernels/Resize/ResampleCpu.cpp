@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <vector>
 
 #include "Compute/ThreadPool.h"
 #include "Kernels/Resize/Resample.h"
@@ -63,9 +65,8 @@ template <int Vectors, class Tag, class T>
 HWY_INLINE void sumDown(Tag tag, const T* from, std::int64_t stride, const float* weights, int taps, float* to) {
     constexpr int width = hn::MaxLanes(Tag{});
     hn::Vec<Tag> sums[Vectors];
-    for (int v = 0; v < Vectors; ++v) sums[v] = hn::Set(tag, weights[0]) * loadPixels(tag, from + v * width);
-    for (int tap = 1; tap < taps; ++tap) {
-        from += stride;
+    for (auto& sum : sums) sum = hn::Zero(tag);
+    for (int tap = 0; tap < taps; ++tap, from += stride) {
         const auto weight = hn::Set(tag, weights[tap]);
         for (int v = 0; v < Vectors; ++v) sums[v] = hn::MulAdd(weight, loadPixels(tag, from + v * width), sums[v]);
     }
@@ -82,26 +83,30 @@ void filterDown(const T* from, std::int64_t stride, const float* weights, int ta
     coverWithVectors(done, count, [&](auto tag, int i) { sumDown<1>(tag, from + i, stride, weights, taps, to + i); });
 }
 
-/// A pixel's channels are a vector's lanes. Those to spare hold rubbish, which the next pixel overwrites.
-template <int FixedChannels>
-HWY_INLINE void filterAlong(const TiledResampling& sample, int leftmost, Lines from, Lines to) {
-    const hn::CappedTag<float, 4> tag;
-    const auto [first, allWeights, taps] = sample.columns;
-    const std::int64_t channels = FixedChannels > 0 ? FixedChannels : sample.channels;
-    const float* weights = allWeights;
-    for (int x = 0, extent = sample.x.extent; x < extent; ++x, weights += taps) {
-        for (std::int64_t channel = 0; channel < channels; channel += hn::MaxLanes(tag)) {
-            std::int64_t at = (first[x] - leftmost) * channels + channel;
+/// A pixel's channels are a vector's lanes. Those to spare spill into the next pixel, which is written later.
+template <int FixedTaps>
+void filterAlong(const TiledResampling& sample, int leftmost, Lines from, Lines to) {
+    constexpr hn::CappedTag<float, 4> tag;
+    constexpr int width = hn::MaxLanes(tag);
+    const int taps = FixedTaps > 0 ? FixedTaps : sample.columns.taps;
+    const int* const begin = sample.columns.first;
+    const int* const end = begin + sample.x.extent;
+    const std::int64_t channels = sample.channels;
+
+    for (std::int64_t channel = roundUp(channels, width) - width; channel >= 0; channel -= width) {
+        const float* weight = sample.columns.weights;
+        std::int64_t out = channel;
+        for (const int* first = begin; first != end; ++first, out += channels) {
+            std::int64_t in = (*first - leftmost) * channels + channel;
             hn::Vec<decltype(tag)> sums[groupRows];
-            for (int row = 0; row < groupRows; ++row)
-                sums[row] = hn::Set(tag, weights[0]) * hn::LoadU(tag, from[row] + at);
-            for (int tap = 1; tap < taps; ++tap) {
-                at += channels;
+            for (auto& sum : sums) sum = hn::Zero(tag);
+            for (int tap = 0; tap < taps; ++tap, in += channels) {
+                const auto factor = hn::Set(tag, *weight++);
                 for (int row = 0; row < groupRows; ++row) {
-                    sums[row] = hn::MulAdd(hn::Set(tag, weights[tap]), hn::LoadU(tag, from[row] + at), sums[row]);
+                    sums[row] = hn::MulAdd(factor, hn::LoadU(tag, from[row] + in), sums[row]);
                 }
             }
-            for (int row = 0; row < groupRows; ++row) hn::StoreU(sums[row], tag, to[row] + x * channels + channel);
+            for (int row = 0; row < groupRows; ++row) hn::StoreU(sums[row], tag, to[row] + out);
         }
     }
 }
@@ -111,7 +116,7 @@ void storeRow(const float* from, int count, T* to) {
     coverWithVectors(0, count, [&](auto tag, int i) { storePixels(tag, hn::LoadU(tag, from + i), to + i); });
 }
 
-void resampleTile(const ResampleProblem& problem, const TiledResampling& sample, std::int64_t tile, Lines tall,
+void resampleTile(const ResampleProblem& problem, const TiledResampling& sample, std::int64_t tile, Lines between,
                   Lines done) {
     const int tilesDown = ceilDiv(sample.y.extent, tileRows);
     const std::int64_t frame = tile / tilesDown;
@@ -122,6 +127,8 @@ void resampleTile(const ResampleProblem& problem, const TiledResampling& sample,
     const int needed = (rightmost + sample.columns.taps - leftmost) * sample.channels;
     const int sourceWidth = sample.x.sourceExtent * sample.channels;
     const int width = sample.x.extent * sample.channels;
+    constexpr std::array unrolled{filterAlong<1>, filterAlong<2>, filterAlong<3>, filterAlong<4>};
+    const auto along = sample.columns.taps <= std::ssize(unrolled) ? unrolled[sample.columns.taps - 1] : filterAlong<0>;
 
     for (int y = top; y < bottom; y += groupRows) {
         const int rows = std::min(groupRows, bottom - y);
@@ -130,14 +137,10 @@ void resampleTile(const ResampleProblem& problem, const TiledResampling& sample,
             const auto [first, weights, taps] = sample.rows;
             for (int row = 0; row < rows; ++row) {
                 filterDown(from + (frame * sample.y.sourceExtent + first[y + row]) * sourceWidth, sourceWidth,
-                           weights + std::int64_t{y + row} * taps, taps, needed, tall[row]);
+                           weights + std::int64_t{y + row} * taps, taps, needed, between[row]);
             }
         });
-        if (sample.channels == 3) {
-            filterAlong<3>(sample, leftmost, tall, done);
-        } else {
-            filterAlong<0>(sample, leftmost, tall, done);
-        }
+        along(sample, leftmost, between, done);
         withPixelOf(problem.toType, [&]<class T>(T) {
             T* const to = static_cast<T*>(sample.to) + (frame * sample.y.extent + y) * width;
             for (int row = 0; row < rows; ++row) storeRow(done[row], width, to + std::int64_t{row} * width);
