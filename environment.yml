@@ -9,6 +9,7 @@ dependencies:
   - gxx_linux-64=15.3.0
   - sysroot_linux-64=2.28
   - clang-tools=20.1.8
+  - compiler-rt=20.1.8
   - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14

@@ -22,10 +22,17 @@ add_library(histogram STATIC)
 keel_sample_sources(histogram Histogram/Histogram.cpp Histogram/Simple.cu Histogram/Tuned.cu)
 target_include_directories(histogram INTERFACE Histogram)
 
+add_library(histogram-plugin MODULE)
+keel_sample_sources(histogram-plugin Histogram/Plugin.cpp)
+target_link_libraries(histogram-plugin PRIVATE histogram)
+# Its copy of Keel stays its own, whatever the host exports.
+target_link_options(histogram-plugin PRIVATE LINKER:--exclude-libs,ALL)
+
 keel_sample(context "draws: 0\\.[45].*4001 bytes" Context.cpp)
 keel_sample(classifier "probability 0\\.[01].*allocated" Classifier.cpp)
 keel_sample(generate " (the|her|she) .* (and|of|to) .*\n$" Generate.cpp)
 keel_sample(serve "maxTokens.*cancelled.*maxTokens.*prefilled [1-9] of [1-9][0-9]" Serve.cpp)
+keel_sample(pipeline "ant/.*label 0, class 0 has probability 0\\..*bee/.*label 1" Pipeline.cpp)
 keel_sample(operator ": 0 0 5 12" Operator/Main.cpp Operator/Polynomial.cu)
 keel_sample(histogram ": 2 2 1 1.*: 0 0 0 0.*: 307 307 308 308" Histogram/Main.cpp)
 target_link_libraries(sample-histogram PRIVATE histogram)

@@ -168,6 +168,10 @@ const Footprint& Plan::footprint() const noexcept {
     return data_->footprint;
 }
 
+std::size_t Plan::graphCount() const noexcept {
+    return data_->graphs.size();
+}
+
 std::vector<std::string> Plan::storedNames() const {
     std::vector<std::string> names;
     for (const PlacedTensor& tensor : data_->named) {

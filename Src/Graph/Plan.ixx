@@ -35,6 +35,7 @@ public:
 
     const DeviceSpec& target() const noexcept;
     const Footprint& footprint() const noexcept;
+    std::size_t graphCount() const noexcept;
     /// The tensors that loading reads from a WeightSource.
     std::vector<std::string> storedNames() const;
 

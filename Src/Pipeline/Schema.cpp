@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "Pipeline/Operators/BuiltIn.h"
+#include "Pipeline/Serialization/SharedDraws.h"
 
 namespace keel::pipeline {
 namespace {
@@ -33,6 +34,7 @@ const std::vector<OperatorType>& builtInTypes() {
 
 const Parameter* findParameter(const OperatorType& type, std::string_view name) {
     static const std::vector<Parameter> common{{"seed", Parameter::Integer},
+                                               {std::string{drawsOfArgument}, Parameter::Integer},
                                                {"preserve", Parameter::Flag},
                                                {"preserve_name", Parameter::Flag},
                                                {"bytes_per_sample_hint", Parameter::Integers}};

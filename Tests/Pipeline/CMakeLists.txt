@@ -3,6 +3,7 @@ target_sources(keel-tests PRIVATE FILE_SET CXX_MODULES BASE_DIRS ${PROJECT_SOURC
 
 add_subdirectory(Arithmetic)
 add_subdirectory(Decoder)
+add_subdirectory(Execution)
 add_subdirectory(Extensions)
 add_subdirectory(Reader)
 add_subdirectory(Rearrange)

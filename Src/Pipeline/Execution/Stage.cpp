@@ -18,6 +18,7 @@ module;
 #include "Pipeline/Execution/Streams.h"
 #include "Pipeline/Operators/Draws.h"
 #include "Pipeline/Schema.h"
+#include "Pipeline/Serialization/SharedDraws.h"
 
 module Keel.Pipeline;
 
@@ -40,11 +41,22 @@ Batch firstWithOrigins(const Program::Node& node, const Iteration& iteration) {
     return {};
 }
 
+class OperatorOutOfMemory final : public OutOfMemory {
+public:
+    OperatorOutOfMemory(const OperatorSpec& spec, const OutOfMemory& cause)
+        : OutOfMemory(cause), message_(describe(spec) + ": " + cause.what()) {}
+
+    const char* what() const noexcept override { return message_.c_str(); }
+
+private:
+    std::string message_;
+};
+
 /// Throws the present exception again, with the operator and the sample named.
 [[noreturn]] void blame(const Program::Node& node, const Iteration& iteration) try {
     throw;
-} catch (const OutOfMemory&) {
-    throw;
+} catch (const OutOfMemory& error) {
+    throw OperatorOutOfMemory(node.spec, error);
 } catch (const SampleError& error) {
     const std::string origin{firstWithOrigins(node, iteration).originOf(error.sample())};
     throw BatchError(std::format("{}, sample {}{}: {}", describe(node.spec), error.sample(),
@@ -96,10 +108,11 @@ void Stage::makeOperator(Step& step, std::size_t maxBatchSize) try {
     };
     const OperatorSetup setup{step.node->spec, maxBatchSize, allocate};
     if (const std::int64_t seed = setup.integer("seed", -1); seed >= 0) step.ownSeed = seed;
+    step.drawsOf = setup.integer(drawsOfArgument, static_cast<std::int64_t>(step.node->index));
     context.enqueue("making an operator", [&] { step.batchOperator = step.node->type.make(setup); });
     if (!step.batchOperator) throw std::invalid_argument("its type made no operator");
-} catch (const OutOfMemory&) {
-    throw;
+} catch (const OutOfMemory& error) {
+    throw OperatorOutOfMemory(step.node->spec, error);
 } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(describe(step.node->spec) + ": " + error.what());
 } catch (const std::runtime_error& error) {
@@ -149,7 +162,7 @@ void Stage::runOperator(Step& step, Iteration& iteration, Scratchpad& scratchpad
                         .argumentInputs = argumentInputs,
                         .batchSize = iteration.batchSize,
                         .firstSample = iteration.firstSample,
-                        .seed = step.ownSeed ? *step.ownSeed : Draws{iteration.seed, node.index}.next()};
+                        .seed = step.ownSeed ? *step.ownSeed : Draws{iteration.seed, step.drawsOf}.next()};
     if (node.spec.backend == Backend::Mixed && contexts_.cpu != nullptr) {
         workspace.kernel.cpu = contexts_.cpu->getKernelContext(scratchpad).cpu;
     }

@@ -55,6 +55,7 @@ private:
     struct Step {
         const Program::Node* node = nullptr;
         std::optional<std::uint64_t> ownSeed;
+        std::uint64_t drawsOf = 0;
         std::atomic<std::size_t> lastingBytes{0};
         std::atomic<std::size_t> scratchBytes{0};
         std::vector<std::vector<Buffer>> rings;

@@ -15,6 +15,7 @@
 
 #include "Support/Checks.h"
 #include "Support/Files.h"
+#include "Support/Gate.h"
 
 import Keel.Test;
 
@@ -22,26 +23,6 @@ using namespace keel;
 using namespace keel::test;
 
 namespace {
-
-/// Holds a stream until it is opened.
-class Gate {
-public:
-    explicit Gate(cudaStream_t stream) : stream_(stream) {
-        const auto wait = [](void* open) { static_cast<std::atomic<bool>*>(open)->wait(false); };
-        REQUIRE(cudaLaunchHostFunc(stream, wait, &open_) == cudaSuccess);
-    }
-    Gate(const Gate&) = delete;
-    Gate& operator=(const Gate&) = delete;
-    ~Gate() {
-        open_ = true;
-        open_.notify_all();
-        cudaStreamSynchronize(stream_);
-    }
-
-private:
-    cudaStream_t stream_;
-    std::atomic<bool> open_ = false;
-};
 
 /// y = relu(x * weight^T) + offsets, with the offsets sent from the host by every launch.
 Plan withUpload(const DeviceSpec& target, const std::vector<float>& offsets) {
