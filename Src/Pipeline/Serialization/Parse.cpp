@@ -140,6 +140,7 @@ PipelineOptions optionsOf(const wire::Pipeline& message) {
                             .async = message.has_executor == 0 || (message.executor & wire::Async) != 0,
                             .depth = message.device_depth,
                             .checkpoints = message.checkpoints != 0};
+    if (message.thread_for_each_core != 0) options.threads = 0;
     if (message.seed != wire::noSeed) options.seed = message.seed;
     if ((message.executor & wire::Separated) != 0) options.hostDepth = message.host_depth;
     return options;

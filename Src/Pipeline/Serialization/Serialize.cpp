@@ -61,7 +61,8 @@ public:
                       [&](const PipelineOutput& output) { return outputOf(output); });
 
         message.batch_size = options.batchSize;
-        if (options.threads != 0) set(message.has_threads, message.threads, options.threads);
+        set(message.has_threads, message.threads, options.threads != 0 ? options.threads : message.threads);
+        if (options.threads == 0) set(message.has_thread_for_each_core, message.thread_for_each_core, true);
         set(message.has_device_id, message.device_id,
             options.device.type == DeviceType::Cpu ? wire::noGpu : options.device.index);
         if (options.seed) set(message.has_seed, message.seed, static_cast<std::int64_t>(*options.seed));

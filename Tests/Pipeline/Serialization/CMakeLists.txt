@@ -1,1 +1,2 @@
-target_sources(keel-tests PRIVATE WireTests.cpp)
+target_sources(keel-tests PRIVATE InterchangeTests.cpp RestoreTests.cpp WireTests.cpp)
+target_link_libraries(keel-tests PRIVATE ZLIB::ZLIB)
