@@ -1,0 +1,163 @@
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <format>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "CApi/Boundary.h"
+
+using namespace keel;
+using namespace keel::capi;
+
+struct KeelTokenizer {
+    Tokenizer tokenizer;
+};
+
+struct KeelModel {
+    KeelModel(std::unique_ptr<IExecutionContext> on, const std::filesystem::path& folder,
+              const GeneratorOptions& options)
+        : context(std::move(on)), generator(*context, folder, options) {}
+
+    std::unique_ptr<IExecutionContext> context;
+    Generator generator;
+};
+
+namespace {
+
+std::filesystem::path folderOf(const char* folder) {
+    return findModelFolder(required(folder, "folder"));
+}
+
+void checkFlags(KeelTextFlags flags) {
+    constexpr KeelTextFlags known = KEEL_NO_TEMPLATE | KEEL_PLAIN_TEXT | KEEL_KEEP_SPECIAL;
+    if ((flags & ~known) != 0) throw std::invalid_argument(std::format("the flags {:#x} are unknown", flags & ~known));
+}
+
+GeneratorOptions optionsOf(const KeelModelOptions* options) {
+    const KeelModelOptions given = readStruct(options, "options");
+    GeneratorOptions result;
+    if (given.weights != nullptr) result.setWeights(given.weights);
+    if (given.context != 0) result.context = given.context;
+    if (given.sequences != 0) result.sequences = given.sequences;
+    if (given.chunk != 0) result.chunk = given.chunk;
+    return result;
+}
+
+std::vector<std::int32_t> idsOf(const std::int32_t* ids, std::size_t count, std::string_view what) {
+    const std::span list = arrayOf(ids, count, what);
+    return {list.begin(), list.end()};
+}
+
+TokenCallback callbackOf(const KeelGenerateOptions& options) {
+    if (options.onToken == nullptr) return {};
+    std::optional<StreamingDecoder> decoder;
+    if (options.tokenizer != nullptr) decoder.emplace(options.tokenizer->tokenizer);
+    return [options, decoder](std::int32_t id) mutable {
+        const std::string text = decoder ? decoder->push(id) : "";
+        return options.onToken(options.user, id, text.c_str(), text.size()) != 0;
+    };
+}
+
+KeelStopReason reasonOf(StopReason reason) {
+    switch (reason) {
+        case StopReason::StopToken: return KEEL_STOP_TOKEN;
+        case StopReason::MaxTokens: return KEEL_STOP_MAX_TOKENS;
+        case StopReason::ContextFull: return KEEL_STOP_CONTEXT_FULL;
+        default: return KEEL_STOP_CALLBACK;  // The other reasons are for submitted requests.
+    }
+}
+
+}  // namespace
+
+KeelStatus keelTokenizerLoad(const char* folder, KeelTokenizer** tokenizer) {
+    return guarded([&] {
+        KeelTokenizer*& made = handleSlot(tokenizer, "tokenizer");
+        made = new KeelTokenizer{Tokenizer{folderOf(folder)}};
+    });
+}
+
+void keelTokenizerDestroy(KeelTokenizer* tokenizer) {
+    delete tokenizer;
+}
+
+KeelStatus keelTokenizerEncode(const KeelTokenizer* tokenizer, const char* text, size_t size, KeelTextFlags flags,
+                               int32_t** ids, size_t* count) {
+    return guarded([&] {
+        const ArraySlot result{ids, count, "ids"};
+        checkFlags(flags);
+        const EncodeOptions options{.addSpecialTokens = (flags & KEEL_NO_TEMPLATE) == 0,
+                                    .matchSpecialTokens = (flags & KEEL_PLAIN_TEXT) == 0};
+        result.fill(required(tokenizer, "tokenizer")->tokenizer.encode(bytesOf(text, size, "text"), options));
+    });
+}
+
+KeelStatus keelTokenizerDecode(const KeelTokenizer* tokenizer, const int32_t* ids, size_t count, KeelTextFlags flags,
+                               char** text, size_t* size) {
+    return guarded([&] {
+        const ArraySlot result{text, size, "text"};
+        checkFlags(flags);
+        const DecodeOptions options{.skipSpecialTokens = (flags & KEEL_KEEP_SPECIAL) == 0};
+        result.fill(required(tokenizer, "tokenizer")->tokenizer.decode(arrayOf(ids, count, "ids"), options));
+    });
+}
+
+KeelStatus keelModelFootprint(const char* folder, const char* target, const KeelModelOptions* options,
+                              KeelFootprint* footprint) {
+    return guarded([&] {
+        const std::string_view name = required(target, "target");
+        const DeviceSpec spec = name == "cpu" ? describeDevice(DeviceId::cpu()) : DeviceSpec::named(name);
+        const Footprint bytes = Generator::footprint(spec, ModelConfig::read(folderOf(folder)), optionsOf(options));
+        writeStruct(footprint, "footprint",
+                    {.weights = bytes.weights,
+                     .state = bytes.state,
+                     .activations = bytes.activations,
+                     .scratch = bytes.scratch,
+                     .workspace = bytes.workspace,
+                     .total = bytes.total(),
+                     .peak = bytes.peak(),
+                     .pinned = bytes.pinned});
+    });
+}
+
+KeelStatus keelModelLoad(const char* folder, const char* device, const KeelModelOptions* options, KeelModel** model) {
+    return guarded([&] {
+        KeelModel*& made = handleSlot(model, "model");
+        made = new KeelModel{device != nullptr ? makeContext(DeviceId::parse(device)) : makeBestContext(),
+                             folderOf(folder), optionsOf(options)};
+    });
+}
+
+void keelModelDestroy(KeelModel* model) {
+    delete model;
+}
+
+KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, size_t promptCount, size_t maxTokens,
+                             const KeelGenerateOptions* options, int32_t** ids, size_t* count, KeelStopReason* reason) {
+    return guarded([&] {
+        const ArraySlot result{ids, count, "ids"};
+        const KeelGenerateOptions given = readStruct(options, "options");
+        Request request{.prompt = idsOf(prompt, promptCount, "prompt"),
+                        .maxTokens = static_cast<std::int64_t>(std::min<std::size_t>(maxTokens, INT32_MAX)),
+                        .sampling = {given.temperature, given.topK, given.topP != 0 ? given.topP : 1, given.seed}};
+        if (given.stopIds != nullptr || given.stopIdCount > 0) {
+            request.stopIds = idsOf(given.stopIds, given.stopIdCount, "stopIds");
+        }
+        const Completion completion = required(model, "model")->generator.generate(request, callbackOf(given));
+        result.fill(completion.ids);
+        if (reason != nullptr) *reason = reasonOf(completion.stopReason);
+    });
+}
+
+KeelStatus keelModelScore(KeelModel* model, const int32_t* ids, size_t idCount, float** logProbs, size_t* count) {
+    return guarded([&] {
+        const ArraySlot result{logProbs, count, "logProbs"};
+        result.fill(required(model, "model")->generator.score(arrayOf(ids, idCount, "ids")));
+    });
+}

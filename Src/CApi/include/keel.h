@@ -1,0 +1,343 @@
+/// Keel's C API: data pipelines and language models. It is C11, and valid C++. Link with -lkeel_c.
+///
+/// These rules hold throughout:
+/// - A function that can fail returns a status, and keelLastError() gives the cause. None throws, prints or exits.
+/// - A pointer may be null only where a comment says so, or if it is an array whose count is zero.
+/// - A struct starts with its size, so that later releases can add to it: declare it with KEEL_INIT. Zero is the
+///   default of every other field, and null options are all defaults.
+/// - Arguments are copied, unless a comment says otherwise. Text is UTF-8, and ends with a zero if it has no size.
+/// - An array or a text that comes back through a pointer to a pointer is the caller's, to pass to keelFree(). A text
+///   ends with a zero that its size leaves out. After a failure such a result is null, as is a new handle.
+/// - One thread at a time may use a handle, unless a comment says otherwise. Destroying a null handle does nothing.
+#ifndef KEEL_H
+#define KEEL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KEEL_API __attribute__((visibility("default")))
+
+/// KeelPipelineOptions options = KEEL_INIT(KeelPipelineOptions);
+#ifdef __cplusplus
+#define KEEL_INIT(Struct)        \
+    ([] {                        \
+        Struct made{};           \
+        made.size = sizeof made; \
+        return made;             \
+    }())
+#else
+#define KEEL_INIT(Struct) {.size = sizeof(Struct)}
+#endif
+
+typedef int32_t KeelStatus;
+enum {
+    KEEL_OK = 0,
+    KEEL_INVALID_ARGUMENT = 1,
+    KEEL_INVALID_STATE = 2,  ///< The call is out of turn, such as asking for a batch when none is scheduled.
+    KEEL_OUT_OF_MEMORY = 3,  ///< The device is full, or a cap is too small.
+    KEEL_BATCH_FAILED = 4,   ///< One batch is lost, and the pipeline goes on with the next.
+    KEEL_FAILED = 5,         ///< Anything else, such as a file that cannot be read or a GPU that is absent.
+};
+
+/// The library's release, such as "0.1.0".
+KEEL_API const char* keelVersion(void);
+/// The cause of this thread's latest failure, which lasts until its next. Empty if there has been none.
+KEEL_API const char* keelLastError(void);
+/// Null does nothing.
+KEEL_API void keelFree(void* result);
+
+// Batches
+
+/// These are also the values of an argument such as `dtype`.
+typedef int32_t KeelType;
+enum {
+    KEEL_ANY_TYPE = -1,
+    KEEL_UINT8 = 0,
+    KEEL_UINT16 = 1,
+    KEEL_UINT32 = 2,
+    KEEL_UINT64 = 3,
+    KEEL_INT8 = 4,
+    KEEL_INT16 = 5,
+    KEEL_INT32 = 6,
+    KEEL_INT64 = 7,
+    KEEL_FP16 = 8,
+    KEEL_FP32 = 9,
+    KEEL_FP64 = 10,
+    KEEL_BOOL = 11,
+    KEEL_BF16 = 1001,
+};
+
+typedef int32_t KeelPlace;
+enum { KEEL_HOST = 0, KEEL_GPU = 1 };
+
+/// A cudaStream_t. With one, a call enqueues its work on the GPU and returns, and the caller's memory must stay valid
+/// until the stream has run it. With null the call waits. CUDA's stream 0 is cudaStreamLegacy.
+typedef struct CUstream_st* KeelStream;
+
+/// Dense samples of one type and rank, in memory that the struct does not own.
+typedef struct KeelBatch {
+    size_t size;
+    KeelType type;
+    KeelPlace place;
+    size_t samples;
+    size_t rank;
+    const int64_t* shapes;          ///< `rank` extents for each sample in turn.
+    const char* layout;             ///< A letter for each axis, such as "HWC". Null or empty is none.
+    const void* data;               ///< The samples back to back, or null if they do not lie so.
+    const void* const* sampleData;  ///< Each sample's address. A feed that gives these needs no `data`.
+    size_t bytes;                   ///< Of all the samples. A feed ignores it.
+} KeelBatch;
+
+// Graphs
+
+/// What a pipeline does. Types and arguments are checked when a pipeline is made from it.
+typedef struct KeelGraph KeelGraph;
+
+typedef int32_t KeelMode;
+enum { KEEL_DEFAULT_MODE = 0, KEEL_ASYNC = 1, KEEL_SYNC = 2 };
+
+/// The defaults of a parsed graph are the settings that it was serialized with.
+typedef struct KeelPipelineOptions {
+    size_t size;
+    const char* device;  ///< "cuda:N", by default "cuda:0". It is touched only if something is placed on the GPU.
+    KeelStream stream;   ///< For the pipeline's own work, which it must outlive. By default the pipeline makes one.
+    int32_t batchSize;   ///< The most samples in a batch. By default 1.
+    int32_t threads;     ///< By default one for each core.
+    KeelMode mode;       ///< By default the pipeline has threads of its own. KEEL_SYNC works within the calls.
+    int32_t depth;       ///< How many batches of output there are buffers for. By default 2.
+    int32_t hostDepth;   ///< How many batches the host stage may run ahead, in a queue of its own.
+    int32_t hasSeed;     ///< By default each pipeline has a new seed.
+    uint64_t seed;
+    size_t deviceBytesCap;  ///< Hard limits on what the pipeline allocates. By default there are none.
+    size_t hostBytesCap;
+} KeelPipelineOptions;
+
+KEEL_API KeelStatus keelGraphCreate(KeelGraph** graph);
+/// Reads what keelGraphSerialize() or NVIDIA DALI has written.
+KEEL_API KeelStatus keelGraphParse(const void* bytes, size_t size, KeelGraph** graph);
+/// The format has no place for the stream, the caps or plugins.
+KEEL_API KeelStatus keelGraphSerialize(const KeelGraph* graph, const KeelPipelineOptions* options, void** bytes,
+                                       size_t* size);
+KEEL_API void keelGraphDestroy(KeelGraph* graph);
+
+/// Lets this graph use the operator types of a shared library, which stays loaded.
+KEEL_API KeelStatus keelGraphLoadPlugin(KeelGraph* graph, const char* path);
+
+/// Adds an operator that reads these edges of earlier ones. One output is the edge NAME, and several are NAME[0],
+/// NAME[1] and so on. `backend` is "cpu", "gpu" or "mixed", or null for the GPU if an input is there.
+///
+/// An operator of the type "ExternalSource" is an input, which the caller feeds.
+KEEL_API KeelStatus keelGraphAddOperator(KeelGraph* graph, const char* name, const char* type, const char* backend,
+                                         const char* const* inputs, size_t inputCount, size_t outputCount);
+
+// Each of these sets an argument of the operator `name`. A single value is a list of one, and a flag is 0 or 1.
+
+KEEL_API KeelStatus keelGraphSetIntegers(KeelGraph* graph, const char* name, const char* argument,
+                                         const int64_t* values, size_t count);
+KEEL_API KeelStatus keelGraphSetReals(KeelGraph* graph, const char* name, const char* argument, const float* values,
+                                      size_t count);
+KEEL_API KeelStatus keelGraphSetTexts(KeelGraph* graph, const char* name, const char* argument,
+                                      const char* const* values, size_t count);
+/// Each sample takes its own value from an earlier operator's edge.
+KEEL_API KeelStatus keelGraphSetEdge(KeelGraph* graph, const char* name, const char* argument, const char* edge);
+
+/// The edge is copied to `place` if it is not there.
+KEEL_API KeelStatus keelGraphAddOutput(KeelGraph* graph, const char* edge, KeelPlace place);
+
+// Pipelines
+
+typedef struct KeelPipeline KeelPipeline;
+/// One batch's outputs. They stay valid until they are released, on any thread, even after their pipeline has gone.
+typedef struct KeelOutputs KeelOutputs;
+
+typedef struct KeelPipelineInfo {
+    size_t size;
+    size_t batchSize;
+    size_t prefetchCount;  ///< How many batches keelPipelinePrefetch() schedules.
+    size_t inputs;
+    size_t outputs;
+    size_t operators;    ///< With the copies that Keel adds between the host and the GPU.
+    size_t deviceBytes;  ///< What the pipeline holds now.
+    size_t hostBytes;
+} KeelPipelineInfo;
+
+/// An input or an output, as the graph declares it. Its texts last as long as the pipeline.
+typedef struct KeelPort {
+    size_t size;
+    const char* name;
+    KeelType type;  ///< KEEL_ANY_TYPE if it is undeclared.
+    KeelPlace place;
+    int64_t rank;        ///< -1 if it is undeclared.
+    const char* layout;  ///< Empty if it is undeclared.
+} KeelPort;
+
+typedef struct KeelOperatorMemory {
+    size_t size;
+    const char* name;     ///< It lasts as long as the pipeline.
+    size_t outputBytes;   ///< In the buffers of all its outputs.
+    size_t lastingBytes;  ///< What it holds for itself.
+    size_t scratchBytes;  ///< The most that it has borrowed from its stage's pool.
+} KeelOperatorMemory;
+
+typedef struct KeelReaderInfo {
+    size_t size;
+    int64_t samples;        ///< In all shards.
+    int64_t paddedSamples;  ///< With the repeats that make the shards equal.
+    int32_t shards;
+    int32_t shard;
+    int32_t padsLastBatch;
+    int32_t sticksToShard;
+} KeelReaderInfo;
+
+/// Borrowed memory must stay valid and unchanged until that batch's outputs are released. Memory that is not in the
+/// input's own place is always copied. By default the input's `no_copy` argument decides.
+typedef int32_t KeelOwnership;
+enum { KEEL_DEFAULT_OWNERSHIP = 0, KEEL_COPY = 1, KEEL_BORROW = 2 };
+
+typedef struct KeelFeedOptions {
+    size_t size;
+    KeelOwnership ownership;
+    KeelStream stream;
+    const char* origin;  ///< A label that errors and outputs give for these samples.
+} KeelFeedOptions;
+
+/// The pipeline does not need the graph afterwards.
+KEEL_API KeelStatus keelPipelineCreate(const KeelGraph* graph, const KeelPipelineOptions* options,
+                                       KeelPipeline** pipeline);
+/// Drops the batches that have not begun, and waits for those that have.
+KEEL_API void keelPipelineDestroy(KeelPipeline* pipeline);
+
+KEEL_API KeelStatus keelPipelineGetInfo(const KeelPipeline* pipeline, KeelPipelineInfo* info);
+/// Inputs are in the order of their names.
+KEEL_API KeelStatus keelPipelineGetInput(const KeelPipeline* pipeline, size_t index, KeelPort* input);
+KEEL_API KeelStatus keelPipelineGetOutput(const KeelPipeline* pipeline, size_t index, KeelPort* output);
+KEEL_API KeelStatus keelPipelineGetOperatorMemory(const KeelPipeline* pipeline, size_t index,
+                                                  KeelOperatorMemory* memory);
+KEEL_API KeelStatus keelPipelineGetReader(const KeelPipeline* pipeline, const char* name, KeelReaderInfo* info);
+
+/// Queues a batch for an input. With no layout it takes the declared one. Any thread may call this at any time.
+KEEL_API KeelStatus keelPipelineFeed(KeelPipeline* pipeline, const char* input, const KeelBatch* batch,
+                                     const KeelFeedOptions* options);
+/// Schedules a batch, which takes the oldest of each input's. If their sizes differ it drops them, and fails.
+KEEL_API KeelStatus keelPipelineRun(KeelPipeline* pipeline);
+/// Schedules enough batches to fill the queues, or none if an input has too few.
+KEEL_API KeelStatus keelPipelinePrefetch(KeelPipeline* pipeline);
+/// Waits for the oldest scheduled batch. With a stream, that waits for the GPU in place of the host, and what is
+/// enqueued on it before the outputs are released may go on using them.
+///
+/// It gives KEEL_INVALID_STATE if nothing is scheduled, or if the caller still holds the buffers that the batch needs.
+KEEL_API KeelStatus keelPipelineNext(KeelPipeline* pipeline, KeelStream stream, KeelOutputs** outputs);
+
+/// The state after the last batch that keelPipelineNext() gave, with some data of the caller's.
+KEEL_API KeelStatus keelPipelineCheckpoint(const KeelPipeline* pipeline, const void* userData, size_t userSize,
+                                           void** bytes, size_t* size);
+/// Before the first run, goes on from a checkpoint. `userData` and `userSize` may both be null.
+KEEL_API KeelStatus keelPipelineRestore(KeelPipeline* pipeline, const void* bytes, size_t size, void** userData,
+                                        size_t* userSize);
+
+/// All that the batch points to lasts until the outputs are released.
+KEEL_API KeelStatus keelOutputsGet(const KeelOutputs* outputs, size_t index, KeelBatch* batch);
+/// The file that a sample was read from, or the label that it was fed with. It may be empty.
+KEEL_API KeelStatus keelOutputsGetOrigin(const KeelOutputs* outputs, size_t index, size_t sample, char** text,
+                                         size_t* size);
+/// Writes the samples back to back, to `capacity` bytes in `place`. The outputs may be released while a copy is still
+/// enqueued.
+KEEL_API KeelStatus keelOutputsCopy(const KeelOutputs* outputs, size_t index, void* to, size_t capacity,
+                                    KeelPlace place, KeelStream stream);
+/// Writes each of the `count` samples to its own address, and skips those that are null.
+KEEL_API KeelStatus keelOutputsCopySamples(const KeelOutputs* outputs, size_t index, void* const* to, size_t count,
+                                           KeelPlace place, KeelStream stream);
+/// Gives the buffers back to the pipeline, and destroys the handle.
+KEEL_API void keelOutputsRelease(KeelOutputs* outputs);
+
+// Tokenizers. A `folder`, here and for models, is a Hugging Face folder or a name in the Hugging Face cache.
+
+/// Any number of threads may use one at once.
+typedef struct KeelTokenizer KeelTokenizer;
+
+typedef uint32_t KeelTextFlags;
+enum {
+    KEEL_NO_TEMPLATE = 1,   ///< Encoding adds nothing around the text, such as a beginning-of-text token.
+    KEEL_PLAIN_TEXT = 2,    ///< Encoding reads "<|endoftext|>" and its like as ordinary text.
+    KEEL_KEEP_SPECIAL = 4,  ///< Decoding spells special tokens out.
+};
+
+KEEL_API KeelStatus keelTokenizerLoad(const char* folder, KeelTokenizer** tokenizer);
+KEEL_API void keelTokenizerDestroy(KeelTokenizer* tokenizer);
+KEEL_API KeelStatus keelTokenizerEncode(const KeelTokenizer* tokenizer, const char* text, size_t size,
+                                        KeelTextFlags flags, int32_t** ids, size_t* count);
+KEEL_API KeelStatus keelTokenizerDecode(const KeelTokenizer* tokenizer, const int32_t* ids, size_t count,
+                                        KeelTextFlags flags, char** text, size_t* size);
+
+// Models
+
+typedef struct KeelModel KeelModel;
+
+typedef struct KeelModelOptions {
+    size_t size;
+    const char* weights;  ///< "fp32", "bf16", "fp16", "fp8" or "int4". By default, the folder's type.
+    int64_t context;      ///< The most tokens in a sequence. By default the model's limit, up to 4,096.
+    int32_t sequences;    ///< How many sequences the cache holds. By default 1.
+    int32_t chunk;        ///< The most prompt tokens in one pass. By default 2,048 on a GPU and 256 on a CPU.
+} KeelModelOptions;
+
+/// The bytes that Keel will request, exactly. What the driver takes for itself comes on top.
+typedef struct KeelFootprint {
+    size_t size;
+    size_t weights;
+    size_t state;
+    size_t activations;
+    size_t scratch;
+    size_t workspace;
+    size_t total;   ///< Of those five.
+    size_t peak;    ///< With what is held only during the load.
+    size_t pinned;  ///< Host memory, so no part of the totals.
+} KeelFootprint;
+
+/// Receives each new token, and returns 0 to end the sequence. The text lasts until it returns: it is the whole
+/// characters that the token completes, or empty with no tokenizer. It may not use the model.
+typedef int32_t (*KeelTokenCallback)(void* user, int32_t id, const char* text, size_t size);
+
+typedef struct KeelGenerateOptions {
+    size_t size;
+    float temperature;  ///< Zero is greedy.
+    int32_t topK;       ///< Draws among this many of the likeliest tokens. By default, all.
+    float topP;         ///< Of those, among the fewest whose probability reaches this. By default, all.
+    uint64_t seed;
+    const int32_t* stopIds;  ///< Null is the model's own.
+    size_t stopIdCount;
+    KeelTokenCallback onToken;
+    void* user;
+    const KeelTokenizer* tokenizer;  ///< Gives `onToken` its text.
+} KeelGenerateOptions;
+
+typedef int32_t KeelStopReason;
+enum { KEEL_STOP_TOKEN = 0, KEEL_STOP_MAX_TOKENS = 1, KEEL_STOP_CONTEXT_FULL = 2, KEEL_STOP_CALLBACK = 3 };
+
+/// The memory that a model would take on a `target` that need not be here: a card such as "h100", or "cpu". It reads
+/// only the folder's configuration.
+KEEL_API KeelStatus keelModelFootprint(const char* folder, const char* target, const KeelModelOptions* options,
+                                       KeelFootprint* footprint);
+/// Allocates all the model's memory. `device` is "cpu" or "cuda:N", or null for the first GPU if that can be used and
+/// otherwise the CPU.
+KEEL_API KeelStatus keelModelLoad(const char* folder, const char* device, const KeelModelOptions* options,
+                                  KeelModel** model);
+KEEL_API void keelModelDestroy(KeelModel* model);
+
+/// Gives up to `maxTokens` new tokens, with the stop token if there was one. `reason` may be null.
+KEEL_API KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, size_t promptCount, size_t maxTokens,
+                                      const KeelGenerateOptions* options, int32_t** ids, size_t* count,
+                                      KeelStopReason* reason);
+/// Gives the log-probability of each token after the first.
+KEEL_API KeelStatus keelModelScore(KeelModel* model, const int32_t* ids, size_t idCount, float** logProbs,
+                                   size_t* count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

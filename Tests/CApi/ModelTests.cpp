@@ -1,0 +1,147 @@
+// Models through keel.h, against what transformers gave.
+
+#include <cmath>
+#include <cstdint>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "CApi/Handles.h"
+#include "Support/Files.h"
+
+import Keel.Test;
+
+using namespace keel;
+using namespace keel::test;
+
+namespace {
+
+using Ids = std::vector<std::int32_t>;
+using nlohmann::json;
+
+struct TinyModel {
+    std::string folder = sourcePath("Models/keel-tiny");
+    json expected = json::parse(readFile(sourcePath("Tests/Data/Models/Learnt/keel-tiny.json")));
+    Ids prompt = expected["promptIds"];
+    Ids greedy = expected["greedy"];
+    Handle<KeelTokenizer, keelTokenizerDestroy> tokenizer;
+    Handle<KeelModel, keelModelDestroy> model;
+    KeelStopReason reason = -1;
+
+    explicit TinyModel(DeviceId device = Cpu::id, std::int64_t context = 0) {
+        contextOn(device);
+        const KeelModelOptions options{.size = sizeof options, .weights = "fp32", .context = context};
+        REQUIRE_OK(keelTokenizerLoad(folder.c_str(), tokenizer.reset()));
+        REQUIRE_OK(keelModelLoad(folder.c_str(), toString(device).c_str(), &options, model.reset()));
+    }
+
+    Ids generate(std::size_t tokens, KeelGenerateOptions options = {}) {
+        options.size = sizeof options;
+        Returned<std::int32_t> ids;
+        REQUIRE_OK(
+            keelModelGenerate(model, prompt.data(), prompt.size(), tokens, &options, &ids.data, &ids.size, &reason));
+        return ids.list();
+    }
+
+    Ids encode(const std::string& text, KeelTextFlags flags = 0) const {
+        Returned<std::int32_t> ids;
+        REQUIRE_OK(keelTokenizerEncode(tokenizer, text.data(), text.size(), flags, &ids.data, &ids.size));
+        return ids.list();
+    }
+
+    std::string decode(const Ids& ids, KeelTextFlags flags = 0) const {
+        Returned<char> text;
+        REQUIRE_OK(keelTokenizerDecode(tokenizer, ids.data(), ids.size(), flags, &text.data, &text.size));
+        return text.text();
+    }
+};
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("keel.h generates and scores as transformers does", "[capi][models]", Cpu, Cuda) {
+    TinyModel tiny{TestType::id};
+    std::string streamed;
+    const auto append = [](void* to, std::int32_t, const char* text, std::size_t size) {
+        static_cast<std::string*>(to)->append(text, size);
+        return 1;
+    };
+    CHECK(tiny.generate(32, {.onToken = append, .user = &streamed, .tokenizer = tiny.tokenizer}) == tiny.greedy);
+    CHECK(tiny.reason == KEEL_STOP_MAX_TOKENS);
+    CHECK(streamed == tiny.expected["greedyText"].get<std::string>());
+
+    const Ids ids = tiny.expected["ids"];
+    const std::vector<double> wanted = tiny.expected["logProbs"];
+    Returned<float> found;
+    REQUIRE_OK(keelModelScore(tiny.model, ids.data(), ids.size(), &found.data, &found.size));
+    REQUIRE(found.size == wanted.size());
+    for (std::size_t i = 0; i < found.size; ++i) REQUIRE(std::abs(found.data[i] - wanted[i]) < 2e-3);
+}
+
+TEST_CASE("keel.h tokenizes as transformers does", "[capi][models]") {
+    const TinyModel tiny;
+    CHECK(tiny.encode(tiny.expected["text"]) == tiny.expected["ids"].get<Ids>());
+    CHECK(tiny.decode(tiny.expected["ids"]) == tiny.expected["text"].get<std::string>());
+    CHECK(tiny.encode("", KEEL_NO_TEMPLATE).empty());
+    CHECK(tiny.decode({0}).empty());
+    const std::string special = tiny.decode({0}, KEEL_KEEP_SPECIAL);
+    CHECK(tiny.encode(special) == Ids{0});
+    CHECK(tiny.encode(special, KEEL_PLAIN_TEXT).size() > 1);
+
+    Returned<std::int32_t> ids;
+    CHECK_FAILS(keelTokenizerEncode(tiny.tokenizer, "\xff", 1, 0, &ids.data, &ids.size), KEEL_INVALID_ARGUMENT,
+                "UTF-8");
+    CHECK_FAILS(keelTokenizerEncode(tiny.tokenizer, "a", 1, 8, &ids.data, &ids.size), KEEL_INVALID_ARGUMENT, "0x8");
+}
+
+TEST_CASE("keel.h samples repeatably, and says why a sequence stopped", "[capi][models]") {
+    TinyModel tiny{Cpu::id, 64};
+    const Ids drawn = tiny.generate(16, {.temperature = 1, .seed = 1});
+    CHECK(drawn == tiny.generate(16, {.temperature = 1, .seed = 1}));
+    CHECK(drawn != tiny.generate(16, {.temperature = 1, .seed = 2}));
+    CHECK(tiny.generate(32, {.temperature = 1, .topK = 1}) == tiny.greedy);
+    CHECK(tiny.generate(32, {.temperature = 1, .topP = 1e-6F}) == tiny.greedy);
+
+    CHECK(tiny.generate(32, {.stopIds = &tiny.greedy[2], .stopIdCount = 1}).size() == 3);
+    CHECK(tiny.reason == KEEL_STOP_TOKEN);
+    CHECK(tiny.generate(32, {.onToken = [](void*, std::int32_t, const char*, std::size_t) { return 0; }}).size() == 1);
+    CHECK(tiny.reason == KEEL_STOP_CALLBACK);
+    tiny.generate(SIZE_MAX);
+    CHECK(tiny.reason == KEEL_STOP_CONTEXT_FULL);
+}
+
+TEST_CASE("A model's failures through keel.h leave it usable", "[capi][models]") {
+    TinyModel tiny;
+    Returned<std::int32_t> ids;
+    const auto generate = [&](std::int32_t id, const KeelGenerateOptions* options) {
+        return keelModelGenerate(tiny.model, &id, 1, 4, options, &ids.data, &ids.size, nullptr);
+    };
+    const KeelGenerateOptions throwing{
+        .size = sizeof throwing, .onToken = [](void*, std::int32_t, const char*, std::size_t) -> int { throw 1; }};
+    CHECK_FAILS(generate(2048, nullptr), KEEL_INVALID_ARGUMENT, "outside the vocabulary");
+    CHECK_FAILS(generate(1, &throwing), KEEL_FAILED, "callback");
+    CHECK(tiny.generate(32) == tiny.greedy);
+
+    CHECK_FAILS(keelModelLoad("absent/model", "cpu", nullptr, tiny.model.reset()), KEEL_FAILED, "absent/model");
+    CHECK_FAILS(keelModelLoad(tiny.folder.c_str(), "tpu", nullptr, tiny.model.reset()), KEEL_INVALID_ARGUMENT, "'tpu'");
+}
+
+TEST_CASE("keel.h gives a footprint for a card that is not here, from the configuration alone", "[capi][models]") {
+    const TemporaryFolder folder;
+    writeFile(folder / "config.json", readFile(sourcePath("Models/keel-tiny/config.json")));
+    const KeelModelOptions options{.size = sizeof options, .context = 128, .sequences = 3, .chunk = 32};
+    KeelFootprint found = KEEL_INIT(KeelFootprint);
+    REQUIRE_OK(keelModelFootprint(folder.path().c_str(), "h100", &options, &found));
+
+    const Footprint wanted = Generator::footprint(DeviceSpec::named("h100"), ModelConfig::read(folder.path()),
+                                                  {.context = 128, .sequences = 3, .chunk = 32});
+    CHECK(std::vector{found.weights, found.state, found.activations, found.scratch, found.workspace} ==
+          std::vector{wanted.weights, wanted.state, wanted.activations, wanted.scratch, wanted.workspace});
+    CHECK(std::vector{found.total, found.peak, found.pinned} ==
+          std::vector{wanted.total(), wanted.peak(), wanted.pinned});
+
+    REQUIRE_OK(keelModelFootprint(folder.path().c_str(), "cpu", nullptr, &found));
+    CHECK(found.workspace == describeDevice(Cpu::id).workspaceBytes);
+    CHECK_FAILS(keelModelFootprint(folder.path().c_str(), "abacus", nullptr, &found), KEEL_INVALID_ARGUMENT, "h100");
+}
