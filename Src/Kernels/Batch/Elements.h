@@ -54,6 +54,18 @@ inline constexpr T largestOf = static_cast<T>(~std::uint64_t{0} >> (64 - 8 * siz
 template <class T>
 inline constexpr T smallestOf = std::is_signed_v<T> ? static_cast<T>(-largestOf<T> - 1) : T{0};
 
+/// Rounds to a narrow integer without a call or a branch, so that the host's loops vectorise on any instruction set.
+template <class To, class From>
+To roundNarrow(From value) {
+    constexpr auto belowHalf = static_cast<From>(sizeof(From) == 4 ? 0x1.fffffep-2 : 0x1.fffffffffffffp-2);
+    constexpr From low = smallestOf<To>;
+    constexpr From high = largestOf<To>;
+    const From number = std::isnan(value) ? 0 : value;
+    const From raised = number > low ? number : low;
+    const From within = raised < high ? raised : high;
+    return static_cast<To>(static_cast<int>(within + std::copysign(belowHalf, within)));
+}
+
 /// To an integer, halves round away from zero, the result saturates, and NaN is 0. To bool it rounds first.
 template <class To, class From>
 KEEL_HOST_DEVICE To convertElement(From value) {
@@ -66,6 +78,9 @@ KEEL_HOST_DEVICE To convertElement(From value) {
     } else if constexpr (std::is_floating_point_v<To> || std::is_same_v<From, bool>) {
         return static_cast<To>(value);
     } else if constexpr (std::is_floating_point_v<From>) {
+#ifndef __CUDA_ARCH__
+        if constexpr (sizeof(To) <= 2 && !std::is_same_v<To, bool>) return roundNarrow<To>(value);
+#endif
         const From whole = std::round(value);
         if constexpr (std::is_same_v<To, bool>) {
             return whole != 0;

@@ -4,9 +4,11 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "Kernels/Rearrange/Blocks.cuh"
-#include "Kernels/Rearrange/Carriers.h"
+#include "Devices/Cuda/Launch.cuh"
+#include "Kernels/Batch/Tasks.h"
+#include "Kernels/Rearrange/Bits.h"
 #include "Kernels/Rearrange/Parts.h"
+#include "Kernels/Rearrange/Reciprocal.cuh"
 
 namespace keel::kernels {
 namespace {
@@ -17,6 +19,7 @@ constexpr int planarSteps = 8;
 constexpr int interleavedSteps = 16;
 
 struct Image {
+    std::int64_t firstTask;
     const std::uint8_t* from;
     void* to;
     std::int64_t rowSkip;  ///< From past the end of one row to the start of the next.
@@ -24,11 +27,11 @@ struct Image {
     int pixels;
     int depth;
     bool isPlanar;
-    Divisor width;
+    Reciprocal perRow;
     Channel channels[colours + 1];
 
     __device__ const std::uint8_t* pixelAt(int pixel) const {
-        return from + width.quotientOf(pixel) * rowSkip + pixel * pixelStride;
+        return from + perRow.quotientOf(pixel) * rowSkip + pixel * pixelStride;
     }
 };
 
@@ -89,10 +92,10 @@ __device__ void writeInterleaved(const Image& shared, int block) {
 }
 
 template <class To>
-__global__ __launch_bounds__(threads) void imagesKernel(const Image* __restrict__ images, BlockMap map) {
+__global__ __launch_bounds__(threads) void imagesKernel(TaskOwners<Image> images) {
     takeTurn();
-    const auto [part, block] = map.find();
-    const Image& image = images[part];
+    const Image& image = images.of(blockIdx.x);
+    const int block = blockIdx.x - image.firstTask;
     if (image.isPlanar) return writePlanar<To>(image, block);
     if (image.depth == colours) return writeInterleaved<To, colours>(image, block);
     writeInterleaved<To, colours + 1>(image, block);
@@ -104,21 +107,20 @@ void launch(const CudaQueue& queue, Scratchpad& scratchpad, DType to, std::span<
     if (windows.empty()) return;
     std::vector<Image> images;
     images.reserve(windows.size());
-    BlockCounts blocks;
+    std::int64_t blocks = 0;
     for (const ImageWindow& window : windows) {
         const int pixels = window.height * window.width;
         Image& image = images.emplace_back(
-            Image{window.from, window.to, window.rowStride - window.width * window.pixelStride, window.pixelStride,
-                  pixels, window.depth, window.isPlanar, Divisor{window.width}});
+            Image{blocks, window.from, window.to, window.rowStride - window.width * window.pixelStride,
+                  window.pixelStride, pixels, window.depth, window.isPlanar, Reciprocal{window.width}});
         std::ranges::copy(window.channels, image.channels);
-        blocks.add(
-            ceilDiv(pixels, window.isPlanar ? threads * planarSteps : threads / window.depth * interleavedSteps));
+        blocks += ceilDiv(pixels, window.isPlanar ? threads * planarSteps : threads / window.depth * interleavedSteps);
     }
-    const auto [onGpu, firstBlocks] = scratchpad.toContiguousGpu(images, blocks.firstBlocks);
     const auto kernel = to == DType::F32   ? imagesKernel<float>
                         : to == DType::F16 ? imagesKernel<Half>
                                            : imagesKernel<BrainHalf>;
-    launchKernel(queue, kernel, {blocks.total, threads}, onGpu, blocks.map(firstBlocks));
+    launchKernel(queue, kernel, {blocks, threads},
+                 TaskOwners<Image>{scratchpad.toGpu(images), static_cast<int>(images.size())});
 }
 
 }  // namespace keel::kernels

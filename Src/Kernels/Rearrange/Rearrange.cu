@@ -1,108 +1,20 @@
 // For common types, a thread gathers 16 aligned bytes of the output and writes them at once. It divides to find the
 // first element, and steps from there to the others. Other conversions go an element at a time.
 
-#include "Kernels/Rearrange/Blocks.cuh"
-#include "Kernels/Rearrange/Carriers.h"
+#include <algorithm>
+
+#include "Kernels/Rearrange/Bits.h"
 #include "Kernels/Rearrange/Parts.h"
+#include "Kernels/Rearrange/Pieces.cuh"
 
 namespace keel::kernels {
 namespace {
 
 constexpr std::int64_t largestPiece = 1 << 30;
-constexpr int threads = 256;
+constexpr int threads = pieceThreads;
 constexpr int packBytes = 16;
 constexpr int packsPerThread = 4;
 constexpr int singlesPerThread = 8;
-
-struct alignas(16) Axis {
-    std::int64_t stride;
-    int extent;
-    int lead;
-    int count;
-    int channelStep;
-    Divisor divisor;
-
-    __device__ bool holds(int place) const {
-        return static_cast<unsigned>(place - lead) < static_cast<unsigned>(count);
-    }
-};
-
-struct alignas(16) Piece {
-    const void* from;
-    void* to;
-    std::int64_t firstChannel;
-    std::int64_t firstAxis;  ///< There are at least two, innermost first.
-    int rank;
-    int elements;
-};
-
-struct Batch {
-    ElementRule rule;
-    const Piece* pieces;
-    const Axis* axes;
-    const Channel* channels;
-    BlockMap map;
-};
-
-/// Walks a piece's output, and knows where each element comes from.
-class Cursor {
-public:
-    __device__ Cursor(const Batch& batch, const Piece& piece)
-        : axes_(batch.axes + piece.firstAxis), rank_(piece.rank), columns_(axes_[0]), rows_(axes_[1]) {}
-
-    __device__ void moveTo(int index) {
-        offset = 0;
-        channel = 0;
-        column_ = peel(columns_, index);
-        row_ = peel(rows_, index);
-        isPlaneInside_ = true;
-#pragma unroll 1
-        for (int axis = 2; axis < rank_; ++axis) {
-            const Axis along = axes_[axis];
-            isPlaneInside_ &= along.holds(peel(along, index));
-        }
-    }
-
-    /// Moves on by one, to this index.
-    __device__ void stepTo(int index) {
-        offset += columns_.stride;
-        channel += columns_.channelStep;
-        if (++column_ < columns_.extent) return;
-        column_ = 0;
-        offset += rows_.stride - columns_.extent * columns_.stride;
-        channel += rows_.channelStep - columns_.extent * columns_.channelStep;
-        if (++row_ == rows_.extent) moveTo(index);
-    }
-
-    __device__ bool isInside() const { return isPlaneInside_ && rows_.holds(row_) && columns_.holds(column_); }
-    /// Whether this many elements are all inside, evenly spaced and of one channel.
-    __device__ bool startsRun(int length) const {
-        return isInside() && columns_.holds(column_ + length - 1) && columns_.channelStep == 0;
-    }
-    __device__ std::int64_t stride() const { return columns_.stride; }
-
-    std::int64_t offset;
-    int channel;
-
-private:
-    /// Takes the innermost place off the index.
-    __device__ int peel(const Axis& axis, int& index) {
-        const int rest = axis.divisor.quotientOf(index);
-        const int place = index - rest * axis.extent;
-        index = rest;
-        offset += (place - axis.lead) * axis.stride;
-        channel += place * axis.channelStep;
-        return place;
-    }
-
-    const Axis* axes_;
-    int rank_;
-    Axis columns_;
-    Axis rows_;
-    int column_;
-    int row_;
-    bool isPlaneInside_;
-};
 
 template <class T, int N>
 struct alignas(sizeof(T) * N < packBytes ? sizeof(T) * N : packBytes) Pack {
@@ -121,11 +33,11 @@ __device__ Pack<From, N> loadRun(const From* from, std::int64_t stride) {
 }
 
 template <class From, class To, bool KeepsBits>
-__global__ __launch_bounds__(threads) void packsKernel(Batch batch) {
+__global__ __launch_bounds__(threads) void packsKernel(PieceBatch batch) {
     constexpr int length = packBytes / sizeof(To);
     takeTurn();
-    const auto [part, block] = batch.map.find();
-    const Piece piece = batch.pieces[part];
+    const Piece piece = batch.pieces.of(blockIdx.x);
+    const int block = blockIdx.x - piece.firstTask;
     const auto* const from = static_cast<const From*>(piece.from);
     auto* const to = static_cast<To*>(piece.to);
     const Channel* const channels = batch.channels + piece.firstChannel;
@@ -137,7 +49,8 @@ __global__ __launch_bounds__(threads) void packsKernel(Batch batch) {
             return value;
         } else {
             const float wide = convertElement<float>(value);
-            return convertElement<To>(batch.rule.normalizes ? channels[cursor.channel].normalized(wide) : wide);
+            return convertElement<To>(
+                batch.rule.treatment == Treatment::Normalize ? channels[cursor.channel].normalized(wide) : wide);
         }
     };
     const auto fetch = [&] {
@@ -172,10 +85,10 @@ __global__ __launch_bounds__(threads) void packsKernel(Batch batch) {
     }
 }
 
-__global__ __launch_bounds__(threads) void singlesKernel(Batch batch) {
+__global__ __launch_bounds__(threads) void singlesKernel(PieceBatch batch) {
     takeTurn();
-    const auto [part, block] = batch.map.find();
-    const Piece piece = batch.pieces[part];
+    const Piece piece = batch.pieces.of(blockIdx.x);
+    const int block = blockIdx.x - piece.firstTask;
     const ElementRule rule = batch.rule;
     Cursor cursor{batch, piece};
     const int end = min(piece.elements, (block + 1) * singlesPerThread * threads);
@@ -186,7 +99,9 @@ __global__ __launch_bounds__(threads) void singlesKernel(Batch batch) {
         if (!cursor.isInside()) {
             withElementOf(rule.to,
                           [&]<class To>(To) { static_cast<To*>(piece.to)[index] = elementOfBits<To>(channel.fill); });
-        } else if (rule.normalizes) {
+        } else if (rule.treatment == Treatment::Clamp) {
+            storeAs(rule.to, piece.to, index, rule.clamped(loadAs<double>(rule.from, piece.from, cursor.offset)));
+        } else if (rule.treatment == Treatment::Normalize) {
             storeAs(rule.to, piece.to, index, channel.normalized(loadAs<float>(rule.from, piece.from, cursor.offset)));
         } else if (rule.from == DType::I64) {
             storeAs(rule.to, piece.to, index, static_cast<const std::int64_t*>(piece.from)[cursor.offset]);
@@ -198,10 +113,8 @@ __global__ __launch_bounds__(threads) void singlesKernel(Batch batch) {
     }
 }
 
-using Kernel = void (*)(Batch);
-
 template <class From>
-Kernel kernelFrom(DType to) {
+PieceKernel kernelFrom(DType to) {
     switch (to) {
         case DType::F32: return packsKernel<From, float, false>;
         case DType::F16: return packsKernel<From, Half, false>;
@@ -211,54 +124,35 @@ Kernel kernelFrom(DType to) {
     }
 }
 
-Kernel kernelFor(const ElementRule& rule) {
-    Kernel kernel = singlesKernel;
+PieceKernel kernelFor(const ElementRule& rule) {
+    PieceKernel kernel = singlesKernel;
     if (rule.keepsBits()) {
         withBitsOf(rule.to, [&]<class Bits>(Bits) { kernel = packsKernel<Bits, Bits, true>; });
     } else if (rule.from == DType::U8) {
         kernel = kernelFrom<std::uint8_t>(rule.to);
-    } else if (rule.from == DType::F32) {
+    } else if (rule.from == DType::F32 && rule.treatment != Treatment::Clamp) {
         kernel = kernelFrom<float>(rule.to);
     }
     return kernel;
-}
-
-Axis narrowed(const Window::Axis& axis) {
-    return {axis.stride,
-            static_cast<int>(axis.extent),
-            static_cast<int>(axis.lead),
-            static_cast<int>(axis.count),
-            static_cast<int>(axis.channelStep),
-            Divisor{axis.extent}};
 }
 
 }  // namespace
 
 void launch(const CudaQueue& queue, Scratchpad& scratchpad, const RearrangeProblem& problem) {
     const ElementRule& rule = problem.rule;
-    const Parts parts{problem, largestPiece};
+    Parts parts{problem, largestPiece};
     launch(queue, scratchpad, rule.to, parts.images);
-    if (parts.pieces.empty()) return;
 
-    const Kernel kernel = kernelFor(rule);
-    std::vector<Piece> pieces;
-    std::vector<Axis> axes;
-    BlockCounts blocks;
-    for (const Window& window : parts.pieces) {
-        const int rank = std::max(window.rank, 2);
-        const std::int64_t elements = window.elements();
-        pieces.push_back({static_cast<const std::byte*>(window.from) + window.origin * sizeOf(rule.from), window.to,
-                          window.firstChannel, std::ssize(axes), rank, static_cast<int>(elements)});
-        for (int i = 1; i <= rank; ++i)
-            axes.push_back(narrowed(i <= window.rank ? window.axes[window.rank - i] : Window::Axis{}));
-        const std::int64_t bytes = elements * sizeOf(rule.to) + reinterpret_cast<std::uintptr_t>(window.to) % packBytes;
-        blocks.add(kernel == singlesKernel ? ceilDiv(elements, threads * singlesPerThread)
-                                           : ceilDiv(bytes, threads * packsPerThread * packBytes));
-    }
-    const auto [piecesOnGpu, axesOnGpu, channels, firstBlocks] =
-        scratchpad.toContiguousGpu(pieces, axes, problem.channels, blocks.firstBlocks);
-    launchKernel(queue, kernel, {blocks.total, threads},
-                 Batch{rule, piecesOnGpu, axesOnGpu, channels, blocks.map(firstBlocks)});
+    const auto others =
+        std::ranges::partition(parts.pieces, [&](const Window& piece) { return suitsTiles(piece, rule); });
+    launchTiles(queue, scratchpad, problem, {parts.pieces.begin(), others.begin()});
+    const PieceKernel kernel = kernelFor(rule);
+    launchPieces(queue, scratchpad, problem, others, kernel, [&](const Window& piece) {
+        if (kernel == singlesKernel) return ceilDiv(piece.elements(), threads * singlesPerThread);
+        const std::int64_t bytes =
+            piece.elements() * sizeOf(rule.to) + reinterpret_cast<std::uintptr_t>(piece.to) % packBytes;
+        return ceilDiv(bytes, threads * packsPerThread * packBytes);
+    });
 }
 
 }  // namespace keel::kernels

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cfloat>
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -19,12 +21,26 @@ struct alignas(16) Channel {
     KEEL_HOST_DEVICE float normalized(float value) const { return (value - mean) * scale; }
 };
 
+/// What happens to an element before it is converted.
+enum class Treatment : std::uint8_t {
+    None,
+    Normalize,  ///< In fp32, with its channel's mean and scale.
+    Clamp,      ///< Towards zero: it loses its fraction for an integer, and stays finite for fp16 and fp32.
+};
+
 struct ElementRule {
     DType from = DType::F32;
     DType to = DType::F32;
-    bool normalizes = false;  ///< Whether elements go through fp32 and their channel's mean and scale.
+    Treatment treatment = Treatment::None;
 
-    bool keepsBits() const noexcept { return from == to && !normalizes; }
+    bool keepsBits() const noexcept { return from == to && treatment == Treatment::None; }
+
+    KEEL_HOST_DEVICE double clamped(double value) const {
+        if (to == DType::F64 || to == DType::BF16) return value;
+        if (to != DType::F32 && to != DType::F16) return std::trunc(value);
+        const double largest = to == DType::F32 ? FLT_MAX : 65504;
+        return value > largest ? largest : value < -largest ? -largest : value;
+    }
 };
 
 /// Writes out each window, with its elements converted as convertElement does. Both devices give the same bits, except

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <span>
+#include <type_traits>
 
-#include "Kernels/Rearrange/Carriers.h"
+#include "Kernels/Rearrange/Bits.h"
 #include "Kernels/Rearrange/Parts.h"
 
 namespace keel::kernels {
@@ -14,6 +16,11 @@ namespace {
 constexpr std::int64_t largestPiece = 1 << 18;
 /// Elements that stay in the nearest cache, whether as carriers or as the lines that a transposition reads.
 constexpr std::int64_t stretch = 256;
+
+/// One of four types that holds every T exactly, so that converting by way of it changes no result.
+template <class T>
+using CarrierOf = std::conditional_t<sizeof(T) <= 2, float,
+                                     std::conditional_t<std::is_integral_v<T> && sizeof(T) == 4, std::int64_t, T>>;
 
 template <class Void>
 struct Run {
@@ -42,20 +49,39 @@ void convertRun(Source source, Target target, std::int64_t count) {
     }
 }
 
+/// Each step of the run moves `Width` neighbouring elements.
+template <class Bits, int Width>
+void moveRun(Source source, Target target, std::int64_t count) {
+    const Bits* __restrict const from = source.as<const Bits>();
+    Bits* __restrict const to = target.as<Bits>();
+    const auto move = [&](std::int64_t fromStride, std::int64_t toStride) {
+        for (std::int64_t i = 0; i < count; ++i)
+            std::memcpy(to + i * toStride, from + i * fromStride, Width * sizeof(Bits));
+    };
+    // Constant strides let the compiler vectorise a copy and a mirror image.
+    if (target.stride == Width && source.stride == Width) return move(Width, Width);
+    if (target.stride == Width && source.stride == -Width) return move(-Width, Width);
+    move(source.stride, target.stride);
+}
+
 /// The loops for one rule.
 class RunWriter {
 public:
-    explicit RunWriter(const ElementRule& rule) : normalizes_(rule.normalizes) {
+    RunWriter(const ElementRule& rule, int width) : rule_(rule) {
         withBitsOf(rule.to, [&]<class Bits>(Bits) {
             fill_ = [](std::uint64_t bits, Target target, std::int64_t count) {
                 Bits* const to = target.as<Bits>();
                 for (std::int64_t i = 0; i < count; ++i) to[i * target.stride] = static_cast<Bits>(bits);
             };
-            read_ = convertRun<Bits, Bits>;
+            read_ = width == 3 ? moveRun<Bits, 3> : width == 4 ? moveRun<Bits, 4> : moveRun<Bits, 1>;
         });
         if (rule.keepsBits()) return;
         withElementOf(rule.from, [&]<class From>(From) {
-            rule.normalizes ? carryAs<From, float>(rule.to) : carryAs<From, CarrierOf<From>>(rule.to);
+            switch (rule.treatment) {
+                case Treatment::None: return carryAs<From, CarrierOf<From>>();
+                case Treatment::Normalize: return carryAs<From, float>();
+                case Treatment::Clamp: return carryAs<From, double>();
+            }
         });
     }
 
@@ -67,13 +93,16 @@ public:
         if (write_ == nullptr) return read_(source, target, count);
         union {
             std::array<float, stretch> floats;
-            std::array<std::uint64_t, stretch> widest;
+            std::array<double, stretch> doubles;
+            std::array<std::int64_t, stretch> integers;
         } carriers;
         for (std::int64_t done = 0; done < count; done += stretch) {
             const std::int64_t length = std::min(stretch, count - done);
             read_(source.after(done), {&carriers, 0, 1}, length);
-            if (normalizes_) {
+            if (rule_.treatment == Treatment::Normalize) {
                 for (float& value : std::span{carriers.floats}.first(length)) value = channel.normalized(value);
+            } else if (rule_.treatment == Treatment::Clamp) {
+                for (double& value : std::span{carriers.doubles}.first(length)) value = rule_.clamped(value);
             }
             write_({&carriers, 0, 1}, target.after(done), length);
         }
@@ -83,16 +112,23 @@ private:
     using Converter = void (*)(Source, Target, std::int64_t);
 
     template <class From, class Carrier>
-    void carryAs(DType to) {
+    void carryAs() {
         read_ = convertRun<From, Carrier>;
-        write_ = withElementOf(to, []<class To>(To) -> Converter { return convertRun<Carrier, To>; });
+        write_ = withElementOf(rule_.to, []<class To>(To) -> Converter { return convertRun<Carrier, To>; });
     }
 
-    bool normalizes_;
+    ElementRule rule_;
     void (*fill_)(std::uint64_t, Target, std::int64_t) = nullptr;
     Converter read_ = nullptr;
     Converter write_ = nullptr;  ///< Null if reading writes the output.
 };
+
+/// How many elements can move as one: the last axis if it is a dense pixel and nothing is filled or converted, or 1.
+int pixelWidthOf(const Window& piece, const ElementRule& rule) {
+    const Window::Axis& last = piece.axes[piece.rank - 1];
+    const bool isPixel = last.stride == 1 && (last.extent == 3 || last.extent == 4);
+    return isPixel && rule.keepsBits() && piece.isInside() ? static_cast<int>(last.extent) : 1;
+}
 
 /// The last axis that is long and has one channel. Failing that, the longest with one channel, or none.
 int axisOfRuns(const Window& piece) {
@@ -108,10 +144,15 @@ int axisOfRuns(const Window& piece) {
 
 class PieceWriter {
 public:
-    PieceWriter(const Window& piece, const RunWriter& writer, const Channel* channels)
-        : piece_(piece), writer_(writer), channels_(channels), runAxis_(axisOfRuns(piece)) {
-        std::int64_t stride = 1;
-        for (int axis = piece.rank - 1; axis >= 0; --axis) {
+    PieceWriter(const Window& piece, const RearrangeProblem& problem)
+        : piece_(piece),
+          width_(pixelWidthOf(piece, problem.rule)),
+          writer_(problem.rule, width_),
+          channels_(problem.channels.data()) {
+        if (width_ > 1) --piece_.rank;
+        runAxis_ = axisOfRuns(piece_);
+        std::int64_t stride = width_;
+        for (int axis = piece_.rank - 1; axis >= 0; --axis) {
             toStrides_[axis] = stride;
             stride *= piece.axes[axis].extent;
         }
@@ -150,8 +191,9 @@ private:
         writer_.fill(target.after(run_.lead + count), run_.extent - run_.lead - count, channel);
     }
 
-    const Window& piece_;
-    const RunWriter& writer_;
+    Window piece_;
+    int width_;
+    RunWriter writer_;
     const Channel* channels_;
     std::array<std::int64_t, TensorShape::maxRank> toStrides_{};
     int runAxis_;
@@ -164,10 +206,8 @@ private:
 void launch(ThreadPool& threads, const RearrangeProblem& problem) {
     const Parts parts{problem, largestPiece};
     launch(threads, problem.rule.to, parts.images);
-    const RunWriter writer{problem.rule};
-    threads.forEach(std::ssize(parts.pieces), [&](std::int64_t piece, int) {
-        PieceWriter{parts.pieces[piece], writer, problem.channels.data()}.write();
-    });
+    threads.forEach(std::ssize(parts.pieces),
+                    [&](std::int64_t piece, int) { PieceWriter{parts.pieces[piece], problem}.write(); });
 }
 
 }  // namespace keel::kernels

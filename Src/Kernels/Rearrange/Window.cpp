@@ -26,6 +26,10 @@ std::int64_t Window::elements() const noexcept {
     return product;
 }
 
+bool Window::isInside() const noexcept {
+    return std::ranges::all_of(std::span{axes}.first(rank), &Axis::isInside);
+}
+
 void Window::select(int axis, std::int64_t start, std::int64_t extent) noexcept {
     Axis& kept = axes[axis];
     const std::int64_t lead = std::clamp<std::int64_t>(kept.lead - start, 0, extent);

@@ -33,6 +33,7 @@ struct Window {
     /// Throws std::invalid_argument if no tensor can be that large.
     TensorShape shape() const;
     std::int64_t elements() const noexcept;
+    bool isInside() const noexcept;
 
     /// Keeps `extent` places from `start` on, which may lie past either end.
     void select(int axis, std::int64_t start, std::int64_t extent) noexcept;

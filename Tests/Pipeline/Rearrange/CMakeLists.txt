@@ -1,1 +1,1 @@
-
+target_sources(keel-tests PRIVATE ElementsTests.cpp RearrangeTests.cpp RecordedTests.cpp)

@@ -3,8 +3,6 @@
 #include <cmath>
 #include <format>
 #include <optional>
-#include <stdexcept>
-#include <utility>
 
 #include "Pipeline/Operators/Rearrange/CropArguments.h"
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
@@ -12,7 +10,7 @@
 namespace keel::pipeline {
 namespace {
 
-using kernels::Channel;
+using kernels::Treatment;
 using kernels::Window;
 
 /// A sample's channels, before and after they are padded.
@@ -21,7 +19,9 @@ struct ChannelCount {
     std::int64_t padded = 1;
 
     ChannelCount(const Window& window, int axis) {
-        if (axis >= 0) given = window.axes[axis].count, padded = window.axes[axis].extent;
+        if (axis < 0) return;
+        given = window.axes[axis].count;
+        padded = window.axes[axis].extent;
     }
 
     void check(std::string_view name, std::int64_t values, std::size_t sample) const {
@@ -40,26 +40,36 @@ T valueFor(const std::vector<T>& values, std::size_t channel, T fallback) {
     return values.size() == 1 ? values.front() : channel < values.size() ? values[channel] : fallback;
 }
 
-/// Crop is CropMirrorNormalize with other defaults and fewer parameters.
+/// Whether clamping gives other results than converting, for a pair of types that DALI's Crop takes.
+bool clampingMatters(DType from, DType to) {
+    if (from == to) return false;
+    if (to == DType::F32) return from == DType::F64;
+    if (to == DType::F16) return sizeOf(from) > 1;
+    return isFloating(from) || from == DType::F64;
+}
+
+/// Crop is CropMirrorNormalize with fewer parameters. It keeps the input's type and layout, and converts by clamping.
 class Crop final : public WindowOperator {
 public:
-    Crop(const OperatorSetup& setup, std::optional<DType> usualType, std::string_view usualLayout)
-        : crop_(setup),
+    explicit Crop(const OperatorSetup& setup)
+        : isPlain_(setup.spec().type == "Crop"),
+          crop_(setup),
           mirror_(setup.perSample("mirror", {0})),
           mean_(setup.perSample("mean", {0})),
           deviation_(setup.perSample("std", {1})),
           scale_(setup.real("scale", 1)),
           shift_(setup.real("shift", 0)),
           padsChannels_(setup.flag("pad_output", false)),
-          type_(setup.type("dtype") ? setup.type("dtype") : usualType),
-          layout_(setup.text("output_layout", usualLayout)) {}
+          type_(setup.type("dtype")),
+          layout_(setup.text("output_layout", isPlain_ ? "" : "CHW")) {
+        if (scale_ == 0) OperatorSetup::refuse("scale", "cannot be zero");
+    }
 
 private:
     void adjust(Plan& plan, const Workspace& workspace) const override {
         const std::string layout = imageLayoutOf(workspace.inputs[0], "DHWC");
         plan.layout = layout_.empty() ? layout : layout_;
-        plan.rule.to = type_.value_or(plan.rule.from);
-        plan.rule.normalizes = mean_.isGiven() || deviation_.isGiven() || scale_ != 1 || shift_ != 0;
+        plan.rule = ruleFor(plan.rule.from);
         const std::vector<int> order = orderOf(layout, plan.layout);
         const int widthAxis = axisOf(layout, 'W');
         const int channelAxis = axisOf(layout, 'C');
@@ -85,6 +95,13 @@ private:
             if (std::ssize(plan.channels) - firstChannel > 1) window.axes[channelAxis].channelStep = 1;
             window.permute(order);
         }
+    }
+
+    kernels::ElementRule ruleFor(DType from) const {
+        const DType to = type_.value_or(isPlain_ ? from : DType::F32);
+        if (mean_.isGiven() || deviation_.isGiven() || scale_ != 1 || shift_ != 0)
+            return {from, to, Treatment::Normalize};
+        return {from, to, isPlain_ && clampingMatters(from, to) ? Treatment::Clamp : Treatment::None};
     }
 
     static std::vector<int> orderOf(const std::string& from, const std::string& to) {
@@ -116,6 +133,7 @@ private:
         }
     }
 
+    bool isPlain_;
     CropArguments crop_;
     SampleArgument mirror_;
     SampleArgument mean_;
@@ -130,17 +148,13 @@ private:
 }  // namespace
 
 OperatorType cropType() {
-    OperatorType type{"Crop",
-                      [](const OperatorSetup& setup) { return std::make_unique<Crop>(setup, std::nullopt, ""); },
-                      CropArguments::parameters()};
+    OperatorType type{"Crop", makeOperator<Crop>, CropArguments::parameters()};
     type.parameters.push_back({"dtype", Parameter::Integer});
     return type;
 }
 
 OperatorType cropMirrorNormalizeType() {
-    OperatorType type{"CropMirrorNormalize",
-                      [](const OperatorSetup& setup) { return std::make_unique<Crop>(setup, DType::F32, "CHW"); },
-                      cropType().parameters};
+    OperatorType type{"CropMirrorNormalize", makeOperator<Crop>, cropType().parameters};
     type.parameters.insert(type.parameters.end(), {{"mirror", Parameter::Integer, Parameter::PerSample},
                                                    {"mean", Parameter::Reals, Parameter::PerSample},
                                                    {"std", Parameter::Reals, Parameter::PerSample},

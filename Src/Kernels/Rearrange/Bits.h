@@ -1,18 +1,12 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <type_traits>
+#include <cstring>
 
 #include "Kernels/Batch/Elements.h"
 
-// Stand-ins that spare the kernels an instantiation for each pair of types.
+// Elements that are only moved need no type but their size.
 namespace keel::kernels {
-
-/// One of four types that holds every T exactly, so that converting by way of it changes no result.
-template <class T>
-using CarrierOf = std::conditional_t<sizeof(T) <= 2, float,
-                                     std::conditional_t<std::is_integral_v<T> && sizeof(T) == 4, std::int64_t, T>>;
 
 /// Calls body(T{}) with the unsigned integer of the type's size.
 template <class Body>
