@@ -150,14 +150,9 @@ OperatorType randomType(std::string name, std::vector<Parameter> parameters) {
 }  // namespace
 
 std::vector<OperatorType> randomOperators() {
-    std::vector<OperatorType> types;
-    for (const std::string prefix : {"random__", ""}) {  // DALI still writes the names from before it had modules.
-        types.push_back(
-            randomType<CoinFlip>(prefix + "CoinFlip", {{"probability", Parameter::Real, Parameter::PerSample}}));
-        types.push_back(randomType<Uniform>(prefix + "Uniform", {{"range", Parameter::Reals, Parameter::PerSample},
-                                                                 {"values", Parameter::Reals, Parameter::PerSample}}));
-    }
-    return types;
+    return {randomType<CoinFlip>("random__CoinFlip", {{"probability", Parameter::Real, Parameter::PerSample}}),
+            randomType<Uniform>("random__Uniform", {{"range", Parameter::Reals, Parameter::PerSample},
+                                                    {"values", Parameter::Reals, Parameter::PerSample}})};
 }
 
 }  // namespace keel::pipeline
