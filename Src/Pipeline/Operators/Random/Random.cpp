@@ -140,11 +140,10 @@ private:
 };
 
 template <class Operator>
-OperatorType randomType(std::string name, std::vector<Parameter> parameters) {
+OperatorType randomType(const std::string& name, std::vector<Parameter> parameters) {
     parameters.push_back({"shape", Parameter::Integers, Parameter::PerSample});
     parameters.push_back({"dtype", Parameter::Integer});
-    return {
-        .name = std::move(name), .make = makeOperator<Operator>, .parameters = std::move(parameters), .inputs = {0, 1}};
+    return {.name = name, .make = makeOperator<Operator>, .parameters = std::move(parameters), .inputs = {0, 1}};
 }
 
 }  // namespace
