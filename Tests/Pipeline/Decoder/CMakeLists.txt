@@ -1,1 +1,6 @@
-
+set(sources DamageTests.cpp DecoderTests.cpp)
+target_sources(keel-tests PRIVATE ${sources} ${PROJECT_SOURCE_DIR}/Benchmarks/Photographs.cpp)
+target_link_libraries(keel-tests PRIVATE libjpeg-turbo::turbojpeg ZLIB::ZLIB)
+set_source_files_properties(${sources} TARGET_DIRECTORY keel-tests PROPERTIES
+    COMPILE_DEFINITIONS KEEL_HAS_NVJPEG=$<BOOL:${KEEL_HAS_NVJPEG}>
+    INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/Benchmarks)

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <csetjmp>
+#include <cstdio>
+#include <stdexcept>
+#include <string>
+
+namespace keel::image {
+
+/// The way out of a C library whose error handler must not return.
+class Escape {
+public:
+    explicit Escape(const char* format) : format_(format) {}
+
+    /// Throws if the library fails. The calls must own nothing with a destructor, since the jump would skip it.
+    template <class Calls>
+    void guard(const Calls& calls) {
+        if (setjmp(target_) != 0) {
+            throw std::runtime_error(std::string{"cannot decode the "} + format_ + ": " + message_.data());
+        }
+        calls();
+    }
+
+    [[noreturn]] void fail(const char* message) {
+        std::snprintf(message_.data(), message_.size(), "%s", message);
+        std::longjmp(target_, 1);
+    }
+
+private:
+    const char* format_;
+    std::jmp_buf target_{};
+    std::array<char, 256> message_{};
+};
+
+}  // namespace keel::image

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+// JPEG and PNG files in memory. Any other file, and any damage that the format lets a reader notice, throws
+// std::runtime_error. Orientation tags and colour profiles are not applied.
+namespace keel::image {
+
+using Bytes = std::span<const std::uint8_t>;
+
+/// 16,384 squared.
+inline constexpr std::int64_t mostPixels = std::int64_t{1} << 28;
+
+/// Interleaved bytes. Wider samples keep their high byte, and alpha is dropped without blending.
+enum class PixelFormat : std::uint8_t { Grey, Rgb, Bgr, Rgba };
+
+constexpr int channelsOf(PixelFormat format) {
+    return format == PixelFormat::Grey ? 1 : format == PixelFormat::Rgba ? 4 : 3;
+}
+
+struct Header {
+    std::int64_t height = 0;
+    std::int64_t width = 0;
+    PixelFormat format = PixelFormat::Rgb;  ///< The nearest to what is stored.
+};
+
+struct DecodeOptions {
+    PixelFormat format = PixelFormat::Rgb;  ///< Rgba only if the header says so.
+    bool fastIdct = false;
+};
+
+/// Refuses an image of more than mostPixels, or of more than its file could hold.
+Header readHeader(Bytes file);
+
+/// Writes as many pixels as the header describes.
+void decode(Bytes file, const DecodeOptions& options, std::uint8_t* pixels);
+
+}  // namespace keel::image

@@ -1,0 +1,75 @@
+#include "Pipeline/Operators/Decoder/ImageDecoder.h"
+
+#include <format>
+#include <stdexcept>
+#include <utility>
+
+#include "Pipeline/Operators/ForEachSample.h"
+
+namespace keel::pipeline {
+namespace {
+
+using image::PixelFormat;
+using kernels::ColourSpace;
+
+std::optional<ColourSpace> requestedSpace(const OperatorSetup& setup) {
+    constexpr std::int64_t anyData = 4;
+    const std::int64_t code = setup.integer("output_type", 0);
+    if (code < 0 || code > anyData) {
+        OperatorSetup::refuse(
+            "output_type", std::format("must be 0 (RGB), 1 (BGR), 2 (GRAY), 3 (YCbCr) or 4 (ANY_DATA), not {}", code));
+    }
+    return code == anyData ? std::nullopt : std::optional{static_cast<ColourSpace>(code)};
+}
+
+}  // namespace
+
+image::Bytes fileOf(const Workspace& workspace, std::size_t sample) {
+    const TensorView file = workspace.inputs[0][sample];
+    return {static_cast<const std::uint8_t*>(file.data), static_cast<std::size_t>(file.shape[0])};
+}
+
+ImageDecoder::ImageDecoder(const OperatorSetup& setup)
+    : space_(requestedSpace(setup)),
+      // DALI's route to YCbCr has only the accurate transform.
+      fastIdct_(setup.flag("use_fast_idct", false) && space_ != ColourSpace::YCbCr) {}
+
+std::vector<OutputDescription> ImageDecoder::setup(const Workspace& workspace) const {
+    const TensorListView& files = workspace.inputs[0];
+    if (files.type() != DType::U8 || files.shape().rank() != 1) {
+        throw std::invalid_argument(std::format("expected files as u8 samples of rank 1, and found {} of rank {}",
+                                                toString(files.type()), files.shape().rank()));
+    }
+    std::vector<TensorShape> shapes(files.size());
+    forEachSample(workspace, [&](std::size_t sample, int) {
+        const image::Header header = image::readHeader(fileOf(workspace, sample));
+        const int channels = !space_ ? channelsOf(header.format) : space_ == ColourSpace::Grey ? 1 : 3;
+        shapes[sample] = {header.height, header.width, channels};
+    });
+    return {{DType::U8, std::move(shapes), "HWC"}};
+}
+
+void ImageDecoder::run(const Workspace& workspace) {
+    forEachSample(workspace, [&](std::size_t sample, int) {
+        decodeOnHost(workspace, sample, static_cast<std::uint8_t*>(workspace.outputs[0][sample].data));
+    });
+}
+
+ColourSpace ImageDecoder::spaceOf(const TensorShape& output) const {
+    return space_.value_or(output[2] == 1 ? ColourSpace::Grey : ColourSpace::Rgb);
+}
+
+void ImageDecoder::decodeOnHost(const Workspace& workspace, std::size_t sample, std::uint8_t* pixels) const {
+    const TensorShape& shape = workspace.outputs[0].shape()[sample];
+    const PixelFormat format = shape[2] == 1                ? PixelFormat::Grey
+                               : shape[2] == 4              ? PixelFormat::Rgba
+                               : space_ == ColourSpace::Bgr ? PixelFormat::Bgr
+                                                            : PixelFormat::Rgb;
+    image::decode(fileOf(workspace, sample), {format, fastIdct_}, pixels);
+    if (space_ != ColourSpace::YCbCr) return;
+    for (const std::uint8_t* const end = pixels + shape.elements(); pixels < end; pixels += 3) {
+        kernels::rgbToYCbCr(pixels);
+    }
+}
+
+}  // namespace keel::pipeline

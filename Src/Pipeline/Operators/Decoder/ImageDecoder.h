@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "Formats/Image/Image.h"
+#include "Kernels/Colour/Colour.h"
+#include "Pipeline/OperatorType.h"
+
+namespace keel::pipeline {
+
+image::Bytes fileOf(const Workspace& workspace, std::size_t sample);
+
+/// Decodes JPEG and PNG files on the host.
+class ImageDecoder : public BatchOperator {
+public:
+    explicit ImageDecoder(const OperatorSetup& setup);
+
+    std::vector<OutputDescription> setup(const Workspace& workspace) const override;
+    void run(const Workspace& workspace) override;
+
+protected:
+    /// RGBA counts as Rgb.
+    kernels::ColourSpace spaceOf(const TensorShape& output) const;
+    void decodeOnHost(const Workspace& workspace, std::size_t sample, std::uint8_t* pixels) const;
+
+private:
+    std::optional<kernels::ColourSpace> space_;  ///< Nothing keeps each file's own channels.
+    bool fastIdct_;
+};
+
+/// Decodes from the host to the GPU. It exists only in a build with nvJPEG.
+std::unique_ptr<BatchOperator> makeMixedDecoder(const OperatorSetup& setup);
+
+}  // namespace keel::pipeline

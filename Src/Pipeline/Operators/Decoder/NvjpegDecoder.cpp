@@ -1,0 +1,116 @@
+#include "Pipeline/Operators/Decoder/NvjpegDecoder.h"
+
+#include <algorithm>
+#include <format>
+#include <stdexcept>
+
+#include "Compute/Arithmetic.h"
+
+namespace keel::pipeline {
+namespace {
+
+constexpr std::size_t jobsWorthALane = 16;
+
+}  // namespace
+
+NvjpegDecoder::NvjpegDecoder(const LastingAllocator& allocator) : memory_(allocator) {
+    checkCuda(cudaGetDevice(&device_), "finding the current GPU");
+}
+
+NvjpegDecoder::~NvjpegDecoder() {
+    for (const Lane& lane : lanes_) releaseOn(device_, [&] { return cudaStreamSynchronize(lane.stream); });
+}
+
+std::unique_ptr<NvjpegDecoder> NvjpegDecoder::make(nvjpegBackend_t backend, const LastingAllocator& allocator) {
+    std::unique_ptr<NvjpegDecoder> decoder{new NvjpegDecoder{allocator}};
+    NvjpegMemory& memory = decoder->memory_;
+    nvjpegHandle_t handle = nullptr;
+    const nvjpegStatus_t status =
+        decoder->library_.create(backend, &memory.device, &memory.pinned, NVJPEG_FLAGS_DEFAULT, &handle);
+    if (status != NVJPEG_STATUS_SUCCESS) {
+        cudaGetLastError();
+        memory.rethrowFailure();
+        return nullptr;
+    }
+    decoder->handle_ = {handle, {decoder->device_}};
+    return decoder;
+}
+
+void NvjpegDecoder::check(nvjpegStatus_t status, const char* action) {
+    if (status == NVJPEG_STATUS_SUCCESS) return;
+    cudaGetLastError();
+    memory_.rethrowFailure();
+    throw std::runtime_error(std::format("nvJPEG failed with status {} while {}", static_cast<int>(status), action));
+}
+
+NvjpegDecoder::Lane NvjpegDecoder::makeLane() {
+    cudaStream_t stream = nullptr;
+    checkCuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+    streams_.push_back({stream, {device_}});
+    cudaEvent_t event = nullptr;
+    checkCuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+    Lane lane{.stream = stream, .done = {event, {device_}}};
+    nvjpegJpegState_t state = nullptr;
+    check(library_.createState(handle_.get(), &state), "making a decoder");
+    lane.state = {state, {device_}};
+    return lane;
+}
+
+void NvjpegDecoder::prepareFor(const ThreadPool& threads) {
+    while (std::ssize(parsers_) < threads.size()) {
+        nvjpegJpegStream_t parser = nullptr;
+        check(library_.createParser(handle_.get(), &parser), "making a parser");
+        parsers_.push_back({parser, {device_}});
+    }
+}
+
+bool NvjpegDecoder::accepts(image::Bytes file, int thread) const {
+    nvjpegJpegStream* const parser = parsers_[thread].get();
+    int objection = 0;
+    return library_.parseHeader(handle_.get(), file.data(), file.size(), parser) == NVJPEG_STATUS_SUCCESS &&
+           library_.checkSupport(handle_.get(), parser, &objection) == NVJPEG_STATUS_SUCCESS && objection == 0;
+}
+
+std::vector<std::span<const NvjpegDecoder::Job>> NvjpegDecoder::shareAmongLanes(std::span<const Job> jobs) {
+    const std::size_t lanes = std::min(mostLanes, ceilDiv(jobs.size(), jobsWorthALane));
+    while (lanes_.size() < lanes) lanes_.push_back(makeLane());
+    std::vector<std::span<const Job>> shares;
+    for (std::size_t left = lanes; left > 0; --left) {
+        shares.push_back(jobs.first(jobs.size() / left));
+        jobs = jobs.subspan(shares.back().size());
+    }
+    return shares;
+}
+
+bool NvjpegDecoder::decode(std::size_t laneNumber, std::span<const Job> jobs, cudaStream_t stream) {
+    std::vector<const unsigned char*> files;
+    std::vector<std::size_t> sizes;
+    std::vector<nvjpegImage_t> planes;
+    for (const Job& job : jobs) {
+        files.push_back(job.file.data());
+        sizes.push_back(job.file.size());
+        planes.push_back(job.planes);
+    }
+
+    const DeviceScope scope{device_};
+    Lane& lane = lanes_[laneNumber];
+    nvjpegStatus_t status = NVJPEG_STATUS_SUCCESS;
+    if (lane.preparedSize != jobs.size()) {
+        status =
+            library_.prepareBatch(handle_.get(), lane.state.get(), static_cast<int>(jobs.size()), 1, NVJPEG_OUTPUT_YUV);
+    }
+    if (status == NVJPEG_STATUS_SUCCESS) {
+        status = library_.decodeBatch(handle_.get(), lane.state.get(), files.data(), sizes.data(), planes.data(),
+                                      lane.stream);
+    }
+    const bool succeeded = status == NVJPEG_STATUS_SUCCESS;
+    if (!succeeded) cudaGetLastError();
+    // Preparing a state again is what clears a failure.
+    lane.preparedSize = succeeded ? jobs.size() : 0;
+    checkCuda(cudaEventRecord(lane.done.get(), lane.stream), "marking nvJPEG's work");
+    checkCuda(cudaStreamWaitEvent(stream, lane.done.get()), "ordering nvJPEG's work");
+    memory_.rethrowFailure();
+    return succeeded;
+}
+
+}  // namespace keel::pipeline

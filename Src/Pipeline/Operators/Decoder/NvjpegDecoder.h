@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "Devices/Cuda/Runtime.h"
+#include "Formats/Image/Image.h"
+#include "Pipeline/OperatorType.h"
+#include "Pipeline/Operators/Decoder/NvjpegLibrary.h"
+#include "Pipeline/Operators/Decoder/NvjpegMemory.h"
+
+namespace keel::pipeline {
+
+/// One of nvJPEG's back ends, on the current GPU. It decodes to planes of luma and chroma.
+class NvjpegDecoder {
+public:
+    /// Two keep an H100's engines busy, and more are slower.
+    static constexpr std::size_t mostLanes = 2;
+
+    struct Job {
+        std::size_t sample = 0;
+        image::Bytes file;
+        nvjpegImage_t planes{};
+    };
+
+    /// Null if the GPU lacks the back end.
+    static std::unique_ptr<NvjpegDecoder> make(nvjpegBackend_t backend, const LastingAllocator& allocator);
+    ~NvjpegDecoder();
+
+    /// Must come before a pool's threads call accepts().
+    void prepareFor(const ThreadPool& threads);
+    bool accepts(image::Bytes file, int thread) const;
+
+    /// A call to nvJPEG does its host work on one thread, so jobs are shared among lanes that can work at once.
+    std::vector<std::span<const Job>> shareAmongLanes(std::span<const Job> jobs);
+    /// Returns whether nvJPEG succeeded, and makes the stream wait for the planes. The hardware does not wait for a
+    /// stream, so nothing that is enqueued may still use their memory.
+    bool decode(std::size_t lane, std::span<const Job> jobs, cudaStream_t stream);
+
+private:
+    template <auto Destroy, class Handle>
+    static nvjpegStatus_t destroy(Handle handle) {
+        return (NvjpegLibrary::get().*Destroy)(handle);
+    }
+    template <class Handle, auto Destroy>
+    using OwnedByNvjpeg = Owned<Handle, destroy<Destroy, Handle>>;
+
+    struct Lane {
+        cudaStream_t stream = nullptr;
+        Owned<cudaEvent_t, cudaEventDestroy> done;
+        OwnedByNvjpeg<nvjpegJpegState_t, &NvjpegLibrary::destroyState> state;
+        std::size_t preparedSize = 0;
+    };
+
+    explicit NvjpegDecoder(const LastingAllocator& allocator);
+
+    void check(nvjpegStatus_t status, const char* action);
+    Lane makeLane();
+
+    const NvjpegLibrary& library_ = NvjpegLibrary::get();
+    int device_ = 0;
+    NvjpegMemory memory_;
+    std::vector<Owned<cudaStream_t, cudaStreamDestroy>> streams_;  ///< nvJPEG names them until its last free.
+    OwnedByNvjpeg<nvjpegHandle_t, &NvjpegLibrary::destroy> handle_;
+    std::vector<OwnedByNvjpeg<nvjpegJpegStream_t, &NvjpegLibrary::destroyParser>> parsers_;
+    std::vector<Lane> lanes_;
+};
+
+}  // namespace keel::pipeline

@@ -1,0 +1,143 @@
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "Decoding.h"
+#include "Photographs.h"
+#include "Pipeline/Operators/Decoder/SoundJpegs.h"
+#include "Support/Checks.h"
+
+import Keel.Test.Batches;
+
+using namespace keel;
+using namespace keel::test;
+using namespace keel::test::decoding;
+using namespace std::string_literals;
+
+namespace {
+
+std::string bigEndian(std::uint32_t value) {
+    return {static_cast<char>(value >> 24), static_cast<char>(value >> 16), static_cast<char>(value >> 8),
+            static_cast<char>(value)};
+}
+
+image::Bytes bytesOf(const std::string& file) {
+    return {reinterpret_cast<const std::uint8_t*>(file.data()), file.size()};
+}
+
+std::string jpegClaiming(std::uint32_t side) {
+    std::string file = fixture("420.jpg");
+    return file.replace(file.find("\xFF\xC0") + 5, 4, bigEndian(side << 16 | side));
+}
+
+std::string pngClaiming(std::uint32_t width, std::uint32_t height) {
+    std::string file = fixture("rgb8.png").replace(16, 8, bigEndian(width) + bigEndian(height));
+    return file.replace(29, 4, bigEndian(crc32(0, bytesOf(file).data() + 12, 17)));
+}
+
+std::string firstHalf(const std::string& file) {
+    return file.substr(0, file.size() / 2);
+}
+
+#if KEEL_HAS_NVJPEG
+std::vector<bool> areSound(IExecutionContext& gpu, const std::vector<std::string>& files) {
+    const HostBatch batch = HostBatch::ofFiles(files);
+    const std::array inputs{batch.view()};
+    const auto cpu = contextOn(Cpu::id);
+    DynamicScratchpad scratchpad{gpu};
+    Workspace workspace{.inputs = inputs, .kernel = gpu.getKernelContext(scratchpad), .batchSize = files.size()};
+    workspace.kernel.cpu = cpu->getKernelContext(scratchpad).cpu;
+    std::vector<bool> verdicts;
+    for (const auto& jpeg : pipeline::findSoundJpegs(workspace)) verdicts.push_back(jpeg.has_value());
+    return verdicts;
+}
+#endif
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("A bad image is named, and the next batch runs", "[pipeline][decoder]", Cpu, Cuda) {
+    contextOn(TestType::id);
+    PipelineGraph graph;
+    const char* const backend = TestType::id.type == DeviceType::Cuda ? "mixed" : "cpu";
+    graph.output(graph.add("decoders__Image", {graph.input("files")}, {{"device", backend}}));
+    Pipeline pipeline{graph, {.batchSize = 3, .threads = 2, .deviceBytesCap = 1 << 30, .hostBytesCap = 1 << 28}};
+    const std::string good = bench::makePhotograph(1, {160, 120});
+    const auto decodeBetweenGood = [&](const std::string& file) {
+        pipeline.feed("files", HostBatch::ofFiles({good, file, good}).view(), {.origin = "the source"});
+        pipeline.run();
+        return fetch(pipeline).front();
+    };
+    const HostBatch expected = decodeBetweenGood(good);
+
+    const std::string png = fixture("rgb8.png");
+    std::string restarts = fixture("restarts.jpg");
+    const std::vector<std::pair<std::string, std::string>> cases{
+        {"", "an empty file"},
+        {"GIF89a", "a GIF"},
+        {"RIFF\0\0\0\0WEBPVP8 "s, "WebP"},
+        {"BM6", "BMP"},
+        {"II*\0"s, "TIFF"},
+        {"\n<!DOCTYPE html>", "HTML"},
+        {"\1\2", "01 02"},
+        {good.substr(0, 100), "Premature end"},
+        {firstHalf(good), "Premature end"},
+        {good.substr(0, good.size() - 2), "Premature end"},
+        {firstHalf(good) + "\xFF\xD9", "premature end of data"},
+        {std::string{good}.erase(2000, 1000), "Corrupt JPEG data"},
+        {std::string{good}.replace(2000, 1000, 1000, '\0'), "Corrupt JPEG data"},
+        {restarts.replace(restarts.find("\xFF\xD1"), 2, "\xFF\xD5"), "instead of RST1"},
+        {firstHalf(fixture("progressive.jpg")), "Premature end"},
+        {firstHalf(fixture("arithmetic.jpg")), "Premature end"},
+        {fixture("12bit.jpeg"), "8 bits a sample, and found 12"},
+        {jpegClaiming(65'000), "the limit is 268435456 pixels"},
+        {jpegClaiming(16'000), "cannot hold"},
+        {jpegClaiming(0), "Empty JPEG image"},
+        {firstHalf(png), "ends early"},
+        {png.substr(0, png.size() - 12), "ends early"},
+        {std::string{png}.replace(100, 4, "spot"), "cannot decode the PNG"},
+        {pngClaiming(11, 20), "Not enough image data"},
+        {pngClaiming(100'000, 100'000), "the limit is 268435456 pixels"},
+        {pngClaiming(16'000, 16'000), "cannot hold"}};
+    for (const auto& [file, words] : cases) {
+        CAPTURE(words, file.size());
+        CHECK_REFUSED(decodeBetweenGood(file), BatchError, "sample 1 from 'the source'");
+        CHECK_REFUSED(decodeBetweenGood(file), BatchError, words);
+        CHECK((decodeBetweenGood(good) == expected));
+    }
+}
+
+#if KEEL_HAS_NVJPEG
+TEST_CASE("Only sound baseline JPEGs are given to nvJPEG", "[pipeline][decoder]") {
+    const auto gpu = contextOn(Cuda::id);
+    for (const char* const name : {"444", "422", "420", "440", "411", "grey", "optimized", "restarts", "trailing"}) {
+        CHECK(areSound(*gpu, {fixture(name + ".jpg"s)}).front());
+    }
+    for (const char* const name : {"rgb.jpg", "progressive.jpg", "arithmetic.jpg", "cmyk.jpg", "rgb8.png"}) {
+        CHECK_FALSE(areSound(*gpu, {fixture(name)}).front());
+    }
+
+    std::mt19937 random{1};
+    for (const std::string& sound : {bench::makePhotograph(2, {160, 120}), fixture("restarts.jpg")}) {
+        REQUIRE(areSound(*gpu, {sound}).front());
+        std::vector files(1000, sound);
+        const std::size_t codes = sound.find("\xFF\xDA") + 14;
+        for (std::string& file : files) {
+            file[codes + random() % (file.size() - codes)] ^= static_cast<char>(1 << random() % 8);
+        }
+        const std::vector<bool> verdicts = areSound(*gpu, files);
+        // A changed value, as opposed to a changed code, leaves a sound file.
+        CHECK(std::ranges::count(verdicts, true) > 100);
+        CHECK(std::ranges::count(verdicts, false) > 10);
+        std::vector<std::uint8_t> pixels(160 * 120 * 3);
+        for (std::size_t i = 0; i < files.size(); ++i) {
+            if (verdicts[i]) REQUIRE_NOTHROW(image::decode(bytesOf(files[i]), {}, pixels.data()));
+        }
+    }
+}
+#endif
