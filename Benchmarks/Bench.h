@@ -22,6 +22,7 @@ struct Run {
     std::string device = "auto";
     std::string model;
     std::string weights;
+    std::string imageFolder;
     std::int64_t decodeTokens = 256;
     std::vector<Result> results;
 
@@ -66,6 +67,8 @@ double medianSeconds(int repeats, Work work) {
 
 /// The rows for a model folder, on any device.
 void measureFolder(Run& run);
+/// The rows for images. On the CPU there is one.
+void measurePipeline(Run& run);
 
 // These need a GPU.
 

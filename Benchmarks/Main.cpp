@@ -1,9 +1,11 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <exception>
 #include <format>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
+#include <string>
 
 #include "Bench.h"
 
@@ -23,6 +25,7 @@ int main(int argc, char** argv) try {
     app.add_option("--weights", run.weights, "With --model")
         ->check(CLI::IsMember({"fp32", "bf16", "fp16", "fp8", "int4"}));
     app.add_option("--decode-tokens", run.decodeTokens, "How many tokens decoding times")->check(CLI::PositiveNumber);
+    app.add_option("--save-images", run.imageFolder, "Write the JPEG files of the pipeline rows to this folder");
     try {
         app.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
@@ -35,7 +38,10 @@ int main(int argc, char** argv) try {
     if (!run.model.empty()) {
         bench::measureFolder(run);
     } else if (device.type == DeviceType::Cpu) {
-        throw std::runtime_error("on the CPU, name a model with --model");
+        if (!std::ranges::all_of(run.only, [](const std::string& name) { return name.starts_with("pipeline"); })) {
+            throw std::runtime_error("on the CPU, name a model with --model, or ask for --only pipeline");
+        }
+        bench::measurePipeline(run);
     } else {
 #if KEEL_HAS_CUDA
         bench::measureShapes(run);
@@ -43,6 +49,7 @@ int main(int argc, char** argv) try {
         bench::measureHistogram(run);
         bench::measureScratchpad(run);
         bench::measureLoading(run);
+        bench::measurePipeline(run);
 #endif
     }
     if (run.results.empty()) throw std::runtime_error("no row has such a name");
