@@ -36,5 +36,5 @@ if(KEEL_INSTALL)
     target_include_directories(keel PUBLIC $<INSTALL_INTERFACE:${include_folder}>)
     # A compiled interface suits one compiler and one set of flags, so a consumer compiles its own from the sources.
     install(TARGETS keel EXPORT KeelTargets ARCHIVE FILE_SET CXX_MODULES DESTINATION ${include_folder})
-    install(DIRECTORY ./ DESTINATION ${include_folder} FILES_MATCHING PATTERN *.h PATTERN Cli EXCLUDE)
+    install(DIRECTORY ./ DESTINATION ${include_folder} FILES_MATCHING PATTERN *.h PATTERN CApi EXCLUDE PATTERN Cli EXCLUDE)
 endif()

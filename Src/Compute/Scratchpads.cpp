@@ -11,6 +11,7 @@ module;
 #include <span>
 #include <stdexcept>
 
+#include "Compute/Arithmetic.h"
 #include "Compute/Scratchpad.h"
 
 module Keel.Compute;
@@ -19,8 +20,13 @@ namespace keel {
 namespace {
 
 constexpr std::size_t firstBlockBytes = std::size_t{128} << 10;
-// Past this size a block is only as large as its request.
 constexpr std::size_t largestDoubledBytes = std::size_t{64} << 20;
+
+/// Rounding up lets the next, slightly larger request reuse the block. Large ones take steps of a quarter.
+std::size_t blockBytesFor(std::size_t needed, std::size_t doubled) {
+    if (needed > largestDoubledBytes) return roundUp(needed, std::bit_floor(needed) / 4);
+    return std::min(std::max(doubled, std::bit_ceil(needed)), largestDoubledBytes);
+}
 
 /// Takes bytes from the front of a range, or returns null if they do not fit.
 void* carve(std::span<std::byte>& unused, std::size_t bytes, std::size_t alignment) {
@@ -41,8 +47,7 @@ void* DynamicScratchpad::allocateBytes(MemoryKind kind, std::size_t bytes, std::
     ScratchPool::Blocks& blocks = blocks_[static_cast<std::size_t>(kind)];
     const std::size_t needed = bytes + alignment - std::min(alignment, bufferAlignment);
     const std::size_t doubled = blocks.empty() ? firstBlockBytes : 2 * blocks.back().buffer.size();
-    // Rounding up to a power of two lets the next, slightly larger request reuse the block.
-    pool_.lend(context_, kind, needed, std::min(std::max(doubled, std::bit_ceil(needed)), largestDoubledBytes), blocks);
+    pool_.lend(context_, kind, needed, blockBytesFor(needed, doubled), blocks);
     unused = {blocks.back().buffer.data(), blocks.back().buffer.size()};
     return carve(unused, bytes, alignment);
 }

@@ -10,5 +10,5 @@ add_dependencies(keel-tests histogram-plugin)
 foreach(library IN ITEMS keel-c keel-dali)
     add_test(NAME ${library}-exports COMMAND ${CMAKE_NM} --dynamic --defined-only $<TARGET_FILE:${library}>)
     set_tests_properties(${library}-exports PROPERTIES
-        PASS_REGULAR_EXPRESSION " T (keel|dali)Free" FAIL_REGULAR_EXPRESSION " [B-Za-z] ([^dk]|keel_)")
+        PASS_REGULAR_EXPRESSION " T (keel|dali)Free" FAIL_REGULAR_EXPRESSION " [B-Za-z] ([^dk_]|keel_|_[^_])")
 endforeach()

@@ -126,7 +126,7 @@ TEST_CASE("keel.h tells the failures of a running pipeline apart", "[capi]") {
     PipelineHandle pipeline;
     OutputsHandle outputs;
     OutputsHandle another;
-    makeCast(pipeline, {.size = sizeof(KeelPipelineOptions), .depth = 1, .hostBytesCap = 3 << 20});
+    makeCast(pipeline, {.size = sizeof(KeelPipelineOptions), .threads = 1, .depth = 1, .hostBytesCap = 3 << 20});
     CHECK_FAILS(keelPipelineNext(pipeline, nullptr, outputs.reset()), KEEL_INVALID_STATE, "no batch is scheduled");
     CHECK_FAILS(keelPipelineRun(pipeline), KEEL_INVALID_STATE, "feed it first");
 

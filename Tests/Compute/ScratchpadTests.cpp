@@ -131,3 +131,10 @@ TEST_CASE("Ragged batches know their shapes, and own memory that only grows", "[
     list = TensorList{context};
     CHECK(context.getMemoryUse().hostBytes == 0);
 }
+
+TEST_CASE("Large requests that creep upwards share a block", "[scratchpad]") {
+    const auto context = contextOn(Cpu::id);
+    for (std::size_t mebibytes = 65; mebibytes <= 80; ++mebibytes)
+        DynamicScratchpad{*context}.allocateHost<char>(mebibytes << 20);
+    CHECK(context->getScratchPool()->getUse(MemoryKind::Host).heldBytes == 80 << 20);
+}

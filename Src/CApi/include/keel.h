@@ -104,7 +104,7 @@ enum { KEEL_DEFAULT_MODE = 0, KEEL_ASYNC = 1, KEEL_SYNC = 2 };
 typedef struct KeelPipelineOptions {
     size_t size;
     const char* device;  ///< "cuda:N", by default "cuda:0". It is touched only if something is placed on the GPU.
-    KeelStream stream;   ///< For the pipeline's own work, which it must outlive. By default the pipeline makes one.
+    KeelStream stream;   ///< For the pipeline's own work, and must outlive it and its outputs. By default, its own.
     int32_t batchSize;   ///< The most samples in a batch. By default 1.
     int32_t threads;     ///< By default one for each core.
     KeelMode mode;       ///< By default the pipeline has threads of its own. KEEL_SYNC works within the calls.
@@ -193,8 +193,9 @@ typedef struct KeelReaderInfo {
     int32_t sticksToShard;
 } KeelReaderInfo;
 
-/// Borrowed memory must stay valid and unchanged until that batch's outputs are released. Memory that is not in the
-/// input's own place is always copied. By default the input's `no_copy` argument decides.
+/// Borrowed memory must stay valid and unchanged until that batch's outputs are released, and any stream
+/// that was given for them has run. Memory that is not in the input's own place is always copied. By default the
+/// input's `no_copy` argument decides.
 typedef int32_t KeelOwnership;
 enum { KEEL_DEFAULT_OWNERSHIP = 0, KEEL_COPY = 1, KEEL_BORROW = 2 };
 

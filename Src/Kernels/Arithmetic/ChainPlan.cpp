@@ -1,14 +1,6 @@
 #include "Kernels/Arithmetic/ChainPlan.h"
 
-#include <bit>
-
 namespace keel::kernels {
-
-Divisor::Divisor(std::int64_t divisor) : value(divisor), multiplier(0), shift(0) {
-    if (divisor > INT32_MAX) return;
-    shift = std::bit_width(static_cast<std::uint32_t>(divisor - 1));
-    multiplier = static_cast<std::uint32_t>(ceilDiv(std::int64_t{1} << (31 + shift), divisor));
-}
 
 ChainPlan::ChainPlan(const ChainProblem& problem, std::int64_t tile, std::int64_t alignment) {
     chain_.outputType = problem.output->type();

@@ -1,25 +1,24 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
 #include "Kernels/Arithmetic/Chain.h"
+#include "Kernels/Batch/Reciprocal.h"
 #include "Kernels/Batch/Tasks.h"
 
 // A chain as its kernels see it. Each output sample is a flat row of elements, and a task is one tile of it.
 namespace keel::kernels {
 
-/// Divides numbers below 2^31 by multiplying them.
+/// A divisor of any size, for numbers below 2^31.
 struct Divisor {
     std::int64_t value;
-    std::uint32_t multiplier;
-    std::uint32_t shift;
+    Reciprocal reciprocal;
 
-    explicit Divisor(std::int64_t divisor);
+    explicit Divisor(std::int64_t divisor) : value(divisor), reciprocal(std::min(divisor, std::int64_t{1} << 31)) {}
 
-    KEEL_HOST_DEVICE std::uint32_t quotientOf(std::uint32_t number) const {
-        return static_cast<std::uint32_t>(static_cast<std::uint64_t>(number << 1) * multiplier >> 32) >> shift;
-    }
+    KEEL_HOST_DEVICE std::uint32_t quotientOf(std::uint32_t number) const { return reciprocal.quotientOf(number); }
 };
 
 /// Neighbouring axes of the output that an operand has too, taken as one.

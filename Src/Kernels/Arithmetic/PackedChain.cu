@@ -120,7 +120,10 @@ __device__ void load(const Chain& chain, const Chain::Step& step, std::int64_t f
         const auto onePeriodOn = [&](int value) { return tile.elementOf(value) + packStride; };  // Never negative.
         return gather<packElements>(chain, step.type, operand, onePeriodOn, values);
     }
-    const auto inSample = [&](int value) { return tile.clamped(tile.elementOf(value)); };
+    // Or the compiler would find these elements before the first step, and spill to keep them for this rare path.
+    Tile opaque = tile;
+    asm volatile("" : "+r"(opaque.begin));
+    const auto inSample = [&](int value) { return opaque.clamped(opaque.elementOf(value)); };
     gather<packs * packElements>(chain, step.type, operand, inSample, values);
 }
 
@@ -147,7 +150,7 @@ __device__ void store(DType type, void* data, const Tile& tile, const Values<V>&
 }
 
 template <class V>
-__global__ __launch_bounds__(threads, 6) void packedChainKernel(const __grid_constant__ Chain chain) {
+__global__ __launch_bounds__(threads, 4) void packedChainKernel(const __grid_constant__ Chain chain) {
     const ChainSample& sample = chain.samples.of(blockIdx.x);
     const Tile tile{static_cast<int>((blockIdx.x - sample.firstTask) * tileElements - sample.lead),
                     static_cast<int>(sample.elements)};

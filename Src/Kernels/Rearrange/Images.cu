@@ -5,10 +5,10 @@
 #include <cuda_fp16.h>
 
 #include "Devices/Cuda/Launch.cuh"
+#include "Kernels/Batch/Reciprocal.h"
 #include "Kernels/Batch/Tasks.h"
 #include "Kernels/Rearrange/Bits.h"
 #include "Kernels/Rearrange/Parts.h"
-#include "Kernels/Rearrange/Reciprocal.cuh"
 
 namespace keel::kernels {
 namespace {

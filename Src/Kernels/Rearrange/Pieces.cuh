@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "Devices/Cuda/Launch.cuh"
+#include "Kernels/Batch/Reciprocal.h"
 #include "Kernels/Batch/Tasks.h"
 #include "Kernels/Rearrange/Rearrange.h"
-#include "Kernels/Rearrange/Reciprocal.cuh"
 
 // Windows as kernels see them. A piece is small enough for its output to be indexed in 32 bits.
 namespace keel::kernels {

@@ -298,7 +298,12 @@ void Executor::release(Iteration& iteration, std::optional<CUstream_st*> stream)
     iteration.attempt([&] {
         if (stream) {
             const auto gpu = selectGpu();
-            iteration.readersOf(StageKind::Device).emplace_back(*stream);
+            const StreamMark mark{*stream};
+            for (const std::size_t output : program_.outputs) {
+                // A stream cannot still be reading ordinary host memory.
+                const Program::Value& value = program_.values[output];
+                if (value.memory != MemoryKind::Host) iteration.readersOf(value.stage).push_back(mark);
+            }
         }
         for (const auto& [value, fed] : iteration.feeds) {
             if (iteration.done) fed->addUser(*iteration.done);

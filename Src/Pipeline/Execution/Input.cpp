@@ -78,10 +78,11 @@ void Input::fill(FedBatch& fed, TensorListView batch, const FeedOptions& options
     if (from.onGpu || description_.onGpu) stream = from.stream ? *from.stream : streamOfThisThread();
 
     fed.arrived.reset();
+    fed.isRepeated = description_.repeatsLast;
     fed.batch.origins =
         options.origin.empty() ? nullptr : std::make_shared<std::vector<std::string>>(batch.size(), options.origin);
     // Operators read whole elements, so memory that does not start on one is copied.
-    bool borrows = options.borrow.value_or(borrows_) && from.onGpu == description_.onGpu;
+    bool borrows = options.borrow.value_or(borrows_) && from.onGpu == description_.onGpu && !fed.isRepeated;
     for (std::size_t i = 0; i < batch.size(); ++i)
         borrows &= reinterpret_cast<std::uintptr_t>(batch[i].data) % sizeOf(batch.type()) == 0;
     if (borrows) {

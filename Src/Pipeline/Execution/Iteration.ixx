@@ -34,6 +34,7 @@ struct Batch {
 struct FedBatch {
     Batch batch;
     Buffer buffer;
+    bool isRepeated = false;  ///< Whether it may serve more than one batch.
     std::optional<StreamMark> arrived;
     std::vector<StreamMark> users;  ///< Enqueued work that may still touch the buffer.
 

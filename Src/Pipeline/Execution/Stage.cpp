@@ -55,8 +55,6 @@ private:
 /// Throws the present exception again, with the operator and the sample named.
 [[noreturn]] void blame(const Program::Node& node, const Iteration& iteration) try {
     throw;
-} catch (const OutOfMemory& error) {
-    throw OperatorOutOfMemory(node.spec, error);
 } catch (const SampleError& error) {
     const std::string origin{firstWithOrigins(node, iteration).originOf(error.sample())};
     throw BatchError(std::format("{}, sample {}{}: {}", describe(node.spec), error.sample(),
@@ -149,8 +147,29 @@ void Stage::runStep(Step& step, Iteration& iteration) try {
     DynamicScratchpad scratchpad{context};
     context.enqueue(node.spec.name.c_str(), [&] { runOperator(step, iteration, scratchpad); });
     raiseTo(step.scratchBytes, lentBytes(*context.getScratchPool()));
+} catch (const OutOfMemory& error) {
+    giveBackMemory(iteration);
+    throw OperatorOutOfMemory(step.node->spec, error);
 } catch (...) {
     blame(*step.node, iteration);
+}
+
+void Stage::giveBackMemory(Iteration& iteration) {
+    for (IExecutionContext* const context : {contexts_.gpu, contexts_.cpu}) {
+        if (context == nullptr) continue;
+        context->synchronize();
+        context->getScratchPool()->trim();
+    }
+    for (Step& step : steps_) {
+        for (std::size_t i = 0; i < step.rings.size(); ++i) {
+            storages_[step.node->outputs[i]].free(step.rings[i][iteration.number % step.rings[i].size()]);
+        }
+    }
+    for (const auto& [value, fed] : iteration.feeds) {
+        if (fed->isRepeated) continue;
+        if (fed->arrived) fed->arrived->wait();
+        storages_[value].free(fed->buffer);
+    }
 }
 
 void Stage::runOperator(Step& step, Iteration& iteration, Scratchpad& scratchpad) {

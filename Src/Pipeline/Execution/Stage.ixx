@@ -66,6 +66,8 @@ private:
     void makeOperator(Step& step, std::size_t maxBatchSize);
     /// Puts the stage's next work after the mark.
     void follow(const StreamMark& mark) const;
+    /// What a batch took before it ran out of memory would otherwise starve those after it.
+    void giveBackMemory(Iteration& iteration);
     void runStep(Step& step, Iteration& iteration);
     void runOperator(Step& step, Iteration& iteration, Scratchpad& scratchpad);
 

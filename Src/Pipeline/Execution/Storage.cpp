@@ -22,14 +22,19 @@ void raiseTo(std::atomic<std::size_t>& mark, std::size_t value) noexcept {
     }
 }
 
+void Storage::free(Buffer& buffer) noexcept {
+    held_ -= buffer.size();
+    buffer = {};
+}
+
 TensorListView Storage::fit(Buffer& buffer, OutputDescription description) {
     const std::size_t bytes = bytesOf(description);
     if (bytes > buffer.size()) {
         // Batches of one size get exactly that. Once sizes are seen to vary, slack keeps growth rare.
         const std::size_t usual = usualSize_;
-        const std::size_t wanted = isCapped_ || usual == 0 ? bytes : bytes <= usual ? usual : bytes + bytes / 4;
-        held_ -= buffer.size();
-        buffer = {};
+        const bool isUsual = bytes <= usual && bytes >= usual / 2;
+        const std::size_t wanted = isCapped_ || usual == 0 ? bytes : isUsual ? usual : bytes + bytes / 4;
+        free(buffer);
         buffer = context_.allocate(wanted, kind_);
         held_ += wanted;
         raiseTo(usualSize_, wanted);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstring>
+#include <format>
 #include <stdexcept>
 
 #if KEEL_HAS_CUDA
@@ -52,8 +53,12 @@ CUstream_st* streamOfThisThread() {
 
 namespace {
 
-void copyOnStream(void* to, const void* from, std::size_t bytes, CUstream_st* stream) {
-    checkCuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copying a batch");
+/// Returns false if CUDA rejects the ranges.
+bool copyOnStream(void* to, const void* from, std::size_t bytes, CUstream_st* stream) {
+    const cudaError_t status = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+    if (status != cudaErrorInvalidValue) checkCuda(status, "copying a batch");
+    if (status != cudaSuccess) cudaGetLastError();
+    return status == cudaSuccess;
 }
 
 }  // namespace
@@ -66,7 +71,7 @@ namespace {
     throw std::runtime_error("this build of Keel has no CUDA");
 }
 
-void copyOnStream(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/, CUstream_st* /*stream*/) {
+bool copyOnStream(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/, CUstream_st* /*stream*/) {
     refuseGpu();
 }
 
@@ -105,13 +110,19 @@ void waitQuietly(std::span<const StreamMark> marks) noexcept {
 
 void copyBatch(const TensorListView& to, const TensorListView& from, std::optional<CUstream_st*> stream) {
     const auto copy = [&](std::size_t sample, std::size_t bytes) {
-        if (bytes == 0 || to[sample].data == nullptr) return;
+        if (bytes == 0 || to[sample].data == nullptr) return true;
         if (stream) return copyOnStream(to[sample].data, from[sample].data, bytes, *stream);
         std::memcpy(to[sample].data, from[sample].data, bytes);
+        return true;
     };
-    if (from.size() > 0 && to.isContiguous() && from.isContiguous() && to[0].data != nullptr)
-        return copy(0, from.bytes());
-    for (std::size_t sample = 0; sample < from.size(); ++sample) copy(sample, from[sample].bytes());
+    // Samples can be neighbours and yet lie in separate allocations, which one copy may not span.
+    const bool isOneRange = from.size() > 0 && to.isContiguous() && from.isContiguous() && to[0].data != nullptr;
+    if (isOneRange && copy(0, from.bytes())) return;
+    for (std::size_t sample = 0; sample < from.size(); ++sample) {
+        if (copy(sample, from[sample].bytes())) continue;
+        throw std::invalid_argument(std::format(
+            "sample {} cannot be copied: its {} bytes do not lie within one allocation", sample, from[sample].bytes()));
+    }
 }
 
 }  // namespace keel::pipeline

@@ -91,7 +91,7 @@ TEST_CASE("Inputs that disagree on a batch's size lose that batch alone", "[pipe
 }
 
 TEST_CASE("An input can repeat its last batch", "[pipeline][executor]") {
-    Pipeline pipeline{passing({{"repeat_last", true}}), {}};
+    Pipeline pipeline{passing({{"repeat_last", true}, {"no_copy", GENERATE(false, true)}}), {}};
     CHECK_THROWS_AS(pipeline.run(), std::logic_error);
     pipeline.feed("x", filled(1, 1).view());
     pipeline.prefetch();

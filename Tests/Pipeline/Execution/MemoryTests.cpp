@@ -69,8 +69,11 @@ TEMPLATE_TEST_CASE("Memory is flat over 10,000 ragged batches", "[pipeline][exec
         const PipelineMemory memory = pipeline.memory();
         if (batch % 1000 == 999) held.push_back(memory.hostBytes + memory.deviceBytes);
     }
-    // A larger batch than any before may still come, and a pool may want one more small block.
-    CHECK(held.back() - held.front() <= 256 << 10);
+    // A larger batch than any before may still come. And each operator of each batch that a GPU has yet to finish holds
+    // a pinned block, so the pool reaches its high-water mark only when the GPU has once been that far behind.
+    constexpr std::size_t blockBytes = 128 << 10;
+    const std::size_t blocksInFlight = TestType::id.type == DeviceType::Cuda ? 3 * 2 : 0;
+    CHECK(held.back() - held.front() <= (1 + blocksInFlight) * blockBytes);
     for (const OperatorMemory& entry : pipeline.memory().operators) {
         CHECK(entry.outputs[0].heldBytes <= 2 * (entry.outputs[0].largestBatchBytes * 5 / 4));
     }
@@ -133,4 +136,30 @@ TEST_CASE("A batch that passes the cap fails alone", "[pipeline][executor]") {
     pipeline.prefetch();
     CHECK_REFUSED(pipeline.next(), OutOfMemory, "(Cast): out of host memory on cpu: wanted 8.00 MiB (8388608 bytes)");
     CHECK(fetch(pipeline)[0].values() == std::vector{9.0});
+}
+
+TEST_CASE("A batch that runs out of memory leaves its buffers to those after it", "[pipeline][executor]") {
+    PipelineGraph graph;
+    const Edge reals = graph.add("Cast", {graph.input("x")}, {{"dtype", DType::F32}});
+    graph.output(graph.add("Cast", {reals}, {{"dtype", DType::F32}}));
+    Pipeline pipeline{graph, {.threads = 1, .hostBytesCap = 30'000'000}};
+    std::vector<std::uint8_t> bytes(4'800'000);
+    const auto run = [&](std::int64_t length) {
+        pipeline.feed("x", {bytes.data(), DType::U8, {{length}}});
+        pipeline.run();
+        return pipeline.next()[0].shape().elements();
+    };
+    for (int i = 0; i < 2; ++i) run(500'000);
+    CHECK_THROWS_AS(run(4'800'000), OutOfMemory);
+    for (int i = 0; i < 4; ++i) CHECK(run(1'000'000) == 1'000'000);
+}
+
+TEST_CASE("One large batch does not swell the copies of small ones", "[pipeline][executor]") {
+    PipelineGraph graph;
+    graph.output(graph.input("x"));
+    Pipeline pipeline{graph, {}};
+    std::vector<std::uint8_t> bytes(1 << 20);
+    pipeline.feed("x", {bytes.data(), DType::U8, {{1 << 20}}});
+    for (int i = 0; i < 50; ++i) pipeline.feed("x", {bytes.data(), DType::U8, {{100}}});
+    CHECK(pipeline.memory().operators[0].outputs[0].heldBytes == (1 << 20) + 50 * 125);
 }

@@ -115,3 +115,26 @@ TEST_CASE("A pipeline works on the caller's stream, and the host need not wait f
     }
     CHECK(caller.countInMemory(5) == length);
 }
+
+TEST_CASE("Samples may lie in separate allocations that are neighbours", "[pipeline][cuda]") {
+    const auto context = contextOn(Cuda::id);
+    constexpr std::int64_t bytes = 1024;
+    std::vector<Buffer> buffers;
+    std::vector<void*> samples;
+    for (std::uint8_t i = 0; i < 8; ++i) {
+        samples.push_back(buffers.emplace_back(context->allocate(bytes)).data());
+        context->fillBytes(samples.back(), i, bytes);
+    }
+    context->synchronize();
+    Pipeline pipeline{Caller::graphOf(true, false), {.batchSize = 4}};
+    pipeline.feed("x",
+                  {std::vector(samples.begin(), samples.begin() + 4), DType::U8, TensorListShape::uniform(4, {bytes})},
+                  {.from = {.onGpu = true}});
+    pipeline.run();
+    pipeline.next().copySamples(0, std::span{samples}.last(4), {.onGpu = true});
+    for (int i = 0; i < 4; ++i) {
+        std::vector<std::uint8_t> copy(bytes);
+        context->download(std::as_writable_bytes(std::span{copy}), samples[4 + i]);
+        CHECK(std::ranges::count(copy, i) == bytes);
+    }
+}

@@ -1,3 +1,2 @@
 target_sources(keel-tests PRIVATE FileTests.cpp OrderTests.cpp)
 
-add_subdirectory(../Serialization Serialization)

@@ -3,6 +3,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "Compute/Arithmetic.h"
+
 namespace keel::kernels {
 
 /// Divides numbers below 2^31 with a multiplication.
@@ -12,7 +14,14 @@ public:
         : shift_(std::bit_width(static_cast<std::uint32_t>(divisor - 1))),
           multiplier_(static_cast<std::uint32_t>((((std::int64_t{1} << shift_) - divisor) << 32) / divisor + 1)) {}
 
-    __device__ int quotientOf(int number) const { return (__umulhi(number, multiplier_) + number) >> shift_; }
+    KEEL_HOST_DEVICE int quotientOf(std::uint32_t number) const {
+#ifdef __CUDA_ARCH__
+        const std::uint32_t high = __umulhi(number, multiplier_);
+#else
+        const auto high = static_cast<std::uint32_t>(std::uint64_t{number} * multiplier_ >> 32);
+#endif
+        return static_cast<int>((high + number) >> shift_);
+    }
 
 private:
     std::uint32_t shift_;
