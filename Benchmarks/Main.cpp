@@ -58,7 +58,7 @@ int main(int argc, char** argv) try {
     std::string table = device.name + "\n";
     for (const auto& [name, value, unit, beside] : run.results) {
         report["results"].push_back({{"name", name}, {"value", value}, {"unit", unit}, {"beside", beside}});
-        table += std::format("{:<26}{:>10.2f} {:<8}{}\n", name, value, unit, beside);
+        table += std::format("{:<26}{:>10.2f} {:<10}{}\n", name, value, unit, beside);
     }
     std::cout << (json ? report.dump() + "\n" : table);
 } catch (const std::exception& error) {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <span>
 
 // JPEG and PNG files in memory. Any other file, and any damage that the format lets a reader notice, throws
@@ -25,9 +28,13 @@ struct Header {
     PixelFormat format = PixelFormat::Rgb;  ///< The nearest to what is stored.
 };
 
+/// Called before a decoder allocates in proportion to the image, and may throw. The result is held meanwhile.
+using Reserve = std::function<std::shared_ptr<void>(std::size_t bytes)>;
+
 struct DecodeOptions {
     PixelFormat format = PixelFormat::Rgb;  ///< Rgba only if the header says so.
     bool fastIdct = false;
+    Reserve reserve;
 };
 
 /// Refuses an image of more than mostPixels, or of more than its file could hold.

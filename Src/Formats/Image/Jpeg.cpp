@@ -27,12 +27,23 @@ JpegReader& readerOf(j_common_ptr info) {
     readerOf(info).escape.fail(message.data());
 }
 
+/// Some cameras pad the last scan with zeros. The source still points to the marker that follows them.
+bool isPaddingBeforeEnd(const jpeg_decompress_struct& info) {
+    constexpr int mostPaddingBytes = 64;
+    const int count = info.err->msg_parm.i[0];
+    const JOCTET* const marker = info.src->next_input_byte;
+    return info.err->msg_parm.i[1] == JPEG_EOI && count <= mostPaddingBytes &&
+           std::all_of(marker - count, marker, [](JOCTET byte) { return byte == 0; });
+}
+
 void onMessage(j_common_ptr info, int level) {
     if (level >= 0) return;
     const int code = info->err->msg_code;
     // After a scan, spare bytes are often the only sign that the decoder lost its place.
-    const bool isGapInHeader = code == JWRN_EXTRANEOUS_DATA && readerOf(info).info.input_scan_number == 0;
-    if (!isGapInHeader && code != JWRN_JFIF_MAJOR && code != JWRN_ADOBE_XFORM && code != JWRN_NOT_SEQUENTIAL) {
+    const jpeg_decompress_struct& decoder = readerOf(info).info;
+    const bool isHarmlessGap =
+        code == JWRN_EXTRANEOUS_DATA && (decoder.input_scan_number == 0 || isPaddingBeforeEnd(decoder));
+    if (!isHarmlessGap && code != JWRN_JFIF_MAJOR && code != JWRN_ADOBE_XFORM && code != JWRN_NOT_SEQUENTIAL) {
         onError(info);
     }
     ++info->err->num_warnings;
@@ -59,6 +70,16 @@ void convertInks(Bytes inks, bool isAdobe, PixelFormat format, std::uint8_t* pix
         if (format == PixelFormat::Bgr) std::ranges::reverse(colour);
         for (const int channel : colour) *pixels++ = static_cast<std::uint8_t>(channel);
     }
+}
+
+/// An image of several scans is held whole, as coefficients, until the last.
+std::size_t heldBytes(jpeg_decompress_struct& info) {
+    if (jpeg_has_multiple_scans(&info) == FALSE) return 0;
+    std::size_t blocks = 0;
+    for (const jpeg_component_info& plane : std::span(info.comp_info, info.num_components)) {
+        blocks += std::size_t{plane.width_in_blocks} * plane.height_in_blocks;
+    }
+    return blocks * sizeof(JBLOCK);
 }
 
 }  // namespace
@@ -101,6 +122,8 @@ void decodeJpeg(Bytes file, const DecodeOptions& options, std::uint8_t* pixels) 
     std::vector<std::uint8_t> inks(hasInks ? info.image_width * 4 : 0);
     std::vector<JSAMPROW> rows(info.image_height);
     for (std::size_t row = 0; row < rows.size(); ++row) rows[row] = pixels + row * rowBytes;
+    const std::size_t held = heldBytes(info);
+    const std::shared_ptr<void> reservation = held > 0 && options.reserve ? options.reserve(held) : nullptr;
 
     reader.escape.guard([&] {
         jpeg_start_decompress(&info);

@@ -76,7 +76,10 @@ std::size_t lentBytes(const ScratchPool& pool) {
 
 Stage::Stage(const Program& program, StageKind kind, StageContexts contexts, std::deque<Storage>& storages,
              RingSizes rings, const PipelineOptions& options)
-    : contexts_(contexts), storages_(storages), savesStates_(options.checkpoints) {
+    : contexts_(contexts),
+      storages_(storages),
+      savesStates_(options.checkpoints),
+      isCapped_(options.deviceBytesCap || options.hostBytesCap) {
     for (const Program::Node& node : program.nodes) {
         if (node.stage != kind) continue;
         Step& step = steps_.emplace_back();
@@ -151,6 +154,7 @@ void Stage::runStep(Step& step, Iteration& iteration) try {
     giveBackMemory(iteration);
     throw OperatorOutOfMemory(step.node->spec, error);
 } catch (...) {
+    if (isCapped_) giveBackMemory(iteration);
     blame(*step.node, iteration);
 }
 

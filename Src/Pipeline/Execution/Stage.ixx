@@ -66,7 +66,7 @@ private:
     void makeOperator(Step& step, std::size_t maxBatchSize);
     /// Puts the stage's next work after the mark.
     void follow(const StreamMark& mark) const;
-    /// What a batch took before it ran out of memory would otherwise starve those after it.
+    /// Where memory is short, what a failed batch took would otherwise starve those after it.
     void giveBackMemory(Iteration& iteration);
     void runStep(Step& step, Iteration& iteration);
     void runOperator(Step& step, Iteration& iteration, Scratchpad& scratchpad);
@@ -74,6 +74,7 @@ private:
     StageContexts contexts_;
     std::deque<Storage>& storages_;
     bool savesStates_;
+    bool isCapped_;
     std::deque<Step> steps_;
 };
 

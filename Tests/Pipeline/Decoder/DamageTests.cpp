@@ -112,6 +112,28 @@ TEMPLATE_TEST_CASE("A bad image is named, and the next batch runs", "[pipeline][
     }
 }
 
+TEMPLATE_TEST_CASE("Zeros before a JPEG's end are padding", "[pipeline][decoder]", Cpu, Cuda) {
+    const std::string file = fixture(GENERATE("420.jpg", "progressive.jpg"));
+    const std::string padded = std::string{file}.insert(file.size() - 2, 16, '\0');
+    const char* const backend = TestType::id.type == DeviceType::Cuda ? "mixed" : "cpu";
+    contextOn(TestType::id);
+    CHECK(runOperator(TestType::id, "decoders__Image", {HostBatch::ofFiles({padded})}, {{"device", backend}}) ==
+          runOperator(Cpu::id, "decoders__Image", {HostBatch::ofFiles({file})}));
+}
+
+TEST_CASE("A progressive JPEG's coefficients count against the cap", "[pipeline][decoder]") {
+    PipelineGraph graph;
+    graph.output(graph.add("decoders__Image", {graph.input("files")}));
+    Pipeline pipeline{graph, {.threads = 1, .hostBytesCap = 1'300'000}};
+    const std::string small = fixture("progressive.jpg");
+    // Its pixels fit beside the thread's 1 MiB, and its coefficients do not.
+    const std::string large = std::string{small}.replace(small.find("\xFF\xC2") + 5, 4, bigEndian(256 << 16 | 256));
+    for (const std::string& file : {large, small}) pipeline.feed("files", HostBatch::ofFiles({file}).view());
+    pipeline.prefetch();
+    CHECK_REFUSED(pipeline.next(), BatchError, "sample 0: out of host memory");
+    CHECK(fetch(pipeline) == runOperator(Cpu::id, "decoders__Image", {HostBatch::ofFiles({small})}));
+}
+
 #if KEEL_HAS_NVJPEG
 TEST_CASE("Only sound baseline JPEGs are given to nvJPEG", "[pipeline][decoder]") {
     const auto gpu = contextOn(Cuda::id);

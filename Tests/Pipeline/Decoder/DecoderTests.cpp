@@ -79,7 +79,7 @@ TEMPLATE_TEST_CASE("Images of every kind decode as DALI's do", "[pipeline][decod
 TEST_CASE("The decoder refuses what is not a file or a colour space", "[pipeline][decoder]") {
     CHECK_REFUSED(decodeOn(Cpu::id, {fixture("420.jpg")}, {{"output_type", 5}}), std::invalid_argument, "output_type");
     CHECK_REFUSED(runOperator(Cpu::id, "decoders__Image", {HostBatch::of(DType::F32, {{1}}, {0})}), BatchError,
-                  "u8 samples of rank 1");
+                  "uint8 samples of rank 1");
 }
 
 TEST_CASE("Both of nvJPEG's back ends stay close to libjpeg", "[pipeline][decoder]") {
@@ -99,7 +99,7 @@ TEST_CASE("Both of nvJPEG's back ends stay close to libjpeg", "[pipeline][decode
 
 TEST_CASE("The mixed decoder's memory settles, and its results repeat", "[pipeline][decoder]") {
     constexpr int batchSize = 70;
-    Pipeline pipeline = mixedPipeline({.batchSize = batchSize, .threads = 4}, GENERATE(0.F, 0.65F));
+    Pipeline pipeline = mixedPipeline({.batchSize = batchSize, .threads = 4}, GENERATE(0.F, 1.F));
     std::vector<std::string> files = raggedPhotographs(batchSize);
     const auto decodeFirst = [&](const std::vector<std::string>& from, int count) {
         pipeline.feed("files", HostBatch::ofFiles({from.begin(), from.begin() + count}).view());

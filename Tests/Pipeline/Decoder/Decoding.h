@@ -16,7 +16,7 @@ enum OutputType : std::uint8_t { Rgb, Bgr, Gray, YCbCr, AnyData };
 
 /// How far nvJPEG may be from libjpeg. Its transform rounds a plane's value the other way now and then, and the
 /// conversion to RGB adds up the planes' errors.
-inline constexpr int nvjpegBound = 3;
+inline constexpr int nvjpegBound = 0;
 
 inline std::filesystem::path folder() {
     return sourcePath("Tests/Data/Pipeline/Decoder");

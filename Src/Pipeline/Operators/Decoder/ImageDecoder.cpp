@@ -1,6 +1,7 @@
 #include "Pipeline/Operators/Decoder/ImageDecoder.h"
 
 #include <format>
+#include <functional>
 #include <stdexcept>
 #include <utility>
 
@@ -31,13 +32,14 @@ image::Bytes fileOf(const Workspace& workspace, std::size_t sample) {
 
 ImageDecoder::ImageDecoder(const OperatorSetup& setup)
     : space_(requestedSpace(setup)),
-      // DALI's route to YCbCr has only the accurate transform.
-      fastIdct_(setup.flag("use_fast_idct", false) && space_ != ColourSpace::YCbCr) {}
+      // nvJPEG, and DALI's route to YCbCr, have only the accurate transform.
+      fastIdct_(setup.flag("use_fast_idct", false) && space_ != ColourSpace::YCbCr && setup.backend() == Backend::Cpu),
+      reserve_(std::bind_front(setup.allocator(), MemoryKind::Host)) {}
 
 std::vector<OutputDescription> ImageDecoder::setup(const Workspace& workspace) const {
     const TensorListView& files = workspace.inputs[0];
     if (files.type() != DType::U8 || files.shape().rank() != 1) {
-        throw std::invalid_argument(std::format("expected files as u8 samples of rank 1, and found {} of rank {}",
+        throw std::invalid_argument(std::format("expected files as uint8 samples of rank 1, and found {} of rank {}",
                                                 toString(files.type()), files.shape().rank()));
     }
     std::vector<TensorShape> shapes(files.size());
@@ -65,7 +67,7 @@ void ImageDecoder::decodeOnHost(const Workspace& workspace, std::size_t sample, 
                                : shape[2] == 4              ? PixelFormat::Rgba
                                : space_ == ColourSpace::Bgr ? PixelFormat::Bgr
                                                             : PixelFormat::Rgb;
-    image::decode(fileOf(workspace, sample), {format, fastIdct_}, pixels);
+    image::decode(fileOf(workspace, sample), {format, fastIdct_, reserve_}, pixels);
     if (space_ != ColourSpace::YCbCr) return;
     for (const std::uint8_t* const end = pixels + shape.elements(); pixels < end; pixels += 3) {
         kernels::rgbToYCbCr(pixels);

@@ -30,6 +30,7 @@ protected:
 private:
     std::optional<kernels::ColourSpace> space_;  ///< Nothing keeps each file's own channels.
     bool fastIdct_;
+    image::Reserve reserve_;  ///< Takes memory that is never touched, so that the cap counts the library's own.
 };
 
 /// Decodes from the host to the GPU. It exists only in a build with nvJPEG.

@@ -19,7 +19,6 @@ namespace {
 using kernels::PlanarImage;
 
 constexpr int pitchAlignment = 64;
-constexpr std::size_t coresAsFastAsHardware = 50;
 
 /// nvJPEG decodes to planes, and a kernel makes pixels of them as libjpeg would. nvJPEG does not notice damage, so it
 /// gets only files that have been verified. All others are decoded, or refused, on the host.
@@ -29,11 +28,10 @@ public:
         const auto add = [&](nvjpegBackend_t backend) {
             if (auto decoder = NvjpegDecoder::make(backend, setup.allocator())) decoders_.push_back(std::move(decoder));
         };
-        const float hardwareLoad = setup.real("hw_decoder_load", 0.65F);
-        if (hardwareLoad > 0) add(NVJPEG_BACKEND_HARDWARE);
+        // Sharing a batch with the CUDA back end or with idle cores is slower than giving the hardware all of it.
+        if (setup.real("hw_decoder_load", 1) > 0) add(NVJPEG_BACKEND_HARDWARE);
         add(NVJPEG_BACKEND_GPU_HYBRID);
         if (decoders_.empty()) throw std::runtime_error("nvJPEG has no back end for this GPU");
-        sharesWithHost_ = hardwareLoad < 1;
     }
 
     void run(const Workspace& workspace) override {
@@ -80,16 +78,7 @@ private:
                 decoders_, [&](const auto& decoder) { return decoder->accepts(jpegs[sample]->bytes, thread); });
             if (found != decoders_.end()) routes[sample] = found->get();
         });
-        if (sharesWithHost_) occupyIdleThreads(routes, workspace.kernel.cpu.threads->size());
         return routes;
-    }
-
-    /// Gives the last samples to the threads that would only wait for nvJPEG. Timing plays no part in the choice.
-    static void occupyIdleThreads(std::span<const NvjpegDecoder*> routes, std::size_t threads) {
-        const std::size_t idle = threads - std::min(threads, NvjpegDecoder::mostLanes);
-        const std::size_t share = routes.size() / (idle + coresAsFastAsHardware) * idle;
-        std::size_t onHost = std::ranges::count(routes, nullptr);
-        for (auto route = routes.rbegin(); onHost < share; ++route) onHost += std::exchange(*route, nullptr) != nullptr;
     }
 
     PlanarImage describePlanes(const TensorView& output, const image::BaselineJpeg& jpeg) const {
@@ -170,7 +159,6 @@ private:
                   "uploading decoded images");
     }
 
-    bool sharesWithHost_ = false;
     std::vector<std::unique_ptr<NvjpegDecoder>> decoders_;  ///< In order of preference.
 };
 
