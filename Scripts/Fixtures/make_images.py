@@ -43,7 +43,7 @@ def pillow_jpeg(mode: str, **options: Any) -> bytes:
 
 
 def cjpeg(*options: str, size: tuple[int, int] = JPEG_SIZE) -> bytes:
-    portable = b"P6 %d %d 255\n" % size[::-1] + noise(size, 3).astype(np.uint8).tobytes()
+    portable: bytes = b"P6 %d %d 255\n" % size[::-1] + noise(size, 3).astype(np.uint8).tobytes()
     return subprocess.run(["cjpeg", *options], input=portable, capture_output=True, check=True).stdout
 
 

@@ -14,9 +14,9 @@ namespace keel::test::decoding {
 /// The values of `output_type`.
 enum OutputType : std::uint8_t { Rgb, Bgr, Gray, YCbCr, AnyData };
 
-/// How far nvJPEG may be from libjpeg. Its transform rounds a plane's value the other way now and then, and the
-/// conversion to RGB adds up the planes' errors.
-inline constexpr int nvjpegBound = 0;
+/// How far nvJPEG may be from libjpeg. An H100's hardware gives the same bits. The CUDA back end can be one off in
+/// each plane, and the conversion to RGB adds those up.
+inline constexpr int nvjpegBound = 3;
 
 inline std::filesystem::path folder() {
     return sourcePath("Tests/Data/Pipeline/Decoder");

@@ -13,6 +13,7 @@ public:
     /// Throws std::runtime_error if it is absent.
     static const NvjpegLibrary& get();
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
 #define KEEL_NVJPEG_FUNCTION(member, name) decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(find(#name))
     KEEL_NVJPEG_FUNCTION(create, nvjpegCreateExV2);
     KEEL_NVJPEG_FUNCTION(destroy, nvjpegDestroy);
