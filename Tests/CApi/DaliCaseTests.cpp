@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "Pipeline/Decoder/Decoding.h"
 #include "Support/Checks.h"
 #include "Support/Files.h"
 
@@ -25,13 +26,10 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-/// The most grey levels by which nvJPEG differs from libjpeg-turbo on these files.
-constexpr double nvjpegLevels = 0;
-
 /// The largest difference from DALI's CPU that each output may have.
 std::map<std::string, std::vector<double>> boundsOn(DeviceId device) {
     constexpr double normalizedLevel = 0.018;  // One grey level, over ImageNet's smallest deviation.
-    const double decoded = device.type == DeviceType::Cuda ? nvjpegLevels : 0;
+    const double decoded = device.type == DeviceType::Cuda ? decoding::nvjpegBound : 0;
     return {{"cmn_mirror", {0, 0}},
             {"coin_flip", {0, 0}},
             {"crop_flip_transpose_pad", {0, 0, 0, 0, 0}},

@@ -1,7 +1,9 @@
 // The order, overlap, failure and end of batches.
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <filesystem>
 #include <optional>
 #include <semaphore>
 #include <stdexcept>
@@ -186,9 +188,14 @@ TEST_CASE("A checkpoint holds an operator's state as of the last batch taken", "
     CHECK_REFUSED((Pipeline{graph, {.checkpoints = false}}.checkpoint()), std::logic_error, "checkpointing off");
 }
 
-TEST_CASE("A pipeline on the CPU never loads the CUDA driver", "[pipeline][executor]") {
-    const auto hasDriver = [] { return readTextFile("/proc/self/maps").find("libcuda.so") != std::string::npos; };
-    if (hasDriver()) SKIP("an earlier test has loaded it; run this one alone");
+TEST_CASE("A pipeline on the CPU never starts the CUDA driver", "[pipeline][executor]") {
+    const auto hasDriver = [] {
+        return std::ranges::any_of(std::filesystem::directory_iterator{"/proc/self/fd"}, [](const auto& descriptor) {
+            std::error_code closed;
+            return std::filesystem::read_symlink(descriptor, closed).string().starts_with("/dev/nvidia");
+        });
+    };
+    if (hasDriver()) SKIP("an earlier test has started it; run this one alone");
     PipelineGraph graph;
     graph.output(graph.add("Cast", {graph.input("x")}, {{"dtype", DType::F32}}));
     Pipeline pipeline{graph, {}};
