@@ -5,6 +5,7 @@
 
 #include "Compute/Arithmetic.h"
 #include "Compute/KernelContext.h"
+#include "Kernels/Batch/RoundedProduct.h"
 
 // The last steps of decoding an image: from a JPEG's planes to interleaved pixels, and from RGB to video's YCbCr.
 namespace keel::kernels {
@@ -13,17 +14,13 @@ enum class ColourSpace : std::uint8_t { Rgb, Bgr, Grey, YCbCr };
 
 /// In place, to BT.601 with luma from 16 to 235.
 KEEL_HOST_DEVICE inline void rgbToYCbCr(std::uint8_t* pixel) {
-    // A fused multiply-add would round a few colours differently from DALI.
-#ifdef __CUDA_ARCH__
-    const auto times = [](float a, float b) { return __fmul_rn(a, b); };
-#else
-    const auto times = [](float a, float b) { return a * b; };
-#endif
     const float red = pixel[0];
     const float green = pixel[1];
     const float blue = pixel[2];
     const auto mix = [&](float ofRed, float ofGreen, float ofBlue, float offset) {
-        const float value = times(ofRed, red) + times(ofGreen, green) + times(ofBlue, blue) + offset;
+        // A fused multiply-add would round a few colours differently from DALI.
+        const float value =
+            roundedProduct(ofRed, red) + roundedProduct(ofGreen, green) + roundedProduct(ofBlue, blue) + offset;
         return static_cast<std::uint8_t>(value + 0.5F);  // NOLINT(bugprone-incorrect-roundings): it is at least 16.
     };
     pixel[0] = mix(0.25678823529F, 0.50412941176F, 0.09790588235F, 16);

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "Compute/Arithmetic.h"
+#include "Kernels/Batch/RoundedProduct.h"
 
 // Which source pixels make an output pixel, and with what weights. The rule is DALI's on the CPU, down to the order of
 // its fp32 operations, which decides what is read when a position lands on the border between two pixels.
@@ -48,16 +49,6 @@ struct TapTable {
 };
 
 namespace filters {
-
-/// A product that no compiler fuses with a sum.
-KEEL_HOST_DEVICE inline float roundedProduct(float a, float b) {
-#ifdef __CUDA_ARCH__
-    return __fmul_rn(a, b);
-#else
-    const volatile float product = a * b;
-    return product;
-#endif
-}
 
 /// sinc(x) * sinc(x / 3), with one sine by the triple-angle formula.
 KEEL_HOST_DEVICE inline float lanczos3(float x) {

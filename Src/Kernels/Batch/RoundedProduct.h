@@ -1,0 +1,17 @@
+#pragma once
+
+#include "Compute/Arithmetic.h"
+
+namespace keel::kernels {
+
+/// A product that no compiler fuses with a sum.
+KEEL_HOST_DEVICE inline float roundedProduct(float a, float b) {
+#ifdef __CUDA_ARCH__
+    return __fmul_rn(a, b);
+#else
+    const volatile float product = a * b;
+    return product;
+#endif
+}
+
+}  // namespace keel::kernels
