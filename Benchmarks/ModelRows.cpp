@@ -19,12 +19,6 @@ namespace {
 
 constexpr std::int64_t decodePromptTokens = 128;
 
-Quantization quantizationOf(std::string_view weights) {
-    GeneratorOptions options;
-    options.setWeights(weights);
-    return options.quantization;
-}
-
 Request randomRequest(const ModelConfig& model, std::int64_t promptTokens, std::int64_t newTokens,
                       std::size_t seed = 0) {
     std::mt19937 random{seed};
@@ -93,6 +87,12 @@ void measureFolder(Run& run) {
 
 #if KEEL_HAS_CUDA
 namespace {
+
+Quantization quantizationOf(std::string_view weights) {
+    GeneratorOptions options;
+    options.setWeights(weights);
+    return options.quantization;
+}
 
 ModelConfig llama3(std::int64_t width, std::int64_t hiddenWidth, int layers, int headSize, bool tied) {
     return {.type = DType::BF16,

@@ -23,10 +23,11 @@ namespace keel::pipeline {
 Input::Input(const Program::Node& node, Storage& storage, std::size_t maxBatchSize) try
     : value_(node.outputs.front()), storage_(storage), maxBatchSize_(maxBatchSize) {
     const OperatorSetup setup{node.spec, maxBatchSize, {}};
-    description_ = {node.spec.name,
-                    {.type = setup.type("dtype"), .layout = setup.text("layout")},
-                    node.spec.backend == Backend::Gpu,
-                    setup.flag("repeat_last", false)};
+    description_.name = node.spec.name;
+    description_.onGpu = node.spec.backend == Backend::Gpu;
+    description_.repeatsLast = setup.flag("repeat_last", false);
+    description_.declared.type = setup.type("dtype");
+    description_.declared.layout = setup.text("layout");
     const std::string& layout = description_.declared.layout;
     const std::int64_t rank = setup.integer("ndim", layout.empty() ? -1 : std::ssize(layout));
     if (rank < -1 || rank > TensorShape::maxRank) {
