@@ -25,9 +25,8 @@ function(keel_c_library name folder header_destination)
     # With a C++ runtime of its own, it suits programs from any compiler. Exporting __cxa_get_globals gives all the
     # runtimes in a process one record of exceptions in flight, so that one can catch what another throws.
     target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--version-script=${folder}/Exports.map)
-    # A linker with a sysroot does not follow the library's own path to CUDA.
-    list(JOIN rpath : installed_rpath)
-    target_link_options(${target} INTERFACE $<BUILD_INTERFACE:LINKER:-rpath-link=${installed_rpath}>)
+    # A linker with a sysroot does not follow the library's own paths to its dependencies, so they are checked here.
+    target_link_options(${target} PRIVATE LINKER:--no-undefined INTERFACE LINKER:--allow-shlib-undefined)
     keel_enable_warnings(${target})
     # The SONAME changes only if a program that is already built would break. Building with the installed path keeps
     # CMake from padding it with empty entries, which would load libraries from the working directory.
@@ -40,6 +39,7 @@ function(keel_c_library name folder header_destination)
 
     install(TARGETS ${target} EXPORT KeelCTargets)
     install(DIRECTORY ${folder}/include/ DESTINATION ${header_destination})
+    list(JOIN rpath : installed_rpath)
     install(CODE "
         set(library \"${CMAKE_INSTALL_LIBDIR}/$<TARGET_FILE_NAME:${target}>\")
         cmake_path(ABSOLUTE_PATH library BASE_DIRECTORY \"\${CMAKE_INSTALL_PREFIX}/\")
