@@ -163,8 +163,10 @@ private:
         }
 
         std::tuple<ElementOf<Ranges>*...> pointersInto(void* block) const {
-            auto offset = offsets.begin();
-            return {reinterpret_cast<ElementOf<Ranges>*>(static_cast<std::byte*>(block) + *offset++)...};
+            const auto pointersAt = [start = static_cast<std::byte*>(block)](auto... offset) {
+                return std::tuple{reinterpret_cast<ElementOf<Ranges>*>(start + offset)...};
+            };
+            return std::apply(pointersAt, offsets);
         }
 
         std::tuple<ElementOf<Ranges>*...> fill(void* block, const Ranges&... ranges) const {

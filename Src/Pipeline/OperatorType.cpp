@@ -4,6 +4,7 @@
 #include <array>
 #include <format>
 #include <stdexcept>
+#include <utility>
 
 #include "Kernels/Batch/Elements.h"
 
@@ -34,7 +35,7 @@ std::vector<T> listOf(const OperatorSpec& spec, std::string_view name) {
 template <class T>
 T scalarOf(const OperatorSpec& spec, std::string_view name, T fallback) {
     const std::vector<T> values = listOf<T>(spec, name);
-    return values.empty() ? fallback : T{values.front()};
+    return values.empty() ? std::move(fallback) : T{values.front()};
 }
 
 }  // namespace

@@ -35,8 +35,8 @@ std::vector<Edge> PipelineGraph::addWithOutputs(std::size_t count, std::string t
     return operators.emplace_back(std::move(spec)).outputs;
 }
 
-Edge PipelineGraph::input(std::string name, const BatchDeclaration& declared, OperatorArguments arguments) {
-    arguments["name"] = std::move(name);
+Edge PipelineGraph::input(const std::string& name, const BatchDeclaration& declared, OperatorArguments arguments) {
+    arguments["name"] = name;
     if (declared.type) arguments["dtype"] = *declared.type;
     if (declared.rank) arguments["ndim"] = *declared.rank;
     if (!declared.layout.empty()) arguments["layout"] = declared.layout;

@@ -53,7 +53,7 @@ struct PipelineGraph {
                                      OperatorArguments arguments);
 
     /// Adds an ExternalSource, which the caller feeds.
-    Edge input(std::string name, const BatchDeclaration& declared = {}, OperatorArguments arguments = {});
+    Edge input(const std::string& name, const BatchDeclaration& declared = {}, OperatorArguments arguments = {});
     void output(Edge edge, BatchDeclaration declared = {});
 };
 

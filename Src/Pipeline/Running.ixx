@@ -28,7 +28,8 @@ struct PipelineOptions {
     int threads = 0;    ///< For operators on the host. Zero is one for each core that the process may use.
     /// Touched only if an operator or an output is on the GPU.
     DeviceId device = DeviceId::cuda(0);
-    /// A cudaStream_t on that device for the pipeline's own work, which must outlive it. By default it makes one.
+    /// A cudaStream_t on that device for the pipeline's work, which must outlive it and its outputs. By default, its
+    /// own.
     std::optional<CUstream_st*> stream;
     std::optional<std::uint64_t> seed;  ///< By default, a new one for each pipeline.
 
@@ -57,8 +58,8 @@ struct CopyOptions {
 
 struct FeedOptions {
     CopyOptions from;
-    /// Whether to use the caller's memory, until that batch's outputs are released, if it is on the input's side. By
-    /// default, as the input's `no_copy` says.
+    /// Whether to use the caller's memory, if it is on the input's side. It must last until that batch's outputs are
+    /// released, and any stream given for them has run. By default, as the input's `no_copy` says.
     std::optional<bool> borrow;
     std::string origin;  ///< A label that errors and outputs give for these samples.
 };

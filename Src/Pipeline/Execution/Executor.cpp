@@ -32,7 +32,7 @@ constexpr int largestBatchSize = 1 << 20;
 constexpr int mostThreads = 1024;
 constexpr int greatestDepth = 1024;
 
-const PipelineOptions& checked(const PipelineOptions& options) {
+PipelineOptions checked(const PipelineOptions& options) {
     const auto require = [](std::string_view what, int value, int least, int most) {
         if (value >= least && value <= most) return;
         throw std::invalid_argument(
