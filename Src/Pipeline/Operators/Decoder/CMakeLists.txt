@@ -7,7 +7,7 @@ keel_sources(SOURCES Decoder.cpp ImageDecoder.cpp ${formats}/Image.cpp ${formats
 
 if(KEEL_HAS_NVJPEG)
     target_link_libraries(keel PRIVATE ${CMAKE_DL_LIBS})
-    target_include_directories(keel SYSTEM PRIVATE ${KEEL_NVJPEG_INCLUDE})
+    target_include_directories(keel SYSTEM PRIVATE $<BUILD_INTERFACE:${KEEL_NVJPEG_INCLUDE}>)
     set_source_files_properties(NvjpegLibrary.cpp TARGET_DIRECTORY keel
         PROPERTIES COMPILE_DEFINITIONS KEEL_NVJPEG_FOLDER="${KEEL_NVJPEG_FOLDER}")
     keel_sources(
