@@ -9,7 +9,7 @@ from pathlib import Path
 UMBRELLA = "Keel.ixx"
 HEADERS = "Keel"
 FOUNDATIONS = {"Compute", "Devices", "Graph", "Formats", "Kernels", "Operations"}
-PUBLIC = (FOUNDATIONS - {"Kernels"}) | {"Models", "Pipeline"}
+PUBLIC = (FOUNDATIONS - {"Kernels"}) | {"Models", "Pipeline", "Vision"}
 
 # The library's layers, each with those that it may use besides itself.
 LIBRARY = {
@@ -21,6 +21,7 @@ LIBRARY = {
     "Operations": {"Compute", "Graph", "Kernels"},
     "Models": FOUNDATIONS,
     "Pipeline": FOUNDATIONS,
+    "Vision": FOUNDATIONS | {"Models", "Pipeline"},
     UMBRELLA: PUBLIC,
     HEADERS: PUBLIC,
 }

@@ -26,6 +26,7 @@ add_subdirectory(Kernels/Cpu)
 add_subdirectory(Models)
 add_subdirectory(Operations)
 add_subdirectory(Pipeline)
+add_subdirectory(Vision)
 keel_sources(MODULES Keel.ixx)
 
 # Anywhere but in the target's own folder, these rules would export the sources' paths instead of the installed ones.

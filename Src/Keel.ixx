@@ -8,3 +8,4 @@ export import Keel.Graph;
 export import Keel.Models;
 export import Keel.Operations;
 export import Keel.Pipeline;
+export import Keel.Vision;

@@ -29,6 +29,7 @@ using keel::isFloating;
 using keel::KernelContext;
 using keel::MemoryKind;
 using keel::NormKind;
+using keel::Pooling;
 using keel::Quantization;
 using keel::Rotary;
 using keel::RotaryScaling;

@@ -11,6 +11,7 @@ enum class Activation : std::uint8_t {
     Gelu,      ///< The exact form, with erf.
     GeluTanh,  ///< The tanh approximation, as in GPT-2.
     Silu,
+    Tanh,
 };
 
 enum class NormKind : std::uint8_t { Rms, Layer };
@@ -22,7 +23,7 @@ enum class Quantization : std::uint8_t {
     Int4,  ///< Four bits, with a scale and a zero point for each 128 inputs.
 };
 
-enum class RotaryScaling : std::uint8_t { None, Linear, Llama3 };
+enum class RotaryScaling : std::uint8_t { None, Linear, Llama3, Yarn };
 
 /// Rotary position embedding. Element i of a head turns with element i + headSize / 2.
 struct Rotary {
@@ -34,8 +35,24 @@ struct Rotary {
     double lowFrequencyFactor = 1;
     double highFrequencyFactor = 4;
     std::int64_t originalContext = 8192;
+    /// YaRN keeps the pairs that turn more than `fastTurns` times in the original context, scales those that turn fewer
+    /// than `slowTurns` times, and blends between.
+    double fastTurns = 32;
+    double slowTurns = 1;
+    bool blendsWholePairs = true;  ///< Whether that range is widened to whole pairs.
+    double magnitude = 1;          ///< Multiplies the sines and cosines.
 
     bool operator==(const Rotary&) const = default;
+};
+
+/// How the rows of a sequence become one.
+enum class Pooling : std::uint8_t {
+    First,
+    Last,
+    Max,
+    Mean,
+    RootMean,      ///< The sum over the root of the length.
+    WeightedMean,  ///< Each row weighs as much as its number, counted from one.
 };
 
 /// How one row of logits becomes a token. The sampling operation reads these bytes from device memory.

@@ -1,8 +1,10 @@
 module;
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,6 +19,18 @@ struct EncodeOptions {
     bool addSpecialTokens = true;
     /// Reads "<|endoftext|>" and its like as those tokens. Turn it off for text that must not steer the model.
     bool matchSpecialTokens = true;
+    /// Cuts the text's tokens from the end until this many are left, the special ones included. A pair loses them from
+    /// its longer text first.
+    std::optional<std::size_t> truncateTo;
+    bool lowercase = false;  ///< Lowercases the text before the tokenizer's own steps.
+};
+
+/// A text or a pair of texts, as an encoder takes it.
+struct Encoding {
+    std::vector<std::int32_t> ids;
+    std::vector<std::int32_t> segments;  ///< The token type of each id. None means that all are zero.
+
+    bool operator==(const Encoding&) const = default;
 };
 
 struct DecodeOptions {
@@ -30,8 +44,11 @@ public:
     /// Reads a tokenizer.json, or the one in a folder. Refuses by name any component it does not implement.
     explicit Tokenizer(const std::filesystem::path& folderOrFile);
 
-    /// Never truncates or pads. Throws std::invalid_argument, giving the offset, if the text is not valid UTF-8.
+    /// The file's own truncation and padding are ignored. Throws std::invalid_argument, giving the offset, if the text
+    /// is not valid UTF-8.
     std::vector<std::int32_t> encode(std::string_view text, EncodeOptions options = {}) const;
+    /// Two texts in the tokenizer's template for a pair, such as a question and a passage.
+    Encoding encodePair(std::string_view first, std::string_view second, EncodeOptions options = {}) const;
     /// Always valid UTF-8: bytes that make no character become U+FFFD. An unknown id decodes to nothing.
     std::string decode(std::span<const std::int32_t> ids, DecodeOptions options = {}) const;
     /// One more than the largest id, added tokens included. A model's vocabulary may be larger.
@@ -57,6 +74,7 @@ private:
     Tokenizer tokenizer_;
     DecodeOptions options_;
     std::string pending_;
+    bool started_ = false;
 };
 
 }  // namespace keel

@@ -54,7 +54,7 @@ Slot readFrequencies(NodeSetup& node, Graph graph, const Rotary& rotary, int hea
 /// All but the addresses.
 kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv, const Sequences& sequences,
                                          const AttentionOptions& options) {
-    const auto [heads, kvHeads, headSize, scale, rotary] = options;
+    const auto [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm] = options;
     if (kvHeads <= 0 || heads <= 0 || heads % kvHeads != 0 || headSize <= 0 || headSize > kernels::maxHeadSize) {
         node.fail(
             std::format("expected heads of size 1 to {}, a whole number to each key head; found {} and {} of size {}",

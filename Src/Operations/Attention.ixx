@@ -7,6 +7,7 @@ module;
 export module Keel.Operations:Attention;
 
 import Keel.Graph;
+import :Norm;
 
 export namespace keel {
 
@@ -29,14 +30,33 @@ struct Sequences {
 struct AttentionOptions {
     int heads = 0;
     int kvHeads = 0;
-    int headSize = 0;            ///< Up to 512. In 16 bits, sizes 32, 64, 96 and 128 run on tensor cores.
+    int headSize = 0;            ///< Up to 512. In 16 bits, sizes 32, 64, 96, 128 and 256 run on tensor cores.
     std::optional<float> scale;  ///< Of the scores. By default one over the root of the head size.
     std::optional<Rotary> rotary;
+    /// A row sees only this many keys, its own included. What the pages wholly before them hold has no effect, so the
+    /// page table may name those pages again for later positions.
+    std::optional<std::int64_t> window;
+    /// RMS norms of each query head and each key head, ahead of the rotation. Give both or neither.
+    std::optional<Norm> queryNorm;
+    std::optional<Norm> keyNorm;
 };
 
 /// Causal grouped-query attention. Each row of qkv holds its query heads, its key heads and its value heads. The keys
 /// and values join the paged cache, which is the state `name.cache`.
 Value attention(const Value& qkv, std::string_view name, const Sequences& sequences, const AttentionOptions& options);
+
+struct BidirectionalOptions {
+    int heads = 0;
+    int headSize = 0;            ///< As for causal attention.
+    std::int64_t longest = 0;    ///< The most rows that a sequence will have; nothing checks it.
+    std::optional<float> scale;  ///< Of the scores. By default one over the root of the head size.
+};
+
+/// Attention with no mask and no cache, as an encoder has it. Each row of qkv holds its queries, its keys and its
+/// values. Sequence s owns the rows from int32 offsets[s] to offsets[s + 1], and may be empty. The first offset is
+/// zero. Rows past the last are padding: they give zeros, and what they hold has no effect.
+Value bidirectionalAttention(const Value& qkv, std::string_view name, const Value& offsets,
+                             const BidirectionalOptions& options);
 
 /// Turns every head in each row of x by that row's int32 position.
 Value rotate(const Value& x, const Value& positions, int headSize, const Rotary& rotary,

@@ -16,6 +16,7 @@ struct EmbeddingOptions {
     DType type = DType::F32;
     std::optional<Value> addend;                     ///< Added to the result.
     Quantization quantization = Quantization::None;  ///< Of the table, so that it can be tied to a quantized layer.
+    float scale = 1;                                 ///< Of each row. It is first rounded to `type`.
 };
 
 /// A row of the layer's table for each int32 id. An id outside the table, as on a padding row, reads as zeros.
@@ -23,5 +24,9 @@ Value embedding(const Value& ids, std::string_view name, const EmbeddingOptions&
 
 /// The rows of x at these int32 indices, by the same rule.
 Value pickRows(const Value& x, const Value& indices, std::string_view name = "pickRows");
+
+/// Cuts images of [count, channels, height, width] into [count * patches, channels * patchHeight * patchWidth], row by
+/// row. A linear layer on the result is a convolution whose stride is its size. Leftover edges are dropped.
+Value patches(const Value& images, int patchHeight, int patchWidth, std::string_view name = "patches");
 
 }  // namespace keel

@@ -51,7 +51,8 @@ struct Layer {
                 .architecture = x.graph().target().architecture,
                 .gated = gated,
                 .normKind = options.norm ? options.norm->kind : NormKind::Rms,
-                .normEpsilon = options.norm ? options.norm->epsilon : 0};
+                .normEpsilon = options.norm ? options.norm->epsilon : 0,
+                .normGainOffset = options.norm ? options.norm->gainOffset : 0};
     }
 };
 
@@ -73,7 +74,7 @@ Value addProduct(const Value& x, const Layer& layer) {
         const Slot scratch = plan.scratchBytes > 0 ? node.scratch(DType::U8, {plan.scratchBytes}) : Slot{};
         sizes.splits = plan.splits;
         Graph graph = x.graph();
-        const NormSlots norm = options.norm ? readNorm(node, x, *options.norm) : NormSlots{};
+        const NormSlots norm = options.norm ? readNorm(node, x, sizes.inputs, *options.norm) : NormSlots{};
         const Slot weight = node.read(graph.weight(
             layer.name + ".weight", x.type(), {layer.storedRows(), sizes.inputs},
             layer.stored(".weight", {.transposed = options.transposed, .quantization = options.quantization})));

@@ -1,5 +1,6 @@
 module;
 
+#include <cstdint>
 #include <format>
 #include <functional>
 #include <optional>
@@ -16,42 +17,51 @@ import :Support;
 namespace keel {
 namespace {
 
-std::vector<Value> addNorm(const Value& x, const std::optional<Value>& residual, const Norm& norm) {
+std::vector<Value> addNorm(const Value& x, const std::optional<Value>& residual, const Norm& norm,
+                           const std::optional<Value>& addend = {}) {
     return x.graph().add(norm.name, [&](NodeSetup& node) -> Launch {
         requireRows(node, "the input", x);
         if (residual) node.require("the residual", *residual, x.type(), x.shape());
-        const NormSlots parameters = readNorm(node, x, norm);
+        if (addend) node.require("the addend", *addend, x.type(), x.shape());
+        const NormSlots parameters = readNorm(node, x, x.shape().width(), norm);
         const Slot y = node.output(x.type(), x.shape());
         const Slot sum = residual ? node.output(x.type(), x.shape()) : Slot{};
-        return [=, in = node.read(x), added = node.read(residual)](const LaunchContext& at) {
-            kernels::run(at.context(), kernels::NormProblem{.kind = norm.kind,
-                                                            .type = x.type(),
-                                                            .rows = x.shape().rows(),
-                                                            .width = x.shape().width(),
-                                                            .epsilon = norm.epsilon,
-                                                            .x = at[in],
-                                                            .residual = at[added],
-                                                            .gain = at[parameters.gain],
-                                                            .bias = at[parameters.bias],
-                                                            .sum = at[sum],
-                                                            .y = at[y]});
-        };
+        return
+            [=, in = node.read(x), before = node.read(residual), after = node.read(addend)](const LaunchContext& at) {
+                kernels::run(at.context(), kernels::NormProblem{.kind = norm.kind,
+                                                                .type = x.type(),
+                                                                .rows = x.shape().rows(),
+                                                                .width = x.shape().width(),
+                                                                .epsilon = norm.epsilon,
+                                                                .gainOffset = norm.gainOffset,
+                                                                .x = at[in],
+                                                                .residual = at[before],
+                                                                .gain = at[parameters.gain],
+                                                                .bias = at[parameters.bias],
+                                                                .addend = at[after],
+                                                                .sum = at[sum],
+                                                                .y = at[y]});
+            };
     });
 }
 
 }  // namespace
 
-NormSlots readNorm(NodeSetup& node, const Value& x, const Norm& norm) {
+NormSlots readNorm(NodeSetup& node, const Value& x, std::int64_t width, const Norm& norm) {
     if (!(norm.epsilon >= 0)) node.fail(std::format("expected an epsilon of zero or more, found {}", norm.epsilon));
     Graph graph = x.graph();
-    const TensorShape shape{x.shape().width()};
-    NormSlots slots{node.read(graph.weight(norm.name + ".weight", x.type(), shape, {.mean = 1}))};
+    const TensorShape shape{width};
+    NormSlots slots{node.read(graph.weight(norm.name + ".weight", x.type(), shape, {.mean = 1 - norm.gainOffset}))};
     if (norm.kind == NormKind::Layer) slots.bias = node.read(graph.weight(norm.name + ".bias", x.type(), shape));
     return slots;
 }
 
 Value normalise(const Value& x, const Norm& norm) {
     return addNorm(x, std::nullopt, norm).front();
+}
+
+Value normaliseAndAdd(const Value& x, const Norm& norm, const Value& addend) {
+    return addNorm(x, std::nullopt, norm, addend).front();
 }
 
 NormalisedSum addAndNormalise(const Value& x, const Value& residual, const Norm& norm) {

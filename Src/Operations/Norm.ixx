@@ -13,9 +13,13 @@ struct Norm {
     std::string name;
     NormKind kind = NormKind::Rms;
     float epsilon = 1e-5F;
+    float gainOffset = 0;  ///< Added to the stored gain in fp32. Gemma's is one.
 };
 
 Value normalise(const Value& x, const Norm& norm);
+
+/// The norm of x, plus the addend.
+Value normaliseAndAdd(const Value& x, const Norm& norm, const Value& addend);
 
 struct NormalisedSum {
     Value normalised;

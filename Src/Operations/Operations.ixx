@@ -11,4 +11,5 @@ export import :Gather;
 export import :Linear;
 export import :Norm;
 export import :Pointwise;
+export import :Pool;
 export import :Probability;

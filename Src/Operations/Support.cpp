@@ -1,8 +1,10 @@
 module;
 
+#include <algorithm>
 #include <cstdint>
 #include <format>
 #include <functional>
+#include <limits>
 #include <string_view>
 #include <vector>
 
@@ -28,6 +30,13 @@ void requireRows(const NodeSetup& node, std::string_view role, const Value& valu
 
 void requireIndices(const NodeSetup& node, std::string_view role, const Value& value, std::int64_t rows) {
     if (value.type() != DType::I32 || value.shape().elements() != rows) node.require(role, value, DType::I32, {rows});
+}
+
+int countSequences(const NodeSetup& node, const Value& offsets) {
+    const std::int64_t count =
+        std::clamp<std::int64_t>(offsets.shape().elements() - 1, 1, std::numeric_limits<int>::max() - 1);
+    requireIndices(node, "the offsets", offsets, count + 1);
+    return static_cast<int>(count);
 }
 
 }  // namespace keel

@@ -22,12 +22,15 @@ void requireRows(const NodeSetup& node, std::string_view role, const Value& valu
 /// Fails unless the operand is an int32 for each of `rows`.
 void requireIndices(const NodeSetup& node, std::string_view role, const Value& value, std::int64_t rows);
 
+/// Fails unless the operand is the int32 offsets of one sequence or more. Returns how many.
+int countSequences(const NodeSetup& node, const Value& offsets);
+
 struct NormSlots {
     Slot gain;
     Slot bias;
 };
 
-/// Declares and reads the parameters of a norm over the rows of x.
-NormSlots readNorm(NodeSetup& node, const Value& x, const Norm& norm);
+/// Declares and reads the parameters of a norm over `width` elements of x at a time.
+NormSlots readNorm(NodeSetup& node, const Value& x, std::int64_t width, const Norm& norm);
 
 }  // namespace keel

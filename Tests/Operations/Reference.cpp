@@ -71,6 +71,7 @@ Matrix activated(const Matrix& x, Activation activation) {
             case Activation::Gelu: return v * std::erfc(-v / std::numbers::sqrt2) / 2;
             case Activation::GeluTanh:
                 return v * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v))) / 2;
+            case Activation::Tanh: return std::tanh(v);
             case Activation::Silu: return v / (1 + std::exp(-v));
             default: return v;
         }

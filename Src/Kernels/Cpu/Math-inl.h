@@ -56,6 +56,7 @@ HWY_INLINE Vector activate(Activation activation, Vector x) {
             return x / (splat(1) + exp(x * hn::MulAdd(x * x, splat(slope * 0.044715F), splat(slope))));
         }
         case Activation::Silu: return x / (splat(1) + exp(hn::Neg(x)));
+        case Activation::Tanh: return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(floats, x));
     }
     return x;
 }

@@ -11,6 +11,7 @@ __device__ inline float activate(Activation activation, float x) {
         case Activation::Gelu: return 0.5F * x * (1 + erff(x * 0.70710678F));
         case Activation::GeluTanh: return timesSigmoid(1.59576912F * x * (1 + 0.044715F * x * x));
         case Activation::Silu: return timesSigmoid(x);
+        case Activation::Tanh: return tanhf(x);
         default: return x;
     }
 }

@@ -49,7 +49,8 @@ __device__ void stageInput(const LinearProblem& p, char* to, int stride, const v
         }
         if (gain == nullptr) continue;
         T* const elements = reinterpret_cast<T*>(staged);
-        normaliseRow<T, widePack<T>>(p.normKind, p.normEpsilon, p.inputs, elements, gain, p.normBias, elements);
+        normaliseRow<T, widePack<T>>({p.normKind, p.normEpsilon, p.normGainOffset, gain, p.normBias}, p.inputs,
+                                     elements, elements);
     }
     __syncthreads();
 }

@@ -41,6 +41,7 @@ struct LinearProblem {
     const void* normBias = nullptr;
     NormKind normKind = NormKind::Rms;
     float normEpsilon = 0;
+    float normGainOffset = 0;
 
     KEEL_HOST_DEVICE QuantizedMatrix quantized() const { return {quantization, gated ? 2 * outputs : outputs, inputs}; }
 };

@@ -18,14 +18,15 @@ __global__ __launch_bounds__(maxRowThreads) void normKernel(NormProblem p) {
             storePack<T, N>(p.sum, start + column, sum);
         });
     }
-    normaliseRow<T, N>(p.kind, p.epsilon, p.width, static_cast<const T*>(p.residual != nullptr ? p.sum : p.x) + start,
-                       p.gain, p.bias, static_cast<T*>(p.y) + start);
+    normaliseRow<T, N>({p.kind, p.epsilon, p.gainOffset, p.gain, p.bias}, p.width,
+                       static_cast<const T*>(p.residual != nullptr ? p.sum : p.x) + start, static_cast<T*>(p.y) + start,
+                       p.addend != nullptr ? static_cast<const T*>(p.addend) + start : nullptr);
 }
 
 }  // namespace
 
 void launch(const CudaQueue& queue, const NormProblem& p) {
-    const bool wide = allowsWidePacks(p.type, p.width, p.x, p.residual, p.gain, p.bias, p.sum, p.y);
+    const bool wide = allowsWidePacks(p.type, p.width, p.x, p.residual, p.gain, p.bias, p.addend, p.sum, p.y);
     withPack(p.type, wide,
              [&]<class T, int N>() { launchKernel(queue, normKernel<T, N>, blockPerRow(p.rows, p.width / N), p); });
 }

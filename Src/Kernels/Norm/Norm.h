@@ -8,17 +8,19 @@
 
 namespace keel::kernels {
 
-/// y = normalise(x + residual) * gain + bias, over each row.
+/// y = normalise(x + residual) * (gain + gainOffset) + bias + addend, over each row.
 struct NormProblem {
     NormKind kind = NormKind::Rms;
     DType type = DType::F32;
     std::int64_t rows = 0;
     std::int64_t width = 0;
     float epsilon = 0;
+    float gainOffset = 0;
     const void* x = nullptr;
     const void* residual = nullptr;  ///< Or null.
     const void* gain = nullptr;      ///< [width]
     const void* bias = nullptr;      ///< [width], or null
+    const void* addend = nullptr;    ///< Or null.
     void* sum = nullptr;             ///< With a residual: x + residual, rounded. The norm reads the rounded values.
     void* y = nullptr;
 };

@@ -41,10 +41,12 @@ void norm(ThreadPool& threads, const NormProblem& problem) {
 
         const Source gain{problem.gain, problem.type};
         const Source bias{problem.bias, problem.type};
+        const Source addend = Source{problem.addend, problem.type} + row * width;
         const Destination y = Destination{problem.y, problem.type} + row * width;
         forVectors(width, [&](std::int64_t i, int count) {
-            Vector values = (element(i, count) - mean) * scale * gain.load(i, count);
+            Vector values = (element(i, count) - mean) * scale * (gain.load(i, count) + splat(problem.gainOffset));
             if (bias) values += bias.load(i, count);
+            if (addend) values += addend.load(i, count);
             y.store(values, i, count);
         });
     });

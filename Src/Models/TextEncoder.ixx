@@ -1,0 +1,108 @@
+module;
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+export module Keel.Models:TextEncoder;
+
+import Keel.Formats;
+import Keel.Graph;
+import :Classification;
+
+export namespace keel {
+
+struct TextEncoderOptions {
+    /// Of weights and activations. By default, the type that the model's configuration names.
+    std::optional<DType> type;
+    /// The most tokens in a text or a pair. By default what the folder was meant for, or else the model's limit.
+    std::optional<std::int64_t> context;
+    /// The most tokens in one pass, which sizes the activations. By default 16,384 on a GPU and 1,024 on a CPU, and
+    /// never less than the context.
+    std::optional<std::int64_t> chunk;
+    bool replay = true;
+    LoadProgress onProgress;
+    Quantization quantization = Quantization::None;  ///< As for a generator.
+    std::span<std::byte> memory;                     ///< As for a network.
+
+    /// As for a generator.
+    void setWeights(std::string_view format);
+};
+
+struct TextOptions {
+    bool truncate = false;  ///< Cuts a text that is longer than the context, which is otherwise an error.
+};
+
+struct TextPair {
+    std::string first;
+    std::string second;
+};
+
+/// One of a call's texts cannot be used.
+class TextError : public std::invalid_argument {
+public:
+    TextError(std::size_t index, const std::string& problem)
+        : std::invalid_argument("the text at index " + std::to_string(index) + " " + problem),
+          index_(index),
+          problem_(problem) {}
+
+    std::size_t index() const noexcept { return index_; }
+    /// The message without its subject: "has 300 tokens, ...".
+    const char* problem() const noexcept { return problem_.what(); }
+
+private:
+    std::size_t index_;
+    std::runtime_error problem_;  // Unlike a string, it is copied without throwing.
+};
+
+/// A BERT model on a context, which must outlive it. All its device memory is allocated by the constructor.
+///
+/// A call takes any number of texts, packs them into passes with no padding between them, and waits for the results. A
+/// bad text throws TextError before any work is done, and results that are not finite throw std::runtime_error.
+class TextEncoder {
+public:
+    /// Loads a Hugging Face or sentence-transformers folder, with its tokenizer.
+    TextEncoder(IExecutionContext& context, const std::filesystem::path& folder,
+                const TextEncoderOptions& options = {});
+    /// It has no tokenizer, and so takes only encodings.
+    TextEncoder(IExecutionContext& context, const ModelConfig& model, const Weights& weights,
+                const TextEncoderOptions& options = {});
+    TextEncoder(TextEncoder&&) noexcept;
+    TextEncoder& operator=(TextEncoder&&) noexcept;
+    ~TextEncoder();
+
+    /// The memory that an encoder would take. It needs no device and no weights.
+    static Footprint footprint(const DeviceSpec& target, const ModelConfig& model,
+                               const TextEncoderOptions& options = {});
+    /// The options with their defaults filled in. Throws std::invalid_argument if they do not suit the model.
+    static TextEncoderOptions resolve(const DeviceSpec& target, const ModelConfig& model, TextEncoderOptions options);
+
+    const ModelConfig& config() const noexcept;
+    const Footprint& footprint() const noexcept;
+    /// For another encoder of this model and type to share, on any context of this device.
+    Weights weights() const noexcept;
+    /// Runs every pass once, so that the first call is as quick as the rest.
+    void warmUp();
+
+    /// A vector for each text, pooled as the configuration says.
+    std::vector<std::vector<float>> embed(std::span<const std::string> texts, TextOptions options = {});
+    std::vector<std::vector<float>> embed(std::span<const Encoding> encodings);
+
+    /// These need a model with labels. A reranker takes pairs of a query and a passage, and its one logit is the score.
+    std::vector<Classification> classify(std::span<const std::string> texts, TextOptions options = {});
+    std::vector<Classification> classify(std::span<const TextPair> pairs, TextOptions options = {});
+    std::vector<Classification> classify(std::span<const Encoding> encodings);
+
+private:
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace keel

@@ -1,0 +1,1 @@
+keel_sources(MODULES Vision.ixx)
