@@ -14,6 +14,7 @@ add_executable(keel-tests
     Models/FamilyTests.cpp
     Models/GeneratorTests.cpp
     Models/SchedulerChecks.cpp
+    Operations/AttentionTests.cpp
     Operations/OperatorTests.cpp
     Operations/Reference.cpp
     Operations/SamplingTests.cpp

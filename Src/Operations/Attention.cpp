@@ -27,40 +27,85 @@ static_assert(cachePageTokens == kernels::pageTokens);
 
 constexpr std::int64_t largestIndex = std::numeric_limits<std::int32_t>::max();
 
+/// How much of a pair's frequency YaRN scales. The blend is linear in the pair's index.
+double yarnScaledShare(const Rotary& rotary, int pair, int headSize) {
+    const auto pairThatTurns = [&](double times) {
+        const double radians = times * 2 * std::numbers::pi;
+        return headSize * std::log(static_cast<double>(rotary.originalContext) / radians) /
+               (2 * std::log(rotary.theta));
+    };
+    const double fast = pairThatTurns(rotary.fastTurns);
+    const double slow = pairThatTurns(rotary.slowTurns);
+    // These bounds, and the width of an empty range, are those that models were trained with.
+    const double first = std::max(rotary.blendsWholePairs ? std::floor(fast) : fast, 0.0);
+    const double last = std::min(rotary.blendsWholePairs ? std::ceil(slow) : slow, headSize - 1.0);
+    return std::clamp((pair - first) / (last == first ? 0.001 : last - first), 0.0, 1.0);
+}
+
 double turnsPerPosition(const Rotary& rotary, int pair, int headSize) {
     const double turns = std::pow(rotary.theta, -2.0 * pair / headSize) / (2 * std::numbers::pi);
     if (rotary.scaling == RotaryScaling::None) return turns;
     if (rotary.scaling == RotaryScaling::Linear) return turns / rotary.factor;
+    if (rotary.scaling == RotaryScaling::Yarn) {
+        return std::lerp(turns, turns / rotary.factor, yarnScaledShare(rotary, pair, headSize));
+    }
     const double kept = (static_cast<double>(rotary.originalContext) * turns - rotary.lowFrequencyFactor) /
                         (rotary.highFrequencyFactor - rotary.lowFrequencyFactor);
     return std::lerp(turns / rotary.factor, turns, std::clamp(kept, 0.0, 1.0));
 }
 
+float checkedMagnitude(const NodeSetup& node, const Rotary& rotary) {
+    if (!std::isfinite(rotary.magnitude) || rotary.magnitude <= 0) {
+        node.fail(std::format("expected a finite rotary magnitude above zero, found {}", rotary.magnitude));
+    }
+    return static_cast<float>(rotary.magnitude);
+}
+
 /// The table is named after what it is made from, so that layers share it.
 Slot readFrequencies(NodeSetup& node, Graph graph, const Rotary& rotary, int headSize) {
     if (headSize % 2 != 0) node.fail(std::format("rotation needs an even head size, found {}", headSize));
+    if (rotary.scaling == RotaryScaling::Yarn &&
+        !(rotary.theta > 1 && rotary.originalContext > 0 && rotary.fastTurns > 0 && rotary.slowTurns > 0)) {
+        node.fail(std::format(
+            "YaRN needs a theta above one, and an original context and turns above zero; found {}, {}, {} and {}",
+            rotary.theta, rotary.originalContext, rotary.fastTurns, rotary.slowTurns));
+    }
     std::vector<std::uint64_t> frequencies;
     for (int pair = 0; pair < headSize / 2; ++pair) {
         const double turns = turnsPerPosition(rotary, pair, headSize);
         if (!std::isfinite(turns) || turns < 0) node.fail("the rotary settings give no usable frequencies");
         frequencies.push_back(static_cast<std::uint64_t>(std::ldexp(turns - std::floor(turns), 64)));
     }
-    const std::string name =
-        std::format("rotary({}, {}, {}, {}, {}, {}, {})", headSize, rotary.theta, static_cast<int>(rotary.scaling),
-                    rotary.factor, rotary.lowFrequencyFactor, rotary.highFrequencyFactor, rotary.originalContext);
+    const std::string name = std::format("rotary({}, {}, {}, {}, {}, {}, {}, {}, {}, {})", headSize, rotary.theta,
+                                         static_cast<int>(rotary.scaling), rotary.factor, rotary.lowFrequencyFactor,
+                                         rotary.highFrequencyFactor, rotary.originalContext, rotary.fastTurns,
+                                         rotary.slowTurns, rotary.blendsWholePairs);
     return node.read(graph.constant(name, DType::I64, {headSize / 2}, std::as_bytes(std::span{frequencies})));
+}
+
+kernels::HeadNorm checkedHeadNorm(const NodeSetup& node, const std::optional<Norm>& norm) {
+    if (!norm) return {};
+    if (norm->kind != NormKind::Rms) {
+        node.fail(std::format("expected '{}' to be an RMS norm, found a layer norm", norm->name));
+    }
+    return {.gainOffset = norm->gainOffset, .epsilon = norm->epsilon};
 }
 
 /// All but the addresses.
 kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv, const Sequences& sequences,
                                          const AttentionOptions& options) {
-    const auto [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm] = options;
+    const auto& [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm] = options;
     if (kvHeads <= 0 || heads <= 0 || heads % kvHeads != 0 || headSize <= 0 || headSize > kernels::maxHeadSize) {
         node.fail(
             std::format("expected heads of size 1 to {}, a whole number to each key head; found {} and {} of size {}",
                         kernels::maxHeadSize, heads, kvHeads, headSize));
     }
     if (scale && !(*scale > 0)) node.fail(std::format("expected a scale above zero, found {}", *scale));
+    if (window && *window < 1) node.fail(std::format("expected a window of one key or more, found {}", *window));
+    if (queryNorm.has_value() != keyNorm.has_value()) {
+        node.fail(std::format("expected norms of both queries and keys or of neither, found only one of {}",
+                              queryNorm ? "queries" : "keys"));
+    }
     requireRows(node, "qkv", qkv);
     node.require("qkv", qkv, qkv.type(), qkv.shape().withWidth((heads + std::int64_t{2} * kvHeads) * headSize));
     const std::int64_t rows = qkv.shape().rows();
@@ -77,6 +122,8 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
     if (sequences.pages <= 0 || std::max({rows, count, table[1] * cachePageTokens, sequences.pages}) > largestIndex) {
         node.fail("expected at least one page, and rows, pages and positions that fit int32");
     }
+    // A query and a key would each be multiplied by it, so the scale takes both.
+    const float magnitude = rotary ? checkedMagnitude(node, *rotary) : 1;
     return {.type = qkv.type(),
             .rows = rows,
             .sequences = static_cast<int>(count),
@@ -84,16 +131,18 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
             .kvHeads = kvHeads,
             .headSize = headSize,
             .pagesPerSequence = static_cast<int>(table[1]),
-            .scale = scale.value_or(1 / std::sqrt(static_cast<float>(headSize)))};
+            .window = static_cast<std::int32_t>(std::min(window.value_or(largestIndex), largestIndex)),
+            .scale = scale.value_or(1 / std::sqrt(static_cast<float>(headSize))) * magnitude * magnitude,
+            .queryNorm = checkedHeadNorm(node, queryNorm),
+            .keyNorm = checkedHeadNorm(node, keyNorm)};
 }
 
-/// Enough splits for two blocks on every multiprocessor, if the longest history can use that many.
+/// Enough splits for two blocks on every multiprocessor, if a row can use that many.
 int chooseSplits(const kernels::AttentionProblem& problem, const DeviceSpec& target) {
     const std::int64_t blocks = problem.rows * problem.kvHeads * kernels::splitBlocksPerKvHead(problem);
-    const std::int64_t useful =
-        ceilDiv(std::int64_t{problem.pagesPerSequence} * cachePageTokens, kernels::keysPerSplit);
     return static_cast<int>(std::clamp<std::int64_t>(
-        std::int64_t{2} * target.multiprocessors / std::max<std::int64_t>(blocks, 1), 1, useful));
+        std::int64_t{2} * target.multiprocessors / std::max<std::int64_t>(blocks, 1), 1,
+        ceilDiv(std::int64_t{problem.pagesPerSequence} * cachePageTokens, kernels::keysPerSplit)));
 }
 
 }  // namespace
@@ -105,6 +154,11 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
         Graph graph = qkv.graph();
         const Slot frequencies =
             options.rotary ? readFrequencies(node, graph, *options.rotary, sizes.headSize) : Slot{};
+        const auto gainOf = [&](const std::optional<Norm>& norm) {
+            return norm ? readNorm(node, qkv, sizes.headSize, *norm).gain : Slot{};
+        };
+        const Slot queryGain = gainOf(options.queryNorm);
+        const Slot keyGain = gainOf(options.keyNorm);
         const Slot cache =
             node.update(graph.state(std::string{name} + ".cache", sizes.type,
                                     {sequences.pages, 2, sizes.kvHeads, cachePageTokens, sizes.headSize}));
@@ -132,6 +186,8 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
                 problem.offsets = at.as<std::int32_t>(offsets);
                 problem.pageTable = at.as<std::int32_t>(pageTable);
                 problem.frequencies = at.as<std::uint64_t>(frequencies);
+                problem.queryNorm.gain = at[queryGain];
+                problem.keyNorm.gain = at[keyGain];
                 problem.cache = at[cache];
                 problem.y = at[y];
                 problem.queries = at[queries];
@@ -152,12 +208,14 @@ Value rotate(const Value& x, const Value& positions, int headSize, const Rotary&
                                   headSize, toString(shape)));
         }
         const Slot frequencies = readFrequencies(node, x.graph(), rotary, headSize);
+        const float magnitude = checkedMagnitude(node, rotary);
         return [=, in = node.read(x), places = node.read(positions),
                 y = node.output(x.type(), shape)](const LaunchContext& at) {
             kernels::run(at.context(), kernels::RotaryProblem{.type = x.type(),
                                                               .rows = shape.rows(),
                                                               .heads = static_cast<int>(shape.width() / headSize),
                                                               .headSize = headSize,
+                                                              .magnitude = magnitude,
                                                               .x = at[in],
                                                               .positions = at.as<std::int32_t>(places),
                                                               .frequencies = at.as<std::uint64_t>(frequencies),

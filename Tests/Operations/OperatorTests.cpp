@@ -5,9 +5,6 @@
 #include <functional>
 #include <limits>
 #include <map>
-#include <numeric>
-#include <optional>
-#include <random>
 #include <string>
 #include <vector>
 
@@ -25,8 +22,6 @@ namespace {
 
 using Ids = std::vector<std::int32_t>;
 using Size = std::int64_t;
-
-constexpr Rotary llama3Rotary{.theta = 500000, .scaling = RotaryScaling::Llama3, .factor = 8, .originalContext = 256};
 
 Matrix expectedNorm(Trial& trial, const Matrix& x, const Norm& norm) {
     const Matrix y = normalised(x, norm.kind, norm.epsilon) * trial.vector(norm.name + ".weight", x.width, 1);
@@ -94,16 +89,6 @@ void softmaxes(Trial& trial, Size rows, Size width) {
         return r == 1 || c % 3 == 2 ? -std::numeric_limits<double>::infinity() : x.exact(r, c);
     });
     trial.expect(softmax(trial.input(masked, trial.type())), probabilities(masked));
-}
-
-void rotations(Trial& trial, Size rows, int headSize) {
-    const Operand x = trial.input(rows, Size{3} * headSize);
-    Ids positions(rows);
-    for (Size r = 0; r < rows; ++r) positions[r] = Ids{257, 0, 15962, 1, 131071}[r % 5];
-    for (const Rotary& rotary : {Rotary{}, Rotary{.scaling = RotaryScaling::Linear, .factor = 4}, llama3Rotary}) {
-        trial.expect(rotate(x.value, trial.indices(positions), headSize, rotary),
-                     rotated(x.exact, positions, headSize, rotary));
-    }
 }
 
 void linears(Trial& trial, Size rows, Size inputs, Size features) {
@@ -185,63 +170,6 @@ void quantizedLinears(Trial& trial, Size rows, Size inputs, Size features) {
     }
 }
 
-/// Sequences of these lengths go through one cache in two ragged chunks, and then in two decode steps. The cache
-/// starts as NaN, its pages are shuffled, and every pass has padding.
-void attentions(Trial& trial, const AttentionOptions& options, const std::vector<int>& lengths) {
-    const Size queryWidth = Size{options.heads} * options.headSize;
-    const Size keyWidth = Size{options.kvHeads} * options.headSize;
-    const Size lanes = std::ssize(lengths) + 1;
-    const Size pagesEach = std::ranges::max(lengths) / cachePageTokens + 1;
-    Ids pages(lanes * pagesEach);
-    std::iota(pages.begin(), pages.end(), 0);
-    std::ranges::shuffle(pages, std::mt19937{1});
-    const Value pageTable = trial.indices(pages, {lanes, pagesEach});
-
-    std::vector<Matrix> qkv;
-    std::vector<Matrix> exact;
-    for (const int length : lengths) {
-        const Matrix& all = qkv.emplace_back(trial.random(length, queryWidth + 2 * keyWidth));
-        Ids positions(length);
-        std::iota(positions.begin(), positions.end(), 0);
-        const auto turned = [&](const Matrix& x) {
-            return options.rotary ? rotated(x, positions, options.headSize, *options.rotary) : x;
-        };
-        exact.push_back(attended(turned(columns(all, 0, queryWidth)), turned(columns(all, queryWidth, keyWidth)),
-                                 columns(all, queryWidth + keyWidth, keyWidth), options.headSize,
-                                 options.scale.value_or(1 / std::sqrt(options.headSize))));
-    }
-
-    std::vector<int> done(lengths.size());
-    const auto pass = [&](bool decoding, int paddingPosition, auto endOf) {
-        Ids sequenceOf;
-        Ids positions;
-        Ids offsets{0};
-        for (int s = 0; s < std::ssize(lengths); ++s) {
-            for (; done[s] < endOf(lengths[s]); ++done[s]) {
-                sequenceOf.push_back(s);
-                positions.push_back(done[s]);
-            }
-            offsets.push_back(static_cast<std::int32_t>(positions.size()));
-        }
-        const Size live = std::ssize(positions);
-        positions.push_back(paddingPosition);
-        const auto rowsOf = [&](const std::vector<Matrix>& whole, double padding) {
-            return tabulate(live + 1, whole[0].width,
-                            [&](Size r, Size c) { return r < live ? whole[sequenceOf[r]](positions[r], c) : padding; });
-        };
-        const Sequences sequences{trial.indices(positions),
-                                  decoding ? std::nullopt : std::optional{trial.indices(offsets)}, pageTable,
-                                  std::ssize(pages)};
-        trial.expect(attention(trial.input(rowsOf(qkv, 1), trial.type()), "self", sequences, options), rowsOf(exact, 0),
-                     Rounded::Repeatedly);
-    };
-    pass(false, -1, [](int length) { return (length - 2) / 3; });
-    pass(false, 0, [](int length) { return length - 2; });
-    pass(true, -1, [](int length) { return length - 1; });
-    pass(true, static_cast<int>(pagesEach) * cachePageTokens, [](int length) { return length; });
-    trial.poison("self.cache");
-}
-
 struct Case {
     std::string name;
     std::function<void(Trial&)> build;
@@ -258,9 +186,6 @@ std::vector<Case> operatorCases() {
         addSized("pointwise", pointwise, rows, width);
         addSized("gathers", gathers, rows, width);
         addSized("softmaxes", softmaxes, rows, width);
-    }
-    for (const auto& [rows, headSize] : {std::pair{0, 8}, {5, 6}, {9, 128}, {65537, 2}}) {
-        addSized("rotations", rotations, rows, headSize);
     }
     for (const auto& [rows, inputs, features] : {std::tuple{0, 8, 8},
                                                  {1, 7, 35},
@@ -297,21 +222,6 @@ std::vector<Case> operatorCases() {
                                                  {260, 131, 17}}) {
         addSized("quantized", quantizedLinears, rows, inputs, features);
     }
-
-    const auto addAttention = [&](const AttentionOptions& options, const std::vector<int>& lengths) {
-        addSized(
-            "attentions", [=](Trial& trial, auto...) { attentions(trial, options, lengths); }, options.heads,
-            options.kvHeads, options.headSize, lengths.front());
-    };
-    addAttention({4, 2, 32, {}, Rotary{}}, {2, 3, 66, 130});
-    addAttention({3, 3, 64, 0.05F}, {65, 2, 210});
-    addAttention({2, 1, 96, {}, Rotary{}}, {200, 17});
-    addAttention({4, 1, 128, {}, llama3Rotary}, {400, 64});
-    addAttention({11, 1, 32, {}, Rotary{}}, {530});
-    addAttention({2, 1, 64, {}, llama3Rotary}, {1560, 513});
-    addAttention({4, 2, 24, {}, Rotary{}}, {140, 5});
-    addAttention({2, 2, 5}, {9, 70});
-    addAttention({2, 1, 256, {}, Rotary{}}, {70});
     return cases;
 }
 

@@ -20,8 +20,29 @@ void softmaxInPlace(std::span<double> row) {
     for (double& value : row) value = total == 0 ? 0 : value / total;
 }
 
+/// One for the pairs that YaRN scales, and zero for those that it keeps.
+double yarnRamp(const Rotary& rotary, int pair, int headSize) {
+    // Pair i turns originalContext / (2 pi) / theta^(2i / headSize) times.
+    const double firstPairTurns = static_cast<double>(rotary.originalContext) / 2 / std::numbers::pi;
+    const double octavesPerPair = std::log2(rotary.theta) * 2 / headSize;
+    double low = std::log2(firstPairTurns / rotary.fastTurns) / octavesPerPair;
+    double high = std::log2(firstPairTurns / rotary.slowTurns) / octavesPerPair;
+    if (rotary.blendsWholePairs) {
+        low = std::floor(low);
+        high = std::ceil(high);
+    }
+    low = std::max(low, 0.0);
+    high = std::min(high, headSize - 1.0);
+    if (pair <= low) return 0;
+    return pair >= high ? 1 : (pair - low) / (high - low);
+}
+
 double radiansPerPosition(const Rotary& rotary, int pair, int headSize) {
     const double plain = 1 / std::pow(rotary.theta, 2.0 * pair / headSize);
+    if (rotary.scaling == RotaryScaling::Yarn) {
+        const double ramp = yarnRamp(rotary, pair, headSize);
+        return (1 - ramp) * plain + ramp * plain / rotary.factor;
+    }
     if (rotary.scaling != RotaryScaling::Llama3)
         return rotary.scaling == RotaryScaling::None ? plain : plain / rotary.factor;
     const double wavelength = 2 * std::numbers::pi / plain;
@@ -101,24 +122,27 @@ Matrix rotated(const Matrix& x, const std::vector<std::int32_t>& positions, int 
     const int half = headSize / 2;
     return tabulate(x.rows, x.width, [&](auto r, auto c) {
         const double angle = positions[r] * radiansPerPosition(rotary, static_cast<int>(c % half), headSize);
-        return x(r, c) * std::cos(angle) + (c % headSize < half ? -x(r, c + half) : x(r, c - half)) * std::sin(angle);
+        const double partner = c % headSize < half ? -x(r, c + half) : x(r, c - half);
+        return rotary.magnitude * (x(r, c) * std::cos(angle) + partner * std::sin(angle));
     });
 }
 
-Matrix attended(const Matrix& queries, const Matrix& keys, const Matrix& values, int headSize, double scale) {
+Matrix attended(const Matrix& queries, const Matrix& keys, const Matrix& values, int headSize, double scale,
+                std::optional<std::int64_t> window) {
     Matrix y{queries.rows, queries.width};
     const std::int64_t group = queries.width / keys.width;
     for (std::int64_t r = 0; r < y.rows; ++r) {
         std::vector<double> weights(r + 1);
+        const std::int64_t first = window && *window <= r ? r + 1 - *window : 0;
         for (std::int64_t head = 0; head < y.width / headSize; ++head) {
             const std::int64_t own = head * headSize;
             const std::int64_t shared = head / group * headSize;
-            for (std::int64_t k = 0; k <= r; ++k) {
+            for (std::int64_t k = first; k <= r; ++k) {
                 weights[k] =
                     scale * dot(&queries.values[r * y.width + own], &keys.values[k * keys.width + shared], headSize);
             }
-            softmaxInPlace(weights);
-            for (std::int64_t k = 0; k <= r; ++k) {
+            softmaxInPlace(std::span{weights}.subspan(first));
+            for (std::int64_t k = first; k <= r; ++k) {
                 for (int e = 0; e < headSize; ++e) y(r, own + e) += weights[k] * values(k, shared + e);
             }
         }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "Compute/LayerOptions.h"
@@ -34,7 +35,8 @@ Matrix activated(const Matrix& x, Activation activation);
 Matrix normalised(const Matrix& x, NormKind kind, double epsilon);
 Matrix probabilities(const Matrix& x);
 Matrix rotated(const Matrix& x, const std::vector<std::int32_t>& positions, int headSize, const Rotary& rotary);
-/// Causal attention over one whole sequence.
-Matrix attended(const Matrix& queries, const Matrix& keys, const Matrix& values, int headSize, double scale);
+/// Causal attention over one whole sequence. A row sees the last `window` keys, its own included.
+Matrix attended(const Matrix& queries, const Matrix& keys, const Matrix& values, int headSize, double scale,
+                std::optional<std::int64_t> window = {});
 
 }  // namespace keel::reference

@@ -25,14 +25,23 @@ struct RotaryProblem {
     std::int64_t rows = 0;
     int heads = 0;
     int headSize = 0;
+    float magnitude = 1;  ///< Of the sines and cosines.
     const void* x = nullptr;  ///< [rows, heads, headSize]
     const std::int32_t* positions = nullptr;
     const std::uint64_t* frequencies = nullptr;  ///< [headSize / 2]
     void* y = nullptr;
 };
 
-/// Causal grouped-query attention. It turns each row's query and key, stores the key and value in the cache at the
-/// row's position, and attends to positions from zero to its own. What the cache holds past that has no effect.
+/// An RMS norm of each head.
+struct HeadNorm {
+    const void* gain = nullptr;  ///< [headSize], or null for no norm.
+    float gainOffset = 0;
+    float epsilon = 0;
+};
+
+/// Causal grouped-query attention. It normalises and turns each row's query and key, stores the key and value in the
+/// cache at the row's position, and attends to the window that ends there. What the cache holds past that position, or
+/// in pages wholly before the windows of a sequence's rows, has no effect.
 ///
 /// A row whose position is negative, or beyond the page table, is padding: it leaves the cache alone and gives zeros.
 struct AttentionProblem {
@@ -43,6 +52,7 @@ struct AttentionProblem {
     int kvHeads = 0;
     int headSize = 0;
     int pagesPerSequence = 0;
+    std::int32_t window = INT32_MAX;  ///< The most keys that a row sees.
     float scale = 1;
     const void* qkv = nullptr;  ///< [rows, heads + 2 * kvHeads, headSize]
     const std::int32_t* positions = nullptr;
@@ -51,6 +61,8 @@ struct AttentionProblem {
     const std::int32_t* offsets = nullptr;
     const std::int32_t* pageTable = nullptr;     ///< [at least sequences, pagesPerSequence]
     const std::uint64_t* frequencies = nullptr;  ///< Null for no rotation.
+    HeadNorm queryNorm;  ///< There are both of these norms or neither.
+    HeadNorm keyNorm;
     void* cache = nullptr;
     void* y = nullptr;  ///< [rows, heads, headSize]
 
@@ -70,6 +82,11 @@ struct AttentionProblem {
     KEEL_HOST_DEVICE bool isLive(std::int32_t position) const {
         return position >= 0 && position / pageTokens < pagesPerSequence;
     }
+    /// The first key that the row at this position sees.
+    KEEL_HOST_DEVICE std::int32_t windowStart(std::int32_t position) const {
+        return position < window ? 0 : position - window + 1;
+    }
+    KEEL_HOST_DEVICE bool normalisesHeads() const { return queryNorm.gain != nullptr; }
 };
 
 constexpr bool usesTensorCores(const AttentionProblem& problem) {

@@ -20,39 +20,65 @@ namespace {
 
 using namespace kernels;
 
-/// Copies one row's heads, turning them by its position unless there are no frequencies. `toHead` says where each goes.
-template <class ToHead>
-void turnHeads(Source from, int heads, int headSize, std::int32_t position, const std::uint64_t* frequencies,
-               const ToHead& toHead) {
-    const int half = frequencies != nullptr ? headSize / 2 : 0;
-    forVectors(half, [&](std::int64_t i, int count) {
-        HWY_ALIGN float halfTurns[lanes] = {};
-        for (int lane = 0; lane < count; ++lane) halfTurns[lane] = rotaryHalfTurns(position, frequencies[i + lane]);
-        Vector sine;
-        Vector cosine;
-        hn::SinCos(floats, loadVector(halfTurns) * splat(std::numbers::pi_v<float>), sine, cosine);
-        for (std::int64_t head = 0; head < heads; ++head) {
-            const Vector first = from.load(head * headSize + i, count);
-            const Vector second = from.load(head * headSize + half + i, count);
-            const Destination to = toHead(head);
-            to.store(hn::NegMulAdd(second, sine, first * cosine), i, count);
-            to.store(hn::MulAdd(first, sine, second * cosine), half + i, count);
-        }
-    });
-    const int turned = 2 * half;
-    for (std::int64_t head = 0; turned < headSize && head < heads; ++head) {
-        copyElements(from + (head * headSize + turned), toHead(head) + turned, headSize - turned);
+/// The rotation of heads at one position.
+class Turn {
+public:
+    /// With no frequencies it only copies.
+    Turn(int headSize, std::int32_t position, const std::uint64_t* frequencies, float magnitude = 1)
+        : size_(headSize), half_(frequencies != nullptr ? headSize / 2 : 0) {
+        forVectors(half_, [&](std::int64_t i, int count) {
+            HWY_ALIGN float halfTurns[lanes] = {};
+            for (int lane = 0; lane < count; ++lane) halfTurns[lane] = rotaryHalfTurns(position, frequencies[i + lane]);
+            Vector sine;
+            Vector cosine;
+            hn::SinCos(floats, loadVector(halfTurns) * splat(std::numbers::pi_v<float>), sine, cosine);
+            storeVector(sine * splat(magnitude), sines_ + i);
+            storeVector(cosine * splat(magnitude), cosines_ + i);
+        });
     }
-}
+
+    void copy(Source from, Destination to) const {
+        if (half_ == 0) return copyElements(from, to, size_);
+        forVectors(half_, [&](std::int64_t i, int count) {
+            const Vector sine = loadVector(sines_ + i);
+            const Vector cosine = loadVector(cosines_ + i);
+            const Vector first = from.load(i, count);
+            const Vector second = from.load(half_ + i, count);
+            to.store(hn::NegMulAdd(second, sine, first * cosine), i, count);
+            to.store(hn::MulAdd(first, sine, second * cosine), half_ + i, count);
+        });
+    }
+
+private:
+    int size_;
+    int half_;
+    float sines_[maxHeadSize / 2];
+    float cosines_[maxHeadSize / 2];
+};
 
 void rotary(ThreadPool& threads, const RotaryProblem& problem) {
     const std::int64_t width = std::int64_t{problem.heads} * problem.headSize;
     threads.forRows(problem.rows, width, [&](std::int64_t row) {
-        const Destination y = Destination{problem.y, problem.type} + row * width;
-        turnHeads(Source{problem.x, problem.type} + row * width, problem.heads, problem.headSize,
-                  problem.positions[row], problem.frequencies,
-                  [&](std::int64_t head) { return y + head * problem.headSize; });
+        const Turn turn{problem.headSize, problem.positions[row], problem.frequencies, problem.magnitude};
+        for (std::int64_t start = row * width; start < (row + 1) * width; start += problem.headSize) {
+            turn.copy(Source{problem.x, problem.type} + start, Destination{problem.y, problem.type} + start);
+        }
     });
+}
+
+/// The head itself if there is no norm, and otherwise its norm, which is written to `room`.
+Source normalised(Source head, std::int64_t size, const HeadNorm& norm, float* room) {
+    const Source gain{norm.gain, head.type};
+    if (!gain) return head;
+    const float squares = sumOver(size, [&](std::int64_t i, int count) {
+        const Vector values = head.load(i, count);
+        return values * values;
+    });
+    const Vector scale = splat(1 / std::sqrt(squares / static_cast<float>(size) + norm.epsilon));
+    forVectors(size, [&](std::int64_t i, int count) {
+        storeVector(head.load(i, count) * scale * (gain.load(i, count) + splat(norm.gainOffset)), room + i);
+    });
+    return {room, DType::F32};
 }
 
 constexpr int padding = -1;
@@ -92,7 +118,12 @@ void storeRow(const AttentionProblem& problem, std::int64_t row) {
                locate(problem, sequence, cached / problem.kvHeads, cached % problem.kvHeads, position);
     };
     const int turnedHeads = problem.heads + problem.kvHeads;
-    turnHeads(qkv, turnedHeads, problem.headSize, position, problem.frequencies, placeOf);
+    const Turn turn{problem.headSize, position, problem.frequencies};
+    for (int head = 0; head < turnedHeads; ++head) {
+        float room[maxHeadSize];
+        const HeadNorm& norm = head < problem.heads ? problem.queryNorm : problem.keyNorm;
+        turn.copy(normalised(qkv + head * size, size, norm, room), placeOf(head));
+    }
     for (int head = turnedHeads; head < turnedHeads + problem.kvHeads; ++head) {
         copyElements(qkv + head * size, placeOf(head), size);
     }
@@ -123,13 +154,16 @@ public:
     void attend() {
         loadQueries();
         const std::int64_t length = std::int64_t{work_.positions[count_ - 1]} + 1;
-        int top = 0;
-        for (std::int64_t start = 0; start < length; start += pageTokens) {
+        int top = 0;  // The queries from top to bottom see some of the page.
+        int bottom = 0;
+        for (std::int64_t start = windowStartOf(0) - windowStartOf(0) % pageTokens; start < length;
+             start += pageTokens) {
             loadPage(static_cast<std::int32_t>(start),
                      static_cast<int>(std::min<std::int64_t>(pageTokens, length - start)));
             while (work_.positions[top] < start) ++top;
-            for (int query = top; query < count_; query += tileRows) {
-                attendToPage(query, std::min(tileRows, count_ - query), start);
+            while (bottom < count_ && windowStartOf(bottom) < start + pageTokens) ++bottom;
+            for (int query = top; query < bottom; query += tileRows) {
+                attendToPage(query, std::min(tileRows, bottom - query), start);
             }
         }
         storeResults();
@@ -137,6 +171,7 @@ public:
 
 private:
     std::int64_t rowOf(int query) const { return (first_ + query) / group_; }
+    std::int32_t windowStartOf(int query) const { return problem_.windowStart(work_.positions[query]); }
 
     /// Where a query lies in `queries`, and its result in `y`.
     std::int64_t indexOf(int query) const {
@@ -175,30 +210,38 @@ private:
     }
 
     void attendToPage(int top, int rows, std::int64_t start) {
-        const auto visibleTo = [&](int row) {
-            return static_cast<int>(std::clamp<std::int64_t>(work_.positions[top + row] - start + 1, 0, pageTokens));
+        // A row sees the page's tokens from its begin to its end.
+        const auto inPage = [&](std::int64_t key) {
+            return static_cast<int>(std::clamp<std::int64_t>(key - start, 0, pageTokens));
         };
-        for (int token = 0; token < visibleTo(rows - 1); token += stripWidth) {
+        const auto beginOf = [&](int row) { return row < rows ? inPage(windowStartOf(top + row)) : pageTokens; };
+        const auto endOf = [&](int row) { return inPage(work_.positions[top + row] + 1); };
+        for (int token = beginOf(0) / stripWidth * stripWidth; token < endOf(rows - 1); token += stripWidth) {
             multiplyTile({work_.queries + top * stride_, stride_, work_.keys + token * stride_, size_,
                           work_.weights[0] + token, pageTokens, false},
                          rows);
         }
-        for (int row = 0; row < rows; ++row) weigh(top + row, work_.weights[row], visibleTo(row));
+        for (int row = 0; row < rows; ++row) weigh(top + row, work_.weights[row], beginOf(row), endOf(row));
 
-        // A zero weight would not hide a later token's infinity, so each value goes only to the rows that see it.
-        for (int row = 0, done = 0; row < rows; done = visibleTo(row++)) {
-            for (std::int64_t column = 0; column < size_ && done < visibleTo(row); column += stripWidth) {
-                multiplyTile({work_.weights[row] + done, pageTokens,
-                              work_.values + column * pageTokens + done * std::int64_t{stripWidth},
-                              visibleTo(row) - done, work_.results + (top + row) * stride_ + column, stride_, true},
-                             rows - row);
+        // A zero weight would not hide another token's infinity, so each value goes only to the rows that see it.
+        for (int token = beginOf(0), first = 0, last = 0; token < endOf(rows - 1);) {
+            while (endOf(first) <= token) ++first;
+            while (beginOf(last) <= token) ++last;
+            const int next = std::min(endOf(first), beginOf(last));
+            for (std::int64_t column = 0; column < size_ && first < last; column += stripWidth) {
+                multiplyTile({work_.weights[first] + token, pageTokens,
+                              work_.values + column * pageTokens + token * std::int64_t{stripWidth}, next - token,
+                              work_.results + (top + first) * stride_ + column, stride_, true},
+                             last - first);
             }
+            token = next;
         }
     }
 
     /// Turns a page's scores into weights in place, first rescaling what came before if one of them is a new largest.
-    void weigh(int query, float* scores, int visible) {
-        std::fill(scores + visible, scores + pageTokens, -infinity);
+    void weigh(int query, float* scores, int begin, int end) {
+        std::fill(scores, scores + begin, -infinity);
+        std::fill(scores + end, scores + pageTokens, -infinity);
         Vector largest = loadVector(scores);
         for (int i = lanes; i < pageTokens; i += lanes) largest = hn::Max(largest, loadVector(scores + i));
 
