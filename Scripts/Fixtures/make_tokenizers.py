@@ -1,18 +1,35 @@
 """Writes Tests/Data/Tokenizers: small tokenizers of each kind, and what the tokenizers library makes of some text.
 
-Needs tokenizers and huggingface_hub, which fetches the two published tokenizers.
+Needs tokenizers, transformers, and huggingface_hub, which fetches the published tokenizers.
 """
 
 import itertools
 import json
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download
+from tokenizer_variants import (
+    ADDED_TEXT,
+    SPLIT_TEXT,
+    WORDS_TEXT,
+    Json,
+    Variants,
+    bert_variants,
+    mistral_variants,
+    patched,
+    plain_variants,
+)
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from transformers import BertTokenizer
 
 DATA = Path(__file__).resolve().parents[2] / "Tests/Data/Tokenizers"
-PUBLISHED = {"gpt2": "openai-community/gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+PUBLISHED = {
+    "gpt2": "openai-community/gpt2",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+}
 
 LLAMA3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -37,13 +54,16 @@ TEXTS = [
     "⛵ 🚢🚢 👩\u200d👩\u200d👧 🇳🇴 𝕂𝕖𝕖𝕝 \ufffd \ufeff \U0010ffff",
     "<|endoftext|>user<|im_start|>user\nHi <|im_end|> <|im_end|><|im_end<|begin_of_text|> <think>so</think>",
 ]
+# The tokenizers are not trained on these.
+UNSEEN_TEXTS = [
+    "[CLS] a[SEP]b [mask] [MASK]s <s>user</s> <s> user<unk>▁ ▁▁a <0x41> <start_of_turn>user\n\n<b>##s",
+    "ΟΔΥΣΣΕΥΣ, Σ Α'Σ' ΑΣ.Α İSTANBUL ẞ ǅ $5+2^3 co\u00adop \ue000 a\u2e43b\u166dc\u0898\u0323 \U0002b820\U0002b920 "
+    + "é" * 101,
+]
 # Each is repeated 100,000 times and followed by a full stop.
 RUNS = ["\n", " ", "\r\n", "a", "the", "7", "船", "e\u0301"]
 
-SPLIT_TEXT = "--a-b---c 1234 d.e--\nαβ 船、é ab ab-"
-ADDED_TEXT = "a  <l>  b \u3000<r>\u3000 c<r> <l>keel keels _keel ékeel (keel) <a><ab><abc>c e\u0301te\u0301 été <s>x<s"
-
-Json = dict[str, Any]
+PAIRS = [("", ""), ("The keel is laid first", "the ribs"), ("a b", "c d e a b"), ("a b c", "c b a")]
 
 
 def byte_level(*, use_regex: bool) -> pre_tokenizers.ByteLevel:
@@ -63,6 +83,43 @@ def train(pre_tokenizer: pre_tokenizers.PreTokenizer, corpus: list[str], *, ever
     tokenizer.train_from_iterator(corpus, trainer)
     tokenizer.pre_tokenizer = pre_tokenizer
     tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
+
+
+def train_word_pieces(corpus: list[str]) -> Tokenizer:
+    """The library's own trainer numbers the tokens differently in each run, so they come from merges."""
+    normalizer, pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    merged = Tokenizer(models.BPE())
+    merged.pre_tokenizer = pre_tokenizer
+    trainer = trainers.BpeTrainer(vocab_size=420, max_token_length=6, show_progress=False)
+    merged.train_from_iterator([*corpus, *map(normalizer.normalize_str, corpus)], trainer)
+    parts = sorted(part for part in merged.get_vocab() if part.isprintable() and part not in "港⛵q")
+    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    tokens = [*special, *parts, *(f"##{part}" for part in parts if part.isalnum()), "n't", "do not", "' s"]
+
+    tokenizer = Tokenizer(models.WordPiece({token: index for index, token in enumerate(tokens)}, unk_token="[UNK]"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.decoder = normalizer, pre_tokenizer, decoders.WordPiece()
+    tokenizer.add_special_tokens(special)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1", [("[CLS]", 2), ("[SEP]", 3)]
+    )
+    return tokenizer
+
+
+def train_sentence_pieces(corpus: list[str]) -> Tokenizer:
+    """Some merges span a space, and rare characters are left to the byte tokens."""
+    tokenizer = Tokenizer(models.BPE())
+    special = ["<unk>", "<s>", "</s>"]
+    spelt = ["".join(c for c in text.replace(" ", "▁") if c not in "\n港⛵🚢ß") for text in corpus]
+    trainer = trainers.BpeTrainer(vocab_size=480, special_tokens=special, max_token_length=7, show_progress=False)
+    tokenizer.train_from_iterator(spelt, trainer)
+
+    file = json.loads(tokenizer.to_str())
+    vocabulary = file["model"]["vocab"]
+    vocabulary |= {f"<0x{byte:02X}>": len(vocabulary) + byte for byte in range(256)}
+    file["model"] |= {"unk_token": "<unk>", "fuse_unk": True, "byte_fallback": True}
+    tokenizer = Tokenizer.from_str(json.dumps(file))
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", "<s> $A <s>:1 $B:1", [("<s>", 1)])
     return tokenizer
 
 
@@ -97,63 +154,30 @@ def make_tokenizers() -> dict[str, Json]:
     pairs = ["".join(pair) for text in (SPLIT_TEXT, ADDED_TEXT) for pair in itertools.pairwise(" " + text)]
     plain = train(byte_level(use_regex=False), [*pairs, *[SPLIT_TEXT] * 2], every_byte=False)
 
+    from_bytes = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    llama2, mistral, gemma3 = (train_sentence_pieces(corpus) for _ in range(3))
+    llama2.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    mistral.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    llama2.decoder = mistral.decoder = decoders.Sequence([*from_bytes, decoders.Strip(" ", 1, 0)])
+    gemma3.normalizer = normalizers.Replace(" ", "▁")
+    gemma3.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    gemma3.decoder = decoders.Sequence(from_bytes)
+    gemma3.add_special_tokens(["<start_of_turn>"])
+    gemma3.add_tokens([AddedToken(token, normalized=False) for token in ("\n", "\n\n", "\n\n\n", "▁▁", "<b>")])
+
     built = {"gpt2": gpt2, "smollm2": smollm2, "llama3": llama3, "qwen2": qwen2, "plain": plain}
+    built |= {
+        "llama2": llama2,
+        "mistral": mistral,
+        "gemma3": gemma3,
+        "bert": train_word_pieces([*corpus, WORDS_TEXT, "οδυσσευς σ"]),
+    }
     files = {name: json.loads(tokenizer.to_str()) for name, tokenizer in built.items()}
     # The published GPT-2 file is older than the pair form of merges, and than these keys.
     old = files["gpt2"]
     old["model"]["merges"] = ["#version: 0.2", *(" ".join(pair) for pair in old["model"]["merges"])]
     del old["model"]["type"], old["model"]["ignore_merges"], old["pre_tokenizer"]["use_regex"]
     return files
-
-
-def make_variants(plain: Json) -> dict[str, tuple[str, Json]]:
-    """For each option, a text and a JSON merge patch to the plain tokenizer."""
-    size = len(plain["model"]["vocab"])
-
-    def before_bytes(step: Json, text: str = SPLIT_TEXT) -> tuple[str, Json]:
-        return text, {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [step, plain["pre_tokenizer"]]}}
-
-    def split(pattern: Json, behavior: str = "Isolated", invert: bool = False) -> Json:
-        return {"type": "Split", "pattern": pattern, "behavior": behavior, "invert": invert}
-
-    def added(*tokens: Json) -> Json:
-        flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
-        return {"added_tokens": [{"id": size + index, **flags, **token} for index, token in enumerate(tokens)]}
-
-    def template(*items: str) -> Json:
-        single = [{"Sequence" if item == "A" else "SpecialToken": {"id": item, "type_id": 0}} for item in items]
-        marks = {"<": {"id": "<", "ids": [1, 2], "tokens": ["", ""]}, ">": {"id": ">", "ids": [3], "tokens": [""]}}
-        return {"post_processor": {"type": "TemplateProcessing", "single": single, "pair": [], "special_tokens": marks}}
-
-    nfc = {"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}]}}
-    variants = {
-        f"split {behavior}{' inverted' * invert}": before_bytes(split({"String": "-"}, behavior, invert))
-        for behavior in ("Isolated", "Removed", "MergedWithPrevious", "MergedWithNext", "Contiguous")
-        for invert in (False, True)
-    }
-    return variants | {
-        "split at a literal dot": before_bytes(split({"String": "."})),
-        "split at empty matches": before_bytes(split({"Regex": "-*"})),
-        "split at line ends": before_bytes(split({"Regex": "-$|^."})),
-        "split by script": before_bytes(split({"Regex": r"[\p{Han}\p{Greek}]+"})),
-        "digits together": before_bytes({"type": "Digits", "individual_digits": False}),
-        "prefix space": (ADDED_TEXT, {"pre_tokenizer": {"add_prefix_space": True}} | added({"content": "<l>"})),
-        "unknown token": ("a?!b?", {"model": {"unk_token": "."}}),
-        "fused unknown token": ("a?!b?", {"model": {"unk_token": ".", "fuse_unk": True}}),
-        "template on both sides": ("ab", template("<", "A", ">", ">")),
-        "stripping": (ADDED_TEXT, added({"content": "<l>", "lstrip": True}, {"content": "<r>", "rstrip": True})),
-        "single word": (ADDED_TEXT, added({"content": "keel", "single_word": True})),
-        "longest added token": (ADDED_TEXT, added({"content": "<ab"}, {"content": "<abc>"}, {"content": "bc>c"})),
-        "special token": (ADDED_TEXT, added({"content": "<s>", "special": True}, {"content": "s>x"})),
-        "added before normalizing": (ADDED_TEXT, nfc | added({"content": " été"})),
-        "added after normalizing": (ADDED_TEXT, nfc | added({"content": " e\u0301te\u0301", "normalized": True})),
-    }
-
-
-def patched(original: Any, patch: Any) -> Any:
-    if not (isinstance(original, dict) and isinstance(patch, dict)):
-        return patch
-    return original | {key: patched(original.get(key), value) for key, value in patch.items()}
 
 
 def text_case(tokenizer: Tokenizer, text: str) -> Json:
@@ -166,6 +190,7 @@ def text_case(tokenizer: Tokenizer, text: str) -> Json:
     case = {"text": text, "ids": ids}
     for key, value, usual in [
         ("plainIds", plain_ids, ids),
+        ("lowercaseIds", tokenizer.encode(text.lower()).ids if "Σ" in text else ids, ids),
         ("decoded", decoded, text),
         ("decodedWithSpecial", tokenizer.decode(ids, skip_special_tokens=False), decoded),
     ]:
@@ -180,11 +205,85 @@ def run_case(tokenizer: Tokenizer, unit: str) -> Json:
     return {"unit": unit, "count": len(ids), "checksum": checksum}
 
 
+def pair_case(tokenizer: Tokenizer, first: str, second: str, limit: int | None = None, special: bool = True) -> Json:
+    if limit is not None:
+        tokenizer.enable_truncation(limit)
+    pair = tokenizer.encode(first, second, add_special_tokens=special)
+    alone = tokenizer.encode(first, add_special_tokens=special)
+    tokenizer.no_truncation()
+    case = {"first": first, "second": second, "limit": limit, "special": special}
+    return case | {"pairIds": pair.ids, "segments": pair.type_ids, "firstIds": alone.ids}
+
+
+def truncation_cases(tokenizer: Tokenizer) -> list[Json]:
+    limits = [(limit, True) for limit in (None, 3, 4, 6, 7, 8, 10, 99)] + [(0, False), (5, False)]
+    return [pair_case(tokenizer, *texts, *limit) for texts in PAIRS for limit in limits]
+
+
+def byte_run_cases(tokenizer: Tokenizer) -> list[Json]:
+    """Sequences that no text encodes to."""
+    runs = ["<0x20> <0x20> a", "<0x41> <0xC3> a", "<0xC3> <s> <0xA9>", "<0xC3> <0xA9> <0xA9> ▁ <0xE2> <0x96>", "▁ ▁ a"]
+    sequences = [[tokenizer.token_to_id(token) for token in run.split()] for run in runs]
+    return [{"sequence": ids, "decoded": tokenizer.decode(ids)} for ids in sequences]
+
+
+def variant_cases(file: Json, variants: Variants) -> list[Json]:
+    def results(description: Json, text: str) -> Json:
+        tokenizer = Tokenizer.from_str(compact(description))
+        has_pairs = description["model"]["type"] == "WordPiece"
+        return text_case(tokenizer, text) | (pair_case(tokenizer, "a", "b") if has_pairs else {})
+
+    cases = []
+    for name, (text, patch) in variants.items():
+        case = results(patched(file, patch), text)
+        assert case != results(file, text), f"'{name}' changes nothing"
+        cases.append({"name": name, "patch": patch, **case})
+    return cases
+
+
+def vocabulary_file_cases(bert: Json) -> list[Json]:
+    """What transformers makes of a vocab.txt with these files beside it."""
+    tokens = sorted(bert["model"]["vocab"], key=bert["model"]["vocab"].get)
+    size = len(tokens)
+    listed = {
+        "4": {"content": "[MASK]", "special": True, "normalized": False, "single_word": True},
+        str(size + 1): {"content": "<Ribs>", "special": True, "normalized": False},
+        str(size): {"content": "Keel", "special": False, "normalized": True, "single_word": True},
+    }
+    config = "tokenizer_config.json"
+    folders: list[Json] = [
+        {},
+        {config: {"do_lower_case": False, "tokenizer_class": "BertTokenizerFast"}},
+        {config: {"strip_accents": False, "tokenize_chinese_chars": False, "never_split": None}},
+        {config: {"cls_token": "[PAD]", "mask_token": "<Ribs>", "additional_special_tokens": ["Keel"]}},
+        {config: {"added_tokens_decoder": listed}},
+        {
+            "special_tokens_map.json": {"unk_token": {"content": "[PAD]"}},
+            config: {"additional_special_tokens": ["<Ribs>"]},
+            "added_tokens.json": {"<Ribs>": size + 1, "Keel": size},
+        },
+    ]
+    cases = []
+    for files in folders:
+        with tempfile.TemporaryDirectory() as name:
+            (Path(name) / "vocab.txt").write_text("\n".join(tokens) + "\n", encoding="utf-8")
+            for file, content in files.items():
+                (Path(name) / file).write_text(compact(content), encoding="utf-8")
+            tokenizer = BertTokenizer.from_pretrained(name).backend_tokenizer
+        text = WORDS_TEXT + "keels <Ribs> <ribs> [MASK] [mask] [MASK]s q"
+        cases.append({"files": files, **text_case(tokenizer, text), **pair_case(tokenizer, "a", "b")})
+    return cases
+
+
 def expectations(tokenizer: Tokenizer) -> list[Json]:
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
     return [
         {"size": tokenizer.get_vocab_size()},
-        *(text_case(tokenizer, text) for text in TEXTS),
+        *(text_case(tokenizer, text) for text in TEXTS + UNSEEN_TEXTS),
         *(run_case(tokenizer, unit) for unit in RUNS),
+        pair_case(tokenizer, *PAIRS[1]),
+        *(byte_run_cases(tokenizer) if tokenizer.token_to_id("<0x20>") else []),
     ]
 
 
@@ -208,13 +307,10 @@ def main() -> None:
         if name != "plain":
             write_cases(f"{name}/expected.json", expectations(Tokenizer.from_str(compact(file))))
 
-    plain = files["plain"]
-    variants = []
-    for name, (text, patch) in make_variants(plain).items():
-        case = text_case(Tokenizer.from_str(compact(patched(plain, patch))), text)
-        assert case["ids"] != Tokenizer.from_str(compact(plain)).encode(text).ids, f"'{name}' changes nothing"
-        variants.append({"name": name, "patch": patch, **case})
-    write_cases("plain/variants.json", variants)
+    for name, variants in {"plain": plain_variants, "bert": bert_variants, "mistral": mistral_variants}.items():
+        write_cases(f"{name}/variants.json", variant_cases(files[name], variants(files[name])))
+    write_cases("bert/truncation.json", truncation_cases(Tokenizer.from_str(compact(files["bert"]))))
+    write_cases("bert/folders.json", vocabulary_file_cases(files["bert"]))
 
     for name, model in PUBLISHED.items():
         tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))

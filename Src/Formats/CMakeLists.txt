@@ -3,8 +3,12 @@ target_link_libraries(keel PRIVATE
 
 keel_sources(
     MODULES DLPack.ixx Formats.ixx ModelConfig.ixx ModelFolder.ixx SafeTensors.ixx TextFile.ixx Tokenizer.ixx
+            Config/Families.ixx
     SOURCES DLPack.cpp ModelConfig.cpp ModelFolder.cpp SafeTensors.cpp SafeTensorsHeader.cpp SafeTensorsWriter.cpp
             SamplingDefaults.cpp TextFile.cpp Tokenizer.cpp
+            Config/Decoders.cpp Config/Encoders.cpp Config/Sentences.cpp Config/Settings.cpp
             Support/File.cpp Support/Json.cpp Support/Utf8.cpp
-            Tokenizer/AddedTokens.cpp Tokenizer/BytePairModel.cpp Tokenizer/ByteSpelling.cpp Tokenizer/Normalizer.cpp
-            Tokenizer/PostProcessor.cpp Tokenizer/PreTokenizer.cpp Tokenizer/Regex.cpp Tokenizer/Vocabulary.cpp)
+            Tokenizer/AddedTokens.cpp Tokenizer/BertFiles.cpp Tokenizer/BytePairModel.cpp Tokenizer/ByteSpelling.cpp
+            Tokenizer/Decoder.cpp Tokenizer/Metaspace.cpp Tokenizer/NormalForm.cpp Tokenizer/Normalizer.cpp
+            Tokenizer/PostProcessor.cpp Tokenizer/PreTokenizer.cpp Tokenizer/Regex.cpp Tokenizer/Unicode.cpp
+            Tokenizer/Vocabulary.cpp Tokenizer/WordPieceModel.cpp)

@@ -5,22 +5,28 @@ module;
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "Formats/Support/File.h"
 #include "Formats/Support/Json.h"
 #include "Formats/Support/Utf8.h"
 #include "Formats/Tokenizer/AddedTokens.h"
+#include "Formats/Tokenizer/BertFiles.h"
 #include "Formats/Tokenizer/BytePairModel.h"
-#include "Formats/Tokenizer/ByteSpelling.h"
+#include "Formats/Tokenizer/Decoder.h"
 #include "Formats/Tokenizer/Normalizer.h"
 #include "Formats/Tokenizer/PostProcessor.h"
 #include "Formats/Tokenizer/PreTokenizer.h"
+#include "Formats/Tokenizer/Unicode.h"
+#include "Formats/Tokenizer/WordPieceModel.h"
 
 module Keel.Formats;
 
@@ -29,24 +35,36 @@ namespace {
 
 using namespace formats;
 
-std::filesystem::path findTokenizer(const std::filesystem::path& folder) {
-    std::filesystem::path path = folder / "tokenizer.json";
-    if (isListed(path)) return path;
-    for (const std::string older : {"tokenizer.model", "vocab.json", "vocab.txt"}) {
+using Model = std::variant<BytePairModel, WordPieceModel>;
+
+Json readDescription(const std::filesystem::path& folderOrFile) {
+    if (!isFolder(folderOrFile)) return Json::read(folderOrFile);
+    const std::filesystem::path& folder = folderOrFile;
+    if (isListed(folder / "tokenizer.json")) return Json::read(folder / "tokenizer.json");
+    if (isListed(folder / "vocab.txt")) return describeBertFiles(folder);
+    for (const std::string older : {"tokenizer.model", "vocab.json"}) {
         if (isListed(folder / older)) {
             fail(folder, "has " + older + " but no tokenizer.json; save_pretrained in transformers writes one");
         }
     }
-    fail(folder, "has no tokenizer.json");
+    fail(folder, "has no tokenizer.json or vocab.txt");
 }
 
-void requireByteLevel(const Json& decoder) {
-    if (decoder["type"].text("") == "Sequence") {
-        const std::vector<Json> steps = decoder["decoders"].elements();
-        std::ranges::for_each(steps, requireByteLevel);
-        if (steps.size() != 1) decoder["decoders"].refuse("it takes exactly one");
-    } else if (decoder["type"].text("") != "ByteLevel") {
-        decoder["type"].refuse("it has ByteLevel");
+Model readModel(const Json& json) {
+    std::string_view type = json["type"].text("");
+    // Old files leave the type out.
+    if (type.empty() && json["merges"].exists()) type = "BPE";
+    if (type.empty() && json["max_input_chars_per_word"].exists()) type = "WordPiece";
+    if (type.empty() && json["vocab"].isArray()) json.fail("is a Unigram model, which Keel does not support");
+
+    if (type == "BPE") return BytePairModel{json};
+    if (type == "WordPiece") return WordPieceModel{json};
+    json["type"].refuse("it has BPE and WordPiece");
+}
+
+void requireUtf8(std::string_view text, std::string_view name) {
+    if (const auto offset = findInvalidUtf8(text)) {
+        throw std::invalid_argument(std::string{name} + " is not valid UTF-8 at byte " + std::to_string(*offset));
     }
 }
 
@@ -54,91 +72,108 @@ void requireByteLevel(const Json& decoder) {
 
 /// The stages of a tokenizer.json. Each reads its own part of the file, and refuses what it does not know.
 struct Tokenizer::Pipeline {
-    struct Decoded {
-        std::string bytes;
-        bool special = false;
-    };
-
     explicit Pipeline(const Json& json)
-        : model(json["model"]),
+        : model(readModel(json["model"])),
           normalize(json.optional("normalizer")),
-          preTokenize(json.optional("pre_tokenizer")),
+          preTokenize(json.optional("pre_tokenizer"), normalize),
           postProcessor(json.optional("post_processor")),
-          added(readAddedTokens(json.optional("added_tokens"), model.vocabulary(), normalize)),
+          decoder(json.optional("decoder")),
+          added(readAddedTokens(json.optional("added_tokens"), vocabulary(), normalize)),
           rawTokens(added, false),
-          normalizedTokens(added, true) {
-        requireByteLevel(json.optional("decoder"));
-        for (const auto& [token, id] : model.vocabulary()) define(id, token, false);
-        for (const AddedToken& token : added) define(token.id, token.text, token.special);
+          normalizedTokens(added, true),
+          size(vocabulary().idLimit()) {
+        for (const AddedToken& token : added) {
+            addedById[token.id] = &token;
+            size = std::max(size, token.id + 1);
+        }
     }
 
-    void define(TokenId id, std::string_view token, bool special) {
-        decoded.resize(std::max(decoded.size(), static_cast<std::size_t>(id) + 1));
-        decoded[id] = {unspellBytes(token), special};
+    const Vocabulary& vocabulary() const {
+        return std::visit([](const auto& kind) -> const Vocabulary& { return kind.vocabulary(); }, model);
     }
 
-    void encode(std::string_view text, bool matchSpecial, std::vector<TokenId>& ids) const {
-        rawTokens.split(text, matchSpecial, ids, [&](std::string_view raw) {
-            normalizedTokens.split(normalize(raw), matchSpecial, ids,
-                                   [&](std::string_view plain) { model.encode(preTokenize(plain), ids); });
+    /// The tokens of one text, with nothing around them.
+    std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options) const {
+        const std::string lowercased = options.lowercase ? lowercaseWords(text) : "";
+        if (options.lowercase) text = lowercased;
+
+        std::vector<TokenId> ids;
+        rawTokens.split(text, options.matchSpecialTokens, ids, [&](std::string_view raw) {
+            const std::string normalized = normalize(raw);
+            normalizedTokens.split(normalized, options.matchSpecialTokens, ids, [&](std::string_view plain) {
+                const Pieces pieces =
+                    preTokenize(plain, raw.data() == text.data() && plain.data() == normalized.data());
+                std::visit([&](const auto& kind) { kind.encode(pieces, ids); }, model);
+            });
         });
+        return ids;
     }
 
-    std::string_view bytesOf(TokenId id, DecodeOptions options) const {
-        if (id < 0 || id >= std::ssize(decoded) || (decoded[id].special && options.skipSpecialTokens)) return {};
-        return decoded[id].bytes;
+    void decode(TokenId id, DecodeOptions options, Decoder::State state, std::string& text) const {
+        if (const auto found = addedById.find(id); found != addedById.end()) {
+            const AddedToken& token = *found->second;
+            if (!token.special || !options.skipSpecialTokens) decoder.push(token.text, state, text);
+        } else if (const auto token = vocabulary().token(id)) {
+            decoder.push(*token, state, text);
+        }
     }
 
-    BytePairModel model;
+    Model model;
     Normalizer normalize;
     PreTokenizer preTokenize;
     PostProcessor postProcessor;
+    Decoder decoder;
     std::vector<AddedToken> added;
     AddedTokenFinder rawTokens;
     AddedTokenFinder normalizedTokens;
-    std::vector<Decoded> decoded;  ///< By id.
+    std::unordered_map<TokenId, const AddedToken*> addedById;
+    TokenId size;
 };
 
 Tokenizer::Tokenizer(const std::filesystem::path& folderOrFile)
-    : pipeline_(
-          std::make_shared<Pipeline>(Json::read(isFolder(folderOrFile) ? findTokenizer(folderOrFile) : folderOrFile))) {
-}
+    : pipeline_(std::make_shared<Pipeline>(readDescription(folderOrFile))) {}
 
 std::vector<std::int32_t> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
-    if (const auto offset = findInvalidUtf8(text)) {
-        throw std::invalid_argument("the text is not valid UTF-8 at byte " + std::to_string(*offset));
-    }
-    const PostProcessor& around = pipeline_->postProcessor;
-    std::vector<TokenId> ids;
-    if (options.addSpecialTokens) ids = around.before;
-    pipeline_->encode(text, options.matchSpecialTokens, ids);
-    if (options.addSpecialTokens) ids.insert(ids.end(), around.after.begin(), around.after.end());
-    return ids;
+    requireUtf8(text, "the text");
+    const std::vector<TokenId> ids = pipeline_->encode(text, options);
+    return pipeline_->postProcessor.single().fill(ids, {}, options.addSpecialTokens, options.truncateTo);
+}
+
+Encoding Tokenizer::encodePair(std::string_view first, std::string_view second, EncodeOptions options) const {
+    requireUtf8(first, "the first text");
+    requireUtf8(second, "the second text");
+    Encoding pair;
+    pair.ids =
+        pipeline_->postProcessor.pair().fill(pipeline_->encode(first, options), pipeline_->encode(second, options),
+                                             options.addSpecialTokens, options.truncateTo, &pair.segments);
+    return pair;
 }
 
 std::string Tokenizer::decode(std::span<const std::int32_t> ids, DecodeOptions options) const {
-    std::string bytes;
-    for (const TokenId id : ids) bytes += pipeline_->bytesOf(id, options);
-    return repairUtf8(bytes);
+    StreamingDecoder decoder{*this, options};
+    std::string text;
+    for (const TokenId id : ids) text += decoder.push(id);
+    text += decoder.finish();
+    return text;
 }
 
 std::int64_t Tokenizer::size() const noexcept {
-    return std::ssize(pipeline_->decoded);
+    return pipeline_->size;
 }
 
 StreamingDecoder::StreamingDecoder(Tokenizer tokenizer, DecodeOptions options)
     : tokenizer_(std::move(tokenizer)), options_(options) {}
 
 std::string StreamingDecoder::push(std::int32_t id) {
-    pending_ += tokenizer_.pipeline_->bytesOf(id, options_);
-    const std::size_t settled = pending_.size() - unfinishedUtf8(pending_);
-    std::string text = repairUtf8(std::string_view{pending_}.substr(0, settled));
-    pending_.erase(0, settled);
+    std::string text;
+    tokenizer_.pipeline_->decode(id, options_, {pending_, started_}, text);
     return text;
 }
 
 std::string StreamingDecoder::finish() {
-    return repairUtf8(std::exchange(pending_, {}));
+    std::string text;
+    tokenizer_.pipeline_->decoder.finish({pending_, started_}, text);
+    return text;
 }
 
 }  // namespace keel

@@ -42,11 +42,6 @@ Tokenizer patched(const std::string& name, std::string_view patch) {
     return tokenizerOf(patchJson(readFile(dataPath(name) / "tokenizer.json"), patch));
 }
 
-std::string splitPatch(const std::string& pattern) {
-    return R"({"pre_tokenizer": {"type": "Split", "behavior": "Removed", "pattern": {"Regex": )" +
-           json(pattern).dump() + "}}}";
-}
-
 std::string repeat(std::string_view unit, int count) {
     std::string text;
     for (int i = 0; i < count; ++i) text += unit;
@@ -74,6 +69,9 @@ void checkText(const Tokenizer& tokenizer, const json& expected) {
     CHECK(tokenizer.encode(text) == ids);
     CHECK(tokenizer.encode(text, {.addSpecialTokens = false, .matchSpecialTokens = false}) ==
           expected.value("plainIds", ids));
+    if (expected.contains("lowercaseIds")) {
+        CHECK(tokenizer.encode(text, {.lowercase = true}) == expected.at("lowercaseIds").get<Ids>());
+    }
     CHECK(tokenizer.decode(ids) == decoded);
     CHECK(tokenizer.decode(ids, {.skipSpecialTokens = false}) == withSpecial);
     CHECK(stream(tokenizer, ids) == decoded);
@@ -90,24 +88,67 @@ void checkLongRun(const Tokenizer& tokenizer, const json& expected) {
     CHECK(checksum == expected.at("checksum").get<std::uint64_t>());
 }
 
-void checkAll(const Tokenizer& tokenizer, const json& cases) {
-    CHECK(tokenizer.size() == cases.at(0).at("size").get<std::int64_t>());
-    for (const json& expected : cases) {
-        if (expected.contains("text")) checkText(tokenizer, expected);
-        if (expected.contains("unit")) checkLongRun(tokenizer, expected);
+void checkPair(const Tokenizer& tokenizer, const json& expected) {
+    CAPTURE(expected.dump());
+    EncodeOptions options{.addSpecialTokens = expected.at("special").get<bool>()};
+    if (!expected.at("limit").is_null()) options.truncateTo = expected.at("limit").get<std::size_t>();
+    const auto first = expected.at("first").get<std::string>();
+    const Encoding pair = tokenizer.encodePair(first, expected.at("second").get<std::string>(), options);
+    CHECK(pair.ids == expected.at("pairIds").get<Ids>());
+    CHECK(pair.segments == expected.at("segments").get<Ids>());
+    CHECK(tokenizer.encode(first, options) == expected.at("firstIds").get<Ids>());
+}
+
+void check(const Tokenizer& tokenizer, const json& expected) {
+    if (expected.contains("size")) CHECK(tokenizer.size() == expected.at("size").get<std::int64_t>());
+    if (expected.contains("text")) checkText(tokenizer, expected);
+    if (expected.contains("unit")) checkLongRun(tokenizer, expected);
+    if (expected.contains("first")) checkPair(tokenizer, expected);
+    if (expected.contains("sequence")) {
+        CHECK(stream(tokenizer, expected.at("sequence").get<Ids>()) == expected.at("decoded").get<std::string>());
     }
 }
 
+void checkAll(const Tokenizer& tokenizer, const json& cases) {
+    for (const json& expected : cases) check(tokenizer, expected);
+}
+
 TEST_CASE("Each kind of tokenizer agrees with the tokenizers library", "[formats][tokenizer]") {
-    const std::string name = GENERATE("gpt2", "smollm2", "llama3", "qwen2");
+    const std::string name = GENERATE("gpt2", "smollm2", "llama3", "qwen2", "llama2", "mistral", "gemma3", "bert");
     CAPTURE(name);
     checkAll(Tokenizer{dataPath(name)}, readData(name + "/expected.json"));
 }
 
 TEST_CASE("Each tokenizer option agrees with the tokenizers library", "[formats][tokenizer]") {
-    for (const json& variant : readData("plain/variants.json")) {
+    const std::string name = GENERATE("plain", "bert", "mistral");
+    for (const json& variant : readData(name + "/variants.json")) {
         INFO(variant.at("name").get<std::string>());
-        checkText(patched("plain", variant.at("patch").dump()), variant);
+        check(patched(name, variant.at("patch").dump()), variant);
+    }
+}
+
+TEST_CASE("Truncation agrees with the tokenizers library", "[formats][tokenizer]") {
+    checkAll(Tokenizer{dataPath("bert")}, readData("bert/truncation.json"));
+}
+
+/// The vocabulary of the small BERT, a token to a line.
+std::string vocabularyLines(std::string_view lineEnd) {
+    const json ids = readData("bert/tokenizer.json").at("model").at("vocab");
+    std::vector<std::string> tokens(ids.size());
+    for (const auto& [token, id] : ids.items()) tokens.at(id.get<std::size_t>()) = token;
+    std::string lines;
+    for (const std::string& token : tokens) lines.append(token).append(lineEnd);
+    return lines;
+}
+
+TEST_CASE("A folder with a vocab.txt is read as transformers reads it", "[formats][tokenizer]") {
+    const std::string lines = GENERATE(vocabularyLines("\n"), "\uFEFF" + vocabularyLines("\r\n"));
+    for (const json& expected : readData("bert/folders.json")) {
+        const TemporaryFolder folder;
+        writeFile(folder / "vocab.txt", lines);
+        for (const auto& [name, content] : expected.at("files").items()) writeFile(folder / name, content.dump());
+        INFO(expected.at("files").dump());
+        check(Tokenizer{folder.path()}, expected);
     }
 }
 
@@ -129,6 +170,10 @@ TEST_CASE("SmolLM2's tokenizer agrees with the tokenizers library", "[formats][t
     checkPublished("HuggingFaceTB/SmolLM2-135M-Instruct", "Published/smollm2.json");
 }
 
+TEST_CASE("MiniLM's tokenizer agrees with the tokenizers library", "[formats][tokenizer][real]") {
+    checkPublished("sentence-transformers/all-MiniLM-L6-v2", "Published/minilm.json");
+}
+
 TEST_CASE("Merges mean the same in both forms, and ignore_merges skips them", "[formats][tokenizer]") {
     const std::string merges = GENERATE(R"(["# #", "b c", "a b"])", R"([["#", "#"], ["b", "c"], ["a", "b"]])");
     const std::string file = R"({"decoder": {"type": "ByteLevel"}, "model": {"merges": )" + merges +
@@ -142,8 +187,8 @@ TEST_CASE("Merges mean the same in both forms, and ignore_merges skips them", "[
 }
 
 TEST_CASE("Encoding a long run takes near-linear time", "[formats][tokenizer]") {
-    const Tokenizer tokenizer{dataPath(GENERATE("smollm2", "qwen2"))};
-    const std::string unit = GENERATE("\n", " ", "a", "7", "<|im_end|>");
+    const Tokenizer tokenizer{dataPath(GENERATE("smollm2", "qwen2", "mistral", "bert"))};
+    const std::string unit = GENERATE("\n", " ", "a", "7", "<|im_end|>", "\u0301\u0323");
     const auto ticksFor = [&](int count) {
         const std::string text = repeat(unit, count);
         std::vector<std::clock_t> ticks(3);
@@ -160,7 +205,8 @@ TEST_CASE("Encoding a long run takes near-linear time", "[formats][tokenizer]") 
 }
 
 TEST_CASE("A pattern that outgrows the compiled matcher's stack still matches", "[formats][tokenizer]") {
-    const Tokenizer tokenizer = patched("plain", splitPatch("(?:a|ab)+c"));
+    const Tokenizer tokenizer = patched(
+        "plain", R"({"pre_tokenizer": {"type": "Split", "behavior": "Removed", "pattern": {"Regex": "(?:a|ab)+c"}}})");
     CHECK(tokenizer.encode(repeat("ab", 50'000) + "cd") == tokenizer.encode("d"));
 }
 
@@ -187,6 +233,19 @@ TEST_CASE("Streaming holds back only an unfinished character", "[formats][tokeni
     }
 }
 
+TEST_CASE("Streaming holds back a run of byte tokens, and starts afresh after finishing", "[formats][tokenizer]") {
+    const Tokenizer tokenizer{dataPath("mistral")};
+    const Ids ids = tokenizer.encode("a\U0001F9FFa", {.addSpecialTokens = false});
+    StreamingDecoder decoder{tokenizer};
+    for (int round = 0; round < 2; ++round) {
+        std::vector<std::string> chunks;
+        for (const std::int32_t id : ids) chunks.push_back(decoder.push(id));
+        std::erase(chunks, "");
+        CHECK(chunks == std::vector<std::string>{"a", "\U0001F9FFa"});
+        CHECK(decoder.finish().empty());
+    }
+}
+
 TEST_CASE("An id outside the tokenizer decodes to nothing", "[formats][tokenizer]") {
     const Tokenizer tokenizer{dataPath("gpt2/tokenizer.json")};
     Ids ids = tokenizer.encode("\U0001F9FF");
@@ -194,12 +253,6 @@ TEST_CASE("An id outside the tokenizer decodes to nothing", "[formats][tokenizer
     ids.insert(ids.begin() + 1, {-1, static_cast<std::int32_t>(tokenizer.size()), INT32_MAX});
     CHECK(tokenizer.decode(ids) == "\U0001F9FF");
     CHECK(stream(tokenizer, ids) == "\U0001F9FF");
-}
-
-TEST_CASE("Encoding refuses invalid UTF-8", "[formats][tokenizer]") {
-    const Tokenizer tokenizer{dataPath("gpt2")};
-    CHECK_THROWS_AS(tokenizer.encode("\xE6\xAD"), std::invalid_argument);
-    CHECK_THROWS_WITH(tokenizer.encode("ab \xE6\xAD"), says("not valid UTF-8 at byte 3"));
 }
 
 TEST_CASE("The file's truncation and padding are not applied", "[formats][tokenizer]") {
@@ -223,42 +276,6 @@ TEST_CASE("Threads can share a tokenizer", "[formats][tokenizer]") {
     }
     threads.clear();
     CHECK(wrong == 0);
-}
-
-TEST_CASE("Unknown components and damaged tables are refused by name", "[formats][tokenizer]") {
-    const auto [patch, message] = GENERATE(table<std::string, std::string>({
-        {R"({"model": {"type": "WordPiece"}})", R"(model.type is "WordPiece")"},
-        {R"({"model": null})", "model.type is missing"},
-        {R"({"model": {"byte_fallback": true}})", "model.byte_fallback is true"},
-        {R"({"model": {"dropout": 0.1}})", "model.dropout"},
-        {R"({"model": {"end_of_word_suffix": "</w>"}})", "model.end_of_word_suffix"},
-        {R"({"model": {"unk_token": "<unk>"}})", "model.unk_token"},
-        {R"({"model": {"merges": ["a b c"]}})", R"(model.merges[0] is "a b c"; expected two tokens)"},
-        {R"({"model": {"merges": [["d", "d"]]}})", "model.merges[0] needs the token 'dd'"},
-        {R"({"model": {"vocab": {"zz": 2000000000}}})", "model.vocab.zz is 2000000000"},
-        {R"({"model": {"vocab": {"\u9999": 0}}})", "an id that no other token has"},
-        {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFKC"}]}})",
-         R"(normalizer.normalizers[0].type is "NFKC")"},
-        {R"({"pre_tokenizer": {"type": "Metaspace"}})", R"(pre_tokenizer.type is "Metaspace")"},
-        {R"({"post_processor": {"type": "BertProcessing"}})", R"(post_processor.type is "BertProcessing")"},
-        {R"({"post_processor": {"type": "TemplateProcessing", "single": []}})", "exactly once"},
-        {R"({"decoder": {"type": "WordPiece"}})", R"(decoder.type is "WordPiece")"},
-        {R"({"decoder": null})", "decoder.type is missing"},
-        {R"({"added_tokens": [{"id": 9000, "content": "<pad>"}]})", "added_tokens[0].id is 9000"},
-        {splitPatch("(a"), "missing closing parenthesis"},
-        {splitPatch(R"(\w+)"), R"('\w')"},
-        {splitPatch(R"(\p{N}{1,3}+)"), "'}+'"},
-        {splitPatch("[a-z&&b]"), "'&&'"},
-        {splitPatch("[^a[bc]]"), "'[['"},
-    }));
-    CHECK_THROWS_WITH(patched("plain", patch), says("tokenizer.json: ") && says(message));
-}
-
-TEST_CASE("A folder without a tokenizer.json says what it has", "[formats][tokenizer]") {
-    const TemporaryFolder folder;
-    CHECK_THROWS_WITH(Tokenizer{folder.path()}, says("has no tokenizer.json"));
-    writeFile(folder / "tokenizer.model", "");
-    CHECK_THROWS_WITH(Tokenizer{folder.path()}, says("has tokenizer.model but no tokenizer.json"));
 }
 
 }  // namespace

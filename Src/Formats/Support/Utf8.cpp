@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
+#include <span>
 
 namespace keel::formats {
 
@@ -18,11 +20,21 @@ Utf8Character lastCharacter(std::string_view text) noexcept {
 void appendUtf8(std::string& text, char32_t code) {
     std::array<utf8proc_uint8_t, 4> bytes{};
     const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
-    text.append(bytes.begin(), bytes.begin() + length);
+    for (const utf8proc_uint8_t byte : std::span{bytes}.first(length)) text += static_cast<char>(byte);
+}
+
+std::size_t asciiLength(std::string_view bytes) noexcept {
+    std::size_t length = 0;
+    for (std::uint64_t eight = 0; length + sizeof eight <= bytes.size(); length += sizeof eight) {
+        std::memcpy(&eight, &bytes[length], sizeof eight);
+        if ((eight & 0x8080808080808080) != 0) break;
+    }
+    while (length < bytes.size() && (bytes[length] & 0x80) == 0) ++length;
+    return length;
 }
 
 std::optional<std::size_t> findInvalidUtf8(std::string_view bytes) noexcept {
-    for (std::size_t offset = 0; offset < bytes.size();) {
+    for (std::size_t offset = asciiLength(bytes); offset < bytes.size();) {
         const Utf8Character character = firstCharacter(bytes.substr(offset));
         if (character.state != Valid) return offset;
         offset += character.length;

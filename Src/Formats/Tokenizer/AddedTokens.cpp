@@ -1,7 +1,5 @@
 #include "Formats/Tokenizer/AddedTokens.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <map>
 #include <span>
@@ -9,42 +7,14 @@
 
 #include "Formats/Support/File.h"
 #include "Formats/Support/Utf8.h"
+#include "Formats/Tokenizer/Unicode.h"
 
 namespace keel::formats {
 namespace {
 
-bool inCategories(char32_t code, utf8proc_category_t first, utf8proc_category_t last) {
-    const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
-    return category >= first && category <= last;
-}
-
-bool isSpace(char32_t code) {
-    return (code >= '\t' && code <= '\r') || code == 0x85 ||
-           inCategories(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
-}
-
-/// Unicode's \w: letters, marks, digits, letter-like numbers, connectors, joiners and enclosed letters.
-bool isWordCharacter(char32_t code) {
-    const auto within = [&](char32_t first, char32_t last) { return code >= first && code <= last; };
-    return inCategories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) ||
-           inCategories(code, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PC) || within(0x200C, 0x200D) ||
-           within(0x24B6, 0x24E9) || within(0x1F130, 0x1F149) || within(0x1F150, 0x1F169) || within(0x1F170, 0x1F189);
-}
-
 bool touchesWord(std::string_view before, std::string_view after) {
     return (!before.empty() && isWordCharacter(lastCharacter(before).code)) ||
            (!after.empty() && isWordCharacter(firstCharacter(after).code));
-}
-
-std::size_t leadingSpace(std::string_view text) {
-    std::string_view rest = text;
-    while (!rest.empty() && isSpace(firstCharacter(rest).code)) rest.remove_prefix(firstCharacter(rest).length);
-    return text.size() - rest.size();
-}
-
-std::string_view withoutTrailingSpace(std::string_view text) {
-    while (!text.empty() && isSpace(lastCharacter(text).code)) text.remove_suffix(lastCharacter(text).length);
-    return text;
 }
 
 }  // namespace
@@ -84,7 +54,7 @@ std::vector<AddedToken> readAddedTokens(const Json& list, const Vocabulary& voca
 
 AddedTokenFinder::AddedTokenFinder(const std::vector<AddedToken>& tokens, bool normalized) {
     for (const AddedToken& token : tokens) {
-        if (token.normalized != normalized) continue;
+        if (token.normalized != normalized || token.text.empty()) continue;
         tokens_.push_back(token);
         firstBytes_.set(static_cast<unsigned char>(token.text.front()));
     }
@@ -108,7 +78,7 @@ const AddedToken* AddedTokenFinder::longestAtStart(std::string_view text) const 
 void AddedTokenFinder::split(std::string_view text, bool matchSpecial, std::vector<TokenId>& ids,
                              const std::function<void(std::string_view)>& between) const {
     std::size_t taken = 0;
-    for (std::size_t at = 0; at < text.size();) {
+    for (std::size_t at = tokens_.empty() ? text.size() : 0; at < text.size();) {
         const bool mayStart = firstBytes_[static_cast<unsigned char>(text[at])];
         const AddedToken* const token = mayStart ? longestAtStart(text.substr(at)) : nullptr;
         if (token == nullptr) {
@@ -123,7 +93,7 @@ void AddedTokenFinder::split(std::string_view text, bool matchSpecial, std::vect
         std::string_view before = begin > taken ? text.substr(taken, begin - taken) : "";
         if (token->stripsLeft) before = withoutTrailingSpace(before);
         if (!before.empty()) between(before);
-        const std::size_t end = at + (token->stripsRight ? leadingSpace(text.substr(at)) : 0);
+        const std::size_t end = token->stripsRight ? text.size() - withoutLeadingSpace(text.substr(at)).size() : at;
         if (!token->stripsLeft || end > taken) ids.push_back(token->id);
         taken = end;
     }

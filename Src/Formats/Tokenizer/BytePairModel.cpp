@@ -12,17 +12,23 @@
 
 #include "Formats/Support/File.h"
 #include "Formats/Support/Utf8.h"
+#include "Formats/Tokenizer/ByteSpelling.h"
 
 namespace keel::formats {
 namespace {
 
-/// Gives the model back once it is known to be plain BPE. Old files leave the type out, but only BPE has merges.
+/// Gives the model back once it is known to be plain BPE.
 Json requirePlainBpe(const Json& json) {
-    if (json["type"].text(json["merges"].exists() ? "BPE" : "") != "BPE") json["type"].refuse("it has BPE");
-    for (const char* const key : {"dropout", "byte_fallback", "continuing_subword_prefix", "end_of_word_suffix"}) {
+    for (const char* const key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
         if (json[key].isTruthy()) json[key].refuse();
     }
     return json;
+}
+
+/// Both numbers are below 2^24, and the size is a power of two.
+std::size_t hashPair(std::uint64_t left, std::uint64_t right, std::size_t size) {
+    constexpr std::uint64_t goldenRatio = 0x9E3779B97F4A7C15;
+    return (left << 24 | right) * goldenRatio >> 36 & (size - 1);
 }
 
 /// A merge is a list of two tokens or, in older files, one string with a space between them.
@@ -43,21 +49,29 @@ public:
     explicit Word(const BytePairModel& model) : model_(model) {}
 
     void encode(std::string_view piece, std::vector<TokenId>& ids) {
-        start(piece);
-        for (Index i = 0; i < end(); ++i) offer(i);
-        while (!queue_.empty()) {
-            const std::uint64_t best = queue_.top();
-            queue_.pop();
-            const auto index = static_cast<Index>(best);
-            if (const Merge* const merge = symbols_[index].merge; merge != nullptr && merge->rank == best >> 32) {
-                apply(*merge, index);
+        if (piece.size() >= std::numeric_limits<Index>::max()) throw std::invalid_argument("a word is 4 GiB or more");
+        char32_t previous = notInVocabulary;
+        while (!piece.empty()) {
+            const Utf8Character character = firstCharacter(piece);
+            const char32_t code = character.code;
+            if (const TokenId id = code < model_.characterIds_.size() ? model_.characterIds_[code] : none; id != none) {
+                if (previous != notInVocabulary && !model_.joinable_[model_.bitOf(previous, code)]) mergeInto(ids);
+                settleUnknown();
+                add(id);
+                previous = code;
+            } else {
+                addMissing(piece.substr(0, character.length));
+                previous = notInVocabulary;
             }
+            piece.remove_prefix(character.length);
         }
-        for (Index i = 0; i < end(); i = symbols_[i].next) ids.push_back(symbols_[i].id);
+        settleUnknown();
+        mergeInto(ids);
     }
 
 private:
     using Index = std::uint32_t;
+    static constexpr char32_t notInVocabulary = 0x110000;
 
     struct Symbol {
         TokenId id;
@@ -68,19 +82,36 @@ private:
 
     Index end() const noexcept { return static_cast<Index>(symbols_.size()); }
 
-    void start(std::string_view piece) {
-        if (piece.size() >= std::numeric_limits<Index>::max()) throw std::invalid_argument("a word is 4 GiB or more");
-        symbols_.clear();
-        bool afterUnknown = false;
-        while (!piece.empty()) {
-            const Utf8Character character = firstCharacter(piece);
-            piece.remove_prefix(character.length);
-            TokenId id = character.code < model_.characterIds_.size() ? model_.characterIds_[character.code] : none;
-            const bool isUnknown = id == none;
-            if (isUnknown && !(afterUnknown && model_.fusesUnknown_)) id = model_.unknown_;
-            afterUnknown = isUnknown;
-            if (id != none) symbols_.push_back({.id = id, .previous = end() - 1, .next = end() + 1});
+    void add(TokenId id) { symbols_.push_back({.id = id, .previous = end() - 1, .next = end() + 1}); }
+
+    void addMissing(std::string_view character) {
+        const auto idOf = [&](unsigned char byte) { return model_.byteIds_[byte]; };
+        if (std::ranges::find(character, none, idOf) == character.end()) {
+            // As in the tokenizers library, these overtake an unknown token that is still owed.
+            for (const char byte : character) add(idOf(byte));
+            return;
         }
+        if (!model_.fusesUnknown_) settleUnknown();
+        owesUnknown_ = model_.unknown_ != none;
+    }
+
+    void settleUnknown() {
+        if (std::exchange(owesUnknown_, false)) add(model_.unknown_);
+    }
+
+    /// Merges the symbols as far as they go, and moves them to the ids.
+    void mergeInto(std::vector<TokenId>& ids) {
+        for (Index i = 0; i < end(); ++i) offer(i);
+        while (!queue_.empty()) {
+            const std::uint64_t best = queue_.top();
+            queue_.pop();
+            const auto index = static_cast<Index>(best);
+            if (const Merge* const merge = symbols_[index].merge; merge != nullptr && merge->rank == best >> 32) {
+                apply(*merge, index);
+            }
+        }
+        for (Index i = 0; i < end(); i = symbols_[i].next) ids.push_back(symbols_[i].id);
+        symbols_.clear();
     }
 
     void offer(Index index) {
@@ -106,6 +137,7 @@ private:
 
     const BytePairModel& model_;
     std::vector<Symbol> symbols_;
+    bool owesUnknown_ = false;
     /// Rank above index, so the earliest merge comes first, and of equals the leftmost.
     std::priority_queue<std::uint64_t, std::vector<std::uint64_t>, std::greater<>> queue_;
 };
@@ -114,8 +146,14 @@ BytePairModel::BytePairModel(const Json& json)
     : vocabulary_(requirePlainBpe(json)["vocab"]),
       fusesUnknown_(json.optional("fuse_unk").boolean(false)),
       prefersWholePieces_(json.optional("ignore_merges").boolean(false)) {
-    for (const auto& [token, id] : vocabulary_) {
-        if (token.empty() || firstCharacter(token).length != token.size()) continue;
+    const bool fallsBackOnBytes = json.optional("byte_fallback").boolean(false);
+    for (std::size_t byte = 0; byte < byteIds_.size(); ++byte) {
+        const std::string token = byteToken(static_cast<char>(byte));
+        byteIds_[byte] = fallsBackOnBytes ? vocabulary_.find(token).value_or(none) : none;
+    }
+    for (TokenId id = 0; id < vocabulary_.idLimit(); ++id) {
+        const std::string_view token = vocabulary_.token(id).value_or("");
+        if (!isOneCharacter(token)) continue;
         const std::size_t code = firstCharacter(token).code;
         characterIds_.resize(std::max(characterIds_.size(), code + 1), none);
         characterIds_[code] = id;
@@ -124,7 +162,8 @@ BytePairModel::BytePairModel(const Json& json)
         unknown_ = vocabulary_.find(unknown.text()).value_or(none);
         // A vocabulary that has every byte never needs it, and some files name one that they lack.
         const auto characters = std::ranges::count_if(characterIds_, [](TokenId id) { return id != none; });
-        if (unknown_ == none && characters < 256) unknown.expected("a token in the vocabulary");
+        const bool hasEveryByte = fallsBackOnBytes ? std::ranges::count(byteIds_, none) == 0 : characters >= 256;
+        if (unknown_ == none && !hasEveryByte) unknown.expected("a token in the vocabulary");
     }
     readMerges(json["merges"]);
 }
@@ -132,6 +171,7 @@ BytePairModel::BytePairModel(const Json& json)
 void BytePairModel::readMerges(const Json& list) {
     const std::vector<Json> entries = list.elements();
     merges_.resize(std::bit_ceil(2 * entries.size() + 1));
+    joinable_.resize(4 * merges_.size());
     std::uint32_t rank = 0;
     std::string joined;
     for (const Json& entry : entries) {
@@ -144,17 +184,20 @@ void BytePairModel::readMerges(const Json& list) {
         const auto [left, right] = readPair(entry);
         const Merge merge{idOf(left), idOf(right), idOf(joined.assign(left).append(right)), rank++};
         merges_[slotOf(merge.left, merge.right)] = merge;
+        if (!left.empty() && !right.empty())
+            joinable_[bitOf(lastCharacter(left).code, firstCharacter(right).code)] = true;
     }
 }
 
 std::size_t BytePairModel::slotOf(TokenId left, TokenId right) const noexcept {
-    constexpr std::uint64_t goldenRatio = 0x9E3779B97F4A7C15;
-    const std::uint64_t pair = static_cast<std::uint64_t>(left) << 24 | static_cast<std::uint64_t>(right);
-    const std::size_t mask = merges_.size() - 1;
-    for (std::size_t slot = pair * goldenRatio >> 40 & mask;; slot = (slot + 1) & mask) {
+    for (std::size_t slot = hashPair(left, right, merges_.size());; slot = (slot + 1) & (merges_.size() - 1)) {
         const Merge& merge = merges_[slot];
         if (merge.merged == none || (merge.left == left && merge.right == right)) return slot;
     }
+}
+
+std::size_t BytePairModel::bitOf(char32_t left, char32_t right) const noexcept {
+    return hashPair(left, right, joinable_.size());
 }
 
 void BytePairModel::encode(const Pieces& pieces, std::vector<TokenId>& ids) const {

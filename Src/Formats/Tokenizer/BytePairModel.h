@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -34,11 +35,17 @@ private:
     void readMerges(const Json& list);
     /// Where this pair is in merges_, or else the empty slot it would take.
     std::size_t slotOf(TokenId left, TokenId right) const noexcept;
+    /// Where these neighbouring characters are in joinable_.
+    std::size_t bitOf(char32_t left, char32_t right) const noexcept;
 
     Vocabulary vocabulary_;
     std::vector<TokenId> characterIds_;  ///< By code point.
     std::vector<Merge> merges_;          ///< Open addressing, a power of two in size: encoding is mostly look-ups here.
-    TokenId unknown_ = none;             ///< Without one, a character outside the vocabulary is dropped.
+    /// Set for the characters that meet in some merge, and by chance for a few others. Between the rest a piece can be
+    /// cut, which breaks a whole document into about its words.
+    std::vector<bool> joinable_;
+    std::array<TokenId, 256> byteIds_{};  ///< The tokens that spell a character outside the vocabulary, if any.
+    TokenId unknown_ = none;              ///< Without one, a character outside the vocabulary is dropped.
     bool fusesUnknown_;
     bool prefersWholePieces_;
 };

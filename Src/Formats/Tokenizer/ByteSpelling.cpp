@@ -1,8 +1,8 @@
 #include "Formats/Tokenizer/ByteSpelling.h"
 
 #include <array>
+#include <charconv>
 #include <cstddef>
-#include <optional>
 
 #include "Formats/Support/Utf8.h"
 
@@ -48,6 +48,18 @@ std::string unspellBytes(std::string_view token) {
         rest.remove_prefix(character.length);
     }
     return bytes;
+}
+
+std::string byteToken(char byte) {
+    constexpr std::string_view digits = "0123456789ABCDEF";
+    return {'<', '0', 'x', digits[byte >> 4 & 0xF], digits[byte & 0xF], '>'};
+}
+
+std::optional<char> parseByteToken(std::string_view token) noexcept {
+    if (token.size() != 6 || !token.starts_with("<0x") || !token.ends_with('>')) return std::nullopt;
+    unsigned char byte = 0;
+    if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
+    return static_cast<char>(byte);
 }
 
 }  // namespace keel::formats

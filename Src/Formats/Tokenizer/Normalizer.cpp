@@ -1,26 +1,37 @@
 #include "Formats/Tokenizer/Normalizer.h"
 
-#include <utf8proc.h>
-
-#include <algorithm>
-#include <cstdlib>
-#include <memory>
-#include <stdexcept>
+#include "Formats/Support/Utf8.h"
+#include "Formats/Tokenizer/NormalForm.h"
+#include "Formats/Tokenizer/Regex.h"
+#include "Formats/Tokenizer/Unicode.h"
 
 namespace keel::formats {
 namespace {
 
-void composeCanonically(std::string& text) {
-    // Nothing below U+0300, which starts with this byte, combines or is replaced.
-    if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0xCC; })) return;
+/// Drops control characters, and makes all white space a plain space.
+std::string clean(std::string_view text) {
+    std::string cleaned = rewriteBeyondAscii(text, [](char32_t code, std::string& out) {
+        if (code != U'\uFFFD' && !isControl(code)) appendUtf8(out, isSpace(code) ? U' ' : code);
+    });
+    for (char& byte : cleaned) byte = byte == '\t' || byte == '\n' || byte == '\r' ? ' ' : byte;
+    std::erase_if(cleaned, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; });
+    return cleaned;
+}
 
-    utf8proc_uint8_t* composed = nullptr;
-    const utf8proc_ssize_t length =
-        utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &composed,
-                     static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
-    const std::unique_ptr<void, void (*)(void*)> owner{composed, std::free};
-    if (length < 0) throw std::runtime_error(std::string{"cannot normalize the text: "} + utf8proc_errmsg(length));
-    text.assign(reinterpret_cast<const char*>(composed), static_cast<std::size_t>(length));
+std::string spaceOutIdeographs(std::string_view text) {
+    return rewriteBeyondAscii(text, [](char32_t code, std::string& out) {
+        const bool standsAlone = isIdeograph(code);
+        if (standsAlone) out += ' ';
+        appendUtf8(out, code);
+        if (standsAlone) out += ' ';
+    });
+}
+
+template <auto isAccent>
+std::string dropAccents(std::string_view text) {
+    return rewriteBeyondAscii(text, [](char32_t code, std::string& out) {
+        if (!isAccent(code)) appendUtf8(out, code);
+    });
 }
 
 }  // namespace
@@ -30,16 +41,55 @@ void Normalizer::add(const Json& json) {
     const std::string_view type = json["type"].text();
     if (type == "Sequence") {
         for (const Json& step : json["normalizers"].elements()) add(step);
-    } else if (type == "NFC") {
-        steps_.emplace_back(composeCanonically);
+    } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
+        steps_.emplace_back(NormalForm{.composed = type.ends_with('C'), .compatibility = type.starts_with("NFK")});
+    } else if (type == "Lowercase") {
+        steps_.emplace_back(lowercaseCharacters);
+    } else if (type == "Prepend") {
+        steps_.emplace_back([prefix = std::string{json["prepend"].text()}](std::string_view text) {
+            return text.empty() ? "" : prefix + std::string{text};
+        });
+    } else if (type == "Replace") {
+        const std::string content{json["content"].text()};
+        steps_.emplace_back([pattern = Regex::read(json["pattern"]), content](std::string_view text) {
+            return pattern.replaceAll(text, content);
+        });
+        mayDropText_ |= content.empty() || !isOneCharacter(json["pattern"]["String"].text(""));
+    } else if (type == "Strip") {
+        const bool left = json["strip_left"].boolean();
+        const bool right = json["strip_right"].boolean();
+        steps_.emplace_back([left, right](std::string_view text) {
+            if (left) text = withoutLeadingSpace(text);
+            return std::string{right ? withoutTrailingSpace(text) : text};
+        });
+        mayDropText_ |= left;
+    } else if (type == "StripAccents") {
+        steps_.emplace_back(dropAccents<isMark>);
+        mayDropText_ = true;
+    } else if (type == "BertNormalizer") {
+        addBert(json);
+        mayDropText_ = true;
     } else {
-        json["type"].refuse("it has NFC and Sequence");
+        json["type"].refuse(
+            "it has BertNormalizer, Lowercase, NFC, NFD, NFKC, NFKD, Prepend, Replace, Strip, StripAccents and "
+            "Sequence");
     }
+}
+
+void Normalizer::addBert(const Json& json) {
+    const bool lowercases = json["lowercase"].boolean();
+    if (json["clean_text"].boolean()) steps_.emplace_back(clean);
+    if (json["handle_chinese_chars"].boolean()) steps_.emplace_back(spaceOutIdeographs);
+    if (json.optional("strip_accents").boolean(lowercases)) {
+        steps_.emplace_back(NormalForm{});
+        steps_.emplace_back(dropAccents<isNonspacingMark>);
+    }
+    if (lowercases) steps_.emplace_back(lowercaseCharacters);
 }
 
 std::string Normalizer::operator()(std::string_view text) const {
     std::string normalized{text};
-    for (const auto& step : steps_) step(normalized);
+    for (const auto& step : steps_) normalized = step(normalized);
     return normalized;
 }
 

@@ -15,11 +15,15 @@ public:
     explicit Normalizer(const Json& json) { add(json); }
 
     std::string operator()(std::string_view text) const;
+    /// Whether the result might start with something that did not come from the first character.
+    bool mayDropText() const noexcept { return mayDropText_; }
 
 private:
     void add(const Json& json);
+    void addBert(const Json& json);
 
-    std::vector<std::function<void(std::string&)>> steps_;
+    std::vector<std::function<std::string(std::string_view)>> steps_;
+    bool mayDropText_ = false;
 };
 
 }  // namespace keel::formats

@@ -1,35 +1,112 @@
 #include "Formats/Tokenizer/PostProcessor.h"
 
+#include <algorithm>
+#include <stdexcept>
+#include <string>
 #include <string_view>
+#include <utility>
 
 namespace keel::formats {
+namespace {
+
+using enum Template::Kind;
+
+Template readTemplate(const Json& items, const Json& specialTokens) {
+    Template result;
+    for (const Json& item : items.elements()) {
+        const Json part = item["Sequence"].orElse(item["SpecialToken"]);
+        const std::string_view name = part["id"].text();
+        const auto segment = static_cast<std::int32_t>(part["type_id"].integer(0, INT32_MAX, 0));
+        if (item["Sequence"].exists()) {
+            if (name != "A" && name != "B") part["id"].expected(R"("A" or "B")");
+            result.items.push_back({name == "A" ? FirstText : SecondText, segment});
+        } else {
+            for (const Json& id : specialTokens[name]["ids"].elements()) {
+                result.items.push_back({Special, segment, readTokenId(id)});
+            }
+        }
+    }
+    return result;
+}
+
+Template::Item readSpecial(const Json& tokenAndId) {
+    const std::vector<Json> parts = tokenAndId.elements();
+    if (parts.size() != 2) tokenAndId.expected("a token and its id");
+    return {Special, 0, readTokenId(parts[1])};
+}
+
+/// The shorter text keeps up to half of the room, and the longer one the rest. Of equals, the first is the shorter.
+void truncate(std::span<const TokenId>& first, std::span<const TokenId>& second, std::size_t room) {
+    const auto [shorter, longer] =
+        first.size() <= second.size() ? std::pair{&first, &second} : std::pair{&second, &first};
+    *shorter = shorter->first(std::min(shorter->size(), room / 2));
+    *longer = longer->first(std::min(longer->size(), room - shorter->size()));
+}
+
+}  // namespace
+
+std::size_t Template::count(Kind kind) const {
+    return std::ranges::count(items, kind, &Item::kind);
+}
+
+std::vector<TokenId> Template::fill(std::span<const TokenId> first, std::span<const TokenId> second, bool withSpecial,
+                                    std::optional<std::size_t> limit, std::vector<std::int32_t>* segments) const {
+    const std::size_t special = withSpecial ? count(Special) : 0;
+    if (limit && *limit < special) {
+        throw std::invalid_argument("cannot truncate to " + std::to_string(*limit) +
+                                    " tokens, since the special tokens alone are " + std::to_string(special));
+    }
+    if (limit) truncate(first, second, *limit - special);
+
+    std::vector<TokenId> ids;
+    ids.reserve(first.size() + second.size() + special);
+    for (const Item& item : items) {
+        if (item.kind != Special) {
+            const std::span<const TokenId> text = item.kind == FirstText ? first : second;
+            ids.insert(ids.end(), text.begin(), text.end());
+        } else if (withSpecial) {
+            ids.push_back(item.id);
+        }
+        if (segments != nullptr) segments->resize(ids.size(), item.segment);
+    }
+    return ids;
+}
+
+const Template& PostProcessor::pair() const {
+    if (pair_.count(FirstText) != 1 || pair_.count(SecondText) != 1) {
+        throw std::invalid_argument("the tokenizer has no template that holds each text of a pair exactly once");
+    }
+    return pair_;
+}
 
 void PostProcessor::add(const Json& json) {
     if (!json.exists()) return;
     const std::string_view type = json["type"].text();
+    if (type == "ByteLevel") return;  // It only adjusts offsets, which Keel does not report.
     if (type == "Sequence") {
         for (const Json& step : json["processors"].elements()) add(step);
-    } else if (type == "TemplateProcessing") {
-        addTemplate(json);
-    } else if (type != "ByteLevel") {  // That one only adjusts offsets, which Keel does not report.
-        json["type"].refuse("it has ByteLevel, TemplateProcessing and Sequence");
+        return;
     }
-}
+    if (std::exchange(fromFile_, true)) json["type"].refuse("only one template may add tokens");
 
-void PostProcessor::addTemplate(const Json& json) {
-    if (!before.empty() || !after.empty()) json["type"].refuse("only one template may add tokens");
-    int texts = 0;
-    for (const Json& item : json["single"].elements()) {
-        if (item["Sequence"].exists()) {
-            if (item["Sequence"]["id"].text() != "A") item["Sequence"]["id"].expected("\"A\"");
-            ++texts;
-            continue;
+    if (type == "TemplateProcessing") {
+        single_ = readTemplate(json["single"], json["special_tokens"]);
+        if (single_.count(FirstText) != 1 || single_.count(SecondText) != 0) {
+            json["single"].refuse("the template must hold the text exactly once");
         }
-        for (const Json& id : json["special_tokens"][item["SpecialToken"]["id"].text()]["ids"].elements()) {
-            (texts == 0 ? before : after).push_back(readTokenId(id));
+        pair_ = json["pair"].exists() ? readTemplate(json["pair"], json["special_tokens"]) : Template{};
+    } else if (type == "BertProcessing" || type == "RobertaProcessing") {
+        const Template::Item start = readSpecial(json["cls"]);
+        const Template::Item separator = readSpecial(json["sep"]);
+        single_.items = {start, {FirstText, 0}, separator};
+        if (type == "BertProcessing") {
+            pair_.items = {start, {FirstText, 0}, separator, {SecondText, 1}, {Special, 1, separator.id}};
+        } else {
+            pair_.items = {start, {FirstText, 0}, separator, separator, {SecondText, 0}, separator};
         }
+    } else {
+        json["type"].refuse("it has BertProcessing, ByteLevel, RobertaProcessing, TemplateProcessing and Sequence");
     }
-    if (texts != 1) json["single"].refuse("the template must hold the text exactly once");
 }
 
 }  // namespace keel::formats

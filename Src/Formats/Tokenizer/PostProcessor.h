@@ -1,5 +1,9 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "Formats/Support/Json.h"
@@ -7,16 +11,39 @@
 
 namespace keel::formats {
 
-/// The special tokens that go around one text: the "post_processor" of a tokenizer.json.
-struct PostProcessor {
+/// The order of special tokens and texts in a model's input, and the segment that each belongs to.
+struct Template {
+    enum class Kind : std::uint8_t { Special, FirstText, SecondText };
+    struct Item {
+        Kind kind = Kind::Special;
+        std::int32_t segment = 0;
+        TokenId id = 0;  ///< Of a special token.
+    };
+
+    /// Cuts the texts so that there are at most `limit` ids, and appends each id's segment to `segments` if given.
+    /// Throws std::invalid_argument if the special tokens alone are too many.
+    std::vector<TokenId> fill(std::span<const TokenId> first, std::span<const TokenId> second, bool withSpecial,
+                              std::optional<std::size_t> limit, std::vector<std::int32_t>* segments = nullptr) const;
+    std::size_t count(Kind kind) const;
+
+    std::vector<Item> items;
+};
+
+/// What goes around one text or a pair: the "post_processor" of a tokenizer.json.
+class PostProcessor {
+public:
     explicit PostProcessor(const Json& json) { add(json); }
 
-    std::vector<TokenId> before;
-    std::vector<TokenId> after;
+    const Template& single() const noexcept { return single_; }
+    /// Throws std::invalid_argument if the file's template for a pair does not hold each text once.
+    const Template& pair() const;
 
 private:
     void add(const Json& json);
-    void addTemplate(const Json& json);
+
+    Template single_{{{Template::Kind::FirstText, 0}}};
+    Template pair_{{{Template::Kind::FirstText, 0}, {Template::Kind::SecondText, 1}}};
+    bool fromFile_ = false;
 };
 
 }  // namespace keel::formats

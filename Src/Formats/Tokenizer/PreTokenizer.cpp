@@ -1,11 +1,14 @@
 #include "Formats/Tokenizer/PreTokenizer.h"
 
+#include <array>
 #include <cstdint>
-#include <stdexcept>
 #include <utility>
 
+#include "Formats/Support/Utf8.h"
 #include "Formats/Tokenizer/ByteSpelling.h"
+#include "Formats/Tokenizer/Metaspace.h"
 #include "Formats/Tokenizer/Regex.h"
+#include "Formats/Tokenizer/Unicode.h"
 
 namespace keel::formats {
 namespace {
@@ -16,8 +19,21 @@ constexpr std::string_view gpt2Pattern =
 /// What becomes of the delimiters that text is split at.
 enum class Delimiters : std::uint8_t { Isolated, Removed, MergedWithPrevious, MergedWithNext, Contiguous };
 
+/// Matches each punctuation mark, as a Regex would.
+struct Punctuation {
+    template <class Use>
+    void forEachMatch(std::string_view text, Use use) const {
+        for (std::size_t at = 0; at < text.size();) {
+            const Utf8Character character = firstCharacter(text.substr(at));
+            if (isPunctuation(character.code)) use(at, at + character.length);
+            at += character.length;
+        }
+    }
+};
+
+template <class Pattern>
 struct Split {
-    Regex pattern;
+    Pattern pattern;
     Delimiters delimiters = Delimiters::Isolated;
     bool invert = false;  ///< The delimiters are what lies between the matches.
 
@@ -35,7 +51,11 @@ struct Split {
         bool afterDelimiter = false;
         const auto takeUpTo = [&](std::size_t end, bool isDelimiter) {
             if (!joins(afterDelimiter, isDelimiter)) out.cut();
-            if (!isDelimiter || delimiters != Delimiters::Removed) out.append(piece.substr(taken, end - taken));
+            if (!isDelimiter || delimiters != Delimiters::Removed) {
+                out.append(piece.substr(taken, end - taken));
+            } else if (end > taken) {
+                out.skip();
+            }
             taken = end;
             afterDelimiter = isDelimiter;
         };
@@ -48,7 +68,7 @@ struct Split {
 };
 
 Delimiters readDelimiters(const Json& behavior) {
-    const std::string_view name = behavior.text();
+    const std::string_view name = behavior.text("Isolated");
     if (name == "Isolated") return Delimiters::Isolated;
     if (name == "Removed") return Delimiters::Removed;
     if (name == "MergedWithPrevious") return Delimiters::MergedWithPrevious;
@@ -57,12 +77,62 @@ Delimiters readDelimiters(const Json& behavior) {
     behavior.refuse();
 }
 
-Regex readPattern(const Json& pattern) {
-    try {
-        return pattern["String"].exists() ? Regex::literal(pattern["String"].text()) : Regex{pattern["Regex"].text()};
-    } catch (const std::invalid_argument& error) {
-        pattern.refuse(error.what());
+/// Drops white space, and makes a piece of each run of word characters, each run of symbols and each lone character.
+class SplitWords {
+public:
+    enum class Kind : std::uint8_t { Space, Word, Symbol, Lone };
+
+    explicit SplitWords(Kind (*kindOfVisible)(char32_t)) : kindOfVisible_(kindOfVisible) {
+        for (char32_t code = 0; code < ascii_.size(); ++code) ascii_[code] = kindOf(code);
     }
+
+    void operator()(std::string_view piece, Pieces& out) const {
+        std::size_t begin = 0;
+        Kind run = Kind::Space;
+        const auto endRun = [&](std::size_t end) {
+            if (run != Kind::Space) {
+                out.append(piece.substr(begin, end - begin));
+                out.cut();
+            } else if (end > begin) {
+                out.skip();
+            }
+            begin = end;
+        };
+        for (std::size_t at = 0; at < piece.size();) {
+            const Utf8Character character = firstCharacter(piece.substr(at));
+            const Kind kind = character.code < ascii_.size() ? ascii_[character.code] : kindOf(character.code);
+            if (kind != run || kind == Kind::Lone) endRun(at);
+            run = kind;
+            at += character.length;
+        }
+        endRun(piece.size());
+    }
+
+private:
+    Kind kindOf(char32_t code) const { return isSpace(code) ? Kind::Space : kindOfVisible_(code); }
+
+    Kind (*kindOfVisible_)(char32_t);
+    std::array<Kind, 128> ascii_{};
+};
+
+PreTokenizer::Step markSpaces(const Metaspace& metaspace, bool splits) {
+    return [=](std::string_view piece, Pieces& out) {
+        const auto& [marker, prefix] = metaspace;
+        const bool wantsPrefix =
+            prefix == Metaspace::Prefix::Always || (prefix == Metaspace::Prefix::First && out.atStartOfInput());
+        if (wantsPrefix && !piece.starts_with(' ') && !piece.starts_with(marker)) out.append(marker);
+
+        std::size_t taken = 0;
+        for (std::size_t at = 0; at < piece.size(); ++at) {
+            const bool isMarker = piece[at] == marker[0] && piece.substr(at).starts_with(marker);
+            if (!isMarker && piece[at] != ' ') continue;
+            out.append(piece.substr(taken, at - taken));
+            if (splits) out.cut();
+            out.append(marker);
+            taken = at + (isMarker ? marker.size() : 1);
+        }
+        out.append(piece.substr(taken));
+    };
 }
 
 void addPrefixSpace(std::string_view piece, Pieces& out) {
@@ -76,32 +146,50 @@ void spellBytes(std::string_view piece, Pieces& out) {
 
 }  // namespace
 
-void PreTokenizer::add(const Json& json) {
+void PreTokenizer::add(const Json& json, const Normalizer& normalizer) {
+    using enum SplitWords::Kind;
     if (!json.exists()) return;
     const std::string_view type = json["type"].text();
     if (type == "Sequence") {
-        for (const Json& step : json["pretokenizers"].elements()) add(step);
+        for (const Json& step : json["pretokenizers"].elements()) add(step, normalizer);
     } else if (type == "Split") {
-        steps_.emplace_back(
-            Split{readPattern(json["pattern"]), readDelimiters(json["behavior"]), json["invert"].boolean(false)});
+        steps_.emplace_back(Split<Regex>{Regex::read(json["pattern"]), readDelimiters(json["behavior"]),
+                                         json["invert"].boolean(false)});
     } else if (type == "Digits") {
         const bool singly = json["individual_digits"].boolean();
-        steps_.emplace_back(Split{Regex{R"(\p{N})"}, singly ? Delimiters::Isolated : Delimiters::Contiguous});
+        steps_.emplace_back(Split<Regex>{Regex{R"(\p{N})"}, singly ? Delimiters::Isolated : Delimiters::Contiguous});
     } else if (type == "ByteLevel") {
         if (json["add_prefix_space"].boolean()) steps_.emplace_back(addPrefixSpace);
-        if (json["use_regex"].boolean(true)) steps_.emplace_back(Split{Regex{gpt2Pattern}});
+        if (json["use_regex"].boolean(true)) steps_.emplace_back(Split<Regex>{Regex{gpt2Pattern}});
         steps_.emplace_back(spellBytes);
+    } else if (type == "Punctuation") {
+        steps_.emplace_back(Split<Punctuation>{{}, readDelimiters(json["behavior"])});
+    } else if (type == "BertPreTokenizer") {
+        steps_.emplace_back(SplitWords{[](char32_t code) { return isPunctuation(code) ? Lone : Word; }});
+    } else if (type == "Whitespace") {
+        steps_.emplace_back(SplitWords{[](char32_t code) { return isWordCharacter(code) ? Word : Symbol; }});
+    } else if (type == "WhitespaceSplit") {
+        steps_.emplace_back(SplitWords{[](char32_t) { return Word; }});
+    } else if (type == "Metaspace") {
+        const Metaspace metaspace = Metaspace::read(json);
+        // The library would ask where the text was before normalizing, which Keel does not track.
+        if (metaspace.prefix == Metaspace::Prefix::First && normalizer.mayDropText()) {
+            json["prepend_scheme"].refuse("it cannot follow a normalizer that removes text");
+        }
+        steps_.push_back(markSpaces(metaspace, json.optional("split").boolean(true)));
     } else {
-        json["type"].refuse("it has ByteLevel, Digits, Split and Sequence");
+        json["type"].refuse(
+            "it has BertPreTokenizer, ByteLevel, Digits, Metaspace, Punctuation, Split, Whitespace, WhitespaceSplit "
+            "and Sequence");
     }
 }
 
-Pieces PreTokenizer::operator()(std::string_view text) const {
-    Pieces pieces;
+Pieces PreTokenizer::operator()(std::string_view text, bool startsInput) const {
+    Pieces pieces{startsInput};
     pieces.append(text);
     pieces.cut();
     for (const Step& step : steps_) {
-        Pieces next;
+        Pieces next{pieces.startsInput()};
         for (std::size_t i = 0; i < pieces.size(); ++i) {
             step(pieces[i], next);
             next.cut();

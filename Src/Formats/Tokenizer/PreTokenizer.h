@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "Formats/Support/Json.h"
+#include "Formats/Tokenizer/Normalizer.h"
 #include "Formats/Tokenizer/Pieces.h"
 
 namespace keel::formats {
@@ -15,12 +16,13 @@ public:
     /// Writes out what one piece becomes, which may be any number of pieces.
     using Step = std::function<void(std::string_view piece, Pieces& out)>;
 
-    explicit PreTokenizer(const Json& json) { add(json); }
+    PreTokenizer(const Json& json, const Normalizer& normalizer) { add(json, normalizer); }
 
-    Pieces operator()(std::string_view text) const;
+    /// `startsInput` is false for text that follows an added token.
+    Pieces operator()(std::string_view text, bool startsInput) const;
 
 private:
-    void add(const Json& json);
+    void add(const Json& json, const Normalizer& normalizer);
 
     std::vector<Step> steps_;
 };

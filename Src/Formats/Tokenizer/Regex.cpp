@@ -96,16 +96,38 @@ Regex::Regex(std::string_view pattern) {
     pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // Where this fails, matching uses the interpreter.
 }
 
-Regex Regex::literal(std::string_view text) {
-    std::string pattern;
-    for (const char c : text) {
-        if (std::string_view{R"(\^$.|?*+()[]{})"}.find(c) != npos) pattern += '\\';
-        pattern += c;
+Regex Regex::read(const Json& pattern) {
+    if (pattern["String"].isTruthy()) {
+        Regex exact;
+        exact.literal_ = pattern["String"].text();
+        return exact;
     }
-    return Regex{pattern};
+    try {
+        return Regex{pattern["String"].orElse(pattern["Regex"]).text()};
+    } catch (const std::invalid_argument& error) {
+        pattern.refuse(error.what());
+    }
+}
+
+std::string Regex::replaceAll(std::string_view text, std::string_view replacement) const {
+    if (text.empty()) return {};
+    std::string replaced;
+    std::size_t taken = 0;
+    forEachMatch(text, [&](std::size_t begin, std::size_t end) {
+        replaced.append(text.substr(taken, begin - taken)).append(replacement);
+        taken = end;
+    });
+    replaced.append(text.substr(taken));
+    return replaced;
 }
 
 void Regex::forEachMatch(std::string_view text, const std::function<void(std::size_t, std::size_t)>& use) const {
+    if (!code_) {
+        for (std::size_t at = text.find(literal_); at != npos; at = text.find(literal_, at + literal_.size())) {
+            use(at, at + literal_.size());
+        }
+        return;
+    }
     const auto match = own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
     const PCRE2_SIZE* const found = pcre2_get_ovector_pointer(match.get());
     // Backtracking over a long run of spaces takes a step for each, which could pass the default limit.

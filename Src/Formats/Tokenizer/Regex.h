@@ -3,7 +3,10 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
+
+#include "Formats/Support/Json.h"
 
 struct pcre2_real_code_8;
 
@@ -14,13 +17,17 @@ class Regex {
 public:
     /// Throws std::invalid_argument if the pattern is malformed, or would mean something else to PCRE2.
     explicit Regex(std::string_view pattern);
-    /// Matches exactly this text.
-    static Regex literal(std::string_view text);
+    /// From the "pattern" of a component, which has either a "Regex" or a "String" to match exactly.
+    static Regex read(const Json& pattern);
 
     /// Gives the offsets of each match in valid UTF-8, from the left and without overlap. A match may be empty.
     void forEachMatch(std::string_view text, const std::function<void(std::size_t begin, std::size_t end)>& use) const;
+    std::string replaceAll(std::string_view text, std::string_view replacement) const;
 
 private:
+    Regex() = default;
+
+    std::string literal_;  ///< What to look for if there is no code.
     std::shared_ptr<pcre2_real_code_8> code_;
 };
 

@@ -2,11 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
+#include <vector>
 
 #include "Formats/Support/Json.h"
 
@@ -22,19 +21,28 @@ public:
     /// From an object that maps each token to an id of its own.
     explicit Vocabulary(const Json& ids);
 
-    std::optional<TokenId> find(std::string_view token) const;
-    std::size_t size() const noexcept { return ids_.size(); }
-
-    /// Pairs of a token and its id, in no order.
-    auto begin() const noexcept { return ids_.begin(); }
-    auto end() const noexcept { return ids_.end(); }
+    std::optional<TokenId> find(std::string_view token) const noexcept;
+    std::optional<std::string_view> token(TokenId id) const noexcept;
+    std::size_t size() const noexcept { return size_; }
+    /// One more than the largest id. Ids below it may be unused.
+    TokenId idLimit() const noexcept { return static_cast<TokenId>(extents_.size()); }
 
 private:
-    struct Hash : std::hash<std::string_view> {
-        using is_transparent = void;  // NOLINT(readability-identifier-naming): the standard's name.
+    static constexpr std::uint32_t unused = UINT32_MAX;
+
+    struct Extent {
+        std::uint32_t offset = unused;
+        std::uint32_t length = 0;
+    };
+    struct Slot {
+        std::uint32_t hash = 0;  ///< The half that did not choose the slot. It spares most misses a look at the text.
+        TokenId id = -1;
     };
 
-    std::unordered_map<std::string, TokenId, Hash, std::equal_to<>> ids_;
+    std::string text_;             ///< Every token, end to end.
+    std::vector<Extent> extents_;  ///< By id.
+    std::vector<Slot> slots_;      ///< Open addressing, a power of two in size.
+    std::size_t size_ = 0;
 };
 
 }  // namespace keel::formats

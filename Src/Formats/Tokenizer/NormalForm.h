@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace keel::formats {
+
+/// One of NFD, NFC, NFKD and NFKC.
+struct NormalForm {
+    bool composed = false;
+    bool compatibility = false;
+
+    /// From valid UTF-8. A run of n marks takes time n log n.
+    std::string operator()(std::string_view text) const;
+};
+
+}  // namespace keel::formats

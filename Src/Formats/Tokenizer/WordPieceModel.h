@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "Formats/Support/Json.h"
+#include "Formats/Tokenizer/Pieces.h"
+#include "Formats/Tokenizer/Vocabulary.h"
+
+namespace keel::formats {
+
+/// WordPiece: a word is the longest token that starts it, then the longest that continues it, and so on.
+class WordPieceModel {
+public:
+    /// From the "model" of a tokenizer.json.
+    explicit WordPieceModel(const Json& json);
+
+    const Vocabulary& vocabulary() const noexcept { return vocabulary_; }
+    /// Appends the tokens of each piece. One that is too long, or has a part that no token fits, is one unknown token.
+    void encode(const Pieces& pieces, std::vector<TokenId>& ids) const;
+
+private:
+    /// Appends the longest token that starts the text and is longer than `least`, and gives its length, or else zero.
+    std::size_t takeLongest(std::string_view text, std::size_t least, std::vector<TokenId>& ids) const;
+    bool spell(std::string_view word, std::string& continuation, std::vector<TokenId>& ids) const;
+
+    Vocabulary vocabulary_;
+    std::string prefix_;  ///< Starts the tokens that continue a word.
+    std::size_t maxCharacters_;
+    std::size_t longestToken_ = 0;  ///< In bytes.
+    TokenId unknown_ = 0;
+};
+
+}  // namespace keel::formats

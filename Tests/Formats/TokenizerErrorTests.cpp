@@ -1,0 +1,118 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "Formats/Editing.h"
+#include "Support/Files.h"
+
+import Keel.Formats;
+
+namespace keel::test {
+namespace {
+
+std::string splitPatch(const std::string& pattern) {
+    return R"({"pre_tokenizer": {"type": "Split", "behavior": "Removed", "pattern": {"Regex": )" +
+           nlohmann::json(pattern).dump() + "}}}";
+}
+
+std::string metaspacePatch(const std::string& scheme, const std::string& normalizer) {
+    return R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "_", "add_prefix_space": true, "prepend_scheme": ")" +
+           scheme + R"("}, "normalizer": )" + normalizer + "}";
+}
+
+std::string decodersPatch(const std::string& steps) {
+    return R"({"decoder": {"type": "Sequence", "decoders": [)" + steps + "]}}";
+}
+
+TEST_CASE("Encoding refuses invalid UTF-8", "[formats][tokenizer]") {
+    const Tokenizer tokenizer{sourcePath("Tests/Data/Tokenizers/gpt2")};
+    CHECK_THROWS_AS(tokenizer.encode("\xE6\xAD"), std::invalid_argument);
+    CHECK_THROWS_WITH(tokenizer.encode("ab \xE6\xAD"), says("not valid UTF-8 at byte 3"));
+    CHECK_THROWS_WITH(tokenizer.encodePair("a", "b\xFF"), says("the second text is not valid UTF-8 at byte 1"));
+}
+
+TEST_CASE("Truncation needs room for the special tokens", "[formats][tokenizer]") {
+    const Tokenizer tokenizer{sourcePath("Tests/Data/Tokenizers/bert")};
+    CHECK(tokenizer.encode("a", {.truncateTo = 2}) == tokenizer.encode(""));
+    CHECK_THROWS_AS(tokenizer.encode("a", {.truncateTo = 1}), std::invalid_argument);
+    CHECK_THROWS_WITH(tokenizer.encodePair("a", "b", {.truncateTo = 2}), says("the special tokens alone are 3"));
+}
+
+TEST_CASE("A pair needs a template that holds both texts", "[formats][tokenizer]") {
+    const TemporaryFolder folder;
+    writeFile(folder / "tokenizer.json", patchJson(readFile(sourcePath("Tests/Data/Tokenizers/bert/tokenizer.json")),
+                                                   R"({"post_processor": {"pair": []}})"));
+    CHECK_THROWS_WITH(Tokenizer{folder.path()}.encodePair("a", "b"), says("each text of a pair"));
+}
+
+TEST_CASE("Unknown components and damaged tables are refused by name", "[formats][tokenizer]") {
+    const auto [patch, message] = GENERATE(table<std::string, std::string>({
+        {R"({"model": {"type": "Unigram"}})", R"(model.type is "Unigram")"},
+        {R"({"model": {"type": null, "merges": null, "vocab": []}})", "model is a Unigram model"},
+        {R"({"model": {"type": "WordPiece", "unk_token": "?!", "continuing_subword_prefix": "",
+            "max_input_chars_per_word": 9}})",
+         R"(model.unk_token is "?!"; expected a token in the vocabulary)"},
+        {R"({"model": null})", "model.type is missing"},
+        {R"({"model": {"dropout": 0.1}})", "model.dropout"},
+        {R"({"model": {"end_of_word_suffix": "</w>"}})", "model.end_of_word_suffix"},
+        {R"({"model": {"unk_token": "<unk>"}})", "model.unk_token"},
+        {R"({"model": {"merges": ["a b c"]}})", R"(model.merges[0] is "a b c"; expected two tokens)"},
+        {R"({"model": {"merges": [["d", "d"]]}})", "model.merges[0] needs the token 'dd'"},
+        {R"({"model": {"vocab": {"zz": 2000000000}}})", "model.vocab.zz is 2000000000"},
+        {R"({"model": {"vocab": {"\u9999": 0}}})", "an id that no other token has"},
+        {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Precompiled"}]}})",
+         R"(normalizer.normalizers[0].type is "Precompiled")"},
+        {R"({"pre_tokenizer": {"type": "UnicodeScripts"}})", R"(pre_tokenizer.type is "UnicodeScripts")"},
+        {R"({"post_processor": {"type": "Other"}})", R"(post_processor.type is "Other")"},
+        {R"({"post_processor": {"type": "TemplateProcessing", "single": []}})", "exactly once"},
+        {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "__"}})", "expected one character"},
+        {metaspacePatch("last", "null"), R"(prepend_scheme is "last")"},
+        {metaspacePatch("first", R"({"type": "StripAccents"})"), "a normalizer that removes text"},
+        {R"({"decoder": {"type": "CTC"}})", R"(decoder.type is "CTC")"},
+        {decodersPatch(R"({"type": "ByteFallback"}, {"type": "ByteLevel"})"), "only one step may decode bytes"},
+        {decodersPatch(R"({"type": "Fuse"}, {"type": "ByteFallback"})"), "only one Strip may follow"},
+        {decodersPatch(R"({"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 2, "stop": 0})"), "start is 2"},
+        {decodersPatch(R"({"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 0, "stop": 1})"), "stop is 1"},
+        {R"({"added_tokens": [{"id": 9000, "content": "<pad>"}]})", "added_tokens[0].id is 9000"},
+        {splitPatch("(a"), "missing closing parenthesis"},
+        {splitPatch(R"(\w+)"), R"('\w')"},
+        {splitPatch(R"(\p{N}{1,3}+)"), "'}+'"},
+        {splitPatch("[a-z&&b]"), "'&&'"},
+        {splitPatch("[^a[bc]]"), "'[['"},
+    }));
+    const TemporaryFolder folder;
+    writeFile(folder / "tokenizer.json",
+              patchJson(readFile(sourcePath("Tests/Data/Tokenizers/plain/tokenizer.json")), patch));
+    CHECK_THROWS_WITH(Tokenizer{folder.path()}, says("tokenizer.json: ") && says(message));
+}
+
+TEST_CASE("A folder without a tokenizer.json says what it has", "[formats][tokenizer]") {
+    const TemporaryFolder folder;
+    CHECK_THROWS_WITH(Tokenizer{folder.path()}, says("has no tokenizer.json"));
+    writeFile(folder / "tokenizer.model", "");
+    CHECK_THROWS_WITH(Tokenizer{folder.path()}, says("has tokenizer.model but no tokenizer.json"));
+}
+
+TEST_CASE("A vocab.txt whose settings are not BERT's is refused by name", "[formats][tokenizer]") {
+    const auto [config, message] = GENERATE(table<std::string, std::string>({
+        {R"({"tokenizer_class": "BertJapaneseTokenizer"})", R"(tokenizer_class is "BertJapaneseTokenizer")"},
+        {R"({"do_basic_tokenize": false})", "do_basic_tokenize is false"},
+        {R"({"never_split": ["a.b"]})", "never_split"},
+        {R"({"cls_token": "<s>"})", "vocab.txt: lacks '<s>', the cls_token"},
+        {R"({"unk_token": null})", "unk_token is null; expected a token"},
+        {R"({"added_tokens_decoder": {"9": {"content": "b"}}})", "added_tokens_decoder.9 has the id 9; expected 4"},
+        {R"({"added_tokens_decoder": {"x": {"content": "b"}}})", "a key that is not an id"},
+    }));
+    const TemporaryFolder folder;
+    writeFile(folder / "vocab.txt", "[UNK]\n[CLS]\n[SEP]\na");
+    writeFile(folder / "tokenizer_config.json", config);
+    CHECK_THROWS_WITH(Tokenizer{folder.path()}, says(message));
+}
+
+}  // namespace
+}  // namespace keel::test
