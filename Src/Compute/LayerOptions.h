@@ -61,6 +61,8 @@ struct Sampling {
     std::int32_t topK = 0;  ///< Keeps the k likeliest tokens, and any tied with the last. Zero keeps all.
     float topP = 1;         ///< Of those, keeps the fewest whose probability reaches p, and any tied with the last.
     std::uint64_t seed = 0;
+    /// Ahead of all these, a token that the text already has gets its logit divided by this, or multiplied if negative.
+    float repetitionPenalty = 1;
 };
 
 }  // namespace keel

@@ -46,6 +46,7 @@ struct ScratchPool::State {
 
         void placeFence(IExecutionContext& owner) {
             if (unfencedReleases == 0 || owner.isCapturing()) return;
+            if (spare.empty()) poll();  // A lane whose blocks are always reused at once is polled nowhere else.
             if (spare.empty()) spare.push_back(owner.makeFence());
             spare.front()->place();
             placed.splice(placed.end(), spare, spare.begin());

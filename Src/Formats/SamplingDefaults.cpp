@@ -43,8 +43,7 @@ Sampling readSamplingDefaults(const std::filesystem::path& folder) {
     if (!formats::isListed(path)) return {};
     const Json json = Json::read(path);
 
-    refuseUnlessOne(
-        json, {"repetition_penalty", "encoder_repetition_penalty", "num_beams", "num_beam_groups", "guidance_scale"});
+    refuseUnlessOne(json, {"encoder_repetition_penalty", "num_beams", "num_beam_groups", "guidance_scale"});
     refuseIfSet(json, {"no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_length", "min_new_tokens",
                        "bad_words_ids", "force_words_ids", "constraints", "sequence_bias", "suppress_tokens",
                        "begin_suppress_tokens", "forced_decoder_ids", "exponential_decay_length_penalty",
@@ -52,7 +51,9 @@ Sampling readSamplingDefaults(const std::filesystem::path& folder) {
     for (const char* const key : {"forced_bos_token_id", "forced_eos_token_id"}) {
         if (json.optional(key).exists()) json[key].refuse(advice);  // Zero is an id like any other.
     }
-    if (!json.optional("do_sample").boolean(false)) return {};
+    const Sampling greedy{.repetitionPenalty =
+                              static_cast<float>(json.optional("repetition_penalty").number(1e-6, 1e6, 1))};
+    if (!json.optional("do_sample").boolean(false)) return greedy;
 
     refuseUnlessOne(json, {"typical_p"});
     refuseIfSet(json, {"min_p", "top_h", "epsilon_cutoff", "eta_cutoff"});
@@ -61,8 +62,9 @@ Sampling readSamplingDefaults(const std::filesystem::path& folder) {
         .temperature = static_cast<float>(json.optional("temperature").number(0, 1e6, 1)),
         .topK = static_cast<std::int32_t>(json.optional("top_k").integer(0, maxTopK, 50)),
         .topP = static_cast<float>(json.optional("top_p").number(0, 1, 1)),
+        .repetitionPenalty = greedy.repetitionPenalty,
     };
-    return sampling.topP == 0 ? Sampling{} : sampling;  // The likeliest token is always kept.
+    return sampling.topP == 0 ? greedy : sampling;  // The likeliest token is always kept.
 }
 
 }  // namespace keel

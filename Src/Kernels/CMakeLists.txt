@@ -11,7 +11,9 @@ keel_sources(
         Linear/Repack.cu
         Linear/TiledLinear.cu
         Norm/Norm.cu
+        Penalty/Penalty.cu
         Pointwise/Pointwise.cu
+        Pool/Pool.cu
         Sampling/Sampling.cu
         Softmax/Softmax.cu)
 add_subdirectory(Attention)

@@ -1,4 +1,5 @@
 keel_sources(
-    MODULES Classification.ixx Decoder.ixx Engine.ixx Generator.ixx ImageEncoder.ixx Models.ixx Scheduler.ixx
-            TextEncoder.ixx
-    SOURCES Checkpoint.cpp DecoderPlan.cpp Engine.cpp Generator.cpp Gpt2.cpp Llama.cpp Scheduler.cpp)
+    MODULES Cache.ixx Classification.ixx Decoder.ixx Encoder.ixx Engine.ixx Generator.ixx ImageEncoder.ixx Models.ixx
+            Scheduler.ixx Support.ixx TextEncoder.ixx
+    SOURCES Bert.cpp Cache.cpp Checkpoint.cpp Classification.cpp DecoderPlan.cpp Engine.cpp Generator.cpp Gpt2.cpp
+            ImageEncoder.cpp Llama.cpp Scheduler.cpp Support.cpp TextEncoder.cpp Vit.cpp)

@@ -14,6 +14,7 @@ struct DecoderInputs {
     DType type = DType::F32;
     Value tokens;
     Sequences sequences;
+    std::optional<Sequences> slidingSequences;       ///< For layers with a window, if their cache has pages of its own.
     std::optional<Value> wantedRows;                 ///< The rows whose logits are needed, if not all.
     Quantization quantization = Quantization::None;  ///< Of the blocks' matrices.
 };

@@ -2,6 +2,7 @@ module;
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,8 +13,10 @@ module;
 module Keel.Models;
 
 import Keel.Operations;
+import :Cache;
 import :Decoder;
 import :Engine;
+import :Support;
 
 namespace keel {
 namespace {
@@ -22,29 +25,20 @@ namespace {
 constexpr std::int64_t scoreRows = 128;
 constexpr std::int64_t smallestChunk = 8;
 
-class DecoderGraphs {
-public:
-    DecoderGraphs(const DeviceSpec& target, const ModelConfig& model, DType type, Quantization quantization,
-                  std::int64_t pages, std::int64_t pagesPerSequence)
-        : target_(target),
-          model_(model),
-          type_(type),
-          quantization_(quantization),
-          pages_(pages),
-          pagesPerSequence_(pagesPerSequence) {}
-
+struct DecoderGraphs {
     /// A chunk of one prompt, and a token sampled from its last row.
     Graph prefill(std::int64_t rows) const {
-        Graph graph{target_};
+        Graph graph{target};
         DecoderInputs in = chunk(graph, rows);
         in.wantedRows = graph.input("chunk.lastRow", DType::I32, {1});
-        graph.output("chunk.sampled", sample(logits(in), samplingInput(graph, "chunk.sampling", 1),
-                                             graph.input("chunk.lastPosition", DType::I32, {1})));
+        const Value lastToken = graph.input("chunk.lastToken", DType::I32, {1});
+        const Value lastPosition = graph.input("chunk.lastPosition", DType::I32, {1});
+        graph.output("chunk.sampled", draw("chunk", logits(in), lastToken, lastPosition));
         return graph;
     }
 
     Graph score(std::int64_t rows) const {
-        Graph graph{target_};
+        Graph graph{target};
         const Value targets = graph.input("chunk.targets", DType::I32, {rows});
         graph.output("chunk.logProbs", logProbability(logits(chunk(graph, rows)), targets));
         return graph;
@@ -52,67 +46,68 @@ public:
 
     /// One token for each lane.
     Graph step(std::int64_t rows) const {
-        Graph graph{target_};
-        const Value tokens = graph.input("step.tokens", DType::I32, {rows});
-        const Value positions = graph.input("step.positions", DType::I32, {rows});
-        const Value pageTable = graph.input("step.pageTable", DType::I32, {rows, pagesPerSequence_});
-        const Value sampled = sample(logits({type_, tokens, {positions, std::nullopt, pageTable, pages_}}),
-                                     samplingInput(graph, "step.sampling", rows), positions);
-        advance(sampled, tokens, positions);
+        Graph graph{target};
+        const DecoderInputs in = inputs(graph, "step", rows, std::nullopt);
+        const Value sampled = draw("step", logits(in), in.tokens, in.sequences.positions);
+        advance(sampled, in.tokens, in.sequences.positions);
         graph.output("step.sampled", sampled);
         return graph;
     }
 
-private:
     DecoderInputs chunk(Graph& graph, std::int64_t rows) const {
-        return {type_,
-                graph.input("chunk.tokens", DType::I32, {rows}),
-                {graph.input("chunk.positions", DType::I32, {rows}), graph.input("chunk.offsets", DType::I32, {2}),
-                 graph.input("chunk.pageTable", DType::I32, {1, pagesPerSequence_}), pages_}};
+        return inputs(graph, "chunk", rows, graph.input("chunk.offsets", DType::I32, {2}));
     }
 
-    Value logits(DecoderInputs in) const {
-        in.quantization = quantization_;
-        return model_.family == ModelFamily::Gpt2 ? gpt2(model_, in) : llama(model_, in);
+    DecoderInputs inputs(Graph& graph, const std::string& pass, std::int64_t rows,
+                         const std::optional<Value>& offsets) const {
+        const Value positions = graph.input(pass + ".positions", DType::I32, {rows});
+        const auto sequences = [&](const char* table, std::int64_t pages) {
+            return Sequences{positions, offsets,
+                             graph.input(pass + table, DType::I32, {offsets ? 1 : rows, cache.pagesPerSequence}),
+                             pages};
+        };
+        DecoderInputs in{.type = options.type.value(),
+                         .tokens = graph.input(pass + ".tokens", DType::I32, {rows}),
+                         .sequences = sequences(".pageTable", cache.pages),
+                         .quantization = options.quantization};
+        if (cache.hasRings()) in.slidingSequences = sequences(".ringTable", cache.ringPages + cache.sparePages);
+        return in;
     }
 
-    const DeviceSpec& target_;
-    const ModelConfig& model_;
-    DType type_;
-    Quantization quantization_;
-    std::int64_t pages_;
-    std::int64_t pagesPerSequence_;
+    Value logits(const DecoderInputs& in) const {
+        return model.family == ModelFamily::Gpt2 ? gpt2(model, in) : llama(model, in);
+    }
+
+    Value draw(const std::string& pass, const Value& scores, const Value& tokens, const Value& positions) const {
+        const std::int64_t rows = scores.shape().rows();
+        const Value settings = samplingInput(scores.graph(), pass + ".sampling", rows);
+        const Value seen = scores.graph().input(pass + ".seen", DType::U8, {rows, ceilDiv(model.vocabulary, 8)});
+        return sample(penaliseRepeats(scores, settings, seen, tokens), settings, positions);
+    }
+
+    const DeviceSpec& target;
+    const ModelConfig& model;
+    const GeneratorOptions& options;
+    CacheSizes cache{model, options};
 };
 
 }  // namespace
 
 DecoderPlan DecoderPlan::make(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options) {
-    const std::int64_t context = options.context.value();
     const std::int64_t chunk = options.chunk.value();
-    const std::int64_t pagesPerSequence = ceilDiv(context, cachePageTokens);
-    const std::int64_t pages = options.cacheTokens.value() / cachePageTokens;
-    const DecoderGraphs decoder{target, model, options.type.value(), options.quantization, pages, pagesPerSequence};
+    const DecoderGraphs decoder{target, model, options};
 
     std::vector<Graph> graphs;
-    const auto addRung = [&](auto build, std::int64_t rows) {
-        graphs.push_back((decoder.*build)(rows));
-        return Rung{graphs.size() - 1, rows};
-    };
-    const auto addLadder = [&](auto build, std::int64_t smallest, std::int64_t largest) {
-        Ladder ladder;
-        for (std::int64_t rows = smallest; rows < largest; rows *= 2) ladder.push_back(addRung(build, rows));
-        ladder.push_back(addRung(build, largest));
-        return ladder;
-    };
-    Ladder prefill = addLadder(&DecoderGraphs::prefill, smallestChunk, chunk);
-    Ladder step = addLadder(&DecoderGraphs::step, 1, options.sequences);
-    const Rung score = addRung(&DecoderGraphs::score, std::min(scoreRows, chunk));
+    Ladder prefill{graphs, smallestChunk, chunk, std::bind_front(&DecoderGraphs::prefill, &decoder)};
+    Ladder step{graphs, 1, options.sequences, std::bind_front(&DecoderGraphs::step, &decoder)};
+    const Rung score{graphs.size(), std::min(scoreRows, chunk)};
+    graphs.push_back(decoder.score(score.rows));
 
     const Plan plan{graphs};
     Footprint footprint = plan.footprint();
     footprint.pinned += sizeof(std::int32_t) * Engine::maxStepsInFlight * options.sequences;
-    return {plan, footprint, context, options.sequences, pagesPerSequence, pages, std::move(prefill), std::move(step),
-            score};
+    return {plan,          footprint,          options.context.value(), options.sequences,
+            decoder.cache, std::move(prefill), std::move(step),         score};
 }
 
 }  // namespace keel

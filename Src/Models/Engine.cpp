@@ -6,22 +6,20 @@ module;
 #include <memory>
 #include <numeric>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 module Keel.Models;
 
+import :Cache;
 import :Engine;
+import :Support;
 
 namespace keel {
 namespace {
 
 using Ids = std::vector<std::int32_t>;
-
-/// The smallest rung that holds these rows, or else the largest.
-const DecoderPlan::Rung& rungFor(const DecoderPlan::Ladder& ladder, std::int64_t rows) {
-    return *std::min(std::ranges::lower_bound(ladder, rows, {}, &DecoderPlan::Rung::rows), ladder.end() - 1);
-}
 
 Ids countFrom(std::int64_t first, std::int64_t count) {
     Ids numbers(count);
@@ -36,16 +34,12 @@ Ids padded(std::span<const std::int32_t> values, std::int64_t rows) {
     return result;
 }
 
-/// The last page fills the rest of the row, so that no position leads into another sequence's cache.
-void fillTableRow(std::span<std::int32_t> row, Pages pages) {
-    std::fill(std::ranges::copy(pages, row.begin()).out, row.end(), pages.back());
-}
-
 }  // namespace
 
 Engine::Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan plan, const Weights& weights,
                const NetworkOptions& options)
     : plan_(std::move(plan)),
+      cache_(plan_.cache),
       mailbox_(context.allocate(plan_.footprint.pinned - plan_.footprint.pinnedStaging, MemoryKind::Pinned)),
       delivered_{context.makeFence(), context.makeFence()},
       network_(bindCheckpoint(context, model, plan_.plan, weights, options)) {}
@@ -55,31 +49,31 @@ int Engine::usefulStepsInFlight() const noexcept {
     return plan_.plan.target().type == DeviceType::Cpu ? 1 : maxStepsInFlight;
 }
 
-std::int32_t Engine::prefill(Pages pages, std::span<const std::int32_t> prompt, std::size_t first,
+std::int32_t Engine::prefill(Pages& pages, std::span<const std::int32_t> prompt, std::int64_t first,
                              const Sampling& sampling) {
     network_.write("chunk.sampling", std::array{sampling});
     network_.write("chunk.lastPosition", std::array{static_cast<std::int32_t>(prompt.size() - 1)});
-    while (first < prompt.size()) {
+    if (sampling.repetitionPenalty != 1) {
+        network_.write("chunk.lastToken", prompt.last(1));
+        writeSeen("chunk.seen", plan_.prefill.holding(1).graph, std::array{Lane{.text = prompt, .sampling = sampling}});
+    }
+    while (first < std::ssize(prompt)) {
         const auto left = std::ssize(prompt.subspan(first));
-        DecoderPlan::Rung rung = rungFor(plan_.prefill, left);
-        // Once a pass is limited by arithmetic, padding costs more than a further pass does.
-        const std::int64_t cheapPadding = plan_.plan.target().type == DeviceType::Cpu ? 16 : 256;
-        if (rung.rows - left > cheapPadding) rung = plan_.prefill[rung.graph - plan_.prefill.front().graph - 1];
-
+        const Rung rung = plan_.prefill.nextPass(left, plan_.plan.target());
         const auto chunk = prompt.subspan(first, std::min(left, rung.rows));
         writeChunk(rung, pages, chunk, first);
         network_.write("chunk.lastRow", std::array{static_cast<std::int32_t>(chunk.size() - 1)});
         network_.run(rung.graph);
-        first += chunk.size();
+        first += std::ssize(chunk);
         lastChunk_ = {rung.graph, std::ssize(chunk)};
     }
-    return network_.read<std::int32_t>("chunk.sampled", plan_.prefill.front().graph).front();
+    return network_.read<std::int32_t>("chunk.sampled", lastChunk_.graph).front();
 }
 
-std::vector<float> Engine::score(Pages pages, std::span<const std::int32_t> ids) {
-    const DecoderPlan::Rung& rung = plan_.score;
+std::vector<float> Engine::score(Pages& pages, std::span<const std::int32_t> ids) {
+    const Rung& rung = plan_.score;
     std::vector<float> logProbs;
-    for (std::size_t first = 0; first + 1 < ids.size(); first = logProbs.size()) {
+    for (std::int64_t first = 0; first + 1 < std::ssize(ids); first = std::ssize(logProbs)) {
         const auto rows = std::min(std::ssize(ids.subspan(first + 1)), rung.rows);
         writeChunk(rung, pages, ids.subspan(first, rows), first);
         network_.write("chunk.targets", padded(ids.subspan(first + 1, rows), rung.rows));
@@ -90,8 +84,8 @@ std::vector<float> Engine::score(Pages pages, std::span<const std::int32_t> ids)
     return logProbs;
 }
 
-GeneratorProfile Engine::profile(Pages pages, std::span<const std::int32_t> prompt) {
-    const Lane lane{pages, prefill(pages, prompt, 0, {}), static_cast<std::int32_t>(prompt.size() - 1)};
+GeneratorProfile Engine::profile(Pages& pages, std::span<const std::int32_t> prompt) {
+    const Lane lane{&pages, prompt.first(prompt.size() - 1), prefill(pages, prompt, 0, {})};
     GeneratorProfile profile{lastChunk_.rows, network_.profile(lastChunk_.graph)};
     beginSteps({&lane, 1});
     profile.step = network_.profile(stepRung_.graph);
@@ -99,23 +93,31 @@ GeneratorProfile Engine::profile(Pages pages, std::span<const std::int32_t> prom
 }
 
 void Engine::beginSteps(std::span<const Lane> lanes) {
-    stepRung_ = rungFor(plan_.step, std::ssize(lanes));
+    stepRung_ = plan_.step.holding(std::ssize(lanes));
 
     Ids tokens(stepRung_.rows, -1);
     Ids positions(stepRung_.rows, -1);
     std::vector<Sampling> settings(stepRung_.rows);
-    Ids table(stepRung_.rows * plan_.pagesPerSequence);
     for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
         tokens[lane] = lanes[lane].token;
-        positions[lane] = lanes[lane].position;
+        positions[lane] = static_cast<std::int32_t>(lanes[lane].text.size());
         settings[lane] = lanes[lane].sampling;
-        fillTableRow(std::span{table}.subspan(lane * plan_.pagesPerSequence, plan_.pagesPerSequence),
-                     lanes[lane].pages);
     }
     network_.write("step.tokens", tokens);
     network_.write("step.positions", positions);
     network_.write("step.sampling", settings);
+    writeSeen("step.seen", stepRung_.graph, lanes);
+
+    const std::int64_t width = plan_.cache.pagesPerSequence;
+    Ids table(stepRung_.rows * width);
+    const auto rowOf = [&](std::int64_t lane) { return std::span{table}.subspan(lane * width, width); };
+    for (std::int64_t lane = 0; lane < std::ssize(lanes); ++lane) Cache::fillTable(rowOf(lane), *lanes[lane].pages);
     network_.write("step.pageTable", table);
+    if (plan_.cache.hasRings()) {
+        for (std::int64_t lane = 0; lane < std::ssize(lanes); ++lane)
+            cache_.fillRingTable(rowOf(lane), *lanes[lane].pages);
+        network_.write("step.ringTable", table);
+    }
     collected_ = enqueued_;
 }
 
@@ -131,15 +133,26 @@ std::span<const std::int32_t> Engine::collectStep() {
     return mailboxOf(collected_++);
 }
 
-void Engine::writeChunk(const DecoderPlan::Rung& rung, Pages pages, std::span<const std::int32_t> tokens,
-                        std::size_t first) {
+void Engine::writeChunk(const Rung& rung, Pages& pages, std::span<const std::int32_t> tokens, std::int64_t first) {
     network_.write("chunk.tokens", padded(tokens, rung.rows));
-    network_.write("chunk.positions",
-                   padded(countFrom(static_cast<std::int64_t>(first), std::ssize(tokens)), rung.rows));
+    network_.write("chunk.positions", padded(countFrom(first, std::ssize(tokens)), rung.rows));
     network_.write("chunk.offsets", std::array{0, static_cast<std::int32_t>(tokens.size())});
-    Ids table(plan_.pagesPerSequence);
-    fillTableRow(table, pages);
+    Ids table(plan_.cache.pagesPerSequence);
+    Cache::fillTable(table, pages);
     network_.write("chunk.pageTable", table);
+    if (!plan_.cache.hasRings()) return;
+    cache_.fillRingTable(table, pages, first, first + std::ssize(tokens));
+    network_.write("chunk.ringTable", table);
+}
+
+void Engine::writeSeen(std::string_view input, std::size_t graph, std::span<const Lane> lanes) {
+    if (std::ranges::all_of(lanes, [](const Lane& lane) { return lane.sampling.repetitionPenalty == 1; })) return;
+    const TensorShape shape = network_.view(input, graph).shape;
+    std::vector<std::uint8_t> marks(shape.elements());
+    for (std::int64_t lane = 0; lane < std::ssize(lanes); ++lane) {
+        for (const std::int32_t id : lanes[lane].text) marks[lane * shape.width() + id / 8] |= 1U << id % 8;
+    }
+    network_.write(input, marks);
 }
 
 std::span<std::int32_t> Engine::mailboxOf(std::int64_t step) const {

@@ -6,25 +6,21 @@ module;
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 module Keel.Models:Engine;
 
 import Keel.Formats;
 import Keel.Graph;
+import :Cache;
 import :Generator;
+import :Support;
 
 namespace keel {
 
 /// A model planned at every size that will run.
 struct DecoderPlan {
-    /// A graph of the plan, and the rows that it takes.
-    struct Rung {
-        std::size_t graph = 0;
-        std::int64_t rows = 0;
-    };
-    using Ladder = std::vector<Rung>;
-
     /// The options must be resolved.
     static DecoderPlan make(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options);
 
@@ -32,21 +28,17 @@ struct DecoderPlan {
     Footprint footprint;  ///< The plan's, and the engine's mailbox.
     std::int64_t context = 0;
     int sequences = 0;
-    std::int64_t pagesPerSequence = 0;
-    std::int64_t pages = 0;  ///< In the whole cache.
+    CacheSizes cache;
     Ladder prefill;
     Ladder step;
     Rung score;
 };
 
-/// The pages of the cache that hold a sequence, in order. There is at least one.
-using Pages = std::span<const std::int32_t>;
-
 /// A sequence's row in a decode step.
 struct Lane {
-    Pages pages;
-    std::int32_t token = 0;     ///< Sampled, and not yet in the cache.
-    std::int32_t position = 0;  ///< Of that token.
+    const Pages* pages = nullptr;
+    std::span<const std::int32_t> text;  ///< The tokens in the cache.
+    std::int32_t token = 0;              ///< Sampled, and not yet in the cache.
     Sampling sampling;
 };
 
@@ -58,17 +50,18 @@ public:
            const NetworkOptions& options);
 
     const DecoderPlan& plan() const noexcept { return plan_; }
+    Cache& cache() noexcept { return cache_; }
     Network& network() noexcept { return network_; }
     /// How many steps are worth enqueuing before the first is collected.
     int usefulStepsInFlight() const noexcept;
     std::int64_t stepsInFlight() const noexcept { return enqueued_ - collected_; }
 
     /// Adds the prompt from `first` on to the cache, and returns the token sampled after it.
-    std::int32_t prefill(Pages pages, std::span<const std::int32_t> prompt, std::size_t first,
+    std::int32_t prefill(Pages& pages, std::span<const std::int32_t> prompt, std::int64_t first,
                          const Sampling& sampling);
-    std::vector<float> score(Pages pages, std::span<const std::int32_t> ids);
+    std::vector<float> score(Pages& pages, std::span<const std::int32_t> ids);
     /// Begins steps of its own.
-    GeneratorProfile profile(Pages pages, std::span<const std::int32_t> prompt);
+    GeneratorProfile profile(Pages& pages, std::span<const std::int32_t> prompt);
 
     /// Sets where the lanes stand, and forgets the steps in flight. From there, steps feed their own tokens back on the
     /// device, and prefills and scores may come between them.
@@ -78,23 +71,20 @@ public:
     std::span<const std::int32_t> collectStep();
 
 private:
-    void writeChunk(const DecoderPlan::Rung& rung, Pages pages, std::span<const std::int32_t> tokens,
-                    std::size_t first);
+    void writeChunk(const Rung& rung, Pages& pages, std::span<const std::int32_t> tokens, std::int64_t first);
+    /// Tells the repetition penalty which tokens each row of an input has seen.
+    void writeSeen(std::string_view input, std::size_t graph, std::span<const Lane> lanes);
     std::span<std::int32_t> mailboxOf(std::int64_t step) const;
 
     DecoderPlan plan_;
+    Cache cache_;
     Buffer mailbox_;  // Ahead of the network, whose destructor waits for the steps that write here.
     std::array<std::unique_ptr<Fence>, maxStepsInFlight> delivered_;
     Network network_;
-    DecoderPlan::Rung lastChunk_;  ///< Its graph, and the rows that were not padding.
-    DecoderPlan::Rung stepRung_;
+    Rung lastChunk_;  ///< Its graph, and the rows that were not padding.
+    Rung stepRung_;
     std::int64_t enqueued_ = 0;
     std::int64_t collected_ = 0;
 };
-
-/// Binds a model's plan to a checkpoint, whose tensors may carry the prefix of the class that saved them. Throws
-/// std::runtime_error if a block holds a tensor that the plan would leave unused, or if tied embeddings differ.
-Network bindCheckpoint(IExecutionContext& context, const ModelConfig& model, const Plan& plan, const Weights& weights,
-                       const NetworkOptions& options);
 
 }  // namespace keel

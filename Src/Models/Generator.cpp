@@ -18,12 +18,14 @@ module;
 #include <vector>
 
 #include "Compute/Arithmetic.h"
+#include "Models/Require.h"
 
 module Keel.Models;
 
 import Keel.Operations;
 import :Engine;
 import :Scheduler;
+import :Support;
 
 namespace keel {
 namespace {
@@ -31,15 +33,6 @@ namespace {
 constexpr std::int64_t usualContext = 4096;
 constexpr int mostSequences = 4096;
 constexpr std::int64_t mostCacheTokens = std::int64_t{std::numeric_limits<std::int32_t>::max()} * cachePageTokens;
-
-template <class... Arguments>
-void require(bool holds, std::format_string<Arguments...> message, Arguments&&... arguments) {
-    if (!holds) throw std::invalid_argument(std::format(message, std::forward<Arguments>(arguments)...));
-}
-
-[[noreturn]] void refuseLogits() {
-    throw std::runtime_error("the model's logits are not finite: its weights are damaged, or it overflows fp16");
-}
 
 /// One call's requests on their way through the scheduler, beside any that were submitted.
 class Batch {
@@ -75,7 +68,7 @@ private:
         for (Completion& completion : progress_.completions) {
             const std::size_t index = indexOf_.at(completion.sequence);
             StopReason& reason = completion.stopReason;
-            if (reason == StopReason::NotFinite) refuseLogits();
+            if (reason == StopReason::NotFinite) refuseNotFinite("logits");
             if (declined_[index] && reason != StopReason::StopToken) reason = StopReason::Callback;
             completions_[index] = std::move(completion);
             ++ended_;
@@ -114,7 +107,7 @@ struct Generator::State {
     }
 
     void check(const Request& request) const {
-        const auto& [temperature, topK, topP, seed] = request.sampling;
+        const auto& [temperature, topK, topP, seed, penalty] = request.sampling;
         require(!request.prompt.empty(), "the prompt has no tokens");
         check("the prompt", request.prompt);
         require(request.maxTokens >= 0, "expected zero or more tokens to generate, found {}", request.maxTokens);
@@ -122,6 +115,7 @@ struct Generator::State {
                 temperature);
         require(topK >= 0, "expected a top-k of zero or more, found {}", topK);
         require(topP > 0 && topP <= 1, "expected a top-p above 0 and up to 1, found {}", topP);
+        require(penalty > 0 && std::isfinite(penalty), "expected a repetition penalty above zero, found {}", penalty);
     }
 
     ModelConfig model;
@@ -131,15 +125,7 @@ struct Generator::State {
 };
 
 void GeneratorOptions::setWeights(std::string_view format) {
-    for (const DType floating : {DType::F32, DType::BF16, DType::F16}) {
-        if (format != toString(floating)) continue;
-        type = floating;
-        quantization = Quantization::None;
-        return;
-    }
-    require(format == "fp8" || format == "int4", "unknown weights '{}': expected fp32, bf16, fp16, fp8 or int4",
-            format);
-    quantization = format == "fp8" ? Quantization::Fp8 : Quantization::Int4;
+    readWeightsName(format, type, quantization);
 }
 
 std::string_view toString(StopReason reason) noexcept {
@@ -175,21 +161,21 @@ Generator& Generator::operator=(Generator&&) noexcept = default;
 Generator::~Generator() = default;
 
 GeneratorOptions Generator::resolve(const DeviceSpec& target, const ModelConfig& model, GeneratorOptions options) {
-    const bool quantizes = options.quantization != Quantization::None;
-    const DType type = options.type.value_or(quantizes && model.type == DType::F32 ? DType::BF16 : model.type);
+    require(model.isDecoder(), "expected a model that generates text, found a {} model, which is an encoder",
+            toString(model.family));
+    require(!model.window || (model.window->tokens > 0 && std::ssize(model.window->layers) == model.layers),
+            "expected a window of one token or more, and whether each of the {} layers slides", model.layers);
     const std::int64_t context = options.context.value_or(std::min(model.contextLimit, usualContext));
     const std::int64_t chunk = options.chunk.value_or(target.type == DeviceType::Cpu ? 256 : 2048);
-    require(isFloating(type), "expected weights of fp32, bf16 or fp16, found {}", toString(type));
     require(context > 0 && context <= model.contextLimit,
             "expected a context from 1 to the model's limit of {}, found {}", model.contextLimit, context);
     require(options.sequences > 0 && options.sequences <= mostSequences, "expected 1 to {} sequences, found {}",
             mostSequences, options.sequences);
-    require(!quantizes || type != DType::F32, "quantized weights compute in bf16 or fp16, not in {}", toString(type));
     require(chunk > 0, "expected a chunk of one token or more, found {}", chunk);
     const std::int64_t cache = options.cacheTokens.value_or(options.sequences * roundUp(context, cachePageTokens));
     require(cache > 0 && cache <= mostCacheTokens, "expected a cache of 1 to {} tokens, found {}", mostCacheTokens,
             cache);
-    options.type = type;
+    options.type = resolveType(model, options.type, options.quantization);
     options.context = context;
     options.cacheTokens = roundUp(cache, cachePageTokens);
     options.chunk = std::min(chunk, context);
@@ -266,7 +252,7 @@ std::vector<float> Generator::score(std::span<const std::int32_t> ids) {
     const auto state = state_->claim();
     state->check("the text", ids);
     std::vector<float> logProbs = state->scheduler.score(ids);
-    if (std::ranges::any_of(logProbs, [](float logProb) { return std::isnan(logProb); })) refuseLogits();
+    if (std::ranges::any_of(logProbs, [](float logProb) { return std::isnan(logProb); })) refuseNotFinite("logits");
     return logProbs;
 }
 

@@ -5,19 +5,19 @@ module;
 #include <deque>
 #include <format>
 #include <map>
-#include <numeric>
+#include <memory>
 #include <optional>
 #include <span>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "Compute/Arithmetic.h"
-
 module Keel.Models;
 
 import Keel.Operations;
+import :Cache;
 import :Engine;
 import :Scheduler;
 
@@ -26,10 +26,6 @@ namespace {
 
 // Any colder and logits divided by it may overflow, while the draw is the greedy one all the same.
 constexpr float coldestTemperature = 1e-6F;
-
-std::int64_t pagesFor(std::int64_t tokens) {
-    return ceilDiv(tokens, cachePageTokens);
-}
 
 std::uint64_t numberOf(SequenceId id) {
     return static_cast<std::uint64_t>(id);
@@ -42,12 +38,7 @@ bool isEmpty(const Progress& progress) {
 }  // namespace
 
 Scheduler::Scheduler(Engine& engine, std::vector<std::int32_t> modelStopIds, int stepsInFlight)
-    : engine_(engine),
-      modelStopIds_(std::move(modelStopIds)),
-      stepsInFlight_(stepsInFlight),
-      freePages_(engine.plan().pages) {
-    std::iota(freePages_.rbegin(), freePages_.rend(), 0);
-}
+    : engine_(engine), cache_(engine.cache()), modelStopIds_(std::move(modelStopIds)), stepsInFlight_(stepsInFlight) {}
 
 SequenceId Scheduler::submit(Request request, Progress* report) {
     if (request.continues) {
@@ -93,18 +84,33 @@ void Scheduler::cancel(SequenceId id) {
 
 void Scheduler::release(SequenceId id) {
     cancel(id);
-    if (Sequence* const sequence = find(id)) resize(*sequence, 0);
+    if (Sequence* const sequence = find(id)) cache_.resize(sequence->pages, 0);
     sequences_.erase(id);
 }
 
+template <class Work>
+auto Scheduler::withPages(std::string_view what, std::int64_t tokens, const Work& work) {
+    requireCapacity(what, tokens);
+    Pages pages;
+    while (!cache_.hasRoom(pages, tokens)) {
+        if (running_.empty()) refuseWait(what, tokens);
+        decode();
+    }
+    const auto giveBack = [this](Pages* lent) { cache_.resize(*lent, 0); };
+    const std::unique_ptr<Pages, decltype(giveBack)> loan{&pages, giveBack};
+    cache_.resize(pages, tokens);
+    return work(pages);
+}
+
 std::vector<float> Scheduler::score(std::span<const std::int32_t> ids) {
-    return engine_.score(borrow("the text", std::ssize(ids)), ids);
+    return withPages("the text", std::ssize(ids), [&](Pages& pages) { return engine_.score(pages, ids); });
 }
 
 GeneratorProfile Scheduler::profile(std::span<const std::int32_t> prompt) {
-    const Pages pages = borrow("the prompt", std::ssize(prompt));
-    lanes_.clear();  // A step in flight is lost, and will be run again.
-    return engine_.profile(pages, prompt);
+    return withPages("the prompt", std::ssize(prompt), [&](Pages& pages) {
+        lanes_.clear();  // A step in flight is lost, and will be run again.
+        return engine_.profile(pages, prompt);
+    });
 }
 
 void Scheduler::warmUp() {
@@ -152,17 +158,19 @@ bool Scheduler::admit() {
     Sequence& sequence = *waiting_.front();
     const Request& request = sequence.request;
     const std::int64_t reserved = tokensToReserve(request);
-    if (pagesFor(reserved) > std::ssize(sequence.pages) + std::ssize(freePages_)) return false;
+    if (!cache_.hasRoom(sequence.pages, reserved)) return false;
 
     // The first new token comes from the prompt's last row, so that row runs even if the cache holds it.
     const bool generates = tokensLeft(sequence) > 0;
     const auto reusable = std::span{request.prompt}.first(request.prompt.size() - (generates ? 1 : 0));
-    sequence.cached.erase(std::ranges::mismatch(sequence.cached, reusable).in1, sequence.cached.end());
-    resize(sequence, reserved);
+    const std::int64_t shared = std::ranges::mismatch(sequence.cached, reusable).in1 - sequence.cached.begin();
+    sequence.cached.resize(cache_.rewind(sequence.pages, shared));
+    cache_.resize(sequence.pages, reserved);
+    cache_.noteWritten(sequence.pages, std::ssize(request.prompt));
 
     std::int32_t token = 0;
     if (reserved > 0 && sequence.cached.size() < request.prompt.size()) {
-        token = engine_.prefill(sequence.pages, request.prompt, sequence.cached.size(), request.sampling);
+        token = engine_.prefill(sequence.pages, request.prompt, std::ssize(sequence.cached), request.sampling);
         sequence.completion.prefilledTokens = std::ssize(request.prompt) - std::ssize(sequence.cached);
         sequence.cached = request.prompt;
     }
@@ -196,8 +204,8 @@ void Scheduler::beginSteps() {
     std::vector<Lane> lanes;
     lanes.reserve(running_.size());
     for (const Sequence* sequence : running_) {
-        lanes.push_back({sequence->pages, sequence->completion.ids.back(),
-                         static_cast<std::int32_t>(sequence->cached.size()), sequence->request.sampling});
+        lanes.push_back(
+            {&sequence->pages, sequence->cached, sequence->completion.ids.back(), sequence->request.sampling});
     }
     engine_.beginSteps(lanes);
     lanes_ = running_;
@@ -229,39 +237,27 @@ void Scheduler::end(Sequence& sequence, StopReason reason) {
     const SequenceId id = sequence.completion.sequence;
     sequence.completion.stopReason = reason;
     sequence.report->completions.push_back(std::move(sequence.completion));
-    resize(sequence, sequence.request.keep ? std::ssize(sequence.cached) : 0);
+    cache_.noteWritten(sequence.pages, std::ssize(sequence.cached));  // By the step that may be in flight.
+    cache_.resize(sequence.pages, sequence.request.keep ? std::ssize(sequence.cached) : 0);
     if (!sequence.request.keep) sequences_.erase(id);
 }
 
-void Scheduler::resize(Sequence& sequence, std::int64_t tokens) {
-    const auto movePage = [](std::vector<std::int32_t>& from, std::vector<std::int32_t>& to) {
-        to.push_back(from.back());
-        from.pop_back();
-    };
-    while (std::ssize(sequence.pages) < pagesFor(tokens)) movePage(freePages_, sequence.pages);
-    while (std::ssize(sequence.pages) > pagesFor(tokens)) movePage(sequence.pages, freePages_);
-}
-
-Pages Scheduler::borrow(std::string_view what, std::int64_t tokens) {
-    requireCapacity(what, tokens);
-    while (std::ssize(freePages_) < pagesFor(tokens)) {
-        if (running_.empty()) refuseWait(what, tokens);
-        decode();
-    }
-    return Pages{freePages_}.last(pagesFor(tokens));
-}
-
 void Scheduler::requireCapacity(std::string_view what, std::int64_t tokens) const {
-    if (const std::int64_t capacity = engine_.plan().pages * cachePageTokens; tokens > capacity) {
+    if (const std::int64_t capacity = engine_.plan().cache.pages * cachePageTokens; tokens > capacity) {
         throw std::invalid_argument(
             std::format("{} needs {} tokens of cache, and the whole cache has {}", what, tokens, capacity));
     }
 }
 
 void Scheduler::refuseWait(std::string_view what, std::int64_t tokens) const {
-    const std::int64_t pages = engine_.plan().pages;
-    throw CacheFull{std::format("{} needs {} tokens of cache, and kept sequences hold {} of the {}: release one", what,
-                                tokens, (pages - std::ssize(freePages_)) * cachePageTokens, pages * cachePageTokens)};
+    const CacheSizes& sizes = engine_.plan().cache;
+    const auto share = [](std::int64_t held, std::int64_t pages) {
+        return std::format("{} of the {}", held * cachePageTokens, pages * cachePageTokens);
+    };
+    const std::string inRings =
+        sizes.hasRings() ? ", and " + share(cache_.heldRingPages(), sizes.ringPages) + " in sliding layers" : "";
+    throw CacheFull{std::format("{} needs {} tokens of cache, and kept sequences hold {}{}: release one", what, tokens,
+                                share(cache_.heldPages(), sizes.pages), inRings)};
 }
 
 void Scheduler::refuseFirstWaiting() const {

@@ -10,6 +10,7 @@ module;
 
 module Keel.Models:Scheduler;
 
+import :Cache;
 import :Engine;
 import :Generator;
 
@@ -46,7 +47,7 @@ private:
         Completion completion;
         Progress* report = nullptr;
         std::vector<std::int32_t> cached;  ///< The tokens whose keys and values the pages hold.
-        std::vector<std::int32_t> pages;
+        Pages pages;
     };
 
     Sequence* find(SequenceId id);
@@ -62,18 +63,17 @@ private:
     void endIfAtLimit(Sequence& sequence);
     void end(Sequence& sequence, StopReason reason);
 
-    /// Takes pages from the pool or gives them back, until the sequence has just enough for these tokens.
-    void resize(Sequence& sequence, std::int64_t tokens);
-    /// Pages that stay in the pool, for work that is over before any request starts. Decodes until they are free.
-    Pages borrow(std::string_view what, std::int64_t tokens);
+    /// Decodes until there is room for these tokens, and lends the pages to `work`.
+    template <class Work>
+    auto withPages(std::string_view what, std::int64_t tokens, const Work& work);
     void requireCapacity(std::string_view what, std::int64_t tokens) const;
     [[noreturn]] void refuseWait(std::string_view what, std::int64_t tokens) const;
     [[noreturn]] void refuseFirstWaiting() const;
 
     Engine& engine_;
+    Cache& cache_;
     std::vector<std::int32_t> modelStopIds_;
     int stepsInFlight_;
-    std::vector<std::int32_t> freePages_;
     std::map<SequenceId, Sequence> sequences_;
     std::uint64_t named_ = 0;
     std::deque<Sequence*> waiting_;

@@ -1,5 +1,6 @@
 module;
 
+#include <format>
 #include <functional>
 #include <optional>
 #include <string>
@@ -17,7 +18,7 @@ namespace keel {
 namespace {
 
 Value gather(const Value& table, const Value& ids, std::string_view name, const std::optional<Value>& addend,
-             Quantization quantization = Quantization::None) {
+             Quantization quantization = Quantization::None, float scale = 1) {
     return addNode(table, name, [&](NodeSetup& node) -> Launch {
         requireRows(node, "the table", table);
         node.require("the ids", ids, DType::I32, ids.shape());
@@ -36,7 +37,8 @@ Value gather(const Value& table, const Value& ids, std::string_view name, const 
                                                               .ids = at.as<std::int32_t>(indices),
                                                               .addend = at[added],
                                                               .y = at[y],
-                                                              .quantization = quantization});
+                                                              .quantization = quantization,
+                                                              .scale = scale});
         };
     });
 }
@@ -46,11 +48,34 @@ Value gather(const Value& table, const Value& ids, std::string_view name, const 
 Value embedding(const Value& ids, std::string_view name, const EmbeddingOptions& options) {
     const Value table = ids.graph().weight(std::string{name} + ".weight", options.type,
                                            {options.entries, options.width}, {.quantization = options.quantization});
-    return gather(table, ids, name, options.addend, options.quantization);
+    return gather(table, ids, name, options.addend, options.quantization, options.scale);
 }
 
 Value pickRows(const Value& x, const Value& indices, std::string_view name) {
     return gather(x, indices, name, std::nullopt);
+}
+
+Value patches(const Value& images, int patchHeight, int patchWidth, std::string_view name) {
+    return addNode(images, name, [&](NodeSetup& node) -> Launch {
+        const TensorShape& shape = images.shape();
+        requireRows(node, "the images", images);
+        if (shape.rank() != 4 || patchHeight <= 0 || patchHeight > shape[2] || patchWidth <= 0 ||
+            patchWidth > shape[3]) {
+            node.fail(
+                std::format("expected [count, channels, height, width] with room for a patch of {} by {}, found {}",
+                            patchHeight, patchWidth, toString(shape)));
+        }
+        const kernels::PatchProblem sizes{images.type(), shape[0],    shape[1],  shape[2],
+                                          shape[3],      patchHeight, patchWidth};
+        return [sizes, in = node.read(images),
+                y = node.output(sizes.type, {sizes.patches(), shape[1] * patchHeight * patchWidth})](
+                   const LaunchContext& at) {
+            kernels::PatchProblem problem = sizes;
+            problem.x = at[in];
+            problem.y = at[y];
+            kernels::run(at.context(), problem);
+        };
+    });
 }
 
 }  // namespace keel

@@ -7,6 +7,7 @@ module;
 #include <string_view>
 #include <vector>
 
+#include "Kernels/Penalty/Penalty.h"
 #include "Kernels/Sampling/Sampling.h"
 #include "Kernels/Softmax/Softmax.h"
 
@@ -50,6 +51,27 @@ Value logProbability(const Value& logits, const Value& ids, std::string_view nam
 
 Value samplingInput(Graph graph, std::string_view name, std::int64_t rows) {
     return graph.input(name, DType::U8, settingsShape(rows));
+}
+
+Value penaliseRepeats(const Value& logits, const Value& settings, const Value& seen, const Value& tokens,
+                      std::string_view name) {
+    return addNode(logits, name, [&](NodeSetup& node) -> Launch {
+        requireRows(node, "the logits", logits);
+        const kernels::PenaltyProblem sizes{logits.type(), logits.shape().rows(), logits.shape().width()};
+        node.require("the settings", settings, DType::U8, settingsShape(sizes.rows));
+        node.require("the marks", seen, DType::U8, {sizes.rows, sizes.rowBytes()});
+        requireIndices(node, "the tokens", tokens, sizes.rows);
+        return [sizes, in = node.read(logits), how = node.read(settings), marks = node.update(seen),
+                latest = node.read(tokens), y = node.output(sizes.type, logits.shape())](const LaunchContext& at) {
+            kernels::PenaltyProblem problem = sizes;
+            problem.logits = at[in];
+            problem.settings = at.as<Sampling>(how);
+            problem.tokens = at.as<std::int32_t>(latest);
+            problem.seen = at.as<std::uint8_t>(marks);
+            problem.y = at[y];
+            kernels::run(at.context(), problem);
+        };
+    });
 }
 
 Value sample(const Value& logits, const Value& settings, const Value& counters, std::string_view name) {

@@ -3,6 +3,8 @@ keel_sources(SOURCES
     ../Gather/GatherCpu.cpp
     ../Linear/LinearCpu.cpp
     ../Norm/NormCpu.cpp
+    ../Penalty/PenaltyCpu.cpp
     ../Pointwise/PointwiseCpu.cpp
+    ../Pool/PoolCpu.cpp
     ../Sampling/SamplingCpu.cpp
     ../Softmax/SoftmaxCpu.cpp)

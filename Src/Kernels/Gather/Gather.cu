@@ -17,11 +17,24 @@ __global__ void gatherKernel(GatherProblem p) {
     if (N == 1 && isKnown && !isDense) pack[0] = p.quantized().at(p.table, id, column);
     const Floats<N> addend = loadPackOrZeros<T, N>(p.addend, row * p.width + column);
 #pragma unroll
-    for (int i = 0; i < N; ++i) pack[i] += addend[i];
+    for (int i = 0; i < N; ++i) pack[i] = pack[i] * static_cast<float>(static_cast<T>(p.scale)) + addend[i];
     storePack<T, N>(p.y, row * p.width + column, pack);
 }
 
+template <class T, int N>
+__global__ void patchKernel(PatchProblem p) {
+    takeTurn();
+    const auto [line, column] = placeOfThread<N>(p.patchWidth);
+    if (line < p.lines()) storePack<T, N>(p.y, gridThread() * N, loadPack<T, N>(p.x, p.sourceOf(line) + column));
+}
+
 }  // namespace
+
+void launch(const CudaQueue& queue, const PatchProblem& p) {
+    withPack(p.type, allowsWidePacks(p.type, p.patchWidth | p.width, p.x, p.y), [&]<class T, int N>() {
+        launchKernel(queue, patchKernel<T, N>, threadPerPack(p.lines() * p.patchWidth / N), p);
+    });
+}
 
 void launch(const CudaQueue& queue, const GatherProblem& p) {
     const bool wide = p.quantization == Quantization::None && allowsWidePacks(p.type, p.width, p.table, p.addend, p.y);

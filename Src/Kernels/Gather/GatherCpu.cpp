@@ -1,3 +1,6 @@
+#include <cstddef>
+#include <cstring>
+
 #include "Compute/ThreadPool.h"
 #include "Kernels/Gather/Gather.h"
 
@@ -14,6 +17,11 @@ using namespace kernels;
 
 void gather(ThreadPool& threads, const GatherProblem& problem) {
     const std::int64_t width = problem.width;
+    HWY_ALIGN float storage[lanes];
+    const Destination rounded{storage, problem.type};
+    rounded.store(splat(problem.scale), 0);
+    const Vector scale = rounded.load(0);
+
     threads.forRows(problem.rows, width, [&](std::int64_t row) {
         const std::int32_t id = problem.ids[row];
         const bool known = id >= 0 && id < problem.tableRows;
@@ -29,6 +37,7 @@ void gather(ThreadPool& threads, const GatherProblem& problem) {
                     unpacked[lane] = problem.quantized().at(problem.table, id, i + lane);
                 values = loadVector(unpacked);
             }
+            values *= scale;
             if (addend) values += addend.load(i, count);
             y.store(values, i, count);
         });
@@ -40,6 +49,15 @@ void gather(ThreadPool& threads, const GatherProblem& problem) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+void keel::kernels::launch(ThreadPool& threads, const PatchProblem& problem) {
+    const auto size = static_cast<std::int64_t>(sizeOf(problem.type));
+    threads.forRows(problem.lines(), problem.patchWidth, [&](std::int64_t line) {
+        std::memcpy(static_cast<std::byte*>(problem.y) + line * problem.patchWidth * size,
+                    static_cast<const std::byte*>(problem.x) + problem.sourceOf(line) * size,
+                    problem.patchWidth * size);
+    });
+}
+
 void keel::kernels::launch(ThreadPool& threads, const GatherProblem& problem) {
     KEEL_DISPATCH(gather)(threads, problem);
 }

@@ -1,0 +1,105 @@
+module;
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "Formats/Config/Settings.h"
+#include "Formats/Support/File.h"
+
+module Keel.Formats;
+
+import Keel.Compute;
+import :Families;
+
+namespace keel::formats {
+namespace {
+
+// In the order in which their results are joined.
+constexpr Choices<Pooling, 6> poolingFlags{{{"pooling_mode_cls_token", Pooling::First},
+                                            {"pooling_mode_max_tokens", Pooling::Max},
+                                            {"pooling_mode_mean_tokens", Pooling::Mean},
+                                            {"pooling_mode_mean_sqrt_len_tokens", Pooling::RootMean},
+                                            {"pooling_mode_weightedmean_tokens", Pooling::WeightedMean},
+                                            {"pooling_mode_lasttoken", Pooling::Last}}};
+constexpr Choices<Pooling, 6> poolingNames{{{"cls", Pooling::First},
+                                            {"max", Pooling::Max},
+                                            {"mean", Pooling::Mean},
+                                            {"mean_sqrt_len_tokens", Pooling::RootMean},
+                                            {"weightedmean", Pooling::WeightedMean},
+                                            {"lasttoken", Pooling::Last}}};
+
+std::optional<Json> readIfListed(const std::filesystem::path& path) {
+    return isListed(path) ? std::optional{Json::read(path)} : std::nullopt;
+}
+
+std::vector<Pooling> readPoolings(const Json& json) {
+    std::vector<Pooling> poolings;
+    if (const Json mode = json.optional("pooling_mode"); mode.exists()) {
+        for (const Json& name : mode.isArray() ? mode.elements() : std::vector{mode}) {
+            poolings.push_back(choose(name, std::nullopt, poolingNames));
+        }
+        if (poolings.empty() || poolings.size() > poolingNames.size()) mode.expected("one to six poolings");
+        return poolings;
+    }
+    for (const auto& [flag, pooling] : poolingFlags) {
+        if (json[flag].isTruthy()) poolings.push_back(pooling);
+    }
+    return poolings.empty() ? std::vector{Pooling::Mean} : poolings;
+}
+
+/// The transformer, then its pooling, then perhaps a normalisation.
+void readModules(const std::filesystem::path& folder, const Json& list, bool isClassifier, SentenceConfig& config) {
+    constexpr std::array<std::string_view, 3> order{".Transformer", ".Pooling", ".Normalize"};
+    const std::vector<Json> modules = list.elements();
+    for (std::size_t place = 0; place < modules.size(); ++place) {
+        const Json type = modules[place]["type"];
+        if (place >= order.size() || !type.text().starts_with("sentence_transformers.") ||
+            !type.text().ends_with(order[place])) {
+            type.refuse("it has Transformer, Pooling and Normalize, in that order");
+        }
+    }
+    if (modules.size() < 2) {
+        if (isClassifier) return;
+        list.expected("a Transformer and a Pooling");
+    }
+    if (const Json path = modules[0]["path"]; path.text("") != "" && path.text() != ".") {
+        path.refuse("the transformer's files must be in the folder itself");
+    }
+    const Json pooling = Json::read(folder / modules[1]["path"].text() / "config.json");
+    if (!config.prompt.empty() && !pooling["include_prompt"].boolean(true)) pooling["include_prompt"].refuse();
+    config.poolings = readPoolings(pooling);
+    config.unitLength = modules.size() == order.size();
+}
+
+}  // namespace
+
+SentenceConfig readSentenceConfig(const std::filesystem::path& folder, bool isClassifier) {
+    SentenceConfig config;
+    if (const auto json = readIfListed(folder / "tokenizer_config.json")) {
+        // A tokenizer with no limit gives 1e30.
+        const double limit =
+            json->optional("model_max_length").number(1, std::numeric_limits<double>::infinity(), 1e30);
+        if (limit <= maxContext) config.context = static_cast<std::int64_t>(limit);
+    }
+    if (const auto json = readIfListed(folder / "sentence_bert_config.json")) {
+        if (const Json limit = json->optional("max_seq_length"); limit.exists())
+            config.context = limit.integer(1, maxContext);
+        config.lowercase = json->optional("do_lower_case").boolean(false);
+    }
+    if (const auto json = readIfListed(folder / "config_sentence_transformers.json")) {
+        if (const Json name = json->optional("default_prompt_name"); name.exists()) {
+            config.prompt = (*json)["prompts"][name.text()].text();
+        }
+        if (const Json cut = json->optional("truncate_dim"); cut.exists()) cut.refuse();
+    }
+    if (const auto modules = readIfListed(folder / "modules.json")) readModules(folder, *modules, isClassifier, config);
+    return config;
+}
+
+}  // namespace keel::formats

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "Compute/Arithmetic.h"
+#include "Compute/LayerOptions.h"
+#include "Compute/Tensor.h"
+#include "Kernels/Queues.h"
+
+namespace keel::kernels {
+
+inline constexpr int maxPoolings = 6;
+
+/// Each sequence's rows become one, for each of several poolings. An empty sequence gives zeros.
+struct PoolProblem {
+    DType type = DType::F32;
+    DType outputType = DType::F32;  ///< `type` or F32.
+    int sequences = 0;
+    std::int64_t width = 0;
+    int poolingCount = 0;
+    Pooling poolings[maxPoolings]{};
+    bool unitLength = false;
+    const void* x = nullptr;
+    const std::int32_t* offsets = nullptr;  ///< [sequences + 1]
+    void* y = nullptr;                      ///< [sequences, poolingCount, width]
+};
+
+/// A pooling of one sequence: the largest, or a weighted sum, of its rows from `begin` to `end`, times `scale`.
+struct PoolRule {
+    KEEL_HOST_DEVICE PoolRule(Pooling pooling, std::int32_t first, std::int32_t last)
+        : begin(pooling == Pooling::Last && first < last ? last - 1 : first),
+          end(pooling == Pooling::First && first < last ? first + 1 : last),
+          takesLargest(pooling == Pooling::Max && first < last),
+          weighsByPlace(pooling == Pooling::WeightedMean) {
+        const auto length = static_cast<float>(first < last ? last - first : 1);
+        if (pooling == Pooling::Mean) scale = 1 / length;
+        if (pooling == Pooling::RootMean) scale = 1 / std::sqrt(length);
+        if (pooling == Pooling::WeightedMean) scale = 2 / (length * (length + 1));
+    }
+
+    KEEL_HOST_DEVICE float identity() const { return takesLargest ? -INFINITY : 0; }
+    KEEL_HOST_DEVICE float weightOf(std::int64_t row) const {
+        return weighsByPlace ? static_cast<float>(row - begin + 1) : 1;
+    }
+    /// NaN wins, so that an overflow is not hidden.
+    KEEL_HOST_DEVICE float combine(float a, float b) const {
+        if (!takesLargest) return a + b;
+        return a > b || std::isnan(a) ? a : b;
+    }
+
+    std::int32_t begin;
+    std::int32_t end;
+    bool takesLargest;
+    bool weighsByPlace;
+    float scale = 1;
+};
+
+/// What brings a vector with this sum of squares to unit length. Zeros stay zeros.
+KEEL_HOST_DEVICE inline float unitScale(float squares) {
+    return 1 / std::fmax(std::sqrt(squares), 1e-12F);
+}
+
+void launch(const CudaQueue& queue, const PoolProblem& problem);
+void launch(ThreadPool& threads, const PoolProblem& problem);
+
+}  // namespace keel::kernels

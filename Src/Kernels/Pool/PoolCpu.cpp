@@ -1,0 +1,51 @@
+#include "Compute/ThreadPool.h"
+#include "Kernels/Pool/Pool.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "Kernels/Pool/PoolCpu.cpp"
+#include "Devices/Cpu/Targets.h"
+#include "Kernels/Cpu/Math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+namespace {
+
+using namespace kernels;
+
+void poolSequence(const PoolProblem& problem, const PoolRule& rule, Destination y) {
+    const Source x{problem.x, problem.type};
+    forVectors(problem.width, [&](std::int64_t i, int count) {
+        Vector result = splat(rule.identity());
+        for (std::int64_t row = rule.begin; row < rule.end; ++row) {
+            const Vector values = x.load(row * problem.width + i, count);
+            result = rule.takesLargest ? hn::IfThenElse(hn::Or(result > values, hn::IsNaN(result)), result, values)
+                                       : hn::MulAdd(values, splat(rule.weightOf(row)), result);
+        }
+        y.store(result * splat(rule.scale), i, count);
+    });
+}
+
+void pool(ThreadPool& threads, const PoolProblem& problem) {
+    const std::int64_t outputs = problem.poolingCount * problem.width;
+    threads.forEach(problem.sequences, [&](std::int64_t sequence, int) {
+        const Destination y = Destination{problem.y, problem.outputType} + sequence * outputs;
+        for (int pooling = 0; pooling < problem.poolingCount; ++pooling) {
+            poolSequence(problem, {problem.poolings[pooling], problem.offsets[sequence], problem.offsets[sequence + 1]},
+                         y + pooling * problem.width);
+        }
+        if (!problem.unitLength) return;
+        const Vector scale = splat(unitScale(
+            sumOver(outputs, [&](std::int64_t i, int count) { return y.load(i, count) * y.load(i, count); })));
+        forVectors(outputs, [&](std::int64_t i, int count) { y.store(y.load(i, count) * scale, i, count); });
+    });
+}
+
+}  // namespace
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+void keel::kernels::launch(ThreadPool& threads, const PoolProblem& problem) {
+    KEEL_DISPATCH(pool)(threads, problem);
+}
+#endif

@@ -1,0 +1,271 @@
+module;
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <format>
+#include <functional>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "Compute/Arithmetic.h"
+#include "Models/Require.h"
+
+module Keel.Models;
+
+import :Encoder;
+import :Support;
+
+namespace keel {
+namespace {
+
+using Ids = std::vector<std::int32_t>;
+
+constexpr std::int64_t smallestPass = 16;
+constexpr std::int64_t largestPass = 1 << 24;
+
+/// Room for results is set aside at this rate. Shorter texts leave part of a pass unused.
+std::int64_t textsIn(std::int64_t rows) {
+    constexpr std::int64_t rowsPerText = 8;
+    return ceilDiv(rows, rowsPerText);
+}
+
+struct TextPlan {
+    static TextPlan make(const DeviceSpec& target, const ModelConfig& model, const TextEncoderOptions& options) {
+        std::vector<Graph> graphs;
+        Ladder ladder{graphs, smallestPass, options.chunk.value(), [&](std::int64_t rows) {
+                          Graph graph{target};
+                          const auto input = [&](const char* name, std::int64_t count) {
+                              return graph.input(name, DType::I32, {count});
+                          };
+                          const PackedTexts texts{input("tokens", rows), input("positions", rows),
+                                                  input("segments", rows), input("offsets", textsIn(rows) + 1)};
+                          const auto [embeddings, logits] = bert(model, texts, options);
+                          graph.output("embeddings", embeddings);
+                          if (logits) graph.output("logits", *logits);
+                          return graph;
+                      }};
+        return {Plan{graphs}, std::move(ladder), options.context.value()};
+    }
+
+    Plan plan;
+    Ladder ladder;
+    std::int64_t context;
+};
+
+/// The first texts of a list, and the graph that they run in.
+struct Pass {
+    Pass(const TextPlan& plan, std::span<const Encoding> left, std::int64_t tokensLeft) {
+        const std::int64_t usual = plan.ladder.nextPass(tokensLeft, plan.plan.target()).rows;
+        const std::int64_t room = std::max(usual, std::ssize(left.front().ids));
+        for (const Encoding& text : left) {
+            if (tokens + std::ssize(text.ids) > room || std::ssize(texts) == textsIn(room)) break;
+            tokens += std::ssize(text.ids);
+            texts = left.first(texts.size() + 1);
+        }
+        rung = plan.ladder.holding(room);
+    }
+
+    void writeTo(Network& network) const {
+        Ids ids(rung.rows, -1);
+        Ids positions(rung.rows, -1);
+        Ids segments(rung.rows, 0);
+        Ids offsets(textsIn(rung.rows) + 1, static_cast<std::int32_t>(tokens));
+        std::int32_t row = 0;
+        for (std::size_t text = 0; text < texts.size(); ++text) {
+            offsets[text] = row;
+            std::ranges::copy(texts[text].ids, ids.begin() + row);
+            std::ranges::copy(texts[text].segments, segments.begin() + row);
+            row += static_cast<std::int32_t>(texts[text].ids.size());
+            std::iota(positions.begin() + offsets[text], positions.begin() + row, 0);
+        }
+        network.write("tokens", ids);
+        network.write("positions", positions);
+        network.write("segments", segments);
+        network.write("offsets", offsets);
+    }
+
+    std::span<const Encoding> texts;
+    std::int64_t tokens = 0;
+    Rung rung;
+};
+
+}  // namespace
+
+struct TextEncoder::State {
+    template <class Text>
+    std::vector<Encoding> encode(std::span<const Text> texts, TextOptions options) const {
+        if (!tokenizer) throw std::logic_error("an encoder that was not loaded from a folder takes only encodings");
+        EncodeOptions how{.lowercase = model.sentence.lowercase};
+        if (options.truncate) how.truncateTo = plan.context;
+        std::vector<Encoding> encodings;
+        encodings.reserve(texts.size());
+        try {
+            for (const Text& text : texts) encodings.push_back(encode(*tokenizer, text, how));
+        } catch (const std::invalid_argument& error) {
+            throw TextError(encodings.size(), std::format("cannot be encoded: {}", error.what()));
+        }
+        return encodings;
+    }
+    Encoding encode(const Tokenizer& with, const std::string& text, const EncodeOptions& how) const {
+        return {with.encode(model.sentence.prompt + text, how)};
+    }
+    Encoding encode(const Tokenizer& with, const TextPair& pair, const EncodeOptions& how) const {
+        return with.encodePair(model.sentence.prompt + pair.first, pair.second, how);
+    }
+
+    void check(std::size_t index, const Encoding& text) const {
+        const auto requireBelow = [&](const Ids& values, std::int64_t limit, std::string_view what) {
+            if (values.empty()) return;
+            if (const auto [low, high] = std::ranges::minmax(values); low < 0 || high >= limit) {
+                throw TextError(index, std::format("has the {0} {1}, and the model has {2} {0}s", what,
+                                                   low < 0 ? low : high, limit));
+            }
+        };
+        if (text.ids.empty()) throw TextError(index, "has no tokens");
+        if (std::ssize(text.ids) > plan.context) {
+            throw TextError(index, std::format("has {} tokens, past the context of {} (the model allows up to {}), and "
+                                               "truncation was not asked for",
+                                               text.ids.size(), plan.context, model.contextLimit));
+        }
+        if (!text.segments.empty() && text.segments.size() != text.ids.size()) {
+            throw TextError(index, std::format("has {} segments for {} ids", text.segments.size(), text.ids.size()));
+        }
+        requireBelow(text.ids, model.vocabulary, "id");
+        requireBelow(text.segments, model.segments, "segment");
+    }
+
+    /// What `convert` makes of each text's row of an output.
+    template <class Convert>
+    auto run(std::span<const Encoding> texts, std::string_view output, const Convert& convert) {
+        std::int64_t tokensLeft = 0;
+        for (std::size_t index = 0; index < texts.size(); ++index) {
+            check(index, texts[index]);
+            tokensLeft += std::ssize(texts[index].ids);
+        }
+        std::vector<decltype(convert(std::span<const float>{}))> results;
+        results.reserve(texts.size());
+        std::vector<float> rows;
+        const auto width = static_cast<std::size_t>(network.view(output).shape.width());
+        const auto convertRows = [&] {
+            for (std::size_t start = 0; start < rows.size(); start += width)
+                results.push_back(convert(std::span{rows}.subspan(start, width)));
+        };
+        while (!texts.empty()) {
+            const Pass pass{plan, texts, tokensLeft};
+            pass.writeTo(network);
+            network.run(pass.rung.graph);
+            convertRows();  // The last pass's, while a GPU works on this one.
+            rows.resize(pass.texts.size() * width);
+            network.context().download(std::as_writable_bytes(std::span{rows}),
+                                       network.view(output, pass.rung.graph).data);
+            texts = texts.subspan(pass.texts.size());
+            tokensLeft -= pass.tokens;
+        }
+        convertRows();
+        return results;
+    }
+
+    ModelConfig model;
+    TextPlan plan;
+    Network network;
+    std::optional<Tokenizer> tokenizer;
+};
+
+void TextEncoderOptions::setWeights(std::string_view format) {
+    readWeightsName(format, type, quantization);
+}
+
+TextEncoder::TextEncoder(IExecutionContext& context, const std::filesystem::path& folder,
+                         const TextEncoderOptions& options) {
+    const ModelConfig model = ModelConfig::read(folder);
+    resolve(context.getSpec(), model, options);  // First, since its errors say more about a wrong folder.
+    Tokenizer tokenizer{folder};
+    *this = TextEncoder{context, model, SafeTensors{folder}, options};
+    state_->tokenizer = std::move(tokenizer);
+}
+
+TextEncoder::TextEncoder(IExecutionContext& context, const ModelConfig& model, const Weights& weights,
+                         const TextEncoderOptions& options) {
+    TextPlan plan = TextPlan::make(context.getSpec(), model, resolve(context.getSpec(), model, options));
+    Network network =
+        bindCheckpoint(context, model, plan.plan, weights, {options.replay, options.onProgress, options.memory});
+    state_ = std::make_unique<State>(model, std::move(plan), std::move(network));
+}
+
+TextEncoder::TextEncoder(TextEncoder&&) noexcept = default;
+TextEncoder& TextEncoder::operator=(TextEncoder&&) noexcept = default;
+TextEncoder::~TextEncoder() = default;
+
+Footprint TextEncoder::footprint(const DeviceSpec& target, const ModelConfig& model,
+                                 const TextEncoderOptions& options) {
+    return TextPlan::make(target, model, resolve(target, model, options)).plan.footprint();
+}
+
+TextEncoderOptions TextEncoder::resolve(const DeviceSpec& target, const ModelConfig& model,
+                                        TextEncoderOptions options) {
+    require(model.family == ModelFamily::Bert, "expected a bert model, which encodes text; found a {} model",
+            toString(model.family));
+    const std::int64_t limit = std::min(model.contextLimit, largestPass);
+    const std::int64_t context = options.context.value_or(std::min(model.sentence.context.value_or(limit), limit));
+    const std::int64_t chunk = options.chunk.value_or(target.type == DeviceType::Cpu ? 1024 : 16384);
+    require(context > 0 && context <= limit, "expected a context from 1 to the model's limit of {}, found {}", limit,
+            context);
+    require(chunk > 0 && chunk <= largestPass, "expected a chunk of 1 to {} tokens, found {}", largestPass, chunk);
+    options.type = resolveType(model, options.type, options.quantization);
+    options.context = context;
+    options.chunk = std::max(chunk, context);
+    return options;
+}
+
+const ModelConfig& TextEncoder::config() const noexcept {
+    return state_->model;
+}
+
+const Footprint& TextEncoder::footprint() const noexcept {
+    return state_->plan.plan.footprint();
+}
+
+Weights TextEncoder::weights() const noexcept {
+    return state_->network.weights();
+}
+
+void TextEncoder::warmUp() {
+    state_->network.warmUp();
+}
+
+std::vector<std::vector<float>> TextEncoder::embed(std::span<const std::string> texts, TextOptions options) {
+    return embed(state_->encode(texts, options));
+}
+
+std::vector<std::vector<float>> TextEncoder::embed(std::span<const Encoding> encodings) {
+    return state_->run(encodings, "embeddings", [](std::span<const float> row) {
+        requireFinite("embeddings", row);
+        return std::vector(row.begin(), row.end());
+    });
+}
+
+std::vector<Classification> TextEncoder::classify(std::span<const std::string> texts, TextOptions options) {
+    return classify(state_->encode(texts, options));
+}
+
+std::vector<Classification> TextEncoder::classify(std::span<const TextPair> pairs, TextOptions options) {
+    return classify(state_->encode(pairs, options));
+}
+
+std::vector<Classification> TextEncoder::classify(std::span<const Encoding> encodings) {
+    const ModelConfig& model = state_->model;
+    require(!model.labels.empty(),
+            "this bert model has no classifier: its architecture is not BertForSequenceClassification");
+    return state_->run(encodings, "logits",
+                       [&](std::span<const float> row) { return Classification::fromLogits(model, row); });
+}
+
+}  // namespace keel
