@@ -5,6 +5,8 @@ keel_sources(
         Attention/FlashPrefill.cu
         Attention/Rotary.cu
         Attention/SplitDecode.cu
+        Bidirectional/Bidirectional.cu
+        Bidirectional/OnWarps.cu
         Gather/Gather.cu
         Linear/FewRowLinear.cu
         Linear/LinearCuda.cpp
@@ -17,3 +19,6 @@ keel_sources(
         Sampling/Sampling.cu
         Softmax/Softmax.cu)
 add_subdirectory(Attention)
+if(KEEL_HAS_CUDA)
+    target_sources(keel-hopper PRIVATE Bidirectional/OnWarpgroups.cu)
+endif()

@@ -1,5 +1,6 @@
 keel_sources(SOURCES
     ../Attention/AttentionCpu.cpp
+    ../Bidirectional/BidirectionalCpu.cpp
     ../Gather/GatherCpu.cpp
     ../Linear/LinearCpu.cpp
     ../Norm/NormCpu.cpp

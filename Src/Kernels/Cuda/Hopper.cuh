@@ -119,6 +119,12 @@ __device__ void multiplyTransposed(float (&c)[64], std::uint64_t a, std::uint64_
     KEEL_WGMMA("m64n128k16", 64, "%64, %65, %66, 1, 1, 0, 0;", "l"(a), "l"(b), "n"(int{Accumulates}))
 }
 
+/// c[64 x 64] = a[64 x 16] * b[64 x 16]^T, plus c if it accumulates.
+template <class T, bool Accumulates>
+__device__ void multiplyTransposed(float (&c)[32], std::uint64_t a, std::uint64_t b) {
+    KEEL_WGMMA("m64n64k16", 32, "%32, %33, %34, 1, 1, 0, 0;", "l"(a), "l"(b), "n"(int{Accumulates}))
+}
+
 /// c[64 x 64] += a[64 x 16] * b[16 x 64].
 template <class T>
 __device__ void multiplyAdd(float (&c)[32], const uint4& a, std::uint64_t b) {

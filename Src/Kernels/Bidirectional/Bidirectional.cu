@@ -1,0 +1,181 @@
+// The choice of a kernel, and the plain one: for fp32, and for the head sizes and addresses that the others refuse.
+
+#include "Kernels/Bidirectional/Share.cuh"
+#include "Kernels/Cuda/RunningSoftmax.cuh"
+
+namespace keel::kernels {
+namespace bidirectional {
+namespace {
+
+constexpr int threads = 128;
+constexpr int warps = threads / warpLanes;
+/// A team of eight lanes shares its queries. Each lane scores four keys of a step, and sums four columns of a chunk.
+constexpr int teamLanes = 8;
+constexpr int teams = threads / teamLanes;
+constexpr int stepKeys = 4 * teamLanes;
+constexpr int chunkWidth = 4 * teamLanes;
+
+/// Floats from one row to the next in shared memory. The extra four put neighbouring rows in different banks.
+KEEL_HOST_DEVICE constexpr int strideFor(int width) {
+    return roundUp(width, chunkWidth) + 4;
+}
+
+/// A block's tile of queries, of which each team has `Rows`. It has registers for heads up to maxHeadSize / Rows.
+template <class T, int Rows>
+class PlainTile {
+public:
+    static constexpr int rows = teams * Rows;
+    static constexpr int chunks = maxHeadSize / chunkWidth / Rows;
+
+    static std::size_t sharedBytes(int headSize) {
+        return ((rows + stepKeys) * strideFor(headSize) + rows * strideFor(stepKeys)) * sizeof(float);
+    }
+
+    __device__ PlainTile(const Problem& p, const Share& share, float* memory)
+        : p_(p), share_(share), queries_(memory) {}
+
+    __device__ void attend() {
+        load<rows>(queries_, Problem::Query, share_.firstQuery(), share_.queries());
+        const bool works = warpIndex() * (rows / warps) < share_.queries();
+        for (int done = 0, keys = 0; done < share_.keys(); done += keys) {
+            keys = min(stepKeys, share_.keys() - done);
+            load<stepKeys>(operand_, Problem::Key, share_.firstKey() + done, keys);
+            __syncthreads();
+            if (works) weigh(keys);
+            __syncthreads();
+            load<stepKeys>(operand_, Problem::Value, share_.firstKey() + done, keys);
+            __syncthreads();
+            if (works) sumValues(keys);
+            __syncthreads();
+        }
+        store();
+    }
+
+private:
+    __device__ static int rowOf(int i) { return threadIdx.x / teamLanes * Rows + i; }
+    __device__ static int member() { return threadIdx.x % teamLanes; }
+    __device__ static Floats<4> fourAt(const float* from) { return loadPack<float, 4>(from, 0); }
+
+    /// Zeros follow the live rows and the head's last column.
+    template <int Count>
+    __device__ void load(float* to, Problem::Part part, std::int64_t firstRow, int live) const {
+        const std::int64_t start = p_.qkvIndex(firstRow, part, headOfBlock(p_));
+        for (int column = laneIndex(); column < roundUp(p_.headSize, chunkWidth); column += warpLanes) {
+            float elements[Count / warps];
+#pragma unroll
+            for (int i = 0; i < Count / warps; ++i) {
+                const std::int64_t row = i * warps + warpIndex();
+                const bool exists = row < live && column < p_.headSize;
+                elements[i] = exists ? loadElement<T>(p_.qkv, start + row * p_.qkvWidth() + column) : 0;
+            }
+#pragma unroll
+            for (int i = 0; i < Count / warps; ++i) to[(i * warps + warpIndex()) * stride_ + column] = elements[i];
+        }
+    }
+
+    __device__ void weigh(int keys) {
+        float scores[Rows][4]{};
+        for (int e = 0; e < p_.headSize; e += 4) {
+            Floats<4> key[4];
+#pragma unroll
+            for (int k = 0; k < 4; ++k) key[k] = fourAt(operand_ + (k * teamLanes + member()) * stride_ + e);
+#pragma unroll
+            for (int i = 0; i < Rows; ++i) {
+                const Floats<4> query = fourAt(queries_ + rowOf(i) * stride_ + e);
+#pragma unroll
+                for (int n = 0; n < 16; ++n) scores[i][n % 4] += query[n / 4] * key[n % 4][n / 4];
+            }
+        }
+        const float scale = p_.scale * log2OfE;
+#pragma unroll
+        for (int i = 0; i < Rows; ++i) {
+            float largest = -INFINITY;
+#pragma unroll
+            for (int k = 0; k < 4; ++k) {
+                if (k * teamLanes + member() >= keys) scores[i][k] = -INFINITY;
+                largest = max(largest, scores[i][k]);
+            }
+            const float fade = softmax_[i].raise(largest * scale);
+#pragma unroll
+            for (int k = 0; k < 4; ++k) weightsOf(i)[k * teamLanes + member()] = softmax_[i].weigh(scores[i][k], scale);
+#pragma unroll
+            for (float& sum : sums_[i]) sum *= fade;
+        }
+    }
+
+    __device__ void sumValues(int keys) {
+        for (int first = 0; first < keys; first += 4) {
+            Floats<4> weights[Rows];
+#pragma unroll
+            for (int i = 0; i < Rows; ++i) weights[i] = fourAt(weightsOf(i) + first);
+#pragma unroll
+            for (int chunk = 0; chunk < chunks; ++chunk) {
+                if (chunk * chunkWidth >= p_.headSize) break;
+#pragma unroll
+                for (int k = 0; k < 4; ++k) {
+                    const Floats<4> value =
+                        fourAt(operand_ + (first + k) * stride_ + chunk * chunkWidth + 4 * member());
+#pragma unroll
+                    for (int n = 0; n < 4 * Rows; ++n)
+                        sums_[n / 4][4 * chunk + n % 4] += weights[n / 4][k] * value[n % 4];
+                }
+            }
+        }
+    }
+
+    __device__ void store() const {
+#pragma unroll
+        for (int i = 0; i < Rows; ++i) {
+            const float scale = softmax_[i].normaliser();
+            if (rowOf(i) >= share_.queries()) continue;
+            const std::int64_t start = p_.yIndex(share_.firstQuery() + rowOf(i), headOfBlock(p_));
+#pragma unroll
+            for (int n = 0; n < 4 * chunks; ++n) {
+                const int column = n / 4 * chunkWidth + 4 * member() + n % 4;
+                if (column < p_.headSize) storeElement<T>(p_.y, start + column, sums_[i][n] * scale);
+            }
+        }
+    }
+
+    __device__ float* weightsOf(int i) const { return operand_ + stepKeys * stride_ + rowOf(i) * strideFor(stepKeys); }
+
+    const Problem& p_;
+    const Share& share_;
+    const int stride_ = strideFor(p_.headSize);
+    float* const queries_;
+    float* const operand_ = queries_ + rows * stride_;  ///< A step's keys, and then its values. The weights follow.
+    RunningRow<teamLanes> softmax_[Rows];
+    float sums_[Rows][4 * chunks]{};
+};
+
+template <class T, int Rows>
+__global__ __launch_bounds__(threads, 3) void plainKernel(const __grid_constant__ Problem p) {
+    extern __shared__ float4 memory[];
+    Share share{p, PlainTile<T, Rows>::rows};
+    takeTurn();
+    for (; !share.isDone(); share.advance()) PlainTile<T, Rows>{p, share, &memory->x}.attend();
+    zeroPadding<T, 1>(p);
+}
+
+template <class T, int Rows>
+void launchPlain(const CudaQueue& queue, const Problem& p) {
+    using Tile = PlainTile<T, Rows>;
+    launchKernel(queue, plainKernel<T, Rows>,
+                 {ceilDiv(p.rows, Tile::rows) * p.heads, threads, Tile::sharedBytes(p.headSize)}, p);
+}
+
+}  // namespace
+}  // namespace bidirectional
+
+void launch(const CudaQueue& queue, const BidirectionalProblem& p) {
+    using namespace bidirectional;
+    if (p.rows == 0) return;
+    if (p.type != DType::F32 && allowsWidePacks(p.type, p.headSize, p.qkv, p.y)) {
+        if (launchOnWarpgroups(queue, p) || launchOnWarps(queue, p)) return;
+    }
+    withElement(p.type, [&]<class T>() {
+        p.headSize <= maxHeadSize / 4 ? launchPlain<T, 4>(queue, p) : launchPlain<T, 1>(queue, p);
+    });
+}
+
+}  // namespace keel::kernels

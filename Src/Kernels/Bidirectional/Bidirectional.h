@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+#include "Compute/Arithmetic.h"
+#include "Compute/Tensor.h"
+#include "Kernels/Attention/Attention.h"
+#include "Kernels/Queues.h"
+
+namespace keel::kernels {
+
+/// Attention of every row to all the rows of its sequence. Work is cut from each sequence's own start, so a sequence
+/// gives the same bits wherever it lies, and whatever its neighbours hold.
+struct BidirectionalProblem {
+    DType type = DType::F32;
+    std::int64_t rows = 0;  ///< They fit int32, as does the width of qkv.
+    int sequences = 0;
+    int heads = 0;
+    int headSize = 0;  ///< Up to maxHeadSize.
+    float scale = 1;
+    const void* qkv = nullptr;  ///< [rows, 3, heads, headSize]
+    /// [sequences + 1], rising from zero: sequence s owns rows offsets[s] to offsets[s + 1]. Rows past the last are
+    /// padding, which is not read and gives zeros.
+    const std::int32_t* offsets = nullptr;
+    void* y = nullptr;  ///< [rows, heads, headSize]
+
+    enum Part : std::uint8_t { Query, Key, Value };
+
+    KEEL_HOST_DEVICE int yWidth() const { return heads * headSize; }
+    KEEL_HOST_DEVICE int qkvWidth() const { return 3 * yWidth(); }
+    KEEL_HOST_DEVICE std::int64_t yIndex(std::int64_t row, int head) const {
+        return row * yWidth() + std::int64_t{head} * headSize;
+    }
+    KEEL_HOST_DEVICE std::int64_t qkvIndex(std::int64_t row, Part part, int head) const {
+        return row * qkvWidth() + std::int64_t{part * heads + head} * headSize;
+    }
+};
+
+void launch(const CudaQueue& queue, const BidirectionalProblem& problem);
+void launch(ThreadPool& threads, const BidirectionalProblem& problem);
+
+}  // namespace keel::kernels

@@ -1,0 +1,78 @@
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "Compute/ThreadPool.h"
+#include "Kernels/Bidirectional/Bidirectional.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "Kernels/Bidirectional/BidirectionalCpu.cpp"
+#include "Devices/Cpu/Targets.h"
+#include "Kernels/Cpu/RunningAttention-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+namespace {
+
+using Problem = kernels::BidirectionalProblem;
+
+struct Rows {
+    std::int64_t begin;
+    std::int64_t end;
+};
+
+void attend(const Problem& p, RunningAttention& block, int head, Rows queries, Rows keys) {
+    const auto partOf = [&](std::int64_t row, Problem::Part part) {
+        return Source{p.qkv, p.type} + p.qkvIndex(row, part, head);
+    };
+    const auto count = static_cast<int>(queries.end - queries.begin);
+    block.setHeadSize(p.headSize);
+    for (int i = 0; i < count; ++i) block.loadQuery(i, partOf(queries.begin + i, Problem::Query), p.scale);
+    for (std::int64_t key = keys.begin; key < keys.end; key += RunningAttention::pageTokens) {
+        const auto tokens = static_cast<int>(std::min<std::int64_t>(RunningAttention::pageTokens, keys.end - key));
+        block.loadPage(partOf(key, Problem::Key), partOf(key, Problem::Value), p.qkvWidth(), tokens);
+        for (int top = 0; top < count; top += tileRows) {
+            const int rows = std::min(tileRows, count - top);
+            block.score(top, rows, tokens);
+            for (int row = 0; row < rows; ++row) block.weigh(top, row, {0, tokens});
+            block.sumValues(top, 0, rows, {0, tokens});
+        }
+    }
+    for (int i = 0; i < count; ++i) block.storeResult(i, Destination{p.y, p.type} + p.yIndex(queries.begin + i, head));
+}
+
+void bidirectional(ThreadPool& threads, const Problem& p) {
+    const std::int64_t live = std::clamp<std::int64_t>(p.offsets[p.sequences], 0, p.rows);
+    threads.forRows(p.rows - live, p.yWidth(), [&](std::int64_t row) {
+        std::memset((Destination{p.y, p.type} + p.yIndex(live + row, 0)).data, 0, p.yWidth() * sizeOf(p.type));
+    });
+    if (live == 0) return;
+
+    // A larger block shares the unpacking of each page among more queries, and a smaller one keeps more threads busy.
+    const std::int64_t blockRows = std::min<std::int64_t>(
+        roundUp(ceilDiv(live * p.heads, 4 * threads.size()), 4 * tileRows), RunningAttention::mostQueries);
+    // Each sequence is cut into blocks from its start, and a task takes those that begin in its rows.
+    threads.forEach(ceilDiv(live, blockRows) * p.heads, [&](std::int64_t task, int thread) {
+        const std::int64_t first = task / p.heads * blockRows;
+        for (std::int64_t row = first; row < std::min(live, first + blockRows);) {
+            const std::int32_t* const next = std::upper_bound(p.offsets + 1, p.offsets + p.sequences, row);
+            const Rows keys{std::clamp<std::int64_t>(next[-1], 0, row), std::clamp<std::int64_t>(*next, row + 1, live)};
+            const std::int64_t begin = keys.begin + roundUp(row - keys.begin, blockRows);
+            if (begin < keys.end) {
+                attend(p, threads.workspace<RunningAttention>(thread), static_cast<int>(task % p.heads),
+                       {begin, std::min(keys.end, begin + blockRows)}, keys);
+            }
+            row = keys.end;
+        }
+    });
+}
+
+}  // namespace
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+void keel::kernels::launch(ThreadPool& threads, const BidirectionalProblem& problem) {
+    KEEL_DISPATCH(bidirectional)(threads, problem);
+}
+#endif

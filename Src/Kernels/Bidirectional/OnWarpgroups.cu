@@ -1,0 +1,210 @@
+// Flash attention for Hopper: the copy engine loads, and warpgroups multiply.
+//
+// One block stays on each multiprocessor. A warp feeds it, running ahead from one sequence into the next. It cuts a
+// tile of queries into strips of 64 and deals them out in turn to the consumers, which are warpgroups. So a long
+// sequence's keys are loaded once for all of them, and short sequences are worked on side by side.
+
+#include "Kernels/Bidirectional/WarpQueries.cuh"
+#include "Kernels/Cuda/Hopper.cuh"
+#include "Kernels/Cuda/TensorMap.cuh"
+
+namespace keel::kernels::bidirectional {
+namespace {
+
+template <class T, int D>
+class WarpgroupProducts {
+public:
+    __device__ void takeQueries(Tile<T, D>& queries) { queries_ = &queries; }
+
+    template <int Keys>
+    __device__ void score(float (&scores)[tileRows / 2], Tile<T, D>& keys) const {
+        const SharedMatrix left = matrixOf(*queries_);
+        const SharedMatrix right = matrixOf(keys);
+        startProducts(scores, [&] {
+            multiplyTransposed<T, false>(scores, left.at(0, 0), right.at(0, 0));
+#pragma unroll
+            for (int e = 16; e < D; e += 16) multiplyTransposed<T, true>(scores, left.at(0, e), right.at(0, e));
+        });
+        awaitProducts<0>(scores);
+    }
+
+    template <int Keys>
+    __device__ static void sumValues(float (&sums)[D / 2], const uint4 (&weights)[tileRows / 16], Tile<T, D>& values) {
+        const SharedMatrix right = matrixOf(values);
+        startProducts(sums, [&] {
+#pragma unroll
+            for (int key = 0; key < Keys; key += 16) multiplyAdd<T>(sums, weights[key / 16], right.at(key, 0));
+        });
+        awaitProducts<0>(sums);
+    }
+
+private:
+    __device__ static SharedMatrix matrixOf(Tile<T, D>& tile) {
+        return SharedMatrix{reinterpret_cast<Panel<T, tileRows>*>(&tile)};
+    }
+
+    Tile<T, D>* queries_ = nullptr;
+};
+
+template <int Consumers, int StepSlots>
+struct Tiling {
+    static constexpr int consumers = Consumers;
+    static constexpr int stripSlots = 2 * Consumers;
+    static constexpr int stepSlots = StepSlots;
+    static constexpr int threads = (1 + Consumers) * warpgroupThreads;
+    static constexpr int feedRegisters = 32;
+    static constexpr int consumerRegisters = Consumers == 4 ? 112 : 160;
+};
+
+template <class T, int D, class Tiling>
+struct Shared {
+    Tile<T, D> strips[Tiling::stripSlots];  ///< Queries, and then their results on the way out.
+    Tile<T, D> keys[Tiling::stepSlots];
+    Tile<T, D> values[Tiling::stepSlots];
+    Step steps[Tiling::stepSlots];
+    Ring<Tiling::stripSlots> stripRing;
+    Ring<Tiling::stepSlots> stepRing;  ///< Every consumer passes every step, whether or not it has a strip there.
+};
+
+/// qkv as [end][token][element], where token t before end e is row e - 64 + t. A box that begins at token 64 - n reads
+/// the n rows before its end and fills up with zeros, which keeps the next sequence out.
+template <class T>
+CUtensorMap mapRows(const Problem& p) {
+    const auto beforeStart = reinterpret_cast<std::uintptr_t>(p.qkv) - sizeof(T) * tileRows * p.qkvWidth();
+    return mapPanels(reinterpret_cast<const void*>(beforeStart), p.qkvWidth(), {tileRows, p.qkvWidth(), tileRows},
+                     {p.rows + 1, p.qkvWidth(), 1});
+}
+
+template <class T, int D, class Tiling>
+__device__ void feed(const Problem& p, const CUtensorMap& map, int stripsPerTile, Shared<T, D, Tiling>& shared) {
+    const int head = headOfBlock(p);
+    const auto copy = [&](Tile<T, D>& tile, Problem::Part part, int firstRow, int rowsLeft, Barrier& arrived) {
+        const int rows = min(rowsLeft, tileRows);
+#pragma unroll
+        for (int e = 0; e < D; e += panelWidth) {
+            copyBox(tile.at(0, 0, e), map, {(part * p.heads + head) * D + e, tileRows - rows, firstRow + rows},
+                    arrived);
+        }
+    };
+    prefetchMap(map);
+    Share share{p, stripsPerTile * tileRows};
+    takeTurn();
+
+    unsigned step = 0;
+    for (unsigned strip = 0; !share.isDone(); share.advance()) {
+#pragma unroll 1
+        for (int done = 0; done < share.queries(); done += tileRows, ++strip) {
+            Barrier& arrived = shared.stripRing.claim(strip);
+            auto& tile = shared.strips[shared.stripRing.slotOf(strip)];
+            if (isElected()) {
+                arrived.arriveExpecting(sizeof tile);
+                copy(tile, Problem::Query, share.firstQuery() + done, share.queries() - done, arrived);
+            }
+            __syncwarp();
+        }
+#pragma unroll 1
+        for (int left = share.keys(); left > 0; left -= tileRows, ++step) {
+            Barrier& arrived = shared.stepRing.claim(step);
+            const unsigned slot = shared.stepRing.slotOf(step);
+            const int done = share.keys() - left;
+            if (isElected()) {
+                shared.steps[slot] = {share.firstQuery(), share.queries(), done, left};
+                arrived.arriveExpecting(2 * sizeof(Tile<T, D>));
+                copy(shared.keys[slot], Problem::Key, share.firstKey() + done, left, arrived);
+                copy(shared.values[slot], Problem::Value, share.firstKey() + done, left, arrived);
+            }
+            __syncwarp();
+        }
+    }
+    Barrier& arrived = shared.stepRing.claim(step);
+    if (isElected()) {
+        shared.steps[shared.stepRing.slotOf(step)] = {};
+        arrived.arrive();
+    }
+}
+
+template <class T, int D, class Tiling>
+__device__ void consume(const Problem& p, Shared<T, D, Tiling>& shared, unsigned consumer) {
+    const auto release = [](auto& ring, unsigned item) {
+        __syncwarp();
+        if (laneIndex() == 0) ring.release(item);
+    };
+    WarpQueries<WarpgroupProducts, T, D> queries{p};
+    takeTurn();
+
+    unsigned strip = consumer;   // This consumer's next.
+    int stripsAhead = consumer;  // Of it, from the present tile's start.
+    for (unsigned item = 0;; ++item) {
+        shared.stepRing.await(item);
+        const unsigned slot = shared.stepRing.slotOf(item);
+        const Step step = shared.steps[slot];
+        if (step.queries == 0) return;
+        const int rows = step.queries - stripsAhead * tileRows;
+        auto& tile = shared.strips[shared.stripRing.slotOf(strip)];
+        if (rows > 0) {
+            if (step.isFirst()) {
+                shared.stripRing.await(strip);
+                queries.begin(tile);
+            }
+            queries.attend(shared.keys[slot], shared.values[slot], rows, step.keysLeft);
+        }
+        release(shared.stepRing, item);
+        if (!step.isLast()) continue;
+        if (rows > 0) {
+            if (queries.hasAnyOf(rows)) queries.store(tile, step.firstQuery + stripsAhead * tileRows, rows);
+            release(shared.stripRing, strip);
+            strip += Tiling::consumers;
+            stripsAhead += Tiling::consumers;
+        }
+        stripsAhead -= ceilDiv<unsigned>(step.queries, tileRows);
+    }
+}
+
+template <class T, int D, class Tiling>
+__global__ __launch_bounds__(Tiling::threads, 1) void onWarpgroupsKernel(const __grid_constant__ Problem p,
+                                                                         const __grid_constant__ CUtensorMap map,
+                                                                         int stripsPerTile) {
+    extern __shared__ __align__(1024) uint4 memory[];
+    auto& shared = reinterpret_cast<Shared<T, D, Tiling>&>(*memory);
+    if (threadIdx.x == 0) {
+        shared.stripRing.initialise(1, warpgroupWarps);
+        shared.stepRing.initialise(1, Tiling::consumers * warpgroupWarps);
+    }
+    __syncthreads();
+
+    const int warp = uniformWarpIndex();
+    if (warp < warpgroupWarps) {
+        yieldRegisters<Tiling::feedRegisters>();
+        warp == warpgroupWarps - 1 ? feed(p, map, stripsPerTile, shared) : takeTurn();
+        zeroPadding<T, 8>(p);
+    } else {
+        claimRegisters<Tiling::consumerRegisters>();
+        consume(p, shared, warp / warpgroupWarps - 1);
+        zeroPadding<T, 8>(p);
+    }
+}
+
+template <int D, class Tiling>
+void launchTiled(const CudaQueue& queue, const Problem& p) {
+    // A small batch takes smaller tiles, to reach more multiprocessors.
+    const std::int64_t strips = ceilDiv(ceilDiv(p.rows, tileRows) * p.heads, queue.multiprocessors);
+    const auto stripsPerTile = static_cast<int>(std::min<std::int64_t>(strips, Tiling::consumers));
+    withNarrowElement(p.type, [&]<class T>() {
+        launchKernel(queue, onWarpgroupsKernel<T, D, Tiling>,
+                     {residentGrid(p, queue.multiprocessors), Tiling::threads, sizeof(Shared<T, D, Tiling>)}, p,
+                     mapRows<T>(p), stripsPerTile);
+    });
+}
+
+}  // namespace
+
+bool launchOnWarpgroups(const CudaQueue& queue, const Problem& p) {
+    if (!hasWarpgroups(queue)) return false;
+    switch (p.headSize) {
+        case 64: launchTiled<64, Tiling<4, 8>>(queue, p); return true;
+        case 128: launchTiled<128, Tiling<3, 4>>(queue, p); return true;
+        default: return false;
+    }
+}
+
+}  // namespace keel::kernels::bidirectional

@@ -1,0 +1,172 @@
+// Flash attention on mma.sync, for any card from sm_80 on.
+//
+// An encoder's sequences are short: memory is the limit, and no tile lasts long enough to hide its own start. So a
+// block stays for its whole share of the rows, and its copies run ahead in a ring of stages, from one sequence into the
+// next.
+
+#include "Kernels/Bidirectional/WarpQueries.cuh"
+#include "Kernels/Cuda/Fetch.cuh"
+
+namespace keel::kernels::bidirectional {
+namespace {
+
+constexpr int threads = tileRows / warpRows * warpLanes;
+
+template <class T, int D>
+class WarpProducts {
+public:
+    __device__ void takeQueries(Tile<T, D>& queries) {
+#pragma unroll
+        for (int e = 0; e < D; e += 16) queries_[e / 16] = loadMatrices(squareAt(queries, warpIndex() * warpRows, e));
+    }
+
+    template <int Keys>
+    __device__ void score(float (&scores)[tileRows / 2], Tile<T, D>& keys) const {
+        const unsigned lane = laneIndex();
+#pragma unroll
+        for (int i = 0; i < Keys / 2; ++i) scores[i] = 0;
+#pragma unroll
+        for (int e = 0; e < D; e += 16) {
+#pragma unroll
+            for (int key = 0; key < Keys; key += 16) {
+                multiplySquares(scores + key / 2, queries_[e / 16],
+                                loadMatrices(keys.at(key, lane / 16 * 8 + lane % 8, e + lane / 8 % 2 * 8)));
+            }
+        }
+    }
+
+    template <int Keys>
+    __device__ static void sumValues(float (&sums)[D / 2], const uint4 (&weights)[tileRows / 16], Tile<T, D>& values) {
+#pragma unroll
+        for (int key = 0; key < Keys; key += 16) {
+#pragma unroll
+            for (int e = 0; e < D; e += 16) {
+                multiplySquares(sums + e / 2, weights[key / 16], loadMatrices<true>(squareAt(values, key, e)));
+            }
+        }
+    }
+
+private:
+    /// This lane's row of the four matrices that make 16 x 16, down and then across.
+    __device__ static const T* squareAt(Tile<T, D>& tile, int row, int column) {
+        return tile.at(row, laneIndex() % 16, column + laneIndex() / 16 * 8);
+    }
+
+    __device__ static void multiplySquares(float* c, const uint4& a, const uint4& b) {
+        auto* const halves = reinterpret_cast<float (*)[4]>(c);
+        multiplyAdd<T>(halves[0], a, b.x, b.y);
+        multiplyAdd<T>(halves[1], a, b.z, b.w);
+    }
+
+    uint4 queries_[D / 16];
+};
+
+template <class T, int D>
+struct Stage {
+    Tile<T, D> queries;  ///< Filled for a tile's first step. The results of its last leave through here.
+    Tile<T, D> keys;
+    Tile<T, D> values;
+    Step step;
+};
+
+/// Walks through a block's steps, ahead of the arithmetic.
+template <class T, int D>
+class Feed {
+public:
+    __device__ explicit Feed(const Problem& p)
+        : p_(p),
+          share_(p, tileRows),
+          from_(static_cast<const T*>(p.qkv) + p.qkvIndex(row(), Problem::Query, headOfBlock(p)) + column()) {
+        keepInRegister(from_);
+    }
+
+    /// The whole block starts the next step's copies, as one group.
+    __device__ void fetch(Stage<T, D>& stage) {
+        const int keysLeft = share_.keys() - keysDone_;
+        if (threadIdx.x == 0)
+            stage.step = {share_.firstQuery(), share_.isDone() ? 0 : share_.queries(), keysDone_, keysLeft};
+        if (!share_.isDone()) {
+            const std::int64_t width = p_.qkvWidth();
+            const T* const keys = from_ + (share_.firstKey() + keysDone_) * width + p_.yWidth();
+            if (keysDone_ == 0) copy(stage.queries, from_ + share_.firstQuery() * width, share_.queries());
+            copy(stage.keys, keys, keysLeft);
+            copy(stage.values, keys + p_.yWidth(), keysLeft);
+            keysDone_ = keysLeft > tileRows ? keysDone_ + tileRows : 0;
+            if (keysDone_ == 0) share_.advance();
+        }
+        closeCopyGroup();
+    }
+
+private:
+    static constexpr int rowLanes = Tile<T, D>::rowLanes;
+    static constexpr int rowsAtOnce = threads / rowLanes;
+
+    __device__ static int row() { return threadIdx.x / rowLanes; }
+    __device__ static int column() { return threadIdx.x % rowLanes * 8; }
+
+    __device__ void copy(Tile<T, D>& tile, const T* from, int liveRows) const {
+        if (column() >= D) return;
+#pragma unroll
+        for (int base = 0; base < tileRows; base += rowsAtOnce, from += std::int64_t{rowsAtOnce} * p_.qkvWidth()) {
+            keepInRegister(from);
+            copyToShared(tile.at(base, row(), column()), from, base < liveRows - row());
+        }
+    }
+
+    const Problem& p_;
+    Share share_;
+    const T* from_;  ///< This thread's first pack, were a tile of queries to begin at row zero.
+    int keysDone_ = 0;
+};
+
+template <class T, int D, int Stages, int Blocks>
+__global__ __launch_bounds__(threads, Blocks) void onWarpsKernel(const __grid_constant__ Problem p) {
+    extern __shared__ uint4 memory[];
+    auto* const stages = reinterpret_cast<Stage<T, D>*>(memory);
+    Feed<T, D> feed{p};
+    WarpQueries<WarpProducts, T, D> queries{p};
+    takeTurn();
+
+    constexpr int ahead = Stages - 1;
+#pragma unroll 1
+    for (int slot = 0; slot < ahead; ++slot) feed.fetch(stages[slot]);
+    for (int slot = 0, freed = ahead;; freed = slot, slot = slot == ahead ? 0 : slot + 1) {
+        awaitCopyGroups(ahead - 1);
+        __syncthreads();
+        Stage<T, D>& stage = stages[slot];
+        const Step step = stage.step;
+        if (step.queries == 0) break;
+        feed.fetch(stages[freed]);
+        if (!queries.hasAnyOf(step.queries)) continue;
+        if (step.isFirst()) queries.begin(stage.queries);
+        queries.attend(stage.keys, stage.values, step.queries, step.keysLeft);
+        if (step.isLast()) queries.store(stage.queries, step.firstQuery, step.queries);
+    }
+    zeroPadding<T, 8>(p);
+}
+
+/// `Blocks` share a multiprocessor, if its shared memory allows.
+template <int D, int Stages, int Blocks>
+void launchStaged(const CudaQueue& queue, const Problem& p) {
+    withNarrowElement(p.type, [&]<class T>() {
+        constexpr std::size_t bytes = Stages * sizeof(Stage<T, D>);
+        const std::int64_t room =
+            std::min<std::int64_t>(queue.sharedBytesLimit / bytes, Blocks) * queue.multiprocessors;
+        launchKernel(queue, onWarpsKernel<T, D, Stages, Blocks>, {residentGrid(p, room), threads, bytes}, p);
+    });
+}
+
+}  // namespace
+
+bool launchOnWarps(const CudaQueue& queue, const Problem& p) {
+    switch (p.headSize) {
+        case 32: launchStaged<32, 3, 5>(queue, p); return true;
+        case 64: launchStaged<64, 2, 4>(queue, p); return true;
+        case 80: launchStaged<80, 2, 3>(queue, p); return true;
+        case 96: launchStaged<96, 2, 3>(queue, p); return true;
+        case 128: launchStaged<128, 2, 2>(queue, p); return true;
+        default: return false;
+    }
+}
+
+}  // namespace keel::kernels::bidirectional

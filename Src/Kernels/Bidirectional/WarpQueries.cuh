@@ -1,0 +1,134 @@
+#pragma once
+
+#include "Kernels/Bidirectional/Share.cuh"
+#include "Kernels/Cuda/RunningSoftmax.cuh"
+
+// What the two tensor-core kernels share.
+namespace keel::kernels::bidirectional {
+
+inline constexpr int warpRows = 16;
+inline constexpr int tileRows = 64;
+
+template <class Body>
+void withNarrowElement(DType type, const Body& body) {
+    type == DType::F16 ? body.template operator()<__half>() : body.template operator()<__nv_bfloat16>();
+}
+
+/// Stops the compiler from working an address out afresh at every use.
+template <class T>
+__device__ void keepInRegister(T*& pointer) {
+    asm("" : "+l"(pointer));
+    __builtin_assume(__isGlobal(pointer));
+}
+
+/// Rows of one head in shared memory, with zeros past the end of their sequence. Their 16-byte packs are swizzled, so
+/// that the eight rows of a matrix lie in different banks. Heads of 64 and 128 then form the panels of Hopper.cuh.
+template <class T, int D>
+class Tile {
+public:
+    /// Lanes that move a row together, a pack each. Some idle unless the size is a power of two.
+    static constexpr int rowLanes = D <= 32 ? 4 : D <= 64 ? 8 : 16;
+
+    /// In row `base + row`. The base is a multiple of eight, which leaves the swizzle alone and folds into a constant.
+    __device__ T* at(int base, unsigned row, unsigned column) {
+        const unsigned swizzle = row / (8 / swizzled) % swizzled;
+        return &panels_[column / width][row][column % width ^ swizzle * 8] + base * width;
+    }
+
+private:
+    static constexpr int width = D % 64 == 0 ? 64 : D;
+    static constexpr int swizzled = (width & -width) / 8;  ///< Packs that trade places.
+
+    T panels_[D / width][tileRows][width];
+};
+
+/// The meeting of some queries with a tile of their keys.
+struct alignas(16) Step {
+    int firstQuery;
+    int queries;   ///< Zero says that no step is left.
+    int keysDone;  ///< By their earlier steps.
+    int keysLeft;  ///< These included.
+
+    __device__ bool isFirst() const { return keysDone == 0; }
+    __device__ bool isLast() const { return keysLeft <= tileRows; }
+};
+
+/// A warp's quarter of a tile of queries. `Products` has the tensor-core instructions.
+template <template <class, int> class Products, class T, int D>
+class WarpQueries {
+public:
+    __device__ explicit WarpQueries(const Problem& p)
+        : p_(p), y_(static_cast<T*>(p.y) + p.yIndex(firstRow_ + leavingRow(), headOfBlock(p)) + leavingColumn()) {
+        keepInRegister(y_);
+    }
+
+    __device__ bool hasAnyOf(int rows) const { return firstRow_ < rows; }
+
+    __device__ void begin(Tile<T, D>& queries) {
+        products_.takeQueries(queries);
+        softmax_ = {};
+    }
+
+    /// A sequence's last step is cut short where it can be, so that 197 keys cost as much as 208.
+    __device__ void attend(Tile<T, D>& keys, Tile<T, D>& values, int rows, int liveKeys) {
+        if (liveKeys > 32) return attend<tileRows>(keys, values, rows, liveKeys);
+        liveKeys > 16 ? attend<32>(keys, values, rows, liveKeys) : attend<16>(keys, values, rows, liveKeys);
+    }
+
+    /// The results pass through this warp's rows of a tile, to leave in whole lines.
+    __device__ void store(Tile<T, D>& tile, int firstQuery, int rows) const {
+        __syncwarp();
+        softmax_.finish([&](int column, const uint4& matrices) {
+            const std::uint32_t pairs[]{matrices.x, matrices.y, matrices.z, matrices.w};
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                T* const pack = tile.at(firstRow_ + i % 2 * 8, fragmentRow(), column + i / 2 * 8);
+                reinterpret_cast<std::uint32_t*>(pack)[fragmentPair()] = pairs[i];
+            }
+        });
+        __syncwarp();
+
+        if (leavingColumn() >= D) return;
+        constexpr int rowsAtOnce = warpLanes / rowLanes;
+        T* y = y_ + p_.yIndex(firstQuery, 0);
+#pragma unroll
+        for (int down = 0; down < warpRows; down += rowsAtOnce, y += p_.yIndex(rowsAtOnce, 0)) {
+            keepInRegister(y);
+            const T* const from = tile.at(firstRow_ + down / 8 * 8, down % 8 + leavingRow(), leavingColumn());
+            const uint4 pack = *reinterpret_cast<const uint4*>(from);
+            if (down < rows - firstRow_ - leavingRow()) *reinterpret_cast<uint4*>(y) = pack;
+        }
+    }
+
+private:
+    static constexpr int rowLanes = Tile<T, D>::rowLanes;
+
+    __device__ static int leavingRow() { return laneIndex() / rowLanes; }
+    __device__ static int leavingColumn() { return laneIndex() % rowLanes * 8; }
+
+    template <int Keys>
+    __device__ void attend(Tile<T, D>& keys, Tile<T, D>& values, int rows, int liveKeys) {
+        float scores[tileRows / 2];
+        products_.template score<Keys>(scores, keys);
+        if (hasAnyOf(rows)) {  // A warp with no rows may still have to join its warpgroup's products.
+            if (liveKeys < Keys) {
+                constexpr int surelyLive = Keys == 16 ? 0 : Keys / 2;
+#pragma unroll
+                for (int i = surelyLive / 2; i < Keys / 2; ++i) {
+                    if (i / 4 * 8 + i % 2 >= liveKeys - 2 * fragmentPair()) scores[i] = -INFINITY;
+                }
+            }
+            softmax_.template weigh<Keys / 16>(scores, p_.scale * log2OfE, weights_);
+        }
+        products_.template sumValues<Keys>(softmax_.sums, weights_, values);
+    }
+
+    const Problem& p_;
+    const int firstRow_ = uniformWarpIndex() * warpRows % unsigned{tileRows};
+    T* y_;  ///< This lane's first pack, were a tile to begin at row zero.
+    Products<T, D> products_;
+    uint4 weights_[tileRows / 16]{};
+    RunningFragment<T, D> softmax_;
+};
+
+}  // namespace keel::kernels::bidirectional

@@ -1,0 +1,135 @@
+// The arithmetic of attention, wherever its operands lie. Included once for each target.
+#if defined(KEEL_RUNNING_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KEEL_RUNNING_ATTENTION_INL_H
+#undef KEEL_RUNNING_ATTENTION_INL_H
+#else
+#define KEEL_RUNNING_ATTENTION_INL_H
+#endif
+
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "Compute/Arithmetic.h"
+#include "Kernels/Attention/Attention.h"
+#include "Kernels/Cpu/Math-inl.h"
+#include "Kernels/Cpu/Strips-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+
+/// A block of queries that meets its keys a page at a time, and keeps a running softmax. It is a thread's workspace.
+class RunningAttention {
+public:
+    static constexpr int mostQueries = 24 * tileRows;
+    static constexpr int pageTokens = kernels::pageTokens;
+
+    /// The tokens of a page that a query sees.
+    struct Span {
+        int begin;
+        int end;
+    };
+
+    void setHeadSize(int size) {
+        size_ = size;
+        stride_ = roundUp(size, stripWidth);
+    }
+
+    void loadQuery(int query, Source from, float scale) {
+        forVectors(size_, [&](std::int64_t i, int count) {
+            storeVector(from.load(i, count) * splat(scale), queries_ + query * stride_ + i);
+        });
+        shifts_[query] = -infinity;
+        storeVector(splat(0), totals_[query]);
+        for (std::int64_t i = 0; i < stride_; i += lanes) storeVector(splat(0), results_ + query * stride_ + i);
+    }
+
+    void loadPage(Source keys, Source values, std::int64_t tokenStride, int tokens) {
+        // Pages are too short, and packing too scattered, for the processor to see these reads coming.
+        for (int token = 0; token < tokens; ++token) {
+            for (std::size_t offset = 0; offset < keys.elementBytes() * size_; offset += 64) {
+                hwy::Prefetch((keys + token * tokenStride).as<std::byte>() + offset);
+                hwy::Prefetch((values + token * tokenStride).as<std::byte>() + offset);
+            }
+        }
+        for (int token = 0; token < tokens; token += stripWidth) {
+            packTransposed(keys + token * tokenStride, tokenStride, tokens - token, size_, keys_ + token * stride_);
+        }
+        for (int column = 0; column < size_; column += stripWidth) {
+            packAsIs(values + column, tokenStride, size_ - column, tokens, values_ + column * std::int64_t{pageTokens});
+        }
+    }
+
+    /// Scores the page's first tokens for a tile: up to tileRows queries, from `top` on.
+    void score(int top, int rows, int tokens) {
+        for (int token = 0; token < tokens; token += stripWidth) {
+            multiplyTile({queries_ + top * stride_, stride_, keys_ + token * stride_, size_, weights_[0] + token,
+                          pageTokens, false},
+                         rows);
+        }
+    }
+
+    /// Turns a row's scores into weights, first rescaling what came before if one of them is a new largest.
+    void weigh(int top, int row, Span seen) {
+        float* const scores = weights_[row];
+        std::fill_n(scores, seen.begin, -infinity);
+        const auto scoresAt = [&](int i) { return firstOr(loadVector(scores + i), seen.end - i, -infinity); };
+        Vector largest = splat(-infinity);
+        for (int i = 0; i < seen.end; i += lanes) largest = hn::Max(largest, scoresAt(i));
+
+        const int query = top + row;
+        float& shift = shifts_[query];
+        Vector total = loadVector(totals_[query]);
+        if (!hn::AllFalse(floats, largest > splat(shift))) {
+            const float raised = hn::ReduceMax(floats, largest);
+            if (shift > -infinity) {
+                const Vector fade = exp(splat(shift - raised));
+                float* const result = results_ + query * stride_;
+                for (int i = 0; i < size_; i += lanes) storeVector(loadVector(result + i) * fade, result + i);
+                total *= fade;
+            }
+            shift = raised;
+        }
+        for (int i = 0; i < seen.end; i += lanes) {
+            const Vector weights = exp(scoresAt(i) - splat(shift));
+            storeVector(weights, scores + i);
+            total += weights;
+        }
+        storeVector(total, totals_[query]);
+    }
+
+    /// Adds these tokens' weighted values to some rows of the tile.
+    void sumValues(int top, int firstRow, int rows, Span tokens) {
+        for (std::int64_t column = 0; column < size_; column += stripWidth) {
+            multiplyTile({weights_[firstRow] + tokens.begin, pageTokens,
+                          values_ + column * pageTokens + tokens.begin * std::int64_t{stripWidth},
+                          tokens.end - tokens.begin, results_ + (top + firstRow) * stride_ + column, stride_, true},
+                         rows);
+        }
+    }
+
+    void storeResult(int query, Destination y) const {
+        const Vector scale = splat(1 / hn::ReduceSum(floats, loadVector(totals_[query])));
+        forVectors(size_, [&](std::int64_t i, int count) {
+            y.store(loadVector(results_ + query * stride_ + i) * scale, i, count);
+        });
+    }
+
+private:
+    float queries_[mostQueries * kernels::maxHeadSize];
+    float results_[mostQueries * kernels::maxHeadSize];
+    float keys_[pageTokens * kernels::maxHeadSize];    ///< Strips of tokens, a head deep.
+    float values_[pageTokens * kernels::maxHeadSize];  ///< Strips of elements, a page deep.
+    float weights_[tileRows][pageTokens];
+    float totals_[mostQueries][lanes];  ///< Of the weights so far, lane by lane.
+    float shifts_[mostQueries];         ///< The largest score so far.
+    int size_;
+    std::int64_t stride_;
+};
+
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

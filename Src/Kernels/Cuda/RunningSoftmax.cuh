@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cfloat>
+
+#include "Kernels/Cuda/TensorCores.cuh"
+
+// A softmax that meets its scores a tile at a time. They are scaled to base two, so a weight costs one instruction.
+namespace keel::kernels {
+
+inline constexpr float log2OfE = 1.44269504F;
+
+__device__ inline float powerOfTwo(float exponent) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+    return exponent;
+}
+
+/// One row, whose scores and sums are spread over `Lanes` neighbouring lanes.
+template <int Lanes>
+struct RunningRow {
+    float shift = -FLT_MAX;  ///< The largest scaled score so far. Minus infinity, less itself, would be NaN.
+    float total = 0;         ///< Of this lane's weights.
+
+    /// Takes this lane's largest scaled score of a tile. Gives the factor by which the earlier sums fade.
+    __device__ float raise(float largest) {
+        const float raised = max(shift, reduceLanes<1, Lanes>(largest, Max{}));
+        const float fade = powerOfTwo(shift - raised);
+        shift = raised;
+        total *= fade;
+        return fade;
+    }
+
+    __device__ float weigh(float score, float scale) {
+        const float weight = powerOfTwo(fmaf(score, scale, -shift));
+        total += weight;
+        return weight;
+    }
+
+    /// What turns the sums into the result.
+    __device__ float normaliser() const { return __fdividef(1, reduceLanes<1, Lanes>(total, Sum{})); }
+};
+
+/// A warp's 16 rows of a tensor-core product. A lane has a share of two, and its element i is in row i / 2 % 2.
+template <class T, int HeadSize>
+struct RunningFragment {
+    RunningRow<4> rows[2];
+    float sums[HeadSize / 2]{};
+
+    /// Makes the weights of the first 16 * Groups scores, as the left operand of their product with the values.
+    template <int Groups, int N>
+    __device__ void weigh(const float (&scores)[N], float scale, uint4 (&weights)[N / 8]) {
+        float fades[2];
+#pragma unroll
+        for (int row = 0; row < 2; ++row) {
+            float2 top{scores[2 * row], scores[2 * row + 1]};
+#pragma unroll
+            for (int i = 4 + 2 * row; i < 8 * Groups; i += 4) top = {max(top.x, scores[i]), max(top.y, scores[i + 1])};
+            fades[row] = rows[row].raise(max(top.x, top.y) * scale);
+        }
+#pragma unroll
+        for (int group = 0; group < Groups; ++group) {
+            weights[group] = pack([&](int i) { return rows[i / 2 % 2].weigh(scores[8 * group + i], scale); });
+        }
+#pragma unroll
+        for (int i = 0; i < HeadSize / 2; ++i) sums[i] *= fades[i / 2 % 2];
+    }
+
+    /// Calls take(column, matrices) with each 16 columns of the rounded result.
+    template <class Take>
+    __device__ void finish(Take take) const {
+        const float scales[]{rows[0].normaliser(), rows[1].normaliser()};
+#pragma unroll
+        for (int column = 0; column < HeadSize; column += 16) {
+            take(column, pack([&](int i) { return sums[column / 2 + i] * scales[i / 2 % 2]; }));
+        }
+    }
+
+private:
+    template <class Element>
+    __device__ static uint4 pack(Element element) {
+        float c[8];
+#pragma unroll
+        for (int i = 0; i < 8; ++i) c[i] = element(i);
+        return {packPair<T>(c[0], c[1]), packPair<T>(c[2], c[3]), packPair<T>(c[4], c[5]), packPair<T>(c[6], c[7])};
+    }
+};
+
+}  // namespace keel::kernels

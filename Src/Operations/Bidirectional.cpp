@@ -1,0 +1,62 @@
+module;
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <format>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <string_view>
+
+#include "Kernels/Bidirectional/Bidirectional.h"
+
+module Keel.Operations;
+
+import Keel.Kernels;
+import :Support;
+
+namespace keel {
+namespace {
+
+/// All but the addresses.
+kernels::BidirectionalProblem checkedSizes(const NodeSetup& node, const Value& qkv, const Value& offsets,
+                                           const BidirectionalOptions& options) {
+    const auto [heads, headSize, longest, scale] = options;
+    if (heads <= 0 || headSize <= 0 || headSize > kernels::maxHeadSize) {
+        node.fail(
+            std::format("expected heads of size 1 to {}, found {} of size {}", kernels::maxHeadSize, heads, headSize));
+    }
+    if (scale && !(*scale > 0)) node.fail(std::format("expected a scale above zero, found {}", *scale));
+    requireRows(node, "qkv", qkv);
+    const TensorShape& shape = qkv.shape();
+    node.require("qkv", qkv, qkv.type(), shape.withWidth(std::int64_t{3} * heads * headSize));
+    if (std::max(shape.rows(), shape.width()) > std::numeric_limits<std::int32_t>::max()) {
+        node.fail(std::format("expected rows and a width that fit int32, found {}", toString(shape)));
+    }
+    return {.type = qkv.type(),
+            .rows = shape.rows(),
+            .sequences = countSequences(node, offsets),
+            .heads = heads,
+            .headSize = headSize,
+            .scale = scale.value_or(1 / std::sqrt(static_cast<float>(headSize)))};
+}
+
+}  // namespace
+
+Value bidirectionalAttention(const Value& qkv, std::string_view name, const Value& offsets,
+                             const BidirectionalOptions& options) {
+    return addNode(qkv, name, [&](NodeSetup& node) -> Launch {
+        const kernels::BidirectionalProblem sizes = checkedSizes(node, qkv, offsets, options);
+        return [sizes, in = node.read(qkv), bounds = node.read(offsets),
+                y = node.output(sizes.type, qkv.shape().withWidth(sizes.yWidth()))](const LaunchContext& at) {
+            kernels::BidirectionalProblem problem = sizes;
+            problem.qkv = at[in];
+            problem.offsets = at.as<std::int32_t>(bounds);
+            problem.y = at[y];
+            kernels::run(at.context(), problem);
+        };
+    });
+}
+
+}  // namespace keel

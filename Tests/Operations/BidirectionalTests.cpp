@@ -1,0 +1,238 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "Devices/Cuda/CudaQueue.h"
+#include "Kernels/Bidirectional/Bidirectional.h"
+#include "Operations/Reference.h"
+#include "Support/Checks.h"
+
+import Keel.Kernels;
+import Keel.Test.Trial;
+
+using namespace keel;
+using namespace keel::reference;
+using namespace keel::test;
+
+namespace {
+
+using Ids = std::vector<std::int32_t>;
+using Size = std::int64_t;
+
+constexpr double notANumber = std::numeric_limits<double>::quiet_NaN();
+
+Ids offsetsOf(const Ids& lengths) {
+    Ids offsets(lengths.size() + 1);
+    std::partial_sum(lengths.begin(), lengths.end(), offsets.begin() + 1);
+    return offsets;
+}
+
+Matrix attendedBothWays(const Matrix& qkv, const Ids& offsets, int headSize, double scale) {
+    Matrix y{qkv.rows, qkv.width / 3};
+    for (std::size_t s = 0; s + 1 < offsets.size(); ++s) {
+        const Size rows = offsets[s + 1] - offsets[s];
+        for (Size head = 0; rows > 0 && head < y.width; head += headSize) {
+            const auto part = [&](Size index, double factor) {
+                return tabulate(rows, headSize, [&](Size r, Size c) {
+                    return factor * qkv(offsets[s] + r, index * y.width + head + c);
+                });
+            };
+            const Matrix result = product(probabilities(product(part(0, scale), part(1, 1))), transpose(part(2, 1)));
+            for (Size r = 0; r < rows; ++r) {
+                std::copy_n(&result.values[r * headSize], headSize, &y(offsets[s] + r, head));
+            }
+        }
+    }
+    return y;
+}
+
+struct Case {
+    std::string name;
+    int heads = 0;
+    int headSize = 0;
+    Ids lengths;
+    int paddingRows = 0;
+    std::optional<float> scale;
+};
+
+Ids tabulateLengths(int count, const std::function<int(int)>& length) {
+    Ids lengths(count);
+    for (int s = 0; s < count; ++s) lengths[s] = length(s);
+    return lengths;
+}
+
+std::vector<Case> bidirectionalCases() {
+    std::vector<Case> cases{
+        {"one row", 1, 64, {1}},
+        {"an image", 2, 64, {197}},
+        {"only padding", 2, 64, {0, 0}, 70},
+        {"mostly padding", 2, 64, {20, 0, 0}, 600},
+        {"a long text", 1, 32, {577}},
+        {"sharp scores", 1, 64, {150}, 0, 0.4F},
+        {"every short length", 3, 32, tabulateLengths(70, [](int s) { return s < 36 ? s : 0; }), 9},
+        {"70,000 sequences", 1, 32, tabulateLengths(70'000, [](int s) { return s % 997 < 2 ? 3 : 0; }), 2},
+        {"widest heads", 1, 512, {40, 3}, 1},
+    };
+    for (const int size : {5, 32, 64, 80, 96, 128, 136}) {
+        cases.push_back({"ragged " + std::to_string(size), 2, size, {0, 17, 1, 0, 0, 130, 64, 33, 81, 0}, 5});
+    }
+    return cases;
+}
+
+void runCases(IExecutionContext& context) {
+    for (const auto& [name, heads, headSize, lengths, paddingRows, scale] : bidirectionalCases()) {
+        for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
+            DYNAMIC_SECTION(name << " " << toString(type)) {
+                Trial trial{context, type};
+                const Ids offsets = offsetsOf(lengths);
+                Matrix qkv = trial.random(offsets.back() + paddingRows, Size{3} * heads * headSize);
+                std::fill(qkv.values.begin() + offsets.back() * qkv.width, qkv.values.end(), notANumber);
+                trial.expect(bidirectionalAttention(trial.input(qkv, type), "attention", trial.indices(offsets),
+                                                    {heads, headSize, 1024, scale}),
+                             attendedBothWays(qkv, offsets, headSize, scale.value_or(1 / std::sqrt(headSize))),
+                             Rounded::Repeatedly);
+                trial.run();
+            }
+        }
+    }
+}
+
+/// One planned batch, replayed with different contents.
+class Batch {
+public:
+    Batch(IExecutionContext& context, DType type, Size rows, int sequences, const BidirectionalOptions& options)
+        : context_(context),
+          network_(context, planFor(context, type, rows, sequences, options), weights_, {.replay = true}) {}
+
+    std::vector<double> run(const std::vector<std::byte>& qkv, const Ids& offsets) {
+        network_.write("qkv", qkv);
+        network_.write("offsets", std::as_bytes(std::span{offsets}));
+        network_.run();
+        return download(context_, network_.view("y"));
+    }
+
+private:
+    static Plan planFor(IExecutionContext& context, DType type, Size rows, int sequences,
+                        const BidirectionalOptions& options) {
+        Graph graph{context.getSpec()};
+        const Value qkv = graph.input("qkv", type, {rows, Size{3} * options.heads * options.headSize});
+        const Value offsets = graph.input("offsets", DType::I32, {sequences + 1});
+        graph.output("y", bidirectionalAttention(qkv, "attention", offsets, options));
+        return Plan{graph};
+    }
+
+    IExecutionContext& context_;
+    HostWeights weights_;
+    Network network_;
+};
+
+/// Runs one sequence at the start of a batch, and then again and again between sequences of NaN.
+void checkPlaces(IExecutionContext& context, DType type, int heads, int headSize, int copies) {
+    constexpr int length = 147;
+    const auto gapBefore = [](int copy) { return 1 + copy * 7 % 23; };
+    const Ids offsets =
+        offsetsOf(tabulateLengths(2 * copies, [&](int s) { return s % 2 ? length : gapBefore(s / 2); }));
+    const Size width = Size{heads} * headSize;
+    const Matrix text = Trial{context, type}.random(length, 3 * width);
+    const std::vector<std::byte> bytes = encode(type, text.values);
+    const auto placedAt = [&](const Ids& starts) {
+        std::vector qkv(bytes.size() / length * offsets.back(), std::byte{0xff});
+        for (const int start : starts) std::ranges::copy(bytes, &qkv[bytes.size() / length * start]);
+        return qkv;
+    };
+    Batch batch{context, type, offsets.back(), 2 * copies, {heads, headSize, length}};
+
+    Ids single(offsets.size(), length);
+    single[0] = 0;
+    const std::vector<double> alone = batch.run(placedAt({0}), single);
+    const auto end = alone.begin() + length * width;
+    CHECK(std::all_of(end, alone.end(), [](double value) { return value == 0; }));
+
+    const Ids starts = tabulateLengths(copies, [&](int copy) { return offsets[2 * copy + 1]; });
+    const std::vector<double> among = batch.run(placedAt(starts), offsets);
+    for (const int start : starts) CHECK(std::equal(alone.begin(), end, among.begin() + start * width));
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("Bidirectional attention agrees with float64", "[operations][bidirectional]", Cpu, Cuda) {
+    runCases(*contextOn(TestType::id));
+}
+
+#if KEEL_HAS_CUDA
+TEST_CASE("Bidirectional attention for cards before Hopper agrees with float64", "[operations][bidirectional][cuda]") {
+    const auto context = contextOn(Cuda::id);
+    const_cast<CudaQueue&>(dynamic_cast<CudaExecutionContext&>(*context).getQueue()).overlapsKernels = false;
+    runCases(*context);
+}
+#endif
+
+TEST_CASE("Bidirectional attention agrees with float64 when it fills a GPU", "[operations][bidirectional][cuda]") {
+    const auto context = contextOn(Cuda::id);
+    Trial trial{*context, GENERATE(DType::BF16, DType::F16)};
+    const int headSize = GENERATE(32, 64);
+    constexpr int heads = 48;
+    const Ids offsets = offsetsOf(tabulateLengths(60, [](int s) { return s % 30 == 7 ? 140 + 2 * s : s % 29; }));
+    const Operand qkv = trial.input(offsets.back() + 11, Size{3} * heads * headSize);
+    trial.expect(bidirectionalAttention(qkv.value, "attention", trial.indices(offsets), {heads, headSize, 512}),
+                 attendedBothWays(qkv.exact, offsets, headSize, 1 / std::sqrt(headSize)), Rounded::Repeatedly);
+    trial.run();
+}
+
+TEMPLATE_TEST_CASE("A sequence gives the same bits anywhere in a batch, even between sequences of NaN",
+                   "[operations][bidirectional]", Cpu, Cuda) {
+    const DType type = GENERATE(DType::F32, DType::BF16);
+    const int headSize = GENERATE(32, 64);
+    const int heads = TestType::id.type == DeviceType::Cuda ? GENERATE(2, 24) : 2;
+    checkPlaces(*contextOn(TestType::id), type, heads, headSize, 9);
+}
+
+TEMPLATE_TEST_CASE("Bidirectional attention runs on operands moved by one element", "[operations][bidirectional]", Cpu,
+                   Cuda) {
+    const auto context = contextOn(TestType::id);
+    constexpr DType type = DType::F16;
+    const Ids offsets{0, 9, 40};
+    const Matrix qkv = Trial{*context, type}.random(41, Size{3} * 64);
+    const Matrix exact = attendedBothWays(qkv, offsets, 64, 0.125);
+
+    constexpr std::size_t room = 16384;
+    const Buffer memory = context->allocate(3 * room);
+    const int shifted = GENERATE(0, 1);
+    std::array at{memory.data(), memory.data() + room, memory.data() + 2 * room};
+    at[shifted] += sizeOf(type);
+    context->upload(at[0], encode(type, qkv.values));
+    context->upload(at[2], std::as_bytes(std::span{offsets}));
+    context->enqueue("shifted", [&] {
+        kernels::run(*context, kernels::BidirectionalProblem{type, qkv.rows, 2, 1, 64, 0.125F, at[0],
+                                                             reinterpret_cast<const std::int32_t*>(at[2]), at[1]});
+    });
+    const std::vector<double> found = download(*context, {at[1], type, {exact.rows, exact.width}});
+    CHECK(std::ranges::equal(found, exact.values, [](double a, double b) { return std::abs(a - b) <= 0x1p-9; }));
+}
+
+TEST_CASE("Bidirectional attention names what is wrong with its operands", "[operations][bidirectional]") {
+    Graph graph{contextOn(Cpu::id)->getSpec()};
+    const Value qkv = graph.input("qkv", DType::F32, {8, 24});
+    const Value offsets = graph.input("offsets", DType::I32, {3});
+    const auto add = [](const Value& x, const Value& bounds, const BidirectionalOptions& options) {
+        return bidirectionalAttention(x, "attention", bounds, options);
+    };
+    CHECK_REFUSED(add(qkv, offsets, {0, 4, 8}), std::invalid_argument, "found 0 of size 4");
+    CHECK_REFUSED(add(qkv, offsets, {1, 513, 8}), std::invalid_argument, "size 1 to 512");
+    CHECK_REFUSED(add(qkv, offsets, {2, 4, 8, -1.0F}), std::invalid_argument, "scale above zero");
+    CHECK_REFUSED(add(qkv, offsets, {3, 4, 8}), std::invalid_argument, "qkv");
+    CHECK_REFUSED(add(qkv, qkv, {2, 4, 8}), std::invalid_argument, "the offsets");
+    CHECK_REFUSED(add(graph.input("huge", DType::F32, {Size{1} << 31, 24}), offsets, {2, 4, 8}), std::invalid_argument,
+                  "fit int32");
+}
