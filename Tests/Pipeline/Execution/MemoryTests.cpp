@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 // A pipeline's memory: that it settles, is reported and can be capped.
 
 #include <algorithm>
@@ -44,6 +46,15 @@ private:
     std::shared_ptr<void> kept_;
 };
 
+/// What the process has from malloc. Older systems have no mallinfo2, and newer ones deprecate this.
+std::int64_t heapBytes() {
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    const auto heap = mallinfo();
+#pragma GCC diagnostic pop
+    return std::int64_t{heap.uordblks} + heap.hblkhd;
+}
+
 }  // namespace
 
 TEMPLATE_TEST_CASE("Memory is flat over 10,000 ragged batches", "[pipeline][executor]", Cpu, Cuda) {
@@ -63,12 +74,17 @@ TEMPLATE_TEST_CASE("Memory is flat over 10,000 ragged batches", "[pipeline][exec
     };
     feedAndRun();
     std::vector<std::size_t> held;
+    std::vector<std::int64_t> uncounted;
     for (int batch = 0; batch < 10'000; ++batch) {
         feedAndRun();
         pipeline.next();
         const PipelineMemory memory = pipeline.memory();
-        if (batch % 1000 == 999) held.push_back(memory.hostBytes + memory.deviceBytes);
+        if (batch % 1000 != 999) continue;
+        held.push_back(memory.hostBytes + memory.deviceBytes);
+        uncounted.push_back(heapBytes() - static_cast<std::int64_t>(memory.hostBytes));
     }
+    // That is four bytes a batch. On a GPU the heap is the driver's too.
+    if (TestType::id.type == DeviceType::Cpu) CHECK(uncounted.back() - uncounted[1] < 32'000);
     // A larger batch than any before may still come. And each operator of each batch that a GPU has yet to finish holds
     // a pinned block, so the pool reaches its high-water mark only when the GPU has once been that far behind.
     constexpr std::size_t blockBytes = 128 << 10;
