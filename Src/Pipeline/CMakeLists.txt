@@ -6,7 +6,7 @@ keel_sources(
     SOURCES
         Argument.cpp OperatorType.cpp PipelineGraph.cpp RunBatch.cpp Running.cpp Schema.cpp
         Execution/Executor.cpp Execution/Input.cpp Execution/Program.cpp Execution/Reports.cpp Execution/Resources.cpp
-        Execution/Stage.cpp Execution/Storage.cpp Execution/Streams.cpp)
+        Execution/Stage.cpp Execution/Storage.cpp Execution/Streams.cpp Operators/Axes.cpp)
 
 add_subdirectory(Extensions)
 add_subdirectory(Operators/Arithmetic)

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "Pipeline/Operators/BuiltIn.h"
-#include "Pipeline/Serialization/SharedDraws.h"
 
 namespace keel::pipeline {
 namespace {
@@ -110,6 +109,10 @@ std::string describe(const OperatorSpec& spec) {
     return std::format("operator '{}' ({})", spec.name, spec.type);
 }
 
+std::string describe(const OperatorSpec& spec, const std::exception& error) {
+    return describe(spec) + ": " + error.what();
+}
+
 const OperatorType* findType(const PipelineGraph& graph, std::string_view name) {
     for (const std::vector<OperatorType>* const types : {&graph.types, &builtInTypes()}) {
         const auto found = std::ranges::find(*types, name, &OperatorType::name);
@@ -133,12 +136,14 @@ OperatorSpec conform(OperatorSpec spec, const OperatorType& type) try {
     }
     return spec;
 } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(describe(spec) + ": " + error.what());
+    throw std::invalid_argument(describe(spec, error));
 }
 
-void checkDeclared(const BatchDeclaration& declared, const TensorListView& batch, const std::string& what) {
+void checkDeclared(const BatchDeclaration& declared, const TensorListView& batch, std::string_view role,
+                   std::string_view name) {
     const auto refuse = [&](std::string_view property, const auto& wanted, const auto& found) {
-        throw std::invalid_argument(std::format("{} needs the {} {}, found {}", what, property, wanted, found));
+        throw std::invalid_argument(
+            std::format("the {} '{}' needs the {} {}, found {}", role, name, property, wanted, found));
     };
     if (declared.type && batch.type() != *declared.type)
         refuse("type", toString(*declared.type), toString(batch.type()));

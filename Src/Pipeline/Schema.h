@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <string>
 #include <string_view>
 
@@ -10,10 +11,16 @@ namespace keel::pipeline {
 
 inline constexpr std::string_view externalSource = "ExternalSource";
 
+/// An integer argument: the index of an earlier operator, whose random draws this one repeats. DALI turns one call on
+/// several inputs, such as an image and its mask, into several operators with one logical id, and they draw alike.
+inline constexpr std::string_view drawsOfArgument = "_draws_of";
+
 Backend parseBackend(std::string_view text);
 
 /// "operator 'NAME' (TYPE)".
 std::string describe(const OperatorSpec& spec);
+/// The same, followed by the error's message.
+std::string describe(const OperatorSpec& spec, const std::exception& error);
 
 /// The graph's own types come first. Null if there is none of that name.
 const OperatorType* findType(const PipelineGraph& graph, std::string_view name);
@@ -21,7 +28,8 @@ const OperatorType* findType(const PipelineGraph& graph, std::string_view name);
 /// The operator with each argument in its parameter's kind: 18 for a real is 18.0, and for a list is a list of one.
 OperatorSpec conform(OperatorSpec spec, const OperatorType& type);
 
-/// Refuses a batch that is not as it was declared. `what` starts the message.
-void checkDeclared(const BatchDeclaration& declared, const TensorListView& batch, const std::string& what);
+/// Refuses a batch that is not as it was declared. Its `role` is "input" or "output".
+void checkDeclared(const BatchDeclaration& declared, const TensorListView& batch, std::string_view role,
+                   std::string_view name);
 
 }  // namespace keel::pipeline

@@ -14,4 +14,13 @@ KEEL_HOST_DEVICE inline float roundedProduct(float a, float b) {
 #endif
 }
 
+KEEL_HOST_DEVICE inline double roundedProduct(double a, double b) {
+#ifdef __CUDA_ARCH__
+    return __dmul_rn(a, b);
+#else
+    const volatile double product = a * b;
+    return product;
+#endif
+}
+
 }  // namespace keel::kernels

@@ -16,6 +16,8 @@ enum class Filter : std::uint8_t { Nearest, Linear, Cubic, Lanczos3, Triangular,
 
 /// How one axis is resampled. Output pixel i is centred on the source position shift + origin + (i + 1/2) * step.
 struct ResampledAxis {
+    using Weight = float;
+
     int sourceExtent = 1;
     int extent = 1;
     int shift = 0;
@@ -42,9 +44,10 @@ struct ResampledAxis {
 
 /// Output pixel i is the sum over t of weights[i * taps + t] * source[first[i] + t]. Every tap is inside the source,
 /// and `first` is monotonic.
+template <class Weight>
 struct TapTable {
     int* first = nullptr;
-    float* weights = nullptr;
+    Weight* weights = nullptr;
     int taps = 0;
 };
 
@@ -82,12 +85,13 @@ KEEL_HOST_DEVICE inline int clamped(std::int64_t index, int last) {
     return index < 0 ? 0 : index > last ? last : static_cast<int>(index);
 }
 
-KEEL_HOST_DEVICE inline void tabulateNearest(const ResampledAxis& axis, const TapTable& table, int i, float position) {
+KEEL_HOST_DEVICE inline void tabulateNearest(const ResampledAxis& axis, const TapTable<float>& table, int i,
+                                             float position) {
     table.first[i] = clamped(axis.shift + static_cast<std::int64_t>(floorf(position)), axis.sourceExtent - 1);
     table.weights[i] = 1;
 }
 
-KEEL_HOST_DEVICE inline void tabulateFiltered(const ResampledAxis& axis, const TapTable& table, int i) {
+KEEL_HOST_DEVICE inline void tabulateFiltered(const ResampledAxis& axis, const TapTable<float>& table, int i) {
     const float start =
         roundedProduct(static_cast<float>(i), axis.step) + (axis.origin + (0.5F * axis.step - 0.5F - axis.radius()));
     const float whole = ceilf(start);
@@ -109,7 +113,8 @@ KEEL_HOST_DEVICE inline void tabulateFiltered(const ResampledAxis& axis, const T
 }  // namespace filters
 
 /// Fills one worker's share of the axis's table.
-KEEL_HOST_DEVICE inline void tabulate(const ResampledAxis& axis, const TapTable& table, int worker, int workers) {
+KEEL_HOST_DEVICE inline void tabulate(const ResampledAxis& axis, const TapTable<float>& table, int worker,
+                                      int workers) {
     using namespace filters;
     if (axis.filter != Filter::Nearest) {
         for (int i = worker; i < axis.extent; i += workers) tabulateFiltered(axis, table, i);

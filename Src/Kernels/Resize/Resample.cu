@@ -20,11 +20,13 @@ constexpr int tileRows = warps * rowsPerWarp;
 constexpr int stripWidth = 512;
 constexpr int elementsPerLane = 4;
 
-using Strip = float[tileRows][stripWidth];
+template <class Weight>
+using Strip = Weight[tileRows][stripWidth];
 
-__global__ void prepare(const TiledResampling* samples, int* sampleOfTile) {
+template <class Axis>
+__global__ void prepare(const TiledResampling<Axis>* samples, int* sampleOfTile) {
     takeTurn();
-    const TiledResampling sample = samples[blockIdx.x];
+    const TiledResampling<Axis> sample = samples[blockIdx.x];
     tabulate(sample.y, sample.rows, threadIdx.x, threads);
     tabulate(sample.x, sample.columns, threadIdx.x, threads);
     for (std::int64_t tile = sample.firstTile + threadIdx.x; tile < sample.endTile; tile += threads) {
@@ -42,33 +44,46 @@ __device__ int2 hullOf(int begin, int end) {
     return {__reduce_min_sync(wholeWarp, other.x), __reduce_max_sync(wholeWarp, other.y)};
 }
 
+/// What a pass makes of a weighted sum.
+__device__ float finished(float sum) {
+    return sum;
+}
+
+__device__ int finished(int sum) {
+    constexpr int bits = PillowAxis::fractionBits;
+    return min(max((sum + (1 << (bits - 1))) >> bits, 0), UINT8_MAX);
+}
+
 /// The source rows that make one row of the strip.
-template <class From>
+template <class From, class Weight>
 struct RowTaps {
     const From* first;
-    const float* weights;
+    const Weight* weights;
 };
 
 /// Fills `Count` elements of each of the warp's rows, a warp's width apart. All loads of a tap are in flight together.
-template <int Count, class From>
-__device__ void sumDown(const RowTaps<From> (&rows)[rowsPerWarp], int taps, int stride, int column, Strip& strip) {
-    float sums[rowsPerWarp][Count] = {};
+template <int Count, class From, class Weight>
+__device__ void sumDown(const RowTaps<From, Weight> (&rows)[rowsPerWarp], int taps, int stride, int column,
+                        Strip<Weight>& strip) {
+    Weight sums[rowsPerWarp][Count] = {};
     std::int64_t offset = column;
 #pragma unroll 1
     for (int tap = 0; tap < taps; ++tap, offset += stride) {
         for (int row = 0; row < rowsPerWarp; ++row) {
-            const float weight = __ldg(rows[row].weights + tap);
+            const Weight weight = __ldg(rows[row].weights + tap);
             const From* const from = rows[row].first + offset;
             for (int k = 0; k < Count; ++k) sums[row][k] += weight * __ldg(from + k * warpLanes);
         }
     }
     for (int row = 0; row < rowsPerWarp; ++row) {
-        for (int k = 0; k < Count; ++k) strip[warpIndex() * rowsPerWarp + row][column + k * warpLanes] = sums[row][k];
+        for (int k = 0; k < Count; ++k)
+            strip[warpIndex() * rowsPerWarp + row][column + k * warpLanes] = finished(sums[row][k]);
     }
 }
 
-template <class From>
-__device__ void filterDown(const RowTaps<From> (&rows)[rowsPerWarp], int taps, int stride, int count, Strip& strip) {
+template <class From, class Weight>
+__device__ void filterDown(const RowTaps<From, Weight> (&rows)[rowsPerWarp], int taps, int stride, int count,
+                           Strip<Weight>& strip) {
     constexpr int run = elementsPerLane * warpLanes;
     int done = 0;
 #pragma unroll 1
@@ -80,9 +95,9 @@ __device__ void filterDown(const RowTaps<From> (&rows)[rowsPerWarp], int taps, i
 }
 
 /// What convertElement gives, without its branches.
-template <class To>
-__device__ To pixelOf(float value) {
-    if constexpr (std::is_same_v<To, float>) {
+template <class To, class Weight>
+__device__ To pixelOf(Weight value) {
+    if constexpr (std::is_same_v<To, float> || std::is_integral_v<Weight>) {
         return value;
     } else {
         const int whole = __float2int_rz(__fadd_rz(value, std::is_signed_v<To> ? copysignf(0.5F, value) : 0.5F));
@@ -90,14 +105,15 @@ __device__ To pixelOf(float value) {
     }
 }
 
-template <class From, class To>
-__global__ __launch_bounds__(threads, blocksPerMultiprocessor) void resampleTiles(const TiledResampling* samples,
+template <class Axis, class From, class To>
+__global__ __launch_bounds__(threads, blocksPerMultiprocessor) void resampleTiles(const TiledResampling<Axis>* samples,
                                                                                   const int* sampleOfTile) {
-    __shared__ Strip strip;
+    using Weight = Axis::Weight;
+    __shared__ Strip<Weight> strip;
     takeTurn();
-    const TiledResampling& sample = samples[sampleOfTile[blockIdx.x]];
-    const TapTable rows = sample.rows;
-    const TapTable columns = sample.columns;
+    const TiledResampling<Axis>& sample = samples[sampleOfTile[blockIdx.x]];
+    const TapTable<Weight> rows = sample.rows;
+    const TapTable<Weight> columns = sample.columns;
     const int channels = sample.channels;
     const int sourceWidth = sample.x.sourceExtent * channels;
     const int width = sample.x.extent * channels;
@@ -113,17 +129,17 @@ __global__ __launch_bounds__(threads, blocksPerMultiprocessor) void resampleTile
 
     // This thread's taps are at next, next + channels and so on, up to last. Spare threads repeat the row's end.
     const int x = min(element, width - 1) / channels;
-    const float* weight = columns.weights + std::int64_t{x} * columns.taps;
+    const Weight* weight = columns.weights + std::int64_t{x} * columns.taps;
     int next = (columns.first[x] - x) * channels + min(element, width - 1);
     const int last = next + (columns.taps - 1) * channels;
 
-    float sums[tileRows] = {};
+    Weight sums[tileRows] = {};
     for (bool isLastStrip = false; !isLastStrip;) {
         const int2 needed = hullOf(next <= last ? next : INT_MAX, last + 1);
         const int count = min(needed.y - needed.x, stripWidth);
         isLastStrip = needed.x + count == needed.y;
 
-        RowTaps<From> own[rowsPerWarp];
+        RowTaps<From, Weight> own[rowsPerWarp];
         for (int row = 0; row < rowsPerWarp; ++row) {
             const std::int64_t y = top + min(warpIndex() * rowsPerWarp + row, height - 1);
             own[row] = {from + std::int64_t{__ldg(rows.first + y)} * sourceWidth + needed.x,
@@ -133,7 +149,7 @@ __global__ __launch_bounds__(threads, blocksPerMultiprocessor) void resampleTile
         __syncthreads();
 #pragma unroll 1
         for (const int end = min(last + 1, needed.x + count); next < end; next += channels) {
-            const float factor = __ldg(weight++);
+            const Weight factor = __ldg(weight++);
 #pragma unroll
             for (int row = 0; row < tileRows; ++row) sums[row] += factor * strip[row][next - needed.x];
         }
@@ -143,27 +159,37 @@ __global__ __launch_bounds__(threads, blocksPerMultiprocessor) void resampleTile
     To* to = static_cast<To*>(sample.to) + (frame * sample.y.extent + top) * width + element;
 #pragma unroll
     for (int row = 0; row < tileRows; ++row, to += width) {
-        if (row < height) *to = pixelOf<To>(sums[row]);
+        if (row < height) *to = pixelOf<To>(finished(sums[row]));
     }
 }
 
-}  // namespace
-
-void launch(const CudaQueue& queue, Scratchpad& scratchpad, const ResampleProblem& problem) {
+template <class Axis>
+void resample(const CudaQueue& queue, Scratchpad& scratchpad, const ResampleProblem<Axis>& problem) {
+    using Weight = Axis::Weight;
     if (problem.samples.empty()) return;
     const auto samples = tile<MemoryKind::Device>(scratchpad, problem.samples, tileRows, threads);
     const std::int64_t tiles = samples.back().endTile;
     int* const sampleOfTile = scratchpad.allocateGpu<int>(tiles);
-    const TiledResampling* const onGpu = scratchpad.toGpu(samples);
+    const TiledResampling<Axis>* const onGpu = scratchpad.toGpu(samples);
 
-    launchKernel(queue, prepare, {std::ssize(samples), threads}, onGpu, sampleOfTile);
-    withPixelOf(problem.fromType, [&]<class From>(From) {
-        withPixelOf(problem.toType, [&]<class To>(To) {
+    launchKernel(queue, prepare<Axis>, {std::ssize(samples), threads}, onGpu, sampleOfTile);
+    withPixelOf<Weight>(problem.fromType, [&]<class From>(From) {
+        withPixelOf<Weight>(problem.toType, [&]<class To>(To) {
             if constexpr (std::is_same_v<From, To> || std::is_same_v<From, float> || std::is_same_v<To, float>) {
-                launchKernel(queue, resampleTiles<From, To>, {tiles, threads}, onGpu, sampleOfTile);
+                launchKernel(queue, resampleTiles<Axis, From, To>, {tiles, threads}, onGpu, sampleOfTile);
             }
         });
     });
+}
+
+}  // namespace
+
+void launch(const CudaQueue& queue, Scratchpad& scratchpad, const ResampleProblem<ResampledAxis>& problem) {
+    resample(queue, scratchpad, problem);
+}
+
+void launch(const CudaQueue& queue, Scratchpad& scratchpad, const ResampleProblem<PillowAxis>& problem) {
+    resample(queue, scratchpad, problem);
 }
 
 }  // namespace keel::kernels

@@ -51,7 +51,7 @@ std::uint64_t freshSeed() {
 }
 
 void checkOutput(const PipelineOutput& output, const TensorListView& batch) try {
-    checkDeclared(output.declared, batch, "the output '" + output.edge.name + "'");
+    checkDeclared(output.declared, batch, "output", output.edge.name);
 } catch (const std::invalid_argument& error) {
     throw BatchError(error.what(), std::nullopt);
 }

@@ -38,7 +38,7 @@ Input::Input(const Program::Node& node, Storage& storage, std::size_t maxBatchSi
     borrows_ = setup.flag("no_copy", false);
     isBlocking_ = setup.flag("blocking", false);
 } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(describe(node.spec) + ": " + error.what());
+    throw std::invalid_argument(describe(node.spec, error));
 }
 
 Input::~Input() {
@@ -46,21 +46,19 @@ Input::~Input() {
 }
 
 TensorListView Input::check(const TensorListView& batch) const {
-    const std::string what = std::format("the input '{}'", description_.name);
+    const std::string& name = description_.name;
     if (batch.size() == 0 || batch.size() > maxBatchSize_) {
         throw std::invalid_argument(
-            std::format("{} takes 1 to {} samples, found {}", what, maxBatchSize_, batch.size()));
+            std::format("the input '{}' takes 1 to {} samples, found {}", name, maxBatchSize_, batch.size()));
     }
-    std::vector<void*> samples;
-    samples.reserve(batch.size());
+    std::vector<void*> samples(batch.size());
     for (std::size_t i = 0; i < batch.size(); ++i) {
-        if (batch[i].data == nullptr && batch[i].bytes() > 0) {
-            throw std::invalid_argument(std::format("{} was given a null address for sample {}", what, i));
-        }
-        samples.push_back(batch[i].data);
+        samples[i] = batch[i].data;
+        if (samples[i] != nullptr || batch[i].bytes() == 0) continue;
+        throw std::invalid_argument(std::format("the input '{}' was given a null address for sample {}", name, i));
     }
     const BatchDeclaration& declared = description_.declared;
-    checkDeclared({declared.type, declared.rank, batch.layout().empty() ? "" : declared.layout}, batch, what);
+    checkDeclared({declared.type, declared.rank, batch.layout().empty() ? "" : declared.layout}, batch, "input", name);
     return {std::move(samples), batch.type(), batch.shape(), batch.layout().empty() ? declared.layout : batch.layout()};
 }
 

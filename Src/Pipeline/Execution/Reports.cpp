@@ -68,8 +68,7 @@ std::string Executor::restore(std::string_view bytes) {
             restoreOne(*node, checkpoint);
         } catch (const std::exception& error) {
             for (auto undone = program_.nodes.begin(); undone != node; ++undone) restoreOne(*undone, position_);
-            throw std::invalid_argument(
-                std::format("the checkpoint does not suit {}: {}", describe(node->spec), error.what()));
+            throw std::invalid_argument("the checkpoint does not suit " + describe(node->spec, error));
         }
     }
     std::string userData = std::exchange(checkpoint.userData, {});

@@ -18,7 +18,6 @@ module;
 #include "Pipeline/Execution/Streams.h"
 #include "Pipeline/Operators/Draws.h"
 #include "Pipeline/Schema.h"
-#include "Pipeline/Serialization/SharedDraws.h"
 
 module Keel.Pipeline;
 
@@ -44,7 +43,7 @@ Batch firstWithOrigins(const Program::Node& node, const Iteration& iteration) {
 class OperatorOutOfMemory final : public OutOfMemory {
 public:
     OperatorOutOfMemory(const OperatorSpec& spec, const OutOfMemory& cause)
-        : OutOfMemory(cause), message_(describe(spec) + ": " + cause.what()) {}
+        : OutOfMemory(cause), message_(describe(spec, cause)) {}
 
     const char* what() const noexcept override { return message_.c_str(); }
 
@@ -61,7 +60,7 @@ private:
                                  origin.empty() ? "" : " from '" + origin + "'", error.what()),
                      error.sample());
 } catch (const std::exception& error) {
-    throw BatchError(describe(node.spec) + ": " + error.what(), std::nullopt);
+    throw BatchError(describe(node.spec, error), std::nullopt);
 }
 
 std::size_t lentBytes(const ScratchPool& pool) {
@@ -115,9 +114,9 @@ void Stage::makeOperator(Step& step, std::size_t maxBatchSize) try {
 } catch (const OutOfMemory& error) {
     throw OperatorOutOfMemory(step.node->spec, error);
 } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(describe(step.node->spec) + ": " + error.what());
+    throw std::invalid_argument(describe(step.node->spec, error));
 } catch (const std::runtime_error& error) {
-    throw std::runtime_error(describe(step.node->spec) + ": " + error.what());
+    throw std::runtime_error(describe(step.node->spec, error));
 }
 
 void Stage::run(Iteration& iteration, const std::vector<StreamMark>& readers) noexcept {

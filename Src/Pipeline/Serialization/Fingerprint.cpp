@@ -6,7 +6,6 @@
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Checkpoint.h"
 #include "Pipeline/Serialization/Digest.h"
-#include "Pipeline/Serialization/SharedDraws.h"
 
 namespace keel::pipeline {
 namespace {

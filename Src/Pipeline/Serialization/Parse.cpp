@@ -15,7 +15,6 @@ module;
 #include "Formats/Support/File.h"
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Messages.h"
-#include "Pipeline/Serialization/SharedDraws.h"
 
 module Keel.Pipeline;
 
@@ -99,7 +98,7 @@ void addDetails(OperatorSpec& spec, const wire::Operator& message) try {
         spec.backend = parseBackend(*text);
     }
 } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(describe(spec) + ": " + error.what());
+    throw std::invalid_argument(describe(spec, error));
 }
 
 BatchDeclaration declarationOf(const wire::Edge& message) {

@@ -11,7 +11,6 @@ module;
 
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Messages.h"
-#include "Pipeline/Serialization/SharedDraws.h"
 
 module Keel.Pipeline;
 

@@ -217,9 +217,9 @@ TEST_CASE("Arguments that do not suit a batch fail it, and say why", "[pipeline]
     fails("CropMirrorNormalize", {{"std", std::vector<float>{}}}, "one for each of 3 channels, found 0");
     fails("CropMirrorNormalize", {{"output_layout", "FCHW"}}, "no reordering of 'HWC'");
     fails("Transpose", {{"perm", {1, 0}}}, "has 2 axes, and the samples have 3");
-    fails("Pad", {{"axes", 3}}, "needs values from -3 to 2, found 3");
-    fails("Pad", {{"axes", {2, -1}}}, "names axis 2 twice");
-    fails("Pad", {{"axis_names", "D"}}, "which the layout 'HWC' lacks");
+    fails("Pad", {{"axes", 3}}, "sample 0: the argument 'axes' has 3, and the input's rank is 3");
+    fails("Pad", {{"axes", {2, -1}}}, "has axis 2 twice");
+    fails("Pad", {{"axis_names", "D"}}, "has D, and the input's layout is 'HWC'");
     fails("Pad", {{"shape", {1, 2}}}, "one for each of 3 axes, found 2");
     fails("Pad", {}, "sample 1: the argument 'align' needs positive values", {{"align", scalars({2, -2})}});
     CHECK_REFUSED(outputOf<Cpu>("Flip", smallNumbers(DType::U8, {{2, 2}}, "TC")), BatchError, "needs the axes H and W");

@@ -1,1 +1,1 @@
-target_sources(keel-tests PRIVATE RandomResizedCropTests.cpp ResizeTests.cpp)
+target_sources(keel-tests PRIVATE PillowResizeTests.cpp RandomResizedCropTests.cpp ResizeTests.cpp)

@@ -4,11 +4,18 @@
 #include <stdexcept>
 
 #include "Kernels/Normalize/Normalize.h"
+#include "Pipeline/Operators/Axes.h"
 
 namespace keel::pipeline {
 namespace {
 
 using kernels::AxisSet;
+
+AxisSet setOf(const std::vector<int>& axes) {
+    AxisSet set;
+    for (const int axis : axes) set.set(axis);
+    return set;
+}
 
 /// A mean or a deviation that is given, and not measured.
 class Statistic {
@@ -100,37 +107,10 @@ public:
 
 private:
     AxisSet reducedAxes(const Workspace& workspace) const {
-        if (!axes_.empty()) return numberedAxes(workspace.inputs[0].shape().rank());
-        if (axisNames_) return namedAxes(workspace.inputs[0].layout());
+        if (!axes_.empty()) return setOf(numberedAxes(axes_, workspace.inputs[0].shape().rank()));
+        if (axisNames_) return setOf(namedAxes(*axisNames_, workspace.inputs[0].layout()));
         if (mean_.isTensor(workspace)) return mean_.levelAxes(workspace);
         return deviation_.isTensor(workspace) ? deviation_.levelAxes(workspace) : ~AxisSet{};
-    }
-
-    AxisSet numberedAxes(int rank) const {
-        AxisSet axes;
-        for (const std::int64_t given : axes_) {
-            if (given < -rank || given >= rank) {
-                OperatorSetup::refuse("axes", std::format("has {}, and the input's rank is {}", given, rank));
-            }
-            const std::int64_t axis = given < 0 ? given + rank : given;
-            if (axes[axis]) OperatorSetup::refuse("axes", std::format("has axis {} twice", axis));
-            axes.set(axis);
-        }
-        return axes;
-    }
-
-    AxisSet namedAxes(const std::string& layout) const {
-        AxisSet axes;
-        for (const char name : *axisNames_) {
-            const std::size_t axis = layout.find(name);
-            if (axis == std::string::npos) {
-                OperatorSetup::refuse("axis_names",
-                                      std::format("has {}, and the input's layout is '{}'", name, layout));
-            }
-            if (axes[axis]) OperatorSetup::refuse("axis_names", std::format("has {} twice", name));
-            axes.set(axis);
-        }
-        return axes;
     }
 
     static void checkGroupsAgree(const TensorListShape& shape, AxisSet reduced) {

@@ -3,7 +3,9 @@ set(kernels ../../../Kernels)
 
 target_link_libraries(keel PRIVATE libjpeg-turbo::jpeg PNG::PNG)
 target_compile_definitions(keel PRIVATE KEEL_HAS_NVJPEG=$<BOOL:${KEEL_HAS_NVJPEG}>)
-keel_sources(SOURCES Decoder.cpp ImageDecoder.cpp ${formats}/Image.cpp ${formats}/Jpeg.cpp ${formats}/Png.cpp)
+keel_sources(
+    SOURCES Decoder.cpp ImageDecoder.cpp Orientation.cpp UprightDecoder.cpp
+            ${formats}/Image.cpp ${formats}/Jpeg.cpp ${formats}/Png.cpp)
 
 if(KEEL_HAS_NVJPEG)
     target_link_libraries(keel PRIVATE ${CMAKE_DL_LIBS})

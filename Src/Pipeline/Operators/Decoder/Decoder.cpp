@@ -7,13 +7,17 @@
 namespace keel::pipeline {
 namespace {
 
-std::unique_ptr<BatchOperator> makeDecoder(const OperatorSetup& setup) {
+std::unique_ptr<BatchOperator> makePlainDecoder(const OperatorSetup& setup) {
     if (setup.backend() == Backend::Cpu) return makeOperator<ImageDecoder>(setup);
 #if KEEL_HAS_NVJPEG
     return makeMixedDecoder(setup);
 #else
     OperatorSetup::refuse("device", "cannot be 'mixed', because Keel was built without nvjpeg.h");
 #endif
+}
+
+std::unique_ptr<BatchOperator> makeDecoder(const OperatorSetup& setup) {
+    return setup.flag("adjust_orientation", false) ? makeUpright(makePlainDecoder(setup)) : makePlainDecoder(setup);
 }
 
 }  // namespace
@@ -23,6 +27,7 @@ std::vector<OperatorType> decoderOperators() {
     return {{.name = "decoders__Image",
              .make = makeDecoder,
              .parameters = {{"output_type", Integer},
+                            {"adjust_orientation", Flag},
                             {"use_fast_idct", Flag},
                             {"hw_decoder_load", Real},
                             // Chroma is always upsampled smoothly, as DALI's is on the CPU.

@@ -4,6 +4,7 @@
 #include <format>
 #include <stdexcept>
 
+#include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/BuiltIn.h"
 #include "Pipeline/Operators/Draws.h"
 #include "Pipeline/Operators/ForEachSample.h"
@@ -54,12 +55,9 @@ private:
                                         std::vector<double>& values) const = 0;
 
     static TensorShape shapeOf(const std::vector<double>& values) {
-        std::vector<std::int64_t> extents;
-        for (const double extent : values) {
-            if (!(extent >= 0 && extent <= TensorShape::maxElements && extent == std::trunc(extent))) {
-                OperatorSetup::refuse("shape", std::format("has {}; expected whole numbers from 0 to 2^56", extent));
-            }
-            extents.push_back(static_cast<std::int64_t>(extent));
+        const std::vector<std::int64_t> extents = wholeNumbers("shape", values);
+        for (const std::int64_t extent : extents) {
+            if (extent < 0) OperatorSetup::refuse("shape", std::format("has {}; expected zero or more", extent));
         }
         return TensorShape{extents};
     }

@@ -4,6 +4,7 @@
 #include <format>
 #include <optional>
 
+#include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/Rearrange/CropArguments.h"
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <format>
 
-#include "Pipeline/Operators/Rearrange/WindowOperator.h"
+#include "Pipeline/Operators/Axes.h"
 
 namespace keel::pipeline {
 namespace {
@@ -32,7 +32,7 @@ std::vector<Parameter> CropArguments::parameters() {
 
 CropArguments::CropArguments(const OperatorSetup& setup)
     : crop_(setup.perSample("crop")),
-      truncates_(setup.choice("rounding", {"round", "truncate"}) == 1),
+      rounding_(static_cast<Rounding>(setup.choice("rounding", {"round", "truncate", "floor"}))),
       policy_(static_cast<Policy>(setup.choice("out_of_bounds_policy", {"error", "pad", "trim_to_shape"}))),
       fillValues_(setup.reals("fill_values")) {
     if (policy_ != Policy::Pad || fillValues_.empty()) fillValues_ = {0};
@@ -76,7 +76,8 @@ std::int64_t CropArguments::startOf(int dimension, std::int64_t slack, const Wor
                                               positionNames[dimension], static_cast<float>(position)));
     }
     const double start = position * static_cast<double>(slack);
-    return truncates_ ? static_cast<std::int64_t>(start) : std::llround(start);
+    if (rounding_ == Rounding::Nearest) return std::llround(start);
+    return static_cast<std::int64_t>(rounding_ == Rounding::Floor ? std::floor(start) : start);
 }
 
 void CropArguments::apply(std::span<kernels::Window> windows, std::string_view layout,

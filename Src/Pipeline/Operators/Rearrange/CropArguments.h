@@ -24,6 +24,7 @@ public:
     const std::vector<float>& fillValues() const noexcept { return fillValues_; }
 
 private:
+    enum class Rounding : std::uint8_t { Nearest, Truncate, Floor };
     enum class Policy : std::uint8_t { Error, Pad, Trim };
     /// Depth, height and width. Zero keeps a whole axis.
     using Extents = std::array<std::int64_t, 3>;
@@ -34,7 +35,7 @@ private:
     SampleArgument crop_;
     std::array<SampleArgument, 3> extents_;
     std::array<SampleArgument, 3> positions_;
-    bool truncates_;
+    Rounding rounding_;
     Policy policy_;
     std::vector<float> fillValues_;
 };

@@ -1,6 +1,7 @@
 #include <array>
 #include <utility>
 
+#include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
 
 namespace keel::pipeline {

@@ -1,33 +1,31 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <format>
 #include <numeric>
 
+#include "Pipeline/Operators/Axes.h"
+#include "Pipeline/Operators/ForEachSample.h"
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
 
 namespace keel::pipeline {
 namespace {
 
-std::vector<std::int64_t> wholeNumbers(const std::vector<double>& values, std::string_view name, std::size_t sample) {
-    for (const double value : values) {
-        if (value == std::trunc(value) && std::abs(value) <= TensorShape::maxElements) continue;
-        throw SampleError(sample,
-                          std::format("the argument '{}' needs whole numbers up to 2^56, found {}", name, value));
-    }
-    return {values.begin(), values.end()};
-}
-
 /// One value for each axis, from that many, one or none.
 std::vector<std::int64_t> forEachAxis(const std::vector<double>& given, std::string_view name, std::size_t axes,
-                                      std::int64_t fallback, std::size_t sample) {
-    std::vector<std::int64_t> values = wholeNumbers(given, name, sample);
+                                      std::int64_t fallback) {
+    std::vector<std::int64_t> values = wholeNumbers(name, given);
     if (values.size() > 1 && values.size() != axes) {
-        throw SampleError(sample, std::format("the argument '{}' needs one value or one for each of {} axes, found {}",
-                                              name, axes, values.size()));
+        OperatorSetup::refuse(name,
+                              std::format("needs one value or one for each of {} axes, found {}", axes, values.size()));
     }
     values.resize(axes, values.empty() ? fallback : std::int64_t{values.front()});
     return values;
+}
+
+void checkMultiples(const std::vector<std::int64_t>& multiples) {
+    for (const std::int64_t multiple : multiples) {
+        if (multiple <= 0) OperatorSetup::refuse("align", std::format("needs positive values, found {}", multiple));
+    }
 }
 
 class Pad final : public WindowOperator {
@@ -40,10 +38,7 @@ public:
           shape_(setup.perSample("shape")) {
         if (axes_.isGiven() && setup.has("axis_names"))
             OperatorSetup::refuse("axis_names", "cannot be given with 'axes'");
-        for (const std::int64_t multiple :
-             align_.isPerSample() ? std::vector<std::int64_t>{} : setup.integers("align")) {
-            if (multiple <= 0) OperatorSetup::refuse("align", std::format("needs positive values, found {}", multiple));
-        }
+        if (!align_.isPerSample()) checkMultiples(setup.integers("align"));
     }
 
 private:
@@ -62,7 +57,7 @@ private:
         std::vector<Target> targets;
         plan.channels.clear();
         for (std::size_t sample = 0; sample < plan.windows.size(); ++sample) {
-            if (sample == 0 || targetsVary) targets = targetsOf(workspace, sample);
+            if (sample == 0 || targetsVary) targets = blameSample(sample, [&] { return targetsOf(workspace, sample); });
             if (sample == 0 || fill_.isPerSample()) {
                 plan.channels.push_back(
                     {.fill = fillBits(plan.rule.to, static_cast<float>(fill_.scalar(workspace, sample)))});
@@ -79,40 +74,19 @@ private:
 
     std::vector<Target> targetsOf(const Workspace& workspace, std::size_t sample) const {
         const std::vector<int> axes = axesOf(workspace, sample);
-        const auto extents = forEachAxis(shape_.values(workspace, sample), "shape", axes.size(), -1, sample);
-        const auto multiples = forEachAxis(align_.values(workspace, sample), "align", axes.size(), 1, sample);
-        std::vector<Target> targets;
-        for (std::size_t i = 0; i < axes.size(); ++i) {
-            if (multiples[i] <= 0) {
-                throw SampleError(sample,
-                                  std::format("the argument 'align' needs positive values, found {}", multiples[i]));
-            }
-            targets.push_back({axes[i], extents[i], multiples[i]});
-        }
+        const auto extents = forEachAxis(shape_.values(workspace, sample), "shape", axes.size(), -1);
+        const auto multiples = forEachAxis(align_.values(workspace, sample), "align", axes.size(), 1);
+        checkMultiples(multiples);
+        std::vector<Target> targets(axes.size());
+        for (std::size_t i = 0; i < axes.size(); ++i) targets[i] = {axes[i], extents[i], multiples[i]};
         return targets;
     }
 
     std::vector<int> axesOf(const Workspace& workspace, std::size_t sample) const {
-        const std::string& layout = workspace.inputs[0].layout();
         const int rank = workspace.inputs[0].shape().rank();
-        std::vector<int> axes;
-        const auto add = [&](std::string_view name, int axis) {
-            if (std::ranges::find(axes, axis) == axes.end()) return axes.push_back(axis);
-            throw SampleError(sample, std::format("the argument '{}' names axis {} twice", name, axis));
-        };
-        for (const char letter : axisNames_) {
-            if (axisOf(layout, letter) < 0) {
-                OperatorSetup::refuse("axis_names", std::format("has {}, which the layout '{}' lacks", letter, layout));
-            }
-            add("axis_names", axisOf(layout, letter));
-        }
-        for (const std::int64_t axis : wholeNumbers(axes_.values(workspace, sample), "axes", sample)) {
-            if (axis < -rank || axis >= rank) {
-                throw SampleError(sample, std::format("the argument 'axes' needs values from {} to {}, found {}", -rank,
-                                                      rank - 1, axis));
-            }
-            add("axes", static_cast<int>(axis < 0 ? axis + rank : axis));
-        }
+        std::vector<int> axes = axes_.isGiven()
+                                    ? numberedAxes(wholeNumbers("axes", axes_.values(workspace, sample)), rank)
+                                    : namedAxes(axisNames_, workspace.inputs[0].layout());
         if (axes.empty()) {
             axes.resize(rank);
             std::iota(axes.begin(), axes.end(), 0);

@@ -1,10 +1,7 @@
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
 
-#include <array>
 #include <cmath>
 #include <cstring>
-#include <format>
-#include <stdexcept>
 #include <type_traits>
 #include <utility>
 
@@ -62,21 +59,6 @@ std::uint64_t fillBits(DType type, float value) {
         std::memcpy(&bits, &element, sizeof element);
         return bits;
     });
-}
-
-std::string imageLayoutOf(const TensorListView& batch, std::string_view ofRankFour) {
-    const std::string& layout = batch.layout();
-    if (layout.empty()) {
-        const int rank = batch.shape().rank();
-        if (rank < 2 || rank > 5) {
-            throw std::invalid_argument(std::format("samples without a layout need 2 to 5 axes, found {}", rank));
-        }
-        return std::string{std::array<std::string_view, 4>{"HW", "HWC", ofRankFour, "FDHWC"}[rank - 2]};
-    }
-    if (axisOf(layout, 'H') < 0 || axisOf(layout, 'W') < 0) {
-        throw std::invalid_argument(std::format("the layout needs the axes H and W, found '{}'", layout));
-    }
-    return layout;
 }
 
 }  // namespace keel::pipeline

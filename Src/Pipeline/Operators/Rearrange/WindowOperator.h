@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "Kernels/Rearrange/Rearrange.h"
@@ -33,13 +32,6 @@ void rearrange(const KernelContext& context, const kernels::RearrangeProblem& pr
 
 /// The bits of a fill value. Unlike data, it loses its fraction and wraps round in an integer type.
 std::uint64_t fillBits(DType type, float value);
-
-/// The batch's layout, which must have H and W. Without one it is taken from the rank: HW, HWC, `ofRankFour` or FDHWC.
-std::string imageLayoutOf(const TensorListView& batch, std::string_view ofRankFour);
-/// The place of a letter in a layout, or -1.
-inline int axisOf(std::string_view layout, char letter) noexcept {
-    return static_cast<int>(layout.find(letter));
-}
 
 OperatorType cropType();
 OperatorType cropMirrorNormalizeType();

@@ -1,3 +1,4 @@
 keel_sources(
-    SOURCES RandomResizedCrop.cpp Resampler.cpp Resize.cpp Window.cpp ../../../Kernels/Resize/ResampleCpu.cpp
+    SOURCES PillowResize.cpp RandomResizedCrop.cpp Resampler.cpp Resize.cpp Window.cpp
+            ../../../Kernels/Resize/ResampleCpu.cpp
     CUDA ../../../Kernels/Resize/Resample.cu)

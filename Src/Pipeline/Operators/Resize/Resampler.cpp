@@ -7,15 +7,15 @@
 #include <stdexcept>
 #include <utility>
 
-#include "Devices/Cuda/CudaQueue.h"
-#include "Kernels/Resize/Resample.h"
+#include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/ForEachSample.h"
 
 namespace keel::pipeline {
 namespace {
 
 using kernels::Filter;
-using kernels::Resampling;
+using kernels::ResampledAxis;
+using Resampling = kernels::Resampling<ResampledAxis>;
 
 bool isResampled(DType type) {
     return type == DType::U8 || type == DType::I16 || type == DType::U16 || type == DType::F32;
@@ -26,12 +26,6 @@ Filter filterOfCode(std::string_view name, double code) {
         OperatorSetup::refuse(name, std::format("is {}; expected an interpolation type from 0 to 5", code));
     }
     return static_cast<Filter>(static_cast<int>(code));
-}
-
-/// The batch's layout, or else the usual one for its rank.
-std::string_view layoutOf(const TensorListView& batch) {
-    constexpr std::array<std::string_view, TensorShape::maxRank + 1> usual{"", "", "HW", "HWC", "FHWC", "FDHWC"};
-    return batch.layout().empty() ? usual[batch.shape().rank()] : batch.layout();
 }
 
 std::int64_t productOf(std::span<const std::int64_t> extents) {
@@ -48,18 +42,8 @@ void checkSize(const TensorShape& shape, int outermost) {
     }
 }
 
-void resample(const Workspace& workspace, const kernels::ResampleProblem& problem) {
-    const KernelContext& context = workspace.kernel;
-#if KEEL_HAS_CUDA
-    if (context.onGpu()) {
-        return launch(CudaQueue{context.gpu.stream, context.gpu.multiprocessors}, workspace.scratchpad(), problem);
-    }
-#endif
-    launch(*context.cpu.threads, workspace.scratchpad(), problem);
-}
-
 /// Makes a volume's slices go to temporary memory in fp32, and returns the pass through them that finishes it.
-Resampling addDepthPass(const Workspace& workspace, Resampling& slices, const kernels::ResampledAxis& depth) {
+Resampling addDepthPass(const Workspace& workspace, Resampling& slices, const ResampledAxis& depth) {
     const std::int64_t volumes = std::exchange(slices.frames, slices.frames * depth.sourceExtent);
     const int sliceElements = slices.y.extent * slices.x.extent * slices.channels;
     const MemoryKind kind = workspace.kernel.onGpu() ? MemoryKind::Device : MemoryKind::Host;
@@ -71,12 +55,11 @@ Resampling addDepthPass(const Workspace& workspace, Resampling& slices, const ke
 }  // namespace
 
 Resampler::SpatialAxes::SpatialAxes(const TensorListView& batch) {
-    const std::string_view layout = layoutOf(batch);
+    const std::string layout = imageLayoutOf(batch, "FHWC");
     const std::string_view letters = layout.find('D') == std::string_view::npos ? "HW" : "DHW";
     const std::size_t found = layout.find(letters);
     if (found == std::string_view::npos) {
-        throw std::invalid_argument(std::format("expected a layout with HW or DHW in it, found '{}' and rank {}",
-                                                layout, batch.shape().rank()));
+        throw std::invalid_argument(std::format("expected a layout with HW or DHW in it, found '{}'", layout));
     }
     first = static_cast<int>(found);
     count = static_cast<int>(letters.size());
@@ -145,7 +128,7 @@ std::vector<OutputDescription> Resampler::setup(const Workspace& workspace) cons
             checkSize(shapes[sample], axes.first);
         });
     }
-    return {{type, std::move(shapes), std::string{layoutOf(input)}}};
+    return {{type, std::move(shapes), imageLayoutOf(input, "FHWC")}};
 }
 
 void Resampler::run(const Workspace& workspace) {
@@ -171,8 +154,8 @@ void Resampler::run(const Workspace& workspace) {
              .channels = static_cast<int>(productOf(shape.extents().subspan(spatial.first + spatial.count)))});
         if (hasDepth) depths.push_back(addDepthPass(workspace, images.back(), axes[0]));
     }
-    resample(workspace, {input.type(), hasDepth ? DType::F32 : output.type(), images});
-    if (hasDepth) resample(workspace, {DType::F32, output.type(), depths});
+    resample<ResampledAxis>(workspace, {input.type(), hasDepth ? DType::F32 : output.type(), images});
+    if (hasDepth) resample<ResampledAxis>(workspace, {DType::F32, output.type(), depths});
 }
 
 }  // namespace keel::pipeline

@@ -4,6 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "Devices/Cuda/CudaQueue.h"
+#include "Kernels/Resize/Resample.h"
 #include "Pipeline/OperatorType.h"
 #include "Pipeline/Operators/Resize/Window.h"
 
@@ -55,6 +57,19 @@ private:
     std::optional<DType> type_;
 };
 
+/// Runs the problem on the workspace's device.
+template <class Axis>
+void resample(const Workspace& workspace, const kernels::ResampleProblem<Axis>& problem) {
+    const KernelContext& context = workspace.kernel;
+#if KEEL_HAS_CUDA
+    if (context.onGpu()) {
+        return launch(CudaQueue{context.gpu.stream, context.gpu.multiprocessors}, workspace.scratchpad(), problem);
+    }
+#endif
+    launch(*context.cpu.threads, workspace.scratchpad(), problem);
+}
+
 OperatorType randomResizedCropType();
+OperatorType pillowResizeType();
 
 }  // namespace keel::pipeline

@@ -261,7 +261,7 @@ std::vector<OperatorType> resizeOperators() {
                                                                        {"save_attrs", Flag},
                                                                        {"image_type", Integer}}),
                               .outputs = {1, 2}};
-    return {resize, randomResizedCropType()};
+    return {resize, randomResizedCropType(), pillowResizeType()};
 }
 
 }  // namespace keel::pipeline

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "Formats/Image/Image.h"
+
+namespace keel::pipeline {
+
+/// What makes a stored image upright. The reversals come first.
+struct Orientation {
+    bool reversesHeight = false;
+    bool reversesWidth = false;
+    bool swapsAxes = false;
+
+    bool operator==(const Orientation&) const = default;
+};
+
+/// From a JPEG's or a PNG's EXIF data, or failing that its XMP. A tag that is damaged counts as absent.
+Orientation orientationOf(image::Bytes file);
+
+}  // namespace keel::pipeline
