@@ -11,12 +11,16 @@ add_executable(keel-tests
     Graph/PlanTests.cpp
     Graph/QuantizationTests.cpp
     Models/CheckpointTests.cpp
+    Models/EncoderTests.cpp
     Models/FamilyTests.cpp
     Models/GeneratorTests.cpp
     Models/SchedulerChecks.cpp
+    Models/WindowTests.cpp
     Operations/AttentionTests.cpp
+    Operations/BidirectionalTests.cpp
     Operations/OperatorTests.cpp
     Operations/Reference.cpp
+    Operations/RowOperatorTests.cpp
     Operations/SamplingTests.cpp
     Operations/ShiftedOperandTests.cpp
     Operations/Trial.cpp
@@ -31,6 +35,7 @@ keel_enable_warnings(keel-tests)
 add_subdirectory(Formats)
 add_subdirectory(Devices/Cpu)
 add_subdirectory(Pipeline)
+add_subdirectory(Vision)
 
 if(KEEL_BUILD_PROGRAMS)
     add_subdirectory(CApi)

@@ -1,1 +1,1 @@
-keel_sources(MODULES Vision.ixx)
+keel_sources(MODULES Vision.ixx SOURCES ImageClassifier.cpp Preprocessing.cpp)

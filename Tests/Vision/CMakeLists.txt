@@ -1,0 +1,1 @@
+target_sources(keel-tests PRIVATE PreprocessingTests.cpp)
