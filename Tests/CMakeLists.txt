@@ -46,7 +46,7 @@ endif()
 
 if(KEEL_HAS_CUDA)
     target_sources(keel-tests PRIVATE Devices/Cuda/CudaContextTests.cpp Devices/Cuda/StreamTests.cpp
-        Operations/PrefillKernelTests.cpp)
+        Operations/DenseLinearTests.cpp Operations/PrefillKernelTests.cpp)
     # Lets a test count allocations at the CUDA runtime itself, and pretend that there is a second GPU.
     target_link_options(keel-tests PRIVATE
         LINKER:--wrap=cudaMalloc,--wrap=cudaFree,--wrap=cudaHostAlloc,--wrap=cudaFreeHost

@@ -48,6 +48,7 @@ struct LinearProblem {
 
 enum class LinearPath : std::uint8_t {
     FewRows,    ///< Streams the weights past x held in shared memory, and fuses the norm and the gate.
+    Dense,      ///< Hopper's warpgroup products, with the bias and the residual or the exact GELU fused in.
     Library,    ///< cuBLASLt.
     Tiled,      ///< Unpacks quantized weights straight into the tensor cores.
     ScaledFp8,  ///< Rounds x to FP8 in scratch, with a scale for each row, for cuBLASLt.
@@ -58,6 +59,19 @@ inline constexpr std::int64_t fewRowLimit = 8;
 /// The part of y that a block of the tiled kernel computes.
 inline constexpr int tiledRows = 64;
 inline constexpr int tiledOutputs = 128;
+/// The dense kernel takes outputs in whole groups of this many.
+inline constexpr int denseGroup = 32;
+
+/// Whether the dense kernel can take an unquantized product, and is then faster than cuBLASLt.
+inline bool suitsDenseKernel(const LinearProblem& p) {
+    if (p.architecture != 90 || p.type == DType::F32 || p.outputType != p.type) return false;
+    if (p.inputs < 64 || p.inputs % 8 != 0 || p.outputs % denseGroup != 0) return false;
+    // cuBLASLt lacks the exact GELU, and a second pass costs more than it could make up.
+    if (p.activation != Activation::None) return p.activation == Activation::Gelu;
+    // Otherwise the gain is at a product's start and end, which matter only while it is short.
+    const std::int64_t mostWeights = (p.rows <= 256 ? 4 : 3) << 20;
+    return p.inputs * p.outputs <= mostWeights || (p.rows <= 64 && p.outputs <= 8192);
+}
 
 inline LinearPath cudaPathFor(const LinearProblem& p) {
     const std::int64_t heldBytes = (p.architecture == 80 || p.architecture == 90 ? 64 : 40) << 10;  // Of shared memory.
@@ -69,7 +83,7 @@ inline LinearPath cudaPathFor(const LinearProblem& p) {
         p.rows * roundUp(p.inputs, 256) * elementBytes <= heldBytes) {
         return LinearPath::FewRows;
     }
-    if (p.quantization == Quantization::None) return LinearPath::Library;
+    if (p.quantization == Quantization::None) return suitsDenseKernel(p) ? LinearPath::Dense : LinearPath::Library;
     // Logits are spared a second rounding, and an output projection would be a great deal to expand.
     if (p.rows <= tiledRows || p.outputType == DType::F32) return LinearPath::Tiled;
     if (p.quantization == Quantization::Fp8 && p.architecture == 90 && p.outputs % 16 == 0 &&

@@ -59,6 +59,7 @@ void launch(const CudaQueue& queue, const LinearProblem& p) {
     if (p.gated || p.normGain != nullptr) {
         throw std::invalid_argument("a linear layer with a fused norm or gate needs operands that start on 16 bytes");
     }
+    if (path == LinearPath::Dense && tryDense(queue, p)) return;
 
     Matmul product = productOf(p);
     if (path == LinearPath::Expanded) {

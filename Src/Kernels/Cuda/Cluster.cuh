@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+
+#include "Kernels/Cuda/BulkCopy.cuh"
+
+// From Hopper on, the blocks of a cluster run together and can reach each other's shared memory. A block must not end
+// while another may still reach it.
+namespace keel::kernels {
+
+/// Waits for every thread of the cluster. Barriers that were initialised before it can then be used from any block.
+__device__ inline void syncCluster() {
+    __syncthreads();
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+/// Where a variable of this block's shared memory lies in another block of the cluster.
+__device__ inline std::uint32_t addressIn(int block, const void* variable) {
+    std::uint32_t address;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(sharedAddress(variable)), "r"(block));
+    return address;
+}
+
+/// Starts a store to another block, whose barrier expects the bytes.
+__device__ inline void sendTo(int block, float4& place, const float4& value, Barrier& arrival) {
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+                     addressIn(block, &place)),
+                 "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w), "r"(addressIn(block, &arrival))
+                 : "memory");
+}
+
+/// A Ring whose one writer in each block may fill the same slot of all the blocks, and so waits for all their readers.
+/// The readers are whole warps.
+template <int Slots, int Blocks>
+class ClusterRing {
+public:
+    __device__ void initialise(int readersInBlock) {
+        for (Barrier& barrier : filled_) barrier.initialise(1);
+        for (Barrier& barrier : drained_) barrier.initialise(Blocks * readersInBlock);
+    }
+
+    __device__ static unsigned slotOf(unsigned item) { return item % Slots; }
+
+    __device__ Barrier& claim(unsigned item) {
+        drained_[slotOf(item)].awaitPhase((item / Slots + 1) % 2);
+        return arrivalOf(item);
+    }
+    __device__ Barrier& arrivalOf(unsigned item) { return filled_[slotOf(item)]; }
+    __device__ void await(unsigned item) { arrivalOf(item).awaitPhase(item / Slots % 2); }
+
+    __device__ void release(unsigned item) {
+        if (laneIndex() >= Blocks) return;
+        Barrier& drained = drained_[slotOf(item)];
+        if constexpr (Blocks == 1) return drained.arrive();
+        asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(addressIn(laneIndex(), &drained)) : "memory");
+    }
+
+    /// The writer's last call. It keeps the block alive until the others have released all that it wrote.
+    __device__ void close(unsigned items) {
+        for (int slot = 0; Blocks > 1 && slot < Slots; ++slot) claim(items + slot);
+    }
+
+private:
+    Barrier filled_[Slots];
+    Barrier drained_[Slots];
+};
+
+}  // namespace keel::kernels
