@@ -165,6 +165,7 @@ private:
                                          : uint4{};
     }
 
+    /// The tensor cores' order, undone by mapShuffledWeight.
     __device__ float& sum(int line, int group, int i) {
         return sums_[(line / 2 * groups + group) * 2 * pack + i / 2 * 4 + line % 2 * 2 + i % 2];
     }
@@ -204,7 +205,7 @@ __device__ void consume(const LinearProblem& p, const Cut& cut, Shared<T, Tile>&
     }
 }
 
-/// Registers change hands only between whole warpgroups.
+/// A persistent block's feed gives up registers, which change hands only between whole warpgroups.
 template <int Choice>
 constexpr int blockThreads = tilings[Choice].persistent ? 3 * warpgroupThreads : warpgroupThreads + warpLanes;
 
@@ -257,9 +258,11 @@ void launchChosen(const CudaQueue& queue, const LinearProblem& p, std::integer_s
 }  // namespace dense
 
 bool tryDense(const CudaQueue& queue, const LinearProblem& p) {
-    if (p.activation != Activation::None && p.residual != nullptr) return false;
-    if (!hasWarpgroups(queue) || !allowsWidePacks(p.type, p.inputs, p.x, p.weight, p.bias, p.residual, p.y))
-        return false;
+    constexpr std::int64_t mostRowsWithoutBias = 512;  // Past it, a decoder's bare products are as quick in cuBLASLt.
+    const bool activates = p.activation != Activation::None;
+    if (activates ? p.residual != nullptr : p.bias == nullptr && p.rows > mostRowsWithoutBias) return false;
+    if (!allowsWidePacks(p.type, p.inputs, p.x, p.weight, p.bias, p.residual, p.y)) return false;
+    if (!hasWarpgroups(queue)) return false;
     constexpr std::make_integer_sequence<int, std::size(dense::tilings)> choices;
     p.type == DType::F16 ? dense::launchChosen<__half>(queue, p, choices)
                          : dense::launchChosen<__nv_bfloat16>(queue, p, choices);

@@ -22,8 +22,7 @@ struct Tiling {
     int stages;
     /// The blocks of a cluster, if each takes a part of the inputs of one tile.
     int splits = 1;
-    /// Whether blocks stay for many tiles. They then work in pairs that share their weights, and each has two
-    /// consumers.
+    /// Whether blocks stay for many tiles, each with two consumers, in pairs that share their weights.
     bool persistent = false;
 
     KEEL_HOST_DEVICE constexpr int sharers() const { return persistent ? 2 : 1; }
@@ -45,8 +44,8 @@ inline constexpr Tiling tilings[]{
 
 /// A product under one tiling. A job is a tile for each sharer of a cluster, one above the other.
 struct Cut {
-    int tileRows;  ///< Spread evenly, because the copy engine fills in missing rows more slowly than it loads real
-                   ///< ones.
+    /// Rows are spread evenly, because the copy engine fills in missing ones more slowly than it loads real ones.
+    int tileRows;
     int jobsAcross;
     int jobs;
     int steps;  ///< Of one block through one tile.
@@ -60,7 +59,7 @@ struct Cut {
     }
 };
 
-/// Ranks the tilings of a product. The weights are fitted to timings on an H100 of whole layers with widths from 384 to
+/// Ranks the tilings of a product. The factors are fitted to timings on an H100 of whole layers with widths from 384 to
 /// 4,096 and 16 to 8,192 rows, where on average a product's best tiling would save the layer under 1% more.
 inline double costOf(const LinearProblem& p, const Tiling& tiling, int multiprocessors) {
     const Cut cut{p, tiling};

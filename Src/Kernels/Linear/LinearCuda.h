@@ -7,8 +7,8 @@ namespace keel::kernels {
 
 /// x, the weight and the norm's parameters must start on 16 bytes.
 void launchFewRows(const CudaQueue& queue, const LinearProblem& problem);
-/// Returns false, having done nothing, without sm_90a, if an operand does not start on 16 bytes, or if there is both an
-/// activation and a residual.
+/// Returns false, having done nothing, for what only the launch can tell: a card without sm_90a, an operand that does
+/// not start on 16 bytes, an activation with a residual, or many rows with neither an activation nor a bias.
 bool tryDense(const CudaQueue& queue, const LinearProblem& problem);
 void launchTiled(const CudaQueue& queue, const LinearProblem& problem);
 /// Writes x to the scratch as an FP8 QuantizedMatrix.
