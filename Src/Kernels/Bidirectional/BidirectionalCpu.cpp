@@ -33,7 +33,7 @@ void attend(const Problem& p, RunningAttention& block, int head, Rows queries, R
         block.loadPage(partOf(key, Problem::Key), partOf(key, Problem::Value), p.qkvWidth(), tokens);
         for (int top = 0; top < count; top += tileRows) {
             const int rows = std::min(tileRows, count - top);
-            block.score(top, rows, tokens);
+            block.score(top, rows, {0, tokens});
             for (int row = 0; row < rows; ++row) block.weigh(top, row, {0, tokens});
             block.sumValues(top, 0, rows, {0, tokens});
         }

@@ -11,6 +11,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <numbers>
 
 #include "Compute/Arithmetic.h"
 #include "Kernels/Attention/Attention.h"
@@ -19,6 +21,20 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
+
+/// Two to a power that is at most zero, far cheaper than exp. It keeps NaN, and what is negligible is zero.
+HWY_INLINE Vector powerOfTwo(Vector x) {
+    // Adding this rounds to a whole number, and leaves it in the low bits with an exponent's bias.
+    const Vector rounder = splat(0x1.8p23F + 127);
+    const Vector rounded = x + rounder;
+    const Vector fraction = x - (rounded - rounder);
+    Vector fit = splat(0.00132647273F);  // Within 1e-7 from -1/2 to 1/2.
+    for (const float coefficient : {0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F}) {
+        fit = hn::MulAdd(fit, fraction, splat(coefficient));
+    }
+    const Vector whole = hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>{}, rounded)));
+    return hn::IfThenZeroElse(x < splat(-100), fit * whole);
+}
 
 /// A block of queries that meets its keys a page at a time, and keeps a running softmax. It is a thread's workspace.
 class RunningAttention {
@@ -38,10 +54,11 @@ public:
     }
 
     void loadQuery(int query, Source from, float scale) {
+        const Vector toBaseTwo = splat(scale * std::numbers::log2e_v<float>);
         forVectors(size_, [&](std::int64_t i, int count) {
-            storeVector(from.load(i, count) * splat(scale), queries_ + query * stride_ + i);
+            storeVector(from.load(i, count) * toBaseTwo, queries_ + query * stride_ + i);
         });
-        shifts_[query] = -infinity;
+        shifts_[query] = std::numeric_limits<float>::lowest();  // Minus infinity, less itself, would be NaN.
         storeVector(splat(0), totals_[query]);
         for (std::int64_t i = 0; i < stride_; i += lanes) storeVector(splat(0), results_ + query * stride_ + i);
     }
@@ -62,38 +79,36 @@ public:
         }
     }
 
-    /// Scores the page's first tokens for a tile: up to tileRows queries, from `top` on.
-    void score(int top, int rows, int tokens) {
-        for (int token = 0; token < tokens; token += stripWidth) {
+    /// Scores these tokens for a tile: up to tileRows queries, from `top` on.
+    void score(int top, int rows, Span tokens) {
+        for (int token = tokens.begin / stripWidth * stripWidth; token < tokens.end; token += stripWidth) {
             multiplyTile({queries_ + top * stride_, stride_, keys_ + token * stride_, size_, weights_[0] + token,
                           pageTokens, false},
                          rows);
         }
     }
 
-    /// Turns a row's scores into weights, first rescaling what came before if one of them is a new largest.
-    void weigh(int top, int row, Span seen) {
+    /// Turns a row's scores into weights, and rescales what came before to their largest.
+    HWY_INLINE void weigh(int top, int row, Span seen) {
         float* const scores = weights_[row];
-        std::fill_n(scores, seen.begin, -infinity);
-        const auto scoresAt = [&](int i) { return firstOr(loadVector(scores + i), seen.end - i, -infinity); };
-        Vector largest = splat(-infinity);
-        for (int i = 0; i < seen.end; i += lanes) largest = hn::Max(largest, scoresAt(i));
-
         const int query = top + row;
-        float& shift = shifts_[query];
-        Vector total = loadVector(totals_[query]);
-        if (!hn::AllFalse(floats, largest > splat(shift))) {
-            const float raised = hn::ReduceMax(floats, largest);
-            if (shift > -infinity) {
-                const Vector fade = exp(splat(shift - raised));
-                float* const result = results_ + query * stride_;
-                for (int i = 0; i < size_; i += lanes) storeVector(loadVector(result + i) * fade, result + i);
-                total *= fade;
-            }
-            shift = raised;
+        std::fill_n(scores, seen.begin, -infinity);
+        if (const int last = seen.end / lanes * lanes; last < seen.end) {
+            storeVector(firstOr(loadVector(scores + last), seen.end - last, -infinity), scores + last);
         }
+        const Vector before = splat(shifts_[query]);
+        Vector shift = before;
+        for (int i = 0; i < seen.end; i += lanes) shift = hn::Max(shift, loadVector(scores + i));
+        shift = hn::MaxOfLanes(floats, shift);
+        shifts_[query] = hn::GetLane(shift);
+
+        // Rescaling every time costs less than the mispredicted branches that would avoid it.
+        const Vector fade = powerOfTwo(before - shift);
+        float* const result = results_ + query * stride_;
+        for (int i = 0, size = size_; i < size; i += lanes) storeVector(loadVector(result + i) * fade, result + i);
+        Vector total = loadVector(totals_[query]) * fade;
         for (int i = 0; i < seen.end; i += lanes) {
-            const Vector weights = exp(scoresAt(i) - splat(shift));
+            const Vector weights = powerOfTwo(loadVector(scores + i) - shift);
             storeVector(weights, scores + i);
             total += weights;
         }
