@@ -140,9 +140,9 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
 /// Enough splits for two blocks on every multiprocessor, if a row can use that many.
 int chooseSplits(const kernels::AttentionProblem& problem, const DeviceSpec& target) {
     const std::int64_t blocks = problem.rows * problem.kvHeads * kernels::splitBlocksPerKvHead(problem);
-    return static_cast<int>(std::clamp<std::int64_t>(
-        std::int64_t{2} * target.multiprocessors / std::max<std::int64_t>(blocks, 1), 1,
-        ceilDiv(std::int64_t{problem.pagesPerSequence} * cachePageTokens, kernels::keysPerSplit)));
+    return static_cast<int>(
+        std::clamp<std::int64_t>(std::int64_t{2} * target.multiprocessors / std::max<std::int64_t>(blocks, 1), 1,
+                                 kernels::usefulSplits(problem)));
 }
 
 }  // namespace

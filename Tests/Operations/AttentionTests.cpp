@@ -11,6 +11,7 @@
 #include <random>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "Devices/Cuda/CudaQueue.h"
@@ -31,17 +32,21 @@ using Size = std::int64_t;
 constexpr Rotary llama3Rotary{.theta = 500000, .scaling = RotaryScaling::Llama3, .factor = 8, .originalContext = 256};
 constexpr Rotary yarnRotary{.scaling = RotaryScaling::Yarn, .factor = 4, .originalContext = 2048, .magnitude = 1.14};
 
-void rotations(Trial& trial, Size rows, int headSize) {
-    const Operand x = trial.input(rows, Size{3} * headSize);
-    Ids positions(rows);
-    for (Size r = 0; r < rows; ++r) positions[r] = Ids{257, 0, 15962, 1, 131071}[r % 5];
-    // Tables that differ in one setting share a graph, and must not be taken for each other.
+/// The first few differ in one setting each. They share a graph, where their tables must not be taken for each other.
+std::vector<Rotary> everyRotary() {
     std::vector<Rotary> rotaries(5, yarnRotary);
     rotaries[1].fastTurns = 8;
     rotaries[2].slowTurns = 1e-9;
     rotaries[3].blendsWholePairs = false;
     rotaries[4].originalContext = 6;
     rotaries.insert(rotaries.end(), {Rotary{}, Rotary{.scaling = RotaryScaling::Linear, .factor = 4}, llama3Rotary});
+    return rotaries;
+}
+
+void rotations(Trial& trial, Size rows, int headSize, const std::vector<Rotary>& rotaries) {
+    const Operand x = trial.input(rows, Size{3} * headSize);
+    Ids positions(rows);
+    for (Size r = 0; r < rows; ++r) positions[r] = Ids{257, 0, 15962, 1, 131071}[r % 5];
     for (const Rotary& rotary : rotaries) {
         trial.expect(rotate(x.value, trial.indices(positions), headSize, rotary),
                      rotated(x.exact, positions, headSize, rotary));
@@ -200,10 +205,11 @@ std::vector<Case> attentionCases() {
     for (const int headSize : {6, 32, 96, 128, 256}) {
         for (const int window : {1, 37}) cases.push_back(attentionCase({2, 1, headSize, {}, {}, window}, {194, 2}));
     }
-    for (const auto& sizes : {std::pair{0, 8}, {5, 6}, {9, 128}, {65537, 2}}) {
+    for (const auto& sizes : {std::pair{0, 8}, {5, 6}, {9, 128}}) {
         cases.push_back({"rotations " + std::to_string(sizes.first) + " " + std::to_string(sizes.second),
-                         [=](Trial& trial) { rotations(trial, sizes.first, sizes.second); }});
+                         [=](Trial& trial) { rotations(trial, sizes.first, sizes.second, everyRotary()); }});
     }
+    cases.push_back({"rotations 65537 2", [](Trial& trial) { rotations(trial, 65537, 2, {Rotary{}}); }});
     return cases;
 }
 

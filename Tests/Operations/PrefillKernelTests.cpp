@@ -36,6 +36,7 @@ struct Case {
     std::vector<int> lengths;  ///< What lies past the page table is padding.
     double sharpness = 1;      ///< The deviation of the scores.
     std::size_t qkvShift = 0;  ///< In bytes, from an aligned address.
+    std::int32_t window = INT32_MAX;
 };
 
 std::vector<Case> prefillCases() {
@@ -47,26 +48,27 @@ std::vector<Case> prefillCases() {
             {"scores that outgrow the first tile's", 2, 1, 10, {600}, 12},
             {"past the page table", 2, 1, 2, {400, 130, 100}},
             {"several jobs to a block", 5, 5, 3, manyShort},
-            {"unaligned queries", 2, 1, 3, {150}, 1, 2}};
+            {"unaligned queries", 2, 1, 3, {150}, 1, 2},
+            {"a window of one", 3, 1, 5, {300, 2}, 1, 0, 1},
+            {"a window that hides a row's whole first tile", 1, 1, 11, {700, 129}, 12, 0, 50},
+            {"a window of whole pages", 4, 2, 12, {750, 256, 257}, 1, 0, 256},
+            {"a window and several jobs to a block", 5, 5, 3, manyShort, 1, 0, 30}};
 }
 
-/// Feeds a case's sequences, in chunks, through a cache that starts as NaN and has its pages shuffled.
+/// Feeds a case's sequences, in chunks, through a cache that starts as NaN and has its pages shuffled. Entries of the
+/// page table that the window has left behind name a page that is never written.
 class Prefill {
 public:
     Prefill(IExecutionContext& context, const Case& shape, DType type, int headSize)
-        : context_(context), shape_(shape), done_(shape.lengths.size()) {
-        Ids pages(shape.lengths.size() * shape.pagesPerSequence);
-        std::iota(pages.begin(), pages.end(), 0);
-        std::ranges::shuffle(pages, random_);
+        : context_(context), shape_(shape), pages_(shape.lengths.size() * shape.pagesPerSequence) {
         problem_ = {.type = type,
                     .sequences = static_cast<int>(shape.lengths.size()),
                     .heads = shape.heads,
                     .kvHeads = shape.kvHeads,
                     .headSize = headSize,
                     .pagesPerSequence = shape.pagesPerSequence,
-                    .scale = static_cast<float>(shape.sharpness / std::sqrt(headSize)),
-                    .pageTable = uploaded(pages)};
-        problem_.cache = poisoned(problem_.cacheIndex(static_cast<int>(pages.size()), 0, 0, 0) * sizeOf(type));
+                    .window = shape.window,
+                    .scale = static_cast<float>(shape.sharpness / std::sqrt(headSize))};
 
         const Size queryWidth = Size{shape.heads} * headSize;
         const Size keyWidth = Size{shape.kvHeads} * headSize;
@@ -76,16 +78,28 @@ public:
                 tabulate(length, queryWidth + 2 * keyWidth, [&](Size, Size) { return normal(random_); }));
             qkv.values = decode(type, encode(type, qkv.values));
             exact_.push_back(attended(columns(qkv, 0, queryWidth), columns(qkv, queryWidth, keyWidth),
-                                      columns(qkv, queryWidth + keyWidth, keyWidth), headSize, problem_.scale));
+                                      columns(qkv, queryWidth + keyWidth, keyWidth), headSize, problem_.scale,
+                                      shape.window));
         }
     }
 
+    void run(const CudaQueue& queue) {
+        done_.assign(shape_.lengths.size(), 0);
+        std::iota(pages_.begin(), pages_.end(), 0);
+        std::ranges::shuffle(pages_, random_);
+        problem_.cache = poisoned(problem_.cacheIndex(unwrittenPage() + 1, 0, 0, 0) * sizeOf(problem_.type));
+        for (const double share : {0.3, 0.55, 1.0}) advance(queue, share);
+    }
+
+private:
     /// Runs each sequence on to this share of its length, between two rows that belong to no sequence.
     void advance(const CudaQueue& queue, double share) {
         Ids sequenceOf{-1};
         Ids positions{0};
         Ids offsets{1};
         for (int s = 0; s < problem_.sequences; ++s) {
+            const int deadPages = std::max(done_[s] + 1 - shape_.window, 0) / kernels::pageTokens;
+            std::fill_n(pages_.begin() + Size{s} * shape_.pagesPerSequence, deadPages, unwrittenPage());
             for (; done_[s] < share * shape_.lengths[s]; ++done_[s]) {
                 sequenceOf.push_back(problem_.isLive(done_[s]) ? s : -1);
                 positions.push_back(done_[s]);
@@ -106,13 +120,15 @@ public:
         problem_.qkv = uploaded(qkv, shape_.qkvShift);
         problem_.positions = uploaded(positions);
         problem_.offsets = uploaded(offsets);
+        problem_.pageTable = uploaded(pages_);
         problem_.queries = poisoned(exact.values.size() * sizeOf(problem_.type));
         problem_.y = poisoned(exact.values.size() * sizeOf(problem_.type));
         context_.enqueue("prefill", [&] { kernels::launch(queue, problem_); });
         compare(download(context_, {problem_.y, problem_.type, {exact.rows, exact.width}}), exact);
     }
 
-private:
+    int unwrittenPage() const { return static_cast<int>(pages_.size()); }
+
     /// Each head of each row is judged alone, so that no edge hides in a mean. Padding must be exactly zero.
     void compare(const std::vector<double>& found, const Matrix& exact) const {
         const double twoRoundings = problem_.type == DType::F16 ? 0x1p-10 : 0x1p-7;
@@ -153,6 +169,7 @@ private:
     std::vector<Matrix> qkv_;
     std::vector<Matrix> exact_;
     std::vector<int> done_;
+    Ids pages_;
 };
 
 }  // namespace
@@ -161,12 +178,14 @@ TEST_CASE("Both prefill kernels agree with float64", "[operations][cuda]") {
     const auto context = contextOn(Cuda::id);
     const Case shape = GENERATE(from_range(prefillCases()));
     const DType type = GENERATE(DType::BF16, DType::F16);
-    const int headSize = GENERATE(64, 128);
-    const bool portable = GENERATE(false, true);
-    CAPTURE(shape.name, toString(type), headSize, portable);
+    const int headSize = GENERATE(64, 128, 256);
+    CAPTURE(shape.name, toString(type), headSize);
 
-    CudaQueue queue = dynamic_cast<CudaExecutionContext&>(*context).getQueue();
-    if (portable) queue.overlapsKernels = false;  // As on a card before Hopper.
     Prefill prefill{*context, shape, type, headSize};
-    for (const double share : {0.3, 1.0}) prefill.advance(queue, share);
+    for (const bool portable : {false, true}) {
+        CAPTURE(portable);
+        CudaQueue queue = dynamic_cast<CudaExecutionContext&>(*context).getQueue();
+        if (portable) queue.overlapsKernels = false;  // As on a card before Hopper.
+        prefill.run(queue);
+    }
 }

@@ -31,7 +31,7 @@ __global__ __launch_bounds__(threads) void plainAttentionKernel(AttentionProblem
 
     float largest = -INFINITY;
     float total = 0;
-    for (int first = 0; first < length; first += threads) {
+    for (int first = p.windowStart(length - 1); first < length; first += threads) {
         float score = -INFINITY;
         const T* value = nullptr;
         if (const int position = first + threadIdx.x; position < length) {

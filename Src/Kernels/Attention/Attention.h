@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "Compute/Arithmetic.h"
@@ -25,7 +26,7 @@ struct RotaryProblem {
     std::int64_t rows = 0;
     int heads = 0;
     int headSize = 0;
-    float magnitude = 1;  ///< Of the sines and cosines.
+    float magnitude = 1;      ///< Of the sines and cosines.
     const void* x = nullptr;  ///< [rows, heads, headSize]
     const std::int32_t* positions = nullptr;
     const std::uint64_t* frequencies = nullptr;  ///< [headSize / 2]
@@ -61,7 +62,7 @@ struct AttentionProblem {
     const std::int32_t* offsets = nullptr;
     const std::int32_t* pageTable = nullptr;     ///< [at least sequences, pagesPerSequence]
     const std::uint64_t* frequencies = nullptr;  ///< Null for no rotation.
-    HeadNorm queryNorm;  ///< There are both of these norms or neither.
+    HeadNorm queryNorm;                          ///< There are both of these norms or neither.
     HeadNorm keyNorm;
     void* cache = nullptr;
     void* y = nullptr;  ///< [rows, heads, headSize]
@@ -91,7 +92,7 @@ struct AttentionProblem {
 
 constexpr bool usesTensorCores(const AttentionProblem& problem) {
     const int size = problem.headSize;
-    return problem.type != DType::F32 && (size == 32 || size == 64 || size == 96 || size == 128);
+    return problem.type != DType::F32 && (size == 32 || size == 64 || size == 96 || size == 128 || size == 256);
 }
 
 /// Whether CUDA decodes this problem in one kernel that shares each sequence's keys out among blocks.
@@ -106,8 +107,21 @@ KEEL_HOST_DEVICE constexpr int splitBlocksPerKvHead(const AttentionProblem& prob
     return ceilDiv(problem.heads / problem.kvHeads, headsPerSplitBlock);
 }
 
-/// A split takes at least this many keys: fewer would cost more to merge than they save.
-inline constexpr int keysPerSplit = 512;
+/// That kernel takes keys in aligned runs of this many.
+inline constexpr int splitTileKeys = 16;
+
+/// A history is split once it has more keys than this: with fewer, merging would cost more than it saves.
+KEEL_HOST_DEVICE constexpr int keysPerSplit(int headSize) {
+    return headSize > 128 ? 64 : 512;
+}
+
+/// The most splits that a row can use.
+constexpr std::int64_t usefulSplits(const AttentionProblem& problem) {
+    constexpr std::int64_t mostWorthMerging = 64;  // One block merges them all.
+    const std::int64_t keys =
+        std::min(std::int64_t{problem.pagesPerSequence} * pageTokens, std::int64_t{problem.window} + splitTileKeys - 1);
+    return std::min(ceilDiv(keys, keysPerSplit(problem.headSize)), mostWorthMerging);
+}
 
 /// A split's result for one head: its weighted values, then its largest score and its total weight.
 KEEL_HOST_DEVICE constexpr int partialWidth(int headSize) {

@@ -1,5 +1,3 @@
-#include <hwy/cache_control.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -11,8 +9,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "Kernels/Attention/AttentionCpu.cpp"
 #include "Devices/Cpu/Targets.h"
-#include "Kernels/Cpu/Math-inl.h"
-#include "Kernels/Cpu/Strips-inl.h"
+#include "Kernels/Cpu/RunningAttention-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
@@ -129,159 +126,79 @@ void storeRow(const AttentionProblem& problem, std::int64_t row) {
     }
 }
 
-constexpr int mostBlockQueries = 24 * tileRows;
-
-struct AttentionWorkspace {
-    float queries[mostBlockQueries * maxHeadSize];
-    float results[mostBlockQueries * maxHeadSize];
-    float keys[pageTokens * maxHeadSize];    ///< Strips of tokens, a head deep.
-    float values[pageTokens * maxHeadSize];  ///< Strips of elements, a page deep.
-    float weights[tileRows][pageTokens];
-    float totals[mostBlockQueries][lanes];  ///< Of the weights so far, lane by lane.
-    float shifts[mostBlockQueries];         ///< The largest score so far.
-    std::int32_t positions[mostBlockQueries];
-};
-
-/// Queries of one sequence that share a key head. They meet the cache a page at a time, and keep a running softmax.
+/// Queries of one sequence that share a key head, and the pages of the cache that they see.
 ///
 /// A key head's queries are numbered by row, and then by head within its group.
 class QueryBlock {
 public:
-    QueryBlock(const AttentionProblem& problem, AttentionWorkspace& workspace, int sequence, int kvHead,
-               std::int64_t first, int count)
-        : problem_(problem), work_(workspace), sequence_(sequence), kvHead_(kvHead), first_(first), count_(count) {}
+    QueryBlock(const AttentionProblem& problem, RunningAttention& running, int sequence, int kvHead, std::int64_t first,
+               int count)
+        : problem_(problem), running_(running), sequence_(sequence), kvHead_(kvHead), first_(first), count_(count) {}
 
     void attend() {
-        loadQueries();
-        const std::int64_t length = std::int64_t{work_.positions[count_ - 1]} + 1;
+        running_.setHeadSize(problem_.headSize);
+        for (int query = 0; query < count_; ++query) {
+            running_.loadQuery(query, Source{problem_.queries, problem_.type} + indexOf(query), problem_.scale);
+            positions_[query] = problem_.positions[rowOf(query)];
+        }
         int top = 0;  // The queries from top to bottom see some of the page.
         int bottom = 0;
-        for (std::int64_t start = windowStartOf(0) - windowStartOf(0) % pageTokens; start < length;
-             start += pageTokens) {
-            loadPage(static_cast<std::int32_t>(start),
-                     static_cast<int>(std::min<std::int64_t>(pageTokens, length - start)));
-            while (work_.positions[top] < start) ++top;
-            while (bottom < count_ && windowStartOf(bottom) < start + pageTokens) ++bottom;
+        for (int page = problem_.windowStart(positions_[0]) / pageTokens; page <= positions_[count_ - 1] / pageTokens;
+             ++page) {
+            const std::int32_t start = page * pageTokens;
+            const auto cached = [&](int part) {
+                return Source{problem_.cache, problem_.type} + locate(problem_, sequence_, part, kvHead_, start);
+            };
+            running_.loadPage(cached(0), cached(1), problem_.headSize, seenBy(count_ - 1, start).end);
+            while (seenBy(top, start).end == 0) ++top;
+            while (bottom < count_ && seenBy(bottom, start).begin < pageTokens) ++bottom;
             for (int query = top; query < bottom; query += tileRows) {
                 attendToPage(query, std::min(tileRows, bottom - query), start);
             }
         }
-        storeResults();
+        for (int query = 0; query < count_; ++query) {
+            running_.storeResult(query, Destination{problem_.y, problem_.type} + indexOf(query));
+        }
     }
 
 private:
     std::int64_t rowOf(int query) const { return (first_ + query) / group_; }
-    std::int32_t windowStartOf(int query) const { return problem_.windowStart(work_.positions[query]); }
 
     /// Where a query lies in `queries`, and its result in `y`.
     std::int64_t indexOf(int query) const {
-        return (rowOf(query) * problem_.heads + kvHead_ * group_ + (first_ + query) % group_) * size_;
+        return (rowOf(query) * problem_.heads + kvHead_ * group_ + (first_ + query) % group_) * problem_.headSize;
     }
 
-    void loadQueries() {
-        for (int query = 0; query < count_; ++query) {
-            const Source from = Source{problem_.queries, problem_.type} + indexOf(query);
-            forVectors(size_, [&](std::int64_t i, int count) {
-                storeVector(from.load(i, count) * splat(problem_.scale), work_.queries + query * stride_ + i);
-            });
-            work_.positions[query] = problem_.positions[rowOf(query)];
-            work_.shifts[query] = -infinity;
-            storeVector(splat(0), work_.totals[query]);
-        }
-        std::fill_n(work_.results, count_ * stride_, 0.0F);
+    /// A query's window, within the page that has this start.
+    RunningAttention::Span seenBy(int query, std::int32_t start) const {
+        return {std::clamp(problem_.windowStart(positions_[query]) - start, 0, pageTokens),
+                std::clamp(positions_[query] - start + 1, 0, pageTokens)};
     }
 
-    void loadPage(std::int32_t start, int tokens) {
-        const Source cache{problem_.cache, problem_.type};
-        const Source keys = cache + locate(problem_, sequence_, 0, kvHead_, start);
-        const Source values = cache + locate(problem_, sequence_, 1, kvHead_, start);
-        // Pages are too short, and packing too scattered, for the processor to see these reads coming.
-        for (std::size_t offset = 0; offset < keys.elementBytes() * tokens * size_; offset += 64) {
-            hwy::Prefetch(keys.as<std::byte>() + offset);
-            hwy::Prefetch(values.as<std::byte>() + offset);
-        }
-        for (int token = 0; token < tokens; token += stripWidth) {
-            packTransposed(keys + token * std::int64_t{size_}, size_, tokens - token, size_,
-                           work_.keys + token * stride_);
-        }
-        for (int column = 0; column < size_; column += stripWidth) {
-            packAsIs(values + column, size_, size_ - column, tokens, work_.values + column * std::int64_t{pageTokens});
-        }
-    }
-
-    void attendToPage(int top, int rows, std::int64_t start) {
-        // A row sees the page's tokens from its begin to its end.
-        const auto inPage = [&](std::int64_t key) {
-            return static_cast<int>(std::clamp<std::int64_t>(key - start, 0, pageTokens));
-        };
-        const auto beginOf = [&](int row) { return row < rows ? inPage(windowStartOf(top + row)) : pageTokens; };
-        const auto endOf = [&](int row) { return inPage(work_.positions[top + row] + 1); };
-        for (int token = beginOf(0) / stripWidth * stripWidth; token < endOf(rows - 1); token += stripWidth) {
-            multiplyTile({work_.queries + top * stride_, stride_, work_.keys + token * stride_, size_,
-                          work_.weights[0] + token, pageTokens, false},
-                         rows);
-        }
-        for (int row = 0; row < rows; ++row) weigh(top + row, work_.weights[row], beginOf(row), endOf(row));
+    void attendToPage(int top, int rows, std::int32_t start) {
+        const auto beginOf = [&](int row) { return row < rows ? seenBy(top + row, start).begin : pageTokens; };
+        const auto endOf = [&](int row) { return seenBy(top + row, start).end; };
+        running_.score(top, rows, {beginOf(0), endOf(rows - 1)});
+        for (int row = 0; row < rows; ++row) running_.weigh(top, row, seenBy(top + row, start));
 
         // A zero weight would not hide another token's infinity, so each value goes only to the rows that see it.
         for (int token = beginOf(0), first = 0, last = 0; token < endOf(rows - 1);) {
             while (endOf(first) <= token) ++first;
             while (beginOf(last) <= token) ++last;
             const int next = std::min(endOf(first), beginOf(last));
-            for (std::int64_t column = 0; column < size_ && first < last; column += stripWidth) {
-                multiplyTile({work_.weights[first] + token, pageTokens,
-                              work_.values + column * pageTokens + token * std::int64_t{stripWidth}, next - token,
-                              work_.results + (top + first) * stride_ + column, stride_, true},
-                             last - first);
-            }
+            if (first < last) running_.sumValues(top, first, last - first, {token, next});
             token = next;
         }
     }
 
-    /// Turns a page's scores into weights in place, first rescaling what came before if one of them is a new largest.
-    void weigh(int query, float* scores, int begin, int end) {
-        std::fill(scores, scores + begin, -infinity);
-        std::fill(scores + end, scores + pageTokens, -infinity);
-        Vector largest = loadVector(scores);
-        for (int i = lanes; i < pageTokens; i += lanes) largest = hn::Max(largest, loadVector(scores + i));
-
-        float& shift = work_.shifts[query];
-        Vector total = loadVector(work_.totals[query]);
-        if (!hn::AllFalse(floats, largest > splat(shift))) {
-            const float raised = hn::ReduceMax(floats, largest);
-            const Vector fade = exp(splat(shift - raised));
-            float* const result = work_.results + query * stride_;
-            for (int i = 0; i < size_; i += lanes) storeVector(loadVector(result + i) * fade, result + i);
-            total *= fade;
-            shift = raised;
-        }
-        for (int i = 0; i < pageTokens; i += lanes) {
-            const Vector weights = exp(loadVector(scores + i) - splat(shift));
-            storeVector(weights, scores + i);
-            total += weights;
-        }
-        storeVector(total, work_.totals[query]);
-    }
-
-    void storeResults() const {
-        for (int query = 0; query < count_; ++query) {
-            const Vector scale = splat(1 / hn::ReduceSum(floats, loadVector(work_.totals[query])));
-            const Destination y = Destination{problem_.y, problem_.type} + indexOf(query);
-            forVectors(size_, [&](std::int64_t i, int count) {
-                y.store(loadVector(work_.results + query * stride_ + i) * scale, i, count);
-            });
-        }
-    }
-
     const AttentionProblem& problem_;
-    AttentionWorkspace& work_;
+    RunningAttention& running_;
     int sequence_;
     int kvHead_;
     std::int64_t first_;
     int count_;
-    int size_ = problem_.headSize;
-    std::int64_t stride_ = roundUp(size_, stripWidth);
     std::int64_t group_ = problem_.heads / problem_.kvHeads;
+    std::int32_t positions_[RunningAttention::mostQueries];
 };
 
 /// A larger block shares the unpacking of each page among more queries, and a smaller one keeps more threads busy.
@@ -290,7 +207,7 @@ std::int64_t queriesPerBlock(const AttentionProblem& problem, int threads) {
     const std::int64_t perThread = ceilDiv(problem.rows * problem.heads, threads);
     const std::int64_t wanted =
         problem.offsets == nullptr ? std::min(group, perThread) : roundUp(ceilDiv(perThread, 4), 4 * tileRows);
-    return std::min<std::int64_t>(wanted, mostBlockQueries);
+    return std::min<std::int64_t>(wanted, RunningAttention::mostQueries);
 }
 
 void attention(ThreadPool& threads, const AttentionProblem& problem) {
@@ -310,8 +227,8 @@ void attention(ThreadPool& threads, const AttentionProblem& problem) {
             const int sequence = sequenceOf(problem, first / group);
             while (next < end && sequenceOf(problem, next / group) == sequence) ++next;
             if (sequence == padding) continue;
-            auto& workspace = threads.workspace<AttentionWorkspace>(thread);
-            QueryBlock{problem, workspace, sequence, kvHead, first, static_cast<int>(next - first)}.attend();
+            auto& running = threads.workspace<RunningAttention>(thread);
+            QueryBlock{problem, running, sequence, kvHead, first, static_cast<int>(next - first)}.attend();
         }
     });
 }

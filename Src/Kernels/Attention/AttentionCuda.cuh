@@ -2,13 +2,14 @@
 
 #include "Kernels/Attention/Attention.h"
 #include "Kernels/Cuda/Packs.cuh"
+#include "Kernels/Cuda/RunningSoftmax.cuh"
 
 // What the attention kernels share.
 namespace keel::kernels {
 
 /// Decodes, cache update included, a problem that splitsKeys accepts.
 void launchSplitDecode(const CudaQueue& queue, const AttentionProblem& problem);
-/// Turns queries and keys, stores keys and values in the cache, and zeroes the padding rows of y.
+/// Normalises and turns queries and keys, stores keys and values in the cache, and zeroes the padding rows of y.
 void launchAppend(const CudaQueue& queue, const AttentionProblem& problem);
 /// After launchAppend, for a problem with offsets that usesTensorCores accepts.
 void launchFlashPrefill(const CudaQueue& queue, const AttentionProblem& problem);
@@ -16,9 +17,9 @@ void launchFlashPrefill(const CudaQueue& queue, const AttentionProblem& problem)
 bool suitsHopperPrefill(const CudaQueue& queue, const AttentionProblem& problem);
 void launchHopperPrefill(const CudaQueue& queue, const AttentionProblem& problem);
 
-/// Whether launchAppend copies the queries to scratch. They are read in place unless they need turning or aligning.
+/// Whether launchAppend copies the queries to scratch. They are read in place unless they change or need aligning.
 KEEL_HOST_DEVICE inline bool copiesQueries(const AttentionProblem& p) {
-    return p.frequencies != nullptr || reinterpret_cast<std::uintptr_t>(p.qkv) % 16 != 0;
+    return p.frequencies != nullptr || p.normalisesHeads() || reinterpret_cast<std::uintptr_t>(p.qkv) % 16 != 0;
 }
 
 /// Elements from one row's queries to the next's.
@@ -40,7 +41,8 @@ void withTensorCoreHead(const AttentionProblem& p, const Body& body) {
             case 32: return body.template operator()<T, 32>();
             case 64: return body.template operator()<T, 64>();
             case 96: return body.template operator()<T, 96>();
-            default: return body.template operator()<T, 128>();
+            case 128: return body.template operator()<T, 128>();
+            default: return body.template operator()<T, 256>();
         }
     };
     p.type == DType::F16 ? withSize.template operator()<__half>() : withSize.template operator()<__nv_bfloat16>();
@@ -48,12 +50,7 @@ void withTensorCoreHead(const AttentionProblem& p, const Body& body) {
 
 /// Scores are kept in base two, so that a weight costs one instruction.
 __device__ inline float baseTwoScale(const AttentionProblem& p) {
-    return p.scale * 1.44269504F;
-}
-
-__device__ inline float powerOfTwo(float exponent) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
-    return exponent;
+    return p.scale * log2OfE;
 }
 
 /// What to subtract from scores whose largest is given. Minus infinity, less itself, would be NaN.
@@ -82,49 +79,15 @@ __device__ T* cached(const AttentionProblem& p, std::int64_t sequence, int part,
     return static_cast<T*>(p.cache) + p.cacheIndex(page, part, kvHead, position % pageTokens);
 }
 
-/// The rotation of N pairs of a head, from pair `first` on, at one position.
-template <int N>
-class Turn {
-public:
-    /// With no frequencies it only copies.
-    __device__ Turn(int headSize, int first, std::int32_t position, const std::uint64_t* frequencies)
-        : low_(first), high_(first + headSize / 2), turns_(frequencies != nullptr) {
-        if (!turns_) return;
-#pragma unroll
-        for (int i = 0; i < N; ++i) {
-            sincospif(rotaryHalfTurns(position, frequencies[first + i]), &sines_[i], &cosines_[i]);
-        }
-    }
-
-    template <class T>
-    __device__ void copy(const T* from, T* to, bool turned = true) const {
-        Floats<N> low = loadPack<T, N>(from, low_);
-        Floats<N> high = loadPack<T, N>(from, high_);
-        if (turns_ && turned) {
-#pragma unroll
-            for (int i = 0; i < N; ++i) {
-                const float first = low[i] * cosines_[i] - high[i] * sines_[i];
-                high[i] = high[i] * cosines_[i] + low[i] * sines_[i];
-                low[i] = first;
-            }
-        }
-        storePack<T, N>(to, low_, low);
-        storePack<T, N>(to, high_, high);
-    }
-
-private:
-    int low_;
-    int high_;
-    bool turns_;
-    Floats<N> sines_{};
-    Floats<N> cosines_{};
+/// The keys from `begin` up to, and without, `end`.
+struct KeySpan {
+    int begin = 0;
+    int end = 0;
 };
 
-/// Copies N pairs of a head, starting at pair `first`, and turns them unless there are no frequencies.
-template <class T, int N>
-__device__ void turnPairs(const T* from, T* to, int headSize, int first, std::int32_t position,
-                          const std::uint64_t* frequencies) {
-    Turn<N>{headSize, first, position, frequencies}.copy(from, to);
+/// The first key that any of a warp's positions sees. A lane with no live row gives -1.
+__device__ inline int windowStartOfWarp(const AttentionProblem& p, int position) {
+    return __reduce_min_sync(wholeWarp, position < 0 ? INT32_MAX : p.windowStart(position));
 }
 
 }  // namespace keel::kernels

@@ -1,7 +1,7 @@
 // Flash attention on mma.sync, for any card from sm_80 on.
 //
-// A block takes 128 queries of one head and walks the cache a page at a time, keeping a running softmax. Each of its
-// four warps owns two 16-row tiles, so that a key or value read from shared memory is used twice. A page's values
+// A block takes 128 queries of one head and walks their windows a page at a time, keeping a running softmax. Each of
+// its four warps owns two 16-row tiles, so that a key or value read from shared memory is used twice. A page's values
 // arrive while its scores are computed, and the next page's keys while its values are summed.
 
 #include "Kernels/Attention/AttentionCuda.cuh"
@@ -12,16 +12,19 @@ namespace keel::kernels {
 namespace {
 
 constexpr int threads = 128;
-constexpr int warpTiles = 2;
-constexpr int blockRows = threads / warpLanes * warpTiles * 16;
-static_assert(blockRows == threads, "each thread reads the position of one row");
 
 template <class T, int D>
 struct Tiles {
+    /// The largest heads take half the queries, for the registers' sake, and half a page, for shared memory's.
+    static constexpr int warpTiles = D > 128 ? 1 : 2;
+    static constexpr int stepKeys = D > 128 ? pageTokens / 2 : pageTokens;
+    static constexpr int warpRows = warpTiles * 16;
+    static constexpr int blockRows = threads / warpLanes * warpRows;
+
     // The extra 16 bytes put the eight rows of a matrix in different banks.
     alignas(16) T queries[blockRows][D + 8];
-    T keys[pageTokens][D + 8];
-    T values[pageTokens][D + 8];
+    T keys[stepKeys][D + 8];
+    T values[stepKeys][D + 8];
     int positions[blockRows];
 };
 
@@ -43,7 +46,7 @@ struct QueryBlock {
     int rows = 0;
 };
 
-__device__ QueryBlock findQueryBlock(const AttentionProblem& p, int index) {
+__device__ QueryBlock findQueryBlock(const AttentionProblem& p, int blockRows, int index) {
     for (int sequence = 0; sequence < p.sequences; ++sequence) {
         const int begin = max(p.offsets[sequence], 0);
         const int end = min(p.offsets[sequence + 1], static_cast<int>(p.rows));
@@ -58,12 +61,19 @@ __device__ QueryBlock findQueryBlock(const AttentionProblem& p, int index) {
 /// A warp's rows. Index [tile][half] is the lane's row in the upper or lower half of a tile.
 template <class T, int D>
 struct WarpRows {
-    using Scores = float[warpTiles][pageTokens / 8][4];
+    static constexpr int warpTiles = Tiles<T, D>::warpTiles;
+    static constexpr int stepKeys = Tiles<T, D>::stepKeys;
+    using Scores = float[warpTiles][stepKeys / 8][4];
 
     Tiles<T, D>& shared;
     float sums[warpTiles][D / 8][4]{};
-    float largest[warpTiles][2]{{-INFINITY, -INFINITY}, {-INFINITY, -INFINITY}};
+    float largest[warpTiles][2];
     float total[warpTiles][2]{};
+
+    __device__ explicit WarpRows(Tiles<T, D>& tiles) : shared(tiles) {
+#pragma unroll
+        for (auto& tile : largest) tile[0] = tile[1] = -INFINITY;
+    }
 
     __device__ static int firstRowOf(int tile) { return (warpIndex() * warpTiles + tile) * 16; }
     __device__ static int rowOf(int tile, int half) { return firstRowOf(tile) + half * 8 + fragmentRow(); }
@@ -78,7 +88,7 @@ struct WarpRows {
                 queries[tile] = loadMatrices(&shared.queries[firstRowOf(tile) + lane % 16][depth + lane / 16 * 8]);
             }
 #pragma unroll
-            for (int key = 0; key < pageTokens; key += 16) {
+            for (int key = 0; key < stepKeys; key += 16) {
                 const uint4 keys = loadMatrices(&shared.keys[key + lane / 16 * 8 + lane % 8][depth + lane / 8 % 2 * 8]);
 #pragma unroll
                 for (int tile = 0; tile < warpTiles; ++tile) {
@@ -89,15 +99,18 @@ struct WarpRows {
         }
     }
 
-    __device__ void maskFuture(Scores& scores, int firstKey) const {
+    __device__ void mask(Scores& scores, const AttentionProblem& p, int firstKey) const {
 #pragma unroll
         for (int tile = 0; tile < warpTiles; ++tile) {
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
-                const int visible = shared.positions[rowOf(tile, i / 2)] - firstKey - 2 * fragmentPair() - i % 2;
+                const int position = shared.positions[rowOf(tile, i / 2)];
+                const int key = firstKey + 2 * fragmentPair() + i % 2;
+                const int earliest = p.windowStart(position) - key;
+                const int latest = position - key;
 #pragma unroll
-                for (int group = 0; group < pageTokens / 8; ++group) {
-                    if (group * 8 > visible) scores[tile][group][i] = -INFINITY;
+                for (int group = 0; group < stepKeys / 8; ++group) {
+                    if (group * 8 < earliest || group * 8 > latest) scores[tile][group][i] = -INFINITY;
                 }
             }
         }
@@ -132,7 +145,7 @@ struct WarpRows {
     __device__ void sumValues(const Scores& weights) {
         const int lane = laneIndex();
 #pragma unroll
-        for (int key = 0; key < pageTokens; key += 16) {
+        for (int key = 0; key < stepKeys; key += 16) {
             uint4 packed[warpTiles];
 #pragma unroll
             for (int tile = 0; tile < warpTiles; ++tile) {
@@ -175,41 +188,48 @@ template <class T, int D>
 __global__ __launch_bounds__(threads, 2) void flashPrefillKernel(AttentionProblem p) {
     extern __shared__ uint4 memory[];
     auto& shared = reinterpret_cast<Tiles<T, D>&>(*memory);
+    constexpr int stepKeys = Tiles<T, D>::stepKeys;
+    constexpr int warpRows = Tiles<T, D>::warpRows;
     takeTurn();
 
     // Late queries see the most keys, so they start first.
-    const QueryBlock block = findQueryBlock(p, static_cast<int>((gridDim.x - 1 - blockIdx.x) / p.heads));
+    const QueryBlock block =
+        findQueryBlock(p, Tiles<T, D>::blockRows, static_cast<int>((gridDim.x - 1 - blockIdx.x) / p.heads));
     if (block.sequence < 0) return;
     const int head = static_cast<int>(blockIdx.x % p.heads);
     const int kvHead = head / (p.heads / p.kvHeads);
     const std::int64_t start = (std::int64_t{block.firstRow} * p.heads + head) * D;
 
-    int position = threadIdx.x < block.rows ? p.positions[block.firstRow + threadIdx.x] : -1;
+    const int row = warpIndex() * warpRows + laneIndex() % warpRows;
+    int position = row < block.rows ? p.positions[block.firstRow + row] : -1;
     if (!p.isLive(position)) position = -1;
-    shared.positions[threadIdx.x] = position;
+    if (laneIndex() < warpRows) shared.positions[row] = position;
     const int length = reduceBlock(position, Max{}, -1) + 1;
     if (length == 0) return;
-    const int seenByWholeWarp = -reduceLanes(-position, Max{}) + 1;
-    const int seenByAnyOfWarp = reduceLanes(position, Max{}) + 1;
+    const int lastOfWarp = __reduce_max_sync(wholeWarp, position);
+    const KeySpan seenByAnyOfWarp{windowStartOfWarp(p, position), lastOfWarp + 1};
+    const KeySpan seenByWholeWarp{p.windowStart(lastOfWarp), __reduce_min_sync(wholeWarp, position) + 1};
+    const int begin = -reduceBlock(-seenByAnyOfWarp.begin, Max{}, -INT32_MAX) / stepKeys * stepKeys;
 
-    const auto fetchPage = [&](auto& tile, int part, int firstKey) {
+    const auto fetchStep = [&](auto& tile, int part, int firstKey) {
         fetchTile(tile, cached<T>(p, block.sequence, part, kvHead, firstKey), D, length - firstKey);
     };
     fetchTile(shared.queries, readyQueries<T>(p, block.firstRow, head), queryStride(p), block.rows);
-    fetchPage(shared.keys, keyPart, 0);
+    fetchStep(shared.keys, keyPart, begin);
 
     WarpRows<T, D> rows{shared};
-    for (int firstKey = 0; firstKey < length; firstKey += pageTokens) {
-        const bool sees = firstKey < seenByAnyOfWarp;
+    for (int firstKey = begin; firstKey < length; firstKey += stepKeys) {
+        const int nextKey = firstKey + stepKeys;
+        const bool sees = nextKey > seenByAnyOfWarp.begin && firstKey < seenByAnyOfWarp.end;
         typename WarpRows<T, D>::Scores scores{};
         awaitSharedCopies();
-        fetchPage(shared.values, valuePart, firstKey);
+        fetchStep(shared.values, valuePart, firstKey);
         if (sees) rows.score(scores);
 
         awaitSharedCopies();
-        if (firstKey + pageTokens < length) fetchPage(shared.keys, keyPart, firstKey + pageTokens);
+        if (nextKey < length) fetchStep(shared.keys, keyPart, nextKey);
         if (!sees) continue;
-        if (firstKey + pageTokens > seenByWholeWarp) rows.maskFuture(scores, firstKey);
+        if (firstKey < seenByWholeWarp.begin || nextKey > seenByWholeWarp.end) rows.mask(scores, p, firstKey);
         rows.weigh(scores, baseTwoScale(p));
         rows.sumValues(scores);
     }
@@ -219,9 +239,9 @@ __global__ __launch_bounds__(threads, 2) void flashPrefillKernel(AttentionProble
 }  // namespace
 
 void launchFlashPrefill(const CudaQueue& queue, const AttentionProblem& p) {
-    // However the rows are shared out, each further sequence adds at most one partial block.
-    const std::int64_t queryBlocks = std::min(p.rows, ceilDiv(p.rows, blockRows) + p.sequences - 1);
     withTensorCoreHead(p, [&]<class T, int D>() {
+        // However the rows are shared out, each further sequence adds at most one partial block.
+        const std::int64_t queryBlocks = std::min(p.rows, ceilDiv(p.rows, Tiles<T, D>::blockRows) + p.sequences - 1);
         launchKernel(queue, flashPrefillKernel<T, D>, {queryBlocks * p.heads, threads, sizeof(Tiles<T, D>)}, p);
     });
 }

@@ -8,8 +8,6 @@ namespace keel::kernels::hopper {
 
 inline constexpr int stripRows = 64;
 inline constexpr int warpRows = stripRows / warpgroupWarps;
-inline constexpr int tilePages = 2;
-inline constexpr int tileKeys = tilePages * pageTokens;
 
 template <int D>
 struct Tiling {
@@ -19,7 +17,11 @@ struct Tiling {
     static constexpr int feedRegisters = consumers == 3 ? 32 : 40;
     static constexpr int consumerRegisters = consumers == 3 ? 160 : 232;
     static constexpr int jobSlots = 2;
-    static constexpr int tileSlots = 256 / D;
+    /// The largest heads leave room for only one page in a tile, and for only one job's queries.
+    static constexpr int tilePages = D == 256 ? 1 : 2;
+    static constexpr int querySlots = D == 256 ? 1 : 2;
+    static constexpr int tileKeys = tilePages * pageTokens;
+    static constexpr int tileSlots = D == 64 ? 4 : 2;
 };
 
 /// Up to 64 consecutive queries of one head: a consumer's part of a job.
@@ -34,7 +36,7 @@ template <int Strips>
 struct Job {
     int sequence;
     int kvHead;
-    int length;  ///< How many keys the last query sees. Zero says that no job is left.
+    KeySpan keys;  ///< All that its queries see, from the start of a page. An end of zero says that no job is left.
     Strip strips[Strips];
 };
 
@@ -43,16 +45,18 @@ struct Shared {
     static constexpr int consumers = Tiling<D>::consumers;
     static constexpr int panels = D / panelWidth;
 
-    Panel<T, stripRows> queries[Tiling<D>::jobSlots][consumers][panels];
-    Panel<T, tileKeys> tiles[2][Tiling<D>::tileSlots][panels];  ///< By CachePart.
+    Panel<T, stripRows> queries[Tiling<D>::querySlots][consumers][panels];
+    Panel<T, Tiling<D>::tileKeys> tiles[2][Tiling<D>::tileSlots][panels];  ///< By CachePart.
     /// Results pass through here to leave in whole lines. The extra 16 bytes put eight rows in different banks.
     T leaving[consumers * warpgroupWarps][warpRows][panelWidth + 8];
     Job<consumers> jobs[Tiling<D>::jobSlots];
     Ring<Tiling<D>::jobSlots> jobRing;
+    Ring<Tiling<D>::querySlots> queryRings[consumers];
     Ring<Tiling<D>::tileSlots> tileRings[2];
 
     __device__ void initialise() {
         jobRing.initialise(warpLanes, consumers * warpgroupThreads + 2);  // The two tile loaders read jobs too.
+        for (auto& ring : queryRings) ring.initialise(1, warpgroupWarps);
         for (auto& ring : tileRings) ring.initialise(1, consumers * warpgroupWarps);
     }
 
@@ -89,11 +93,12 @@ public:
         return true;
     }
 
-    /// A whole warp writes the job out, and gets its length.
-    __device__ int describe(const AttentionProblem& p, Job<Strips>& job) const {
+    /// A whole warp writes the job out, and gets its keys.
+    __device__ KeySpan describe(const AttentionProblem& p, Job<Strips>& job) const {
         const int rank = (p.sequences - sequence_) % 2 == 0 ? index_ : jobs_ - 1 - index_;
         const int group = p.heads / p.kvHeads;
         const int kvHead = rank % p.kvHeads;
+        unsigned first = UINT32_MAX;  // As is padding, without its sign.
         int last = -1;
 #pragma unroll
         for (int s = 0; s < Strips; ++s) {
@@ -102,8 +107,11 @@ public:
 #pragma unroll
             for (int half = 0; half < stripRows / warpLanes; ++half) {
                 const int row = half * warpLanes + laneIndex();
-                const int position = firstRow + row < end_ ? p.positions[firstRow + row] : -1;
-                last = max(last, job.strips[s].positions[row] = p.isLive(position) ? position : -1);
+                int position = firstRow + row < end_ ? p.positions[firstRow + row] : -1;
+                if (!p.isLive(position)) position = -1;
+                job.strips[s].positions[row] = position;
+                first = min(first, static_cast<unsigned>(position));
+                last = max(last, position);
             }
             if (laneIndex() != 0) continue;
             job.strips[s].firstRow = firstRow;
@@ -113,7 +121,8 @@ public:
             job.sequence = sequence_;
             job.kvHead = kvHead;
         }
-        return reduceLanes(last, Max{}) + 1;
+        return {windowStartOfWarp(p, static_cast<int>(first)) / pageTokens * pageTokens,
+                __reduce_max_sync(wholeWarp, last) + 1};
     }
 
 private:
@@ -132,17 +141,19 @@ __device__ void postJobs(const AttentionProblem& p, const TensorMaps& maps, Shar
     for (unsigned item = 0;; ++item) {
         Barrier& posted = shared.jobRing.claim(item);
         auto& job = shared.jobs[shared.jobRing.slotOf(item)];
-        auto& queries = shared.queries[shared.jobRing.slotOf(item)];
-        int length = 0;
-        while (length == 0 && schedule.advance(p)) length = schedule.describe(p, job);
+        KeySpan keys;
+        while (keys.end == 0 && schedule.advance(p)) keys = schedule.describe(p, job);
 
-        if (laneIndex() == 0) job.length = length;
-        posted.arriveExpecting(laneIndex() == 0 && length > 0 ? sizeof queries : 0);
-        if (length == 0) return;
+        if (laneIndex() == 0) job.keys = keys;
+        posted.arrive();
+        if (keys.end == 0) return;
         for (int s = 0; laneIndex() == 0 && s < shared.consumers; ++s) {
+            Barrier& loaded = shared.queryRings[s].claim(item);
+            auto& queries = shared.queries[shared.queryRings[s].slotOf(item)][s];
+            loaded.arriveExpecting(sizeof queries);
             for (int panel = 0; panel < shared.panels; ++panel) {
-                copyBox(&queries[s][panel], maps.queries,
-                        {panel * panelWidth, job.strips[s].head, job.strips[s].firstRow}, posted);
+                copyBox(&queries[panel], maps.queries, {panel * panelWidth, job.strips[s].head, job.strips[s].firstRow},
+                        loaded);
             }
         }
         __syncwarp();  // The other lanes must not start the next wait ahead of the copies.
@@ -152,24 +163,24 @@ __device__ void postJobs(const AttentionProblem& p, const TensorMaps& maps, Shar
 /// A thread that loads every job's keys, or its values.
 template <class T, int D>
 __device__ void loadTiles(const AttentionProblem& p, const TensorMaps& maps, Shared<T, D>& shared, int part) {
+    constexpr int tilePages = Tiling<D>::tilePages;
     auto& ring = shared.tileRings[part];
     for (unsigned jobItem = 0, item = 0;; ++jobItem) {
         const auto& job = shared.awaitJob(jobItem);
-        const int length = job.length;
-        if (length == 0) return;
+        const auto [begin, end] = job.keys;
+        if (end == 0) return;
         const int kvHead = job.kvHead;
         const std::int32_t* const pages = p.pageTable + std::int64_t{job.sequence} * p.pagesPerSequence;
         shared.jobRing.release(jobItem);
 
-        for (int firstKey = 0; firstKey < length; firstKey += tileKeys, ++item) {
+        for (int firstKey = begin; firstKey < end; firstKey += Tiling<D>::tileKeys, ++item) {
             int3 corners[tilePages];
 #pragma unroll
             for (int i = 0; i < tilePages; ++i) {
                 const int key = firstKey + i * pageTokens;
-                const int row =
-                    ((pages[min(key, length - 1) / pageTokens] * 2 + part) * p.kvHeads + kvHead) * pageTokens;
+                const int row = ((pages[min(key, end - 1) / pageTokens] * 2 + part) * p.kvHeads + kvHead) * pageTokens;
                 // No start lies before the cache, so its very first keys come whole. The mask removes their tail.
-                const int unused = min(min(max(key + pageTokens - length, 0), pageTokens), row);
+                const int unused = min(min(max(key + pageTokens - end, 0), pageTokens), row);
                 corners[i] = {0, unused, row - unused};
             }
             Barrier& loaded = ring.claim(item);

@@ -1,7 +1,7 @@
 // Flash attention for Hopper, after FlashAttention-3: the copy engine loads, and warpgroups multiply.
 //
 // One block stays on each multiprocessor and works through jobs. Its first warpgroup feeds it (HopperFeed.cuh). Each of
-// the others, the consumers, takes 64 queries of one head and walks the keys in tiles of 128, keeping a running
+// the others, the consumers, takes 64 queries of one head and walks their windows a tile at a time, keeping a running
 // softmax. A consumer alternates between two products, for this tile's scores and the last tile's weighted values, and
 // turning the scores into weights. That runs on from one job into the next, and the consumers start their products in
 // turn, so that one keeps the tensor cores busy while the others take exponents.
@@ -14,6 +14,8 @@ namespace keel::kernels {
 namespace hopper {
 namespace {
 
+enum class Edge { First, Last };
+
 /// A thread has a share of two rows. Element i of a product belongs to row i / 2 % 2.
 template <class T, int D>
 class Consumer {
@@ -22,21 +24,19 @@ public:
         : p_(p), shared_(shared), index_(index) {}
 
     __device__ void run() {
-        int length = beginJob();
-        if (length == 0) return;
+        if (!beginJob()) return;
         if (index_ == consumers - 1) passTurn();
         clearSums();
-        multiply<false>(0);
+        multiply<false>();
         weighFirstTile();
         while (true) {
-            for (int firstKey = tileKeys; firstKey < length; firstKey += tileKeys) {
-                multiply<true>(firstKey);
+            while (keys_.begin < keys_.end) {
+                multiply<true>();
                 weighLaterTile();
             }
             ++job_;
-            length = beginJob();
-            if (length == 0) break;
-            multiply<true>(0);
+            if (!beginJob()) break;
+            multiply<true>();
             finishJob(job_ - 1);
             weighFirstTile();
         }
@@ -49,24 +49,30 @@ public:
 
 private:
     static constexpr int consumers = Tiling<D>::consumers;
+    static constexpr int tileKeys = Tiling<D>::tileKeys;
 
     __device__ static int firstRowOfWarp() { return warpIndex() % warpgroupWarps * warpRows; }
     __device__ const Strip& stripOf(unsigned job) const {
         return shared_.jobs[shared_.jobRing.slotOf(job)].strips[index_];
     }
 
-    /// Gives the job's length.
-    __device__ int beginJob() {
-        const int length = uniform(shared_.awaitJob(job_).length);
-        if (length == 0) return 0;
-        const int* const positions = stripOf(job_).positions + firstRowOfWarp();
-        seenByWholeWarp_ = __reduce_min_sync(wholeWarp, positions[laneIndex() % warpRows]) + 1;
-        return length;
+    /// Returns false if no job is left.
+    __device__ bool beginJob() {
+        const KeySpan keys = shared_.awaitJob(job_).keys;
+        keys_ = {uniform(keys.begin), uniform(keys.end)};
+        if (keys_.end == 0) return false;
+        const int position = stripOf(job_).positions[firstRowOfWarp() + laneIndex() % warpRows];
+        seenByWholeWarp_ = {p_.windowStart(__reduce_max_sync(wholeWarp, position)),
+                            __reduce_min_sync(wholeWarp, position) + 1};
+        shared_.queryRings[index_].await(job_);
+        return true;
     }
 
     /// Scores the next tile, and adds the last one's weighted values to the sums.
     template <bool SumsLastTile>
-    __device__ void multiply(int firstKey) {
+    __device__ void multiply() {
+        const int firstKey = keys_.begin;
+        keys_.begin += tileKeys;
         auto& [keyRing, valueRing] = shared_.tileRings;
         keyRing.await(tile_);
         if constexpr (SumsLastTile) valueRing.await(tile_ - 1);
@@ -77,7 +83,9 @@ private:
 
         awaitProducts<SumsLastTile ? 1 : 0>(scores_);
         if (laneIndex() == 0) keyRing.release(tile_);
-        if (firstKey + tileKeys > seenByWholeWarp_) maskFuture(firstKey);
+        if (keys_.begin >= keys_.end && laneIndex() == 0) shared_.queryRings[index_].release(job_);
+        if (firstKey < seenByWholeWarp_.begin) mask<Edge::First>(firstKey);
+        if (firstKey + tileKeys > seenByWholeWarp_.end) mask<Edge::Last>(firstKey);
         if constexpr (SumsLastTile) {
             awaitProducts<0>(sums_);
             if (laneIndex() == 0) valueRing.release(tile_ - 1);
@@ -99,7 +107,7 @@ private:
     }
 
     __device__ void startScores() {
-        const SharedMatrix queries{shared_.queries[shared_.jobRing.slotOf(job_)][index_]};
+        const SharedMatrix queries{shared_.queries[shared_.queryRings[index_].slotOf(job_)][index_]};
         const SharedMatrix keys = tileOf(keyPart, tile_);
         startProducts(scores_, [&] {
             multiplyTransposed<T, false>(scores_, queries.at(0, 0), keys.at(0, 0));
@@ -116,13 +124,18 @@ private:
         });
     }
 
-    __device__ void maskFuture(int firstKey) {
+    /// Hides the keys that lie beyond one edge of each row's window.
+    template <Edge Side>
+    __device__ void mask(int firstKey) {
         const int* const positions = stripOf(job_).positions + firstRowOfWarp() + fragmentRow();
-        const int firstColumn = firstKey + 2 * fragmentPair();
-        const int visible[2]{positions[0] - firstColumn, positions[8] - firstColumn};
+        const auto edgeOf = [&](int position) {
+            return (Side == Edge::First ? p_.windowStart(position) : position) - firstKey - 2 * fragmentPair();
+        };
+        const int edges[2]{edgeOf(positions[0]), edgeOf(positions[8])};
 #pragma unroll
         for (int i = 0; i < tileKeys / 2; ++i) {
-            if (i / 4 * 8 + i % 2 > visible[i / 2 % 2]) scores_[i] = -INFINITY;
+            const int column = i / 4 * 8 + i % 2;
+            if (Side == Edge::First ? column < edges[i / 2 % 2] : column > edges[i / 2 % 2]) scores_[i] = -INFINITY;
         }
     }
 
@@ -229,7 +242,8 @@ private:
     const int index_;
     unsigned job_ = 0;   ///< Counts the jobs that have passed through their ring.
     unsigned tile_ = 0;  ///< The same for the tiles of keys.
-    int seenByWholeWarp_ = 0;
+    KeySpan keys_;       ///< Those of the job that are still to be scored.
+    KeySpan seenByWholeWarp_;
     Floats<2> shift_;  ///< A weight is two to the power of its scaled score less this.
     Floats<2> total_;
     float scores_[tileKeys / 2];
@@ -303,7 +317,7 @@ void launchTiled(const CudaQueue& queue, const AttentionProblem& p) {
 }  // namespace hopper
 
 bool suitsHopperPrefill(const CudaQueue& queue, const AttentionProblem& p) {
-    if (!queue.overlapsKernels || (p.headSize != 64 && p.headSize != 128)) return false;
+    if (!queue.overlapsKernels || p.headSize % panelWidth != 0) return false;
     int device = 0;
     int generation = 0;
     checkCuda(cudaGetDevice(&device), "reading the current device");

@@ -5,13 +5,95 @@
 namespace keel::kernels {
 namespace {
 
+template <int N>
+struct Pairs {
+    Floats<N> low;
+    Floats<N> high;
+};
+
+/// Where a thread's pairs lie in every head. The last element of an odd head, which is never turned, pairs with itself.
+template <class T, int N>
+class PairPlace {
+public:
+    __device__ PairPlace(int headSize, int pair)
+        : low_(pair < headSize / 2 ? pair : headSize - 1), high_(pair + headSize / 2) {}
+
+    __device__ bool isUnpaired() const { return N == 1 && low_ == high_; }
+    __device__ Pairs<N> load(const void* head) const {
+        return {loadPack<T, N>(head, low_), loadPack<T, N>(head, high_)};
+    }
+    __device__ void store(void* head, const Pairs<N>& pairs) const {
+        storePack<T, N>(head, low_, pairs.low);
+        storePack<T, N>(head, high_, pairs.high);
+    }
+
+private:
+    int low_;
+    int high_;
+};
+
+/// The rotation of N pairs of a head, from pair `first` on, at one position.
+template <int N>
+class Turn {
+public:
+    Turn() = default;
+    __device__ Turn(int first, std::int32_t position, const std::uint64_t* frequencies, float magnitude = 1) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+            sincospif(rotaryHalfTurns(position, frequencies[first + i]), &sines_[i], &cosines_[i]);
+            sines_[i] *= magnitude;
+            cosines_[i] *= magnitude;
+        }
+    }
+
+    __device__ Pairs<N> operator()(const Pairs<N>& pairs) const {
+        Pairs<N> turned;
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+            turned.low[i] = pairs.low[i] * cosines_[i] - pairs.high[i] * sines_[i];
+            turned.high[i] = pairs.high[i] * cosines_[i] + pairs.low[i] * sines_[i];
+        }
+        return turned;
+    }
+
+private:
+    Floats<N> sines_{};
+    Floats<N> cosines_{};
+};
+
 template <class T, int N>
 __global__ void rotaryKernel(RotaryProblem p) {
     takeTurn();
     const auto [head, pair] = placeOfThread<N>(p.headSize / 2);
     if (head >= p.rows * p.heads) return;
-    turnPairs<T, N>(static_cast<const T*>(p.x) + head * p.headSize, static_cast<T*>(p.y) + head * p.headSize,
-                    p.headSize, static_cast<int>(pair), p.positions[head / p.heads], p.frequencies);
+    const PairPlace<T, N> place{p.headSize, static_cast<int>(pair)};
+    const Turn<N> turn{static_cast<int>(pair), p.positions[head / p.heads], p.frequencies, p.magnitude};
+    place.store(static_cast<T*>(p.y) + head * p.headSize,
+                turn(place.load(static_cast<const T*>(p.x) + head * p.headSize)));
+}
+
+/// For a whole block to call, in which each run of `packs` threads holds a head. A norm with no gain changes nothing.
+template <class T, int N>
+__device__ void normaliseHeads(Pairs<N>& pairs, const PairPlace<T, N>& place, const HeadNorm& norm, int headSize,
+                               int packs) {
+    __shared__ float squaresOfThread[maxHeadSize / 2];
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) squares += pairs.low[i] * pairs.low[i] + pairs.high[i] * pairs.high[i];
+    __syncthreads();  // The last heads' may still be being read.
+    squaresOfThread[threadIdx.x] = place.isUnpaired() ? squares / 2 : squares;
+    __syncthreads();
+    if (norm.gain == nullptr) return;
+
+    float total = 0;
+    for (int pack = 0; pack < packs; ++pack) total += squaresOfThread[threadIdx.x / packs * packs + pack];
+    const float scale = rsqrtf(total / static_cast<float>(headSize) + norm.epsilon);
+    const Pairs<N> gains = place.load(norm.gain);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+        pairs.low[i] *= scale * (gains.low[i] + norm.gainOffset);
+        pairs.high[i] *= scale * (gains.high[i] + norm.gainOffset);
+    }
 }
 
 KEEL_HOST_DEVICE int appendedHeads(const AttentionProblem& p) {
@@ -19,7 +101,7 @@ KEEL_HOST_DEVICE int appendedHeads(const AttentionProblem& p) {
 }
 
 /// A block to each row. A thread keeps its place in the head and goes through several heads, which share its angles.
-template <class T, int N>
+template <class T, int N, bool Normalises>
 __global__ void appendKernel(AttentionProblem p) {
     takeTurn();
     const std::int64_t row = blockIdx.x;
@@ -33,22 +115,25 @@ __global__ void appendKernel(AttentionProblem p) {
 
     const int packs = ceilDiv(p.headSize, 2) / N;
     const int pair = threadIdx.x % packs * N;
-    const bool unpaired = pair == p.headSize / 2;  // The last element of an odd head, which is never turned.
+    const PairPlace<T, N> place{p.headSize, pair};
     const std::int32_t position = p.positions[row];
-    const Turn<N> turn{p.headSize, pair, position, p.frequencies};
+    const Turn<N> turn = p.frequencies != nullptr ? Turn<N>{pair, position, p.frequencies} : Turn<N>{};
     T* const token = cached<T>(p, sequence, keyPart, 0, position);
-    const int headsInRow = p.heads + 2 * p.kvHeads;
-    for (int head = headsInRow - appendedHeads(p) + threadIdx.x / packs; head < headsInRow;
-         head += blockDim.x / packs) {
-        const T* const from = static_cast<const T*>(p.qkv) + (row * headsInRow + head) * p.headSize;
+    const int firstValueHead = p.heads + p.kvHeads;
+    const int headsInRow = firstValueHead + p.kvHeads;
+    for (int first = headsInRow - appendedHeads(p); first < headsInRow; first += blockDim.x / packs) {
+        const int head = first + threadIdx.x / packs;
+        Pairs<N> pairs =
+            place.load(static_cast<const T*>(p.qkv) + (row * headsInRow + min(head, headsInRow - 1)) * p.headSize);
+        if (Normalises && first < firstValueHead) {
+            const HeadNorm norm = head < p.heads ? p.queryNorm : head < firstValueHead ? p.keyNorm : HeadNorm{};
+            normaliseHeads(pairs, place, norm, p.headSize, packs);
+        }
+        if (head >= headsInRow) return;
         // In a page, as in a row, the value heads follow the key heads.
         T* const to = head < p.heads ? static_cast<T*>(p.queries) + row * queryWidth + head * p.headSize
                                      : token + p.cacheIndex(0, keyPart, head - p.heads, 0);
-        if (unpaired) {
-            to[2 * pair] = from[2 * pair];
-        } else {
-            turn.copy(from, to, head < p.heads + p.kvHeads);
-        }
+        place.store(to, p.frequencies != nullptr && head < firstValueHead ? turn(pairs) : pairs);
     }
 }
 
@@ -61,12 +146,14 @@ void launch(const CudaQueue& queue, const RotaryProblem& p) {
 }
 
 void launchAppend(const CudaQueue& queue, const AttentionProblem& p) {
-    const bool wide = p.headSize % 2 == 0 && allowsWidePacks(p.type, p.headSize / 2, p.qkv, p.queries, p.cache, p.y);
+    const bool wide = p.headSize % 2 == 0 && allowsWidePacks(p.type, p.headSize / 2, p.qkv, p.queries, p.cache, p.y,
+                                                             p.queryNorm.gain, p.keyNorm.gain);
     withPack(p.type, wide, [&]<class T, int N>() {
         constexpr int wantedThreads = 128;
         const int packs = ceilDiv(p.headSize, 2) / N;
         const int headsAtOnce = std::clamp(wantedThreads / packs, 1, appendedHeads(p));
-        launchKernel(queue, appendKernel<T, N>, {p.rows, headsAtOnce * packs}, p);
+        launchKernel(queue, p.normalisesHeads() ? appendKernel<T, N, true> : appendKernel<T, N, false>,
+                     {p.rows, headsAtOnce * packs}, p);
     });
 }
 

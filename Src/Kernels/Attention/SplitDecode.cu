@@ -1,109 +1,43 @@
-// Decoding in one kernel: rotary, the cache update, attention, and the merge of its splits.
+// Decoding in one kernel: the heads' norms, rotary, the cache update, attention, and the merge of its splits.
 //
-// A block takes one split of one key head's history, for up to eight of the queries that share it. Its warps take
+// A block takes one split of one key head's window, for up to eight of the queries that share it. Its warps take
 // 16 keys at a time, straight from the cache into tensor-core registers, with keys as the rows of the product and
 // heads as its columns. The warps merge through shared memory, and the splits through scratch, by whichever block
 // ends last.
 
-#include "Kernels/Attention/AttentionCuda.cuh"
+#include "Kernels/Attention/DecodeMerge.cuh"
+#include "Kernels/Attention/DecodeRow.cuh"
 #include "Kernels/Cuda/Fetch.cuh"
 #include "Kernels/Cuda/TensorCores.cuh"
 
 namespace keel::kernels {
+namespace decode {
 namespace {
 
-constexpr int warps = 8;
-constexpr int threads = warps * warpLanes;
-constexpr int tileKeys = 16;
+constexpr int tileKeys = splitTileKeys;
 
-/// A block's part of the problem.
-struct Share {
-    std::int64_t row;
-    int kvHead;
-    int firstHead;
-    int heads;
-    int split;
-
-    __device__ explicit Share(const AttentionProblem& p) {
-        const int group = p.heads / p.kvHeads;
-        const int blocks = splitBlocksPerKvHead(p);
-        const int headBlock = blockIdx.x % blocks;
-        kvHead = blockIdx.x / blocks % p.kvHeads;
-        row = blockIdx.x / blocks / p.kvHeads % p.rows;
-        split = blockIdx.x / blocks / p.kvHeads / p.rows;
-        firstHead = kvHead * group + headBlock * headsPerSplitBlock;
-        heads = min(headsPerSplitBlock, group - headBlock * headsPerSplitBlock);
-    }
-};
-
-/// The keys of a split, once the length is known. Short histories use fewer splits than the grid has.
+/// The keys of a split, once the position is known. Short histories use fewer splits than the grid has.
+template <int D>
 struct KeyRange {
     int splits;
     int begin;
     int end;
 
-    __device__ KeyRange(const AttentionProblem& p, int split, int length) {
-        const int keys = roundUp(ceilDiv(length, min(p.splits, ceilDiv(length, keysPerSplit))), tileKeys);
+    __device__ KeyRange(const AttentionProblem& p, int split, int position) {
+        const int start = p.windowStart(position) & -tileKeys;
+        const int length = position + 1 - start;
+        const int keys = roundUp(ceilDiv(length, min(p.splits, ceilDiv(length, keysPerSplit(D)))), tileKeys);
         splits = ceilDiv(length, keys);
-        begin = split * keys;
-        end = min(length, begin + keys);
+        begin = start + split * keys;
+        end = min(position + 1, begin + keys);
     }
 };
 
 template <class T, int D>
 struct Shared {
-    static constexpr int keyRow = headsPerSplitBlock;
-    static constexpr int valueRow = keyRow + 1;
-
-    alignas(16) T fresh[valueRow + 1][D];  ///< The row's turned queries, and then its key and its value.
-    alignas(8) float partials[headsPerSplitBlock][warps][partialWidth(D)];
+    StagedRow<T, D> fresh;
+    alignas(8) float partials[headsPerSplitBlock][warps<D>][partialWidth(D)];
     bool endsLast;
-};
-
-/// A thread's pairs of the row's queries, key and value. They share one angle, which is ready before the row is.
-template <class T, int D>
-class FreshRow {
-public:
-    __device__ FreshRow(const AttentionProblem& p, int position) {
-        if (p.frequencies != nullptr) sincospif(rotaryHalfTurns(position, p.frequencies[pair()]), &sine_, &cosine_);
-    }
-
-    __device__ void stage(const AttentionProblem& p, const Share& share, Shared<T, D>& shared) const {
-        constexpr int headsAtOnce = threads / (D / 2);
-        constexpr int rounds = ceilDiv(headsPerSplitBlock + 2, headsAtOnce);
-        const T* const qkv = static_cast<const T*>(p.qkv) + share.row * (p.heads + 2 * p.kvHeads) * D + pair();
-        const auto partOf = [&](int round) {
-            return round * headsAtOnce + static_cast<int>(threadIdx.x) / (D / 2) - share.heads;
-        };
-        T halves[rounds][2];
-#pragma unroll
-        for (int round = 0; round < rounds; ++round) {
-            const int part = min(partOf(round), +valuePart);  // Negative for a query.
-            const int head =
-                part < 0 ? share.firstHead + share.heads + part : p.heads + part * p.kvHeads + share.kvHead;
-            halves[round][0] = qkv[head * D];
-            halves[round][1] = qkv[head * D + D / 2];
-        }
-#pragma unroll
-        for (int round = 0; round < rounds; ++round) {
-            const int part = partOf(round);
-            if (part > valuePart || threadIdx.x >= headsAtOnce * (D / 2)) break;
-            const float sine = part == valuePart ? 0 : sine_;
-            const float cosine = part == valuePart ? 1 : cosine_;
-            const auto low = static_cast<float>(halves[round][0]);
-            const auto high = static_cast<float>(halves[round][1]);
-            T* const to = shared.fresh[part < 0 ? share.heads + part : shared.keyRow + part];
-            storeElement<T>(to, pair(), low * cosine - high * sine);
-            storeElement<T>(to, pair() + D / 2, high * cosine + low * sine);
-        }
-        __syncthreads();
-    }
-
-private:
-    __device__ static int pair() { return threadIdx.x % (D / 2); }
-
-    float sine_ = 0;
-    float cosine_ = 1;
 };
 
 /// One warp's running softmax. A lane holds eight adjacent elements out of every 32; a dot product does not mind
@@ -182,47 +116,6 @@ struct WarpKeys {
     }
 };
 
-/// Two adjacent elements of a head, and the head's largest score and total weight.
-struct Merged {
-    float2 sums{};
-    float largest = -INFINITY;
-    float total = 0;
-
-    template <class T>
-    __device__ void storeTo(T* pair) const {
-        *reinterpret_cast<std::uint32_t*>(pair) = packPair<T>(__fdividef(sums.x, total), __fdividef(sums.y, total));
-    }
-};
-
-/// Merges consecutive partial results, eight at a time so that their loads are in flight together.
-template <int D, class Load>
-__device__ Merged merge(const float* partials, int count, int element, Load load) {
-    constexpr int batch = 8;
-    Merged merged;
-#pragma unroll 1
-    for (int first = 0; first < count; first += batch) {
-        float2 sums[batch];
-        float2 weights[batch];
-        float top = merged.largest;  // It ends up finite, since the first partial has a key.
-#pragma unroll
-        for (int i = 0; i < batch; ++i) {
-            const float* const partial = partials + min(first + i, count - 1) * partialWidth(D);
-            sums[i] = load(reinterpret_cast<const float2*>(partial + element));
-            weights[i] = load(reinterpret_cast<const float2*>(partial + D));
-            top = max(top, weights[i].x);
-        }
-        const float decay = powerOfTwo(merged.largest - top);
-        merged = {{merged.sums.x * decay, merged.sums.y * decay}, top, merged.total * decay};
-#pragma unroll
-        for (int i = 0; i < batch; ++i) {
-            const float scale = first + i < count ? powerOfTwo(weights[i].x - top) : 0;
-            merged.sums = {merged.sums.x + scale * sums[i].x, merged.sums.y + scale * sums[i].y};
-            merged.total += scale * weights[i].y;
-        }
-    }
-    return merged;
-}
-
 /// Sixteen keys and their values, in a warp's registers.
 template <class T, int D>
 struct KeyTile {
@@ -243,25 +136,25 @@ struct KeyTile {
     }
 
     /// The fresh row also stands in past the end, where the cache may hold NaN and a zero weight would not help.
-    __device__ void attend(Warp& warp, const Shared<T, D>& shared, const T* queryRow, int first, int position,
-                           float scale) {
+    __device__ void attend(Warp& warp, const AttentionProblem& p, const StagedRow<T, D>& fresh, const T* queryRow,
+                           int first, int position) {
         bool live[2];
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const int key = first + half * 8 + fragmentRow();
-            live[half] = key <= position;
+            live[half] = static_cast<unsigned>(position - key) < p.window;
             if (key < position) continue;
-            Warp::load(keys[half], shared.fresh[shared.keyRow]);
-            Warp::load(values[half], shared.fresh[shared.valueRow]);
+            Warp::load(keys[half], fresh.heads[fresh.key]);
+            Warp::load(values[half], fresh.heads[fresh.value]);
         }
-        warp.attend(queryRow, keys, values, live, scale);
+        warp.attend(queryRow, keys, values, live, baseTwoScale(p));
     }
 };
 
 /// Warms L2 with a warp's next few tiles.
 template <class T, int D>
 __device__ void prefetchTiles(const AttentionProblem& p, const Share& share, int first, int end) {
-    for (int tile = 0; tile < 3 && first < end; ++tile, first += warps * tileKeys) {
+    for (int tile = 0; tile < 3 && first < end; ++tile, first += warps<D> * tileKeys) {
         const T* const head =
             cached<T>(p, share.row, laneIndex() / tileKeys, share.kvHead, first) + laneIndex() % tileKeys * D;
         for (int e = 0; e < D; e += cacheLineBytes / sizeof(T)) prefetchToL2(head + e);
@@ -269,14 +162,18 @@ __device__ void prefetchTiles(const AttentionProblem& p, const Share& share, int
 }
 
 template <class T, int D>
-__global__ __launch_bounds__(threads, 2) void splitDecodeKernel(AttentionProblem p) {
+__global__ __launch_bounds__(threads<D>, 2) void splitDecodeKernel(AttentionProblem p) {
     __shared__ Shared<T, D> shared;
+    constexpr int blockKeys = warps<D> * tileKeys;
     const Share share{p};
     const std::int64_t firstHead = share.row * p.heads + share.firstHead;
     T* const y = static_cast<T*>(p.y) + firstHead * D;
     const auto forEachPair = [&](auto visit) {
+        constexpr int step = Merged<D>::step;
 #pragma unroll 1
-        for (unsigned item = 2 * threadIdx.x; item < share.heads * D; item += 2 * threads) visit(item / D, item % D);
+        for (unsigned item = 2 * threadIdx.x; item < share.heads * step; item += 2 * threads<D>) {
+            visit(item / step, item % step);
+        }
     };
 
     // Spare blocks leave at once. The first split always awaits, which orders the whole grid.
@@ -284,9 +181,9 @@ __global__ __launch_bounds__(threads, 2) void splitDecodeKernel(AttentionProblem
     if (!p.isLive(position)) {
         if (share.split > 0) return;
         takeTurn();
-        return forEachPair([&](int head, int e) { Merged{.total = 1}.storeTo(y + head * D + e); });
+        return forEachPair([&](int head, int e) { Merged<D>{.total = 1}.storeTo(y + head * D + e); });
     }
-    const KeyRange range{p, share.split, position + 1};
+    const KeyRange<D> range{p, share.split, position};
     if (share.split >= range.splits) return;
 
     // All that does not need the new row is done while the predecessor makes it.
@@ -294,30 +191,31 @@ __global__ __launch_bounds__(threads, 2) void splitDecodeKernel(AttentionProblem
     KeyTile<T, D> tile;
     const auto keysFrom = [&](int key) { return cached<T>(p, share.row, keyPart, share.kvHead, min(key, position)); };
     if (first < range.end) tile.loadCached(p, keysFrom(first), first, position);
-    const T* nextKeys = keysFrom(first + warps * tileKeys);
-    prefetchTiles<T, D>(p, share, first + warps * tileKeys, range.end);
-    const FreshRow<T, D> fresh{p, position};
+    const T* nextKeys = keysFrom(first + blockKeys);
+    prefetchTiles<T, D>(p, share, first + blockKeys, range.end);
+    const FreshRow<T, D> fresh{p, share, position};
     const bool blockAppends = share.split == 0 && share.firstHead % (p.heads / p.kvHeads) == 0;
-    const bool appends = blockAppends && warpIndex() == warps - 1;
+    const bool appends = blockAppends && warpIndex() == warps<D> - 1;
     T* const newKey = keysFrom(position);
     awaitPredecessor();
 
-    fresh.stage(p, share, shared);
+    fresh.stage(shared.fresh);
     if (appends) {
         for (int pack = laneIndex(); pack < 2 * D / 8; pack += warpLanes) {
             reinterpret_cast<uint4*>(newKey + pack / (D / 8) * p.kvHeads * pageTokens * D)[pack % (D / 8)] =
-                reinterpret_cast<const uint4*>(shared.fresh[shared.keyRow])[pack];
+                reinterpret_cast<const uint4*>(shared.fresh.heads[shared.fresh.key])[pack];
         }
     }
 
     WarpKeys<T, D> warp;
-    const T* const queryRow = shared.fresh[min(fragmentRow(), share.heads - 1)];  // Spare columns repeat the last head.
+    // Spare columns repeat the last head.
+    const T* const queryRow = shared.fresh.heads[min(fragmentRow(), share.heads - 1)];
     while (first < range.end) {
-        tile.attend(warp, shared, queryRow, first, position, baseTwoScale(p));
-        first += warps * tileKeys;
+        tile.attend(warp, p, shared.fresh, queryRow, first, position);
+        first += blockKeys;
         if (first >= range.end) break;
         tile.loadCached(p, nextKeys, first, position);
-        nextKeys = keysFrom(first + warps * tileKeys);
+        nextKeys = keysFrom(first + blockKeys);
     }
     if (appends) __threadfence();
     if (appends || !blockAppends) admitSuccessor();
@@ -326,11 +224,10 @@ __global__ __launch_bounds__(threads, 2) void splitDecodeKernel(AttentionProblem
 
     const auto splitsOf = [&](int head) { return p.partials + (firstHead + head) * p.splits * partialWidth(D); };
     forEachPair([&](int head, int e) {
-        const Merged merged = merge<D>(shared.partials[head][0], warps, e, [](const float2* at) { return *at; });
+        const auto merged =
+            merge<D, warps<D>>(shared.partials[head][0], warps<D>, e, [](const float2* at) { return *at; });
         if (range.splits == 1) return merged.storeTo(y + head * D + e);
-        float* const partial = splitsOf(head) + share.split * partialWidth(D);
-        *reinterpret_cast<float2*>(partial + e) = merged.sums;
-        if (e == 0) *reinterpret_cast<float2*>(partial + D) = {merged.largest, merged.total};
+        merged.storePartial(splitsOf(head) + share.split * partialWidth(D), e);
     });
     if (range.splits == 1) return;
 
@@ -343,18 +240,21 @@ __global__ __launch_bounds__(threads, 2) void splitDecodeKernel(AttentionProblem
     __syncthreads();
     if (!shared.endsLast) return;
     forEachPair([&](int head, int e) {
-        const Merged merged = merge<D>(splitsOf(head), range.splits, e, [](const float2* at) { return __ldcg(at); });
+        const auto merged = merge<D, 8>(splitsOf(head), range.splits, e, [](const float2* at) { return __ldcg(at); });
         merged.storeTo(y + head * D + e);
     });
 }
 
 }  // namespace
+}  // namespace decode
 
 void launchSplitDecode(const CudaQueue& queue, const AttentionProblem& p) {
-    const LaunchShape shape{.blocks = p.rows * p.kvHeads * splitBlocksPerKvHead(p) * p.splits,
-                            .threads = threads,
-                            .sharesMultiprocessor = true};
-    withTensorCoreHead(p, [&]<class T, int D>() { launchKernel(queue, splitDecodeKernel<T, D>, shape, p); });
+    withTensorCoreHead(p, [&]<class T, int D>() {
+        const LaunchShape shape{.blocks = p.rows * p.kvHeads * splitBlocksPerKvHead(p) * p.splits,
+                                .threads = decode::threads<D>,
+                                .sharesMultiprocessor = true};
+        launchKernel(queue, decode::splitDecodeKernel<T, D>, shape, p);
+    });
 }
 
 }  // namespace keel::kernels

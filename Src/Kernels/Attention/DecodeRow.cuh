@@ -1,0 +1,146 @@
+#pragma once
+
+#include "Kernels/Attention/AttentionCuda.cuh"
+
+// The side of SplitDecode.cu that finds a block's part of the new row, and makes it ready in shared memory.
+namespace keel::kernels::decode {
+
+/// The largest heads need twice the registers. Half the warps still leave room for another kernel's blocks.
+template <int D>
+inline constexpr int warps = D > 128 ? 4 : 8;
+template <int D>
+inline constexpr int threads = warps<D> * warpLanes;
+
+/// A head's threads come in runs of this many, which never straddle warps.
+inline constexpr int runLanes = 16;
+
+/// A block's part of the problem.
+struct Share {
+    std::int64_t row;
+    int kvHead;
+    int firstHead;
+    int heads;
+    int split;
+
+    __device__ explicit Share(const AttentionProblem& p) {
+        const int group = p.heads / p.kvHeads;
+        const int blocks = splitBlocksPerKvHead(p);
+        const int headBlock = blockIdx.x % blocks;
+        kvHead = blockIdx.x / blocks % p.kvHeads;
+        row = blockIdx.x / blocks / p.kvHeads % p.rows;
+        split = blockIdx.x / blocks / p.kvHeads / p.rows;
+        firstHead = kvHead * group + headBlock * headsPerSplitBlock;
+        heads = min(headsPerSplitBlock, group - headBlock * headsPerSplitBlock);
+    }
+};
+
+template <class T, int D>
+struct StagedRow {
+    static constexpr int key = headsPerSplitBlock;
+    static constexpr int value = key + 1;
+    /// A thread takes one pair of a head in each round.
+    static constexpr int headsAtOnce = threads<D> / (D / 2);
+    static constexpr int rounds = ceilDiv(value + 1, headsAtOnce);
+
+    alignas(16) T heads[value + 1][D];  ///< The row's turned queries, and then its key and its value.
+    float squares[rounds * headsAtOnce][D / 2 / runLanes];
+};
+
+/// A thread's pairs of the row's queries, key and value. They share an angle and gains, which are ready before the row.
+template <class T, int D>
+class FreshRow {
+public:
+    __device__ FreshRow(const AttentionProblem& p, const Share& share, int position) : p_(p), share_(share) {
+        if (p.normalisesHeads()) {
+            queryGains_ = pairIn(p.queryNorm.gain);
+            keyGains_ = pairIn(p.keyNorm.gain);
+        }
+        if (p.frequencies != nullptr) sincospif(rotaryHalfTurns(position, p.frequencies[pair()]), &sine_, &cosine_);
+    }
+
+    __device__ void stage(StagedRow<T, D>& staged) const {
+        const T* const qkv = static_cast<const T*>(p_.qkv) + share_.row * (p_.heads + 2 * p_.kvHeads) * D;
+        float2 pairs[rounds];
+#pragma unroll
+        for (int round = 0; round < rounds; ++round) {
+            const int part = min(partOf(round), +valuePart);
+            const int head =
+                part < 0 ? share_.firstHead + share_.heads + part : p_.heads + part * p_.kvHeads + share_.kvHead;
+            pairs[round] = pairIn(qkv + head * D).widened();
+        }
+        if (p_.normalisesHeads()) normalise(pairs, staged);
+#pragma unroll
+        for (int round = 0; round < rounds; ++round) {
+            const int part = partOf(round);
+            if (part > valuePart || isSpare()) break;
+            const float sine = part == valuePart ? 0 : sine_;
+            const float cosine = part == valuePart ? 1 : cosine_;
+            const auto [low, high] = pairs[round];
+            T* const to = staged.heads[part < 0 ? slotOf(round) : staged.key + part];
+            storeElement<T>(to, pair(), low * cosine - high * sine);
+            storeElement<T>(to, pair() + D / 2, high * cosine + low * sine);
+        }
+        __syncthreads();
+    }
+
+private:
+    /// A thread waits for a load only once it widens the result.
+    struct Stored {
+        T low;
+        T high;
+
+        __device__ float2 widened() const { return {static_cast<float>(low), static_cast<float>(high)}; }
+    };
+
+    static constexpr int headsAtOnce = StagedRow<T, D>::headsAtOnce;
+    static constexpr int rounds = StagedRow<T, D>::rounds;
+
+    __device__ static int pair() { return threadIdx.x % (D / 2); }
+    __device__ static bool isSpare() { return threadIdx.x >= headsAtOnce * (D / 2); }
+
+    __device__ static int slotOf(int round) { return round * headsAtOnce + threadIdx.x / (D / 2) % headsAtOnce; }
+    /// A CachePart, or negative for a query.
+    __device__ int partOf(int round) const { return slotOf(round) - share_.heads; }
+
+    __device__ static Stored pairIn(const void* head) {
+        return {static_cast<const T*>(head)[pair()], static_cast<const T*>(head)[pair() + D / 2]};
+    }
+
+    /// The rounds have no branch between them, so that their shuffles and loads are in flight together.
+    __device__ void normalise(float2 (&pairs)[rounds], StagedRow<T, D>& staged) const {
+        float squares[rounds];
+#pragma unroll
+        for (int round = 0; round < rounds; ++round) {
+            squares[round] =
+                reduceLanes<1, runLanes>(pairs[round].x * pairs[round].x + pairs[round].y * pairs[round].y, Sum{});
+        }
+        if (pair() % runLanes == 0 && !isSpare()) {
+#pragma unroll
+            for (int round = 0; round < rounds; ++round) {
+                staged.squares[slotOf(round)][pair() / runLanes] = squares[round];
+            }
+        }
+        __syncthreads();
+#pragma unroll
+        for (int round = 0; round < rounds; ++round) {
+            float total = 0;
+#pragma unroll
+            for (const float ofRun : staged.squares[slotOf(round)]) total += ofRun;
+            const int part = partOf(round);
+            const float scale = rsqrtf(total * (1.0F / D) + (part < 0 ? p_.queryNorm.epsilon : p_.keyNorm.epsilon));
+            const float offset = part < 0 ? p_.queryNorm.gainOffset : p_.keyNorm.gainOffset;
+            const float2 gains = part < 0 ? queryGains_.widened() : keyGains_.widened();
+            pairs[round].x *= part == valuePart ? 1 : scale * (gains.x + offset);
+            pairs[round].y *= part == valuePart ? 1 : scale * (gains.y + offset);
+        }
+    }
+
+    const AttentionProblem& p_;
+    const Share& share_;
+    float sine_ = 0;
+    float cosine_ = 1;
+    Stored queryGains_{};
+    Stored keyGains_{};
+};
+
+}  // namespace keel::kernels::decode
