@@ -30,6 +30,7 @@ def plain_variants(plain: Json) -> Variants:
         marks = {"<": {"id": "<", "ids": [1, 2], "tokens": ["", ""]}, ">": {"id": ">", "ids": [3], "tokens": [""]}}
         return {"post_processor": {"type": "TemplateProcessing", "single": single, "pair": [], "special_tokens": marks}}
 
+    strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
     nfc = {"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}]}}
     variants = {
         f"split {behavior}{' inverted' * invert}": before_bytes(split({"String": "-"}, behavior, invert))
@@ -46,6 +47,7 @@ def plain_variants(plain: Json) -> Variants:
         "unknown token": ("a?!b?", {"model": {"unk_token": "."}}),
         "fused unknown token": ("a?!b?", {"model": {"unk_token": ".", "fuse_unk": True}}),
         "template on both sides": ("ab", template("<", "A", ">", ">")),
+        "strip after bytes": (" a", {"decoder": {"type": "Sequence", "decoders": [plain["decoder"], strip]}}),
         "stripping": (ADDED_TEXT, added({"content": "<l>", "lstrip": True}, {"content": "<r>", "rstrip": True})),
         "single word": (ADDED_TEXT, added({"content": "keel", "single_word": True})),
         "longest added token": (ADDED_TEXT, added({"content": "<ab"}, {"content": "<abc>"}, {"content": "bc>c"})),
@@ -117,7 +119,8 @@ def mistral_variants(_: Json) -> Variants:
         "a byte token is missing": {"model": {"vocab": {"<0x0A>": None}}},
         "Metaspace decoder": decoder(metaspace("always")),
         "Metaspace decoder that keeps the space": decoder(metaspace("never")),
-        "strip each token": decoder({"type": "Strip", "content": "e", "start": 2, "stop": 0}),
+        "strip each token's end": decoder({"type": "Strip", "content": "b", "start": 0, "stop": 1}),
+        "strip each token's start": decoder({"type": "Strip", "content": "e", "start": 2, "stop": 0}),
     }
     return {name: (SPACES_TEXT, patch) for name, patch in patches.items()} | {
         "Metaspace before bytes": ("    🧿 a", decoder(metaspace("first"), fallback)),

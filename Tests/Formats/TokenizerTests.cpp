@@ -246,6 +246,12 @@ TEST_CASE("Streaming holds back a run of byte tokens, and starts afresh after fi
     }
 }
 
+TEST_CASE("A special token is skipped even if normalizing changes it", "[formats][tokenizer]") {
+    const Tokenizer tokenizer =
+        patched("llama2", R"({"added_tokens": [{"id": 1, "content": "<s>", "special": true, "normalized": true}]})");
+    CHECK(tokenizer.decode(tokenizer.encode("the keel")) == "the keel");
+}
+
 TEST_CASE("An id outside the tokenizer decodes to nothing", "[formats][tokenizer]") {
     const Tokenizer tokenizer{dataPath("gpt2/tokenizer.json")};
     Ids ids = tokenizer.encode("\U0001F9FF");

@@ -34,10 +34,10 @@ std::size_t asciiLength(std::string_view bytes) noexcept {
 }
 
 std::optional<std::size_t> findInvalidUtf8(std::string_view bytes) noexcept {
-    for (std::size_t offset = asciiLength(bytes); offset < bytes.size();) {
+    for (std::size_t offset = 0; offset < bytes.size();) {
         const Utf8Character character = firstCharacter(bytes.substr(offset));
         if (character.state != Valid) return offset;
-        offset += character.length;
+        offset += character.length == 1 ? asciiLength(bytes.substr(offset)) : character.length;
     }
     return std::nullopt;
 }

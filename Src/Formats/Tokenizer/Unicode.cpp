@@ -41,6 +41,13 @@ constexpr auto marksOfUnicode9 = std::to_array<Range>({
     {0x08D4, 0x08E1}, {0x1DFB, 0x1DFB}, {0xA8C5, 0xA8C5}, {0x1123E, 0x1123E}, {0x11438, 0x11446}, {0x11C30, 0x11CB6},
     {0x1E000, 0x1E02A}, {0x1E944, 0x1E94A},
 });
+// Its patterns lack the letters, marks and digits in these.
+constexpr auto wordsOfUnicode17 = std::to_array<Range>({
+    {0x088F, 0x088F}, {0x0C5C, 0x0C5C}, {0x0CDC, 0x0CDC}, {0x1ACF, 0x1AEB}, {0xA7CE, 0xA7CF}, {0xA7D2, 0xA7D2},
+    {0xA7D4, 0xA7D4}, {0xA7F1, 0xA7F1}, {0x10940, 0x10959}, {0x10EC5, 0x10EC7}, {0x10EFA, 0x10EFB}, {0x11B60, 0x11B67},
+    {0x11DB0, 0x11DE9}, {0x16EA0, 0x16ED3}, {0x16FF2, 0x16FF6}, {0x187F8, 0x187FF}, {0x18D09, 0x18DF2},
+    {0x1E6C0, 0x1E6FF}, {0x2B73A, 0x2B73F}, {0x2CEA2, 0x2CEAD}, {0x323B0, 0x33479},
+});
 // clang-format on
 
 constexpr auto enclosedLetters =
@@ -109,6 +116,7 @@ bool isSpace(char32_t code) noexcept {
 }
 
 bool isWordCharacter(char32_t code) noexcept {
+    if (contains(wordsOfUnicode17, code)) return false;
     return inCategories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) || categoryOf(code) == UTF8PROC_CATEGORY_PC ||
            code == 0x200C || code == 0x200D || contains(enclosedLetters, code);
 }

@@ -8,7 +8,7 @@
 namespace keel::formats {
 
 bool isSpace(char32_t code) noexcept;
-/// Unicode's \w: letters, marks, digits, letter-like numbers, connectors, joiners and enclosed letters.
+/// The \w of Unicode 16: letters, marks, digits, letter-like numbers, connectors, joiners and enclosed letters.
 bool isWordCharacter(char32_t code) noexcept;
 /// The ideographs that BERT makes words of their own.
 bool isIdeograph(char32_t code) noexcept;
