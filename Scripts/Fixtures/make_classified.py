@@ -72,8 +72,8 @@ SPELLINGS: list[dict[str, Any]] = [
 PLAIN = ["Vision/wide.jpg", "Vision/tall.png"]
 GREY = ["Pipeline/Decoder/grey.jpg", "Pipeline/Decoder/grey8.png"]
 COLOURS = [
-    f"Pipeline/Decoder/{name}"
-    for name in "cmyk.jpg ycck.jpg progressive.jpg grey1.png grey_alpha.png palette_trns.png rgba8.png rgb16.png".split()
+    *(f"Pipeline/Decoder/{name}.jpg" for name in ("cmyk", "ycck", "progressive")),
+    *(f"Pipeline/Decoder/{name}.png" for name in ("grey1", "grey_alpha", "palette_trns", "rgba8", "rgb16")),
 ]
 
 random = np.random.default_rng(6)

@@ -1,1 +1,1 @@
-target_sources(keel-tests PRIVATE PreprocessingTests.cpp)
+target_sources(keel-tests PRIVATE ImageClassifierTests.cpp PreprocessingTests.cpp)
