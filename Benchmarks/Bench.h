@@ -74,6 +74,7 @@ void measurePipeline(Run& run);
 
 /// The rows for full-size model shapes.
 void measureShapes(Run& run);
+void measureEncoders(Run& run);
 void measureKernels(Run& run);
 void measureHistogram(Run& run);
 void measureScratchpad(Run& run);

@@ -2,6 +2,10 @@ add_executable(keel-bench LoadRows.cpp Main.cpp ModelRows.cpp Photographs.cpp Pi
 target_link_libraries(keel-bench PRIVATE Keel::Keel CLI11::CLI11 nlohmann_json::nlohmann_json libjpeg-turbo::turbojpeg)
 keel_enable_warnings(keel-bench)
 if(KEEL_HAS_CUDA)
-    target_sources(keel-bench PRIVATE Ceilings.cu HistogramRows.cpp KernelRows.cpp ScratchpadRows.cpp)
+    target_sources(keel-bench PRIVATE Ceilings.cu EncoderRows.cpp HistogramRows.cpp KernelRows.cpp ScratchpadRows.cpp)
     target_link_libraries(keel-bench PRIVATE CUDA::cublasLt histogram)
 endif()
+
+add_executable(keel-bench-tokenizer TokenizerMain.cpp)
+target_link_libraries(keel-bench-tokenizer PRIVATE Keel::Keel nlohmann_json::nlohmann_json)
+keel_enable_warnings(keel-bench-tokenizer)

@@ -45,6 +45,7 @@ int main(int argc, char** argv) try {
     } else {
 #if KEEL_HAS_CUDA
         bench::measureShapes(run);
+        bench::measureEncoders(run);
         bench::measureKernels(run);
         bench::measureHistogram(run);
         bench::measureScratchpad(run);

@@ -102,13 +102,13 @@ use_cuda() {
 
 # Prints the folder in the Hugging Face cache that holds the named model, after downloading the files that Keel reads.
 fetch_model() {
-    local files=(config.json generation_config.json model.safetensors tokenizer.json) folder
+    local files=(--include '*.json' --include 'model*.safetensors' --include vocab.txt) folder
+    has_weights() { [[ -f $folder/model.safetensors || -f $folder/model.safetensors.index.json ]]; }
     # The cache is asked first because asking the hub takes a round trip for each file, or a timeout.
-    if folder=$(HF_HUB_OFFLINE=1 hf download --quiet "$1" "${files[@]}" 2>/dev/null) &&
-        (cd "$folder" && ls -L "${files[@]}") &>/dev/null; then
+    if folder=$(HF_HUB_OFFLINE=1 hf download --quiet "$1" "${files[@]}" 2>/dev/null) && has_weights; then
         echo "$folder"
         return
     fi
     say "downloading $1"
-    folder=$(hf download --quiet "$1" "${files[@]}") && [[ -f $folder/model.safetensors ]] && echo "$folder"
+    folder=$(hf download --quiet "$1" "${files[@]}") && has_weights && echo "$folder"
 }

@@ -196,7 +196,8 @@ def make_vit(name: str, channels: int, size: tuple[int, int], **settings: Any) -
     def logits(dtype: torch.dtype) -> Any:
         return AutoModelForImageClassification.from_pretrained(folder, dtype=dtype)(pixels.to(dtype)).logits
 
-    write_files(folder, {"expected.json": with_errors(logits)})
+    processor = {"image_processor_type": "ViTImageProcessor", "size": {"height": size[0], "width": size[1]}}
+    write_files(folder, {"expected.json": with_errors(logits), "preprocessor_config.json": processor})
 
 
 def make_learnt() -> None:

@@ -4,6 +4,7 @@ Needs torch and transformers 5.
 """
 
 import argparse
+import copy
 import json
 import shutil
 from dataclasses import dataclass
@@ -17,8 +18,6 @@ from transformers.utils import logging
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "Tests/Data/Models"
 
-LENGTH = 150
-PROMPT_LENGTH = 70
 GREEDY_LENGTH = 24
 CANDIDATE_PROMPTS = 256
 
@@ -30,6 +29,9 @@ class RandomModel:
     # Settings that differ from the family's defaults. Each is checked to change the output.
     options: dict[str, Any]
     shard_size: str = "1GB"
+    stored: torch.dtype = torch.float32
+    length: int = 150
+    prompt_length: int = 70
 
 
 def llama_shape(vocabulary: int, width: int, inner: int, heads: int, kv_heads: int, head_size: int) -> dict[str, int]:
@@ -43,6 +45,12 @@ def llama_shape(vocabulary: int, width: int, inner: int, heads: int, kv_heads: i
         "head_dim": head_size,
         "max_position_embeddings": 320,
     }
+
+
+def windowed(family: str, shape: dict[str, Any], options: dict[str, Any]) -> RandomModel:
+    """With a text long enough for the cache of a sliding layer to go round."""
+    longer = shape | {"max_position_embeddings": 768}
+    return RandomModel(family, longer, options, stored=torch.bfloat16, length=420, prompt_length=305)
 
 
 RANDOM_MODELS = {
@@ -77,6 +85,58 @@ RANDOM_MODELS = {
             }
         },
     ),
+    "mistral": windowed(
+        "mistral",
+        llama_shape(vocabulary=90, width=40, inner=52, heads=6, kv_heads=3, head_size=64),
+        {"sliding_window": 70},
+    ),
+    "qwen2": windowed(
+        "qwen2",
+        llama_shape(vocabulary=84, width=44, inner=36, heads=7, kv_heads=1, head_size=32),
+        {
+            "use_sliding_window": True,
+            "sliding_window": 9,
+            "max_window_layers": 1,
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "rope_theta": 5000.0,
+                "factor": 4.0,
+                "original_max_position_embeddings": 192,
+            },
+        },
+    ),
+    "qwen3": windowed(
+        "qwen3",
+        llama_shape(vocabulary=77, width=24, inner=50, heads=4, kv_heads=2, head_size=128) | {"num_hidden_layers": 3},
+        {
+            "attention_bias": True,
+            "use_sliding_window": True,
+            "sliding_window": 64,
+            "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "rope_theta": 10000.0,
+                "factor": 3.0,
+                "original_max_position_embeddings": 256,
+                "attention_factor": 0.9,
+                "beta_fast": 12.0,
+                "beta_slow": 2.0,
+                "truncate": False,
+            },
+        },
+    ),
+    "gemma3": windowed(
+        "gemma3_text",
+        llama_shape(vocabulary=93, width=40, inner=34, heads=2, kv_heads=1, head_size=256) | {"num_hidden_layers": 3},
+        {
+            "sliding_window": 33,
+            "sliding_window_pattern": 2,
+            "query_pre_attn_scalar": 150,
+            "rope_theta": 30000.0,
+            "rope_local_base_freq": 800.0,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+        },
+    ),
     "gpt2": RandomModel(
         "gpt2",
         {"vocab_size": 88, "n_embd": 48, "n_layer": 2, "n_head": 3, "n_positions": 256},
@@ -96,6 +156,7 @@ LEARNT_MODELS = {
 }
 LEARNT_PROMPT = "When the ship came back into the harbour, the captain"
 LEARNT_GREEDY_LENGTH = 32
+LEARNT_PENALTY = 1.3
 LEARNT_TEXT = (
     "The keel is the first timber that a shipwright lays, and every other part of the hull is measured from it. "
     "If it is set down crooked, no amount of care with the planks will make the boat run straight. In the yard at "
@@ -164,19 +225,27 @@ def randomize(model: PreTrainedModel) -> None:
         if name.startswith(("model.norm", "transformer.ln_f")):
             # Gives the logits a deviation of about 2.
             weight *= 4 / len(weight) ** 0.5
+        if model.config.model_type == "gemma3_text":
+            # Its embeddings are enlarged by the root of the width, and it adds one to each gain.
+            weight *= 0.25 if "embed_tokens" in name else 4 if name.startswith("model.norm") else 1
+            weight -= 1 if "norm" in name else 0
         # One file then serves every element type, with no rounding of weights to blur the comparison.
         weight.copy_(weight.bfloat16())
 
 
 def build(case: RandomModel, options: dict[str, Any]) -> PreTrainedModel:
     last_id = case.shape["vocab_size"] - 1
-    config = AutoConfig.for_model(case.family, bos_token_id=last_id, eos_token_id=last_id, **case.shape, **options)
+    config = AutoConfig.for_model(
+        case.family, bos_token_id=last_id, eos_token_id=last_id, **case.shape, **copy.deepcopy(options)
+    )
     return AutoModelForCausalLM.from_config(config).eval()
 
 
 def check_options_matter(case: RandomModel, model: PreTrainedModel, ids: torch.Tensor) -> None:
     for option in case.options:
-        without = build(case, {key: value for key, value in case.options.items() if key != option})
+        # Qwen cannot name sliding layers once it has no window.
+        dropped = {option, "layer_types"} if option == "use_sliding_window" else {option}
+        without = build(case, {key: value for key, value in case.options.items() if key not in dropped})
         without.load_state_dict(model.state_dict(), strict=False)
         change = float((log_probs(without, ids) - log_probs(model, ids)).abs().max())
         print(f"  {option} moves a log-probability by {change:.4f}")
@@ -192,12 +261,12 @@ def write_json(path: Path, fields: dict[str, Any]) -> None:
     print(f"  bf16 error {fields['bf16Error']}, fp16 error {fields['fp16Error']}")
 
 
-def draw(model: PreTrainedModel) -> tuple[torch.Tensor, torch.Tensor]:
+def draw(case: RandomModel, model: PreTrainedModel) -> tuple[torch.Tensor, torch.Tensor]:
     """Draws weights and ids until a greedy continuation is varied and safe from rounding; most fall into a loop."""
     for _ in range(200):
         randomize(model)
-        candidates = torch.randint(model.config.vocab_size, (CANDIDATE_PROMPTS, LENGTH))
-        greedy, leads = continue_greedily(model, candidates[:, :PROMPT_LENGTH], GREEDY_LENGTH)
+        candidates = torch.randint(model.config.vocab_size, (CANDIDATE_PROMPTS, case.length))
+        greedy, leads = continue_greedily(model, candidates[:, : case.prompt_length], GREEDY_LENGTH)
         leads *= torch.tensor([len(set(ids)) >= GREEDY_LENGTH // 2 for ids in greedy.tolist()])
         best = int(leads.argmax())
         if leads[best] >= 0.15:
@@ -209,13 +278,13 @@ def draw(model: PreTrainedModel) -> tuple[torch.Tensor, torch.Tensor]:
 def make_random(name: str, case: RandomModel) -> None:
     torch.manual_seed(0)
     model = build(case, case.options)
-    ids, greedy = draw(model)
+    ids, greedy = draw(case, model)
     check_options_matter(case, model, ids)
 
     folder = DATA / name
     shutil.rmtree(folder, ignore_errors=True)
-    model.save_pretrained(folder, max_shard_size=case.shard_size)
-    continuation = {"promptLength": PROMPT_LENGTH, "greedy": greedy.tolist()}
+    model.to(case.stored).save_pretrained(folder, max_shard_size=case.shard_size)
+    continuation = {"promptLength": case.prompt_length, "greedy": greedy.tolist()}
     write_json(folder / "expected.json", scores(folder, ids) | continuation)
 
 
@@ -228,12 +297,16 @@ def make_learnt(name: str, model: str) -> None:
     if leads[0] < 0.005:
         raise SystemExit("the greedy continuation stops, or is too close to call in fp32")
 
+    penalised = load(source).generate(
+        torch.tensor([prompt]), do_sample=False, repetition_penalty=LEARNT_PENALTY, max_new_tokens=LEARNT_GREEDY_LENGTH
+    )
     text = tokenizer.decode(greedy[0], clean_up_tokenization_spaces=False)
     write_json(
         DATA / "Learnt" / f"{name}.json",
         {"model": model, "text": LEARNT_TEXT}
         | scores(source, torch.tensor(tokenizer.encode(LEARNT_TEXT)))
-        | {"prompt": LEARNT_PROMPT, "promptIds": prompt, "greedy": greedy[0].tolist(), "greedyText": text},
+        | {"prompt": LEARNT_PROMPT, "promptIds": prompt, "greedy": greedy[0].tolist(), "greedyText": text}
+        | {"penalty": LEARNT_PENALTY, "penalised": penalised[0, len(prompt) :].tolist()},
     )
 
 

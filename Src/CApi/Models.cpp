@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "CApi/Boundary.h"
+#include "CApi/Model.h"
 
 using namespace keel;
 using namespace keel::capi;
@@ -20,34 +20,52 @@ struct KeelTokenizer {
     Tokenizer tokenizer;
 };
 
-struct KeelModel {
-    KeelModel(std::unique_ptr<IExecutionContext> on, const std::filesystem::path& folder,
-              const GeneratorOptions& options)
-        : context(std::move(on)), generator(*context, folder, options) {}
-
-    std::unique_ptr<IExecutionContext> context;
-    Generator generator;
-};
-
 namespace {
 
 std::filesystem::path folderOf(const char* folder) {
     return findModelFolder(required(folder, "folder"));
 }
 
-void checkFlags(KeelTextFlags flags) {
-    constexpr KeelTextFlags known = KEEL_NO_TEMPLATE | KEEL_PLAIN_TEXT | KEEL_KEEP_SPECIAL;
-    if ((flags & ~known) != 0) throw std::invalid_argument(std::format("the flags {:#x} are unknown", flags & ~known));
+constexpr KeelTextFlags tokenizerFlags = KEEL_NO_TEMPLATE | KEEL_PLAIN_TEXT | KEEL_KEEP_SPECIAL;
+
+GeneratorOptions generatorOptionsOf(const KeelModelOptions& given) {
+    GeneratorOptions options;
+    if (given.weights != nullptr) options.setWeights(given.weights);
+    if (given.context != 0) options.context = given.context;
+    if (given.sequences != 0) options.sequences = given.sequences;
+    if (given.chunk != 0) options.chunk = given.chunk;
+    return options;
 }
 
-GeneratorOptions optionsOf(const KeelModelOptions* options) {
-    const KeelModelOptions given = readStruct(options, "options");
-    GeneratorOptions result;
-    if (given.weights != nullptr) result.setWeights(given.weights);
-    if (given.context != 0) result.context = given.context;
-    if (given.sequences != 0) result.sequences = given.sequences;
-    if (given.chunk != 0) result.chunk = given.chunk;
-    return result;
+TextEncoderOptions textOptionsOf(const KeelModelOptions& given, const DeviceSpec& target, const ModelConfig& model) {
+    TextEncoderOptions options;
+    if (given.weights != nullptr) options.setWeights(given.weights);
+    if (given.context != 0) options.context = given.context;
+    if (given.sequences != 0)
+        options.chunk = given.sequences * TextEncoder::resolve(target, model, options).context.value();
+    if (given.chunk != 0) options.chunk = given.chunk;
+    return options;
+}
+
+ImageEncoderOptions imageOptionsOf(const KeelModelOptions& given) {
+    if (given.context != 0 || given.chunk != 0) throw std::invalid_argument("a vit model has no 'context' or 'chunk'");
+    ImageEncoderOptions options;
+    if (given.weights != nullptr) options.setWeights(given.weights);
+    if (given.sequences != 0) options.batch = given.sequences;
+    return options;
+}
+
+Footprint footprintOf(const DeviceSpec& target, const ModelConfig& model, const KeelModelOptions& given) {
+    if (model.isDecoder()) return Generator::footprint(target, model, generatorOptionsOf(given));
+    if (model.family == ModelFamily::Vit) return ImageEncoder::footprint(target, model, imageOptionsOf(given));
+    return TextEncoder::footprint(target, model, textOptionsOf(given, target, model));
+}
+
+KeelModel::Runner load(IExecutionContext& context, const std::filesystem::path& folder, const ModelConfig& model,
+                       const KeelModelOptions& given) {
+    if (model.isDecoder()) return Generator{context, model, SafeTensors{folder}, generatorOptionsOf(given)};
+    if (model.family == ModelFamily::Vit) return ImageClassifier{context, folder, {imageOptionsOf(given)}};
+    return TextEncoder{context, folder, textOptionsOf(given, context.getSpec(), model)};
 }
 
 std::vector<std::int32_t> idsOf(const std::int32_t* ids, std::size_t count, std::string_view what) {
@@ -91,7 +109,7 @@ KeelStatus keelTokenizerEncode(const KeelTokenizer* tokenizer, const char* text,
                                int32_t** ids, size_t* count) {
     return guarded([&] {
         const ArraySlot result{ids, count, "ids"};
-        checkFlags(flags);
+        checkFlags(flags, tokenizerFlags);
         const EncodeOptions options{.addSpecialTokens = (flags & KEEL_NO_TEMPLATE) == 0,
                                     .matchSpecialTokens = (flags & KEEL_PLAIN_TEXT) == 0};
         result.fill(required(tokenizer, "tokenizer")->tokenizer.encode(bytesOf(text, size, "text"), options));
@@ -102,7 +120,7 @@ KeelStatus keelTokenizerDecode(const KeelTokenizer* tokenizer, const int32_t* id
                                char** text, size_t* size) {
     return guarded([&] {
         const ArraySlot result{text, size, "text"};
-        checkFlags(flags);
+        checkFlags(flags, tokenizerFlags);
         const DecodeOptions options{.skipSpecialTokens = (flags & KEEL_KEEP_SPECIAL) == 0};
         result.fill(required(tokenizer, "tokenizer")->tokenizer.decode(arrayOf(ids, count, "ids"), options));
     });
@@ -113,7 +131,7 @@ KeelStatus keelModelFootprint(const char* folder, const char* target, const Keel
     return guarded([&] {
         const std::string_view name = required(target, "target");
         const DeviceSpec spec = name == "cpu" ? describeDevice(DeviceId::cpu()) : DeviceSpec::named(name);
-        const Footprint bytes = Generator::footprint(spec, ModelConfig::read(folderOf(folder)), optionsOf(options));
+        const Footprint bytes = footprintOf(spec, ModelConfig::read(folderOf(folder)), readStruct(options, "options"));
         writeStruct(footprint, "footprint",
                     {.weights = bytes.weights,
                      .state = bytes.state,
@@ -129,8 +147,11 @@ KeelStatus keelModelFootprint(const char* folder, const char* target, const Keel
 KeelStatus keelModelLoad(const char* folder, const char* device, const KeelModelOptions* options, KeelModel** model) {
     return guarded([&] {
         KeelModel*& made = handleSlot(model, "model");
-        made = new KeelModel{device != nullptr ? makeContext(DeviceId::parse(device)) : makeBestContext(),
-                             folderOf(folder), optionsOf(options)};
+        auto context = device != nullptr ? makeContext(DeviceId::parse(device)) : makeBestContext();
+        const std::filesystem::path path = folderOf(folder);
+        ModelConfig config = ModelConfig::read(path);
+        KeelModel::Runner runner = load(*context, path, config, readStruct(options, "options"));
+        made = new KeelModel{std::move(context), std::move(config), std::move(runner)};
     });
 }
 
@@ -146,10 +167,12 @@ KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, size_t pro
         Request request{.prompt = idsOf(prompt, promptCount, "prompt"),
                         .maxTokens = static_cast<std::int64_t>(std::min<std::size_t>(maxTokens, INT32_MAX)),
                         .sampling = {given.temperature, given.topK, given.topP != 0 ? given.topP : 1, given.seed}};
+        if (given.repetitionPenalty != 0)
+            request.sampling.repetitionPenalty = static_cast<float>(given.repetitionPenalty);
         if (given.stopIds != nullptr || given.stopIdCount > 0) {
             request.stopIds = idsOf(given.stopIds, given.stopIdCount, "stopIds");
         }
-        const Completion completion = required(model, "model")->generator.generate(request, callbackOf(given));
+        const Completion completion = runnerOf<Generator>(model, "generate text").generate(request, callbackOf(given));
         result.fill(completion.ids);
         if (reason != nullptr) *reason = reasonOf(completion.stopReason);
     });
@@ -158,6 +181,6 @@ KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, size_t pro
 KeelStatus keelModelScore(KeelModel* model, const int32_t* ids, size_t idCount, float** logProbs, size_t* count) {
     return guarded([&] {
         const ArraySlot result{logProbs, count, "logProbs"};
-        result.fill(required(model, "model")->generator.score(arrayOf(ids, idCount, "ids")));
+        result.fill(runnerOf<Generator>(model, "score text").score(arrayOf(ids, idCount, "ids")));
     });
 }

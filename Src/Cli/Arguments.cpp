@@ -59,13 +59,13 @@ void addPlanning(CLI::App& command, Arguments& to) {
     command
         .add_option("--weights", to.weights, "The form of the weights; fp8 and int4 compute in 16 bits [the folder's]")
         ->check(CLI::IsMember({"fp32", "bf16", "fp16", "fp8", "int4"}));
-    command.add_option("--context", to.context, "The most tokens in a sequence [the model's limit, up to 4096]")
+    command
+        .add_option("--context", to.context, "The most tokens in a sequence [the folder's, up to 4096 when generating]")
         ->transform(within<std::int64_t>(1));
-    command.add_option("--sequences", to.sequences, "How many sequences the cache holds")
-        ->capture_default_str()
+    command
+        .add_option("--sequences", to.sequences, "How many sequences the cache holds, or texts or images a pass holds")
         ->transform(within(1, 4096));
-    command.add_option("--chunk", to.chunk, "The most prompt tokens in one pass [2048 on a GPU, 256 on a CPU]")
-        ->transform(within<std::int64_t>(1));
+    command.add_option("--chunk", to.chunk, "The most tokens in one pass")->transform(within<std::int64_t>(1));
 }
 
 void addRunning(CLI::App& command, Arguments& to) {
@@ -103,10 +103,33 @@ void addGenerate(CLI::App& command, Arguments& to) {
         ->transform(within(0));
     command.add_option("--top-p", to.topP, "Draw among the likeliest tokens that add up to this [the folder's]")
         ->transform(within(1e-9F, 1.0F));
+    command
+        .add_option("--repetition-penalty", to.repetitionPenalty,
+                    "Above 1, discourages tokens already in the text [the folder's]")
+        ->transform(within(1e-6F, 1e6F));
     command.add_option("--seed", to.seed, "Makes the draws repeatable [a new one each run]")
         ->transform(within<std::uint64_t>(0));
     command.add_flag("--profile", to.profile, "Afterwards, print each node's time and bandwidth");
     command.add_flag("--no-generation-config", to.noGenerationConfig, "Ignore the folder's sampling settings");
+}
+
+void addEncoding(CLI::App& command, Arguments& to) {
+    addRunning(command, to);
+    command.add_flag("--truncate", to.truncate, "Cut a text that is longer than the context, instead of failing");
+}
+
+void addTop(CLI::App& command, Arguments& to, const char* description) {
+    command.add_option("--top", to.top, description)->transform(within<std::size_t>(1));
+}
+
+void addClassify(CLI::App& command, Arguments& to) {
+    addEncoding(command, to);
+    const CLI::Option* const file = command.add_option("--file", to.file, "For a text classifier: a text on each line");
+    CLI::Option* const images = command.add_option("IMAGE", to.images, "JPEG or PNG files")->excludes("--file");
+    addTop(command, to, "How many labels to give for each [5]");
+    command.parse_complete_callback([file, images] {
+        if (file->empty() && images->empty()) throw CLI::RequiredError("IMAGE or --file");
+    });
 }
 
 }  // namespace
@@ -134,6 +157,16 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
     CLI::App& score = add("score", Command::Score, "Give the log-probability of each token after the first");
     addRunning(score, arguments);
     addFile(score, arguments);
+    CLI::App& embed = add("embed", Command::Embed, "Give a vector for each line of a file");
+    addEncoding(embed, arguments);
+    addFile(embed, arguments);
+    addClassify(add("classify", Command::Classify, "Give the likeliest labels of images, or of the lines of a file"),
+                arguments);
+    CLI::App& rerank = add("rerank", Command::Rerank, "Order the lines of a file by how well they answer a query");
+    addEncoding(rerank, arguments);
+    addFile(rerank, arguments);
+    rerank.add_option("--query", arguments.query, "What the lines are compared with")->required();
+    addTop(rerank, arguments, "How many lines to give [all]");
     CLI::App& tokenize = add("tokenize", Command::Tokenize, "Give a text's token ids");
     addPlanning(tokenize, arguments);
     addFile(tokenize, arguments);

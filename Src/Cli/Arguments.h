@@ -5,10 +5,11 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 namespace keel::cli {
 
-enum class Command : std::uint8_t { Devices, Footprint, Generate, Score, Tokenize };
+enum class Command : std::uint8_t { Classify, Devices, Embed, Footprint, Generate, Rerank, Score, Tokenize };
 
 struct Arguments {
     Command command = Command::Devices;
@@ -19,7 +20,7 @@ struct Arguments {
     std::optional<std::string> weights;
     std::optional<std::int64_t> context;
     std::optional<std::int64_t> chunk;
-    int sequences = 1;
+    std::optional<int> sequences;
     bool noReplay = false;
 
     std::optional<std::string> target;
@@ -31,11 +32,16 @@ struct Arguments {
     std::optional<float> temperature;
     std::optional<std::int32_t> topK;
     std::optional<float> topP;
+    std::optional<float> repetitionPenalty;
     std::optional<std::uint64_t> seed;
     bool noGenerationConfig = false;
     bool profile = false;
 
     std::string file;
+    std::vector<std::string> images;
+    std::string query;
+    std::optional<std::size_t> top;
+    bool truncate = false;
 };
 
 /// Gives an exit status instead once it has printed the help, or what is wrong with the usage.

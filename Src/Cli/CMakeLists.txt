@@ -1,4 +1,4 @@
-add_executable(keel-cli Arguments.cpp Commands.cpp Main.cpp Output.cpp)
+add_executable(keel-cli Arguments.cpp Commands.cpp Decoders.cpp Encoders.cpp Main.cpp Output.cpp Running.cpp)
 set_target_properties(keel-cli PROPERTIES OUTPUT_NAME keel)
 target_compile_definitions(keel-cli PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(keel-cli PRIVATE Keel::Keel CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -63,6 +64,21 @@ std::string model() {
 
 json fromTransformers() {
     return json::parse(readFile(sourcePath("Tests/Data/Models/Learnt/keel-tiny.json")));
+}
+
+/// Between the numbers of two lists, however each is nested.
+double largestDifference(const json& found, const json& wanted) {
+    const auto numbersOf = [](const json& list) {
+        std::vector<double> numbers;
+        for (const json& row : list) numbers.insert(numbers.end(), row.begin(), row.end());
+        return numbers;
+    };
+    const std::vector<double> a = numbersOf(found);
+    const std::vector<double> b = numbersOf(wanted);
+    REQUIRE(a.size() == b.size());
+    double largest = 0;
+    for (std::size_t i = 0; i < a.size(); ++i) largest = std::max(largest, std::abs(a[i] - b[i]));
+    return largest;
 }
 
 }  // namespace
@@ -181,4 +197,82 @@ TEST_CASE("A program that holds a model until it exits ends quietly", "[cuda]") 
         CHECK(outcome.status == 0);
         CHECK(outcome.output + outcome.messages == "");
     }
+}
+
+TEMPLATE_TEST_CASE("keel embed gives a vector for each line, however lines end", "[cli]", Cpu, Cuda) {
+    const std::string device = toString(contextOn(TestType::id)->getDeviceId());
+    const std::string bert = sourcePath("Tests/Data/Models/bert");
+    const json expected = json::parse(readFile(bert + "/expected.json"));
+    const TemporaryFolder folder;
+    const std::string file = folder / "lines.txt";
+    const std::vector<std::string> command{"embed", bert, "--file", file, "--device", device, "--weights", "fp32"};
+    for (const std::string ending : {"\n", "\r\n", "\r"}) {
+        std::string text = "\xEF\xBB\xBF";
+        for (const json& line : expected["texts"]) text += line.get<std::string>() + ending;
+        writeFile(file, ending == "\n" ? text.substr(0, text.size() - 1) : text);
+        const json result = resultOf(command);
+        CHECK(largestDifference(result["embeddings"], expected["values"]) < 2e-5);
+        CHECK(result["allocationsWhileRunning"] == 0);
+        CHECK(result["allocatedBytes"] ==
+              resultOf({"footprint", bert, "--device", device, "--weights", "fp32"})["total"]);
+    }
+    CHECK(std::ranges::count(runProgram("keel", command).output, '\n') == std::ssize(expected["texts"]));
+
+    const Outcome tooLong = runProgram("keel", {"embed", bert, "--file", file, "--context", "20"});
+    CHECK(tooLong.status == 1);
+    CHECK_THAT(tooLong.messages, ContainsSubstring("lines.txt: line 1 has") && ContainsSubstring("--truncate"));
+    const json cut = resultOf({"embed", bert, "--file", file, "--context", "20", "--truncate", "--weights", "fp32"});
+    CHECK(largestDifference(cut["embeddings"], expected["variants"]["short"]["values"]) < 2e-5);
+}
+
+TEST_CASE("keel classify gives the likeliest labels of lines and of images", "[cli]") {
+    const std::string bert = sourcePath("Tests/Data/Models/bert-classifier");
+    const json expected = json::parse(readFile(bert + "/expected.json"));
+    const TemporaryFolder folder;
+    writeFile(folder / "lines", expected["texts"][0].get<std::string>() + "\n");
+    const json labels = resultOf(
+        {"classify", bert, "--file", folder / "lines", "--top", "2", "--weights", "fp32"})["results"][0]["labels"];
+    const std::vector<double> wanted = expected["probabilities"][0];
+    const auto best = std::ranges::max_element(wanted);
+    REQUIRE(labels.size() == 2);
+    CHECK(labels[0]["label"] == "class " + std::to_string(best - wanted.begin()));
+    CHECK(std::abs(labels[0]["probability"].get<double>() - *best) < 1e-5);
+
+    const std::string vit = sourcePath("Tests/Data/Models/vit");
+    const std::string image = folder / "a \"phöto\".jpg";
+    std::filesystem::copy(sourcePath("Tests/Data/Vision/wide.jpg"), image);
+    keel::CpuExecutionContext context;
+    const keel::Classification answer =
+        keel::ImageClassifier{context, vit}.classify(std::vector<std::filesystem::path>{image}).at(0);
+    const json results = resultOf({"classify", vit, image, image, "--device", "cpu", "--sequences", "1"})["results"];
+    REQUIRE(results.size() == 2);
+    CHECK(results[1]["file"] == image);
+    CHECK(results[1]["labels"].size() == 5);
+    CHECK(results[1]["labels"][4]["label"] == "class " + std::to_string(answer.top(5).back()));
+
+    const Outcome broken = runProgram("keel", {"classify", vit, image, folder / "lines"});
+    CHECK(broken.status == 1);
+    CHECK_THAT(broken.messages, ContainsSubstring(folder / "lines"));
+    CHECK(runProgram("keel", {"classify", vit}).status == 2);
+    CHECK_THAT(runProgram("keel", {"generate", vit, "--prompt", "a"}).messages,
+               ContainsSubstring("does not generate text"));
+}
+
+TEST_CASE("keel rerank orders lines by a real reranker's scores", "[cli][real]") {
+    const json expected = json::parse(readFile(sourcePath("Tests/Data/Models/Learnt/ms-marco.json")));
+    const TemporaryFolder folder;
+    std::string text;
+    for (const json& line : expected["passages"]) text += line.get<std::string>() + "\n";
+    writeFile(folder / "lines", text);
+    try {
+        keel::findModelFolder(expected["model"].get<std::string>());
+    } catch (const std::runtime_error& error) {
+        SKIP(error.what());
+    }
+    const json result =
+        resultOf({"rerank", expected["model"], "--query", expected["query"], "--file", folder / "lines", "--top", "1"});
+    CHECK(largestDifference(result["scores"], expected["values"]) < 1e-4);
+    REQUIRE(result["results"].size() == 1);
+    CHECK(result["results"][0]["line"] ==
+          std::ranges::max_element(expected["values"]) - expected["values"].begin() + 1);
 }

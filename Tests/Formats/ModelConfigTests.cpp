@@ -1,5 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <cmath>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -110,6 +111,82 @@ TEST_CASE("Rotary settings mean the same in every spelling", "[formats][config]"
     CHECK(rotaryOf(R"("rope_parameters": {"rope_theta": 5e5, )" + scaling + "}") == llama3);
 }
 
+TEST_CASE("YaRN takes the defaults of transformers", "[formats][config]") {
+    const auto yarn = [](const std::string& members, const std::string& family = "llama") {
+        return readConfig(R"({"model_type": ")" + family + R"(", "max_position_embeddings": 1000,
+                              "rope_scaling": {"type": "yarn", )" +
+                          members + "}}");
+    };
+    const Rotary usual = yarn(R"("factor": 4, "beta_fast": null)").rotary.value();
+    CHECK(std::abs(usual.magnitude - 1.1386294) < 1e-7);
+    CHECK(std::tuple{usual.originalContext, usual.fastTurns, usual.slowTurns, usual.blendsWholePairs} ==
+          std::tuple{1000, 32.0, 1.0, true});
+    CHECK(yarn(R"("factor": null, "original_max_position_embeddings": 125)").rotary.value().factor == 8);
+    CHECK(std::abs(yarn(R"("factor": 4, "mscale": 2, "mscale_all_dim": 1)").rotary.value().magnitude - 1.1217511) <
+          1e-7);
+    CHECK(yarn(R"("factor": 4)").contextLimit == 1000);
+    CHECK(yarn(R"("factor": 4)", "qwen2").contextLimit == 4000);
+}
+
+TEST_CASE("Each family has its own rule for which layers slide", "[formats][config]") {
+    const auto [members, pattern] = GENERATE(table<std::string, std::string>({
+        {R"("mistral")", "4096 sssssss"},
+        {R"("mistral", "sliding_window": null)", ""},
+        {R"("qwen2", "sliding_window": 8, "max_window_layers": 2)", ""},
+        {R"("qwen2", "sliding_window": 8, "max_window_layers": 2, "use_sliding_window": true)", "8 ffsssss"},
+        {R"("qwen3", "use_sliding_window": true)", ""},
+        {R"("gemma3_text")", "4096 sssssfs"},
+        {R"("gemma3_text", "sliding_window": 512, "sliding_window_pattern": 3)", "512 ssfssfs"},
+    }));
+    const ModelConfig config = readConfig(R"({"num_hidden_layers": 7, "model_type": )" + members + "}");
+    std::string found;
+    if (config.window) {
+        found = std::to_string(config.window->tokens) + " ";
+        for (const bool slides : config.window->layers) found += slides ? 's' : 'f';
+    }
+    CHECK(found == pattern);
+}
+
+TEST_CASE("Llama's relatives have defaults of their own", "[formats][config]") {
+    using Sizes = std::vector<std::int64_t>;
+    CHECK(sizesOf(readConfig(R"({"model_type": "mistral"})")) == Sizes{32000, 4096, 14336, 131072, 32, 32, 8, 128});
+    CHECK(sizesOf(readConfig(R"({"model_type": "qwen2", "num_attention_heads": 64, "num_key_value_heads": null})")) ==
+          Sizes{151936, 4096, 22016, 32768, 32, 64, 64, 64});
+    CHECK(sizesOf(readConfig(R"({"model_type": "qwen3", "hidden_size": 2560})")) ==
+          Sizes{151936, 2560, 22016, 32768, 32, 32, 32, 128});
+    CHECK(readConfig(R"({"model_type": "qwen3"})").stopIds.empty());
+}
+
+TEST_CASE("Gemma 3 reads the same in version 4, in version 5 and beside a vision tower", "[formats][config]") {
+    const std::string older = R"({"model_type": "gemma3_text", "rope_scaling": {"rope_type": "linear", "factor": 8}})";
+    const std::string newer = R"({"model_type": "gemma3_text", "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 1e6}, "sliding_attention": {"rope_theta": 1e4}}})";
+    const std::string nested =
+        R"({"model_type": "gemma3", "torch_dtype": "bfloat16", "eos_token_id": [1, 106], "text_config": )" + older +
+        "}";
+    for (const std::string& text : {older, newer, nested}) {
+        const ModelConfig config = readConfig(text);
+        CHECK(sizesOf(config) == std::vector<std::int64_t>{262208, 2304, 9216, 131072, 26, 8, 4, 256});
+        CHECK(config.rotary == Rotary{1e6, RotaryScaling::Linear, 8});
+        CHECK(config.window.value().rotary == Rotary{1e4});
+        CHECK(config.scoreScale == 1.0F / 16);
+        CHECK(config.tiedEmbeddings);
+    }
+    CHECK(readConfig(nested).stopIds == Ids{1, 106});
+    CHECK(readConfig(nested).type == DType::BF16);
+}
+
+TEST_CASE("An encoder has labels if its class has a head", "[formats][config]") {
+    using Labels = std::vector<std::string>;
+    const auto labelsOf = [](const std::string& name, const std::string& members) {
+        return readConfig(R"({"model_type": "bert", "architectures": [")" + name + R"("])" + members + "}").labels;
+    };
+    const std::string named = R"(, "id2label": {"1": "b", "0": "a", "2": "c"})";
+    CHECK(labelsOf("BertForSequenceClassification", named) == Labels{"a", "b", "c"});
+    CHECK(labelsOf("BertForSequenceClassification", "") == Labels{"LABEL_0", "LABEL_1"});
+    CHECK(labelsOf("BertForTokenClassification", named).empty());
+}
+
 TEST_CASE("The weight type is a hint in either spelling", "[formats][config]") {
     CHECK(readConfig(llamaWith(R"("torch_dtype": "bfloat16")")).type == DType::BF16);
     CHECK(readConfig(llamaWith(R"("torch_dtype": "bfloat16", "dtype": "float16")")).type == DType::F16);
@@ -147,10 +224,21 @@ TEST_CASE("Settings that change nothing are accepted", "[formats][config]") {
 
 TEST_CASE("Unsupported and impossible settings are refused by name", "[formats][config]") {
     const auto [members, message] = GENERATE(table<std::string, std::string>({
-        {R"("model_type": "mamba")", R"(model_type is "mamba", which Keel does not support; it has llama, gpt2)"},
+        {R"("model_type": "mamba")",
+         R"(model_type is "mamba", which Keel does not support; it has llama, gpt2, mistral)"},
         {R"("hidden_act": "relu2")", R"(hidden_act is "relu2")"},
         {R"("rope_scaling": {"type": "dynamic", "factor": 2})", R"(rope_scaling.type is "dynamic")"},
-        {R"("rope_parameters": {"rope_type": "yarn"})", R"(rope_parameters.rope_type is "yarn")"},
+        {R"("rope_parameters": {"rope_type": "longrope"})", R"(rope_parameters.rope_type is "longrope")"},
+        {R"("rope_parameters": {"rope_type": "yarn"})", "rope_parameters.factor is missing"},
+        {R"("model_type": "mistral", "layer_types": ["full_attention"])", "expected one for each of 32 layers"},
+        {R"("model_type": "qwen3", "layer_types": ["sliding_attention"])", "layer_types[0] slides, but"},
+        {R"("model_type": "gemma3_text", "final_logit_softcapping": 30)", "final_logit_softcapping is 30"},
+        {R"("model_type": "gemma3", "text_config": {"use_bidirectional_attention": true})", "text_config.use_bidi"},
+        {R"("model_type": "gemma3_text", "rope_parameters": {"rope_theta": 5})", "belongs under full_attention"},
+        {R"("model_type": "bert", "position_embedding_type": "relative_key")", "position_embedding_type"},
+        {R"("model_type": "bert", "is_decoder": true)", "is_decoder"},
+        {R"("model_type": "bert", "id2label": {"0": "a", "2": "c"})", "id2label.1 is missing"},
+        {R"("model_type": "vit", "image_size": 8)", "patch_size is missing; expected no more than image_size"},
         {R"("rope_scaling": {"type": "linear"})", "rope_scaling.factor is missing"},
         {R"("rope_scaling": "linear")", "rope_scaling is \"linear\"; expected an object"},
         {R"("rope_parameters": {"sliding_attention": {}})", "rope_parameters.full_attention is missing"},
@@ -206,12 +294,14 @@ TEST_CASE("An older folder keeps its sampling settings in config.json", "[format
     CHECK(readSamplingDefaults(folder.path()).topK == 7);
     writeFile(folder / "generation_config.json", "{}");
     CHECK(readSamplingDefaults(folder.path()).temperature == 0);
+    writeFile(folder / "generation_config.json", R"({"repetition_penalty": 1.25})");
+    CHECK(readSamplingDefaults(folder.path()).repetitionPenalty == 1.25F);
 }
 
 TEST_CASE("Sampling that Keel cannot express is refused by name", "[formats][config]") {
     const std::string member =
-        GENERATE(R"("repetition_penalty": 1.1)", R"("num_beams": 4)", R"("no_repeat_ngram_size": 3)",
-                 R"("min_p": 0.05)", R"("typical_p": 0.9)", R"("bad_words_ids": [[1]])", R"("forced_bos_token_id": 0)",
+        GENERATE(R"("repetition_penalty": 0)", R"("num_beams": 4)", R"("no_repeat_ngram_size": 3)", R"("min_p": 0.05)",
+                 R"("typical_p": 0.9)", R"("bad_words_ids": [[1]])", R"("forced_bos_token_id": 0)",
                  R"("temperature": -1)", R"("top_p": 1.5)", R"("top_k": -1)");
     const std::string key = member.substr(1, member.rfind('"') - 1);
     CHECK_THROWS_WITH(readSampling(R"({"do_sample": true, )" + member + "}"),

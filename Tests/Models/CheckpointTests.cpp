@@ -44,6 +44,21 @@ TEST_CASE("Checkpoints load with or without their prefix and their saved buffers
     CHECK(checkpoint.scores(context) == expected);
 }
 
+TEST_CASE("Gemma's decoder loads from beside its vision tower", "[models]") {
+    CpuExecutionContext context;
+    Checkpoint checkpoint{"gemma3"};
+    const std::vector<float> expected = checkpoint.scores(context);
+    const std::string prefix = GENERATE("language_model.model", "model.language_model");
+    for (const std::string& name : checkpoint.weights.names()) {
+        checkpoint.weights.rename(name, prefix + name.substr(name.find('.')));
+    }
+    for (const char* name :
+         {"vision_tower.vision_model.encoder.layers.0.mlp.fc1.bias", "model.vision_tower.post_layernorm.bias"}) {
+        checkpoint.weights.add(name, DType::F32, {1}, std::vector{1.0});
+    }
+    CHECK(checkpoint.scores(context) == expected);
+}
+
 TEST_CASE("Tied embeddings are stored once, or twice alike", "[models]") {
     CpuExecutionContext context;
     Checkpoint checkpoint{"llama"};

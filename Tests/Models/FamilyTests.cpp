@@ -5,9 +5,12 @@
 #include <filesystem>
 #include <functional>
 #include <nlohmann/json.hpp>
+#include <span>
 #include <stdexcept>
+#include <string>
 #include <vector>
 
+#include "Formats/Editing.h"
 #include "Support/Checks.h"
 #include "Support/Files.h"
 
@@ -21,23 +24,25 @@ namespace {
 using Ids = std::vector<std::int32_t>;
 using nlohmann::json;
 
+double rootMeanSquare(const std::vector<float>& found, const json& wanted) {
+    double squares = 0;
+    for (std::size_t i = 0; i < found.size(); ++i) squares += std::pow(found[i] - wanted[i].get<double>(), 2);
+    return std::sqrt(squares / static_cast<double>(found.size()));
+}
+
 /// In fp32 every log-probability is close. In 16 bits the error is at most half as large again as transformers' own.
 void checkScores(Generator& generator, DType type, const json& expected, double fp32Tolerance) {
     const std::vector<float> found = generator.score(expected["ids"].get<Ids>());
     const auto wanted = expected["logProbs"].get<std::vector<double>>();
     REQUIRE(found.size() == wanted.size());
     double worst = 0;
-    double squares = 0;
-    for (std::size_t i = 0; i < found.size(); ++i) {
-        worst = std::max(worst, std::abs(found[i] - wanted[i]));
-        squares += std::pow(found[i] - wanted[i], 2);
-    }
-    REQUIRE(std::isfinite(squares));
+    for (std::size_t i = 0; i < found.size(); ++i) worst = std::max(worst, std::abs(found[i] - wanted[i]));
+    const double error = rootMeanSquare(found, expected["logProbs"]);
+    REQUIRE(std::isfinite(error));
     if (type == DType::F32) {
         CHECK(worst < fp32Tolerance);
     } else {
-        CHECK(std::sqrt(squares / found.size()) <=
-              1.5 * expected[type == DType::BF16 ? "bf16Error" : "fp16Error"].get<double>());
+        CHECK(error <= 1.5 * expected[type == DType::BF16 ? "bf16Error" : "fp16Error"].get<double>());
     }
 }
 
@@ -60,6 +65,8 @@ void checkLearnt(DeviceId device, const std::string& name) {
         const Ids ids = generator.generate({tokenizer.encode(expected["prompt"].get<std::string>()), 32}).ids;
         CHECK(ids == expected["greedy"].get<Ids>());
         CHECK(tokenizer.decode(ids) == expected["greedyText"].get<std::string>());
+        const Request penalised{expected["promptIds"].get<Ids>(), 32, {.repetitionPenalty = expected["penalty"]}};
+        CHECK(generator.generate(penalised).ids == expected["penalised"].get<Ids>());
     }
 }
 
@@ -67,7 +74,8 @@ void checkLearnt(DeviceId device, const std::string& name) {
 
 TEMPLATE_TEST_CASE("Tiny models agree with transformers", "[models]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
-    for (const std::string name : {"llama", "llama-tied-biased", "llama3", "gpt2", "gpt2-options"}) {
+    for (const std::string name :
+         {"llama", "llama-tied-biased", "llama3", "gpt2", "gpt2-options", "mistral", "qwen2", "qwen3", "gemma3"}) {
         const std::filesystem::path folder = sourcePath("Tests/Data/Models/" + name);
         const json expected = json::parse(readFile(folder / "expected.json"));
         Request request{expected["ids"].get<Ids>(), std::ssize(expected["greedy"])};
@@ -80,6 +88,74 @@ TEMPLATE_TEST_CASE("Tiny models agree with transformers", "[models]", Cpu, Cuda)
                 Generator generator{*context, folder, {.type = type, .chunk = chunk}};
                 checkScores(generator, type, expected, 1e-4);
                 if (type != DType::BF16) CHECK(generator.generate(request).ids == expected["greedy"].get<Ids>());
+            }
+        }
+    }
+}
+
+TEST_CASE("Each option of a configuration changes the result", "[models]") {
+    const auto [name, patch] = GENERATE(table<std::string, std::string>({
+        {"mistral", R"({"sliding_window": 69})"},
+        {"mistral", R"({"sliding_window": 71})"},
+        {"mistral", R"({"sliding_window": null})"},
+        {"mistral", R"({"hidden_act": "relu"})"},
+        {"qwen2", R"({"use_sliding_window": false, "layer_types": null})"},
+        {"qwen2", R"({"max_window_layers": 0, "layer_types": null})"},
+        {"qwen2", R"({"rope_parameters": {"factor": 5}})"},
+        {"qwen2", R"({"rope_parameters": {"original_max_position_embeddings": 400}})"},
+        {"qwen3", R"({"layer_types": ["sliding_attention", "sliding_attention", "full_attention"]})"},
+        {"qwen3", R"({"rms_norm_eps": 0.05})"},
+        {"qwen3", R"({"rope_parameters": {"attention_factor": null}})"},
+        {"qwen3", R"({"rope_parameters": {"beta_fast": null}})"},
+        {"qwen3", R"({"rope_parameters": {"beta_slow": null}})"},
+        {"qwen3", R"({"rope_parameters": {"truncate": null}})"},
+        {"gemma3", R"({"query_pre_attn_scalar": null})"},
+        {"gemma3", R"({"hidden_activation": "silu"})"},
+        {"gemma3", R"({"sliding_window": 32})"},
+        {"gemma3", R"({"rope_parameters": {"sliding_attention": null}})"},
+        {"gemma3", R"({"rope_parameters": {"full_attention": {"rope_theta": null}}})"},
+        {"gemma3", R"({"rope_parameters": {"full_attention": {"rope_type": "default"}}})"},
+    }));
+    CAPTURE(name, patch);
+    const TemporaryFolder folder{sourcePath("Tests/Data/Models/" + name)};
+    writeFile(folder / "config.json", patchJson(readFile(folder / "config.json"), patch));
+    const json expected = json::parse(readFile(folder / "expected.json"));
+    CpuExecutionContext context;
+    Generator generator{context, folder.path(), {.type = DType::F32}};
+    CHECK(rootMeanSquare(generator.score(expected["ids"].get<Ids>()), expected["logProbs"]) > 3e-3);
+}
+
+TEMPLATE_TEST_CASE("Every family computes with quantized weights what it does with their values", "[models]", Cpu,
+                   Cuda) {
+    const auto context = contextOn(TestType::id);
+    for (const std::string name : {"mistral", "qwen2", "qwen3", "gemma3"}) {
+        const std::filesystem::path folder = sourcePath("Tests/Data/Models/" + name);
+        const json expected = json::parse(readFile(folder / "expected.json"));
+        const auto scores = [&](const Weights& weights, const GeneratorOptions& options) {
+            return Generator{*context, ModelConfig::read(folder), weights, options}.score(expected["ids"].get<Ids>());
+        };
+        for (const Quantization format : {Quantization::Fp8, Quantization::Int4}) {
+            // Of each matrix that a generator quantizes, the values that are left.
+            const SafeTensors stored{folder};
+            HostWeights rounded{stored};
+            for (const std::string& tensor : stored.names()) {
+                if (!tensor.ends_with("proj.weight") && tensor != "lm_head.weight") continue;
+                Graph graph{context->getSpec()};
+                const TensorShape shape = stored.describe(tensor).shape;
+                graph.weight(tensor, DType::F16, shape,
+                             {.quantization = tensor == "lm_head.weight" ? Quantization::Fp8 : format});
+                std::vector<float> values(shape.elements());
+                Network{*context, Plan{graph}, stored}.storedWeights()->read(tensor, 0,
+                                                                             std::as_writable_bytes(std::span{values}));
+                rounded.add(tensor, DType::F32, shape, std::vector<double>(values.begin(), values.end()));
+            }
+            const json exact = scores(rounded, {.type = DType::F32});
+            for (const std::int64_t chunk : {1, 27, 256}) {
+                CAPTURE(name, format, chunk);
+                const std::vector<float> found =
+                    scores(stored, {.type = DType::F16, .chunk = chunk, .quantization = format});
+                CHECK(rootMeanSquare(found, exact) < 2 * expected["fp16Error"].get<double>());
+                CHECK(rootMeanSquare(found, expected["logProbs"]) > 5 * expected["fp16Error"].get<double>());
             }
         }
     }

@@ -16,7 +16,8 @@ using namespace keel;
 using namespace keel::test;
 
 // From SchedulerChecks.cpp.
-void checkRandomMix(IExecutionContext& context, IExecutionContext& other, int stepsInFlight, unsigned seed);
+void checkRandomMix(IExecutionContext& context, IExecutionContext& other, int stepsInFlight, unsigned seed,
+                    bool slides);
 void checkLookAhead(IExecutionContext& context);
 
 namespace {
@@ -150,8 +151,9 @@ TEMPLATE_TEST_CASE("Bad input is refused, and the generator works afterwards", "
 TEMPLATE_TEST_CASE("Any mix of requests gives each the tokens that it gets alone", "[generator]", Cpu, Cuda) {
     const int stepsInFlight = GENERATE(1, 2);
     const unsigned seed = GENERATE(1U, 2U);
-    CAPTURE(stepsInFlight, seed);
-    checkRandomMix(*contextOn(TestType::id), *contextOn(TestType::id), stepsInFlight, seed);
+    const bool slides = GENERATE(false, true);
+    CAPTURE(stepsInFlight, seed, slides);
+    checkRandomMix(*contextOn(TestType::id), *contextOn(TestType::id), stepsInFlight, seed, slides);
 }
 
 TEMPLATE_TEST_CASE("One step is in flight beyond those delivered, and none past a limit", "[generator]", Cpu, Cuda) {

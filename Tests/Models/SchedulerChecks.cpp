@@ -28,14 +28,20 @@ namespace {
 
 using Ids = std::vector<std::int32_t>;
 
-constexpr int contextTokens = 150;
-constexpr int cacheTokens = 6 * 64;
+/// A model, with a cache of two contexts.
+struct Scale {
+    const char* folder;
+    int vocabulary;
+    int context;
+};
+constexpr Scale plain{"Tests/Data/Models/llama", 96, 150};
+constexpr Scale sliding{"Tests/Data/Models/qwen2", 84, 500};
 
 /// Does things to a scheduler at random, and checks each result against a generator that runs it alone.
 class RandomClient {
 public:
-    RandomClient(Scheduler& scheduler, Generator& alone, unsigned seed)
-        : scheduler_(scheduler), alone_(alone), random_(seed) {}
+    RandomClient(Scheduler& scheduler, Generator& alone, const Scale& scale, unsigned seed)
+        : scheduler_(scheduler), alone_(alone), scale_(scale), random_(seed) {}
 
     void act() {
         const int choice = below(100);
@@ -67,17 +73,20 @@ private:
     SequenceId pick(const auto& sequences) { return std::next(sequences.begin(), below(sequences.size()))->first; }
 
     Ids extended(Ids ids, int most) {
-        for (int more = below(most); more > 0 || ids.empty(); --more) ids.push_back(below(96));
-        ids.resize(std::min<std::size_t>(ids.size(), contextTokens));
+        for (int more = below(most); more > 0 || ids.empty(); --more) ids.push_back(below(scale_.vocabulary));
+        ids.resize(std::min<std::size_t>(ids.size(), scale_.context));
         return ids;
     }
 
     void submit(const Ids& start, std::optional<SequenceId> continues = {}) {
         const Request request{
-            .prompt = extended(start, continues ? 20 : contextTokens),
+            .prompt = extended(start, continues ? 20 : scale_.context),
             .maxTokens = below(30),
-            .sampling = {.temperature = static_cast<float>(below(3)), .topK = below(2) * 20, .seed = random_()},
-            .stopIds = Ids{below(96), below(96), below(96)},
+            .sampling = {.temperature = static_cast<float>(below(3)),
+                         .topK = below(2) * 20,
+                         .seed = random_(),
+                         .repetitionPenalty = below(3) == 0 ? 1.5F : 1},
+            .stopIds = Ids{below(scale_.vocabulary), below(scale_.vocabulary), below(scale_.vocabulary)},
             .keep = continues || below(3) == 0,
             .continues = continues};
         open_[scheduler_.submit(request)] = {request};
@@ -96,7 +105,7 @@ private:
     }
 
     void score() {
-        const Ids text = extended({}, 100);
+        const Ids text = extended({}, scale_.context * 2 / 3);
         const std::vector<float> expected = alone_.score(text);
         try {
             const std::vector<float> logProbs = scheduler_.score(text);
@@ -143,32 +152,47 @@ private:
 
     Scheduler& scheduler_;
     Generator& alone_;
+    Scale scale_;
     std::mt19937 random_;
     std::map<SequenceId, Open> open_;
     std::map<SequenceId, Ids> kept_;
 };
 
 struct Rig {
-    Rig(IExecutionContext& on, int stepsInFlight) : context(on), scheduler(engine, {}, stepsInFlight) {}
+    Rig(IExecutionContext& on, const Scale& of, int stepsInFlight)
+        : context(on), scale(of), scheduler(engine, {}, stepsInFlight) {}
 
     IExecutionContext& context;
-    std::filesystem::path folder = sourcePath("Tests/Data/Models/llama");
+    Scale scale;
+    std::filesystem::path folder = sourcePath(scale.folder);
     ModelConfig model = ModelConfig::read(folder);
-    GeneratorOptions options = Generator::resolve(
-        context.getSpec(), model, {.context = contextTokens, .sequences = 3, .cacheTokens = cacheTokens, .chunk = 32});
+    GeneratorOptions options = Generator::resolve(context.getSpec(), model,
+                                                  {.type = DType::F32,
+                                                   .context = scale.context,
+                                                   .sequences = 3,
+                                                   .cacheTokens = 2 * (scale.context + 63) / 128 * 128,
+                                                   .chunk = 32});
     Engine engine{context, model, DecoderPlan::make(context.getSpec(), model, options), SafeTensors{folder}, {}};
     Scheduler scheduler;
 };
 
 }  // namespace
 
-extern "C++" void checkRandomMix(IExecutionContext& context, IExecutionContext& other, int stepsInFlight,
-                                 unsigned seed) {
-    Rig rig{context, stepsInFlight};
-    Generator alone{other, rig.folder, {.context = contextTokens, .chunk = 32}};
+extern "C++" void checkRandomMix(IExecutionContext& context, IExecutionContext& other, int stepsInFlight, unsigned seed,
+                                 bool slides) {
+    Rig rig{context, slides ? sliding : plain, stepsInFlight};
+    REQUIRE(rig.engine.plan().cache.hasRings() == slides);
+    // This cache is too small to be worth rings.
+    Generator alone{other,
+                    rig.folder,
+                    {.type = DType::F32,
+                     .context = rig.scale.context,
+                     .sequences = 3,
+                     .cacheTokens = rig.scale.context,
+                     .chunk = 32}};
     const MemoryUse loaded = context.getMemoryUse();
 
-    RandomClient client{rig.scheduler, alone, seed};
+    RandomClient client{rig.scheduler, alone, rig.scale, seed};
     for (int action = 0; action < 1000; ++action) client.act();
     client.finish();
 
@@ -177,12 +201,12 @@ extern "C++" void checkRandomMix(IExecutionContext& context, IExecutionContext& 
     CHECK(context.getMemoryUse().allocations == loaded.allocations);
 
     // Two whole contexts run together only if every page has come back.
-    for (int i = 0; i < 2; ++i) rig.scheduler.submit({.prompt = Ids(contextTokens - 1), .keep = true});
+    for (int i = 0; i < 2; ++i) rig.scheduler.submit({.prompt = Ids(rig.scale.context - 1), .keep = true});
     CHECK(rig.scheduler.step().completions.size() == 2);
 }
 
 extern "C++" void checkLookAhead(IExecutionContext& context) {
-    Rig rig{context, 2};
+    Rig rig{context, plain, 2};
     const Request request{.prompt = {1, 2, 3}, .maxTokens = 8, .sampling = {.temperature = 1}};
     rig.scheduler.submit(request);
     Ids inFlight;

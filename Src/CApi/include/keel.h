@@ -1,4 +1,4 @@
-/// Keel's C API: data pipelines and language models. It is C11, and valid C++. Link with -lkeel_c.
+/// Keel's C API: data pipelines, language models and encoders. It is C11, and valid C++. Link with -lkeel_c.
 ///
 /// These rules hold throughout:
 /// - A function that can fail returns a status, and keelLastError() gives the cause. None throws, prints or exits.
@@ -265,6 +265,8 @@ enum {
     KEEL_NO_TEMPLATE = 1,   ///< Encoding adds nothing around the text, such as a beginning-of-text token.
     KEEL_PLAIN_TEXT = 2,    ///< Encoding reads "<|endoftext|>" and its like as ordinary text.
     KEEL_KEEP_SPECIAL = 4,  ///< Decoding spells special tokens out.
+    KEEL_TRUNCATE = 8,      ///< An encoder cuts a text that is longer than its context, which is otherwise an error.
+    KEEL_LOGITS = 16,       ///< A classifier gives logits in place of probabilities.
 };
 
 KEEL_API KeelStatus keelTokenizerLoad(const char* folder, KeelTokenizer** tokenizer);
@@ -281,9 +283,11 @@ typedef struct KeelModel KeelModel;
 typedef struct KeelModelOptions {
     size_t size;
     const char* weights;  ///< "fp32", "bf16", "fp16", "fp8" or "int4". By default, the folder's type.
-    int64_t context;      ///< The most tokens in a sequence. By default the model's limit, up to 4,096.
-    int32_t sequences;    ///< How many sequences the cache holds. By default 1.
-    int32_t chunk;        ///< The most prompt tokens in one pass. By default 2,048 on a GPU and 256 on a CPU.
+    int64_t context;      ///< The most tokens in a sequence. By default the folder's, up to 4,096 for a language model.
+    /// How many sequences a language model's cache holds, or how many images or full-length texts an encoder's pass
+    /// does.
+    int32_t sequences;
+    int32_t chunk;  ///< The most tokens in one pass. It overrides `sequences` for a text encoder.
 } KeelModelOptions;
 
 /// The bytes that Keel will request, exactly. What the driver takes for itself comes on top.
@@ -314,6 +318,7 @@ typedef struct KeelGenerateOptions {
     KeelTokenCallback onToken;
     void* user;
     const KeelTokenizer* tokenizer;  ///< Gives `onToken` its text.
+    double repetitionPenalty;        ///< Above one, discourages tokens that the text already has. By default, none.
 } KeelGenerateOptions;
 
 typedef int32_t KeelStopReason;
@@ -336,6 +341,31 @@ KEEL_API KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, s
 /// Gives the log-probability of each token after the first.
 KEEL_API KeelStatus keelModelScore(KeelModel* model, const int32_t* ids, size_t idCount, float** logProbs,
                                    size_t* count);
+
+// Encoders, which are loaded as models too. Results have a row for each input, back to back, and `size` counts all
+// their numbers. Texts have their sizes in `sizes`, or end with a zero if that is null. A call that does not suit the
+// model is KEEL_INVALID_ARGUMENT.
+
+/// Gives a vector for each text, pooled as the folder says.
+KEEL_API KeelStatus keelModelEmbed(KeelModel* model, const char* const* texts, const size_t* sizes, size_t count,
+                                   KeelTextFlags flags, float** vectors, size_t* size);
+
+/// How many labels the model tells apart. Zero if it is no classifier, or null.
+KEEL_API size_t keelModelLabelCount(const KeelModel* model);
+/// The name lasts as long as the model, and is not the caller's to free.
+KEEL_API KeelStatus keelModelLabel(const KeelModel* model, size_t index, const char** name);
+
+/// These give the probability of each label. With `seconds` each input is a pair of texts; otherwise it is null. A
+/// reranker takes pairs of a query and a passage, and its one logit is the score.
+KEEL_API KeelStatus keelModelClassifyTexts(KeelModel* model, const char* const* texts, const size_t* sizes,
+                                           const char* const* seconds, const size_t* secondSizes, size_t count,
+                                           KeelTextFlags flags, float** results, size_t* size);
+/// From the paths of JPEG or PNG files. One that cannot be read is KEEL_BATCH_FAILED.
+KEEL_API KeelStatus keelModelClassifyFiles(KeelModel* model, const char* const* paths, size_t count,
+                                           KeelTextFlags flags, float** results, size_t* size);
+/// From the bytes of such files.
+KEEL_API KeelStatus keelModelClassifyImages(KeelModel* model, const void* const* images, const size_t* sizes,
+                                            size_t count, KeelTextFlags flags, float** results, size_t* size);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,35 @@
+/// What the functions on a KeelModel share. Include it after every standard header.
+#pragma once
+
+#include <filesystem>
+#include <format>
+#include <memory>
+#include <stdexcept>
+#include <string_view>
+#include <variant>
+
+#include "CApi/Boundary.h"
+
+struct KeelModel {
+    using Runner = std::variant<keel::Generator, keel::TextEncoder, keel::ImageClassifier>;
+
+    std::unique_ptr<keel::IExecutionContext> context;
+    keel::ModelConfig config;
+    Runner runner;
+};
+
+namespace keel::capi {
+
+/// Throws unless the model is of the kind that can do this job.
+template <class Runner>
+Runner& runnerOf(KeelModel* model, std::string_view job) {
+    if (Runner* const runner = std::get_if<Runner>(&required(model, "model")->runner)) return *runner;
+    throw std::invalid_argument(std::format("a {} model cannot {}", toString(model->config.family), job));
+}
+
+inline void checkFlags(KeelTextFlags flags, KeelTextFlags known) {
+    if ((flags & ~known) != 0)
+        throw std::invalid_argument(std::format("the flags {:#x} are unknown to this call", flags & ~known));
+}
+
+}  // namespace keel::capi

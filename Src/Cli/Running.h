@@ -1,0 +1,48 @@
+/// What the commands that run or plan a model share. Include it after every standard header.
+#pragma once
+
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "Cli/Arguments.h"
+#include "Cli/Output.h"
+
+import Keel;
+
+namespace keel::cli {
+
+using Json = nlohmann::ordered_json;
+
+void printJson(const Json& result);
+
+GeneratorOptions generatorOptionsOf(const Arguments& arguments);
+/// These are resolved.
+TextEncoderOptions textOptionsOf(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model);
+ImageEncoderOptions imageOptionsOf(const Arguments& arguments);
+
+/// The device that was asked for.
+struct ChosenDevice {
+    explicit ChosenDevice(const Arguments& arguments);
+
+    std::string name() const { return toString(context->getDeviceId()); }
+    std::string describe() const;
+
+    std::string whyNoGpu;
+    std::unique_ptr<IExecutionContext> context;
+};
+
+/// Gives `load` a callback that draws its progress, and returns what it makes.
+template <class Load>
+auto withProgress(const Load& load) {
+    ProgressBar progress{"loading"};
+    return load([&progress](std::size_t done, std::size_t total) { progress.show(done, total); });
+}
+
+void generate(const Arguments& arguments);
+void score(const Arguments& arguments);
+void embed(const Arguments& arguments);
+void classify(const Arguments& arguments);
+void rerank(const Arguments& arguments);
+
+}  // namespace keel::cli

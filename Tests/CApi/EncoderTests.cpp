@@ -1,0 +1,133 @@
+// Encoders through keel.h.
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "CApi/Handles.h"
+#include "Support/Files.h"
+
+import Keel.Test;
+
+using namespace keel;
+using namespace keel::test;
+using nlohmann::json;
+
+namespace {
+
+struct Encoder {
+    Encoder(const std::string& name, DeviceId device, std::int64_t context = 0)
+        : folder(sourcePath("Tests/Data/Models/" + name)) {
+        contextOn(device);
+        const KeelModelOptions options{.size = sizeof options, .weights = "fp32", .context = context, .sequences = 2};
+        REQUIRE_OK(keelModelLoad(folder.c_str(), toString(device).c_str(), &options, model.reset()));
+    }
+
+    /// The strings last as long as this does.
+    std::vector<const char*> texts(const char* key) const {
+        std::vector<const char*> list;
+        for (const json& text : expected[key]) list.push_back(text.get_ref<const std::string&>().c_str());
+        return list;
+    }
+
+    std::string folder;
+    json expected = json::parse(readFile(folder + "/expected.json"));
+    Handle<KeelModel, keelModelDestroy> model;
+};
+
+void checkRows(const Returned<float>& found, const json& wanted) {
+    REQUIRE(found.size == wanted.size() * wanted[0].size());
+    const float* next = found.data;
+    int wrong = 0;
+    for (const json& row : wanted) {
+        for (const double value : row) wrong += std::abs(*next++ - value) < 2e-5 ? 0 : 1;
+    }
+    CHECK(wrong == 0);
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("keel.h embeds texts, and cuts them only when asked", "[capi]", Cpu, Cuda) {
+    const Encoder bert{"bert", TestType::id, 20};
+    const std::vector<const char*> texts = bert.texts("texts");
+    Returned<float> vectors;
+    CHECK_FAILS(keelModelEmbed(bert.model, texts.data(), nullptr, texts.size(), 0, &vectors.data, &vectors.size),
+                KEEL_INVALID_ARGUMENT, "past the context of 20");
+    REQUIRE_OK(
+        keelModelEmbed(bert.model, texts.data(), nullptr, texts.size(), KEEL_TRUNCATE, &vectors.data, &vectors.size));
+    checkRows(vectors, bert.expected["variants"]["short"]["values"]);
+
+    const char* const longer = "AB and more";
+    const std::size_t size = 2;
+    Returned<float> one;
+    REQUIRE_OK(keelModelEmbed(bert.model, &longer, &size, 1, 0, &one.data, &one.size));
+    checkRows(one, json::array({bert.expected["values"][3]}));
+}
+
+TEMPLATE_TEST_CASE("keel.h classifies texts and pairs", "[capi]", Cpu, Cuda) {
+    const Encoder bert{"bert-classifier", TestType::id};
+    const std::vector<const char*> texts = bert.texts("texts");
+    Returned<float> probabilities;
+    REQUIRE_OK(keelModelClassifyTexts(bert.model, texts.data(), nullptr, nullptr, nullptr, texts.size(), 0,
+                                      &probabilities.data, &probabilities.size));
+    checkRows(probabilities, bert.expected["probabilities"]);
+
+    const std::vector<const char*> passages = bert.texts("passages");
+    const std::vector queries(passages.size(), bert.texts("query").front());
+    Returned<float> logits;
+    REQUIRE_OK(keelModelClassifyTexts(bert.model, queries.data(), nullptr, passages.data(), nullptr, passages.size(),
+                                      KEEL_LOGITS, &logits.data, &logits.size));
+    checkRows(logits, bert.expected["values"]);
+
+    const char* name = nullptr;
+    CHECK(keelModelLabelCount(bert.model) == 11);
+    REQUIRE_OK(keelModelLabel(bert.model, 10, &name));
+    CHECK(std::string{name} == "class 10");
+    CHECK_FAILS(keelModelLabel(bert.model, 11, &name), KEEL_INVALID_ARGUMENT, "no label 11");
+}
+
+TEMPLATE_TEST_CASE("keel.h classifies images from files and from memory", "[capi]", Cpu, Cuda) {
+    const Encoder vit{"vit", TestType::id};
+    const std::filesystem::path file = sourcePath("Tests/Data/Vision/wide.jpg");
+    const auto context = contextOn(TestType::id);
+    const json expected = json::array(
+        {ImageClassifier{*context, vit.folder, {.model = {.type = DType::F32}}}.classify({&file, 1}).at(0).logits});
+
+    const char* path = file.c_str();
+    Returned<float> fromFile;
+    REQUIRE_OK(keelModelClassifyFiles(vit.model, &path, 1, KEEL_LOGITS, &fromFile.data, &fromFile.size));
+    checkRows(fromFile, expected);
+
+    const std::string bytes = readFile(file);
+    const void* const image = bytes.data();
+    std::size_t size = 100;
+    Returned<float> fromMemory;
+    CHECK(keelModelClassifyImages(vit.model, &image, &size, 1, 0, &fromMemory.data, &fromMemory.size) ==
+          KEEL_BATCH_FAILED);
+    size = bytes.size();
+    REQUIRE_OK(keelModelClassifyImages(vit.model, &image, &size, 1, KEEL_LOGITS, &fromMemory.data, &fromMemory.size));
+    checkRows(fromMemory, expected);
+}
+
+TEST_CASE("keel.h refuses a call that does not suit the model", "[capi]") {
+    const Encoder bert{"bert", Cpu::id};
+    const char* const missing = nullptr;
+    const std::int32_t id = 1;
+    Returned<float> out;
+    CHECK_FAILS(keelModelScore(bert.model, &id, 1, &out.data, &out.size), KEEL_INVALID_ARGUMENT,
+                "a bert model cannot score");
+    CHECK_FAILS(keelModelClassifyFiles(bert.model, nullptr, 0, 0, &out.data, &out.size), KEEL_INVALID_ARGUMENT,
+                "cannot classify images");
+    CHECK_FAILS(keelModelEmbed(bert.model, &missing, nullptr, 1, 0, &out.data, &out.size), KEEL_INVALID_ARGUMENT,
+                "'texts[0]' is null");
+    CHECK_FAILS(keelModelEmbed(bert.model, nullptr, nullptr, 0, KEEL_LOGITS, &out.data, &out.size),
+                KEEL_INVALID_ARGUMENT, "flags 0x10");
+
+    KeelFootprint footprint = KEEL_INIT(KeelFootprint);
+    REQUIRE_OK(keelModelFootprint(bert.folder.c_str(), "h100", nullptr, &footprint));
+    CHECK(footprint.total == TextEncoder::footprint(DeviceSpec::named("h100"), ModelConfig::read(bert.folder)).total());
+}

@@ -1,0 +1,100 @@
+// The cache of layers with a sliding window.
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "Support/Checks.h"
+#include "Support/Files.h"
+
+import Keel.Test;
+
+using namespace keel;
+using namespace keel::test;
+
+namespace {
+
+using Ids = std::vector<std::int32_t>;
+
+std::filesystem::path folderOf(const std::string& name) {
+    return sourcePath("Tests/Data/Models/" + name);
+}
+
+Ids textOf(const std::string& name, std::size_t tokens) {
+    Ids ids = nlohmann::json::parse(readFile(folderOf(name) / "expected.json"))["ids"];
+    ids.resize(tokens);
+    return ids;
+}
+
+}  // namespace
+
+TEST_CASE("A sliding layer's cache does not grow with the context", "[models][window]") {
+    const auto cacheTokens = [](const std::string& name, std::int64_t context, int sequences = 1) {
+        ModelConfig model = ModelConfig::read(folderOf(name));
+        model.contextLimit = context;
+        const GeneratorOptions options{.type = DType::F32, .context = context, .sequences = sequences, .chunk = 128};
+        const std::size_t bytesPerToken = 2 * sizeof(float) * model.kvHeads * model.headSize;
+        return Generator::footprint(DeviceSpec::named("h100"), model, options).state / bytesPerToken;
+    };
+    // Two layers with a window of 70: four pages for each sequence, and two for the chunk.
+    CHECK(cacheTokens("mistral", 4096) == std::size_t{2} * (4 + 2) * 64);
+    CHECK(cacheTokens("mistral", 1 << 20) == std::size_t{2} * (4 + 2) * 64);
+    CHECK(cacheTokens("mistral", 4096, 5) == std::size_t{2} * (5 * 4 + 2) * 64);
+    CHECK(cacheTokens("mistral", 128) == std::size_t{2} * 128);
+    // Two layers with a window of 33, and one without.
+    CHECK(cacheTokens("gemma3", 4096) == std::size_t{2} * (3 + 2) * 64 + 4096);
+}
+
+TEMPLATE_TEST_CASE("Decoding goes round the ring as if the cache were whole", "[models][window]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    for (const std::string name : {"mistral", "gemma3"}) {
+        const Request request{textOf(name, 50), 600, {.temperature = 1, .seed = 7}, Ids{}};
+        // A chunk as long as the context makes rings pointless.
+        Generator whole{*context, folderOf(name), {.chunk = 768}};
+        const std::size_t before = context->getMemoryUse().deviceBytes;
+        Generator ring{*context, folderOf(name), {.chunk = 64}};
+        const MemoryUse loaded = context->getMemoryUse();
+        CHECK(loaded.deviceBytes - before == ring.footprint().networkBytes() - ring.footprint().scratch);
+        CHECK(ring.footprint().state < whole.footprint().state);
+        CHECK(ring.generate(request).ids == whole.generate(request).ids);
+        CHECK(context->getMemoryUse().allocations == loaded.allocations);
+    }
+}
+
+TEMPLATE_TEST_CASE("A rewind past what the ring holds prefills again", "[models][window]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const GeneratorOptions options{.type = DType::F32, .chunk = 100};
+    Generator generator{*context, folderOf("mistral"), options};
+    Generator fresh{*context, folderOf("mistral"), options};
+    const SequenceId kept =
+        generator.generate({.prompt = textOf("mistral", 400), .maxTokens = 0, .keep = true}).sequence;
+
+    const auto prefilledFor = [&](std::size_t tokens) {
+        Request request{textOf("mistral", tokens), 6, {}, Ids{}};
+        const Ids expected = fresh.generate(request).ids;
+        request.continues = kept;
+        const Completion completion = generator.generate(request);
+        CHECK(completion.ids == expected);
+        return completion.prefilledTokens;
+    };
+    CHECK(prefilledFor(410) == 10);
+    // Four pages hold the positions from 192 on, and a token at 261 sees back to there.
+    CHECK(prefilledFor(262) == 1);
+    CHECK(prefilledFor(261) == 261);
+    CHECK(prefilledFor(140) == 1);
+    CHECK(prefilledFor(100) == 100);
+}
+
+TEST_CASE("Kept sequences can fill the sliding layers' cache alone", "[models][window]") {
+    CpuExecutionContext context;
+    Generator generator{context, folderOf("mistral"), {.chunk = 64}};
+    const Request request{.prompt = textOf("mistral", 150), .maxTokens = 2, .keep = true};
+    const SequenceId first = generator.generate(request).sequence;
+    CHECK_REFUSED(generator.generate(request), CacheFull, "192 of the 256 in sliding layers");
+    generator.release(first);
+    CHECK(generator.generate(request).prefilledTokens == 150);
+}
