@@ -78,9 +78,10 @@ std::vector<Case> bidirectionalCases() {
         {"an image", 2, 64, {197}},
         {"only padding", 2, 64, {0, 0}, 70},
         {"mostly padding", 2, 64, {20, 0, 0}, 600},
-        {"a long text", 1, 32, {577}},
+        {"a long text", 2, 32, {577}},
+        {"several images", 1, 64, {197, 197, 257, 197}},
         {"sharp scores", 1, 64, {150}, 0, 0.4F},
-        {"every short length", 3, 32, tabulateLengths(70, [](int s) { return s < 36 ? s : 0; }), 9},
+        {"every short length", 4, 32, tabulateLengths(70, [](int s) { return s < 36 ? s : 0; }), 9},
         {"70,000 sequences", 1, 32, tabulateLengths(70'000, [](int s) { return s % 997 < 2 ? 3 : 0; }), 2},
         {"widest heads", 1, 512, {40, 3}, 1},
     };
@@ -171,24 +172,17 @@ TEMPLATE_TEST_CASE("Bidirectional attention agrees with float64", "[operations][
 }
 
 #if KEEL_HAS_CUDA
-TEST_CASE("Bidirectional attention for cards before Hopper agrees with float64", "[operations][bidirectional][cuda]") {
+// On few multiprocessors, small cases take the tiles and the long shares of a large batch.
+TEST_CASE("Bidirectional attention agrees with float64 on a small card", "[operations][bidirectional][cuda]") {
     const auto context = contextOn(Cuda::id);
-    const_cast<CudaQueue&>(dynamic_cast<CudaExecutionContext&>(*context).getQueue()).overlapsKernels = false;
+    auto& queue = const_cast<CudaQueue&>(dynamic_cast<CudaExecutionContext&>(*context).getQueue());
+    queue.multiprocessors = 2;
+    const bool beforeHopper = GENERATE(false, true);
+    CAPTURE(beforeHopper);
+    if (beforeHopper) queue.overlapsKernels = false;
     runCases(*context);
 }
 #endif
-
-TEST_CASE("Bidirectional attention agrees with float64 when it fills a GPU", "[operations][bidirectional][cuda]") {
-    const auto context = contextOn(Cuda::id);
-    Trial trial{*context, GENERATE(DType::BF16, DType::F16)};
-    const int headSize = GENERATE(32, 64);
-    constexpr int heads = 48;
-    const Ids offsets = offsetsOf(tabulateLengths(60, [](int s) { return s % 30 == 7 ? 140 + 2 * s : s % 29; }));
-    const Operand qkv = trial.input(offsets.back() + 11, Size{3} * heads * headSize);
-    trial.expect(bidirectionalAttention(qkv.value, "attention", trial.indices(offsets), {heads, headSize, 512}),
-                 attendedBothWays(qkv.exact, offsets, headSize, 1 / std::sqrt(headSize)), Rounded::Repeatedly);
-    trial.run();
-}
 
 TEMPLATE_TEST_CASE("A sequence gives the same bits anywhere in a batch, even between sequences of NaN",
                    "[operations][bidirectional]", Cpu, Cuda) {

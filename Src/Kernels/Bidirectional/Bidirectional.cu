@@ -174,7 +174,9 @@ void launch(const CudaQueue& queue, const BidirectionalProblem& p) {
         if (launchOnWarpgroups(queue, p) || launchOnWarps(queue, p)) return;
     }
     withElement(p.type, [&]<class T>() {
-        p.headSize <= maxHeadSize / 4 ? launchPlain<T, 4>(queue, p) : launchPlain<T, 1>(queue, p);
+        // Small tiles also spread a small batch over more multiprocessors.
+        const bool fillsCard = p.rows * p.heads >= PlainTile<T, 4>::rows * queue.multiprocessors;
+        fillsCard&& p.headSize <= maxHeadSize / 4 ? launchPlain<T, 4>(queue, p) : launchPlain<T, 1>(queue, p);
     });
 }
 

@@ -11,56 +11,72 @@
 namespace keel::kernels::bidirectional {
 namespace {
 
-template <class T, int D>
+template <int HeadSize>
+struct Tiling {
+    static constexpr int headSize = HeadSize;
+    /// Small heads go in pairs, which fill a panel. The kernel's problem counts a pair as one head.
+    static constexpr int heads = HeadSize == 32 ? 2 : 1;
+    /// Heads of 80 and 96 bring some of their neighbours' columns along, which no product reads.
+    static constexpr int width = roundUp(heads * HeadSize, panelWidth);
+    static constexpr int consumers = width == panelWidth ? 4 : 3;
+    static constexpr int threads = (1 + consumers) * warpgroupThreads;
+    static constexpr int feedRegisters = 32;
+    static constexpr int consumerRegisters = consumers == 4 ? 112 : 160;
+    static constexpr int stripSlots = 2 * consumers;
+    static constexpr int stepSlots = 512 / width;
+};
+
+template <class T, class Tiling>
 class WarpgroupProducts {
 public:
-    __device__ void takeQueries(Tile<T, D>& queries) { queries_ = &queries; }
+    static constexpr int heads = Tiling::heads;
+    static constexpr int headSize = Tiling::headSize;
+    using Operand = Tile<T, Tiling::width>;
+
+    __device__ void takeQueries(Operand& queries) { queries_ = &queries; }
 
     template <int Keys>
-    __device__ void score(float (&scores)[tileRows / 2], Tile<T, D>& keys) const {
+    __device__ void score(float (&scores)[tileRows / 2], Operand& keys, int head) const {
         const SharedMatrix left = matrixOf(*queries_);
         const SharedMatrix right = matrixOf(keys);
+        const int first = head * headSize;
         startProducts(scores, [&] {
-            multiplyTransposed<T, false>(scores, left.at(0, 0), right.at(0, 0));
+            multiplyTransposed<T, false>(scores, left.at(0, first), right.at(0, first));
 #pragma unroll
-            for (int e = 16; e < D; e += 16) multiplyTransposed<T, true>(scores, left.at(0, e), right.at(0, e));
+            for (int e = first + 16; e < first + headSize; e += 16) {
+                multiplyTransposed<T, true>(scores, left.at(0, e), right.at(0, e));
+            }
         });
         awaitProducts<0>(scores);
     }
 
     template <int Keys>
-    __device__ static void sumValues(float (&sums)[D / 2], const uint4 (&weights)[tileRows / 16], Tile<T, D>& values) {
+    __device__ static void sumValues(float (&sums)[headSize / 2], const uint4 (&weights)[tileRows / 16],
+                                     Operand& values, int head) {
         const SharedMatrix right = matrixOf(values);
         startProducts(sums, [&] {
 #pragma unroll
-            for (int key = 0; key < Keys; key += 16) multiplyAdd<T>(sums, weights[key / 16], right.at(key, 0));
+            for (int key = 0; key < Keys; key += 16)
+                multiplyAdd<T>(sums, weights[key / 16], right.at(key, head * headSize));
         });
         awaitProducts<0>(sums);
     }
 
 private:
-    __device__ static SharedMatrix matrixOf(Tile<T, D>& tile) {
+    __device__ static SharedMatrix matrixOf(Operand& tile) {
         return SharedMatrix{reinterpret_cast<Panel<T, tileRows>*>(&tile)};
     }
 
-    Tile<T, D>* queries_ = nullptr;
+    Operand* queries_ = nullptr;
 };
 
-template <int Consumers, int StepSlots>
-struct Tiling {
-    static constexpr int consumers = Consumers;
-    static constexpr int stripSlots = 2 * Consumers;
-    static constexpr int stepSlots = StepSlots;
-    static constexpr int threads = (1 + Consumers) * warpgroupThreads;
-    static constexpr int feedRegisters = 32;
-    static constexpr int consumerRegisters = Consumers == 4 ? 112 : 160;
-};
-
-template <class T, int D, class Tiling>
+template <class T, class Tiling>
 struct Shared {
-    Tile<T, D> strips[Tiling::stripSlots];  ///< Queries, and then their results on the way out.
-    Tile<T, D> keys[Tiling::stepSlots];
-    Tile<T, D> values[Tiling::stepSlots];
+    using Operand = Tile<T, Tiling::width>;
+
+    Operand strips[Tiling::stripSlots];  ///< Queries, and then their results on the way out.
+    Operand keys[Tiling::stepSlots];
+    Operand values[Tiling::stepSlots];
     Step steps[Tiling::stepSlots];
     Ring<Tiling::stripSlots> stripRing;
     Ring<Tiling::stepSlots> stepRing;  ///< Every consumer passes every step, whether or not it has a strip there.
@@ -75,14 +91,14 @@ CUtensorMap mapRows(const Problem& p) {
                      {p.rows + 1, p.qkvWidth(), 1});
 }
 
-template <class T, int D, class Tiling>
-__device__ void feed(const Problem& p, const CUtensorMap& map, int stripsPerTile, Shared<T, D, Tiling>& shared) {
+template <class T, class Tiling>
+__device__ void feed(const Problem& p, const CUtensorMap& map, int stripsPerTile, Shared<T, Tiling>& shared) {
     const int head = headOfBlock(p);
-    const auto copy = [&](Tile<T, D>& tile, Problem::Part part, int firstRow, int rowsLeft, Barrier& arrived) {
+    const auto copy = [&](auto& tile, Problem::Part part, int firstRow, int rowsLeft, Barrier& arrived) {
         const int rows = min(rowsLeft, tileRows);
 #pragma unroll
-        for (int e = 0; e < D; e += panelWidth) {
-            copyBox(tile.at(0, 0, e), map, {(part * p.heads + head) * D + e, tileRows - rows, firstRow + rows},
+        for (int e = 0; e < Tiling::width; e += panelWidth) {
+            copyBox(tile.at(0, 0, e), map, {(part * p.heads + head) * p.headSize + e, tileRows - rows, firstRow + rows},
                     arrived);
         }
     };
@@ -109,7 +125,7 @@ __device__ void feed(const Problem& p, const CUtensorMap& map, int stripsPerTile
             const int done = share.keys() - left;
             if (isElected()) {
                 shared.steps[slot] = {share.firstQuery(), share.queries(), done, left};
-                arrived.arriveExpecting(2 * sizeof(Tile<T, D>));
+                arrived.arriveExpecting(2 * sizeof shared.keys[slot]);
                 copy(shared.keys[slot], Problem::Key, share.firstKey() + done, left, arrived);
                 copy(shared.values[slot], Problem::Value, share.firstKey() + done, left, arrived);
             }
@@ -123,13 +139,13 @@ __device__ void feed(const Problem& p, const CUtensorMap& map, int stripsPerTile
     }
 }
 
-template <class T, int D, class Tiling>
-__device__ void consume(const Problem& p, Shared<T, D, Tiling>& shared, unsigned consumer) {
+template <class T, class Tiling>
+__device__ void consume(const Problem& p, Shared<T, Tiling>& shared, unsigned consumer) {
     const auto release = [](auto& ring, unsigned item) {
         __syncwarp();
         if (laneIndex() == 0) ring.release(item);
     };
-    WarpQueries<WarpgroupProducts, T, D> queries{p};
+    WarpQueries<T, WarpgroupProducts<T, Tiling>> queries{p};
     takeTurn();
 
     unsigned strip = consumer;   // This consumer's next.
@@ -160,12 +176,12 @@ __device__ void consume(const Problem& p, Shared<T, D, Tiling>& shared, unsigned
     }
 }
 
-template <class T, int D, class Tiling>
+template <class T, class Tiling>
 __global__ __launch_bounds__(Tiling::threads, 1) void onWarpgroupsKernel(const __grid_constant__ Problem p,
                                                                          const __grid_constant__ CUtensorMap map,
                                                                          int stripsPerTile) {
     extern __shared__ __align__(1024) uint4 memory[];
-    auto& shared = reinterpret_cast<Shared<T, D, Tiling>&>(*memory);
+    auto& shared = reinterpret_cast<Shared<T, Tiling>&>(*memory);
     if (threadIdx.x == 0) {
         shared.stripRing.initialise(1, warpgroupWarps);
         shared.stepRing.initialise(1, Tiling::consumers * warpgroupWarps);
@@ -184,16 +200,21 @@ __global__ __launch_bounds__(Tiling::threads, 1) void onWarpgroupsKernel(const _
     }
 }
 
-template <int D, class Tiling>
-void launchTiled(const CudaQueue& queue, const Problem& p) {
+template <class Tiling>
+bool launchTiled(const CudaQueue& queue, Problem p) {
+    if (p.heads % Tiling::heads != 0) return false;
+    p.heads /= Tiling::heads;
+    p.headSize *= Tiling::heads;
     // A small batch takes smaller tiles, to reach more multiprocessors.
     const std::int64_t strips = ceilDiv(ceilDiv(p.rows, tileRows) * p.heads, queue.multiprocessors);
+    if (Tiling::heads > 1 && strips == 1) return false;  // Pairs would then only make the wait longer.
     const auto stripsPerTile = static_cast<int>(std::min<std::int64_t>(strips, Tiling::consumers));
     withNarrowElement(p.type, [&]<class T>() {
-        launchKernel(queue, onWarpgroupsKernel<T, D, Tiling>,
-                     {residentGrid(p, queue.multiprocessors), Tiling::threads, sizeof(Shared<T, D, Tiling>)}, p,
+        launchKernel(queue, onWarpgroupsKernel<T, Tiling>,
+                     {sharesFor(p, queue.multiprocessors) * p.heads, Tiling::threads, sizeof(Shared<T, Tiling>)}, p,
                      mapRows<T>(p), stripsPerTile);
     });
+    return true;
 }
 
 }  // namespace
@@ -201,8 +222,11 @@ void launchTiled(const CudaQueue& queue, const Problem& p) {
 bool launchOnWarpgroups(const CudaQueue& queue, const Problem& p) {
     if (!hasWarpgroups(queue)) return false;
     switch (p.headSize) {
-        case 64: launchTiled<64, Tiling<4, 8>>(queue, p); return true;
-        case 128: launchTiled<128, Tiling<3, 4>>(queue, p); return true;
+        case 32: return launchTiled<Tiling<32>>(queue, p);
+        case 64: return launchTiled<Tiling<64>>(queue, p);
+        case 80: return launchTiled<Tiling<80>>(queue, p);
+        case 96: return launchTiled<Tiling<96>>(queue, p);
+        case 128: return launchTiled<Tiling<128>>(queue, p);
         default: return false;
     }
 }

@@ -1,8 +1,7 @@
 // Flash attention on mma.sync, for any card from sm_80 on.
 //
 // An encoder's sequences are short: memory is the limit, and no tile lasts long enough to hide its own start. So a
-// block stays for its whole share of the rows, and its copies run ahead in a ring of stages, from one sequence into the
-// next.
+// block takes several tiles, and its copies run a step ahead, from one sequence into the next.
 
 #include "Kernels/Bidirectional/WarpQueries.cuh"
 #include "Kernels/Cuda/Fetch.cuh"
@@ -15,13 +14,17 @@ constexpr int threads = tileRows / warpRows * warpLanes;
 template <class T, int D>
 class WarpProducts {
 public:
-    __device__ void takeQueries(Tile<T, D>& queries) {
+    static constexpr int heads = 1;
+    static constexpr int headSize = D;
+    using Operand = Tile<T, D>;
+
+    __device__ void takeQueries(Operand& queries) {
 #pragma unroll
         for (int e = 0; e < D; e += 16) queries_[e / 16] = loadMatrices(squareAt(queries, warpIndex() * warpRows, e));
     }
 
     template <int Keys>
-    __device__ void score(float (&scores)[tileRows / 2], Tile<T, D>& keys) const {
+    __device__ void score(float (&scores)[tileRows / 2], Operand& keys, int) const {
         const unsigned lane = laneIndex();
 #pragma unroll
         for (int i = 0; i < Keys / 2; ++i) scores[i] = 0;
@@ -36,7 +39,8 @@ public:
     }
 
     template <int Keys>
-    __device__ static void sumValues(float (&sums)[D / 2], const uint4 (&weights)[tileRows / 16], Tile<T, D>& values) {
+    __device__ static void sumValues(float (&sums)[D / 2], const uint4 (&weights)[tileRows / 16], Operand& values,
+                                     int) {
 #pragma unroll
         for (int key = 0; key < Keys; key += 16) {
 #pragma unroll
@@ -48,7 +52,7 @@ public:
 
 private:
     /// This lane's row of the four matrices that make 16 x 16, down and then across.
-    __device__ static const T* squareAt(Tile<T, D>& tile, int row, int column) {
+    __device__ static const T* squareAt(Operand& tile, int row, int column) {
         return tile.at(row, laneIndex() % 16, column + laneIndex() / 16 * 8);
     }
 
@@ -80,7 +84,7 @@ public:
         keepInRegister(from_);
     }
 
-    /// The whole block starts the next step's copies, as one group.
+    /// The whole block starts the next step's copies.
     __device__ void fetch(Stage<T, D>& stage) {
         const int keysLeft = share_.keys() - keysDone_;
         if (threadIdx.x == 0)
@@ -94,7 +98,6 @@ public:
             keysDone_ = keysLeft > tileRows ? keysDone_ + tileRows : 0;
             if (keysDone_ == 0) share_.advance();
         }
-        closeCopyGroup();
     }
 
 private:
@@ -119,24 +122,21 @@ private:
     int keysDone_ = 0;
 };
 
-template <class T, int D, int Stages, int Blocks>
+template <class T, int D, int Blocks>
 __global__ __launch_bounds__(threads, Blocks) void onWarpsKernel(const __grid_constant__ Problem p) {
     extern __shared__ uint4 memory[];
     auto* const stages = reinterpret_cast<Stage<T, D>*>(memory);
     Feed<T, D> feed{p};
-    WarpQueries<WarpProducts, T, D> queries{p};
+    WarpQueries<T, WarpProducts<T, D>> queries{p};
     takeTurn();
 
-    constexpr int ahead = Stages - 1;
-#pragma unroll 1
-    for (int slot = 0; slot < ahead; ++slot) feed.fetch(stages[slot]);
-    for (int slot = 0, freed = ahead;; freed = slot, slot = slot == ahead ? 0 : slot + 1) {
-        awaitCopyGroups(ahead - 1);
-        __syncthreads();
+    feed.fetch(stages[0]);
+    for (int slot = 0;; slot ^= 1) {
+        awaitSharedCopies();
         Stage<T, D>& stage = stages[slot];
         const Step step = stage.step;
         if (step.queries == 0) break;
-        feed.fetch(stages[freed]);
+        feed.fetch(stages[slot ^ 1]);
         if (!queries.hasAnyOf(step.queries)) continue;
         if (step.isFirst()) queries.begin(stage.queries);
         queries.attend(stage.keys, stage.values, step.queries, step.keysLeft);
@@ -146,13 +146,13 @@ __global__ __launch_bounds__(threads, Blocks) void onWarpsKernel(const __grid_co
 }
 
 /// `Blocks` share a multiprocessor, if its shared memory allows.
-template <int D, int Stages, int Blocks>
+template <int D, int Blocks>
 void launchStaged(const CudaQueue& queue, const Problem& p) {
+    // Every tile reads all its sequence's keys. With longer shares, more sequences would be under way than L2 holds.
+    constexpr int longestShare = 3 * tileRows;
+    const std::int64_t shares = std::max(sharesFor(p, Blocks * queue.multiprocessors), ceilDiv(p.rows, longestShare));
     withNarrowElement(p.type, [&]<class T>() {
-        constexpr std::size_t bytes = Stages * sizeof(Stage<T, D>);
-        const std::int64_t room =
-            std::min<std::int64_t>(queue.sharedBytesLimit / bytes, Blocks) * queue.multiprocessors;
-        launchKernel(queue, onWarpsKernel<T, D, Stages, Blocks>, {residentGrid(p, room), threads, bytes}, p);
+        launchKernel(queue, onWarpsKernel<T, D, Blocks>, {shares * p.heads, threads, 2 * sizeof(Stage<T, D>)}, p);
     });
 }
 
@@ -160,11 +160,11 @@ void launchStaged(const CudaQueue& queue, const Problem& p) {
 
 bool launchOnWarps(const CudaQueue& queue, const Problem& p) {
     switch (p.headSize) {
-        case 32: launchStaged<32, 3, 5>(queue, p); return true;
-        case 64: launchStaged<64, 2, 4>(queue, p); return true;
-        case 80: launchStaged<80, 2, 3>(queue, p); return true;
-        case 96: launchStaged<96, 2, 3>(queue, p); return true;
-        case 128: launchStaged<128, 2, 2>(queue, p); return true;
+        case 32: launchStaged<32, 5>(queue, p); return true;
+        case 64: launchStaged<64, 3>(queue, p); return true;
+        case 80: launchStaged<80, 3>(queue, p); return true;
+        case 96: launchStaged<96, 3>(queue, p); return true;
+        case 128: launchStaged<128, 2>(queue, p); return true;
         default: return false;
     }
 }

@@ -10,7 +10,7 @@ namespace keel::kernels::bidirectional {
 
 using Problem = BidirectionalProblem;
 
-/// These two take 16-bit heads at aligned addresses, and return false if they have no kernel for the size or the card.
+/// These two take 16-bit heads at aligned addresses, and return false if they leave the problem to another kernel.
 bool launchOnWarps(const CudaQueue& queue, const Problem& problem);
 bool launchOnWarpgroups(const CudaQueue& queue, const Problem& problem);
 
@@ -38,11 +38,11 @@ __device__ inline int headOfBlock(const Problem& p) {
     return static_cast<int>(blockIdx.x % p.heads);
 }
 
-/// A grid of as many blocks as the card holds at once. Shares smaller than a tile spread short sequences out, and cost
-/// long ones only a few blocks that end at once.
-inline std::int64_t residentGrid(const Problem& p, std::int64_t room) {
+/// The shares of each head in a grid of up to this many blocks. Shares smaller than a tile spread short sequences out,
+/// and cost long ones only a few blocks that end at once.
+inline std::int64_t sharesFor(const Problem& p, int blocks) {
     constexpr int smallestShare = 32;
-    return std::clamp<std::int64_t>(room / p.heads, 1, ceilDiv(p.rows, smallestShare)) * p.heads;
+    return std::clamp<std::int64_t>(blocks / p.heads, 1, ceilDiv(p.rows, smallestShare));
 }
 
 /// A block's work. Each sequence is cut into tiles of queries from its start. The live rows are split evenly into as

@@ -21,8 +21,8 @@ __device__ void keepInRegister(T*& pointer) {
     __builtin_assume(__isGlobal(pointer));
 }
 
-/// Rows of one head in shared memory, with zeros past the end of their sequence. Their 16-byte packs are swizzled, so
-/// that the eight rows of a matrix lie in different banks. Heads of 64 and 128 then form the panels of Hopper.cuh.
+/// Rows of D elements in shared memory, with zeros past the end of their sequence. Their 16-byte packs are swizzled, so
+/// that the eight rows of a matrix lie in different banks. Rows of 64 and 128 then form the panels of Hopper.cuh.
 template <class T, int D>
 class Tile {
 public:
@@ -53,9 +53,12 @@ struct alignas(16) Step {
     __device__ bool isLast() const { return keysLeft <= tileRows; }
 };
 
-/// A warp's quarter of a tile of queries. `Products` has the tensor-core instructions.
-template <template <class, int> class Products, class T, int D>
+/// A warp's quarter of a tile of queries, for the heads that lie side by side in it. `Products` has the tensor-core
+/// instructions.
+template <class T, class Products>
 class WarpQueries {
+    using Tile = Products::Operand;
+
 public:
     __device__ explicit WarpQueries(const Problem& p)
         : p_(p), y_(static_cast<T*>(p.y) + p.yIndex(firstRow_ + leavingRow(), headOfBlock(p)) + leavingColumn()) {
@@ -64,31 +67,35 @@ public:
 
     __device__ bool hasAnyOf(int rows) const { return firstRow_ < rows; }
 
-    __device__ void begin(Tile<T, D>& queries) {
+    __device__ void begin(Tile& queries) {
         products_.takeQueries(queries);
-        softmax_ = {};
+#pragma unroll
+        for (auto& softmax : softmax_) softmax = {};
     }
 
     /// A sequence's last step is cut short where it can be, so that 197 keys cost as much as 208.
-    __device__ void attend(Tile<T, D>& keys, Tile<T, D>& values, int rows, int liveKeys) {
+    __device__ void attend(Tile& keys, Tile& values, int rows, int liveKeys) {
         if (liveKeys > 32) return attend<tileRows>(keys, values, rows, liveKeys);
         liveKeys > 16 ? attend<32>(keys, values, rows, liveKeys) : attend<16>(keys, values, rows, liveKeys);
     }
 
     /// The results pass through this warp's rows of a tile, to leave in whole lines.
-    __device__ void store(Tile<T, D>& tile, int firstQuery, int rows) const {
+    __device__ void store(Tile& tile, int firstQuery, int rows) const {
         __syncwarp();
-        softmax_.finish([&](int column, const uint4& matrices) {
-            const std::uint32_t pairs[]{matrices.x, matrices.y, matrices.z, matrices.w};
 #pragma unroll
-            for (int i = 0; i < 4; ++i) {
-                T* const pack = tile.at(firstRow_ + i % 2 * 8, fragmentRow(), column + i / 2 * 8);
-                reinterpret_cast<std::uint32_t*>(pack)[fragmentPair()] = pairs[i];
-            }
-        });
+        for (int head = 0; head < heads; ++head) {
+            softmax_[head].finish([&](int column, const uint4& matrices) {
+                const std::uint32_t pairs[]{matrices.x, matrices.y, matrices.z, matrices.w};
+#pragma unroll
+                for (int i = 0; i < 4; ++i) {
+                    T* const pack = tile.at(firstRow_ + i % 2 * 8, fragmentRow(), head * headSize + column + i / 2 * 8);
+                    reinterpret_cast<std::uint32_t*>(pack)[fragmentPair()] = pairs[i];
+                }
+            });
+        }
         __syncwarp();
 
-        if (leavingColumn() >= D) return;
+        if (leavingColumn() >= heads * headSize) return;
         constexpr int rowsAtOnce = warpLanes / rowLanes;
         T* y = y_ + p_.yIndex(firstQuery, 0);
 #pragma unroll
@@ -101,34 +108,42 @@ public:
     }
 
 private:
-    static constexpr int rowLanes = Tile<T, D>::rowLanes;
+    static constexpr int heads = Products::heads;
+    static constexpr int headSize = Products::headSize;
+    static constexpr int rowLanes = Tile::rowLanes;
 
     __device__ static int leavingRow() { return laneIndex() / rowLanes; }
     __device__ static int leavingColumn() { return laneIndex() % rowLanes * 8; }
 
     template <int Keys>
-    __device__ void attend(Tile<T, D>& keys, Tile<T, D>& values, int rows, int liveKeys) {
-        float scores[tileRows / 2];
-        products_.template score<Keys>(scores, keys);
-        if (hasAnyOf(rows)) {  // A warp with no rows may still have to join its warpgroup's products.
-            if (liveKeys < Keys) {
-                constexpr int surelyLive = Keys == 16 ? 0 : Keys / 2;
+    __device__ void attend(Tile& keys, Tile& values, int rows, int liveKeys) {
 #pragma unroll
-                for (int i = surelyLive / 2; i < Keys / 2; ++i) {
-                    if (i / 4 * 8 + i % 2 >= liveKeys - 2 * fragmentPair()) scores[i] = -INFINITY;
-                }
+        for (int head = 0; head < heads; ++head) {
+            float scores[tileRows / 2];
+            products_.template score<Keys>(scores, keys, head);
+            if (hasAnyOf(rows)) {  // A warp with no rows may still have to join its warpgroup's products.
+                if (liveKeys < Keys) mask<Keys>(scores, liveKeys);
+                softmax_[head].template weigh<Keys / 16>(scores, p_.scale * log2OfE, weights_);
             }
-            softmax_.template weigh<Keys / 16>(scores, p_.scale * log2OfE, weights_);
+            products_.template sumValues<Keys>(softmax_[head].sums, weights_, values, head);
         }
-        products_.template sumValues<Keys>(softmax_.sums, weights_, values);
+    }
+
+    template <int Keys>
+    __device__ static void mask(float (&scores)[tileRows / 2], int liveKeys) {
+        constexpr int surelyLive = Keys == 16 ? 0 : Keys / 2;
+#pragma unroll
+        for (int i = surelyLive / 2; i < Keys / 2; ++i) {
+            if (i / 4 * 8 + i % 2 >= liveKeys - 2 * fragmentPair()) scores[i] = -INFINITY;
+        }
     }
 
     const Problem& p_;
     const int firstRow_ = uniformWarpIndex() * warpRows % unsigned{tileRows};
     T* y_;  ///< This lane's first pack, were a tile to begin at row zero.
-    Products<T, D> products_;
-    uint4 weights_[tileRows / 16]{};
-    RunningFragment<T, D> softmax_;
+    Products products_;
+    uint4 weights_[tileRows / 16]{};  ///< Kept here so that steps of every length use the same registers.
+    RunningFragment<T, headSize> softmax_[heads];
 };
 
 }  // namespace keel::kernels::bidirectional
