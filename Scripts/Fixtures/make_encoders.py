@@ -45,6 +45,7 @@ TEXTS = [
     "",
     "How long does oak take to dry?",
     "AB",
+    "the [SEP] AB",
     "In the yard at Ålesund they chose the oak in winter, let it dry for 3 years, and would not begin until the owner "
     "had paid €1,250.",
     "A sailing boat with a deep keel points higher into the wind, and drifts less.",
@@ -80,6 +81,15 @@ VARIANTS: dict[str, dict[str, Any]] = {
     | {"modules.json": modules("Transformer", "Pooling")},
     "short": {"sentence_bert_config.json": {"max_seq_length": 20, "do_lower_case": False}},
     "lowercase": {"sentence_bert_config.json": {"max_seq_length": 160, "do_lower_case": True}},
+    "tokenizer's length": {"sentence_bert_config.json": {"tokenizer_args": {"model_max_length": 11}}},
+    "call's length": {"sentence_bert_config.json": {"processing_kwargs": {"text": {"max_length": 14}}}},
+    "plain text": {
+        "tokenizer_config.json": {
+            "tokenizer_class": "BertTokenizer",
+            "do_lower_case": False,
+            "split_special_tokens": True,
+        }
+    },
     "prompt": {"config_sentence_transformers.json": {"prompts": {"query": "q: "}, "default_prompt_name": "query"}},
 }
 
@@ -166,22 +176,22 @@ def make_text_classifier() -> None:
     folder = save_random("bert-classifier", AutoModelForSequenceClassification, "bert", **shape, **settings)
     tokenizer = AutoTokenizer.from_pretrained(folder)
 
-    def logits(dtype: torch.dtype, *texts: list[str]) -> Any:
+    def logits(dtype: torch.dtype, *texts: list[str], segments: bool = True) -> Any:
         model = AutoModelForSequenceClassification.from_pretrained(folder, dtype=dtype)
-        return model(**tokenizer(*texts, padding=True, return_tensors="pt")).logits
+        return model(**tokenizer(*texts, padding=True, return_token_type_ids=segments, return_tensors="pt")).logits
 
-    passages = [text for text in TEXTS if text]  # transformers takes an empty second text for none.
     single = logits(torch.float32, TEXTS)
     expected = {
         "texts": TEXTS,
         "query": QUERY,
-        "passages": passages,
+        "passages": TEXTS,
         "logits": rounded(single),
+        "withoutSegments": rounded(logits(torch.float32, [QUERY] * len(TEXTS), TEXTS, segments=False)),
         "probabilities": rounded(single.softmax(1)),
     }
     write_files(
         folder,
-        {"expected.json": expected | with_errors(lambda dtype: logits(dtype, [QUERY] * len(passages), passages))},
+        {"expected.json": expected | with_errors(lambda dtype: logits(dtype, [QUERY] * len(TEXTS), TEXTS))},
     )
 
 
@@ -202,8 +212,7 @@ def make_vit(name: str, channels: int, size: tuple[int, int], **settings: Any) -
 
 def make_learnt() -> None:
     embedder, reranker = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
-    passages = [text for text in TEXTS if text]
-    scores = CrossEncoder(reranker).predict([(QUERY, passage) for passage in passages])
+    scores = CrossEncoder(reranker).predict([(QUERY, passage) for passage in TEXTS])
     write_files(
         DATA / "Learnt",
         {
@@ -211,7 +220,7 @@ def make_learnt() -> None:
             "ms-marco.json": {
                 "model": reranker,
                 "query": QUERY,
-                "passages": passages,
+                "passages": TEXTS,
                 "values": rounded(torch.tensor(scores)[:, None]),
             },
         },

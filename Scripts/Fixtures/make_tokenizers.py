@@ -180,6 +180,14 @@ def make_tokenizers() -> dict[str, Json]:
     return files
 
 
+def lowercasing(tokenizer: Tokenizer) -> Tokenizer:
+    """What sentence-transformers makes of a tokenizer when a folder asks for lower case."""
+    changed = Tokenizer.from_str(tokenizer.to_str())
+    steps = [] if changed.normalizer is None else [changed.normalizer]
+    changed.normalizer = normalizers.Sequence([normalizers.Lowercase(), *steps])
+    return changed
+
+
 def text_case(tokenizer: Tokenizer, text: str) -> Json:
     """Results that equal an earlier one are left out."""
     ids = tokenizer.encode(text).ids
@@ -190,7 +198,7 @@ def text_case(tokenizer: Tokenizer, text: str) -> Json:
     case = {"text": text, "ids": ids}
     for key, value, usual in [
         ("plainIds", plain_ids, ids),
-        ("lowercaseIds", tokenizer.encode(text.lower()).ids if "Σ" in text else ids, ids),
+        ("lowercaseIds", lowercasing(tokenizer).encode(text).ids if "Σ" in text else ids, ids),
         ("decoded", decoded, text),
         ("decodedWithSpecial", tokenizer.decode(ids, skip_special_tokens=False), decoded),
     ]:

@@ -141,9 +141,9 @@ void classify(const Arguments& arguments) {
 
 void rerank(const Arguments& arguments) {
     Run run{arguments};
-    if (const std::size_t labels = run.model().labels.size(); labels != 1) {
-        throw std::runtime_error(
-            std::format("a reranker is a bert classifier with one label; this model has {}", labels));
+    if (const ModelConfig& model = run.model(); model.family != ModelFamily::Bert || model.labels.size() != 1) {
+        throw std::runtime_error(std::format("a reranker is a bert model with one label; this is a {} model with {}",
+                                             toString(model.family), model.labels.size()));
     }
     std::vector<TextPair> pairs;
     for (std::string& line : readLines(arguments.file)) pairs.push_back({arguments.query, std::move(line)});

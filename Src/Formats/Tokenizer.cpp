@@ -94,12 +94,9 @@ struct Tokenizer::Pipeline {
 
     /// The tokens of one text, with nothing around them.
     std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options) const {
-        const std::string lowercased = options.lowercase ? lowercaseWords(text) : "";
-        if (options.lowercase) text = lowercased;
-
         std::vector<TokenId> ids;
         rawTokens.split(text, options.matchSpecialTokens, ids, [&](std::string_view raw) {
-            const std::string normalized = normalize(raw);
+            const std::string normalized = options.lowercase ? normalize(lowercaseCharacters(raw)) : normalize(raw);
             normalizedTokens.split(normalized, options.matchSpecialTokens, ids, [&](std::string_view plain) {
                 const Pieces pieces =
                     preTokenize(plain, raw.data() == text.data() && plain.data() == normalized.data());

@@ -41,7 +41,8 @@ struct DecodeOptions {
 /// threads may use one at once.
 class Tokenizer {
 public:
-    /// Reads a tokenizer.json, or the one in a folder. Refuses by name any component it does not implement.
+    /// Reads a tokenizer.json, or the one in a folder, or else BERT's vocab.txt there. Refuses by name any component it
+    /// does not implement.
     explicit Tokenizer(const std::filesystem::path& folderOrFile);
 
     /// The file's own truncation and padding are ignored. Throws std::invalid_argument, giving the offset, if the text
@@ -65,7 +66,8 @@ class StreamingDecoder {
 public:
     explicit StreamingDecoder(Tokenizer tokenizer, DecodeOptions options = {});
 
-    /// The text that this token completes. The start of a character is held back until the rest arrives.
+    /// The text that this token completes. The start of a character is held back until the rest arrives, and a
+    /// run of byte-fallback tokens until it ends, since one bad byte spoils the run.
     std::string push(std::int32_t id);
     /// Gives up on a character that was never completed, and readies the decoder for another sequence.
     std::string finish();

@@ -35,8 +35,7 @@ TextResults bert(const ModelConfig& model, const PackedTexts& in, const TextEnco
             joinedLinear(x, self + ".qkv",
                          {{self + ".query", model.width}, {self + ".key", model.width}, {self + ".value", model.width}},
                          {.quantization = quantization});
-        const Value attended =
-            bidirectionalAttention(qkv, self, in.offsets, {model.heads, model.headSize, options.context.value()});
+        const Value attended = bidirectionalAttention(qkv, self, in.offsets, {model.heads, model.headSize});
         x = rejoin(x, attended, block + "attention.output");
 
         const Value hidden =

@@ -16,6 +16,7 @@ module;
 #include <vector>
 
 #include "Compute/Arithmetic.h"
+#include "Formats/Config/TextSettings.h"
 #include "Models/Require.h"
 
 module Keel.Models;
@@ -64,13 +65,12 @@ struct TextPlan {
 struct Pass {
     Pass(const TextPlan& plan, std::span<const Encoding> left, std::int64_t tokensLeft) {
         const std::int64_t usual = plan.ladder.nextPass(tokensLeft, plan.plan.target()).rows;
-        const std::int64_t room = std::max(usual, std::ssize(left.front().ids));
+        rung = plan.ladder.holding(std::max(usual, std::ssize(left.front().ids)));
         for (const Encoding& text : left) {
-            if (tokens + std::ssize(text.ids) > room || std::ssize(texts) == textsIn(room)) break;
+            if (tokens + std::ssize(text.ids) > rung.rows || std::ssize(texts) == textsIn(rung.rows)) break;
             tokens += std::ssize(text.ids);
             texts = left.first(texts.size() + 1);
         }
-        rung = plan.ladder.holding(room);
     }
 
     void writeTo(Network& network) const {
@@ -103,7 +103,9 @@ struct TextEncoder::State {
     template <class Text>
     std::vector<Encoding> encode(std::span<const Text> texts, TextOptions options) const {
         if (!tokenizer) throw std::logic_error("an encoder that was not loaded from a folder takes only encodings");
-        EncodeOptions how{.lowercase = model.sentence.lowercase};
+        require(!options.truncate || !settings.truncatesStart,
+                "tokenizer_config.json has the truncation_side \"left\", which Keel does not support");
+        EncodeOptions how{.matchSpecialTokens = settings.matchesSpecialTokens, .lowercase = model.sentence.lowercase};
         if (options.truncate) how.truncateTo = plan.context;
         std::vector<Encoding> encodings;
         encodings.reserve(texts.size());
@@ -118,7 +120,9 @@ struct TextEncoder::State {
         return {with.encode(model.sentence.prompt + text, how)};
     }
     Encoding encode(const Tokenizer& with, const TextPair& pair, const EncodeOptions& how) const {
-        return with.encodePair(model.sentence.prompt + pair.first, pair.second, how);
+        Encoding encoding = with.encodePair(model.sentence.prompt + pair.first, pair.second, how);
+        if (!settings.sendsSegments) encoding.segments.clear();
+        return encoding;
     }
 
     void check(std::size_t index, const Encoding& text) const {
@@ -177,6 +181,7 @@ struct TextEncoder::State {
     TextPlan plan;
     Network network;
     std::optional<Tokenizer> tokenizer;
+    formats::TextSettings settings;
 };
 
 void TextEncoderOptions::setWeights(std::string_view format) {
@@ -188,8 +193,10 @@ TextEncoder::TextEncoder(IExecutionContext& context, const std::filesystem::path
     const ModelConfig model = ModelConfig::read(folder);
     resolve(context.getSpec(), model, options);  // First, since its errors say more about a wrong folder.
     Tokenizer tokenizer{folder};
+    const auto settings = formats::TextSettings::read(folder);
     *this = TextEncoder{context, model, SafeTensors{folder}, options};
     state_->tokenizer = std::move(tokenizer);
+    state_->settings = settings;
 }
 
 TextEncoder::TextEncoder(IExecutionContext& context, const ModelConfig& model, const Weights& weights,

@@ -51,7 +51,7 @@ Value vit(const ModelConfig& model, const Value& pixels, Quantization quantizati
             x, self + ".qkv",
             {{self + ".query", model.width}, {self + ".key", model.width}, {self + ".value", model.width}},
             {.bias = model.qkvBias, .norm = norm(block + "layernorm_before"), .quantization = quantization});
-        Value attended = bidirectionalAttention(qkv, self, offsets, {model.heads, model.headSize, length});
+        Value attended = bidirectionalAttention(qkv, self, offsets, {model.heads, model.headSize});
         if (layer + 1 == model.layers) {  // From here on, only the class tokens matter.
             attended = pickRows(attended, starts(images));
             x = pickRows(x, starts(images));

@@ -47,8 +47,7 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
 
 struct BidirectionalOptions {
     int heads = 0;
-    int headSize = 0;            ///< As for causal attention.
-    std::int64_t longest = 0;    ///< The most rows that a sequence will have; nothing checks it.
+    int headSize = 0;            ///< Up to 512. In 16 bits, sizes 32, 64, 80, 96 and 128 run on tensor cores.
     std::optional<float> scale;  ///< Of the scores. By default one over the root of the head size.
 };
 

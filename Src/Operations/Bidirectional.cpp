@@ -22,7 +22,7 @@ namespace {
 /// All but the addresses.
 kernels::BidirectionalProblem checkedSizes(const NodeSetup& node, const Value& qkv, const Value& offsets,
                                            const BidirectionalOptions& options) {
-    const auto [heads, headSize, longest, scale] = options;
+    const auto [heads, headSize, scale] = options;
     if (heads <= 0 || headSize <= 0 || headSize > kernels::maxHeadSize) {
         node.fail(
             std::format("expected heads of size 1 to {}, found {} of size {}", kernels::maxHeadSize, heads, headSize));

@@ -185,6 +185,8 @@ TEST_CASE("An encoder has labels if its class has a head", "[formats][config]") 
     CHECK(labelsOf("BertForSequenceClassification", named) == Labels{"a", "b", "c"});
     CHECK(labelsOf("BertForSequenceClassification", "") == Labels{"LABEL_0", "LABEL_1"});
     CHECK(labelsOf("BertForTokenClassification", named).empty());
+    CHECK(readConfig(R"({"model_type": "bert")" + named + "}").labels.size() == 3);
+    CHECK(readConfig(R"({"model_type": "bert", "id2label": {"0": "LABEL_0", "1": "LABEL_1"}})").labels.empty());
 }
 
 TEST_CASE("The weight type is a hint in either spelling", "[formats][config]") {

@@ -281,6 +281,31 @@ TEST_CASE("An encoder refuses what it cannot use, and works afterwards", "[model
     CHECK_REFUSED(ModelConfig::read(dense.path()), std::runtime_error, "models.Dense");
 }
 
+TEST_CASE("A folder's settings for its tokenizer are honoured or refused", "[models][encoder]") {
+    CpuExecutionContext context;
+    const json expected = expectedOf("bert-classifier");
+    const auto classify = [&](const std::string& file, const std::string& content, TextOptions options = {}) {
+        const TemporaryFolder folder{folderOf("bert-classifier")};
+        writeFile(folder / file, content);
+        return rowsOf(TextEncoder{context, folder.path(), {.type = DType::F32}}.classify(pairsOf(expected), options));
+    };
+    const std::string tokenizer = "tokenizer_config.json";
+    for (const std::string content :
+         {R"({"tokenizer_class": "TokenizersBackend"})", R"({"model_input_names": ["input_ids"]})"}) {
+        CHECK(errorsOf(classify(tokenizer, content), expected["withoutSegments"]).worst < 2e-5);
+    }
+    checkAgainst(expected, DType::F32, classify(tokenizer, R"({"truncation_side": "left"})"));
+    CHECK_REFUSED(classify(tokenizer, R"({"truncation_side": "left"})", {.truncate = true}), std::invalid_argument,
+                  "truncation_side");
+    CHECK_REFUSED(classify(tokenizer, R"({"do_lower_case": true})"), std::runtime_error, "do_lower_case contradicts");
+
+    const std::string sentences = "sentence_bert_config.json";
+    CHECK_REFUSED(classify(sentences, R"({"processing_kwargs": {"text": {"add_special_tokens": false}}})"),
+                  std::runtime_error, "add_special_tokens is false");
+    CHECK_REFUSED(classify(sentences, R"({"modality_config": {"text": {"method_output_name": ["hidden_states", 1]}}})"),
+                  std::runtime_error, "method_output_name");
+}
+
 TEST_CASE("Encoders load under every name that transformers has saved", "[models][encoder]") {
     CpuExecutionContext context;
     const auto renamed = [](const std::string& name, const std::vector<std::array<std::string, 2>>& changes) {

@@ -149,11 +149,6 @@ void feed(Trial& trial, const AttentionOptions& options, const Ids& lengths, con
     trial.poison(name + ".cache");
 }
 
-struct Case {
-    std::string name;
-    std::function<void(Trial&)> build;
-};
-
 Case attentionCase(const AttentionOptions& options, const Ids& lengths) {
     std::string name = "attentions";
     for (const int size : {options.heads, options.kvHeads, options.headSize, lengths.front()}) {
@@ -213,29 +208,17 @@ std::vector<Case> attentionCases() {
     return cases;
 }
 
-void runCases(IExecutionContext& context) {
-    for (const auto& [name, build] : attentionCases()) {
-        for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
-            DYNAMIC_SECTION(name << " " << toString(type)) {
-                Trial trial{context, type};
-                build(trial);
-                trial.run();
-            }
-        }
-    }
-}
-
 }  // namespace
 
 TEMPLATE_TEST_CASE("Attention agrees with float64", "[operations]", Cpu, Cuda) {
-    runCases(*contextOn(TestType::id));
+    runCases(*contextOn(TestType::id), attentionCases());
 }
 
 #if KEEL_HAS_CUDA
 TEST_CASE("Attention for cards before Hopper agrees with float64", "[operations][cuda]") {
     const auto context = contextOn(Cuda::id);
     const_cast<CudaQueue&>(dynamic_cast<CudaExecutionContext&>(*context).getQueue()).overlapsKernels = false;
-    runCases(*context);
+    runCases(*context, attentionCases());
 }
 #endif
 

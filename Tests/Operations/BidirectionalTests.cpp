@@ -11,6 +11,7 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "Devices/Cuda/CudaQueue.h"
@@ -57,14 +58,18 @@ Matrix attendedBothWays(const Matrix& qkv, const Ids& offsets, int headSize, dou
     return y;
 }
 
-struct Case {
-    std::string name;
-    int heads = 0;
-    int headSize = 0;
-    Ids lengths;
-    int paddingRows = 0;
-    std::optional<float> scale;
-};
+Case batchOf(std::string name, int heads, int headSize, const Ids& lengths, int paddingRows = 0,
+             std::optional<float> scale = {}) {
+    return {std::move(name), [=](Trial& trial) {
+                const Ids offsets = offsetsOf(lengths);
+                Matrix qkv = trial.random(offsets.back() + paddingRows, Size{3} * heads * headSize);
+                std::fill(qkv.values.begin() + offsets.back() * qkv.width, qkv.values.end(), notANumber);
+                trial.expect(bidirectionalAttention(trial.input(qkv, trial.type()), "attention", trial.indices(offsets),
+                                                    {heads, headSize, scale}),
+                             attendedBothWays(qkv, offsets, headSize, scale.value_or(1 / std::sqrt(headSize))),
+                             Rounded::Repeatedly);
+            }};
+}
 
 Ids tabulateLengths(int count, const std::function<int(int)>& length) {
     Ids lengths(count);
@@ -74,39 +79,21 @@ Ids tabulateLengths(int count, const std::function<int(int)>& length) {
 
 std::vector<Case> bidirectionalCases() {
     std::vector<Case> cases{
-        {"one row", 1, 64, {1}},
-        {"an image", 2, 64, {197}},
-        {"only padding", 2, 64, {0, 0}, 70},
-        {"mostly padding", 2, 64, {20, 0, 0}, 600},
-        {"a long text", 2, 32, {577}},
-        {"several images", 1, 64, {197, 197, 257, 197}},
-        {"sharp scores", 1, 64, {150}, 0, 0.4F},
-        {"every short length", 4, 32, tabulateLengths(70, [](int s) { return s < 36 ? s : 0; }), 9},
-        {"70,000 sequences", 1, 32, tabulateLengths(70'000, [](int s) { return s % 997 < 2 ? 3 : 0; }), 2},
-        {"widest heads", 1, 512, {40, 3}, 1},
+        batchOf("one row", 1, 64, {1}),
+        batchOf("an image", 2, 64, {197}),
+        batchOf("only padding", 2, 64, {0, 0}, 70),
+        batchOf("mostly padding", 2, 64, {20, 0, 0}, 600),
+        batchOf("a long text", 2, 32, {577}),
+        batchOf("several images", 1, 64, {197, 197, 257, 197}),
+        batchOf("sharp scores", 1, 64, {150}, 0, 0.4F),
+        batchOf("every short length", 4, 32, tabulateLengths(70, [](int s) { return s < 36 ? s : 0; }), 9),
+        batchOf("70,000 sequences", 1, 32, tabulateLengths(70'000, [](int s) { return s % 997 < 2 ? 3 : 0; }), 2),
+        batchOf("widest heads", 1, 512, {40, 3}, 1),
     };
     for (const int size : {5, 32, 64, 80, 96, 128, 136}) {
-        cases.push_back({"ragged " + std::to_string(size), 2, size, {0, 17, 1, 0, 0, 130, 64, 33, 81, 0}, 5});
+        cases.push_back(batchOf("ragged " + std::to_string(size), 2, size, {0, 17, 1, 0, 0, 130, 64, 33, 81, 0}, 5));
     }
     return cases;
-}
-
-void runCases(IExecutionContext& context) {
-    for (const auto& [name, heads, headSize, lengths, paddingRows, scale] : bidirectionalCases()) {
-        for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
-            DYNAMIC_SECTION(name << " " << toString(type)) {
-                Trial trial{context, type};
-                const Ids offsets = offsetsOf(lengths);
-                Matrix qkv = trial.random(offsets.back() + paddingRows, Size{3} * heads * headSize);
-                std::fill(qkv.values.begin() + offsets.back() * qkv.width, qkv.values.end(), notANumber);
-                trial.expect(bidirectionalAttention(trial.input(qkv, type), "attention", trial.indices(offsets),
-                                                    {heads, headSize, 1024, scale}),
-                             attendedBothWays(qkv, offsets, headSize, scale.value_or(1 / std::sqrt(headSize))),
-                             Rounded::Repeatedly);
-                trial.run();
-            }
-        }
-    }
 }
 
 /// One planned batch, replayed with different contents.
@@ -152,7 +139,7 @@ void checkPlaces(IExecutionContext& context, DType type, int heads, int headSize
         for (const int start : starts) std::ranges::copy(bytes, &qkv[bytes.size() / length * start]);
         return qkv;
     };
-    Batch batch{context, type, offsets.back(), 2 * copies, {heads, headSize, length}};
+    Batch batch{context, type, offsets.back(), 2 * copies, {heads, headSize}};
 
     Ids single(offsets.size(), length);
     single[0] = 0;
@@ -168,7 +155,7 @@ void checkPlaces(IExecutionContext& context, DType type, int heads, int headSize
 }  // namespace
 
 TEMPLATE_TEST_CASE("Bidirectional attention agrees with float64", "[operations][bidirectional]", Cpu, Cuda) {
-    runCases(*contextOn(TestType::id));
+    runCases(*contextOn(TestType::id), bidirectionalCases());
 }
 
 #if KEEL_HAS_CUDA
@@ -180,7 +167,7 @@ TEST_CASE("Bidirectional attention agrees with float64 on a small card", "[opera
     const bool beforeHopper = GENERATE(false, true);
     CAPTURE(beforeHopper);
     if (beforeHopper) queue.overlapsKernels = false;
-    runCases(*context);
+    runCases(*context, bidirectionalCases());
 }
 #endif
 
@@ -222,9 +209,9 @@ TEST_CASE("Bidirectional attention names what is wrong with its operands", "[ope
     const auto add = [](const Value& x, const Value& bounds, const BidirectionalOptions& options) {
         return bidirectionalAttention(x, "attention", bounds, options);
     };
-    CHECK_REFUSED(add(qkv, offsets, {0, 4, 8}), std::invalid_argument, "found 0 of size 4");
-    CHECK_REFUSED(add(qkv, offsets, {1, 513, 8}), std::invalid_argument, "size 1 to 512");
-    CHECK_REFUSED(add(qkv, offsets, {2, 4, 8, -1.0F}), std::invalid_argument, "scale above zero");
+    CHECK_REFUSED(add(qkv, offsets, {0, 4}), std::invalid_argument, "found 0 of size 4");
+    CHECK_REFUSED(add(qkv, offsets, {1, 513}), std::invalid_argument, "size 1 to 512");
+    CHECK_REFUSED(add(qkv, offsets, {2, 4, -1.0F}), std::invalid_argument, "scale above zero");
     CHECK_REFUSED(add(qkv, offsets, {3, 4, 8}), std::invalid_argument, "qkv");
     CHECK_REFUSED(add(qkv, qkv, {2, 4, 8}), std::invalid_argument, "the offsets");
     CHECK_REFUSED(add(graph.input("huge", DType::F32, {Size{1} << 31, 24}), offsets, {2, 4, 8}), std::invalid_argument,

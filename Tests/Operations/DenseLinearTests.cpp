@@ -28,7 +28,7 @@ namespace {
 
 using Size = std::int64_t;
 
-struct Case {
+struct Product {
     Size rows;
     Size inputs;
     Size outputs;
@@ -45,20 +45,20 @@ struct Case {
 };
 
 /// The first of each tiling is ragged on every side and goes round its ring.
-constexpr auto cases = std::to_array<Case>({{71, 2376, 96, 132},
-                                            {71, 1160, 96, 16},
-                                            {71, 1160, 96, 8},
-                                            {71, 584, 96, 4},
-                                            {71, 584, 160, 4},
-                                            {263, 200, 352, 4},
-                                            {263, 200, 800, 4},
-                                            {263, 456, 800, 4},
-                                            {9, 64, 32, 132},
-                                            {9, 72, 1568, 2},
-                                            {1, 33000, 32, 132},
-                                            {256, 64, 384, 2},
-                                            {1025, 72, 192, 2},
-                                            {128, 384, 384, 132}});
+constexpr auto cases = std::to_array<Product>({{71, 2376, 96, 132},
+                                               {71, 1160, 96, 16},
+                                               {71, 1160, 96, 8},
+                                               {71, 584, 96, 4},
+                                               {71, 584, 160, 4},
+                                               {263, 200, 352, 4},
+                                               {263, 200, 800, 4},
+                                               {263, 456, 800, 4},
+                                               {9, 64, 32, 132},
+                                               {9, 72, 1568, 2},
+                                               {1, 33000, 32, 132},
+                                               {256, 64, 384, 2},
+                                               {1025, 72, 192, 2},
+                                               {128, 384, 384, 132}});
 
 CudaQueue& queueOf(IExecutionContext& context) {
     return const_cast<CudaQueue&>(dynamic_cast<CudaExecutionContext&>(context).getQueue());
@@ -79,7 +79,7 @@ bool runsDenseKernel(IExecutionContext& context) {
 
 TEST_CASE("The dense kernel's cases reach every tiling", "[operations]") {
     std::set<std::size_t> reached;
-    for (const Case& each : cases) {
+    for (const Product& each : cases) {
         CHECK(kernels::cudaPathFor(each.onHopper()) == kernels::LinearPath::Dense);
         reached.insert(kernels::dense::chooseTiling(each.onHopper(), each.multiprocessors));
     }
@@ -185,7 +185,7 @@ TEST_CASE("The fused GELU is within a rounding of the erf form at every finite v
 
 TEST_CASE("A dense layer runs with any operand moved by one element", "[operations][dense][cuda]") {
     const auto context = contextOn(Cuda::id);
-    kernels::LinearProblem problem = Case{24, 64, 32, 0}.onHopper();
+    kernels::LinearProblem problem = Product{24, 64, 32, 0}.onHopper();
     const auto small = [](Size r, Size c) { return static_cast<double>((r * 5 + c * c) % 3 - 1); };
     const std::array operands{tabulate(24, 64, small), tabulate(32, 64, small), tabulate(1, 32, small),
                               tabulate(24, 32, small), Matrix{24, 32}};

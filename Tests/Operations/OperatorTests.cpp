@@ -170,11 +170,6 @@ void quantizedLinears(Trial& trial, Size rows, Size inputs, Size features) {
     }
 }
 
-struct Case {
-    std::string name;
-    std::function<void(Trial&)> build;
-};
-
 std::vector<Case> operatorCases() {
     std::vector<Case> cases;
     const auto addSized = [&](const std::string& name, const auto& build, auto... sizes) {
@@ -221,34 +216,22 @@ std::vector<Case> operatorCases() {
                                                  {300, 264, 32},
                                                  {260, 131, 17}}) {
         addSized("quantized", quantizedLinears, rows, inputs, features);
+        cases.back().takesFp32 = false;
     }
     return cases;
-}
-
-void runCases(IExecutionContext& context) {
-    for (const auto& [name, build] : operatorCases()) {
-        for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
-            if (type == DType::F32 && name.starts_with("quantized")) continue;
-            DYNAMIC_SECTION(name << " " << toString(type)) {
-                Trial trial{context, type};
-                build(trial);
-                trial.run();
-            }
-        }
-    }
 }
 
 }  // namespace
 
 TEMPLATE_TEST_CASE("Operations agree with float64", "[operations]", Cpu, Cuda) {
-    runCases(*contextOn(TestType::id));
+    runCases(*contextOn(TestType::id), operatorCases());
 }
 
 #if KEEL_HAS_CUDA
 TEST_CASE("The kernels for cards before Hopper agree with float64", "[operations][cuda]") {
     const auto context = contextOn(Cuda::id);
     const_cast<CudaQueue&>(dynamic_cast<CudaExecutionContext&>(*context).getQueue()).overlapsKernels = false;
-    runCases(*context);
+    runCases(*context, operatorCases());
 }
 #endif
 

@@ -20,13 +20,7 @@ using namespace keel::reference;
 namespace {
 
 void onEveryType(DeviceId device, const std::function<void(Trial&)>& build) {
-    const auto context = contextOn(device);
-    for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
-        CAPTURE(toString(type));
-        Trial trial{*context, type};
-        build(trial);
-        trial.run();
-    }
+    runCases(*contextOn(device), {{"in", build}});
 }
 
 double pooled(const Matrix& x, Pooling pooling, std::int64_t first, std::int64_t end, std::int64_t column) {

@@ -139,4 +139,17 @@ Trial::Results Trial::runWith(Placement placement, bool replay, int runs) {
     return results;
 }
 
+void runCases(IExecutionContext& context, const std::vector<Case>& cases) {
+    for (const auto& [name, build, takesFp32] : cases) {
+        for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
+            if (type == DType::F32 && !takesFp32) continue;
+            DYNAMIC_SECTION(name << " " << toString(type)) {
+                Trial trial{context, type};
+                build(trial);
+                trial.run();
+            }
+        }
+    }
+}
+
 }  // namespace keel::test

@@ -74,4 +74,13 @@ private:
     std::map<std::string, DType> types_;
 };
 
+struct Case {
+    std::string name;
+    std::function<void(Trial&)> build;
+    bool takesFp32 = true;
+};
+
+/// Runs each case in each type, as a section of its own.
+void runCases(IExecutionContext& context, const std::vector<Case>& cases);
+
 }  // namespace keel::test

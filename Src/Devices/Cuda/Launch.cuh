@@ -11,8 +11,8 @@
 
 // From Hopper on, a kernel launched here may start while its predecessor still runs. Two rules keep that safe:
 //
-// - A kernel awaits its predecessor before it writes, and before it reads anything but weights, positions, page tables
-//   and caches. Whoever writes one of those admits no successor until the write is done.
+// - A kernel awaits its predecessor before it writes, and before it reads anything but weights, positions, offsets,
+//   page tables and caches. Whoever writes one of those admits no successor until the write is done.
 // - A kernel admits its successor only after it has awaited, so at most two run together.
 namespace keel {
 

@@ -53,6 +53,31 @@ std::vector<Pooling> readPoolings(const Json& json) {
     return poolings.empty() ? std::vector{Pooling::Mean} : poolings;
 }
 
+/// Options that are passed on to transformers, of which only the length is known here.
+void readPassedOptions(const Json& options, std::string_view lengthKey, SentenceConfig& config) {
+    if (!options.isTruthy()) return;
+    for (const auto& [key, value] : options.members()) {
+        if (key != lengthKey) value.refuse();
+        config.context = value.integer(1, maxContext);
+    }
+}
+
+void readTransformer(const Json& json, bool isClassifier, SentenceConfig& config) {
+    if (const Json limit = json.optional("max_seq_length"); limit.exists())
+        config.context = limit.integer(1, maxContext);
+    config.lowercase = json.optional("do_lower_case").boolean(false);
+
+    readPassedOptions(json["processor_kwargs"].orElse(json["tokenizer_args"]), "model_max_length", config);
+    const Json processing = json.optional("processing_kwargs");
+    for (const char* const group : {"common", "text"}) readPassedOptions(processing[group], "max_length", config);
+    for (const char* const key : {"config_kwargs", "config_args"}) {
+        if (json[key].isTruthy()) json[key].refuse("put these in config.json");
+    }
+    const Json output = json.optional("modality_config")["text"].optional("method_output_name");
+    const std::string_view usual = isClassifier ? "logits" : "last_hidden_state";
+    if (output.isArray() || output.text(usual) != usual) output.refuse();
+}
+
 /// The transformer, then its pooling, then perhaps a normalisation.
 void readModules(const std::filesystem::path& folder, const Json& list, bool isClassifier, SentenceConfig& config) {
     constexpr std::array<std::string_view, 3> order{".Transformer", ".Pooling", ".Normalize"};
@@ -87,11 +112,8 @@ SentenceConfig readSentenceConfig(const std::filesystem::path& folder, bool isCl
             json->optional("model_max_length").number(1, std::numeric_limits<double>::infinity(), 1e30);
         if (limit <= maxContext) config.context = static_cast<std::int64_t>(limit);
     }
-    if (const auto json = readIfListed(folder / "sentence_bert_config.json")) {
-        if (const Json limit = json->optional("max_seq_length"); limit.exists())
-            config.context = limit.integer(1, maxContext);
-        config.lowercase = json->optional("do_lower_case").boolean(false);
-    }
+    if (const auto json = readIfListed(folder / "sentence_bert_config.json"))
+        readTransformer(*json, isClassifier, config);
     if (const auto json = readIfListed(folder / "config_sentence_transformers.json")) {
         if (const Json name = json->optional("default_prompt_name"); name.exists()) {
             config.prompt = (*json)["prompts"][name.text()].text();

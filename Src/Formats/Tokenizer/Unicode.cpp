@@ -71,24 +71,6 @@ bool wasInCategories(char32_t code, utf8proc_category_t first, utf8proc_category
     return category >= first && category <= last && !contains(afterUnicode9, code) && !contains(marksOfUnicode9, code);
 }
 
-bool isCased(char32_t code) {
-    return inCategories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LT) || code == U'ª' || code == U'º' ||
-           (code >= U'Ⅰ' && code <= U'ⅿ') || contains(enclosedLetters, code);
-}
-
-bool isCaseIgnorable(char32_t code) {
-    constexpr std::u32string_view withinWords =
-        U"'.:\u00B7\u0387\u055F\u05F4\u2018\u2019\u2024\u2027\uFE13\uFE52\uFE55\uFF07\uFF0E\uFF1A";
-    switch (categoryOf(code)) {
-        case UTF8PROC_CATEGORY_MN:
-        case UTF8PROC_CATEGORY_ME:
-        case UTF8PROC_CATEGORY_CF:
-        case UTF8PROC_CATEGORY_LM:
-        case UTF8PROC_CATEGORY_SK: return true;
-        default: return withinWords.find(code) != std::u32string_view::npos;
-    }
-}
-
 template <class Predicate>
 std::string_view dropLeading(std::string_view text, Predicate drops) {
     while (!text.empty() && drops(firstCharacter(text).code)) text.remove_prefix(firstCharacter(text).length);
@@ -99,13 +81,6 @@ template <class Predicate>
 std::string_view dropTrailing(std::string_view text, Predicate drops) {
     while (!text.empty() && drops(lastCharacter(text).code)) text.remove_suffix(lastCharacter(text).length);
     return text;
-}
-
-bool endsWord(std::string_view before, std::string_view after) {
-    before = dropTrailing(before, isCaseIgnorable);
-    after = dropLeading(after, isCaseIgnorable);
-    return !before.empty() && isCased(lastCharacter(before).code) &&
-           (after.empty() || !isCased(firstCharacter(after).code));
 }
 
 }  // namespace
@@ -171,15 +146,6 @@ std::string lowercaseCharacters(std::string_view text) {
     });
     for (char& byte : lower) byte = static_cast<char>(byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte);
     return lower;
-}
-
-std::string lowercaseWords(std::string_view text) {
-    constexpr std::string_view sigma = "Σ";
-    std::string marked{text};
-    for (std::size_t at = text.find(sigma); at != std::string_view::npos; at = text.find(sigma, at + 1)) {
-        if (endsWord(text.substr(0, at), text.substr(at + sigma.size()))) marked.replace(at, sigma.size(), "ς");
-    }
-    return lowercaseCharacters(marked);
 }
 
 }  // namespace keel::formats

@@ -32,7 +32,5 @@ std::string_view withoutTrailingSpace(std::string_view text) noexcept;
 
 /// Lowercases each character by itself, as the library's normalizers do.
 std::string lowercaseCharacters(std::string_view text);
-/// As Python's str.lower(): the same, except that a sigma at the end of a word takes its final form.
-std::string lowercaseWords(std::string_view text);
 
 }  // namespace keel::formats

@@ -9,6 +9,8 @@
 #include <cfloat>
 
 #include "Kernels/Attention/HopperFeed.cuh"
+#include "Kernels/Cuda/TensorMap.cuh"
+#include "Kernels/Cuda/WarpgroupProduct.cuh"
 
 namespace keel::kernels {
 namespace hopper {
@@ -274,39 +276,10 @@ __global__ __launch_bounds__(Tiling<D>::threads, 1) void hopperPrefillKernel(con
     }
 }
 
-struct Axis {
-    std::int64_t size;
-    std::int64_t stride;  ///< In elements.
-    int box;
-};
-
-/// A map of heads, from which each copy takes one panel.
-CUtensorMap mapHeads(const void* data, int headSize, const Axis& inner, const Axis& outer) {
-    // Looked up rather than linked, so that the program starts on a machine with no driver.
-    static const auto encode = [] {
-        void* function = nullptr;
-        checkCuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
-                  "finding the driver");
-        return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-    }();
-    const cuuint64_t sizes[]{cuuint64_t(headSize), cuuint64_t(inner.size), cuuint64_t(outer.size)};
-    const cuuint64_t strides[]{2 * cuuint64_t(inner.stride), 2 * cuuint64_t(outer.stride)};
-    const cuuint32_t box[]{panelWidth, cuuint32_t(inner.box), cuuint32_t(outer.box)};
-    const cuuint32_t steps[]{1, 1, 1};
-    CUtensorMap map;
-    if (encode == nullptr ||
-        encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(data), sizes, strides, box, steps,
-               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
-        throw std::runtime_error("CUDA failed while describing attention's operands to the copy engine");
-    }
-    return map;
-}
-
 template <class T, int D>
 void launchTiled(const CudaQueue& queue, const AttentionProblem& p) {
-    const TensorMaps maps{mapHeads(readyQueries<T>(p, 0, 0), D, {p.heads, D, 1}, {p.rows, queryStride(p), stripRows}),
-                          mapHeads(p.cache, D, {pageTokens, D, pageTokens}, {INT32_MAX, D, 1})};
+    const TensorMaps maps{mapPanels(readyQueries<T>(p, 0, 0), D, {p.heads, D, 1}, {p.rows, queryStride(p), stripRows}),
+                          mapPanels(p.cache, D, {pageTokens, D, pageTokens}, {INT32_MAX, D, 1})};
     // No sequence has more jobs than strips, and each further sequence adds at most one partial strip to a head.
     const std::int64_t strips = (ceilDiv(p.rows, stripRows) + p.sequences - 1) * p.heads;
     const std::int64_t blocks = std::min<std::int64_t>(strips, queue.multiprocessors);
@@ -317,12 +290,7 @@ void launchTiled(const CudaQueue& queue, const AttentionProblem& p) {
 }  // namespace hopper
 
 bool suitsHopperPrefill(const CudaQueue& queue, const AttentionProblem& p) {
-    if (!queue.overlapsKernels || p.headSize % panelWidth != 0) return false;
-    int device = 0;
-    int generation = 0;
-    checkCuda(cudaGetDevice(&device), "reading the current device");
-    checkCuda(cudaDeviceGetAttribute(&generation, cudaDevAttrComputeCapabilityMajor, device), "describing the device");
-    return generation == 9 && allowsWidePacks(p.type, p.headSize, p.y);
+    return p.headSize % panelWidth == 0 && allowsWidePacks(p.type, p.headSize, p.y) && hasWarpgroups(queue);
 }
 
 void launchHopperPrefill(const CudaQueue& queue, const AttentionProblem& p) {

@@ -176,7 +176,8 @@ void launch(const CudaQueue& queue, const BidirectionalProblem& p) {
     withElement(p.type, [&]<class T>() {
         // Small tiles also spread a small batch over more multiprocessors.
         const bool fillsCard = p.rows * p.heads >= PlainTile<T, 4>::rows * queue.multiprocessors;
-        fillsCard&& p.headSize <= maxHeadSize / 4 ? launchPlain<T, 4>(queue, p) : launchPlain<T, 1>(queue, p);
+        const bool takesFour = fillsCard && p.headSize <= maxHeadSize / 4;
+        takesFour ? launchPlain<T, 4>(queue, p) : launchPlain<T, 1>(queue, p);
     });
 }
 

@@ -5,8 +5,8 @@
 // sequence's keys are loaded once for all of them, and short sequences are worked on side by side.
 
 #include "Kernels/Bidirectional/WarpQueries.cuh"
-#include "Kernels/Cuda/Hopper.cuh"
 #include "Kernels/Cuda/TensorMap.cuh"
+#include "Kernels/Cuda/WarpgroupProduct.cuh"
 
 namespace keel::kernels::bidirectional {
 namespace {
@@ -153,7 +153,10 @@ __device__ void consume(const Problem& p, Shared<T, Tiling>& shared, unsigned co
     for (unsigned item = 0;; ++item) {
         shared.stepRing.await(item);
         const unsigned slot = shared.stepRing.slotOf(item);
-        const Step step = shared.steps[slot];
+        // The lane that will release the step reads it for all, an order that compute-sanitizer can follow.
+        const Step posted = laneIndex() == 0 ? shared.steps[slot] : Step{};
+        const Step step{uniform(posted.firstQuery), uniform(posted.queries), uniform(posted.keysDone),
+                        uniform(posted.keysLeft)};
         if (step.queries == 0) return;
         const int rows = step.queries - stripsAhead * tileRows;
         auto& tile = shared.strips[shared.stripRing.slotOf(strip)];

@@ -56,10 +56,14 @@ public:
     /// Waits for room, and gives the barrier on which the writers then arrive.
     __device__ Barrier& claim(unsigned item) {
         drained_[slotOf(item)].awaitPhase((item / Slots + 1) % 2);
-        return filled_[slotOf(item)];
+        return arrivalOf(item);
     }
-    __device__ void await(unsigned item) { filled_[slotOf(item)].awaitPhase(item / Slots % 2); }
-    __device__ void release(unsigned item) { drained_[slotOf(item)].arrive(); }
+    __device__ Barrier& arrivalOf(unsigned item) { return filled_[slotOf(item)]; }
+    __device__ void await(unsigned item) { arrivalOf(item).awaitPhase(item / Slots % 2); }
+    __device__ void release(unsigned item) { departureOf(item).arrive(); }
+
+protected:
+    __device__ Barrier& departureOf(unsigned item) { return drained_[slotOf(item)]; }
 
 private:
     Barrier filled_[Slots];

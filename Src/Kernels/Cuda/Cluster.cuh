@@ -32,37 +32,21 @@ __device__ inline void sendTo(int block, float4& place, const float4& value, Bar
 /// A Ring whose one writer in each block may fill the same slot of all the blocks, and so waits for all their readers.
 /// The readers are whole warps.
 template <int Slots, int Blocks>
-class ClusterRing {
+class ClusterRing : public Ring<Slots> {
 public:
-    __device__ void initialise(int readersInBlock) {
-        for (Barrier& barrier : filled_) barrier.initialise(1);
-        for (Barrier& barrier : drained_) barrier.initialise(Blocks * readersInBlock);
-    }
-
-    __device__ static unsigned slotOf(unsigned item) { return item % Slots; }
-
-    __device__ Barrier& claim(unsigned item) {
-        drained_[slotOf(item)].awaitPhase((item / Slots + 1) % 2);
-        return arrivalOf(item);
-    }
-    __device__ Barrier& arrivalOf(unsigned item) { return filled_[slotOf(item)]; }
-    __device__ void await(unsigned item) { arrivalOf(item).awaitPhase(item / Slots % 2); }
+    __device__ void initialise(int readersInBlock) { Ring<Slots>::initialise(1, Blocks * readersInBlock); }
 
     __device__ void release(unsigned item) {
         if (laneIndex() >= Blocks) return;
-        Barrier& drained = drained_[slotOf(item)];
+        Barrier& drained = this->departureOf(item);
         if constexpr (Blocks == 1) return drained.arrive();
         asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(addressIn(laneIndex(), &drained)) : "memory");
     }
 
     /// The writer's last call. It keeps the block alive until the others have released all that it wrote.
     __device__ void close(unsigned items) {
-        for (int slot = 0; Blocks > 1 && slot < Slots; ++slot) claim(items + slot);
+        for (int slot = 0; Blocks > 1 && slot < Slots; ++slot) this->claim(items + slot);
     }
-
-private:
-    Barrier filled_[Slots];
-    Barrier drained_[Slots];
 };
 
 }  // namespace keel::kernels

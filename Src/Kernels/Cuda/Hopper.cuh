@@ -3,12 +3,11 @@
 #include <cuda.h>
 
 #include <cstdint>
-#include <type_traits>
 
 #include "Kernels/Cuda/BulkCopy.cuh"
 #include "Kernels/Cuda/TensorCores.cuh"
 
-// The asynchronous instructions of sm_90a: the tensor copy engine and warpgroup products.
+// The asynchronous instructions of sm_90a: the tensor copy engine, and the shared memory that it fills.
 namespace keel::kernels {
 
 inline constexpr int warpgroupWarps = 4;
@@ -65,109 +64,6 @@ private:
     std::uint32_t place_;  ///< The address and the step between panels, in units of 16 bytes.
     std::uint32_t panelUnits_;
 };
-
-// A warpgroup's product has 64 rows. Each warp holds 16 of them, as a run of the tiles that multiplyAdd uses.
-
-/// Tells the compiler that these registers change here, so that it moves no use of them past a product.
-template <int N>
-__device__ void pin(float (&registers)[N]) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) asm volatile("" : "+f"(registers[i])::"memory");
-}
-
-/// Starts the products that `issue` names, as one batch.
-template <int N, class Issue>
-__device__ void startProducts(float (&result)[N], Issue issue) {
-    pin(result);
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    issue();
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
-/// Waits for a batch, after which `Later` more have been started.
-template <int Later, int N>
-__device__ void awaitProducts(float (&result)[N]) {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Later) : "memory");
-    pin(result);
-}
-
-#define KEEL_BIND_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
-#define KEEL_BIND_8(i) KEEL_BIND_4(i), KEEL_BIND_4(i + 4)
-#define KEEL_BIND_16 KEEL_BIND_8(0), KEEL_BIND_8(8)
-#define KEEL_BIND_32 KEEL_BIND_16, KEEL_BIND_8(16), KEEL_BIND_8(24)
-#define KEEL_BIND_40 KEEL_BIND_32, KEEL_BIND_8(32)
-#define KEEL_BIND_48 KEEL_BIND_40, KEEL_BIND_8(40)
-#define KEEL_BIND_64 KEEL_BIND_48, KEEL_BIND_8(48), KEEL_BIND_8(56)
-#define KEEL_BIND_128                                                                                  \
-    KEEL_BIND_64, KEEL_BIND_8(64), KEEL_BIND_8(72), KEEL_BIND_8(80), KEEL_BIND_8(88), KEEL_BIND_8(96), \
-        KEEL_BIND_8(104), KEEL_BIND_8(112), KEEL_BIND_8(120)
-#define KEEL_NAME_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define KEEL_NAME_32 KEEL_NAME_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define KEEL_NAME_40 KEEL_NAME_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
-#define KEEL_NAME_48 KEEL_NAME_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
-#define KEEL_NAME_64 KEEL_NAME_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define KEEL_NAME_128                                                                                              \
-    KEEL_NAME_64                                                                                                   \
-    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, "  \
-    "%85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, "    \
-    "%105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, " \
-    "%123, %124, %125, %126, %127"
-#define KEEL_WGMMA_OF(type, shape, count, operands, ...)                                                           \
-    asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." type "." type " {" KEEL_NAME_##count "}, " operands \
-                 : KEEL_BIND_##count                                                                               \
-                 : __VA_ARGS__)
-#define KEEL_WGMMA(...)                        \
-    if constexpr (std::is_same_v<T, __half>) { \
-        KEEL_WGMMA_OF("f16", __VA_ARGS__);     \
-    } else {                                   \
-        KEEL_WGMMA_OF("bf16", __VA_ARGS__);    \
-    }
-
-/// c[64 x 128] = a[64 x 16] * b[128 x 16]^T, plus c if it accumulates.
-template <class T, bool Accumulates>
-__device__ void multiplyTransposed(float (&c)[64], std::uint64_t a, std::uint64_t b) {
-    KEEL_WGMMA("m64n128k16", 64, "%64, %65, %66, 1, 1, 0, 0;", "l"(a), "l"(b), "n"(int{Accumulates}))
-}
-
-/// c[64 x 64] = a[64 x 16] * b[64 x 16]^T, plus c if it accumulates.
-template <class T, bool Accumulates>
-__device__ void multiplyTransposed(float (&c)[32], std::uint64_t a, std::uint64_t b) {
-    KEEL_WGMMA("m64n64k16", 32, "%32, %33, %34, 1, 1, 0, 0;", "l"(a), "l"(b), "n"(int{Accumulates}))
-}
-
-/// c[64 x 2N] += a[64 x 16] * b[16 x 2N].
-template <class T, int N>
-__device__ void multiplyAdd(float (&c)[N], const uint4& a, std::uint64_t b) {
-    static_assert(N == 16 || N == 32 || N == 40 || N == 48 || N == 64 || N == 128);
-#define KEEL_CASE(shape, count, operands)                                                                  \
-    if constexpr (N == count) {                                                                            \
-        KEEL_WGMMA(shape, count, operands ", 1, 1, 1, 1;", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b)) \
-    }
-    KEEL_CASE("m64n32k16", 16, "{%16, %17, %18, %19}, %20");
-    KEEL_CASE("m64n64k16", 32, "{%32, %33, %34, %35}, %36");
-    KEEL_CASE("m64n80k16", 40, "{%40, %41, %42, %43}, %44");
-    KEEL_CASE("m64n96k16", 48, "{%48, %49, %50, %51}, %52");
-    KEEL_CASE("m64n128k16", 64, "{%64, %65, %66, %67}, %68");
-    KEEL_CASE("m64n256k16", 128, "{%128, %129, %130, %131}, %132");
-#undef KEEL_CASE
-}
-
-#undef KEEL_WGMMA
-#undef KEEL_WGMMA_OF
-#undef KEEL_NAME_128
-#undef KEEL_NAME_64
-#undef KEEL_NAME_48
-#undef KEEL_NAME_40
-#undef KEEL_NAME_32
-#undef KEEL_NAME_16
-#undef KEEL_BIND_128
-#undef KEEL_BIND_64
-#undef KEEL_BIND_48
-#undef KEEL_BIND_40
-#undef KEEL_BIND_32
-#undef KEEL_BIND_16
-#undef KEEL_BIND_8
-#undef KEEL_BIND_4
 
 /// The reverse of loadMatrices.
 __device__ inline void storeMatrices(void* row, const uint4& m) {

@@ -26,8 +26,9 @@ struct MapAxis {
     int box;
 };
 
-/// A map of rows of 16-bit elements, from which each copy takes one panel.
-inline CUtensorMap mapPanels(const void* data, int width, const MapAxis& inner, const MapAxis& outer) {
+/// A map of rows of 16-bit elements, from which each copy takes one panel. The axes go outwards from the rows.
+template <int Axes>
+CUtensorMap mapPanels(const void* data, int width, const MapAxis (&axes)[Axes]) {
     // Looked up rather than linked, so that the program starts on a machine with no driver.
     static const auto encode = [] {
         void* function = nullptr;
@@ -35,18 +36,28 @@ inline CUtensorMap mapPanels(const void* data, int width, const MapAxis& inner, 
                   "finding the driver");
         return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
     }();
-    const cuuint64_t sizes[]{cuuint64_t(width), cuuint64_t(inner.size), cuuint64_t(outer.size)};
-    const cuuint64_t strides[]{2 * cuuint64_t(inner.stride), 2 * cuuint64_t(outer.stride)};
-    const cuuint32_t box[]{panelWidth, cuuint32_t(inner.box), cuuint32_t(outer.box)};
-    const cuuint32_t steps[]{1, 1, 1};
+    cuuint64_t sizes[Axes + 1]{cuuint64_t(width)};
+    cuuint64_t strides[Axes];
+    cuuint32_t box[Axes + 1]{panelWidth};
+    cuuint32_t steps[Axes + 1]{1};
+    for (int axis = 0; axis < Axes; ++axis) {
+        sizes[axis + 1] = axes[axis].size;
+        strides[axis] = 2 * axes[axis].stride;
+        box[axis + 1] = axes[axis].box;
+        steps[axis + 1] = 1;
+    }
     CUtensorMap map;
     if (encode == nullptr ||
-        encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(data), sizes, strides, box, steps,
+        encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, Axes + 1, const_cast<void*>(data), sizes, strides, box, steps,
                CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
         throw std::runtime_error("CUDA failed while describing a kernel's operands to the copy engine");
     }
     return map;
+}
+
+inline CUtensorMap mapPanels(const void* data, int width, const MapAxis& inner, const MapAxis& outer) {
+    return mapPanels<2>(data, width, {inner, outer});
 }
 
 /// Spares the first copy its wait for the map.

@@ -58,25 +58,12 @@ struct TensorMaps {
 /// rows so that those are the outputs 8l + 2i and 8l + 2i + 1: a lane's eight are then neighbours, and go straight
 /// between registers and global memory.
 inline CUtensorMap mapShuffledWeight(const LinearProblem& p, int boxRows) {
-    static const auto encode = [] {
-        void* function = nullptr;
-        checkCuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
-                  "finding the driver");
-        return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-    }();
-    const cuuint64_t rowBytes = 2 * p.inputs;
-    const cuuint64_t sizes[]{cuuint64_t(p.inputs), 2, 4, 4, cuuint64_t(p.outputs / denseGroup)};
-    const cuuint64_t strides[]{rowBytes, 8 * rowBytes, 2 * rowBytes, denseGroup * rowBytes};
-    const cuuint32_t box[]{panelWidth, 2, 4, 4, cuuint32_t(boxRows / denseGroup)};
-    const cuuint32_t steps[]{1, 1, 1, 1, 1};
-    CUtensorMap map;
-    if (encode == nullptr ||
-        encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 5, const_cast<void*>(p.weight), sizes, strides, box, steps,
-               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
-        throw std::runtime_error("CUDA failed while describing a weight to the copy engine");
-    }
-    return map;
+    const std::int64_t row = p.inputs;
+    return mapPanels<4>(p.weight, static_cast<int>(row),
+                        {{2, row, 2},
+                         {4, 8 * row, 4},
+                         {4, 2 * row, 4},
+                         {p.outputs / denseGroup, denseGroup * row, boxRows / denseGroup}});
 }
 
 /// Starts to copy a box of that map to the same place in each of the sharers.

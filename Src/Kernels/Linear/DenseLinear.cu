@@ -98,8 +98,8 @@ public:
                 for (int input = 0; input < stepInputs; input += 16) {
 #pragma unroll
                     for (int strip = 0; strip < strips; ++strip) {
-                        addProduct<T, Tile.outputs>(&sum(2 * strip, 0, 0), x.at(strip * stripRows, input),
-                                                    weight.at(0, input));
+                        multiplyTransposed<T, true, Tile.outputs / 2>(
+                            &sum(2 * strip, 0, 0), x.at(strip * stripRows, input), weight.at(0, input));
                     }
                 }
             });
