@@ -59,9 +59,8 @@ def main() -> None:
     print(f"ms on {report['device']}")
     for row in report["results"]:
         peer = peers[row["name"]]()
-        print(
-            f"{row['name']:<13}Keel {row['value']:>7.3f}  transformers {peer:>7.3f}  {peer / row['value']:>5.2f}x  {row['beside']}"
-        )
+        times = f"Keel {row['value']:>7.3f}  transformers {peer:>7.3f}  {peer / row['value']:>5.2f}x"
+        print(f"{row['name']:<13}{times}  {row['beside']}")
 
 
 if __name__ == "__main__":
