@@ -1,4 +1,8 @@
 /// Keel's own kernels, for its operations. Not part of the public interface.
+module;
+
+#include <stdexcept>  // Without it, clang-tidy 20 crashes on this unit.
+
 export module Keel.Kernels;
 
 import Keel.Devices;
