@@ -4,6 +4,7 @@ project(Keel VERSION 0.1.0 LANGUAGES CXX)
 set(KEEL_CUDA AUTO CACHE STRING "Build the CUDA device: ON, OFF, or AUTO to build it wherever nvcc is found")
 option(KEEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KEEL_BUILD_PROGRAMS "Build keel, keel-bench and the samples" ${PROJECT_IS_TOP_LEVEL})
+option(KEEL_BUILD_FUZZER "With the tests, link keel-fuzz against libFuzzer" OFF)
 option(KEEL_INSTALL "Add Keel to what the build installs" ${PROJECT_IS_TOP_LEVEL})
 option(KEEL_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 

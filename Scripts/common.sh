@@ -20,6 +20,11 @@ offer_help() {
     case ${1:-} in -h | --help) sed -n '2,/^[^#]/s/^# \?//p' "$0"; exit ;; esac
 }
 
+# Runs a sanitized program. On kernels that spread addresses widely, a sanitizer finds its own ranges taken.
+without_address_randomization() {
+    if setarch --addr-no-randomize true 2>/dev/null; then setarch --addr-no-randomize "$@"; else "$@"; fi
+}
+
 has_gpu() { [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]; }
 
 # Prints the path of a conda client, which it downloads if the machine has none.

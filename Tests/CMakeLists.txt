@@ -24,15 +24,28 @@ add_executable(keel-tests
     Operations/SamplingTests.cpp
     Operations/ShiftedOperandTests.cpp
     Operations/Trial.cpp
+    Support/Faults.cpp
     Support/Files.cpp
-    Support/Test.cpp)
+    Support/Test.cpp
+    Trust/ScalingTests.cpp
+    Trust/SoakTests.cpp
+    Trust/SweepTests.cpp)
 target_sources(keel-tests PRIVATE FILE_SET CXX_MODULES FILES Operations/Trial.ixx Support/HeldContext.ixx Support/Test.ixx)
 target_include_directories(keel-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(keel-tests PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(keel-tests PRIVATE Keel::Keel Catch2::Catch2WithMain)
 keel_enable_warnings(keel-tests)
 
+# Sends the calls to these functions through the wrappers of the tests.
+function(keel_wrap)
+    list(TRANSFORM ARGN PREPEND LINKER:--wrap=)
+    target_link_options(keel-tests PRIVATE ${ARGN})
+endfunction()
+keel_wrap(open read pread _ZnwmSt11align_val_tRKSt9nothrow_t _ZdlPvSt11align_val_t
+    _ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_deleteIS1_EEPFvvE)
+
 add_subdirectory(Formats)
+add_subdirectory(Fuzz)
 add_subdirectory(Devices/Cpu)
 add_subdirectory(Pipeline)
 add_subdirectory(Vision)
@@ -48,9 +61,10 @@ if(KEEL_HAS_CUDA)
     target_sources(keel-tests PRIVATE Devices/Cuda/CudaContextTests.cpp Devices/Cuda/StreamTests.cpp
         Operations/DenseLinearTests.cpp Operations/PrefillKernelTests.cpp)
     # Lets a test count allocations at the CUDA runtime itself, and pretend that there is a second GPU.
-    target_link_options(keel-tests PRIVATE
-        LINKER:--wrap=cudaMalloc,--wrap=cudaFree,--wrap=cudaHostAlloc,--wrap=cudaFreeHost
-        LINKER:--wrap=cudaGetDevice,--wrap=cudaSetDevice,--wrap=cudaEventRecord,--wrap=cudaLaunchKernelExC)
+    keel_wrap(cudaMalloc cudaFree cudaHostAlloc cudaFreeHost cudaGetDevice cudaSetDevice cudaEventRecord cudaLaunchKernelExC)
+    target_sources(keel-tests PRIVATE Support/CudaFaults.cpp)
+    keel_wrap(cudaStreamCreateWithFlags cudaStreamDestroy cudaEventCreateWithFlags cudaEventDestroy cudaGraphInstantiate
+        cudaGraphExecDestroy cublasLtCreate cublasLtDestroy curandCreateGenerator curandDestroyGenerator)
     add_executable(keel-test-exit Devices/Cuda/HeldAtExit.cpp)
     target_link_libraries(keel-test-exit PRIVATE Keel::Keel)
     add_dependencies(keel-tests keel-test-exit)

@@ -7,6 +7,8 @@
 #include <thread>
 #include <vector>
 
+#include "Compute/StartThread.h"
+
 namespace keel {
 namespace {
 
@@ -56,7 +58,7 @@ public:
     }
 
     void addWorker(int thread) {
-        workers_.emplace_back([this, thread] {
+        startThread(workers_, [this, thread] {
             for (std::uint32_t seen = 0; !stopping_; seen = started_.awaitChange(seen, 5us)) {
                 if (work(thread)) finished_.raise();
             }

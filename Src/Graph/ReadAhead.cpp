@@ -15,6 +15,8 @@ module;
 
 #include "Compute/Arithmetic.h"
 
+#include "Compute/StartThread.h"
+
 module Keel.Graph;
 
 import Keel.Compute;
@@ -92,7 +94,7 @@ void ReadAhead::run(bool inParallel) {
     std::vector<std::jthread> readers;
     try {
         while (threads > 1 && totalBytes_ >= bytesWorthThreads && readers.size() < threads) {
-            readers.emplace_back([this] {
+            startThread(readers, [this] {
                 while (!stopping_ && claimed_ < pieces_.size()) readNext();
             });
         }

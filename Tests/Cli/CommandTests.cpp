@@ -6,8 +6,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <csignal>
 #include <filesystem>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string>
@@ -30,8 +33,10 @@ struct Outcome {
     std::string messages;
 };
 
-/// Runs a program from the folder that the tests are in.
-Outcome runProgram(const std::string& name, std::vector<std::string> arguments) {
+/// Runs a program from the folder that the tests are in. If a signal ends it, the status is 128 more than its number,
+/// as in a shell. Its output goes to `output` if that is a descriptor.
+Outcome runProgram(const std::string& name, std::vector<std::string> arguments, int output = -1,
+                   const std::function<void(pid_t)>& meanwhile = {}) {
     const TemporaryFolder folder;
     arguments.insert(arguments.begin(), std::filesystem::read_symlink("/proc/self/exe").replace_filename(name));
     std::vector<char*> argv(arguments.size() + 1);
@@ -41,13 +46,24 @@ Outcome runProgram(const std::string& name, std::vector<std::string> arguments) 
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, (folder / "output").c_str(), O_WRONLY | O_CREAT, 0600);
     posix_spawn_file_actions_addopen(&files, STDERR_FILENO, (folder / "messages").c_str(), O_WRONLY | O_CREAT, 0600);
+    if (output >= 0) posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
+    // Whatever runs the tests may ignore signals, and a child would inherit that.
+    posix_spawnattr_t attributes;
+    sigset_t signals;
+    sigfillset(&signals);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigdefault(&attributes, &signals);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
     pid_t child = 0;
-    const int spawned = posix_spawn(&child, argv[0], &files, nullptr, argv.data(), environ);
+    const int spawned = posix_spawn(&child, argv[0], &files, &attributes, argv.data(), environ);
+    posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&files);
     REQUIRE(spawned == 0);
+    if (meanwhile) meanwhile(child);
     int status = 0;
     REQUIRE(waitpid(child, &status, 0) == child);
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, readFile(folder / "output"), readFile(folder / "messages")};
+    return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), readFile(folder / "output"),
+            readFile(folder / "messages")};
 }
 
 json resultOf(std::vector<std::string> arguments) {
@@ -275,4 +291,31 @@ TEST_CASE("keel rerank orders lines by a real reranker's scores", "[cli][real]")
     REQUIRE(result["results"].size() == 1);
     CHECK(result["results"][0]["line"] ==
           std::ranges::max_element(expected["values"]) - expected["values"].begin() + 1);
+}
+
+TEST_CASE("Ctrl-C, a closed pipe and a full disk end keel cleanly", "[cli]") {
+    const std::vector<std::string> command{"generate", model(), "--prompt", "It was", "--temperature", "0"};
+    std::array<int, 2> ends{};
+    REQUIRE(pipe2(ends.data(), O_CLOEXEC) == 0);
+    // With the pipe full, the command cannot finish before it is interrupted.
+    const std::string filling(fcntl(ends[1], F_GETPIPE_SZ), 'x');
+    REQUIRE(write(ends[1], filling.data(), filling.size()) == std::ssize(filling));
+    const Outcome interrupted = runProgram("keel", command, ends[1], [](pid_t child) {
+        usleep(300'000);
+        kill(child, SIGINT);
+    });
+    CHECK(interrupted.status == 128 + SIGINT);
+    CHECK(interrupted.messages.empty());
+
+    close(ends[0]);
+    const Outcome unread = runProgram("keel", command, ends[1]);
+    close(ends[1]);
+    CHECK(unread.status == 128 + SIGPIPE);
+    CHECK(unread.messages.empty());
+
+    const int full = open("/dev/full", O_WRONLY | O_CLOEXEC);
+    const Outcome unsaved = runProgram("keel", command, full);
+    close(full);
+    CHECK(unsaved.status == 1);
+    CHECK(unsaved.messages == "keel: cannot write to standard output: No space left on device\n");
 }

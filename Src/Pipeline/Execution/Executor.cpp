@@ -16,6 +16,7 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Compute/StartThread.h"
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Execution/Streams.h"
 #include "Pipeline/Schema.h"
@@ -86,7 +87,7 @@ Executor::Executor(const PipelineGraph& graph, const PipelineOptions& options)
     if (!options.async) return;
     try {
         for (Lane& lane : lanes_) {
-            threads_.emplace_back([this, &lane] {
+            startThread(threads_, [this, &lane] {
                 for (Lock lock{mutex_};; step(lane, lock)) {
                     changed_.wait(lock, [&] { return stopping_ || readyFor(lane) != nullptr; });
                     if (stopping_) return;

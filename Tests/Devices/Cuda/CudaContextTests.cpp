@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "Support/Checks.h"
+#include "Support/Faults.h"
 #include "Support/Files.h"
 
 import Keel.Test;
@@ -28,13 +29,18 @@ struct Ledger {
     cudaError_t add(cudaError_t status, void* data, std::size_t size) {
         const std::scoped_lock lock{mutex};
         ++calls;
-        if (status == cudaSuccess) peak = std::max(peak, bytes += live[data] = size);
+        if (status != cudaSuccess) return status;
+        peak = std::max(peak, bytes += live[data] = size);
+        countLive(1);
         return status;
     }
 
     void remove(void* data) {
         const std::scoped_lock lock{mutex};
-        if (const auto entry = live.extract(data)) bytes -= entry.mapped();
+        if (const auto entry = live.extract(data)) {
+            bytes -= entry.mapped();
+            countLive(-1);
+        }
     }
 };
 
@@ -81,7 +87,7 @@ cudaError_t __wrap_cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const v
 }
 cudaError_t __wrap_cudaMalloc(void** data, std::size_t bytes) {
     expectOwnDevice();
-    const cudaError_t status = __real_cudaMalloc(data, bytes);
+    const cudaError_t status = strikes(Fault::Allocation) ? cudaErrorMemoryAllocation : __real_cudaMalloc(data, bytes);
     return device.add(status, *data, bytes);
 }
 cudaError_t __wrap_cudaFree(void* data) {
@@ -90,7 +96,8 @@ cudaError_t __wrap_cudaFree(void* data) {
     return __real_cudaFree(data);
 }
 cudaError_t __wrap_cudaHostAlloc(void** data, std::size_t bytes, unsigned flags) {
-    const cudaError_t status = __real_cudaHostAlloc(data, bytes, flags);
+    const cudaError_t status =
+        strikes(Fault::Allocation) ? cudaErrorMemoryAllocation : __real_cudaHostAlloc(data, bytes, flags);
     return pinned.add(status, *data, bytes);
 }
 cudaError_t __wrap_cudaFreeHost(void* data) {

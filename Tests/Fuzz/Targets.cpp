@@ -1,0 +1,137 @@
+// The parsers, for libFuzzer. KEEL_FUZZ names one. It may refuse an input, but only as its contract says.
+
+#include <zlib.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "Support/Files.h"
+
+import Keel;
+
+using namespace keel;
+using namespace keel::test;
+
+namespace {
+
+constexpr std::size_t memoryCap = std::size_t{64} << 20;
+
+/// A folder that holds these bytes under this name.
+const std::filesystem::path& folderWith(const char* name, std::string_view bytes) {
+    static const TemporaryFolder folder;
+    writeFile(folder / name, bytes);
+    return folder.path();
+}
+
+void readWeights(std::string_view bytes) {
+    const SafeTensors weights{folderWith("model.safetensors", bytes)};
+    for (const std::string& name : weights.names()) {
+        const StoredTensor stored = weights.describe(name);
+        std::vector<std::byte> data(stored.shape.elements() * sizeOf(stored.type));
+        weights.read(name, 0, data);
+    }
+}
+
+void readConfig(std::string_view bytes) {
+    const std::filesystem::path& folder = folderWith("config.json", bytes);
+    const ModelConfig model = ModelConfig::read(folder);
+    readSamplingDefaults(folder);
+    if (model.layers > 3) return;  // More would only take longer to plan.
+    const DeviceSpec card = DeviceSpec::named("h100");
+    if (model.isDecoder()) Generator::footprint(card, model, {.chunk = 8});
+    if (model.family == ModelFamily::Bert) TextEncoder::footprint(card, model, {.context = 1, .chunk = 16});
+    if (model.family == ModelFamily::Vit) ImageEncoder::footprint(card, model, {.batch = 1});
+}
+
+void readTokenizer(std::string_view bytes) {
+    constexpr std::string_view text = " It's 1,250 naïve\tKEELS<s>\n\n長崎 ⛵ [SEP] e\u0301 ";
+    const Tokenizer tokenizer{folderWith("tokenizer.json", bytes)};
+    tokenizer.decode(tokenizer.encode(text));
+    tokenizer.decode(std::vector{0, 1, 2, 3, 200, -1});
+    tokenizer.encodePair(text, "a", {.truncateTo = 9});
+}
+
+void runPipeline(std::string_view bytes) {
+    auto [graph, options] = parsePipeline(bytes);
+    serializePipeline(graph, options);
+    if (bytes.find("File") != std::string_view::npos) return;  // A reader would go through this machine's folders.
+    options.device = DeviceId::cpu();
+    options.threads = 1;
+    options.async = false;
+    options.hostBytesCap = memoryCap;
+    Pipeline pipeline{graph, options};
+    std::vector<std::uint8_t> pixels(std::size_t{40} * 56 * 3, 7);
+    for (const PipelineInput& input : pipeline.inputs()) {
+        pipeline.feed(input.name, {pixels.data(), DType::U8, TensorListShape::uniform(1, {40, 56, 3}), "HWC"});
+    }
+    pipeline.run();
+    pipeline.next();
+}
+
+Pipeline smallPipeline(const PipelineGraph& graph) {
+    return {graph, {.threads = 1, .device = DeviceId::cpu(), .seed = 1, .async = false, .hostBytesCap = memoryCap}};
+}
+
+/// The input takes the place of a real checkpoint's body from the same offset on, and the frame is made to fit: no
+/// fuzzer guesses a checksum or a fingerprint.
+void restoreCheckpoint(std::string_view bytes) {
+    PipelineGraph graph;
+    graph.output(graph.add("random__Uniform"));
+    Pipeline pipeline = smallPipeline(graph);
+    constexpr std::size_t magicBytes = 8;
+    constexpr std::size_t sizeOffset = 12;
+    static const std::string real = pipeline.checkpoint("user data");
+
+    std::string body = real.substr(sizeOffset + 4, real.size() - sizeOffset - 8);
+    if (!bytes.empty()) body = body.substr(0, static_cast<unsigned char>(bytes.front())).append(bytes.substr(1));
+    std::string framed = real.substr(0, sizeOffset);
+    const auto append = [&](std::size_t word) {
+        for (int shift = 0; shift < 32; shift += 8) framed += static_cast<char>(word >> shift);
+    };
+    append(body.size());
+    framed += body;
+    append(crc32_z(0, reinterpret_cast<const Bytef*>(framed.data()) + magicBytes, framed.size() - magicBytes));
+
+    pipeline.restore(bytes.starts_with("KEEL") ? bytes : framed);
+    pipeline.run();
+    pipeline.next();
+}
+
+void decodeImage(std::string_view bytes) {
+    static Pipeline pipeline = [] {
+        PipelineGraph graph;
+        graph.output(graph.add("decoders__Image", {graph.input("file")}, {{"adjust_orientation", true}}));
+        return smallPipeline(graph);
+    }();
+    std::string file{bytes};
+    pipeline.feed("file", {file.data(), DType::U8, TensorListShape::uniform(1, {std::ssize(file)})});
+    pipeline.run();
+    pipeline.next();
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+    static const auto target = [] {
+        const std::map<std::string_view, void (*)(std::string_view)> targets{
+            {"safetensors", readWeights},      {"config", readConfig},
+            {"tokenizer", readTokenizer},      {"pipeline", runPipeline},
+            {"checkpoint", restoreCheckpoint}, {"image", decodeImage}};
+        const char* const name = std::getenv("KEEL_FUZZ");
+        return targets.at(name != nullptr ? name : "");
+    }();
+    try {
+        target({data, size});
+    } catch (const std::runtime_error&) {     // A file's refusal.
+    } catch (const std::invalid_argument&) {  // An argument's.
+    }
+    return 0;
+}

@@ -1,0 +1,151 @@
+// Each scenario runs with its first request to the system failing, then its second, and so on until none fails.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "Support/Checks.h"
+#include "Support/Faults.h"
+#include "Support/Files.h"
+
+import Keel.Test.Batches;
+
+using namespace keel;
+using namespace keel::test;
+
+namespace {
+
+using Numbers = std::vector<double>;
+using Scenario = std::function<Numbers(IExecutionContext&)>;
+
+std::filesystem::path folderOf(const std::string& name) {
+    return sourcePath("Tests/Data/Models/" + name);
+}
+
+template <class List>
+Numbers numbersOf(const List& list) {
+    return {list.begin(), list.end()};
+}
+
+bool namesTheCause(const FaultAt& fault, const std::runtime_error& error) {
+    const auto says = [&](std::string_view words) {
+        return std::string_view{error.what()}.find(words) != std::string_view::npos;
+    };
+    const bool isAboutHandle = says("Too many open files") || says("cannot start a thread") || says(" failed while ");
+    return (fault.hasStruck(Fault::Allocation) && dynamic_cast<const OutOfMemory*>(&error) != nullptr) ||
+           (fault.hasStruck(Fault::Read) && says("Input/output error") && says("/")) ||
+           (fault.hasStruck(Fault::Handle) && isAboutHandle);
+}
+
+/// Returns whether the fault struck. Whatever Keel recovers from must leave the result as it is.
+bool runWithFault(DeviceId device, const Scenario& scenario, const Numbers& expected, std::int64_t call, bool lasts) {
+    std::unique_ptr<IExecutionContext> context;
+    std::optional<FaultAt> fault{std::in_place, call, lasts};
+    try {
+        context = makeContext(device);
+        const Numbers found = scenario(*context);
+        CHECK(found == expected);
+        return fault->hasStruck();
+    } catch (const std::runtime_error& error) {
+        CAPTURE(error.what());
+        CHECK(namesTheCause(*fault, error));
+    }
+    fault.reset();
+    if (!context) context = makeContext(device);
+    CHECK_FALSE(context->isCapturing());
+    CHECK(scenario(*context) == expected);
+    return true;
+}
+
+void sweep(DeviceId device, const Scenario& scenario) {
+    const Numbers expected = scenario(*contextOn(device));
+    REQUIRE_FALSE(expected.empty());
+    const std::int64_t resources = liveResources();
+    const bool lasts = GENERATE(false, true);
+    for (std::int64_t call = 0;; ++call) {
+        CAPTURE(call, lasts);
+        const bool struck = runWithFault(device, scenario, expected, call, lasts);
+        REQUIRE(liveResources() == resources);
+        if (struck) continue;
+        CHECK(call > 2);
+        return;
+    }
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("The sweeps see what Keel holds, and can refuse it", "[sweep]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const std::int64_t before = liveResources();
+    const Buffer onDevice = context->allocate(1);
+    const Buffer onHost = context->allocate(1, MemoryKind::Host);
+    const SafeTensors weights{folderOf("mistral")};
+    const auto fence = context->makeFence();
+    CHECK(liveResources() - before == (TestType::id.type == DeviceType::Cuda ? 4 : 3));
+
+    const FaultAt fault{0, true};
+    std::array<std::byte, 2> bytes{};
+    CHECK_THROWS_AS(context->allocate(1, MemoryKind::Pinned), OutOfMemory);
+    CHECK_REFUSED(weights.read("lm_head.weight", 0, bytes), std::runtime_error, "Input/output error");
+    CHECK_REFUSED(SafeTensors{folderOf("mistral")}, std::runtime_error, "Too many open files");
+}
+
+TEMPLATE_TEST_CASE("Any failure in loading and generating is survived", "[sweep]", Cpu, Cuda) {
+    sweep(TestType::id, [](IExecutionContext& context) {
+        Generator generator{
+            context, folderOf("mistral"), {.context = 32, .chunk = 8, .quantization = Quantization::Int4}};
+        return numbersOf(generator.generate({.prompt = std::vector(11, 5), .maxTokens = 4}).ids);
+    });
+}
+
+TEMPLATE_TEST_CASE("Any failure in loading and running an encoder is survived", "[sweep]", Cpu, Cuda) {
+    sweep(TestType::id, [](IExecutionContext& context) {
+        TextEncoder encoder{context, folderOf("bert-classifier"), {.context = 16, .chunk = 16}};
+        return numbersOf(encoder.classify(std::vector<std::string>{"a boat"}).at(0).logits);
+    });
+}
+
+TEMPLATE_TEST_CASE("Any failure in binding, recording and profiling a network is survived", "[sweep]", Cpu, Cuda) {
+    sweep(TestType::id, [](IExecutionContext& context) {
+        Graph graph{context.getSpec()};
+        graph.output("y", linear(graph.input("x", DType::F32, {16, 8}), "fc", {.features = 4}));
+        context.seed(1);
+        Network network{context, Plan{graph}, RandomWeights{}};
+        const Buffer mine = context.allocate(network.view("x").bytes());
+        network.bind("x", mine.data());
+        network.write("x", std::vector(std::size_t{16} * 8, 1.0F));
+        network.run();
+        network.profile();
+        return numbersOf(network.read<float>("y"));
+    });
+}
+
+TEMPLATE_TEST_CASE("Any failure in a pipeline is survived", "[sweep]", Cpu, Cuda) {
+    sweep(TestType::id, [](IExecutionContext& context) {
+        const bool onGpu = context.getDeviceId().type == DeviceType::Cuda;
+        PipelineGraph graph;
+        const auto [files, labels] =
+            graph.add<2>("readers__File", {}, {{"file_root", sourcePath("Tests/Data/Dali/file_reader/data").string()}});
+        const Edge images = graph.add("decoders__Image", {files});
+        graph.output(graph.add("Resize", {images}, {{"size", {5, 6}}, {"device", onGpu ? "gpu" : "cpu"}}));
+        Pipeline pipeline{graph, {.batchSize = 2, .threads = 2, .device = context.getDeviceId()}};
+        pipeline.prefetch();
+        fetch(pipeline);
+        return fetch(pipeline).at(0).values();
+    });
+}
+
+TEST_CASE("Any failure in classifying an image is survived", "[sweep]") {
+    sweep(Cpu::id, [](IExecutionContext& context) {
+        ImageClassifier classifier{context, folderOf("vit"), {.model = {.batch = 1}, .threads = 2}};
+        return numbersOf(classifier.classify(std::vector(3, sourcePath("Tests/Data/Vision/wide.jpg"))).at(2).logits);
+    });
+}
