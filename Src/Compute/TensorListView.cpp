@@ -1,6 +1,7 @@
 #include "Compute/TensorListView.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <functional>
 #include <stdexcept>
 #include <string>
@@ -45,7 +46,7 @@ TensorListView::TensorListView(void* data, DType type, TensorListShape shape, st
     samples_.reserve(shape_.size());
     for (const TensorShape& sample : shape_) {
         samples_.push_back(data);
-        data = static_cast<std::byte*>(data) + sample.elements() * sizeOf(type);
+        if (data != nullptr) data = static_cast<std::byte*>(data) + sample.elements() * sizeOf(type);
     }
 }
 
@@ -60,7 +61,10 @@ TensorListView::TensorListView(std::vector<void*> samples, DType type, TensorLis
 bool TensorListView::isContiguous() const noexcept {
     for (std::size_t i = 1; i < size(); ++i) {
         const TensorView before = (*this)[i - 1];
-        if (before.as<std::byte>() + before.bytes() != samples_[i]) return false;
+        // As numbers, since a sample that is skipped has a null address.
+        if (reinterpret_cast<std::uintptr_t>(before.data) + before.bytes() !=
+            reinterpret_cast<std::uintptr_t>(samples_[i]))
+            return false;
     }
     return true;
 }
