@@ -1,6 +1,7 @@
 /// What the functions on a KeelModel share. Include it after every standard header.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <format>
 #include <memory>
@@ -16,6 +17,7 @@ struct KeelModel {
     std::unique_ptr<keel::IExecutionContext> context;
     keel::ModelConfig config;
     Runner runner;
+    std::int64_t contextTokens = 0;  ///< A generator's.
 };
 
 namespace keel::capi {

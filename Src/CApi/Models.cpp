@@ -73,12 +73,16 @@ std::vector<std::int32_t> idsOf(const std::int32_t* ids, std::size_t count, std:
     return {list.begin(), list.end()};
 }
 
-TokenCallback callbackOf(const KeelGenerateOptions& options) {
+/// The last token brings whatever text the decoder still holds, since no later call could.
+TokenCallback callbackOf(const KeelGenerateOptions& options, const KeelModel& model, const Request& request) {
     if (options.onToken == nullptr) return {};
     std::optional<StreamingDecoder> decoder;
     if (options.tokenizer != nullptr) decoder.emplace(options.tokenizer->tokenizer);
-    return [options, decoder](std::int32_t id) mutable {
-        const std::string text = decoder ? decoder->push(id) : "";
+    return [options, decoder, stopIds = request.stopIds.value_or(model.config.stopIds),
+            left = std::min(request.maxTokens, model.contextTokens - std::ssize(request.prompt))](
+               std::int32_t id) mutable {
+        std::string text = decoder ? decoder->push(id) : "";
+        if (decoder && (--left == 0 || std::ranges::count(stopIds, id) > 0)) text += decoder->finish();
         return options.onToken(options.user, id, text.c_str(), text.size()) != 0;
     };
 }
@@ -150,8 +154,13 @@ KeelStatus keelModelLoad(const char* folder, const char* device, const KeelModel
         auto context = device != nullptr ? makeContext(DeviceId::parse(device)) : makeBestContext();
         const std::filesystem::path path = folderOf(folder);
         ModelConfig config = ModelConfig::read(path);
-        KeelModel::Runner runner = load(*context, path, config, readStruct(options, "options"));
-        made = new KeelModel{std::move(context), std::move(config), std::move(runner)};
+        const KeelModelOptions given = readStruct(options, "options");
+        KeelModel::Runner runner = load(*context, path, config, given);
+        const std::int64_t tokens =
+            config.isDecoder()
+                ? Generator::resolve(context->getSpec(), config, generatorOptionsOf(given)).context.value()
+                : 0;
+        made = new KeelModel{std::move(context), std::move(config), std::move(runner), tokens};
     });
 }
 
@@ -172,7 +181,8 @@ KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, size_t pro
         if (given.stopIds != nullptr || given.stopIdCount > 0) {
             request.stopIds = idsOf(given.stopIds, given.stopIdCount, "stopIds");
         }
-        const Completion completion = runnerOf<Generator>(model, "generate text").generate(request, callbackOf(given));
+        auto& generator = runnerOf<Generator>(model, "generate text");
+        const Completion completion = generator.generate(request, callbackOf(given, *model, request));
         result.fill(completion.ids);
         if (reason != nullptr) *reason = reasonOf(completion.stopReason);
     });

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "CApi/Handles.h"
@@ -77,6 +78,41 @@ TEMPLATE_TEST_CASE("keel.h generates and scores as transformers does", "[capi][m
     REQUIRE_OK(keelModelScore(tiny.model, ids.data(), ids.size(), &found.data, &found.size));
     REQUIRE(found.size == wanted.size());
     for (std::size_t i = 0; i < found.size; ++i) REQUIRE(std::abs(found.data[i] - wanted[i]) < 2e-3);
+}
+
+TEST_CASE("keel.h streams text that ends in byte tokens, however the sequence ends", "[capi][models]") {
+    // The third token and the last are spelt as bytes, which a decoder holds back until it sees what follows.
+    json description{{"model", {{"type", "BPE"}, {"merges", json::array()}}}, {"decoder", {{"type", "ByteFallback"}}}};
+    constexpr int vocabulary = 2048;
+    for (int id = 0; id < vocabulary; ++id) description["model"]["vocab"]["t" + std::to_string(id)] = id;
+    TinyModel tiny{Cpu::id, 40};
+    const Ids whole = tiny.generate(100);
+    REQUIRE(tiny.reason == KEEL_STOP_CONTEXT_FULL);
+    for (const auto& [id, spelling] : {std::pair{whole[2], "<0x41>"}, {whole.back(), "<0x42>"}}) {
+        description["model"]["vocab"].erase("t" + std::to_string(id));
+        description["model"]["vocab"][spelling] = id;
+    }
+    const TemporaryFolder folder;
+    writeFile(folder / "tokenizer.json", description.dump());
+    REQUIRE_OK(keelTokenizerLoad(folder.path().c_str(), tiny.tokenizer.reset()));
+
+    const auto check = [&](std::size_t tokens, const std::int32_t* stopId, char last) {
+        std::string streamed;
+        const auto append = [](void* to, std::int32_t, const char* text, std::size_t size) {
+            static_cast<std::string*>(to)->append(text, size);
+            return 1;
+        };
+        const Ids ids = tiny.generate(tokens, {.stopIds = stopId,
+                                               .stopIdCount = stopId != nullptr ? 1U : 0U,
+                                               .onToken = append,
+                                               .user = &streamed,
+                                               .tokenizer = tiny.tokenizer});
+        CHECK(streamed == tiny.decode(ids));
+        CHECK(streamed.ends_with(last));
+    };
+    check(3, nullptr, 'A');
+    check(100, &whole[2], 'A');
+    check(100, nullptr, 'B');
 }
 
 TEST_CASE("keel.h tokenizes as transformers does", "[capi][models]") {

@@ -304,7 +304,8 @@ typedef struct KeelFootprint {
 } KeelFootprint;
 
 /// Receives each new token, and returns 0 to end the sequence. The text lasts until it returns: it is the whole
-/// characters that the token completes, or empty with no tokenizer. It may not use the model.
+/// characters that the token completes, with any that were held back if it is the last, or empty with no tokenizer. It
+/// may not use the model.
 typedef int32_t (*KeelTokenCallback)(void* user, int32_t id, const char* text, size_t size);
 
 typedef struct KeelGenerateOptions {
