@@ -34,10 +34,6 @@ constexpr Choices<Pooling, 6> poolingNames{{{"cls", Pooling::First},
                                             {"weightedmean", Pooling::WeightedMean},
                                             {"lasttoken", Pooling::Last}}};
 
-std::optional<Json> readIfListed(const std::filesystem::path& path) {
-    return isListed(path) ? std::optional{Json::read(path)} : std::nullopt;
-}
-
 std::vector<Pooling> readPoolings(const Json& json) {
     std::vector<Pooling> poolings;
     if (const Json mode = json.optional("pooling_mode"); mode.exists()) {
@@ -106,21 +102,19 @@ void readModules(const std::filesystem::path& folder, const Json& list, bool isC
 
 SentenceConfig readSentenceConfig(const std::filesystem::path& folder, bool isClassifier) {
     SentenceConfig config;
-    if (const auto json = readIfListed(folder / "tokenizer_config.json")) {
-        // A tokenizer with no limit gives 1e30.
-        const double limit =
-            json->optional("model_max_length").number(1, std::numeric_limits<double>::infinity(), 1e30);
-        if (limit <= maxContext) config.context = static_cast<std::int64_t>(limit);
+    const Json length = Json::readIfListed(folder / "tokenizer_config.json").optional("model_max_length");
+    const double limit = length.number(1, std::numeric_limits<double>::infinity(), 1e30);  // 1e30 is no limit.
+    if (limit <= maxContext) config.context = static_cast<std::int64_t>(limit);
+    readTransformer(Json::readIfListed(folder / "sentence_bert_config.json"), isClassifier, config);
+
+    const Json model = Json::readIfListed(folder / "config_sentence_transformers.json");
+    if (const Json name = model.optional("default_prompt_name"); name.exists()) {
+        config.prompt = model["prompts"][name.text()].text();
     }
-    if (const auto json = readIfListed(folder / "sentence_bert_config.json"))
-        readTransformer(*json, isClassifier, config);
-    if (const auto json = readIfListed(folder / "config_sentence_transformers.json")) {
-        if (const Json name = json->optional("default_prompt_name"); name.exists()) {
-            config.prompt = (*json)["prompts"][name.text()].text();
-        }
-        if (const Json cut = json->optional("truncate_dim"); cut.exists()) cut.refuse();
+    if (const Json cut = model.optional("truncate_dim"); cut.exists()) cut.refuse();
+    if (const auto path = folder / "modules.json"; isListed(path)) {
+        readModules(folder, Json::read(path), isClassifier, config);
     }
-    if (const auto modules = readIfListed(folder / "modules.json")) readModules(folder, *modules, isClassifier, config);
     return config;
 }
 

@@ -124,6 +124,10 @@ Json Json::read(const std::filesystem::path& path) {
     return parse(wrapNonFinite(text), path, false);
 }
 
+Json Json::readIfListed(const std::filesystem::path& path) {
+    return isListed(path) ? read(path) : parseStrictly("{}", path);
+}
+
 Json Json::parseStrictly(std::string_view text, const std::filesystem::path& origin) {
     return parse(text, origin, true);
 }

@@ -19,6 +19,8 @@ class Json {
 public:
     /// Reads a file as Python would: Infinity and NaN are numbers, and the last of two equal keys wins.
     static Json read(const std::filesystem::path& path);
+    /// The same, where a file that is absent is an empty object.
+    static Json readIfListed(const std::filesystem::path& path);
     /// Parses standard JSON, found in `origin`, and refuses two equal keys.
     static Json parseStrictly(std::string_view text, const std::filesystem::path& origin);
 

@@ -19,10 +19,6 @@ namespace {
 
 using Value = nlohmann::json;
 
-Json readIfListed(const std::filesystem::path& path) {
-    return isListed(path) ? Json::read(path) : Json::parseStrictly("{}", path);
-}
-
 void requireBertRules(const Json& config) {
     constexpr std::array alike{"BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer", "MobileBertTokenizer"};
     std::string_view name = config.optional("tokenizer_class").text(alike[0]);
@@ -98,7 +94,7 @@ void addNumbered(const std::filesystem::path& folder, const Json& byId, AddedLis
             listed.emplace(id, std::pair{describeToken(token, token["special"].boolean(false)), token});
         }
     } else {
-        for (const auto& [content, id] : readIfListed(folder / "added_tokens.json").members()) {
+        for (const auto& [content, id] : Json::readIfListed(folder / "added_tokens.json").members()) {
             listed.emplace(readTokenId(id), std::pair{Value{{"content", content}, {"special", false}}, id});
         }
     }
@@ -113,14 +109,14 @@ void addNumbered(const std::filesystem::path& folder, const Json& byId, AddedLis
 }  // namespace
 
 Json describeBertFiles(const std::filesystem::path& folder) {
-    const Json config = readIfListed(folder / "tokenizer_config.json");
+    const Json config = Json::readIfListed(folder / "tokenizer_config.json");
     requireBertRules(config);
     const std::filesystem::path path = folder / "vocab.txt";
     const Value vocabulary = readLines(path);
 
     // A configuration that lists its added tokens has replaced the two older files.
     const Json byId = config["added_tokens_decoder"];
-    const Json names = byId.exists() ? config : readIfListed(folder / "special_tokens_map.json");
+    const Json names = byId.exists() ? config : Json::readIfListed(folder / "special_tokens_map.json");
     AddedList added{vocabulary};
     addNumbered(folder, byId, added);
 
