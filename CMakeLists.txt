@@ -5,6 +5,7 @@ set(KEEL_CUDA AUTO CACHE STRING "Build the CUDA device: ON, OFF, or AUTO to buil
 option(KEEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KEEL_BUILD_PROGRAMS "Build keel, keel-bench and the samples" ${PROJECT_IS_TOP_LEVEL})
 option(KEEL_BUILD_FUZZER "With the tests, link keel-fuzz against libFuzzer" OFF)
+set(KEEL_TEST_TAG "" CACHE STRING "Compile only the test files that use this tag, such as pipeline")
 option(KEEL_INSTALL "Add Keel to what the build installs" ${PROJECT_IS_TOP_LEVEL})
 option(KEEL_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
@@ -18,6 +19,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(CMake/Cuda.cmake)
 include(CMake/Dependencies.cmake)
+include(CMake/Precompile.cmake)
 include(CMake/Warnings.cmake)
 
 add_subdirectory(Src)

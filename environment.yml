@@ -8,6 +8,7 @@ dependencies:
   - clangxx=20.1.8
   - gxx_linux-64=15.3.0
   - sysroot_linux-64=2.28
+  - binutils=2.46.1
   - clang-tools=20.1.8
   - compiler-rt=20.1.8
   - cmake=4.4.4

@@ -49,7 +49,7 @@ Doubles probabilities(Doubles x) {
     return x;
 }
 
-Doubles normalised(Doubles x, const Network& network, const Norm& norm) {
+Doubles normalized(Doubles x, const Network& network, const Norm& norm) {
     const Size width = std::ssize(x);
     const bool centres = norm.kind == NormKind::Layer;
     const Doubles gain = elementsOf(network, norm.name + ".weight", 0, width);
@@ -98,8 +98,8 @@ void measureRowwise(Run& run, const std::string& name, const std::function<Value
 
 void measureNorm(Run& run, const Norm& norm) {
     measureRowwise(
-        run, norm.name, [&](const Value& x) { return normalise(x, norm); },
-        [&](const Doubles& x, const Network& network) { return normalised(x, network, norm); });
+        run, norm.name, [&](const Value& x) { return normalize(x, norm); },
+        [&](const Doubles& x, const Network& network) { return normalized(x, network, norm); });
 }
 
 /// Checks every head at one position of the sequence that starts at this row.

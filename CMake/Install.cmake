@@ -1,4 +1,5 @@
-# Installs the CMake package, the manual and the program, and describes the archive. Src/ installs the library.
+# Installs the CMake package, the manual, the program and others' licences, and describes the archive.
+# Src/ installs the library.
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
@@ -25,6 +26,9 @@ if(KEEL_BUILD_PROGRAMS)
     install(CODE "set(built \"$<TARGET_FILE:keel-cli>\")")
     install(SCRIPT ${PROJECT_BINARY_DIR}/InstallProgram.cmake)
 endif()
+
+configure_file(CMake/InstallLicences.cmake.in InstallLicences.cmake @ONLY)
+install(SCRIPT ${PROJECT_BINARY_DIR}/InstallLicences.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
     set(device cpu)

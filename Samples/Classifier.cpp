@@ -1,6 +1,7 @@
-// A small network, built, measured, reserved and run.
+// A small network, built, measured, reserved and run. Usage: sample-classifier [FILE TO SAVE ITS WEIGHTS IN]
 
 #include <exception>
+#include <filesystem>
 #include <iostream>
 #include <vector>
 
@@ -16,7 +17,7 @@ Graph classifier(const DeviceSpec& target, int rows) {
     return graph;
 }
 
-int main() try {
+int main(int argc, char** argv) try {
     const Plan elsewhere{classifier(DeviceSpec::named("h100"), 64)};  // Needs no GPU.
     std::cout << "on an H100 it would take " << elsewhere.footprint().total() << " bytes\n";
 
@@ -30,6 +31,8 @@ int main() try {
     std::cout << "class 0 has probability " << network.read<float>("probabilities").front() << '\n';
     std::cout << "planned " << plan.footprint().total() << " bytes, allocated " << context->getMemoryUse().deviceBytes
               << '\n';
+
+    if (argc > 1) SafeTensors::write(argv[1], *network.storedWeights());
 } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

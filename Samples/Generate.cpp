@@ -10,7 +10,7 @@ int main(int argc, char** argv) try {
     const auto folder = keel::findModelFolder(argc > 1 ? argv[1] : "Models/keel-tiny");
     const auto context = keel::makeBestContext();
     const keel::Tokenizer tokenizer{folder};
-    keel::Generator generator{*context, folder};
+    keel::Generator generator{*context, folder};  // Allocates generator.footprint(), and nothing afterwards.
 
     keel::StreamingDecoder decoder{tokenizer};
     const keel::Request request{.prompt = tokenizer.encode("It was a fine morning, and"),

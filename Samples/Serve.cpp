@@ -1,5 +1,7 @@
-// Requests that come and go in one cache, and a kept sequence that is continued. Usage: sample-serve [MODEL]
+// A server's needs: its memory, requests that come and go in one cache, a kept sequence that is continued, and weights
+// that are shared. Usage: sample-serve [MODEL]
 
+#include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <filesystem>
@@ -10,6 +12,13 @@ import Keel;
 
 int main(int argc, char** argv) try {
     const auto folder = keel::findModelFolder(argc > 1 ? argv[1] : "Models/keel-tiny");
+    const auto model = keel::ModelConfig::read(folder);
+    const auto card = keel::DeviceSpec::named("rtx4090");  // No GPU and no weights needed.
+    const keel::Footprint bytes = keel::Generator::footprint(card, model, {.sequences = 4});
+    constexpr std::size_t driversShare = 1 << 30;
+    const auto longest = keel::Generator::longestContext(card, model, card.memoryBytes - driversShare);
+    std::cout << bytes.peak() << " bytes for four sequences, or one of " << longest.value_or(0) << " tokens\n";
+
     const auto context = keel::makeBestContext();
     const keel::Tokenizer tokenizer{folder};
     keel::Generator generator{*context, folder, {.sequences = 4, .cacheTokens = 512}};
@@ -38,6 +47,10 @@ int main(int argc, char** argv) try {
     std::cout << "prefilled " << more.prefilledTokens << " of " << story.size()
               << " tokens to go on:" << tokenizer.decode(more.ids) << '\n';
     generator.release(kept);
+
+    const auto otherContext = keel::makeBestContext();
+    const keel::Generator second{*otherContext, model, generator.weights()};
+    std::cout << "a second generator adds " << otherContext->getMemoryUse().deviceBytes << " bytes\n";
 } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

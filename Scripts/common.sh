@@ -4,7 +4,10 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-toolchain=$(realpath -m "${KEEL_TOOLCHAIN:-$root/.toolchain}")
+toolchain=$root/.toolchain
+# conda's GCC, which nvcc needs, cannot link from a folder whose path has a space.
+if [[ $root == *[[:space:]]* ]]; then toolchain=${XDG_CACHE_HOME:-$HOME/.cache}/keel/toolchain; fi
+toolchain=$(realpath -m "${KEEL_TOOLCHAIN:-$toolchain}")
 export KEEL_TOOLCHAIN=$toolchain
 gcc_name=x86_64-conda-linux-gnu-g++
 
@@ -29,17 +32,20 @@ has_gpu() { [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]; }
 
 # Prints the path of a conda client, which it downloads if the machine has none.
 find_installer() {
-    command -v micromamba || command -v mamba || command -v conda || {
-        local installer=$root/build/micromamba/bin/micromamba
-        local url=https://github.com/mamba-org/micromamba-releases/releases/latest/download/micromamba-linux-64
-        if [[ ! -x $installer ]]; then
-            say "found no micromamba, mamba or conda; downloading $url"
-            curl --fail --silent --show-error --location --create-dirs --output "$installer" "$url" ||
-                fail "could not download micromamba. Install it (https://mamba.readthedocs.io) and run this again."
-            chmod +x "$installer"
-        fi
-        echo "$installer"
-    }
+    command -v micromamba || command -v mamba || command -v conda && return
+    local installer=$root/build/micromamba/bin/micromamba
+    local url=https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-linux-64
+    local checksum=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
+    local advice='Install micromamba (https://mamba.readthedocs.io), mamba or conda, and run this again.'
+    if [[ ! -x $installer ]]; then
+        say "found no micromamba, mamba or conda; downloading $url"
+        mkdir -p "${installer%/*}"
+        curl --fail --silent --show-error --location --output "$installer" "$url" ||
+            wget --quiet --output-document "$installer" "$url" || fail "could not download it. $advice"
+        [[ $(sha256sum <"$installer") == "$checksum "* ]] || fail "the download has the wrong checksum. $advice"
+        chmod +x "$installer"
+    fi
+    echo "$installer"
 }
 
 # install_packages PREFIX NAME[=VERSION]...
@@ -55,7 +61,7 @@ install_packages() {
 
     [[ $(uname -sm) == 'Linux x86_64' ]] ||
         fail "the pinned toolchain is for Linux on x86-64. Elsewhere, use your own with: cmake --preset release"
-    installer=$(find_installer)
+    installer=$(find_installer) || exit
     say "installing into $prefix: ${missing[*]}"
     [[ -d $prefix/conda-meta ]] && verb=install
     "$installer" "$verb" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2 ||
@@ -65,10 +71,12 @@ install_packages() {
 # Installs what environment.yml pins and points the shell and CMake at it.
 use_toolchain() {
     local specs
+    [[ $toolchain != *[[:space:]]* ]] ||
+        fail "the toolchain cannot go in '$toolchain'. Set KEEL_TOOLCHAIN to a folder whose path has no space"
     mapfile -t specs < <(sed -n '/^dependencies:/,$s/^ *- *\([^ #]*\).*/\1/p' "$root/environment.yml")
     install_packages "$toolchain" "${specs[@]}"
     export PATH=$toolchain/bin:$PATH CXX=$toolchain/bin/clang++ CMAKE_PREFIX_PATH=$toolchain
-    export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
+    export CMAKE_CUDA_COMPILER_LAUNCHER=ccache
 }
 
 # Points CMake at the installed CUDA toolkit. A machine with a GPU and no toolkit gets one that its driver can run.

@@ -26,8 +26,10 @@ add_subdirectory(Kernels/Cpu)
 add_subdirectory(Models)
 add_subdirectory(Operations)
 add_subdirectory(Pipeline)
+add_subdirectory(Substitutes)
 add_subdirectory(Vision)
 keel_sources(MODULES Keel.ixx)
+keel_precompile(keel)
 
 # Anywhere but in the target's own folder, these rules would export the sources' paths instead of the installed ones.
 if(KEEL_INSTALL)

@@ -18,15 +18,17 @@ add_executable(keel-tests
     Models/WindowTests.cpp
     Operations/AttentionTests.cpp
     Operations/BidirectionalTests.cpp
+    Operations/EveryOperationTests.cpp
     Operations/OperatorTests.cpp
     Operations/Reference.cpp
     Operations/RowOperatorTests.cpp
     Operations/SamplingTests.cpp
-    Operations/ShiftedOperandTests.cpp
     Operations/Trial.cpp
     Support/Faults.cpp
     Support/Files.cpp
     Support/Test.cpp
+    Trust/ExtremeValueTests.cpp
+    Trust/LimitTests.cpp
     Trust/ScalingTests.cpp
     Trust/SoakTests.cpp
     Trust/SweepTests.cpp)
@@ -41,7 +43,7 @@ function(keel_wrap)
     list(TRANSFORM ARGN PREPEND LINKER:--wrap=)
     target_link_options(keel-tests PRIVATE ${ARGN})
 endfunction()
-keel_wrap(open read pread _ZnwmSt11align_val_tRKSt9nothrow_t _ZdlPvSt11align_val_t
+keel_wrap(open opendir read pread _Znwm _ZnwmSt11align_val_tRKSt9nothrow_t _ZdlPvSt11align_val_t
     _ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_deleteIS1_EEPFvvE)
 
 add_subdirectory(Formats)
@@ -52,7 +54,7 @@ add_subdirectory(Vision)
 
 if(KEEL_BUILD_PROGRAMS)
     add_subdirectory(CApi)
-    target_sources(keel-tests PRIVATE Cli/CommandTests.cpp Pipeline/HistogramTests.cpp)
+    target_sources(keel-tests PRIVATE Cli/CommandTests.cpp Support/Programs.cpp Pipeline/HistogramTests.cpp)
     target_link_libraries(keel-tests PRIVATE histogram)
     add_dependencies(keel-tests keel-cli)
 endif()
@@ -64,10 +66,34 @@ if(KEEL_HAS_CUDA)
     keel_wrap(cudaMalloc cudaFree cudaHostAlloc cudaFreeHost cudaGetDevice cudaSetDevice cudaEventRecord cudaLaunchKernelExC)
     target_sources(keel-tests PRIVATE Support/CudaFaults.cpp)
     keel_wrap(cudaStreamCreateWithFlags cudaStreamDestroy cudaEventCreateWithFlags cudaEventDestroy cudaGraphInstantiate
-        cudaGraphExecDestroy cublasLtCreate cublasLtDestroy curandCreateGenerator curandDestroyGenerator)
+        cudaGraphExecDestroy cublasLtCreate cublasLtDestroy curandCreateGenerator curandDestroyGenerator
+        cublasLtMatmulDescCreate cublasLtMatmulDescDestroy cublasLtMatrixLayoutCreate cublasLtMatrixLayoutDestroy
+        cublasLtMatmulPreferenceCreate cublasLtMatmulPreferenceDestroy cudaGetDriverEntryPointByVersion
+        cudaStreamBeginCapture cudaStreamEndCapture cudaGraphDestroy)
     add_executable(keel-test-exit Devices/Cuda/HeldAtExit.cpp)
     target_link_libraries(keel-test-exit PRIVATE Keel::Keel)
     add_dependencies(keel-tests keel-test-exit)
+    if(KEEL_BUILD_PROGRAMS)
+        target_sources(keel-tests PRIVATE Devices/Cuda/ProcessTests.cpp)
+    endif()
+
+    # These calls have no stream, so they would race a non-blocking one or wait for the application's work.
+    add_test(NAME keel-names-its-streams COMMAND ${CMAKE_NM} --undefined-only $<TARGET_FILE:keel>)
+    set_tests_properties(keel-names-its-streams PROPERTIES PASS_REGULAR_EXPRESSION " cudaMemcpyAsync\n"
+        FAIL_REGULAR_EXPRESSION " cuda(DeviceSynchronize|Mem(cpy|set)(2D|3D|Peer|ToSymbol|FromSymbol)?)\n")
 endif()
 
+if(KEEL_TEST_TAG)
+    get_target_property(sources keel-tests SOURCES)
+    list(FILTER sources INCLUDE REGEX "Tests\\.cpp$")
+    foreach(source IN LISTS sources)
+        file(STRINGS ${source} uses REGEX "\\[${KEEL_TEST_TAG}\\]" LIMIT_COUNT 1)
+        if(NOT uses)
+            set_source_files_properties(${source} PROPERTIES HEADER_FILE_ONLY ON)
+        endif()
+    endforeach()
+endif()
+
+keel_precompile(keel-tests catch2/catch_template_test_macros.hpp catch2/generators/catch_generators.hpp
+    catch2/matchers/catch_matchers_exception.hpp catch2/matchers/catch_matchers_string.hpp nlohmann/json.hpp)
 catch_discover_tests(keel-tests DISCOVERY_MODE PRE_TEST)

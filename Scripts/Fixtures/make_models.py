@@ -70,6 +70,14 @@ RANDOM_MODELS = {
             "rope_parameters": {"rope_type": "linear", "rope_theta": 10000.0, "factor": 4.0},
         },
     ),
+    "llama-wide-heads": RandomModel(
+        "llama",
+        llama_shape(vocabulary=70, width=24, inner=20, heads=4, kv_heads=2, head_size=16),
+        {"rope_parameters": {"rope_type": "default", "rope_theta": 500000.0}},
+        stored=torch.bfloat16,
+        length=64,
+        prompt_length=40,
+    ),
     "llama3": RandomModel(
         "llama",
         llama_shape(vocabulary=80, width=32, inner=40, heads=4, kv_heads=1, head_size=64),

@@ -57,7 +57,7 @@ def plain_variants(plain: Json) -> Variants:
     }
 
 
-def bert_variants(_: Json) -> Variants:
+def bert_variants(bert: Json) -> Variants:
     def normalizer(*steps: Json) -> Json:
         flags = dict.fromkeys(["clean_text", "handle_chinese_chars", "strip_accents", "lowercase"])
         return {"normalizer": {"type": "Sequence", "normalizers": list(steps), **flags}}
@@ -66,6 +66,8 @@ def bert_variants(_: Json) -> Variants:
     roberta = {"type": "RobertaProcessing", "trim_offsets": True, "add_prefix_space": False}
     swapped = [{"Sequence": {"id": "B", "type_id": 2}}, {"Sequence": {"id": "A", "type_id": 1}}]
     whole = {"pre_tokenizer": None, "model": {"continuing_subword_prefix": ""}}
+    word = {"id": len(bert["model"]["vocab"]), "content": "KeeL", "normalized": True, "special": False}
+    added = {"added_tokens": [*bert["added_tokens"], bert["added_tokens"][0] | word]}
     patches: dict[str, Json] = {
         "cased": {"normalizer": {"lowercase": False}},
         "cased without accents": {"normalizer": {"lowercase": False, "strip_accents": True}},
@@ -84,6 +86,7 @@ def bert_variants(_: Json) -> Variants:
         "no decoder": {"decoder": None},
     }
     return {name: (WORDS_TEXT, patch) for name, patch in patches.items()} | {
+        "added word in capitals": ("KeeL keel Σ [SEP]", added | patches["cased"]),
         "Punctuation": ("a,.b$ c", {"pre_tokenizer": {"type": "Punctuation"}}),
         "Punctuation removed": ("a,.b$", {"pre_tokenizer": {"type": "Punctuation", "behavior": "Removed"}}),
         "clean-up within a token": ("ado notn't' s", whole | {"normalizer": None}),

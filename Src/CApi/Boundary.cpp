@@ -2,7 +2,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
-#include <format>
 #include <new>
 #include <stdexcept>
 
@@ -24,6 +23,8 @@ KeelStatus report(KeelStatus status, const char* message) noexcept {
 KeelStatus reportFailure() noexcept {
     try {
         throw;
+    } catch (const FatalDeviceError& error) {
+        return report(KEEL_DEVICE_LOST, error.what());
     } catch (const OutOfMemory& error) {
         return report(KEEL_OUT_OF_MEMORY, error.what());
     } catch (const std::bad_alloc&) {
@@ -48,12 +49,12 @@ KeelStatus reportFailure() noexcept {
 std::size_t checkedSize(std::size_t size, std::string_view what) {
     constexpr std::size_t largest = 1024;
     if (size > sizeof size && size <= largest && size % sizeof size == 0) return size;
-    throw std::invalid_argument(std::format("'{}' gives its size as {}: declare it with KEEL_INIT", what, size));
+    throw std::invalid_argument(formatted("'{}' gives its size as {}: declare it with KEEL_INIT", what, size));
 }
 
 std::int32_t choiceOf(std::int32_t value, std::int32_t last, std::string_view what) {
     if (value >= 0 && value <= last) return value;
-    throw std::invalid_argument(std::format("'{}' is {}; expected 0 to {}", what, value, last));
+    throw std::invalid_argument(formatted("'{}' is {}; expected 0 to {}", what, value, last));
 }
 
 }  // namespace keel::capi

@@ -40,7 +40,7 @@ Struct readStruct(const Struct* given, std::string_view what) {
     if (given == nullptr) return known;
     const std::string_view bytes = bytesOf(given, checkedSize(given->size, what), what);
     if (bytes.find_first_not_of('\0', sizeof known) != std::string_view::npos) {
-        throw std::invalid_argument(std::format("'{}' sets a field that Keel {} lacks", what, keelVersion()));
+        throw std::invalid_argument(formatted("'{}' sets a field that Keel {} lacks", what, keelVersion()));
     }
     std::memcpy(&known, given, std::min(bytes.size(), sizeof known));
     return known;
@@ -65,7 +65,7 @@ template <class T>
 class ArraySlot {
 public:
     ArraySlot(T** values, std::size_t* count, std::string_view what)
-        : values_(handleSlot(values, what)), count_(*required(count, std::format("the size of {}", what)) = 0) {}
+        : values_(handleSlot(values, what)), count_(*required(count, formatted("the size of {}", what)) = 0) {}
 
     template <class List>
     void fill(const List& list) const {

@@ -28,6 +28,7 @@ function(keel_c_library name folder header_destination)
     # A linker with a sysroot does not follow the library's own paths to its dependencies, so they are checked here.
     target_link_options(${target} PRIVATE LINKER:--no-undefined INTERFACE LINKER:--allow-shlib-undefined)
     keel_enable_warnings(${target})
+    keel_precompile(${target})
     # The SONAME changes only if a program that is already built would break. Building with the installed path keeps
     # CMake from padding it with empty entries, which would load libraries from the working directory.
     set_target_properties(${target} PROPERTIES

@@ -1,6 +1,5 @@
 #include <cstddef>
 #include <filesystem>
-#include <format>
 #include <functional>
 #include <span>
 #include <string>
@@ -19,7 +18,7 @@ std::vector<std::string> textsOf(const char* const* texts, const std::size_t* si
                                  std::string_view what) {
     std::vector<std::string> list;
     for (const char* const text : arrayOf(texts, count, what)) {
-        const std::string name = std::format("{}[{}]", what, list.size());
+        const std::string name = formatted("{}[{}]", what, list.size());
         list.emplace_back(sizes != nullptr ? bytesOf(text, sizes[list.size()], name) : required(text, name));
     }
     return list;
@@ -56,13 +55,13 @@ KeelStatus keelModelEmbed(KeelModel* model, const char* const* texts, const size
 }
 
 size_t keelModelLabelCount(const KeelModel* model) {
-    return model != nullptr ? model->config.labels.size() : 0;
+    return model != nullptr ? model->config().labels.size() : 0;
 }
 
 KeelStatus keelModelLabel(const KeelModel* model, size_t index, const char** name) {
     return guarded([&] {
         const char*& result = handleSlot(name, "name");
-        result = entryOf(required(model, "model")->config.labels, index, "label").c_str();
+        result = entryOf(required(model, "model")->config().labels, index, "label").c_str();
     });
 }
 
@@ -105,7 +104,7 @@ KeelStatus keelModelClassifyImages(KeelModel* model, const void* const* images, 
         for (const void* const image : arrayOf(images, count, "images")) {
             const std::size_t index = encoded.size();
             encoded.push_back(
-                arrayOf(static_cast<const std::byte*>(image), lengths[index], std::format("images[{}]", index)));
+                arrayOf(static_cast<const std::byte*>(image), lengths[index], formatted("images[{}]", index)));
         }
         result.fill(joined(runnerOf<ImageClassifier>(model, "classify images").classify(encoded), flags));
     });

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <format>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -14,14 +13,12 @@ using namespace keel::capi;
 
 namespace {
 
-constexpr std::size_t mostOutputs = 1 << 16;
-
 Edge edgeOf(std::span<const OperatorSpec> producers, std::string_view name) {
     for (const OperatorSpec& producer : producers) {
         const auto found = std::ranges::find(producer.outputs, name, &Edge::name);
         if (found != producer.outputs.end()) return *found;
     }
-    throw std::invalid_argument(std::format("no earlier operator writes '{}'", name));
+    throw std::invalid_argument(formatted("no earlier operator writes '{}'", name));
 }
 
 /// `make` is given the operators that come before this one.
@@ -98,10 +95,7 @@ KeelStatus keelGraphAddOperator(KeelGraph* graph, const char* name, const char* 
         PipelineGraph& to = required(graph, "graph")->graph;
         const std::string_view newName = required(name, "name");
         if (std::ranges::find(to.operators, newName, &OperatorSpec::name) != to.operators.end()) {
-            throw std::invalid_argument(std::format("the graph has an operator '{}' already", name));
-        }
-        if (outputCount > mostOutputs) {
-            throw std::invalid_argument(std::format("expected up to {} outputs, found {}", mostOutputs, outputCount));
+            throw std::invalid_argument(formatted("the graph has an operator '{}' already", name));
         }
         OperatorArguments arguments{{"name", name}};
         if (backend != nullptr) arguments.emplace("device", backend);

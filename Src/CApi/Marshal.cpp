@@ -1,4 +1,3 @@
-#include <format>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -13,13 +12,13 @@ namespace {
 
 TensorListView viewOf(const ForeignBatch& batch, std::size_t mostSamples) {
     const std::optional<DType> type = typeOfCode(batch.typeCode);
-    if (!type) throw std::invalid_argument(std::format("{} is not a type of element", batch.typeCode));
+    if (!type) throw std::invalid_argument(formatted("{} is not a type of element", batch.typeCode));
     if (batch.samples == 0 || batch.samples > mostSamples) {
-        throw std::invalid_argument(std::format("expected 1 to {} samples, found {}", mostSamples, batch.samples));
+        throw std::invalid_argument(formatted("expected 1 to {} samples, found {}", mostSamples, batch.samples));
     }
     if (batch.rank > TensorShape::maxRank) {
-        throw std::invalid_argument(std::format("expected a rank from 0 to {}, found {}", TensorShape::maxRank,
-                                                static_cast<std::ptrdiff_t>(batch.rank)));
+        throw std::invalid_argument(formatted("expected a rank from 0 to {}, found {}", TensorShape::maxRank,
+                                              static_cast<std::ptrdiff_t>(batch.rank)));
     }
     const std::span extents = arrayOf(batch.shapes, batch.samples * batch.rank, "shapes");
     std::vector<TensorShape> samples;
@@ -44,7 +43,7 @@ void feed(Pipeline& pipeline, const char* input, const ForeignBatch& batch, cons
     try {
         view = viewOf(batch, pipeline.options().batchSize);
     } catch (const std::invalid_argument& error) {
-        throw std::invalid_argument(std::format("the input '{}': {}", input, error.what()));
+        throw std::invalid_argument(formatted("the input '{}': {}", input, error.what()));
     }
     pipeline.feed(input, view, options);
 }

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
-#include <format>
 #include <memory>
 #include <new>
 #include <span>
@@ -14,19 +13,21 @@
 #include <string_view>
 #include <vector>
 
+#include "Substitutes/Formatted.h"
+
 import Keel;
 
 namespace keel::capi {
 
 template <class T>
 T* required(T* pointer, std::string_view what) {
-    if (pointer == nullptr) throw std::invalid_argument(std::format("'{}' is null", what));
+    if (pointer == nullptr) throw std::invalid_argument(formatted("'{}' is null", what));
     return pointer;
 }
 
 template <class T>
 std::span<T> arrayOf(T* values, std::size_t count, std::string_view what) {
-    if (count > PTRDIFF_MAX / sizeof(T)) throw std::invalid_argument(std::format("'{}' cannot hold {}", what, count));
+    if (count > PTRDIFF_MAX / sizeof(T)) throw std::invalid_argument(formatted("'{}' cannot hold {}", what, count));
     return {count > 0 ? required(values, what) : values, count};
 }
 
@@ -38,13 +39,13 @@ inline std::string_view bytesOf(const void* bytes, std::size_t size, std::string
 template <class List>
 auto& entryOf(List& list, auto index, std::string_view what) {
     if (static_cast<std::size_t>(index) < list.size()) return list[index];
-    throw std::out_of_range(std::format("there is no {} {}: there are {}", what, index, list.size()));
+    throw std::out_of_range(formatted("there is no {} {}: there are {}", what, index, list.size()));
 }
 
 template <class List>
 auto& entryNamed(List& list, const char* name, std::string_view what) {
     const auto found = std::ranges::find(list, std::string_view{required(name, "name")}, &List::value_type::name);
-    if (found == list.end()) throw std::invalid_argument(std::format("there is no {} '{}'", what, name));
+    if (found == list.end()) throw std::invalid_argument(formatted("there is no {} '{}'", what, name));
     return *found;
 }
 

@@ -1,9 +1,7 @@
 /// What the functions on a KeelModel share. Include it after every standard header.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
-#include <format>
 #include <memory>
 #include <stdexcept>
 #include <string_view>
@@ -14,10 +12,12 @@
 struct KeelModel {
     using Runner = std::variant<keel::Generator, keel::TextEncoder, keel::ImageClassifier>;
 
+    const keel::ModelConfig& config() const {
+        return std::visit([](const auto& kind) -> const keel::ModelConfig& { return kind.config(); }, runner);
+    }
+
     std::unique_ptr<keel::IExecutionContext> context;
-    keel::ModelConfig config;
     Runner runner;
-    std::int64_t contextTokens = 0;  ///< A generator's.
 };
 
 namespace keel::capi {
@@ -26,12 +26,12 @@ namespace keel::capi {
 template <class Runner>
 Runner& runnerOf(KeelModel* model, std::string_view job) {
     if (Runner* const runner = std::get_if<Runner>(&required(model, "model")->runner)) return *runner;
-    throw std::invalid_argument(std::format("a {} model cannot {}", toString(model->config.family), job));
+    throw std::invalid_argument(formatted("a {} model cannot {}", toString(model->config().family), job));
 }
 
 inline void checkFlags(KeelTextFlags flags, KeelTextFlags known) {
     if ((flags & ~known) != 0)
-        throw std::invalid_argument(std::format("the flags {:#x} are unknown to this call", flags & ~known));
+        throw std::invalid_argument(formatted("the flags {:#x} are unknown to this call", flags & ~known));
 }
 
 }  // namespace keel::capi

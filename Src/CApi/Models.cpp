@@ -28,21 +28,13 @@ std::filesystem::path folderOf(const char* folder) {
 
 constexpr KeelTextFlags tokenizerFlags = KEEL_NO_TEMPLATE | KEEL_PLAIN_TEXT | KEEL_KEEP_SPECIAL;
 
-GeneratorOptions generatorOptionsOf(const KeelModelOptions& given) {
-    GeneratorOptions options;
+/// For a generator or a text encoder.
+template <class Options>
+Options optionsOf(const KeelModelOptions& given) {
+    Options options;
     if (given.weights != nullptr) options.setWeights(given.weights);
     if (given.context != 0) options.context = given.context;
     if (given.sequences != 0) options.sequences = given.sequences;
-    if (given.chunk != 0) options.chunk = given.chunk;
-    return options;
-}
-
-TextEncoderOptions textOptionsOf(const KeelModelOptions& given, const DeviceSpec& target, const ModelConfig& model) {
-    TextEncoderOptions options;
-    if (given.weights != nullptr) options.setWeights(given.weights);
-    if (given.context != 0) options.context = given.context;
-    if (given.sequences != 0)
-        options.chunk = given.sequences * TextEncoder::resolve(target, model, options).context.value();
     if (given.chunk != 0) options.chunk = given.chunk;
     return options;
 }
@@ -56,16 +48,16 @@ ImageEncoderOptions imageOptionsOf(const KeelModelOptions& given) {
 }
 
 Footprint footprintOf(const DeviceSpec& target, const ModelConfig& model, const KeelModelOptions& given) {
-    if (model.isDecoder()) return Generator::footprint(target, model, generatorOptionsOf(given));
+    if (model.isDecoder()) return Generator::footprint(target, model, optionsOf<GeneratorOptions>(given));
     if (model.family == ModelFamily::Vit) return ImageEncoder::footprint(target, model, imageOptionsOf(given));
-    return TextEncoder::footprint(target, model, textOptionsOf(given, target, model));
+    return TextEncoder::footprint(target, model, optionsOf<TextEncoderOptions>(given));
 }
 
 KeelModel::Runner load(IExecutionContext& context, const std::filesystem::path& folder, const ModelConfig& model,
                        const KeelModelOptions& given) {
-    if (model.isDecoder()) return Generator{context, model, SafeTensors{folder}, generatorOptionsOf(given)};
+    if (model.isDecoder()) return Generator{context, model, SafeTensors{folder}, optionsOf<GeneratorOptions>(given)};
     if (model.family == ModelFamily::Vit) return ImageClassifier{context, folder, {imageOptionsOf(given)}};
-    return TextEncoder{context, folder, textOptionsOf(given, context.getSpec(), model)};
+    return TextEncoder{context, folder, optionsOf<TextEncoderOptions>(given)};
 }
 
 std::vector<std::int32_t> idsOf(const std::int32_t* ids, std::size_t count, std::string_view what) {
@@ -74,12 +66,12 @@ std::vector<std::int32_t> idsOf(const std::int32_t* ids, std::size_t count, std:
 }
 
 /// The last token brings whatever text the decoder still holds, since no later call could.
-TokenCallback callbackOf(const KeelGenerateOptions& options, const KeelModel& model, const Request& request) {
+TokenCallback callbackOf(const KeelGenerateOptions& options, const Generator& generator, const Request& request) {
     if (options.onToken == nullptr) return {};
     std::optional<StreamingDecoder> decoder;
     if (options.tokenizer != nullptr) decoder.emplace(options.tokenizer->tokenizer);
-    return [options, decoder, stopIds = request.stopIds.value_or(model.config.stopIds),
-            left = std::min(request.maxTokens, model.contextTokens - std::ssize(request.prompt))](
+    return [options, decoder, stopIds = request.stopIds.value_or(generator.config().stopIds),
+            left = std::min(request.maxTokens, generator.contextTokens() - std::ssize(request.prompt))](
                std::int32_t id) mutable {
         std::string text = decoder ? decoder->push(id) : "";
         if (decoder && (--left == 0 || std::ranges::count(stopIds, id) > 0)) text += decoder->finish();
@@ -153,14 +145,8 @@ KeelStatus keelModelLoad(const char* folder, const char* device, const KeelModel
         KeelModel*& made = handleSlot(model, "model");
         auto context = device != nullptr ? makeContext(DeviceId::parse(device)) : makeBestContext();
         const std::filesystem::path path = folderOf(folder);
-        ModelConfig config = ModelConfig::read(path);
-        const KeelModelOptions given = readStruct(options, "options");
-        KeelModel::Runner runner = load(*context, path, config, given);
-        const std::int64_t tokens =
-            config.isDecoder()
-                ? Generator::resolve(context->getSpec(), config, generatorOptionsOf(given)).context.value()
-                : 0;
-        made = new KeelModel{std::move(context), std::move(config), std::move(runner), tokens};
+        KeelModel::Runner runner = load(*context, path, ModelConfig::read(path), readStruct(options, "options"));
+        made = new KeelModel{std::move(context), std::move(runner)};
     });
 }
 
@@ -182,7 +168,7 @@ KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, size_t pro
             request.stopIds = idsOf(given.stopIds, given.stopIdCount, "stopIds");
         }
         auto& generator = runnerOf<Generator>(model, "generate text");
-        const Completion completion = generator.generate(request, callbackOf(given, *model, request));
+        const Completion completion = generator.generate(request, callbackOf(given, generator, request));
         result.fill(completion.ids);
         if (reason != nullptr) *reason = reasonOf(completion.stopReason);
     });

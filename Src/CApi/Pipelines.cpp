@@ -1,5 +1,4 @@
 #include <cstdint>
-#include <format>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -201,7 +200,7 @@ KeelStatus keelOutputsCopy(const KeelOutputs* outputs, size_t index, void* to, s
     return guarded([&] {
         const PipelineOutputs& from = required(outputs, "outputs")->outputs;
         if (const std::size_t bytes = from[index].bytes(); bytes > capacity) {
-            throw std::invalid_argument(std::format("output {} needs {} bytes, found {}", index, bytes, capacity));
+            throw std::invalid_argument(formatted("output {} needs {} bytes, found {}", index, bytes, capacity));
         }
         from.copy(index, to, copyOptionsOf(place, stream));
     });

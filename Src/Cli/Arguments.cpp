@@ -2,10 +2,14 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
-#include <format>
 #include <limits>
 #include <map>
 #include <regex>
+#include <sstream>
+
+#include "Substitutes/Formatted.h"
+
+#include "Cli/Output.h"
 
 namespace keel::cli {
 namespace {
@@ -35,10 +39,10 @@ CLI::Validator within(T lowest, T highest = std::numeric_limits<T>::max()) {
         const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
         if (error != std::errc{} || *end != '\0' || !(value >= lowest && value <= highest)) {
             const bool isBounded = highest != std::numeric_limits<T>::max();
-            return std::format("expected a number from {}{}, found {}", lowest,
-                               isBounded ? std::format(" to {}", highest) : " up", text);
+            return formatted("expected a number from {}{}, found {}", lowest,
+                             isBounded ? formatted(" to {}", highest) : " up", text);
         }
-        text = std::format("{}", value);
+        text = formatted("{}", value);
         return {};
     };
     return {check, ""};
@@ -77,6 +81,10 @@ void addFile(CLI::App& command, Arguments& to) {
     command.add_option("--file", to.file, "The text: UTF-8, or UTF-16 with a byte order mark")->required();
 }
 
+void addSpecialTokens(CLI::App& command, Arguments& to) {
+    command.add_flag("--no-special-tokens", to.noSpecialTokens, "Add no start or end token: the text has its own");
+}
+
 void addFootprint(CLI::App& command, Arguments& to) {
     const CLI::Validator size{toBytes, ""};
     addPlanning(command, to);
@@ -95,6 +103,7 @@ void addFootprint(CLI::App& command, Arguments& to) {
 void addGenerate(CLI::App& command, Arguments& to) {
     addRunning(command, to);
     command.add_option("--prompt", to.prompt, "The text to continue")->required();
+    addSpecialTokens(command, to);
     command.add_option("--max-tokens", to.maxTokens, "The most new tokens")
         ->capture_default_str()
         ->transform(within<std::int64_t>(0));
@@ -157,6 +166,7 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
     CLI::App& score = add("score", Command::Score, "Give the log-probability of each token after the first");
     addRunning(score, arguments);
     addFile(score, arguments);
+    addSpecialTokens(score, arguments);
     CLI::App& embed = add("embed", Command::Embed, "Give a vector for each line of a file");
     addEncoding(embed, arguments);
     addFile(embed, arguments);
@@ -170,11 +180,15 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
     CLI::App& tokenize = add("tokenize", Command::Tokenize, "Give a text's token ids");
     addPlanning(tokenize, arguments);
     addFile(tokenize, arguments);
+    addSpecialTokens(tokenize, arguments);
 
     try {
         app.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
-        return app.exit(error) == 0 ? 0 : badUsage;
+        std::ostringstream help;
+        const int status = app.exit(error, help);
+        printResult(help.str());
+        return status == 0 ? 0 : badUsage;
     }
     return arguments;
 }

@@ -27,6 +27,7 @@ struct Arguments {
     std::optional<std::size_t> budget;
     std::size_t headroom = 0;
 
+    bool noSpecialTokens = false;
     std::string prompt;
     std::int64_t maxTokens = 128;
     std::optional<float> temperature;

@@ -1,11 +1,12 @@
 #include "Cli/Commands.h"
 
 #include <algorithm>
-#include <format>
 #include <functional>
 #include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "Substitutes/Formatted.h"
 
 #include "Cli/Running.h"
 
@@ -23,14 +24,14 @@ void devices(const Arguments& arguments) {
                                      {"architecture", spec.architecture},
                                      {"multiprocessors", spec.multiprocessors},
                                      {"memory", spec.memoryBytes}});
-        const std::string units = device.type == DeviceType::Cpu ? std::format("{} threads", spec.multiprocessors)
-                                                                 : std::format("sm_{}, {} multiprocessors",
-                                                                               spec.architecture, spec.multiprocessors);
-        text += std::format("{:<7} {}, {}, {}\n", toString(device), spec.name, units, formatBytes(spec.memoryBytes));
+        const std::string units = device.type == DeviceType::Cpu
+                                      ? formatted("{} threads", spec.multiprocessors)
+                                      : formatted("sm_{}, {} multiprocessors", spec.architecture, spec.multiprocessors);
+        text += formatted("{:<7} {}, {}, {}\n", toString(device), spec.name, units, formatBytes(spec.memoryBytes));
     }
     if (!list.whyNoGpu.empty()) {
         result["whyNoGpu"] = list.whyNoGpu;
-        text += std::format("no GPU: {}\n", list.whyNoGpu);
+        text += formatted("no GPU: {}\n", list.whyNoGpu);
     }
     arguments.json ? printJson(result) : printResult(text);
 }
@@ -48,8 +49,8 @@ std::int64_t fitContext(const Arguments& arguments, const DeviceSpec& target, co
     GeneratorOptions options = generatorOptionsOf(arguments);
     if (const auto context = Generator::longestContext(target, model, budget, options)) return *context;
     options.context = 1;
-    throw std::runtime_error(std::format("no context fits in {}: even one token takes {}", formatBytes(budget),
-                                         formatBytes(Generator::footprint(target, model, options).peak())));
+    throw std::runtime_error(formatted("no context fits in {}: even one token takes {}", formatBytes(budget),
+                                       formatBytes(Generator::footprint(target, model, options).peak())));
 }
 
 /// A model's memory, and the sizes that it was planned for.
@@ -68,8 +69,8 @@ Planned plan(const Arguments& arguments, const DeviceSpec& target, const ModelCo
         return {Generator::footprint(target, model, options),
                 options.type.value(),
                 {{"context", options.context.value()}, {"sequences", options.sequences}},
-                std::format("{} x {} tokens{}", options.sequences, options.context.value(),
-                            arguments.budget ? ", the longest context that fits the budget" : "")};
+                formatted("{} x {} tokens{}", options.sequences, options.context.value(),
+                          arguments.budget ? ", the longest context that fits the budget" : "")};
     }
     if (arguments.budget)
         throw std::runtime_error("--budget finds a context for a model that generates text; this is an encoder");
@@ -78,13 +79,13 @@ Planned plan(const Arguments& arguments, const DeviceSpec& target, const ModelCo
         return {ImageEncoder::footprint(target, model, options),
                 options.type.value(),
                 {{"sequences", options.batch.value()}},
-                std::format("{} images at a time", options.batch.value())};
+                formatted("{} images at a time", options.batch.value())};
     }
-    const TextEncoderOptions options = textOptionsOf(arguments, target, model);
+    const TextEncoderOptions options = TextEncoder::resolve(target, model, textOptionsOf(arguments));
     return {TextEncoder::footprint(target, model, options),
             options.type.value(),
             {{"context", options.context.value()}, {"chunk", options.chunk.value()}},
-            std::format("{} tokens at a time, in texts of up to {}", options.chunk.value(), options.context.value())};
+            formatted("{} tokens at a time, in texts of up to {}", options.chunk.value(), options.context.value())};
 }
 
 void footprint(const Arguments& arguments) {
@@ -95,12 +96,12 @@ void footprint(const Arguments& arguments) {
 
     Json result{{"target", target.name}, {"type", toString(planned.type)}};
     result.update(planned.sizes);
-    std::string table = std::format("{} on {}: {}\n", arguments.weights.value_or(std::string{toString(planned.type)}),
-                                    target.name, planned.description);
+    std::string table = formatted("{} on {}: {}\n", arguments.weights.value_or(std::string{toString(planned.type)}),
+                                  target.name, planned.description);
     const auto addRow = [&](const char* key, const char* label, std::size_t size, const char* note = nullptr) {
         result[key] = size;
-        table += std::format("  {:<13}{:>10}  {}", label, formatBytes(size),
-                             note != nullptr ? note : bar(size, bytes.total(), 40));
+        table += formatted("  {:<13}{:>10}  {}", label, formatBytes(size),
+                           note != nullptr ? note : bar(size, bytes.total(), 40));
         table.erase(table.find_last_not_of(' ') + 1) += '\n';
     };
     addRow("weights", "weights", bytes.weights);
@@ -118,7 +119,7 @@ void footprint(const Arguments& arguments) {
 
 void tokenize(const Arguments& arguments) {
     const Tokenizer tokenizer{findModelFolder(arguments.model)};
-    const std::vector<std::int32_t> ids = tokenizer.encode(readTextFile(arguments.file));
+    const std::vector<std::int32_t> ids = tokenizer.encode(readTextFile(arguments.file), encodeOptionsOf(arguments));
     if (arguments.json) return printJson({{"ids", ids}});
     std::string text;
     for (const std::int32_t id : ids) text.append(text.empty() ? "" : " ").append(std::to_string(id));

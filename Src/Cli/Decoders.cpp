@@ -5,13 +5,14 @@
 #include <chrono>
 #include <cmath>
 #include <filesystem>
-#include <format>
 #include <functional>
 #include <numeric>
 #include <random>
 #include <regex>
 #include <stdexcept>
 #include <vector>
+
+#include "Substitutes/Formatted.h"
 
 #include "Cli/Running.h"
 
@@ -23,8 +24,8 @@ using Clock = std::chrono::steady_clock;
 ModelConfig readDecoder(const std::filesystem::path& folder) {
     ModelConfig model = ModelConfig::read(folder);
     if (model.isDecoder()) return model;
-    throw std::runtime_error(std::format("{}: a {} model does not generate text; see embed, classify and rerank",
-                                         folder.string(), toString(model.family)));
+    throw std::runtime_error(formatted("{}: a {} model does not generate text; see embed, classify and rerank",
+                                       folder.string(), toString(model.family)));
 }
 
 /// With a context of `tokens` if the default is too short.
@@ -44,7 +45,7 @@ Sampling samplingOf(const Arguments& arguments, const std::filesystem::path& fol
     try {
         if (!arguments.noGenerationConfig) sampling = readSamplingDefaults(folder);
     } catch (const std::runtime_error& error) {
-        throw std::runtime_error(std::format("{} (--no-generation-config ignores these settings)", error.what()));
+        throw std::runtime_error(formatted("{} (--no-generation-config ignores these settings)", error.what()));
     }
     // A filter says that draws are wanted, even if the folder's default is greedy.
     if (sampling.temperature == 0 && (arguments.topK || arguments.topP)) sampling.temperature = 1;
@@ -74,10 +75,10 @@ std::string profileTable(const std::string& title, const std::vector<NodeProfile
         ++row->second;
         total += node.seconds;
     }
-    std::string table = std::format("\n{:<44}{:>6}{:>10}{:>8}{:>9}", title, "nodes", "µs each", "share", "GB/s");
+    std::string table = formatted("\n{:<44}{:>6}{:>10}{:>8}{:>9}", title, "nodes", "µs each", "share", "GB/s");
     for (const auto& [sum, count] : rows) {
-        table += std::format("\n  {:<42}{:>6}{:>10.1f}{:>7.1f}%{:>9.1f}", sum.name, count, sum.seconds / count * 1e6,
-                             100 * sum.seconds / total, static_cast<double>(sum.bytes) / sum.seconds / 1e9);
+        table += formatted("\n  {:<42}{:>6}{:>10.1f}{:>7.1f}%{:>9.1f}", sum.name, count, sum.seconds / count * 1e6,
+                           100 * sum.seconds / total, static_cast<double>(sum.bytes) / sum.seconds / 1e9);
     }
     return table;
 }
@@ -88,7 +89,8 @@ void generate(const Arguments& arguments) {
     const std::filesystem::path folder = findModelFolder(arguments.model);
     const ModelConfig config = readDecoder(folder);
     const Tokenizer tokenizer{folder};
-    const Request request{tokenizer.encode(arguments.prompt), arguments.maxTokens, samplingOf(arguments, folder)};
+    const Request request{tokenizer.encode(arguments.prompt, encodeOptionsOf(arguments)), arguments.maxTokens,
+                          samplingOf(arguments, folder)};
     const ChosenDevice device{arguments};
     Generator generator = load(arguments, *device.context, folder, config,
                                std::ssize(request.prompt) + std::min(request.maxTokens, config.contextLimit));
@@ -129,13 +131,13 @@ void generate(const Arguments& arguments) {
         return printJson(result);
     }
     printResult(decoder.finish() + "\n");
-    printMessage(std::format("\non {}", device.describe()));
-    printMessage(std::format("{} tokens at {:.1f} tokens/s, the first after {:.1f} ms; stopped by {}", tokens,
-                             tokensPerSecond, secondsToFirst * 1e3, toString(completion.stopReason)));
-    printMessage(std::format("planned {} bytes, allocated {} bytes, and {} allocations while running", planned,
-                             use.deviceBytes, use.allocations - allocationsBefore));
+    printMessage(formatted("\non {}", device.describe()));
+    printMessage(formatted("{} tokens at {:.1f} tokens/s, the first after {:.1f} ms; stopped by {}", tokens,
+                           tokensPerSecond, secondsToFirst * 1e3, toString(completion.stopReason)));
+    printMessage(formatted("planned {} bytes, allocated {} bytes, and {} allocations while running", planned,
+                           use.deviceBytes, use.allocations - allocationsBefore));
     if (!arguments.profile) return;
-    printMessage(profileTable(std::format("prefill of {} tokens", profile.prefillTokens), profile.prefill));
+    printMessage(profileTable(formatted("prefill of {} tokens", profile.prefillTokens), profile.prefill));
     printMessage(profileTable("decode step", profile.step));
 }
 
@@ -143,10 +145,10 @@ void score(const Arguments& arguments) {
     const std::filesystem::path folder = findModelFolder(arguments.model);
     const ModelConfig config = readDecoder(folder);
     const Tokenizer tokenizer{folder};
-    const std::vector<std::int32_t> ids = tokenizer.encode(readTextFile(arguments.file));
+    const std::vector<std::int32_t> ids = tokenizer.encode(readTextFile(arguments.file), encodeOptionsOf(arguments));
     if (ids.size() < 2) {
         throw std::runtime_error(
-            std::format("{}: a score needs two tokens or more, found {}", arguments.file, ids.size()));
+            formatted("{}: a score needs two tokens or more, found {}", arguments.file, ids.size()));
     }
     const ChosenDevice device{arguments};
     Generator generator = load(arguments, *device.context, folder, config, std::ssize(ids));
@@ -159,10 +161,10 @@ void score(const Arguments& arguments) {
     std::string table;
     for (std::size_t i = 0; i < logProbs.size(); ++i) {
         const Json text = tokenizer.decode(std::array{ids[i + 1]}, {.skipSpecialTokens = false});
-        table += std::format("{}\t{:.4f}\t{}\n", ids[i + 1], logProbs[i], text.dump());
+        table += formatted("{}\t{:.4f}\t{}\n", ids[i + 1], logProbs[i], text.dump());
     }
-    printResult(std::format("{}perplexity {:.4f}\n", table, perplexity));
-    printMessage(std::format("on {}", device.describe()));
+    printResult(formatted("{}perplexity {:.4f}\n", table, perplexity));
+    printMessage(formatted("on {}", device.describe()));
 }
 
 }  // namespace keel::cli

@@ -8,9 +8,10 @@
 #include <span>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 #include <type_traits>
 #include <vector>
+
+#include "Substitutes/Formatted.h"
 
 #include "Cli/Running.h"
 
@@ -40,7 +41,7 @@ public:
     /// What `work(encoder, options)` gives, where the texts are the file's lines.
     template <class Work>
     auto onLines(const Work& work) {
-        TextEncoderOptions options = textOptionsOf(arguments_, context().getSpec(), model_);
+        TextEncoderOptions options = textOptionsOf(arguments_);
         TextEncoder encoder = withProgress([&](const LoadProgress& show) {
             options.onProgress = show;
             return TextEncoder{context(), folder_, options};
@@ -48,9 +49,9 @@ public:
         try {
             return measured(encoder.footprint(), [&] { return work(encoder, TextOptions{arguments_.truncate}); });
         } catch (const TextError& error) {
-            const bool mayBeLong = std::string_view{error.problem()}.find("truncation") != std::string_view::npos;
-            throw std::runtime_error(std::format("{}: line {} {}{}", arguments_.file, error.index() + 1,
-                                                 error.problem(), mayBeLong ? " (see --truncate and --context)" : ""));
+            const bool isTooLong = dynamic_cast<const TextTooLong*>(&error) != nullptr;
+            throw std::runtime_error(formatted("{}: line {} {}{}", arguments_.file, error.index() + 1, error.problem(),
+                                               isTooLong ? " (see --truncate and --context)" : ""));
         }
     }
 
@@ -132,7 +133,7 @@ void classify(const Arguments& arguments) {
                               {"probability", answers[i].probabilities[label]},
                               {"index", label},
                               {"logit", answers[i].logits[label]}});
-            text += std::format("  {:.4f}  {}\n", answers[i].probabilities[label], name);
+            text += formatted("  {:.4f}  {}\n", answers[i].probabilities[label], name);
         }
         results.push_back({{takesImages ? "file" : "text", inputs[i]}, {"labels", labels}});
     }
@@ -142,8 +143,8 @@ void classify(const Arguments& arguments) {
 void rerank(const Arguments& arguments) {
     Run run{arguments};
     if (const ModelConfig& model = run.model(); model.family != ModelFamily::Bert || model.labels.size() != 1) {
-        throw std::runtime_error(std::format("a reranker is a bert model with one label; this is a {} model with {}",
-                                             toString(model.family), model.labels.size()));
+        throw std::runtime_error(formatted("a reranker is a bert model with one label; this is a {} model with {}",
+                                           toString(model.family), model.labels.size()));
     }
     std::vector<TextPair> pairs;
     for (std::string& line : readLines(arguments.file)) pairs.push_back({arguments.query, std::move(line)});
@@ -156,7 +157,7 @@ void rerank(const Arguments& arguments) {
     std::string text;
     for (const std::size_t i : Classification{scores}.top(arguments.top.value_or(scores.size()))) {
         results.push_back({{"line", i + 1}, {"score", scores[i]}, {"text", pairs[i].second}});
-        text += std::format("{:.4f}\t{}\t{}\n", scores[i], i + 1, pairs[i].second);
+        text += formatted("{:.4f}\t{}\t{}\n", scores[i], i + 1, pairs[i].second);
     }
     arguments.json ? run.print(Json{{"scores", scores}, {"results", results}}) : run.print(text);
 }

@@ -1,4 +1,6 @@
+#include <cstdio>
 #include <exception>
+#include <new>
 #include <string>
 
 #include "Cli/Commands.h"
@@ -9,6 +11,9 @@ int main(int argc, char** argv) try {
     if (const int* status = std::get_if<int>(&parsed)) return *status;
     keel::cli::runCommand(std::get<keel::cli::Arguments>(parsed));
     return 0;
+} catch (const std::bad_alloc&) {
+    std::fputs("keel: the host is out of memory\n", stderr);
+    return 1;
 } catch (const std::exception& error) {
     keel::cli::printMessage(std::string{"keel: "} + error.what());
     return 1;

@@ -7,9 +7,10 @@
 #include <cerrno>
 #include <cmath>
 #include <cstdio>
-#include <format>
 #include <system_error>
 #include <utility>
+
+#include "Substitutes/Formatted.h"
 
 namespace keel::cli {
 
@@ -20,7 +21,7 @@ void printResult(std::string_view text) {
 }
 
 void printMessage(std::string_view line) {
-    std::fputs(std::format("{}\n", line).c_str(), stderr);
+    std::fputs(formatted("{}\n", line).c_str(), stderr);
 }
 
 std::string bar(std::size_t part, std::size_t whole, int cells) {
@@ -41,7 +42,7 @@ ProgressBar::~ProgressBar() {
 void ProgressBar::show(std::size_t done, std::size_t total) {
     const int percent = total == 0 ? 100 : static_cast<int>(100 * done / total);
     if (isatty(STDERR_FILENO) == 0 || std::exchange(shownPercent_, percent) == percent) return;
-    std::fputs(std::format("\r{} {} {:3}%", label_, bar(done, total, 30), percent).c_str(), stderr);
+    std::fputs(formatted("\r{} {} {:3}%", label_, bar(done, total, 30), percent).c_str(), stderr);
 }
 
 }  // namespace keel::cli

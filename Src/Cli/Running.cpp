@@ -1,6 +1,7 @@
-#include <format>
 #include <functional>
 #include <stdexcept>
+
+#include "Substitutes/Formatted.h"
 
 #include "Cli/Running.h"
 
@@ -8,6 +9,10 @@ namespace keel::cli {
 
 void printJson(const Json& result) {
     printResult(result.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+EncodeOptions encodeOptionsOf(const Arguments& arguments) {
+    return {.addSpecialTokens = !arguments.noSpecialTokens};
 }
 
 GeneratorOptions generatorOptionsOf(const Arguments& arguments) {
@@ -19,11 +24,12 @@ GeneratorOptions generatorOptionsOf(const Arguments& arguments) {
     return options;
 }
 
-TextEncoderOptions textOptionsOf(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model) {
-    TextEncoderOptions options{.context = arguments.context, .chunk = arguments.chunk, .replay = !arguments.noReplay};
+TextEncoderOptions textOptionsOf(const Arguments& arguments) {
+    TextEncoderOptions options{.context = arguments.context,
+                               .sequences = arguments.sequences,
+                               .chunk = arguments.chunk,
+                               .replay = !arguments.noReplay};
     if (arguments.weights) options.setWeights(*arguments.weights);
-    options = TextEncoder::resolve(target, model, options);
-    if (arguments.sequences && !arguments.chunk) options.chunk = *arguments.sequences * options.context.value();
     return options;
 }
 
@@ -42,7 +48,7 @@ ChosenDevice::ChosenDevice(const Arguments& arguments)
                                          : makeContext(DeviceId::parse(arguments.device))) {}
 
 std::string ChosenDevice::describe() const {
-    return std::format("{} ({}){}", name(), context->getSpec().name, whyNoGpu.empty() ? "" : ", since " + whyNoGpu);
+    return formatted("{} ({}){}", name(), context->getSpec().name, whyNoGpu.empty() ? "" : ", since " + whyNoGpu);
 }
 
 }  // namespace keel::cli

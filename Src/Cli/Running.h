@@ -16,9 +16,9 @@ using Json = nlohmann::ordered_json;
 
 void printJson(const Json& result);
 
+EncodeOptions encodeOptionsOf(const Arguments& arguments);
 GeneratorOptions generatorOptionsOf(const Arguments& arguments);
-/// These are resolved.
-TextEncoderOptions textOptionsOf(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model);
+TextEncoderOptions textOptionsOf(const Arguments& arguments);
 ImageEncoderOptions imageOptionsOf(const Arguments& arguments);
 
 /// The device that was asked for.

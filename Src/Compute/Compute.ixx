@@ -1,9 +1,9 @@
 /// What every other part of Keel speaks in: tensors, devices, memory and the execution context.
 module;
 
+#include "Compute/Errors.h"
 #include "Compute/KernelContext.h"
 #include "Compute/LayerOptions.h"
-#include "Compute/QuantizedMatrix.h"
 #include "Compute/Tensor.h"
 
 export module Keel.Compute;
@@ -24,6 +24,7 @@ using keel::bufferAlignment;
 using keel::Conversion;
 using keel::CpuContext;
 using keel::DType;
+using keel::FatalDeviceError;
 using keel::GpuContext;
 using keel::isFloating;
 using keel::KernelContext;
@@ -33,7 +34,6 @@ using keel::Pooling;
 using keel::Quantization;
 using keel::Rotary;
 using keel::RotaryScaling;
-using keel::RowsToQuantize;
 using keel::Sampling;
 using keel::Scratchpad;
 using keel::sizeOf;

@@ -3,7 +3,6 @@ module;
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <format>
 #include <functional>
 #include <memory>
 #include <span>
@@ -13,6 +12,7 @@ module;
 
 #include "Compute/Arithmetic.h"
 #include "Compute/Tensor.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Compute;
 
@@ -42,7 +42,7 @@ void IExecutionContext::enqueue(const char* /*range*/, const std::function<void(
 }
 
 void IExecutionContext::refuseUnderCapture(std::string_view what, std::string_view instead) const {
-    if (isCapturing()) throw std::logic_error(std::format("{} cannot be part of a capture: {}", what, instead));
+    if (isCapturing()) throw std::logic_error(formatted("{} cannot be part of a capture: {}", what, instead));
 }
 
 std::vector<double> IExecutionContext::timeSteps(std::size_t steps,
@@ -74,9 +74,9 @@ void IExecutionContext::reserveScratch(std::size_t bytes) {
     if (bytes != scratch_->size()) {
         if (scratch_.use_count() > 1) {
             throw std::logic_error(
-                std::format("cannot reserve {} bytes of scratch: a live network uses the {} "
-                            "reserved now. Reserve for all of a context's networks first",
-                            bytes, scratch_->size()));
+                formatted("cannot reserve {} bytes of scratch: a live network uses the {} "
+                          "reserved now. Reserve for all of a context's networks first",
+                          bytes, scratch_->size()));
         }
         scratchReserved_ = false;
         replace(*scratch_, bytes, MemoryKind::Device);
@@ -88,7 +88,7 @@ void* IExecutionContext::getDeviceScratchBuffer(std::size_t bytes) {
     if (bytes > scratch_->size()) {
         if (scratchReserved_ || scratch_.use_count() > 1) {
             throw std::logic_error(
-                std::format("{} bytes of scratch were requested, but {} are reserved", bytes, scratch_->size()));
+                formatted("{} bytes of scratch were requested, but {} are reserved", bytes, scratch_->size()));
         }
         replace(*scratch_, bytes, MemoryKind::Device);
     }
@@ -113,7 +113,7 @@ const std::shared_ptr<ScratchPool>& IExecutionContext::getScratchPool() {
 void IExecutionContext::setScratchPool(std::shared_ptr<ScratchPool> pool) {
     if (pool && pool->getDeviceId() != device_) {
         throw std::invalid_argument(
-            std::format("a scratch pool for {} cannot serve {}", toString(pool->getDeviceId()), toString(device_)));
+            formatted("a scratch pool for {} cannot serve {}", toString(pool->getDeviceId()), toString(device_)));
     }
     if (liveScratchpads_ > 0) throw std::logic_error("the scratch pool cannot change while a scratchpad is live");
     synchronize();
@@ -134,8 +134,8 @@ void* IExecutionContext::getPinnedStagingBuffer(std::size_t bytes) {
 
 void* IExecutionContext::getLoadStagingBuffer(std::size_t bytes) {
     if (bytes > getLoadStagingLimitBytes()) {
-        throw std::invalid_argument(std::format("{} bytes of load staging were requested, past the limit of {}", bytes,
-                                                getLoadStagingLimitBytes()));
+        throw std::invalid_argument(formatted("{} bytes of load staging were requested, past the limit of {}", bytes,
+                                              getLoadStagingLimitBytes()));
     }
     if (bytes > loadStaging_.size()) replace(loadStaging_, bytes, MemoryKind::Device);
     return loadStaging_.data();
@@ -195,7 +195,7 @@ void IExecutionContext::releaseBuffers() noexcept {
 
 void IExecutionContext::requireFloating(const TensorView& tensor) {
     if (!isFloating(tensor.type)) {
-        throw std::invalid_argument(std::format("a random fill needs a floating type, not {}", toString(tensor.type)));
+        throw std::invalid_argument(formatted("a random fill needs a floating type, not {}", toString(tensor.type)));
     }
 }
 

@@ -61,8 +61,8 @@ public:
     DeviceId getDeviceId() const noexcept { return device_; }
     const DeviceSpec& getSpec() const noexcept { return spec_; }
 
-    /// Waits for this context's work only. Throws std::runtime_error if that work failed, and
-    /// std::logic_error during a capture.
+    /// Waits for this context's work only. Throws std::runtime_error, or its FatalDeviceError, if that work failed,
+    /// and std::logic_error during a capture.
     void synchronize();
     /// The same for destructors, which must not free what the queue still uses and cannot report its failure.
     void synchronizeQuietly() noexcept;

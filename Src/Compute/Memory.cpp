@@ -3,12 +3,13 @@ module;
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <format>
 #include <memory>
 #include <mutex>
 #include <stdexcept>
 #include <string>
 #include <utility>
+
+#include "Substitutes/Formatted.h"
 
 module Keel.Compute;
 
@@ -26,19 +27,19 @@ const char* adjectiveFor(MemoryKind kind) {
 }  // namespace
 
 std::string formatBytes(std::size_t bytes) {
-    if (bytes < 1024) return std::format("{} B", bytes);
+    if (bytes < 1024) return formatted("{} B", bytes);
     constexpr std::array units{"KiB", "MiB", "GiB", "TiB"};
     double size = static_cast<double>(bytes) / 1024;
     std::size_t unit = 0;
     for (; size >= 1024 && unit + 1 < units.size(); ++unit) size /= 1024;
-    return std::format("{:.{}f} {}", size, size < 10 ? 2 : 1, units[unit]);
+    return formatted("{:.{}f} {}", size, size < 10 ? 2 : 1, units[unit]);
 }
 
 OutOfMemory::OutOfMemory(DeviceId device, MemoryKind kind, std::size_t wantedBytes, std::size_t freeBytes,
                          std::string_view limit)
-    : std::runtime_error(std::format("out of {}memory on {}: wanted {} ({} bytes), and {} ({} bytes) is free{}{}",
-                                     adjectiveFor(kind), toString(device), formatBytes(wantedBytes), wantedBytes,
-                                     formatBytes(freeBytes), freeBytes, limit.empty() ? "" : " ", limit)),
+    : std::runtime_error(formatted("out of {}memory on {}: wanted {} ({} bytes), and {} ({} bytes) is free{}{}",
+                                   adjectiveFor(kind), toString(device), formatBytes(wantedBytes), wantedBytes,
+                                   formatBytes(freeBytes), freeBytes, limit.empty() ? "" : " ", limit)),
       wantedBytes_(wantedBytes),
       freeBytes_(freeBytes) {}
 
@@ -47,9 +48,8 @@ void MemoryCap::take(DeviceId device, MemoryKind kind, std::size_t bytes) {
     while (bytes <= bytes_ - used) {
         if (used_.compare_exchange_weak(used, used + bytes)) return;
     }
-    throw OutOfMemory(
-        device, kind, bytes, bytes_ - used,
-        std::format("under a cap of {} bytes, which needs to be at least {} bytes", bytes_, used + bytes));
+    throw OutOfMemory(device, kind, bytes, bytes_ - used,
+                      formatted("under a cap of {} bytes, which needs to be at least {} bytes", bytes_, used + bytes));
 }
 
 void Allocator::setCaps(DeviceId device, const MemoryCaps& caps) {

@@ -49,7 +49,6 @@ class MemoryCap {
 public:
     explicit MemoryCap(std::size_t bytes) noexcept : bytes_(bytes) {}
 
-    std::size_t bytes() const noexcept { return bytes_; }
     std::size_t usedBytes() const noexcept { return used_; }
     std::size_t freeBytes() const noexcept { return bytes_ - used_; }
 

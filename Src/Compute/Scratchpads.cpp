@@ -4,7 +4,6 @@ module;
 #include <array>
 #include <bit>
 #include <cstdint>
-#include <format>
 #include <list>
 #include <memory>
 #include <memory_resource>
@@ -13,6 +12,7 @@ module;
 
 #include "Compute/Arithmetic.h"
 #include "Compute/Scratchpad.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Compute;
 
@@ -83,7 +83,7 @@ void* ReservedScratchpad::allocateBytes(MemoryKind kind, std::size_t bytes, std:
     }
     if (void* const start = carve(unused_, bytes, alignment)) return start;
     throw std::logic_error(
-        std::format("{} bytes of scratch were requested after {}, but {} are reserved", bytes, usedBytes(), capacity_));
+        formatted("{} bytes of scratch were requested after {}, but {} are reserved", bytes, usedBytes(), capacity_));
 }
 
 void ReservedScratchpad::send(void* to, const void* staged, std::size_t bytes) {

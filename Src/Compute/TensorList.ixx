@@ -34,7 +34,6 @@ public:
 
     MemoryKind kind() const noexcept { return kind_; }
     void* data() const noexcept { return buffer_.data(); }
-    std::size_t capacityBytes() const noexcept { return buffer_.size(); }
 
 private:
     void release() noexcept;

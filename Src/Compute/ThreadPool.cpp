@@ -4,7 +4,10 @@
 
 #include <atomic>
 #include <chrono>
+#include <exception>
+#include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "Compute/StartThread.h"
@@ -75,6 +78,7 @@ public:
         started_.raise();
         // The caller is slower to give up its core, because everything waits until it has it back.
         if (!work(0)) finished_.awaitChange(finishedBefore, 100us);
+        if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
     }
 
 private:
@@ -82,10 +86,19 @@ private:
     bool work(int thread) noexcept {
         // A region cannot end while a task is claimed, so a successful claim makes its description safe to read.
         std::int64_t done = 0;
-        for (std::int64_t left = unclaimed_--; left > 0; left = unclaimed_--, ++done) {
-            invoke_(body_, tasks_ - left, thread);
-        }
+        for (std::int64_t left = unclaimed_--; left > 0; left = unclaimed_--, ++done) attempt(tasks_ - left, thread);
         return done > 0 && (unfinished_ -= done) == 0;
+    }
+
+    void attempt(std::int64_t task, int thread) noexcept {
+        try {
+            invoke_(body_, task, thread);
+        } catch (...) {
+            const std::scoped_lock lock{failing_};
+            if (failure_ && failedTask_ < task) return;
+            failure_ = std::current_exception();
+            failedTask_ = task;
+        }
     }
 
     Signal started_;
@@ -95,6 +108,9 @@ private:
     std::int64_t tasks_ = 0;
     const void* body_ = nullptr;
     Invoker invoke_ = nullptr;
+    std::mutex failing_;
+    std::exception_ptr failure_;
+    std::int64_t failedTask_ = 0;
     std::atomic<bool> stopping_{false};
     std::vector<std::thread> workers_;
 };

@@ -16,7 +16,8 @@ namespace keel {
 ///
 /// A region ends when its tasks are done, not when every thread has reported, so a thread that the system has set
 /// aside holds nobody up. Threads stay awake for a moment after a region, ready for the next, and then sleep.
-/// Tasks run in any order on any thread. They must not throw or start a region of their own.
+/// Tasks run in any order on any thread, and must not start a region of their own. If some throw, the caller gets the
+/// exception of the lowest, once none is running. Those after it may not have run.
 class ThreadPool {
 public:
     static constexpr std::size_t workspaceBytesPerThread = std::size_t{1} << 20;
@@ -39,7 +40,7 @@ public:
     /// Calls body(task, thread) for each task from 0 to `tasks`, lowest first, and returns when all are done.
     template <class Body>
     void forEach(std::int64_t tasks, const Body& body) {
-        run(tasks, &body, [](const void* erased, std::int64_t task, int thread) noexcept {
+        run(tasks, &body, [](const void* erased, std::int64_t task, int thread) {
             (*static_cast<const Body*>(erased))(task, thread);
         });
     }
@@ -66,7 +67,7 @@ private:
     static constexpr std::int64_t rangesPerThread = 4;
     static constexpr std::int64_t elementsWorthSharing = 8192;
 
-    using Invoker = void (*)(const void* body, std::int64_t task, int thread) noexcept;
+    using Invoker = void (*)(const void* body, std::int64_t task, int thread);
     class Team;
 
     void run(std::int64_t tasks, const void* body, Invoker invoke);

@@ -65,6 +65,8 @@ std::unique_ptr<IExecutionContext> makeContext(DeviceId device) {
 std::unique_ptr<IExecutionContext> makeBestContext(std::string* whyNoGpu) {
     try {
         return makeContext(DeviceId::cuda(0));
+    } catch (const FatalDeviceError&) {
+        throw;
     } catch (const std::runtime_error& error) {
         if (whyNoGpu != nullptr) *whyNoGpu = error.what();
         return makeContext(DeviceId::cpu());

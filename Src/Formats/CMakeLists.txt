@@ -7,7 +7,7 @@ keel_sources(
     SOURCES DLPack.cpp ModelConfig.cpp ModelFolder.cpp SafeTensors.cpp SafeTensorsHeader.cpp SafeTensorsWriter.cpp
             SamplingDefaults.cpp TextFile.cpp Tokenizer.cpp
             Config/Decoders.cpp Config/Encoders.cpp Config/Sentences.cpp Config/Settings.cpp Config/TextSettings.cpp
-            Support/File.cpp Support/Json.cpp Support/Utf8.cpp
+            Support/Advice.cpp Support/File.cpp Support/Json.cpp Support/Text.cpp Support/Utf8.cpp
             Tokenizer/AddedTokens.cpp Tokenizer/BertFiles.cpp Tokenizer/BytePairModel.cpp Tokenizer/ByteSpelling.cpp
             Tokenizer/Decoder.cpp Tokenizer/Metaspace.cpp Tokenizer/NormalForm.cpp Tokenizer/Normalizer.cpp
             Tokenizer/PostProcessor.cpp Tokenizer/PreTokenizer.cpp Tokenizer/Regex.cpp Tokenizer/Unicode.cpp

@@ -12,6 +12,7 @@ module;
 #include <vector>
 
 #include "Formats/Config/Settings.h"
+#include "Formats/Support/Advice.h"
 #include "Formats/Support/File.h"
 
 module Keel.Formats;
@@ -24,6 +25,25 @@ namespace {
 
 using namespace formats;
 
+struct Family {
+    ModelConfig (*read)(const Json&);
+    std::string_view classPrefix;  ///< Of its classes in transformers.
+};
+
+/// By model_type.
+constexpr auto families = std::to_array<std::pair<std::string_view, Family>>({
+    {"llama", {readLlama, "Llama"}},
+    {"gpt2", {readGpt2, "GPT2"}},
+    {"mistral", {readMistral, "Mistral"}},
+    {"ministral", {readMistral, "Ministral"}},
+    {"qwen2", {readQwen2, "Qwen2"}},
+    {"qwen3", {readQwen3, "Qwen3"}},
+    {"gemma3_text", {readGemma3, "Gemma3Text"}},
+    {"gemma3", {readGemma3, "Gemma3"}},
+    {"bert", {readBert, "Bert"}},
+    {"vit", {readVit, "ViT"}},
+});
+
 DType readTypeHint(const Json& json, const Json& outer) {
     const auto hintOf = [](const Json& of) { return of.optional("dtype").orElse(of.optional("torch_dtype")); };
     std::string_view name = hintOf(outer).orElse(hintOf(json)).text("");
@@ -32,13 +52,41 @@ DType readTypeHint(const Json& json, const Json& outer) {
     return name == "float16" ? DType::F16 : DType::F32;
 }
 
+/// Whether transformers has a class of this name, such as "modeling.LlamaForCausalLM", in a family that Keel runs.
+bool isStockClass(std::string_view name) {
+    name.remove_prefix(name.rfind('.') + 1);
+    for (const auto& [type, family] : families) {
+        if (!name.starts_with(family.classPrefix)) continue;
+        const std::string_view task = name.substr(family.classPrefix.size());
+        if (task == "Model" || task == "LMHeadModel" || task.starts_with("For")) return true;
+    }
+    return false;
+}
+
+void refuseOwnCode(const Json& classes) {
+    if (!classes.isTruthy()) return;
+    for (const auto& [key, name] : classes.members()) {
+        if (key.starts_with("AutoModel") && !isStockClass(name.text()))
+            name.refuse("that architecture is the folder's own code, which Keel cannot run");
+    }
+}
+
 /// Settings that transformers honours in any family.
 void refuseUnsupported(const Json& json, const ModelConfig& config) {
-    if (const Json packing = json["quantization_config"]; packing.isTruthy()) {
-        packing.refuse("use the model's unquantized weights");
+    refuseOwnCode(json["auto_map"]);
+    for (const char* const key : {"quantization_config", "quantization"}) {
+        const Json packing = json[key];
+        if (!packing.isTruthy()) continue;
+        const bool namesMethod = packing.isObject() && packing["quant_method"].exists();
+        (namesMethod ? packing["quant_method"] : packing)
+            .refuse("the weights are already quantized, so use the model's original ones");
+    }
+    if (const Json file = json.optional("transformers_weights");
+        file.exists() && file.text() != "model.safetensors" && file.text() != "model.safetensors.index.json") {
+        file.refuse("rename the file to model.safetensors, and remove this key");
     }
     for (const char* const key : {"add_cross_attention", "is_encoder_decoder", "pruned_heads", "rope_interleaved",
-                                  "attention_chunk_size", "quantization", "dual_chunk_attention_config"}) {
+                                  "attention_chunk_size", "dual_chunk_attention_config"}) {
         if (json[key].isTruthy()) json[key].refuse();
     }
     if (json.optional("is_causal").boolean(config.isDecoder()) != config.isDecoder()) json["is_causal"].refuse();
@@ -79,24 +127,15 @@ std::string_view toString(ModelFamily family) noexcept {
 }
 
 ModelConfig ModelConfig::read(const std::filesystem::path& folder) {
-    constexpr auto families = std::to_array<std::pair<std::string_view, ModelConfig (*)(const Json&)>>({
-        {"llama", readLlama},
-        {"gpt2", readGpt2},
-        {"mistral", readMistral},
-        {"ministral", readMistral},
-        {"qwen2", readQwen2},
-        {"qwen3", readQwen3},
-        {"gemma3_text", readGemma3},
-        {"gemma3", readGemma3},
-        {"bert", readBert},
-        {"vit", readVit},
-    });
+    if (const std::string advice = isListed(folder / "config.json") ? "" : adviceOnForm(folder); !advice.empty()) {
+        fail(folder, "has no config.json" + advice);
+    }
     const Json outer = Json::read(folder / "config.json");
-    const auto readFamily = choose(outer["model_type"], std::nullopt, families);
+    const Family family = choose(outer["model_type"], std::nullopt, families);
     // The Gemma that also takes images keeps its decoder's settings apart.
     const Json json = outer["model_type"].text() == "gemma3" ? outer.optional("text_config") : outer;
 
-    ModelConfig config = readFamily(json);
+    ModelConfig config = family.read(json);
     refuseUnsupported(outer, config);
     refuseUnsupported(json, config);
     config.type = readTypeHint(json, outer);

@@ -66,7 +66,7 @@ struct ModelConfig {
     std::vector<std::int32_t> stopIds;
 
     bool qkvBias = false;             ///< Queries, keys and values have a bias, whatever `attentionBias` says.
-    bool headNorms = false;           ///< Each query head and key head is normalised.
+    bool headNorms = false;           ///< Each query head and key head is normalized.
     std::optional<float> scoreScale;  ///< Of attention scores, in place of one over the root of headSize.
     std::optional<SlidingWindow> window;
 

@@ -79,7 +79,9 @@ fs::path findModelFolder(std::string_view nameOrPath) {
                            "; to fetch it, run: hf download " + name);
         }
     }
-    fail(path, isListed(path) ? "is not a folder; give the folder that holds config.json" : "no such folder");
+    if (!isListed(path)) fail(path, "no such folder");
+    if (path.extension() == ".gguf") fail(path, "is a GGUF file; Keel reads a folder with safetensors weights");
+    fail(path, "is not a folder; give the folder that holds config.json");
 }
 
 }  // namespace keel

@@ -11,11 +11,11 @@ module;
 #include <stdexcept>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "Formats/SafeTensorsHeader.h"
+#include "Formats/Support/Advice.h"
 #include "Formats/Support/File.h"
 #include "Formats/Support/Json.h"
 
@@ -29,32 +29,11 @@ namespace {
 namespace fs = std::filesystem;
 using namespace formats;
 
-/// What a folder holds in place of the weights we look for, and what to do about it.
-std::string adviceFor(const fs::path& folder) {
-    std::map<fs::path, std::set<std::string>> byExtension;
-    std::error_code ignored;
-    for (const fs::directory_entry& entry : fs::directory_iterator{folder, ignored}) {
-        byExtension[entry.path().extension()].insert(entry.path().filename().string());
-    }
-    if (const auto& names = byExtension[".safetensors"]; !names.empty()) {
-        const std::string& name = *names.begin();
-        return name.find("-of-") != std::string::npos ? "it has the shard " + name + ", so download the index too"
-                                                      : "if " + name + " holds the weights, rename it";
-    }
-    for (const char* const extension : {".gguf", ".bin", ".pth", ".pt", ".onnx", ".h5", ".msgpack"}) {
-        if (const auto& names = byExtension[extension]; !names.empty()) {
-            return "it has " + *names.begin() + ", but Keel reads only safetensors: download those, or convert " +
-                   "the model with save_pretrained in transformers";
-        }
-    }
-    return "download the weights";
-}
-
 fs::path findWeights(const fs::path& folder) {
     for (const char* const name : {"model.safetensors", "model.safetensors.index.json"}) {
         if (isListed(folder / name)) return folder / name;
     }
-    fail(folder, "has neither model.safetensors nor model.safetensors.index.json; " + adviceFor(folder));
+    fail(folder, "has neither model.safetensors nor model.safetensors.index.json" + adviceOnWeights(folder));
 }
 
 }  // namespace
@@ -141,6 +120,10 @@ StoredTensor SafeTensors::describe(std::string_view name) const {
     if (!entry.type) {
         fail(file->path(),
              "tensor " + quote(name) + " is of type " + std::string{entry.typeName} + ", which Keel does not support");
+    }
+    if (std::ssize(entry.extents) > TensorShape::maxRank) {
+        fail(file->path(), "tensor " + quote(name) + " has " + std::to_string(entry.extents.size()) +
+                               " axes, and the limit is " + std::to_string(TensorShape::maxRank));
     }
     try {
         return {*entry.type, TensorShape{std::span{entry.extents}}};

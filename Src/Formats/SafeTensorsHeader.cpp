@@ -4,12 +4,15 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <nlohmann/json.hpp>
+#include <functional>
+#include <map>
 #include <span>
 #include <utility>
 
 #include "Formats/Support/Json.h"
+#include "Formats/Support/JsonText.h"
 #include "Formats/Support/Utf8.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::formats {
 namespace {
@@ -19,7 +22,7 @@ static_assert(std::endian::native == std::endian::little, "safetensors data is l
 constexpr std::uint64_t lengthBytes = 8;
 constexpr std::uint64_t dataAlignment = 8;
 constexpr std::uint64_t maxHeaderBytes = 100'000'000;  // The format's own limit.
-constexpr std::int64_t maxCount = std::int64_t{1} << 56;
+constexpr std::int64_t maxCount = TensorShape::maxElements;
 
 struct StoredType {
     std::string_view name;
@@ -57,6 +60,11 @@ std::string readBytes(const File& file, std::uint64_t offset, std::uint64_t coun
     return bytes;
 }
 
+std::string describeExcess(std::uint64_t headerBytes) {
+    return "its header would take " + std::to_string(headerBytes) + " bytes, and the limit is " +
+           std::to_string(maxHeaderBytes);
+}
+
 [[noreturn]] void failCutOff(const File& file, std::uint64_t needed) {
     fail(file.path(), "is cut off: it has " + std::to_string(file.size()) + " bytes and needs " +
                           std::to_string(needed) + "; download it again");
@@ -77,7 +85,8 @@ std::uint64_t readHeaderLength(const File& file) {
         fail(file.path(), "is a PyTorch pickle or zip archive; Keel reads weights in the safetensors format");
     }
     if (start.size() < lengthBytes) failCutOff(file, lengthBytes);
-    fail(file.path(), "is not a safetensors file: its header would take " + std::to_string(length) + " bytes");
+    if (length == 0) fail(file.path(), "starts with zeros, as an unfinished download can; download it again");
+    fail(file.path(), "is not a safetensors file: " + describeExcess(length));
 }
 
 TensorEntry readEntry(std::string_view name, const Json& entry, std::uint64_t dataStart) {
@@ -106,6 +115,10 @@ TensorEntry readEntry(std::string_view name, const Json& entry, std::uint64_t da
 }  // namespace
 
 std::vector<TensorEntry> readSafeTensorsHeader(const File& file) {
+    // aria2 gives a file its full size first, and keeps this beside it until the last part has come.
+    if (const std::string progress = file.path().string() + ".aria2"; isListed(progress)) {
+        fail(file.path(), "is an unfinished download, since " + progress + " exists; resume it");
+    }
     const std::uint64_t length = readHeaderLength(file);
     const Json header = Json::parseStrictly(readBytes(file, lengthBytes, length), file.path());
 
@@ -130,25 +143,24 @@ std::vector<TensorEntry> readSafeTensorsHeader(const File& file) {
 }
 
 void writeSafeTensorsHeader(PendingFile& file, std::span<const TensorEntry> entries) {
-    nlohmann::json header{{"__metadata__", {{"format", "pt"}, {"keel_format", "1"}}}};
+    std::map<std::string_view, std::string> members{{"__metadata__", R"({"format":"pt","keel_format":"1"})"}};
     std::uint64_t offset = 0;
     for (const TensorEntry& entry : entries) {
         const auto refuse = [&](const char* problem) {
             fail(file.path(), "cannot hold tensor " + quote(entry.name) + ": the name is " + problem);
         };
         if (findInvalidUtf8(entry.name)) refuse("not UTF-8");
-        if (header.contains(entry.name)) refuse("taken");
-        header[entry.name] = {{"dtype", std::ranges::find(storedTypes, entry.type, &StoredType::type)->name},
-                              {"shape", entry.extents},
-                              {"data_offsets", {offset, offset + entry.bytes}}};
+        if (members.contains(entry.name)) refuse("taken");
+        members[entry.name] =
+            formatted(R"({{"data_offsets":[{},{}],"dtype":"{}","shape":{}}})", offset, offset + entry.bytes,
+                      std::ranges::find(storedTypes, entry.type, &StoredType::type)->name,
+                      jsonList(entry.extents, [](auto extent) { return std::to_string(extent); }));
         offset += entry.bytes;
     }
 
-    std::string text = header.dump();
+    std::string text = jsonObject(members, std::identity{});
     const std::uint64_t length = (text.size() + dataAlignment - 1) / dataAlignment * dataAlignment;
-    if (length > maxHeaderBytes) {
-        fail(file.path(), "would have a header of " + std::to_string(length) + " bytes, more than the format allows");
-    }
+    if (length > maxHeaderBytes) fail(file.path(), "cannot be written: " + describeExcess(length));
     text.resize(length, ' ');
     file.append(std::as_bytes(std::span{&length, 1}));
     file.append(std::as_bytes(std::span{text}));

@@ -15,6 +15,7 @@ module;
 #include <variant>
 #include <vector>
 
+#include "Formats/Support/Advice.h"
 #include "Formats/Support/File.h"
 #include "Formats/Support/Json.h"
 #include "Formats/Support/Utf8.h"
@@ -47,7 +48,7 @@ Json readDescription(const std::filesystem::path& folderOrFile) {
             fail(folder, "has " + older + " but no tokenizer.json; save_pretrained in transformers writes one");
         }
     }
-    fail(folder, "has no tokenizer.json or vocab.txt");
+    fail(folder, "has no tokenizer.json or vocab.txt" + adviceOnForm(folder));
 }
 
 Model readModel(const Json& json) {
@@ -62,6 +63,14 @@ Model readModel(const Json& json) {
     json["type"].refuse("it has BPE and WordPiece");
 }
 
+/// The tokens as they appear in text that is lowercased before it is normalized.
+std::vector<AddedToken> lowercased(std::vector<AddedToken> tokens, const Normalizer& normalize) {
+    for (AddedToken& token : tokens) {
+        if (token.normalized) token.text = normalize(lowercaseCharacters(token.content));
+    }
+    return tokens;
+}
+
 void requireUtf8(std::string_view text, std::string_view name) {
     if (const auto offset = findInvalidUtf8(text)) {
         throw std::invalid_argument(std::string{name} + " is not valid UTF-8 at byte " + std::to_string(*offset));
@@ -70,9 +79,9 @@ void requireUtf8(std::string_view text, std::string_view name) {
 
 }  // namespace
 
-/// The stages of a tokenizer.json. Each reads its own part of the file, and refuses what it does not know.
-struct Tokenizer::Pipeline {
-    explicit Pipeline(const Json& json)
+/// Each stage reads its own part of a tokenizer.json, and refuses what it does not know.
+struct Tokenizer::Stages {
+    explicit Stages(const Json& json)
         : model(readModel(json["model"])),
           normalize(json.optional("normalizer")),
           preTokenize(json.optional("pre_tokenizer"), normalize),
@@ -81,6 +90,7 @@ struct Tokenizer::Pipeline {
           added(readAddedTokens(json.optional("added_tokens"), vocabulary(), normalize)),
           rawTokens(added, false),
           normalizedTokens(added, true),
+          lowercasedTokens(lowercased(added, normalize), true),
           size(vocabulary().idLimit()) {
         for (const AddedToken& token : added) {
             addedById[token.id] = &token;
@@ -94,10 +104,11 @@ struct Tokenizer::Pipeline {
 
     /// The tokens of one text, with nothing around them.
     std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options) const {
+        const AddedTokenFinder& laterTokens = options.lowercase ? lowercasedTokens : normalizedTokens;
         std::vector<TokenId> ids;
         rawTokens.split(text, options.matchSpecialTokens, ids, [&](std::string_view raw) {
             const std::string normalized = options.lowercase ? normalize(lowercaseCharacters(raw)) : normalize(raw);
-            normalizedTokens.split(normalized, options.matchSpecialTokens, ids, [&](std::string_view plain) {
+            laterTokens.split(normalized, options.matchSpecialTokens, ids, [&](std::string_view plain) {
                 const Pieces pieces =
                     preTokenize(plain, raw.data() == text.data() && plain.data() == normalized.data());
                 std::visit([&](const auto& kind) { kind.encode(pieces, ids); }, model);
@@ -123,26 +134,26 @@ struct Tokenizer::Pipeline {
     std::vector<AddedToken> added;
     AddedTokenFinder rawTokens;
     AddedTokenFinder normalizedTokens;
+    AddedTokenFinder lowercasedTokens;
     std::unordered_map<TokenId, const AddedToken*> addedById;
     TokenId size;
 };
 
 Tokenizer::Tokenizer(const std::filesystem::path& folderOrFile)
-    : pipeline_(std::make_shared<Pipeline>(readDescription(folderOrFile))) {}
+    : stages_(std::make_shared<Stages>(readDescription(folderOrFile))) {}
 
 std::vector<std::int32_t> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
     requireUtf8(text, "the text");
-    const std::vector<TokenId> ids = pipeline_->encode(text, options);
-    return pipeline_->postProcessor.single().fill(ids, {}, options.addSpecialTokens, options.truncateTo);
+    const std::vector<TokenId> ids = stages_->encode(text, options);
+    return stages_->postProcessor.single().fill(ids, {}, options.addSpecialTokens, options.truncateTo);
 }
 
 Encoding Tokenizer::encodePair(std::string_view first, std::string_view second, EncodeOptions options) const {
     requireUtf8(first, "the first text");
     requireUtf8(second, "the second text");
     Encoding pair;
-    pair.ids =
-        pipeline_->postProcessor.pair().fill(pipeline_->encode(first, options), pipeline_->encode(second, options),
-                                             options.addSpecialTokens, options.truncateTo, &pair.segments);
+    pair.ids = stages_->postProcessor.pair().fill(stages_->encode(first, options), stages_->encode(second, options),
+                                                  options.addSpecialTokens, options.truncateTo, &pair.segments);
     return pair;
 }
 
@@ -155,7 +166,7 @@ std::string Tokenizer::decode(std::span<const std::int32_t> ids, DecodeOptions o
 }
 
 std::int64_t Tokenizer::size() const noexcept {
-    return pipeline_->size;
+    return stages_->size;
 }
 
 StreamingDecoder::StreamingDecoder(Tokenizer tokenizer, DecodeOptions options)
@@ -163,13 +174,13 @@ StreamingDecoder::StreamingDecoder(Tokenizer tokenizer, DecodeOptions options)
 
 std::string StreamingDecoder::push(std::int32_t id) {
     std::string text;
-    tokenizer_.pipeline_->decode(id, options_, {pending_, started_}, text);
+    tokenizer_.stages_->decode(id, options_, {pending_, started_}, text);
     return text;
 }
 
 std::string StreamingDecoder::finish() {
     std::string text;
-    tokenizer_.pipeline_->decoder.finish({pending_, started_}, text);
+    tokenizer_.stages_->decoder.finish({pending_, started_}, text);
     return text;
 }
 

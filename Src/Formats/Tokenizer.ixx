@@ -22,7 +22,8 @@ struct EncodeOptions {
     /// Cuts the text's tokens from the end until this many are left, the special ones included. A pair loses them from
     /// its longer text first.
     std::optional<std::size_t> truncateTo;
-    bool lowercase = false;  ///< Lowercases the text before the tokenizer's own steps.
+    /// Lowercases each character ahead of the normalizer. Tokens that are matched before it, such as "[SEP]", stay.
+    bool lowercase = false;
 };
 
 /// A text or a pair of texts, as an encoder takes it.
@@ -57,8 +58,8 @@ public:
 
 private:
     friend class StreamingDecoder;
-    struct Pipeline;
-    std::shared_ptr<const Pipeline> pipeline_;
+    struct Stages;
+    std::shared_ptr<const Stages> stages_;
 };
 
 /// Decodes one token at a time. Each chunk is valid UTF-8, and together they are what Tokenizer::decode gives.

@@ -2,7 +2,6 @@ module;
 
 #include <array>
 #include <cstdint>
-#include <format>
 #include <functional>
 #include <map>
 #include <memory>
@@ -11,6 +10,8 @@ module;
 #include <string>
 #include <utility>
 #include <vector>
+
+#include "Substitutes/Formatted.h"
 
 module Keel.Graph;
 
@@ -49,7 +50,7 @@ bool Binding::isGuarded() const noexcept {
 
 BoundGraph& Binding::graph(std::size_t index) {
     if (index >= graphs.size()) {
-        throw std::invalid_argument(std::format("there is no graph {}: the plan has {}", index, graphs.size()));
+        throw std::invalid_argument(formatted("there is no graph {}: the plan has {}", index, graphs.size()));
     }
     return graphs[index];
 }
@@ -57,7 +58,7 @@ BoundGraph& Binding::graph(std::size_t index) {
 std::size_t Binding::findNamed(std::string_view name) const {
     const auto found = data().namedIndex.find(name);
     if (found == data().namedIndex.end()) {
-        throw std::invalid_argument(std::format("the network has no tensor named '{}'", name));
+        throw std::invalid_argument(formatted("the network has no tensor named '{}'", name));
     }
     return found->second;
 }
@@ -113,9 +114,9 @@ void Binding::divide(std::span<std::byte> memory, bool withWeights) {
     const std::size_t weightBytes = withWeights ? footprint.weights : 0;
     const std::size_t needed = footprint.networkBytes() - footprint.weights + weightBytes;
     if (memory.size() < needed || reinterpret_cast<std::uintptr_t>(memory.data()) % bufferAlignment != 0) {
-        throw std::invalid_argument(std::format("the network needs {} bytes aligned to {}, and was given {} at {}",
-                                                needed, bufferAlignment, memory.size(),
-                                                static_cast<void*>(memory.data())));
+        throw std::invalid_argument(formatted("the network needs {} bytes aligned to {}, and was given {} at {}",
+                                              needed, bufferAlignment, memory.size(),
+                                              static_cast<void*>(memory.data())));
     }
     std::byte* const afterWeights = memory.data() + weightBytes;
     blocks = {withWeights ? memory.data() : nullptr, afterWeights, afterWeights + footprint.state,
@@ -124,9 +125,8 @@ void Binding::divide(std::span<std::byte> memory, bool withWeights) {
 
 void Binding::shareWeights(const Binding& owner) {
     if (owner.context.getDeviceId() != context.getDeviceId()) {
-        throw std::invalid_argument(std::format("weights on {} cannot be shared with {}",
-                                                toString(owner.context.getDeviceId()),
-                                                toString(context.getDeviceId())));
+        throw std::invalid_argument(formatted("weights on {} cannot be shared with {}",
+                                              toString(owner.context.getDeviceId()), toString(context.getDeviceId())));
     }
     weights = owner.weights;
     for (std::size_t i = 0; i < data().named.size(); ++i) {

@@ -1,7 +1,7 @@
 module;
 
 #include <array>
-#include <format>
+#include <exception>
 #include <functional>
 #include <map>
 #include <memory>
@@ -12,17 +12,15 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Compute/Require.h"
+#include "Substitutes/Formatted.h"
+
 module Keel.Graph;
 
 import :Internals;
 
 namespace keel {
 namespace {
-
-template <class... Arguments>
-[[noreturn]] void refuse(std::format_string<Arguments...> message, Arguments&&... arguments) {
-    throw std::invalid_argument(std::format(message, std::forward<Arguments>(arguments)...));
-}
 
 int append(GraphData& graph, TensorInfo tensor) {
     graph.tensors.push_back(std::move(tensor));
@@ -34,8 +32,8 @@ int append(GraphData& graph, TensorInfo tensor) {
 std::string describe(const TensorInfo& tensor) {
     constexpr std::array roles{"input", "output", "weight", "constant", "state", "activation", "scratch"};
     constexpr std::array forms{"", " as fp8", " as int4"};
-    return std::format("{} {} {}{}", roles[static_cast<std::size_t>(tensor.role)], toString(tensor.type),
-                       toString(tensor.shape), forms[static_cast<std::size_t>(tensor.stored.quantization)]);
+    return formatted("{} {} {}{}", roles[static_cast<std::size_t>(tensor.role)], toString(tensor.type),
+                     toString(tensor.shape), forms[static_cast<std::size_t>(tensor.stored.quantization)]);
 }
 
 void refuseSecondMeaning(const TensorInfo& first, const TensorInfo& second) {
@@ -52,8 +50,24 @@ int GraphData::declare(TensorInfo tensor) {
     return index;
 }
 
-Value::Value(const std::shared_ptr<GraphData>& graph, int index)
-    : graph_(graph), index_(index), type_(graph->tensors[index].type), shape_(graph->tensors[index].shape) {}
+detail::GraphRollback::GraphRollback(const Graph& graph) noexcept
+    : graph_(graph.data_.get()),
+      tensors_(graph_->tensors.size()),
+      nodes_(graph_->nodes.size()),
+      exceptions_(std::uncaught_exceptions()) {}
+
+detail::GraphRollback::~GraphRollback() {
+    if (std::uncaught_exceptions() == exceptions_) return;
+    std::erase_if(graph_->named, [&](const auto& entry) { return std::cmp_greater_equal(entry.second, tensors_); });
+    graph_->tensors.resize(tensors_);
+    graph_->nodes.resize(nodes_);
+}
+
+Value::Value(const std::shared_ptr<GraphData>& graph, int index) : graph_(graph), index_(index) {
+    const TensorView seen = graph->tensors[index].viewAt(nullptr);
+    type_ = seen.type;
+    shape_ = seen.shape;
+}
 
 Graph Value::graph() const {
     auto data = graph_.lock();
@@ -78,7 +92,7 @@ Slot NodeSetup::update(const Value& value) {
     const Slot slot = read(value);
     if (const TensorInfo& tensor = graph_->tensors[value.index_];
         tensor.role != Role::State && tensor.role != Role::Input) {
-        fail(std::format("only a state or an input can be updated, and '{}' is {}", tensor.name, describe(tensor)));
+        fail(formatted("only a state or an input can be updated, and '{}' is {}", tensor.name, describe(tensor)));
     }
     return slot;
 }
@@ -98,8 +112,8 @@ void NodeSetup::fail(std::string_view problem) const {
 
 void NodeSetup::require(std::string_view role, const Value& value, DType type, const TensorShape& shape) const {
     if (value.type() == type && value.shape() == shape) return;
-    fail(std::format("expected {} to be {} {}, found {} {}", role, toString(type), toString(shape),
-                     toString(value.type()), toString(value.shape())));
+    fail(formatted("expected {} to be {} {}, found {} {}", role, toString(type), toString(shape),
+                   toString(value.type()), toString(value.shape())));
 }
 
 Slot NodeSetup::use(int tensor) {
@@ -164,6 +178,7 @@ void Graph::output(std::string_view name, const Value& value) {
 }
 
 std::vector<Value> Graph::add(std::string_view name, const Operator& setup) {
+    const detail::GraphRollback rollback{*this};
     NodeSetup node{*data_, name};
     Launch launch = setup(node);
     if (!launch) node.fail("its operator returned no launch");

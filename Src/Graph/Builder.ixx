@@ -22,6 +22,25 @@ export namespace keel {
 
 class Graph;
 
+namespace detail {
+
+/// Takes back all that a graph gains during its life, if an exception ends it.
+class GraphRollback {
+public:
+    explicit GraphRollback(const Graph& graph) noexcept;
+    GraphRollback(const GraphRollback&) = delete;
+    GraphRollback& operator=(const GraphRollback&) = delete;
+    ~GraphRollback();
+
+private:
+    GraphData* graph_;
+    std::size_t tensors_;
+    std::size_t nodes_;
+    int exceptions_;
+};
+
+}  // namespace detail
+
 /// A tensor of a graph. It has a type and a shape, and no memory until a network is bound.
 class Value {
 public:
@@ -138,7 +157,7 @@ struct WeightOptions {
 /// Nodes in order, at fixed shapes, for one target. Copies of a Graph are handles to the same graph.
 ///
 /// A name means one tensor in all the graphs of a plan. A mistake throws std::invalid_argument at the call that makes
-/// it, and adds no node.
+/// it, and leaves the graph as it was: the values that a failed operator had declared are gone.
 class Graph {
 public:
     explicit Graph(DeviceSpec target);
@@ -162,6 +181,7 @@ public:
 private:
     friend class Value;
     friend class Plan;
+    friend class detail::GraphRollback;
     explicit Graph(std::shared_ptr<GraphData> data) noexcept;
 
     std::shared_ptr<GraphData> data_;

@@ -2,11 +2,12 @@ module;
 
 #include <algorithm>
 #include <array>
-#include <format>
 #include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "Substitutes/Formatted.h"
 
 module Keel.Graph;
 
@@ -38,7 +39,7 @@ void checkGuards(IExecutionContext& context, const PlanData& plan, const PlacedG
         std::array<std::byte, guardBytes> guard{};
         context.download(guard, location.in(blocks) + tensor.bytes());
         if (std::ranges::count(guard, std::byte{poison}) != guardBytes) {
-            throw std::logic_error(std::format("a node wrote past the end of '{}': {}", tensor.name, describe(tensor)));
+            throw std::logic_error(formatted("a node wrote past the end of '{}': {}", tensor.name, describe(tensor)));
         }
     };
     // An input is guarded at its largest, since another graph may have filled the rest.

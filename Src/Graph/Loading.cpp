@@ -2,7 +2,6 @@ module;
 
 #include <algorithm>
 #include <array>
-#include <format>
 #include <functional>
 #include <memory>
 #include <span>
@@ -12,6 +11,7 @@ module;
 
 #include "Compute/Arithmetic.h"
 #include "Compute/QuantizedMatrix.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Graph;
 
@@ -68,8 +68,8 @@ public:
         std::int32_t failure = 0;
         if (!quantizedNames_.empty()) context_.download(std::as_writable_bytes(std::span{&failure, 1}), failureFlag());
         if (failure > 0) {
-            throw std::runtime_error(std::format("tensor '{}' cannot be quantized: it has a value that is not finite",
-                                                 quantizedNames_[failure - 1]));
+            throw std::runtime_error(formatted("tensor '{}' cannot be quantized: it has a value that is not finite",
+                                               quantizedNames_[failure - 1]));
         }
         context_.synchronize();
     }
@@ -203,14 +203,14 @@ void checkWeights(const PlanData& plan, const Weights& weights) {
     for (const PlacedTensor& weight : plan.named) {
         for (const WeightOptions::Part& part : weight.info.stored.parts) {
             if (weights.source() == nullptr) {
-                throw std::invalid_argument(std::format("the plan needs weights, such as '{}'", part.name));
+                throw std::invalid_argument(formatted("the plan needs weights, such as '{}'", part.name));
             }
             const StoredTensor stored = weights.source()->describe(part.name);
             if (const TensorShape wanted = storedShape(weight.info, part);
                 stored.shape != wanted || !isFloating(stored.type)) {
-                throw std::runtime_error(std::format("{}: expected tensor '{}' to be floating-point {}, found {} {}",
-                                                     weights.source()->origin(), part.name, toString(wanted),
-                                                     toString(stored.type), toString(stored.shape)));
+                throw std::runtime_error(formatted("{}: expected tensor '{}' to be floating-point {}, found {} {}",
+                                                   weights.source()->origin(), part.name, toString(wanted),
+                                                   toString(stored.type), toString(stored.shape)));
             }
         }
     }

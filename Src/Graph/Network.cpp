@@ -3,7 +3,6 @@ module;
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <format>
 #include <functional>
 #include <map>
 #include <memory>
@@ -11,6 +10,8 @@ module;
 #include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "Substitutes/Formatted.h"
 
 module Keel.Graph;
 
@@ -30,7 +31,7 @@ void enqueueObserved(IExecutionContext& context, const BoundGraph& graph) {
         graph.enqueueNode(context, index);
         context.synchronize();
         for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-            observer(i == 0 ? node.name : std::format("{}.{}", node.name, i), graph.view(node.outputs[i]));
+            observer(i == 0 ? node.name : formatted("{}.{}", node.name, i), graph.view(node.outputs[i]));
         }
     }
 }
@@ -41,8 +42,8 @@ Network::Network(IExecutionContext& context, const Plan& plan, const Weights& we
     // With another workspace the footprint would not be exact.
     if (plan.target().type != context.getDeviceId().type ||
         plan.footprint().workspace != context.getSpec().workspaceBytes) {
-        throw std::invalid_argument(std::format("a plan made for {} cannot run on {}: plan for the context's own spec",
-                                                plan.target().name, toString(context.getDeviceId())));
+        throw std::invalid_argument(formatted("a plan made for {} cannot run on {}: plan for the context's own spec",
+                                              plan.target().name, toString(context.getDeviceId())));
     }
     context.refuseUnderCapture("binding a network", "bind it beforehand");
     binding_ = std::make_unique<Binding>(context, plan, options.replay);
@@ -85,7 +86,7 @@ TensorView Network::view(std::string_view name, std::size_t graph) const {
     const BoundGraph& bound = binding_->graph(graph);
     const auto found = bound.placed->data.named.find(name);
     if (found == bound.placed->data.named.end()) {
-        throw std::invalid_argument(std::format("graph {} has no tensor named '{}'", graph, name));
+        throw std::invalid_argument(formatted("graph {} has no tensor named '{}'", graph, name));
     }
     return bound.view(found->second);
 }
@@ -93,8 +94,8 @@ TensorView Network::view(std::string_view name, std::size_t graph) const {
 void Network::bind(std::string_view name, const TensorView& memory) {
     const TensorInfo& tensor = binding_->data().named[binding_->findNamed(name)].info;
     if (memory.type != tensor.type || memory.shape != tensor.shape) {
-        throw std::invalid_argument(std::format("cannot bind {} {} to '{}': {}", toString(memory.type),
-                                                toString(memory.shape), name, describe(tensor)));
+        throw std::invalid_argument(formatted("cannot bind {} {} to '{}': {}", toString(memory.type),
+                                              toString(memory.shape), name, describe(tensor)));
     }
     bind(name, memory.data);
 }
@@ -104,11 +105,11 @@ void Network::bind(std::string_view name, void* memory) {
     const auto& [tensor, location] = binding_->data().named[named];
     if (tensor.role != Role::Input && tensor.role != Role::Output) {
         throw std::invalid_argument(
-            std::format("only an input or an output can be bound, and '{}' is {}", name, describe(tensor)));
+            formatted("only an input or an output can be bound, and '{}' is {}", name, describe(tensor)));
     }
     if (reinterpret_cast<std::uintptr_t>(memory) % boundAlignment != 0) {
         throw std::invalid_argument(
-            std::format("cannot bind '{}' to {}, which is not aligned to {} bytes", name, memory, boundAlignment));
+            formatted("cannot bind '{}' to {}, which is not aligned to {} bytes", name, memory, boundAlignment));
     }
     binding_->move(named, memory != nullptr ? static_cast<std::byte*>(memory) : location.in(binding_->blocks));
 }
@@ -163,8 +164,8 @@ void Network::writeBytes(std::string_view name, std::span<const std::byte> bytes
     };
     if (std::ranges::none_of(binding_->graphs, hasThisSize)) {
         const TensorInfo& tensor = binding_->data().named[named].info;
-        throw std::invalid_argument(std::format("cannot write {} bytes to '{}': {} has {}", bytes.size(), name,
-                                                describe(tensor), tensor.bytes()));
+        throw std::invalid_argument(formatted("cannot write {} bytes to '{}': {} has {}", bytes.size(), name,
+                                              describe(tensor), tensor.bytes()));
     }
     context().upload(binding_->namedAddresses[named], bytes);
 }
@@ -172,8 +173,8 @@ void Network::writeBytes(std::string_view name, std::span<const std::byte> bytes
 std::size_t Network::countOf(std::string_view name, std::size_t graph, std::size_t elementBytes) const {
     const TensorView tensor = view(name, graph);
     if (elementBytes != sizeOf(tensor.type) && elementBytes != 1) {
-        throw std::invalid_argument(std::format("cannot read '{}' as elements of {} bytes: it is {}", name,
-                                                elementBytes, toString(tensor.type)));
+        throw std::invalid_argument(
+            formatted("cannot read '{}' as elements of {} bytes: it is {}", name, elementBytes, toString(tensor.type)));
     }
     return tensor.bytes() / elementBytes;
 }

@@ -2,7 +2,6 @@ module;
 
 #include <algorithm>
 #include <array>
-#include <format>
 #include <map>
 #include <memory>
 #include <span>
@@ -14,6 +13,7 @@ module;
 
 #include "Compute/Arithmetic.h"
 #include "Graph/Packing.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Graph;
 
@@ -152,8 +152,8 @@ Plan::Plan(const std::vector<Graph>& graphs, Placement placement) {
     std::vector<PlacedGraph> copies;
     for (const Graph& graph : graphs) {
         if (graph.target().name != graphs.front().target().name) {
-            throw std::invalid_argument(std::format("the graphs of a plan need one target, and these have {} and {}",
-                                                    graphs.front().target().name, graph.target().name));
+            throw std::invalid_argument(formatted("the graphs of a plan need one target, and these have {} and {}",
+                                                  graphs.front().target().name, graph.target().name));
         }
         copies.push_back({*graph.data_});
     }

@@ -14,7 +14,6 @@ module;
 #include <vector>
 
 #include "Compute/Arithmetic.h"
-
 #include "Compute/StartThread.h"
 
 module Keel.Graph;

@@ -2,7 +2,6 @@ module;
 
 #include <algorithm>
 #include <cstring>
-#include <format>
 #include <functional>
 #include <map>
 #include <memory>
@@ -12,6 +11,7 @@ module;
 #include <vector>
 
 #include "Compute/QuantizedMatrix.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Graph;
 
@@ -54,7 +54,7 @@ public:
     void read(std::string_view name, std::size_t offset, std::span<std::byte> bytes) const override {
         const Part& part = find(name);
         if (offset > part.bytes || bytes.size() > part.bytes - offset) {
-            throw std::out_of_range(std::format("a read runs past the end of '{}'", name));
+            throw std::out_of_range(formatted("a read runs past the end of '{}'", name));
         }
         if (const TensorInfo& weight = *part.weight; !weight.stored.transposed && !weight.isQuantized()) {
             return context_.download(bytes,
@@ -75,7 +75,7 @@ private:
 
     const Part& find(std::string_view name) const {
         const auto found = parts_.find(name);
-        if (found == parts_.end()) throw std::runtime_error(std::format("the network has no weight '{}'", name));
+        if (found == parts_.end()) throw std::runtime_error(formatted("the network has no weight '{}'", name));
         return found->second;
     }
 

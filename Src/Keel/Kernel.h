@@ -3,6 +3,7 @@
 // What a kernel needs of Keel, for .cu files, which cannot import modules. These are the same types that
 // `import Keel;` gives, and a file may use both.
 
+#include "Compute/Errors.h"
 #include "Compute/KernelContext.h"
 #include "Compute/Scratchpad.h"
 #include "Compute/Tensor.h"

@@ -1,8 +1,4 @@
 /// Keel's own kernels, for its operations. Not part of the public interface.
-module;
-
-#include <stdexcept>  // Without it, clang-tidy 20 crashes on this unit.
-
 export module Keel.Kernels;
 
 import Keel.Devices;
@@ -14,7 +10,7 @@ template <class Problem>
 void run(IExecutionContext& context, const Problem& problem) {
 #if KEEL_HAS_CUDA
     if (context.getDeviceId().type == DeviceType::Cuda) {
-        return launch(dynamic_cast<CudaExecutionContext&>(context).getQueue(), problem);
+        return launch(detail::queueOf(context), problem);
     }
 #endif
     launch(dynamic_cast<CpuExecutionContext&>(context).getThreads(), problem);

@@ -1,9 +1,10 @@
 module;
 
-#include <format>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "Substitutes/Formatted.h"
 
 module Keel.Models;
 
@@ -20,15 +21,15 @@ TextResults bert(const ModelConfig& model, const PackedTexts& in, const TextEnco
     };
     const auto rejoin = [&](const Value& x, const Value& branch, const std::string& name) {
         const LinearOptions dense{.features = model.width, .residual = x, .quantization = quantization};
-        return normalise(linear(branch, name + ".dense", dense), norm(name));
+        return normalize(linear(branch, name + ".dense", dense), norm(name));
     };
 
     Value x = embedding(in.tokens, "embeddings.word_embeddings", {model.vocabulary, model.width, type});
     x = embedding(in.segments, "embeddings.token_type_embeddings", {model.segments, model.width, type, x});
     x = embedding(in.positions, "embeddings.position_embeddings", {model.contextLimit, model.width, type, x});
-    x = normalise(x, norm("embeddings"));
+    x = normalize(x, norm("embeddings"));
     for (int layer = 0; layer < model.layers; ++layer) {
-        const std::string block = std::format("encoder.layer.{}.", layer);
+        const std::string block = formatted("encoder.layer.{}.", layer);
         const std::string self = block + "attention.self";
 
         const Value qkv =

@@ -2,7 +2,6 @@ module;
 
 #include <algorithm>
 #include <array>
-#include <format>
 #include <functional>
 #include <map>
 #include <set>
@@ -12,6 +11,8 @@ module;
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "Substitutes/Formatted.h"
 
 module Keel.Models;
 
@@ -84,7 +85,7 @@ public:
             const auto [entry, isNew] = storedNames_.emplace(graphName(stored, naming), stored);
             if (isNew) continue;
             throw std::runtime_error(
-                std::format("{}: tensors '{}' and '{}' are two names for one weight", origin(), entry->second, stored));
+                formatted("{}: tensors '{}' and '{}' are two names for one weight", origin(), entry->second, stored));
         }
     }
 
@@ -95,7 +96,7 @@ public:
     std::string storedName(std::string_view name) const {
         if (const auto found = storedNames_.find(name); found != storedNames_.end()) return found->second;
         const bool isInHead = name == head || name.starts_with("classifier.");
-        return std::format("{}{}", isInHead ? "" : prefix_, name);
+        return formatted("{}{}", isInHead ? "" : prefix_, name);
     }
 
     std::string origin() const override { return source_.origin(); }
@@ -146,6 +147,14 @@ bool areEqual(const WeightSource& source, std::string_view first, std::string_vi
     return piece == otherPiece;
 }
 
+void requireUnquantized(const RenamedSource& source, std::string_view name) {
+    const DType type = source.describe(name).type;
+    if (type != DType::I8 && type != DType::U8 && type != DType::I32) return;
+    throw std::runtime_error(
+        formatted("{}: tensor '{}' is {}, so the weights are already quantized; use the model's original ones",
+                  source.origin(), source.storedName(name), toString(type)));
+}
+
 }  // namespace
 
 Network bindCheckpoint(IExecutionContext& context, const ModelConfig& model, const Plan& plan, const Weights& weights,
@@ -158,7 +167,7 @@ Network bindCheckpoint(IExecutionContext& context, const ModelConfig& model, con
         if (!source.contains(naming.embedding)) {
             source.readHeadAs(naming.embedding);
         } else if (!areEqual(source, head, naming.embedding)) {
-            throw std::runtime_error(std::format(
+            throw std::runtime_error(formatted(
                 "{}: '{}' differs from '{}', but config.json ties them. Set tie_word_embeddings to false to use both",
                 source.origin(), source.storedName(head), source.storedName(naming.embedding)));
         }
@@ -166,10 +175,14 @@ Network bindCheckpoint(IExecutionContext& context, const ModelConfig& model, con
     const std::vector<std::string> storedNames = plan.storedNames();
     const std::set<std::string_view> used(storedNames.begin(), storedNames.end());
     for (const std::string& name : source.names()) {
+        if (used.contains(name)) {
+            requireUnquantized(source, name);
+            continue;
+        }
         const auto endsName = [&](std::string_view ending) { return name.ends_with(ending); };
-        if (name.starts_with(naming.blocks) && !used.contains(name) && std::ranges::none_of(savedBuffers, endsName)) {
-            throw std::runtime_error(std::format("{}: tensor '{}' has no place in the model that config.json describes",
-                                                 source.origin(), source.storedName(name)));
+        if (name.starts_with(naming.blocks) && std::ranges::none_of(savedBuffers, endsName)) {
+            throw std::runtime_error(formatted("{}: tensor '{}' has no place in the model that config.json describes",
+                                               source.origin(), source.storedName(name)));
         }
     }
     return {context, plan, source, options};

@@ -82,7 +82,7 @@ struct DecoderGraphs {
         const std::int64_t rows = scores.shape().rows();
         const Value settings = samplingInput(scores.graph(), pass + ".sampling", rows);
         const Value seen = scores.graph().input(pass + ".seen", DType::U8, {rows, ceilDiv(model.vocabulary, 8)});
-        return sample(penaliseRepeats(scores, settings, seen, tokens), settings, positions);
+        return sample(penalizeRepeats(scores, settings, seen, tokens), settings, positions);
     }
 
     const DeviceSpec& target;

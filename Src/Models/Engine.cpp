@@ -39,10 +39,10 @@ Ids padded(std::span<const std::int32_t> values, std::int64_t rows) {
 Engine::Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan plan, const Weights& weights,
                const NetworkOptions& options)
     : plan_(std::move(plan)),
-      cache_(plan_.cache),
       mailbox_(context.allocate(plan_.footprint.pinned - plan_.footprint.pinnedStaging, MemoryKind::Pinned)),
       delivered_{context.makeFence(), context.makeFence()},
-      network_(bindCheckpoint(context, model, plan_.plan, weights, options)) {}
+      network_(bindCheckpoint(context, model, plan_.plan, weights, options)),
+      cache_(plan_.cache) {}
 
 int Engine::usefulStepsInFlight() const noexcept {
     // A CPU step runs as it is enqueued, so a second would only delay the first one's token.

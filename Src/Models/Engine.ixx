@@ -77,10 +77,10 @@ private:
     std::span<std::int32_t> mailboxOf(std::int64_t step) const;
 
     DecoderPlan plan_;
-    Cache cache_;
     Buffer mailbox_;  // Ahead of the network, whose destructor waits for the steps that write here.
     std::array<std::unique_ptr<Fence>, maxStepsInFlight> delivered_;
     Network network_;
+    Cache cache_;     // After the network, which refuses a cache that is too large before its pages are listed.
     Rung lastChunk_;  ///< Its graph, and the rows that were not padding.
     Rung stepRung_;
     std::int64_t enqueued_ = 0;

@@ -18,7 +18,7 @@ module;
 #include <vector>
 
 #include "Compute/Arithmetic.h"
-#include "Models/Require.h"
+#include "Compute/Require.h"
 
 module Keel.Models;
 
@@ -163,8 +163,7 @@ Generator::~Generator() = default;
 GeneratorOptions Generator::resolve(const DeviceSpec& target, const ModelConfig& model, GeneratorOptions options) {
     require(model.isDecoder(), "expected a model that generates text, found a {} model, which is an encoder",
             toString(model.family));
-    require(!model.window || (model.window->tokens > 0 && std::ssize(model.window->layers) == model.layers),
-            "expected a window of one token or more, and whether each of the {} layers slides", model.layers);
+    checkCounts(model);
     const std::int64_t context = options.context.value_or(std::min(model.contextLimit, usualContext));
     const std::int64_t chunk = options.chunk.value_or(target.type == DeviceType::Cpu ? 256 : 2048);
     require(context > 0 && context <= model.contextLimit,
@@ -188,6 +187,7 @@ Footprint Generator::footprint(const DeviceSpec& target, const ModelConfig& mode
 
 std::optional<std::int64_t> Generator::longestContext(const DeviceSpec& target, const ModelConfig& model,
                                                       std::size_t budgetBytes, GeneratorOptions options) {
+    checkCounts(model);
     std::int64_t fits = 0;
     for (std::int64_t fails = model.contextLimit + 1; fails - fits > 1;) {
         const std::int64_t middle = (fits + fails) / 2;
@@ -195,6 +195,14 @@ std::optional<std::int64_t> Generator::longestContext(const DeviceSpec& target, 
         (footprint(target, model, options).peak() <= budgetBytes ? fits : fails) = middle;
     }
     return fits > 0 ? std::optional{fits} : std::nullopt;
+}
+
+const ModelConfig& Generator::config() const noexcept {
+    return state_->model;
+}
+
+std::int64_t Generator::contextTokens() const noexcept {
+    return state_->engine.plan().context;
 }
 
 const Footprint& Generator::footprint() const noexcept {

@@ -115,6 +115,9 @@ public:
     /// The options with their defaults filled in. Throws std::invalid_argument if they do not suit the model.
     static GeneratorOptions resolve(const DeviceSpec& target, const ModelConfig& model, GeneratorOptions options);
 
+    const ModelConfig& config() const noexcept;
+    /// The most tokens in a sequence.
+    std::int64_t contextTokens() const noexcept;
     const Footprint& footprint() const noexcept;
     /// For another generator of this model and type to share, on any context of this device.
     Weights weights() const noexcept;

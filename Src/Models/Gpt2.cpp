@@ -2,9 +2,10 @@ module;
 
 #include <cmath>
 #include <cstdint>
-#include <format>
 #include <optional>
 #include <string>
+
+#include "Substitutes/Formatted.h"
 
 module Keel.Models;
 
@@ -20,7 +21,7 @@ Value gpt2(const ModelConfig& model, const DecoderInputs& in) {
     Value x = embedding(in.tokens, "wte", {model.vocabulary, model.width, in.type});
     x = embedding(in.sequences.positions, "wpe", {model.contextLimit, model.width, in.type, x});
     for (int layer = 0; layer < model.layers; ++layer) {
-        const std::string block = std::format("h.{}.", layer);
+        const std::string block = formatted("h.{}.", layer);
 
         const Value qkv = linear(x, block + "attn.c_attn",
                                  {.features = 3 * model.width,

@@ -7,7 +7,7 @@ module;
 #include <string_view>
 #include <vector>
 
-#include "Models/Require.h"
+#include "Compute/Require.h"
 
 module Keel.Models;
 
@@ -54,6 +54,7 @@ ImageEncoderOptions ImageEncoder::resolve(const DeviceSpec& target, const ModelC
             toString(model.family));
     require(!model.labels.empty(),
             "this vit model has no classifier: its architecture is not ViTForImageClassification");
+    checkCounts(model);
     const int batch = options.batch.value_or(target.type == DeviceType::Cpu ? 4 : 64);
     require(batch > 0 && batch * model.contextLimit <= mostTokens,
             "expected a batch of one image or more, with up to {} tokens in all; found {} of {} tokens", mostTokens,

@@ -27,7 +27,7 @@ struct ImageEncoderOptions {
 
 /// A ViT classifier on a context, which must outlive it, for callers who prepare their own pixels.
 ///
-/// Its network takes "pixels", normalised and shaped [images, channels, height, width], and gives fp32 "logits". The
+/// Its network takes "pixels", normalized and shaped [images, channels, height, width], and gives fp32 "logits". The
 /// graphs are for 1, 2, 4 and so on up to `batch` images, so it can be a pipeline's networkStage.
 class ImageEncoder {
 public:

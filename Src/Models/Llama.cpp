@@ -3,10 +3,11 @@ module;
 
 #include <cmath>
 #include <cstdint>
-#include <format>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "Substitutes/Formatted.h"
 
 module Keel.Models;
 
@@ -34,11 +35,11 @@ Value llama(const ModelConfig& model, const DecoderInputs& in) {
         if (model.window->rotary) options.rotary = model.window->rotary;
         return attention(qkv, self, in.slidingSequences.value_or(in.sequences), options);
     };
-    // Gemma normalises a branch once more on its way back into the stream.
+    // Gemma normalizes a branch once more on its way back into the stream.
     const auto rejoin = [&](const Value& x, const Value& branch, const std::string& name, bool bias,
                             const std::string& normName) {
         LinearOptions options{.features = model.width, .bias = bias, .quantization = in.quantization};
-        if (isGemma) return normaliseAndAdd(linear(branch, name, options), norm(normName), x);
+        if (isGemma) return normalizeAndAdd(linear(branch, name, options), norm(normName), x);
         options.residual = x;
         return linear(branch, name, options);
     };
@@ -47,7 +48,7 @@ Value llama(const ModelConfig& model, const DecoderInputs& in) {
     Value x = embedding(in.tokens, "embed_tokens",
                         {.entries = model.vocabulary, .width = model.width, .type = in.type, .scale = embeddingScale});
     for (int layer = 0; layer < model.layers; ++layer) {
-        const std::string block = std::format("layers.{}.", layer);
+        const std::string block = formatted("layers.{}.", layer);
         const std::string self = block + "self_attn";
         const std::string afterAttention = block + "post_attention_layernorm";
 

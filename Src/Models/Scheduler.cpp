@@ -3,7 +3,6 @@ module;
 #include <algorithm>
 #include <cstdint>
 #include <deque>
-#include <format>
 #include <map>
 #include <memory>
 #include <optional>
@@ -13,6 +12,8 @@ module;
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "Substitutes/Formatted.h"
 
 module Keel.Models;
 
@@ -122,7 +123,7 @@ void Scheduler::warmUp() {
 
 Scheduler::Sequence* Scheduler::find(SequenceId id) {
     if (numberOf(id) == 0 || numberOf(id) > named_) {
-        throw std::invalid_argument(std::format("this generator never had a sequence {}", numberOf(id)));
+        throw std::invalid_argument(formatted("this generator never had a sequence {}", numberOf(id)));
     }
     const auto found = sequences_.find(id);
     return found != sequences_.end() ? &found->second : nullptr;
@@ -130,7 +131,7 @@ Scheduler::Sequence* Scheduler::find(SequenceId id) {
 
 void Scheduler::requireContinuable(SequenceId id) {
     const auto refuse = [id](std::string_view why) {
-        throw std::invalid_argument(std::format("sequence {} cannot be continued: {}", numberOf(id), why));
+        throw std::invalid_argument(formatted("sequence {} cannot be continued: {}", numberOf(id), why));
     };
     const Sequence* const sequence = find(id);
     if (sequence == nullptr) refuse("it was released, or never kept");
@@ -245,24 +246,24 @@ void Scheduler::end(Sequence& sequence, StopReason reason) {
 void Scheduler::requireCapacity(std::string_view what, std::int64_t tokens) const {
     if (const std::int64_t capacity = engine_.plan().cache.pages * cachePageTokens; tokens > capacity) {
         throw std::invalid_argument(
-            std::format("{} needs {} tokens of cache, and the whole cache has {}", what, tokens, capacity));
+            formatted("{} needs {} tokens of cache, and the whole cache has {}", what, tokens, capacity));
     }
 }
 
 void Scheduler::refuseWait(std::string_view what, std::int64_t tokens) const {
     const CacheSizes& sizes = engine_.plan().cache;
     const auto share = [](std::int64_t held, std::int64_t pages) {
-        return std::format("{} of the {}", held * cachePageTokens, pages * cachePageTokens);
+        return formatted("{} of the {}", held * cachePageTokens, pages * cachePageTokens);
     };
     const std::string inRings =
         sizes.hasRings() ? ", and " + share(cache_.heldRingPages(), sizes.ringPages) + " in sliding layers" : "";
-    throw CacheFull{std::format("{} needs {} tokens of cache, and kept sequences hold {}{}: release one", what, tokens,
-                                share(cache_.heldPages(), sizes.pages), inRings)};
+    throw CacheFull{formatted("{} needs {} tokens of cache, and kept sequences hold {}{}: release one", what, tokens,
+                              share(cache_.heldPages(), sizes.pages), inRings)};
 }
 
 void Scheduler::refuseFirstWaiting() const {
     const Sequence& sequence = *waiting_.front();
-    refuseWait(std::format("sequence {}", numberOf(sequence.completion.sequence)), tokensToReserve(sequence.request));
+    refuseWait(formatted("sequence {}", numberOf(sequence.completion.sequence)), tokensToReserve(sequence.request));
 }
 
 }  // namespace keel

@@ -3,20 +3,53 @@ module;
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <format>
 #include <optional>
 #include <span>
 #include <stdexcept>
 #include <string_view>
 #include <vector>
 
-#include "Models/Require.h"
+#include "Compute/Require.h"
+#include "Formats/Config/Limits.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Models;
 
 import :Support;
 
 namespace keel {
+
+void checkCounts(const ModelConfig& model) {
+    using namespace formats;
+    const auto check = [](std::string_view member, std::int64_t count, std::int64_t most) {
+        require(count >= 1 && count <= most, "the model's {} is {}; expected 1 to {}", member, count, most);
+    };
+    check("width", model.width, maxWidth);
+    check("hiddenWidth", model.hiddenWidth, maxWidth);
+    check("contextLimit", model.contextLimit, maxContext);
+    check("layers", model.layers, maxCount);
+    check("heads", model.heads, maxCount);
+    check("headSize", model.headSize, maxCount);
+    if (model.family != ModelFamily::Vit) check("vocabulary", model.vocabulary, maxVocabulary);
+    if (model.family == ModelFamily::Bert) check("segments", model.segments, maxCount);
+    if (model.isDecoder()) check("kvHeads", model.kvHeads, maxCount);
+    if (model.window) {
+        check("window.tokens", model.window->tokens, maxContext);
+        require(std::ssize(model.window->layers) == model.layers, "the model has {} window.layers for {} layers",
+                model.window->layers.size(), model.layers);
+    }
+    if (model.family != ModelFamily::Vit) return;
+
+    const auto [channels, height, width, patchHeight, patchWidth] = model.image;
+    check("image.channels", channels, maxCount);
+    check("image.height", height, maxImageSide);
+    check("image.width", width, maxImageSide);
+    check("image.patchHeight", patchHeight, height);
+    check("image.patchWidth", patchWidth, width);
+    const std::int64_t tokens = 1 + std::int64_t{height / patchHeight} * (width / patchWidth);
+    require(model.contextLimit == tokens, "the model's contextLimit is {}; expected {}, one more than its patches",
+            model.contextLimit, tokens);
+}
 
 void readWeightsName(std::string_view format, std::optional<DType>& type, Quantization& quantization) {
     for (const DType floating : {DType::F32, DType::BF16, DType::F16}) {
@@ -41,7 +74,7 @@ DType resolveType(const ModelConfig& model, std::optional<DType> type, Quantizat
 
 void refuseNotFinite(std::string_view what) {
     throw std::runtime_error(
-        std::format("the model's {} are not finite: its weights are damaged, or it overflows fp16", what));
+        formatted("the model's {} are not finite: its weights are damaged, or it overflows fp16", what));
 }
 
 void requireFinite(std::string_view what, std::span<const float> results) {

@@ -15,6 +15,9 @@ import Keel.Graph;
 
 namespace keel {
 
+/// Holds a configuration that was filled in by hand to the limits of one that is read. Throws std::invalid_argument.
+void checkCounts(const ModelConfig& model);
+
 /// Sets one of the two from "fp32", "bf16", "fp16", "fp8" or "int4". Any other name throws std::invalid_argument.
 void readWeightsName(std::string_view format, std::optional<DType>& type, Quantization& quantization);
 /// The type that the model computes in. Throws std::invalid_argument if the one asked for will not do.

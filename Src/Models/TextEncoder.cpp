@@ -3,7 +3,6 @@ module;
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
-#include <format>
 #include <functional>
 #include <memory>
 #include <numeric>
@@ -16,8 +15,9 @@ module;
 #include <vector>
 
 #include "Compute/Arithmetic.h"
+#include "Compute/Require.h"
 #include "Formats/Config/TextSettings.h"
-#include "Models/Require.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Models;
 
@@ -112,7 +112,7 @@ struct TextEncoder::State {
         try {
             for (const Text& text : texts) encodings.push_back(encode(*tokenizer, text, how));
         } catch (const std::invalid_argument& error) {
-            throw TextError(encodings.size(), std::format("cannot be encoded: {}", error.what()));
+            throw TextError(encodings.size(), formatted("cannot be encoded: {}", error.what()));
         }
         return encodings;
     }
@@ -129,18 +129,18 @@ struct TextEncoder::State {
         const auto requireBelow = [&](const Ids& values, std::int64_t limit, std::string_view what) {
             if (values.empty()) return;
             if (const auto [low, high] = std::ranges::minmax(values); low < 0 || high >= limit) {
-                throw TextError(index, std::format("has the {0} {1}, and the model has {2} {0}s", what,
-                                                   low < 0 ? low : high, limit));
+                throw TextError(
+                    index, formatted("has the {0} {1}, and the model has {2} {0}s", what, low < 0 ? low : high, limit));
             }
         };
         if (text.ids.empty()) throw TextError(index, "has no tokens");
         if (std::ssize(text.ids) > plan.context) {
-            throw TextError(index, std::format("has {} tokens, past the context of {} (the model allows up to {}), and "
+            throw TextTooLong(index, formatted("has {} tokens, past the context of {} (the model allows up to {}), and "
                                                "truncation was not asked for",
                                                text.ids.size(), plan.context, model.contextLimit));
         }
         if (!text.segments.empty() && text.segments.size() != text.ids.size()) {
-            throw TextError(index, std::format("has {} segments for {} ids", text.segments.size(), text.ids.size()));
+            throw TextError(index, formatted("has {} segments for {} ids", text.segments.size(), text.ids.size()));
         }
         requireBelow(text.ids, model.vocabulary, "id");
         requireBelow(text.segments, model.segments, "segment");
@@ -220,11 +220,15 @@ TextEncoderOptions TextEncoder::resolve(const DeviceSpec& target, const ModelCon
                                         TextEncoderOptions options) {
     require(model.family == ModelFamily::Bert, "expected a bert model, which encodes text; found a {} model",
             toString(model.family));
+    checkCounts(model);
     const std::int64_t limit = std::min(model.contextLimit, largestPass);
     const std::int64_t context = options.context.value_or(std::min(model.sentence.context.value_or(limit), limit));
-    const std::int64_t chunk = options.chunk.value_or(target.type == DeviceType::Cpu ? 1024 : 16384);
     require(context > 0 && context <= limit, "expected a context from 1 to the model's limit of {}, found {}", limit,
             context);
+    require(options.sequences.value_or(1) > 0, "expected one sequence or more, found {}",
+            options.sequences.value_or(1));
+    const std::int64_t usualChunk = target.type == DeviceType::Cpu ? 1024 : 16384;
+    const std::int64_t chunk = options.chunk.value_or(options.sequences ? *options.sequences * context : usualChunk);
     require(chunk > 0 && chunk <= largestPass, "expected a chunk of 1 to {} tokens, found {}", largestPass, chunk);
     options.type = resolveType(model, options.type, options.quantization);
     options.context = context;

@@ -24,6 +24,7 @@ struct TextEncoderOptions {
     std::optional<DType> type;
     /// The most tokens in a text or a pair. By default what the folder was meant for, or else the model's limit.
     std::optional<std::int64_t> context;
+    std::optional<int> sequences;  ///< Makes the default chunk hold this many texts of the full context.
     /// The most tokens in one pass, which sizes the activations. By default 16,384 on a GPU and 1,024 on a CPU, and
     /// never less than the context.
     std::optional<std::int64_t> chunk;
@@ -60,6 +61,12 @@ public:
 private:
     std::size_t index_;
     std::runtime_error problem_;  // Unlike a string, it is copied without throwing.
+};
+
+/// The text has more tokens than the context, and truncation was not asked for.
+class TextTooLong : public TextError {
+public:
+    using TextError::TextError;
 };
 
 /// A BERT model on a context, which must outlive it. All its device memory is allocated by the constructor.

@@ -1,12 +1,13 @@
 module;
 
 #include <cstdint>
-#include <format>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "Substitutes/Formatted.h"
 
 module Keel.Models;
 
@@ -22,7 +23,7 @@ Value vit(const ModelConfig& model, const Value& pixels, Quantization quantizati
     const auto indices = [&](std::string_view name, std::int64_t count, auto indexOf) {
         std::vector<std::int32_t> values(count);
         for (std::int64_t i = 0; i < count; ++i) values[i] = static_cast<std::int32_t>(indexOf(i));
-        return pixels.graph().constant(std::format("{}({})", name, count), DType::I32, {count},
+        return pixels.graph().constant(formatted("{}({})", name, count), DType::I32, {count},
                                        std::as_bytes(std::span{values}));
     };
     const auto perRow = [&](std::string_view name, auto indexOf) {
@@ -44,7 +45,7 @@ Value vit(const ModelConfig& model, const Value& pixels, Quantization quantizati
                   {length, model.width, x.type(), x});
 
     for (int layer = 0; layer < model.layers; ++layer) {
-        const std::string block = std::format("encoder.layer.{}.", layer);
+        const std::string block = formatted("encoder.layer.{}.", layer);
         const std::string self = block + "attention.attention";
 
         const Value qkv = joinedLinear(

@@ -1,6 +1,5 @@
 module;
 
-#include <format>
 #include <functional>
 #include <optional>
 #include <string>
@@ -8,6 +7,7 @@ module;
 #include <vector>
 
 #include "Kernels/Gather/Gather.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Operations;
 
@@ -18,7 +18,7 @@ namespace keel {
 namespace {
 
 Value gather(const Value& table, const Value& ids, std::string_view name, const std::optional<Value>& addend,
-             Quantization quantization = Quantization::None, float scale = 1) {
+             float scale = 1) {
     return addNode(table, name, [&](NodeSetup& node) -> Launch {
         requireRows(node, "the table", table);
         node.require("the ids", ids, DType::I32, ids.shape());
@@ -37,7 +37,6 @@ Value gather(const Value& table, const Value& ids, std::string_view name, const 
                                                               .ids = at.as<std::int32_t>(indices),
                                                               .addend = at[added],
                                                               .y = at[y],
-                                                              .quantization = quantization,
                                                               .scale = scale});
         };
     });
@@ -46,9 +45,10 @@ Value gather(const Value& table, const Value& ids, std::string_view name, const 
 }  // namespace
 
 Value embedding(const Value& ids, std::string_view name, const EmbeddingOptions& options) {
-    const Value table = ids.graph().weight(std::string{name} + ".weight", options.type,
-                                           {options.entries, options.width}, {.quantization = options.quantization});
-    return gather(table, ids, name, options.addend, options.quantization, options.scale);
+    const detail::GraphRollback rollback{ids.graph()};
+    const Value table =
+        ids.graph().weight(std::string{name} + ".weight", options.type, {options.entries, options.width});
+    return gather(table, ids, name, options.addend, options.scale);
 }
 
 Value pickRows(const Value& x, const Value& indices, std::string_view name) {
@@ -61,9 +61,8 @@ Value patches(const Value& images, int patchHeight, int patchWidth, std::string_
         requireRows(node, "the images", images);
         if (shape.rank() != 4 || patchHeight <= 0 || patchHeight > shape[2] || patchWidth <= 0 ||
             patchWidth > shape[3]) {
-            node.fail(
-                std::format("expected [count, channels, height, width] with room for a patch of {} by {}, found {}",
-                            patchHeight, patchWidth, toString(shape)));
+            node.fail(formatted("expected [count, channels, height, width] with room for a patch of {} by {}, found {}",
+                                patchHeight, patchWidth, toString(shape)));
         }
         const kernels::PatchProblem sizes{images.type(), shape[0],    shape[1],  shape[2],
                                           shape[3],      patchHeight, patchWidth};

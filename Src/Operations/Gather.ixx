@@ -14,9 +14,8 @@ struct EmbeddingOptions {
     std::int64_t entries = 0;
     std::int64_t width = 0;
     DType type = DType::F32;
-    std::optional<Value> addend;                     ///< Added to the result.
-    Quantization quantization = Quantization::None;  ///< Of the table, so that it can be tied to a quantized layer.
-    float scale = 1;                                 ///< Of each row. It is first rounded to `type`.
+    std::optional<Value> addend;  ///< Added to the result.
+    float scale = 1;              ///< Of each row. It is first rounded to `type`.
 };
 
 /// A row of the layer's table for each int32 id. An id outside the table, as on a padding row, reads as zeros.

@@ -9,6 +9,7 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Compute/Require.h"
 #include "Kernels/Linear/Linear.h"
 
 module Keel.Operations;
@@ -56,18 +57,30 @@ struct Layer {
     }
 };
 
+/// This comes first, because choosing a kernel multiplies them.
+void checkSides(const Value& x, const Layer& layer) {
+    const auto check = [&](std::int64_t side) {
+        require(side <= largestSide, "node '{}': the weight has a side past 2^28", layer.name);
+    };
+    require(!layer.projections.empty(), "node '{}': expected one projection or more", layer.name);
+    for (const auto& [name, features] : layer.projections) {
+        require(features > 0, "node '{}': expected one feature or more, found {}", name, features);
+        check(features);
+    }
+    check(layer.storedRows());
+    check(x.shape().width());
+}
+
 Value addProduct(const Value& x, const Layer& layer) {
     return addNode(x, layer.name, [&](NodeSetup& node) -> Launch {
         const LinearOptions& options = layer.options;
         kernels::LinearProblem sizes = layer.problemFor(x);
         requireRows(node, "the input", x);
-        if (sizes.outputs <= 0) node.fail(std::format("expected one feature or more, found {}", sizes.outputs));
         const TensorShape shape = x.shape().withWidth(sizes.outputs);
         if (options.residual) node.require("the residual", *options.residual, sizes.outputType, shape);
         if (options.quantization != Quantization::None && x.type() == DType::F32) {
             node.fail("quantized weights need an input of bf16 or fp16, found fp32");
         }
-        if (std::max(sizes.inputs, layer.storedRows()) > largestSide) node.fail("the weight has a side past 2^28");
 
         const auto plan = targetsCuda(node) ? kernels::planCudaLinear(sizes, node.target().multiprocessors)
                                             : kernels::CudaLinearPlan{};
@@ -99,11 +112,13 @@ Value addProduct(const Value& x, const Layer& layer) {
 
 /// One node where CUDA's few-row kernel takes the whole layer. Elsewhere the norm and the gate are nodes of their own.
 Value addLayer(Value x, Layer layer) {
+    checkSides(x, layer);
+    const detail::GraphRollback rollback{x.graph()};
     if (x.graph().target().type == DeviceType::Cuda &&
         kernels::cudaPathFor(layer.problemFor(x)) == kernels::LinearPath::FewRows) {
         return addProduct(x, layer);
     }
-    if (const auto norm = std::exchange(layer.options.norm, std::nullopt)) x = normalise(x, *norm);
+    if (const auto norm = std::exchange(layer.options.norm, std::nullopt)) x = normalize(x, *norm);
     if (!std::exchange(layer.gated, false)) return addProduct(x, layer);
 
     const std::string name = layer.name + ".gated";

@@ -1,13 +1,13 @@
 module;
 
 #include <cstdint>
-#include <format>
 #include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "Kernels/Norm/Norm.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Operations;
 
@@ -48,7 +48,7 @@ std::vector<Value> addNorm(const Value& x, const std::optional<Value>& residual,
 }  // namespace
 
 NormSlots readNorm(NodeSetup& node, const Value& x, std::int64_t width, const Norm& norm) {
-    if (!(norm.epsilon >= 0)) node.fail(std::format("expected an epsilon of zero or more, found {}", norm.epsilon));
+    if (!(norm.epsilon >= 0)) node.fail(formatted("expected an epsilon of zero or more, found {}", norm.epsilon));
     Graph graph = x.graph();
     const TensorShape shape{width};
     NormSlots slots{node.read(graph.weight(norm.name + ".weight", x.type(), shape, {.mean = 1 - norm.gainOffset}))};
@@ -56,15 +56,15 @@ NormSlots readNorm(NodeSetup& node, const Value& x, std::int64_t width, const No
     return slots;
 }
 
-Value normalise(const Value& x, const Norm& norm) {
+Value normalize(const Value& x, const Norm& norm) {
     return addNorm(x, std::nullopt, norm).front();
 }
 
-Value normaliseAndAdd(const Value& x, const Norm& norm, const Value& addend) {
+Value normalizeAndAdd(const Value& x, const Norm& norm, const Value& addend) {
     return addNorm(x, std::nullopt, norm, addend).front();
 }
 
-NormalisedSum addAndNormalise(const Value& x, const Value& residual, const Norm& norm) {
+NormalizedSum addAndNormalize(const Value& x, const Value& residual, const Norm& norm) {
     const std::vector<Value> outputs = addNorm(x, residual, norm);
     return {outputs[0], outputs[1]};
 }

@@ -16,17 +16,17 @@ struct Norm {
     float gainOffset = 0;  ///< Added to the stored gain in fp32. Gemma's is one.
 };
 
-Value normalise(const Value& x, const Norm& norm);
+Value normalize(const Value& x, const Norm& norm);
 
 /// The norm of x, plus the addend.
-Value normaliseAndAdd(const Value& x, const Norm& norm, const Value& addend);
+Value normalizeAndAdd(const Value& x, const Norm& norm, const Value& addend);
 
-struct NormalisedSum {
-    Value normalised;
+struct NormalizedSum {
+    Value normalized;
     Value sum;
 };
 
 /// x + residual and its norm, in one pass.
-NormalisedSum addAndNormalise(const Value& x, const Value& residual, const Norm& norm);
+NormalizedSum addAndNormalize(const Value& x, const Value& residual, const Norm& norm);
 
 }  // namespace keel

@@ -2,12 +2,12 @@ module;
 
 #include <algorithm>
 #include <cstdint>
-#include <format>
 #include <functional>
 #include <string_view>
 #include <vector>
 
 #include "Kernels/Pool/Pool.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Operations;
 
@@ -20,11 +20,11 @@ Value pool(const Value& x, const Value& offsets, const PoolOptions& options, std
     return addNode(x, name, [&](NodeSetup& node) -> Launch {
         requireRows(node, "the input", x);
         if (options.poolings.empty() || options.poolings.size() > kernels::maxPoolings) {
-            node.fail(
-                std::format("expected 1 to {} poolings, found {}", kernels::maxPoolings, options.poolings.size()));
+            node.fail(formatted("expected 1 to {} poolings, found {}", kernels::maxPoolings, options.poolings.size()));
         }
         kernels::PoolProblem sizes{.type = x.type(),
                                    .outputType = options.fp32Output ? DType::F32 : x.type(),
+                                   .rows = x.shape().rows(),
                                    .sequences = countSequences(node, offsets),
                                    .width = x.shape().width(),
                                    .poolingCount = static_cast<int>(options.poolings.size()),

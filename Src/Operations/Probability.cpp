@@ -1,7 +1,6 @@
 module;
 
 #include <cstdint>
-#include <format>
 #include <functional>
 #include <limits>
 #include <string_view>
@@ -10,6 +9,7 @@ module;
 #include "Kernels/Penalty/Penalty.h"
 #include "Kernels/Sampling/Sampling.h"
 #include "Kernels/Softmax/Softmax.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Operations;
 
@@ -53,7 +53,7 @@ Value samplingInput(Graph graph, std::string_view name, std::int64_t rows) {
     return graph.input(name, DType::U8, settingsShape(rows));
 }
 
-Value penaliseRepeats(const Value& logits, const Value& settings, const Value& seen, const Value& tokens,
+Value penalizeRepeats(const Value& logits, const Value& settings, const Value& seen, const Value& tokens,
                       std::string_view name) {
     return addNode(logits, name, [&](NodeSetup& node) -> Launch {
         requireRows(node, "the logits", logits);
@@ -79,7 +79,7 @@ Value sample(const Value& logits, const Value& settings, const Value& counters, 
         const std::int64_t rows = logits.shape().rows();
         const std::int64_t width = logits.shape().width();
         requireRows(node, "the logits", logits);
-        if (width > std::numeric_limits<std::int32_t>::max()) node.fail(std::format("{} ids do not fit int32", width));
+        if (width > std::numeric_limits<std::int32_t>::max()) node.fail(formatted("{} ids do not fit int32", width));
         node.require("the settings", settings, DType::U8, settingsShape(rows));
         requireIndices(node, "the counters", counters, rows);
         const Slot partials =

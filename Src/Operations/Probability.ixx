@@ -21,8 +21,8 @@ Value samplingInput(Graph graph, std::string_view name, std::int64_t rows);
 /// Applies each row's repetition penalty to the tokens marked in `seen`: a uint8 input or state of [rows, width / 8
 /// rounded up], where token t is bit t % 8 of byte t / 8. The row's int32 token is marked first. A row whose penalty is
 /// one is copied, and its marks are neither read nor written.
-Value penaliseRepeats(const Value& logits, const Value& settings, const Value& seen, const Value& tokens,
-                      std::string_view name = "penaliseRepeats");
+Value penalizeRepeats(const Value& logits, const Value& settings, const Value& seen, const Value& tokens,
+                      std::string_view name = "penalizeRepeats");
 
 /// An int32 id from each row of logits. A row's seed and its int32 counter fix its draw, on any device and in any
 /// batch, so give each draw of a sequence a counter of its own: its position, say. A row with nothing

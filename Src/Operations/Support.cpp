@@ -2,11 +2,12 @@ module;
 
 #include <algorithm>
 #include <cstdint>
-#include <format>
 #include <functional>
 #include <limits>
 #include <string_view>
 #include <vector>
+
+#include "Substitutes/Formatted.h"
 
 module Keel.Operations;
 
@@ -24,8 +25,8 @@ bool targetsCuda(const NodeSetup& node) {
 
 void requireRows(const NodeSetup& node, std::string_view role, const Value& value) {
     if (isFloating(value.type()) && value.shape().rank() > 0 && value.shape().width() > 0) return;
-    node.fail(std::format("expected {} to be rows of fp32, bf16 or fp16, found {} {}", role, toString(value.type()),
-                          toString(value.shape())));
+    node.fail(formatted("expected {} to be rows of fp32, bf16 or fp16, found {} {}", role, toString(value.type()),
+                        toString(value.shape())));
 }
 
 void requireIndices(const NodeSetup& node, std::string_view role, const Value& value, std::int64_t rows) {

@@ -33,7 +33,16 @@ std::optional<DType> typeOfCode(std::int64_t code) noexcept;
 
 /// An operator's argument: a value, a list of values, or an edge on the host that gives each sample its own.
 struct Argument {
-    using Scalar = std::variant<bool, std::int64_t, float, std::string>;
+    /// A variant with a copy constructor of its own: libstdc++'s has undefined behaviour if copying the string throws.
+    struct Scalar : std::variant<bool, std::int64_t, float, std::string> {
+        using variant::variant;
+        Scalar() = default;
+        Scalar(const Scalar& other) : Scalar() { *this = other; }
+        Scalar(Scalar&&) = default;
+        Scalar& operator=(const Scalar&) = default;
+        Scalar& operator=(Scalar&&) = default;
+        ~Scalar() = default;
+    };
     using List = std::vector<Scalar>;
 
     std::variant<Scalar, List, Edge> value;

@@ -4,9 +4,9 @@ keel_sources(
         Execution/Executor.ixx Execution/Input.ixx Execution/Iteration.ixx Execution/Resources.ixx Execution/Stage.ixx
         Execution/Storage.ixx
     SOURCES
-        Argument.cpp OperatorType.cpp PipelineGraph.cpp RunBatch.cpp Running.cpp Schema.cpp
-        Execution/Executor.cpp Execution/Input.cpp Execution/Program.cpp Execution/Reports.cpp Execution/Resources.cpp
-        Execution/Stage.cpp Execution/Storage.cpp Execution/Streams.cpp Operators/Axes.cpp)
+        Argument.cpp Failures.cpp Limits.cpp OperatorType.cpp PipelineGraph.cpp RunBatch.cpp Running.cpp Schema.cpp
+        Execution/Executor.cpp Execution/Input.cpp Execution/Outputs.cpp Execution/Program.cpp Execution/Reports.cpp
+        Execution/Resources.cpp Execution/Stage.cpp Execution/Storage.cpp Execution/Streams.cpp Operators/Axes.cpp)
 
 add_subdirectory(Extensions)
 add_subdirectory(Operators/Arithmetic)

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <format>
 #include <stdexcept>
 #include <utility>
 
 #include "Kernels/Batch/Elements.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 template <class T>
 const T& elementAs(const Argument::Scalar& scalar, std::string_view name) {
     if (const T* const value = std::get_if<T>(&scalar)) return *value;
-    throw std::logic_error(std::format("the argument '{}' is read as another kind than its parameter's", name));
+    throw std::logic_error(formatted("the argument '{}' is read as another kind than its parameter's", name));
 }
 
 Argument::List elementsOf(const OperatorSpec& spec, std::string_view name) {
@@ -48,7 +48,7 @@ double SampleArgument::scalar(const Workspace& workspace, std::size_t sample) co
     if (!input_ && constant_.size() == 1) return constant_.front();
     const std::vector<double> all = values(workspace, sample);
     if (all.size() == 1) return all.front();
-    throw SampleError(sample, std::format("the argument '{}' needs one value, found {}", name_, all.size()));
+    throw SampleError(sample, formatted("the argument '{}' needs one value, found {}", name_, all.size()));
 }
 
 std::vector<double> SampleArgument::values(const Workspace& workspace, std::size_t sample) const {
@@ -81,7 +81,7 @@ std::string OperatorSetup::text(std::string_view name, std::string_view fallback
 
 std::optional<DType> OperatorSetup::type(std::string_view name) const {
     const std::int64_t code = integer(name, -1);
-    if (code != -1 && !typeOfCode(code)) refuse(name, std::format("is {}, which is no type of tensor", code));
+    if (code != -1 && !typeOfCode(code)) refuse(name, formatted("is {}, which is no type of tensor", code));
     return typeOfCode(code);
 }
 
@@ -127,11 +127,11 @@ std::size_t OperatorSetup::choice(std::string_view name, std::initializer_list<s
     if (found != options.end()) return found - options.begin();
     std::string known;
     for (const std::string_view option : options) known.append(known.empty() ? "" : ", ").append(option);
-    refuse(name, std::format("is '{}'; expected one of {}", given, known));
+    refuse(name, formatted("is '{}'; expected one of {}", given, known));
 }
 
 void OperatorSetup::refuse(std::string_view name, const std::string& problem) {
-    throw std::invalid_argument(std::format("the argument '{}' {}", name, problem));
+    throw std::invalid_argument(formatted("the argument '{}' {}", name, problem));
 }
 
 }  // namespace keel

@@ -1,7 +1,7 @@
 #include "Pipeline/PipelineGraph.h"
+#include "Substitutes/Formatted.h"
 
-#include <format>
-
+#include "Pipeline/Limits.h"
 #include "Pipeline/Schema.h"
 
 namespace keel {
@@ -19,8 +19,11 @@ std::optional<std::string> takeText(OperatorArguments& arguments, const std::str
 
 std::vector<Edge> PipelineGraph::addWithOutputs(std::size_t count, std::string type, std::vector<Edge> inputs,
                                                 OperatorArguments arguments) {
+    pipeline::limits::operators.check(operators.size() + 1);
+    pipeline::limits::operatorOutputs.check(count);
     OperatorSpec spec{.type = std::move(type), .inputs = std::move(inputs)};
-    spec.name = takeText(arguments, "name").value_or(std::format("__{}_{}", spec.type, operators.size()));
+    spec.name = takeText(arguments, "name").value_or(formatted("__{}_{}", spec.type, operators.size()));
+    pipeline::limits::nameBytes.check(spec.name.size());
     if (const std::optional<std::string> device = takeText(arguments, "device")) {
         spec.backend = pipeline::parseBackend(*device);
     } else if (std::ranges::any_of(spec.inputs, &Edge::onGpu)) {
@@ -30,7 +33,7 @@ std::vector<Edge> PipelineGraph::addWithOutputs(std::size_t count, std::string t
     spec.arguments = std::move(arguments);
     for (std::size_t i = 0; i < count; ++i) {
         spec.outputs.push_back(
-            {count == 1 ? spec.name : std::format("{}[{}]", spec.name, i), spec.backend != Backend::Cpu});
+            {count == 1 ? spec.name : formatted("{}[{}]", spec.name, i), spec.backend != Backend::Cpu});
     }
     return operators.emplace_back(std::move(spec)).outputs;
 }

@@ -49,6 +49,7 @@ struct PipelineGraph {
         return edges;
     }
 
+    /// The same for a number that is known only at run time. These throw std::invalid_argument past a limit on size.
     std::vector<Edge> addWithOutputs(std::size_t count, std::string type, std::vector<Edge> inputs,
                                      OperatorArguments arguments);
 

@@ -140,7 +140,7 @@ private:
 /// may use it, except that any may feed it or release outputs.
 class Pipeline {
 public:
-    /// Throws std::invalid_argument, naming the operator and the argument, for what it cannot run.
+    /// Throws std::invalid_argument, naming the operator and the argument or the limit, for what it cannot run.
     Pipeline(const PipelineGraph& graph, const PipelineOptions& options);
     Pipeline(Pipeline&&) noexcept = default;
     Pipeline& operator=(Pipeline&& other) noexcept;
@@ -169,8 +169,8 @@ public:
     void prefetch();
 
     /// Waits for the oldest scheduled batch. If that failed it throws BatchError or OutOfMemory, and the next call
-    /// gives the next batch. Throws std::logic_error rather than wait for ever: when nothing is scheduled, or when the
-    /// caller still holds the buffers that the batch needs.
+    /// gives the next batch; after FatalDeviceError none will run. Throws std::logic_error rather than wait for ever:
+    /// when nothing is scheduled, or when the caller still holds the buffers that the batch needs.
     PipelineOutputs next();
     /// The same, but work on this cudaStream_t waits for the GPU in place of the host. What is enqueued on the stream
     /// before the outputs are released may go on using them.

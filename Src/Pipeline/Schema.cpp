@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <format>
 #include <stdexcept>
 #include <vector>
 
+#include "Pipeline/Failures.h"
 #include "Pipeline/Operators/BuiltIn.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -23,7 +24,7 @@ const std::vector<OperatorType>& builtInTypes() {
                                                       {"blocking", Parameter::Flag}},
                                        .inputs = {0, 0}}};
         for (const auto family : {readerOperators, decoderOperators, resizeOperators, rearrangeOperators,
-                                  arithmeticOperators, randomOperators}) {
+                                  arithmeticOperators, normalizeOperators, randomOperators}) {
             for (OperatorType& type : family()) all.push_back(std::move(type));
         }
         return all;
@@ -85,15 +86,15 @@ void conformArgument(Argument& argument, const Parameter& parameter) {
     } else if (list.size() == 1) {
         argument.value = std::move(list.front());
     } else {
-        OperatorSetup::refuse(parameter.name, std::format("needs one value, found {}", list.size()));
+        OperatorSetup::refuse(parameter.name, formatted("needs one value, found {}", list.size()));
     }
 }
 
 void checkCount(std::string_view what, std::size_t found, OperatorType::Count allowed) {
     if (found >= allowed.least && found <= allowed.most) return;
-    const std::string range = allowed.least == allowed.most ? std::format("{}", allowed.most)
-                                                            : std::format("{} to {}", allowed.least, allowed.most);
-    throw std::invalid_argument(std::format("the number of {} is {}; expected {}", what, found, range));
+    const std::string range = allowed.least == allowed.most ? formatted("{}", allowed.most)
+                                                            : formatted("{} to {}", allowed.least, allowed.most);
+    throw std::invalid_argument(formatted("the number of {} is {}; expected {}", what, found, range));
 }
 
 }  // namespace
@@ -102,15 +103,11 @@ Backend parseBackend(std::string_view text) {
     for (const Backend backend : {Backend::Cpu, Backend::Gpu, Backend::Mixed}) {
         if (text == toString(backend)) return backend;
     }
-    OperatorSetup::refuse("device", std::format("is '{}'; expected cpu, gpu or mixed", text));
+    OperatorSetup::refuse("device", formatted("is '{}'; expected cpu, gpu or mixed", text));
 }
 
 std::string describe(const OperatorSpec& spec) {
-    return std::format("operator '{}' ({})", spec.name, spec.type);
-}
-
-std::string describe(const OperatorSpec& spec, const std::exception& error) {
-    return describe(spec) + ": " + error.what();
+    return formatted("operator '{}' ({})", spec.name, spec.type);
 }
 
 const OperatorType* findType(const PipelineGraph& graph, std::string_view name) {
@@ -123,7 +120,7 @@ const OperatorType* findType(const PipelineGraph& graph, std::string_view name) 
 
 OperatorSpec conform(OperatorSpec spec, const OperatorType& type) try {
     if (std::ranges::find(type.backends, spec.backend) == type.backends.end()) {
-        throw std::invalid_argument(std::format("it cannot run as '{}'", toString(spec.backend)));
+        throw std::invalid_argument(formatted("it cannot run as '{}'", toString(spec.backend)));
     }
     checkCount("inputs", spec.inputs.size(), type.inputs);
     checkCount("outputs", spec.outputs.size(), type.outputs);
@@ -135,15 +132,15 @@ OperatorSpec conform(OperatorSpec spec, const OperatorType& type) try {
         }
     }
     return spec;
-} catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(describe(spec, error));
+} catch (...) {
+    rethrowAt(describe(spec));
 }
 
 void checkDeclared(const BatchDeclaration& declared, const TensorListView& batch, std::string_view role,
                    std::string_view name) {
     const auto refuse = [&](std::string_view property, const auto& wanted, const auto& found) {
         throw std::invalid_argument(
-            std::format("the {} '{}' needs the {} {}, found {}", role, name, property, wanted, found));
+            formatted("the {} '{}' needs the {} {}, found {}", role, name, property, wanted, found));
     };
     if (declared.type && batch.type() != *declared.type)
         refuse("type", toString(*declared.type), toString(batch.type()));

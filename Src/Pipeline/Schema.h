@@ -1,6 +1,5 @@
 #pragma once
 
-#include <exception>
 #include <string>
 #include <string_view>
 
@@ -19,8 +18,6 @@ Backend parseBackend(std::string_view text);
 
 /// "operator 'NAME' (TYPE)".
 std::string describe(const OperatorSpec& spec);
-/// The same, followed by the error's message.
-std::string describe(const OperatorSpec& spec, const std::exception& error);
 
 /// The graph's own types come first. Null if there is none of that name.
 const OperatorType* findType(const PipelineGraph& graph, std::string_view name);

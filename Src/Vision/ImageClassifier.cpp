@@ -4,9 +4,9 @@ module;
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <filesystem>
-#include <format>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -18,6 +18,7 @@ module;
 #include <vector>
 
 #include "Formats/Support/File.h"
+#include "Substitutes/Formatted.h"
 #include "Vision/Preprocessing.h"
 
 module Keel.Vision;
@@ -30,6 +31,9 @@ namespace {
 
 using Bytes = std::span<const std::byte>;
 
+/// A file is read whole before the decoder sees what it is, and a folder of images may hold a film.
+constexpr std::uint64_t mostFileBytes = std::uint64_t{1} << 30;
+
 /// The images of one call.
 struct Images {
     std::size_t count = 0;
@@ -38,7 +42,7 @@ struct Images {
     std::function<Bytes(std::size_t, std::vector<std::byte>& buffer)> bytesOf;
 
     [[noreturn]] void fail(std::size_t image, std::string_view problem) const {
-        throw BatchError(std::format("{}: {}", nameOf(image), problem), image);
+        throw BatchError(formatted("{}: {}", nameOf(image), problem), image);
     }
 };
 
@@ -184,7 +188,7 @@ void ImageClassifier::State::checkSizes(const TensorListView& pixels, const Imag
         if (found[1] == wanted.height && found[2] == wanted.width) continue;
         images.fail(
             first + i,
-            std::format(
+            formatted(
                 "the folder's preprocessing leaves it a height of {} and a width of {}, but the model takes {} and {}",
                 found[1], found[2], wanted.height, wanted.width));
     }
@@ -214,7 +218,12 @@ std::vector<Classification> ImageClassifier::classify(std::span<const std::files
     const auto read = [files](std::size_t i, std::vector<std::byte>& buffer) -> Bytes {
         try {
             const formats::File file{files[i]};
-            buffer.resize(file.size());
+            const std::uint64_t bytes = file.size();
+            if (bytes > mostFileBytes) {
+                formats::fail(files[i],
+                              formatted("the limit is {} bytes in an image file, found {}", mostFileBytes, bytes));
+            }
+            buffer.resize(bytes);
             file.readAt(0, buffer);
             return buffer;
         } catch (const std::runtime_error& error) {
@@ -225,7 +234,7 @@ std::vector<Classification> ImageClassifier::classify(std::span<const std::files
 }
 
 std::vector<Classification> ImageClassifier::classify(std::span<const std::span<const std::byte>> encoded) {
-    return state_->classify({encoded.size(), [](std::size_t i) { return std::format("image {}", i); },
+    return state_->classify({encoded.size(), [](std::size_t i) { return formatted("image {}", i); },
                              [encoded](std::size_t i, std::vector<std::byte>&) { return encoded[i]; }});
 }
 

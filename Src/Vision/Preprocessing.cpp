@@ -3,23 +3,24 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <format>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "Formats/Config/Limits.h"
 #include "Formats/Support/File.h"
 #include "Formats/Support/Json.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::vision {
 namespace {
 
 using formats::Json;
+using formats::maxImageSide;
 /// Height and width.
 using Size = std::array<std::int64_t, 2>;
 
-constexpr std::int64_t longestEdge = 16384;
 /// Within these, nothing that is derived from the file's numbers leaves the range of fp32.
 constexpr double smallestFactor = 1e-12;
 constexpr double largestNumber = 1e12;
@@ -69,33 +70,33 @@ Size sizeOf(const Json& size, std::optional<std::int64_t> usualEdge) {
     if (size.isArray()) {
         const std::vector<Json> edges = size.elements();
         if (edges.size() != 2) size.expected("a height and a width");
-        return {edges[0].integer(1, longestEdge), edges[1].integer(1, longestEdge)};
+        return {edges[0].integer(1, maxImageSide), edges[1].integer(1, maxImageSide)};
     }
     if (!size.isObject()) {
-        const std::int64_t edge = size.integer(1, longestEdge, usualEdge);
+        const std::int64_t edge = size.integer(1, maxImageSide, usualEdge);
         return {edge, edge};
     }
     for (const auto& [key, value] : size.members()) {
         if (key != "height" && key != "width" && value.isTruthy()) value.refuse("give a height and a width");
     }
-    return {size["height"].integer(1, longestEdge), size["width"].integer(1, longestEdge)};
+    return {size["height"].integer(1, maxImageSide), size["width"].integer(1, maxImageSide)};
 }
 
 /// Nothing if the size is of another kind.
 std::optional<std::int64_t> shortestEdgeOf(const Json& size, bool isSquare) {
     if (!size.exists() || size.isArray()) return std::nullopt;
-    if (!size.isObject()) return isSquare ? std::nullopt : std::optional{size.integer(1, longestEdge)};
+    if (!size.isObject()) return isSquare ? std::nullopt : std::optional{size.integer(1, maxImageSide)};
     const Json edge = size.optional("shortest_edge");
     if (!edge.exists()) return std::nullopt;
     if (const Json limit = size.optional("longest_edge"); limit.exists()) limit.refuse();
-    return edge.integer(1, longestEdge);
+    return edge.integer(1, maxImageSide);
 }
 
 void requireFit(const Json& key, Size size, const ModelInput& model) {
     if (size == Size{model.height, model.width}) return;
-    key.fail(std::format("{} a height of {} and a width of {}, but the model takes {} and {}",
-                         key.exists() ? "gives" : "is missing, which means", size[0], size[1], model.height,
-                         model.width));
+    key.fail(formatted("{} a height of {} and a width of {}, but the model takes {} and {}",
+                       key.exists() ? "gives" : "is missing, which means", size[0], size[1], model.height,
+                       model.width));
 }
 
 OperatorArguments resizeArguments(const Json& settings, const Defaults& defaults, const ModelInput& model,
@@ -104,8 +105,8 @@ OperatorArguments resizeArguments(const Json& settings, const Defaults& defaults
     const Json key = settings["size"];
     if (const auto edge = shortestEdgeOf(key, isOn(settings, "default_to_square", true))) {
         if (isFinal && *edge != std::min(model.height, model.width)) {
-            key.fail(std::format("gives a shortest edge of {}, but the model takes a height of {} and a width of {}",
-                                 *edge, model.height, model.width));
+            key.fail(formatted("gives a shortest edge of {}, but the model takes a height of {} and a width of {}",
+                               *edge, model.height, model.width));
         }
         arguments["resize_shorter"] = *edge;
     } else {
@@ -123,13 +124,13 @@ std::vector<double> perChannel(const Json& key, double least, std::int64_t chann
     if (!key.isArray()) return values;
     const std::vector<Json> listed = key.elements();
     if (listed.size() != values.size())
-        key.expected(std::format("a number for each of the model's channels, which are {}", channels));
+        key.expected(formatted("a number for each of the model's channels, which are {}", channels));
     std::ranges::transform(listed, values.begin(),
                            [&](const Json& value) { return value.number(least, largestNumber); });
     return values;
 }
 
-/// Rescaling and normalising are one step, in the units of the 8-bit pixels.
+/// Rescaling and normalizing are one step, in the units of the 8-bit pixels.
 OperatorArguments normalizeArguments(const Json& settings, const ModelInput& model) {
     const double factor = isOn(settings, "do_rescale", true)
                               ? settings["rescale_factor"].number(smallestFactor, largestNumber, 1. / 255)
@@ -155,7 +156,7 @@ PipelineGraph readPreprocessing(const std::filesystem::path& folder, const Model
     constexpr int rgb = 0;
     constexpr int grey = 2;
     if (model.channels != 1 && model.channels != 3) {
-        formats::fail(folder, std::format("the model takes {} channels; image files give 1 or 3", model.channels));
+        formats::fail(folder, formatted("the model takes {} channels; image files give 1 or 3", model.channels));
     }
     const Json settings = settingsIn(folder);
     const Defaults defaults = defaultsFor(settings);

@@ -120,6 +120,13 @@ TEST_CASE("An operator's failure loses one batch of DALI's, and names its data",
     CHECK(pipeline.read().values() == Values{1, 2});
 }
 
+TEST_CASE("A lack of memory keeps its type through DALI's API", "[capi][dali]") {
+    PipelineGraph graph;
+    graph.output(graph.add("Constant", {}, {{"idata", 1}, {"shape", std::int64_t{1} << 55}}));
+    DaliPipeline pipeline{serializePipeline(graph, {})};
+    CHECK_REFUSED(pipeline.runAndRead(), OutOfMemory, "(Constant): out of host memory");
+}
+
 TEST_CASE("DALI's queries refuse what is out of range", "[capi][dali]") {
     DaliPipeline pipeline{castPipeline()};
     CHECK_REFUSED(daliTypeAt(pipeline, 0), Error, "no current batch");

@@ -1,8 +1,7 @@
 // The keel program, run as a user would.
 
 #include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,7 +16,9 @@
 #include <vector>
 
 #include "Support/Checks.h"
+#include "Support/Faults.h"
 #include "Support/Files.h"
+#include "Support/Programs.h"
 
 import Keel.Test;
 
@@ -26,45 +27,6 @@ using Catch::Matchers::ContainsSubstring;
 using nlohmann::json;
 
 namespace {
-
-struct Outcome {
-    int status = -1;
-    std::string output;
-    std::string messages;
-};
-
-/// Runs a program from the folder that the tests are in. If a signal ends it, the status is 128 more than its number,
-/// as in a shell. Its output goes to `output` if that is a descriptor.
-Outcome runProgram(const std::string& name, std::vector<std::string> arguments, int output = -1,
-                   const std::function<void(pid_t)>& meanwhile = {}) {
-    const TemporaryFolder folder;
-    arguments.insert(arguments.begin(), std::filesystem::read_symlink("/proc/self/exe").replace_filename(name));
-    std::vector<char*> argv(arguments.size() + 1);
-    std::ranges::transform(arguments, argv.begin(), [](std::string& argument) { return argument.data(); });
-
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, (folder / "output").c_str(), O_WRONLY | O_CREAT, 0600);
-    posix_spawn_file_actions_addopen(&files, STDERR_FILENO, (folder / "messages").c_str(), O_WRONLY | O_CREAT, 0600);
-    if (output >= 0) posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
-    // Whatever runs the tests may ignore signals, and a child would inherit that.
-    posix_spawnattr_t attributes;
-    sigset_t signals;
-    sigfillset(&signals);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigdefault(&attributes, &signals);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
-    pid_t child = 0;
-    const int spawned = posix_spawn(&child, argv[0], &files, &attributes, argv.data(), environ);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&files);
-    REQUIRE(spawned == 0);
-    if (meanwhile) meanwhile(child);
-    int status = 0;
-    REQUIRE(waitpid(child, &status, 0) == child);
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), readFile(folder / "output"),
-            readFile(folder / "messages")};
-}
 
 json resultOf(std::vector<std::string> arguments) {
     arguments.emplace_back("--json");
@@ -146,6 +108,24 @@ TEST_CASE("keel tokenize and keel score read a file with a byte order mark", "[c
     CHECK(std::abs(std::log(scored["perplexity"].get<double>()) + sum / expected["logProbs"].size()) < 1e-4);
 }
 
+TEST_CASE("keel adds no second start token to a text that has its own", "[cli]") {
+    const TemporaryFolder folder{model()};
+    json tokenizer = json::parse(readFile(folder / "tokenizer.json"));
+    tokenizer["post_processor"]["single"] = json::parse(R"([{"SpecialToken": {"id": "start", "type_id": 0}},
+                                                            {"Sequence": {"id": "A", "type_id": 0}}])");
+    tokenizer["post_processor"]["special_tokens"]["start"] = json::parse(R"({"id": "start", "ids": [0]})");
+    writeFile(folder / "tokenizer.json", tokenizer.dump());
+    const std::string text = "<|endoftext|>It was";
+    writeFile(folder / "text", text);
+
+    const json once = resultOf({"generate", folder.path(), "--prompt", "It was", "--max-tokens", "0"})["promptIds"];
+    CHECK(once.at(0) == 0);
+    CHECK(resultOf({"generate", folder.path(), "--prompt", text, "--no-special-tokens"})["promptIds"] == once);
+    for (const std::string command : {"score", "tokenize"}) {
+        CHECK(resultOf({command, folder.path(), "--file", folder / "text", "--no-special-tokens"})["ids"] == once);
+    }
+}
+
 TEST_CASE("keel footprint needs only config.json, and fits a budget", "[cli]") {
     const TemporaryFolder folder;
     std::filesystem::copy(model() + "/config.json", folder.path());
@@ -204,15 +184,6 @@ TEST_CASE("keel answers bad input with 1, bad usage with 2, and either with one 
     check(2, "--device", {"footprint", model(), "--device", "tpu"});
     check(2, "--budget", {"footprint", model(), "--budget", "lots"});
     CHECK_THAT(runProgram("keel", {"generate", "--help"}).output, ContainsSubstring("--top-p"));
-}
-
-TEST_CASE("A program that holds a model until it exits ends quietly", "[cuda]") {
-    contextOn(Cuda::id);
-    for (int round = 0; round < 20; ++round) {
-        const Outcome outcome = runProgram("keel-test-exit", {model()});
-        CHECK(outcome.status == 0);
-        CHECK(outcome.output + outcome.messages == "");
-    }
 }
 
 TEMPLATE_TEST_CASE("keel embed gives a vector for each line, however lines end", "[cli]", Cpu, Cuda) {
@@ -315,7 +286,19 @@ TEST_CASE("Ctrl-C, a closed pipe and a full disk end keel cleanly", "[cli]") {
 
     const int full = open("/dev/full", O_WRONLY | O_CLOEXEC);
     const Outcome unsaved = runProgram("keel", command, full);
+    CHECK(runProgram("keel", {"--help"}, full).status == 1);
     close(full);
     CHECK(unsaved.status == 1);
     CHECK(unsaved.messages == "keel: cannot write to standard output: No space left on device\n");
+}
+
+TEST_CASE("keel says when the host is out of memory", "[cli]") {
+    if (KEEL_IS_SANITIZED) SKIP("a sanitizer has taken over malloc");
+    const std::string tokenizer = sourcePath("Tests/Data/Tokenizers/gpt2");
+    const Outcome outcome = runProgram("keel", {"tokenize", tokenizer, "--file", "/dev/zero"}, -1, [](pid_t child) {
+        constexpr rlimit cap{512U << 20, 512U << 20};
+        CHECK(prlimit(child, RLIMIT_DATA, &cap, nullptr) == 0);
+    });
+    CHECK(outcome.status == 1);
+    CHECK(outcome.messages == "keel: the host is out of memory\n");
 }

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
+#include <functional>
 #include <numeric>
 #include <span>
 #include <stdexcept>
@@ -8,6 +10,7 @@
 #include <vector>
 
 #include "Support/Checks.h"
+#include "Support/Files.h"
 
 import Keel.Test;
 
@@ -73,6 +76,8 @@ TEMPLATE_TEST_CASE("A failed allocation gives both sizes and leaves the context 
     const TensorView tensor{context->getDeviceScratchBuffer(4), DType::F32, {1}};
     context->fillUniform(tensor, 7, 7);
     CHECK(download(*context, tensor).front() == 7);
+    const Request request{.prompt = {1, 2}, .maxTokens = 3, .stopIds = std::vector<std::int32_t>{}};
+    CHECK(Generator{*context, sourcePath("Tests/Data/Models/llama")}.generate(request).ids.size() == 3);
 }
 
 TEMPLATE_TEST_CASE("An upload is ordered, and its source can be reused at once", "[context]", Cpu, Cuda) {

@@ -247,7 +247,9 @@ TEST_CASE("Unsupported and impossible settings are refused by name", "[formats][
         {R"("rope_theta": Infinity)", "rope_theta is Infinity"},
         {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor is 0.5"},
         {R"("rope_parameters": {"partial_rotary_factor": 0.5})", "rope_parameters.partial_rotary_factor"},
-        {R"("quantization_config": {"quant_method": "awq"})", R"(quantization_config is {"quant_method":"awq"})"},
+        {R"("quantization_config": {"load_in_8bit": true})", R"(quantization_config is {"load_in_8bit":true})"},
+        {R"("quantization": {"bits": 4})", "the weights are already quantized"},
+        {R"("transformers_weights": "other.safetensors")", R"(transformers_weights is "other.safetensors")"},
         {R"("sliding_window": 2047)", "sliding_window is 2047"},
         {R"("layer_types": ["full_attention", "sliding_attention"])", "layer_types[1]"},
         {R"("is_causal": false)", "is_causal"},
@@ -275,6 +277,8 @@ TEST_CASE("A file that is no configuration says why", "[formats][config]") {
     CHECK_THROWS_WITH(readConfig("[1]"), says("the top level is [1]"));
     CHECK_THROWS_WITH(readConfig("{\n\"a\": 1,\n}"), says("is not valid JSON") && says("line 3"));
     CHECK_THROWS_WITH(readConfig(R"({"a": 1e999})"), says("is not valid JSON"));
+    CHECK_THROWS_WITH(readConfig(R"({"a": [1, 2)"), says("it ends early"));
+    CHECK_THROWS_WITH(readConfig("{\"a\": \"\xE6\xAD"), says("it is cut off"));
     CHECK_THROWS_WITH(readConfig("version https://git-lfs.github.com/spec/v1\n"), says("Git LFS pointer"));
 }
 

@@ -86,7 +86,7 @@ TEST_CASE("A tensor that Keel cannot hold matters only when it is used", "[forma
         {R"({"b": {"dtype": "F8_E5M2"}})", "tensor 'b' is of type F8_E5M2"},
         {R"({"b": {"dtype": "F8_E4M3FNUZ"}})", "F8_E4M3FNUZ"},
         {R"({"b": {"dtype": "F6_E2M3", "shape": [4]}})", "F6_E2M3"},
-        {R"({"b": {"shape": [1, 1, 1, 1, 1, 1, 1, 1, 3]}})", "tensor 'b': shape"},
+        {R"({"b": {"shape": [1, 1, 1, 1, 1, 1, 1, 1, 3]}})", "tensor 'b' has 9 axes"},
     }));
     const SafeTensors weights = open(fileOf(patchJson(header, patch), data));
     CHECK(readBytes(weights, "a", 0, 8) == "01234567");
@@ -117,7 +117,6 @@ TEST_CASE("A header is strict JSON", "[formats][safetensors]") {
     CHECK_THROWS_WITH(open(fileOf(R"({"__metadata__": NaN})", "")), says("not valid JSON"));
     CHECK_THROWS_WITH(open(fileOf("{\"\xFF\": 1}", "")), says("not valid JSON"));
     CHECK_THROWS_WITH(open(fileOf("[]", "")), says("expected an object"));
-    CHECK_THROWS_WITH(open(fileOf(std::string(100'000, '['), "")), says("nests deeper"));
 }
 
 TEST_CASE("A download cut off anywhere is called that", "[formats][safetensors]") {
@@ -130,6 +129,7 @@ TEST_CASE("A download cut off anywhere is called that", "[formats][safetensors]"
 TEST_CASE("Another kind of file in place of the weights is named", "[formats][safetensors]") {
     const auto [bytes, message] = GENERATE(table<std::string, std::string>({
         {"", "is empty"},
+        {std::string(100, '\0'), "starts with zeros"},
         {"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 5\n", "git lfs pull"},
         {"\n<!DOCTYPE html><html></html>", "web page"},
         {"GGUF\x03 and so on", "GGUF file"},

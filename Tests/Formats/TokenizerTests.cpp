@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
@@ -6,6 +7,7 @@
 #include <ctime>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <random>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -13,6 +15,7 @@
 #include <vector>
 
 #include "Formats/Editing.h"
+#include "Formats/Support/Utf8.h"
 #include "Support/Files.h"
 
 import Keel.Formats;
@@ -184,6 +187,53 @@ TEST_CASE("Merges mean the same in both forms, and ignore_merges skips them", "[
 
     const char* const spaced = R"({"model": {"merges": [["a", " "]], "vocab": {" ": 8, "a ": 9}}})";
     CHECK(tokenizerOf(patchJson(file, spaced)).encode("a b") == Ids{9, 1});
+}
+
+/// Characters of every UTF-8 length, among spaces, controls, marks and the text of added tokens.
+std::string randomText(std::mt19937& random) {
+    constexpr std::array parts{" ", "  ", "\n", "\r\n", "\t", "the", "'s", "123", "<s>", "<|endoftext|>", "<0x41>"};
+    constexpr std::array<char32_t, 4> limits{0x80, 0x800, 0x10000, 0x110000};
+    std::string text;
+    for (auto count = random() % 24; count > 0; --count) {
+        const char32_t limit = limits[random() % limits.size()];
+        const auto code = static_cast<char32_t>(random() % limit);
+        // SentencePiece writes a space as U+2581, so that character cannot come back.
+        if (random() % 3 == 0 || (code >= 0xD800 && code <= 0xDFFF) || code == 0x2581) {
+            text += parts[random() % parts.size()];
+        } else {
+            formats::appendUtf8(text, code);
+        }
+    }
+    return text;
+}
+
+TEST_CASE("Decoding inverts encoding, whole and streamed", "[formats][tokenizer]") {
+    // The others drop or change characters by design: BERT's, SmolLM2's, and Qwen's through NFC.
+    const auto [name, patch] = GENERATE(table<std::string, std::string>({{"gpt2", "{}"},
+                                                                         {"llama3", "{}"},
+                                                                         {"qwen2", R"({"normalizer": null})"},
+                                                                         {"llama2", "{}"},
+                                                                         {"mistral", "{}"},
+                                                                         {"gemma3", "{}"}}));
+    const Tokenizer tokenizer = patched(name, patch);
+    std::mt19937 random{1};
+    for (int round = 0; round < 300; ++round) {
+        // Mistral's takes a leading space for the one that it adds, and Llama 2's adds one after each special token.
+        const std::string text = (name == "mistral" ? "." : "") + randomText(random);
+        CAPTURE(name, text);
+        const Ids ids = tokenizer.encode(text, {.addSpecialTokens = false, .matchSpecialTokens = name != "llama2"});
+        REQUIRE(tokenizer.decode(ids, {.skipSpecialTokens = false}) == text);
+        REQUIRE(stream(tokenizer, ids, {.skipSpecialTokens = false}) == text);
+    }
+}
+
+TEST_CASE("A text that has its own beginning token need not get a second", "[formats][tokenizer]") {
+    const Tokenizer tokenizer{dataPath("llama3")};
+    const std::string templated = "<|begin_of_text|>The keel";
+    Ids ids = tokenizer.encode("The keel");
+    CHECK(tokenizer.encode(templated, {.addSpecialTokens = false}) == ids);
+    ids.insert(ids.begin(), tokenizer.encode("").at(0));
+    CHECK(tokenizer.encode(templated) == ids);  // As in the library.
 }
 
 TEST_CASE("Encoding a long run takes near-linear time", "[formats][tokenizer]") {

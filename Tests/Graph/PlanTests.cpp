@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <functional>
 #include <random>
+#include <span>
 #include <stdexcept>
+#include <string>
 #include <vector>
 
 #include "Graph/Packing.h"
@@ -21,7 +23,77 @@ Graph chain(std::int64_t rows, int layers) {
     return graph;
 }
 
+/// Each node fills its outputs and scratch with numbers of their own, and then looks whether all that it reaches still
+/// has its number.
+class MarkedGraphs {
+public:
+    explicit MarkedGraphs(unsigned seed) : random_(seed) {}
+
+    Graph make(const DeviceSpec& target) {
+        Graph graph{target};
+        std::vector<Marked<Value>> values{{graph.state("state", DType::I32, {70}), 0},
+                                          {graph.input("input", DType::I32, someShape()), 0}};
+        for (int nodes = 1 + below(40); nodes > 0; --nodes) {
+            const int firstMark = marks_ + 1;
+            const Operator marker = [&](NodeSetup& node) { return setUp(node, values); };
+            for (int mark = firstMark; const Value& value : graph.add("marker", marker)) {
+                if (below(8) == 0) graph.output(std::to_string(mark), value);
+                values.push_back({value, mark++});
+            }
+        }
+        return graph;
+    }
+
+    int checked = 0;
+    int overwritten = 0;
+
+private:
+    template <class T>
+    struct Marked {
+        T tensor;
+        int mark;
+    };
+
+    int below(std::size_t limit) { return static_cast<int>(random_() % limit); }
+    TensorShape someShape() { return {1 + below(below(2) == 0 ? 64 : 2000)}; }
+
+    Launch setUp(NodeSetup& node, const std::vector<Marked<Value>>& values) {
+        std::vector<Marked<Slot>> slots;
+        for (int i = below(3); i >= 0; --i) slots.push_back({node.output(DType::I32, someShape()), ++marks_});
+        for (int i = below(3); i > 0; --i) slots.push_back({node.scratch(DType::I32, someShape()), ++marks_});
+        const std::size_t written = slots.size();
+        for (int i = below(4); i > 0; --i) {
+            const auto& [value, mark] = values[below(values.size())];
+            slots.push_back({node.read(value), mark});
+        }
+        return [this, slots, written](const LaunchContext& at) {
+            const auto numbersOf = [&](Slot slot) { return std::span{at.as<int>(slot), at.memory(slot).size() / 4}; };
+            for (const auto& [slot, mark] : std::span{slots}.first(written)) std::ranges::fill(numbersOf(slot), mark);
+            for (const auto& [slot, mark] : slots) {
+                ++checked;
+                if (std::ranges::count(numbersOf(slot), mark) != std::ssize(numbersOf(slot))) ++overwritten;
+            }
+        };
+    }
+
+    std::mt19937 random_;
+    int marks_ = 0;
+};
+
 }  // namespace
+
+TEST_CASE("No two live tensors overlap in any plan", "[plan]") {
+    CpuExecutionContext context{DeviceId::cpu(), 1};
+    for (unsigned seed = 0; seed < 200; ++seed) {
+        CAPTURE(seed);
+        MarkedGraphs marked{seed};
+        const DeviceSpec& target = context.getSpec();
+        Network network{context, Plan{std::vector{marked.make(target), marked.make(target), marked.make(target)}}};
+        for (const std::size_t graph : {0, 1, 2, 0}) network.run(graph);
+        REQUIRE(marked.checked > 3);
+        REQUIRE(marked.overwritten == 0);
+    }
+}
 
 TEST_CASE("Packing never overlaps two live tensors", "[plan]") {
     std::mt19937 random{3};
@@ -92,4 +164,27 @@ TEST_CASE("A mistake in a graph is reported by the call that makes it", "[plan]"
     CHECK(Plan{graph}.storedNames().empty());
     other.weight("y", DType::F32, {1});
     CHECK_REFUSED((Plan{{graph, other}}), Error, "'y' names two different tensors");
+}
+
+TEST_CASE("A mistake leaves the graph as it was", "[plan]") {
+    const DeviceSpec target = GENERATE(DeviceSpec::named("h100"), CpuExecutionContext::describe(1));
+    const auto build = [&](bool withMistakes) {
+        Graph graph{target};
+        const Value ids = graph.input("ids", DType::I32, {20});
+        const Value narrow = graph.input("narrow", DType::BF16, {20, 7});
+        if (withMistakes) CHECK_THROWS(embedding(ids, "table", {5, 6, DType::BF16, narrow}));
+        const Value x = embedding(ids, "table", {5, 8, DType::BF16});
+        if (withMistakes) {
+            CHECK_THROWS(linear(x, "fc", {.features = 3, .norm = Norm{"norm"}, .residual = narrow}));
+            CHECK_THROWS(gatedLinear(x, "gate", "up", {.features = 3, .residual = narrow}));
+            CHECK_THROWS(graph.add("own", [&](NodeSetup& node) -> Launch {
+                node.update(graph.state("count", DType::I32, {1000}));
+                node.fail("it thinks better of it");
+            }));
+        }
+        graph.output("y", linear(x, "fc", {.features = 4}));
+        return Plan{graph};
+    };
+    CHECK(build(true).storedNames() == std::vector<std::string>{"table.weight", "fc.weight", "fc.bias"});
+    CHECK(build(true).footprint() == build(false).footprint());
 }

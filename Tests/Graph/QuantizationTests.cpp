@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <random>
@@ -46,7 +48,7 @@ double nearestFp8(double x) {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("Quantized weights are near their originals, with zeros kept", "[quantization]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("Quantized weights are near their originals, with zeros kept", "[quantization][small]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4);
     const std::int64_t columns = GENERATE(1, 127, 128, 300);
@@ -80,6 +82,29 @@ TEMPLATE_TEST_CASE("Quantized weights are near their originals, with zeros kept"
     }
 }
 
+TEMPLATE_TEST_CASE("A quantized layer keeps zeros, and stays finite, in its input too", "[quantization]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4);
+    const std::int64_t rows = GENERATE(3, 70, 260);  // Hopper rounds many rows to FP8, if they are this long.
+    constexpr std::int64_t inputs = 2048;
+    constexpr std::int64_t features = 16;
+    Graph graph{context->getSpec()};
+    graph.output("y", linear(graph.input("x", DType::BF16, {rows, inputs}), "layer",
+                             {.features = features, .bias = false, .quantization = format}));
+    HostWeights weights;
+    weights.add("layer.weight", DType::BF16, {features, inputs}, awkwardValues(features, inputs));
+    Network network{*context, Plan{graph, Placement::Guarded}, weights};
+    network.write("x", encode(DType::BF16, awkwardValues(rows, inputs)));
+    network.run();
+
+    const std::vector<double> y = download(*context, network.view("y"));
+    for (std::int64_t i = 0; i < rows * features; ++i) {
+        REQUIRE(std::isfinite(y[i]));
+        if (i / features == 1 || i % features == 1) REQUIRE(y[i] == 0);
+    }
+    CHECK(std::abs(y[2 * features + 2] / 9e8 - 1) < 0.05);  // The outliers meet.
+}
+
 TEMPLATE_TEST_CASE("Quantizing gives the same bits in any blocks and on either device", "[quantization]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4);
@@ -106,6 +131,12 @@ TEMPLATE_TEST_CASE("Quantizing gives the same bits in any blocks and on either d
     CHECK((bitsOf(*context, DType::F32, true) == expected));
 }
 
+TEST_CASE("A quantized weight is bytes to any other operation", "[quantization]") {
+    Graph graph{DeviceSpec::named("h100")};
+    const Value packed = graph.weight("w", DType::BF16, {4, 128}, {.quantization = Quantization::Fp8});
+    CHECK_REFUSED(softmax(packed), std::invalid_argument, "found uint8 [528]");
+}
+
 TEMPLATE_TEST_CASE("A weight that is not finite is refused by name", "[quantization]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4);
@@ -115,6 +146,32 @@ TEMPLATE_TEST_CASE("A weight that is not finite is refused by name", "[quantizat
     const Plan plan = planFor(*context, {2, 2}, {.parts = {{"bad", 1}, {"good", 1}}, .quantization = format});
     CHECK_REFUSED((Network{*context, plan, weights}), std::runtime_error, "'bad' cannot be quantized");
     CHECK(context->getMemoryUse().deviceBytes == context->getSpec().workspaceBytes);
+}
+
+TEMPLATE_TEST_CASE("A first pass that does not fill its chunk stays in the planned scratch",
+                   "[quantization][small][cublaslt]", Cpu, Cuda) {
+    const std::filesystem::path folder = sourcePath("Models/keel-tiny");
+    const GeneratorOptions options{.chunk = 512, .quantization = GENERATE(Quantization::Fp8, Quantization::Int4)};
+    std::vector<std::int32_t> ids(300);
+    for (int i = 0; i < std::ssize(ids); ++i) ids[i] = (i * i + 40) % 80;
+
+    const auto context = contextOn(TestType::id);
+    const Footprint planned = Generator::footprint(context->getSpec(), ModelConfig::read(folder), options);
+    context->reserveScratch(planned.scratch);
+    Generator generator{*context, folder, options};
+    const std::vector<float> first = generator.score(ids);
+    CHECK(context->getMemoryUse().deviceBytes == planned.total());
+    CHECK(std::ranges::all_of(first, [](float logProb) { return std::isfinite(logProb); }));
+
+    const auto spacious = contextOn(TestType::id);
+    const std::size_t spare = 2 * planned.scratch + 4096;
+    spacious->reserveScratch(spare);
+    auto* const scratch = static_cast<std::byte*>(spacious->getDeviceScratchBuffer(spare));
+    spacious->fillBytes(scratch, 0xff, spare);
+    CHECK(Generator{*spacious, folder, options}.score(ids) == first);
+    std::vector<std::byte> beyond(spare - planned.scratch);
+    spacious->download(beyond, scratch + planned.scratch);
+    CHECK(std::ranges::count(beyond, std::byte{0xff}) == std::ssize(beyond));
 }
 
 TEMPLATE_TEST_CASE("A quantized model scores alike however it is run, in its planned memory", "[quantization]", Cpu,

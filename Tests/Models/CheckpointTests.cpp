@@ -1,9 +1,14 @@
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "Formats/Editing.h"
 #include "Support/Checks.h"
 #include "Support/Files.h"
 
@@ -42,6 +47,28 @@ TEST_CASE("Checkpoints load with or without their prefix and their saved buffers
         checkpoint.weights.add(name, DType::F32, {1}, std::vector{1.0});
     }
     CHECK(checkpoint.scores(context) == expected);
+}
+
+TEMPLATE_TEST_CASE("Heads wider than their share, and the rotary base in either spelling, agree with transformers",
+                   "[models]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const TemporaryFolder folder{sourcePath("Tests/Data/Models/llama-wide-heads")};
+    const auto expected = nlohmann::json::parse(readFile(folder / "expected.json"));
+    const auto scoresAfter = [&](const char* patch) {
+        writeFile(folder / "config.json", patchJson(readFile(folder / "config.json"), patch));
+        Generator generator{*context, folder.path(), {.type = DType::F32}};
+        return generator.score(expected["ids"].get<std::vector<std::int32_t>>());
+    };
+    const auto countOff = [&](const std::vector<float>& scores) {
+        REQUIRE(scores.size() == 63);
+        std::size_t next = 0;
+        return std::ranges::count_if(
+            scores, [&](float score) { return !(std::abs(score - expected["logProbs"][next++].get<float>()) < 1e-4); });
+    };
+    const std::vector<float> newer = scoresAfter("{}");
+    CHECK(countOff(newer) == 0);
+    CHECK(scoresAfter(R"({"rope_parameters": null, "rope_theta": 500000.0})") == newer);
+    CHECK(countOff(scoresAfter(R"({"rope_theta": 10000.0})")) > 50);
 }
 
 TEST_CASE("Gemma's decoder loads from beside its vision tower", "[models]") {

@@ -11,6 +11,7 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "Formats/Editing.h"
@@ -168,6 +169,20 @@ TEMPLATE_TEST_CASE("ViT agrees with transformers at every batch size", "[models]
     }
 }
 
+TEMPLATE_TEST_CASE("A quantized ViT computes what the values of its weights do", "[models][encoder]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const ModelConfig model = ModelConfig::read(folderOf("vit"));
+    const json expected = expectedOf("vit");
+    const double rounding = 3 * expected["fp16Error"].get<double>();
+    const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4);
+    ImageEncoder quantized{
+        *context, model, SafeTensors{folderOf("vit")}, {.type = DType::F16, .batch = 4, .quantization = format}};
+    ImageEncoder unpacked{*context, model, *quantized.network().storedWeights(), {.type = DType::F32, .batch = 4}};
+    const Rows found = logitsOf(quantized, 2);
+    CHECK(errorsOf(found, logitsOf(unpacked, 2)).rootMeanSquare < rounding);
+    CHECK(errorsOf(found, expected["values"]).rootMeanSquare > rounding);
+}
+
 TEST_CASE("Each option of an encoder changes the result", "[models][encoder]") {
     CpuExecutionContext context;
     const std::string patch =
@@ -256,7 +271,7 @@ TEST_CASE("An encoder refuses what it cannot use, and works afterwards", "[model
     const Rows before = encoder.embed(Texts{"a b c d e f g h i j"});
     const auto embed = [&](const Encoding& text) { return encoder.embed(std::vector{Encoding{{2, 3}}, text}); };
 
-    CHECK_REFUSED(encoder.embed(Texts{"a", "a b c d e f g h i j k"}), TextError,
+    CHECK_REFUSED(encoder.embed(Texts{"a", "a b c d e f g h i j k"}), TextTooLong,
                   "index 1 has 13 tokens, past the context of 12");
     CHECK_REFUSED(encoder.embed(Texts{"a", "b", "\xE6\xAD"}), TextError, "index 2 cannot be encoded");
     CHECK_REFUSED(embed({}), TextError, "index 1 has no tokens");
@@ -358,16 +373,18 @@ TEMPLATE_TEST_CASE("all-MiniLM-L6-v2 agrees with sentence-transformers", "[model
     const auto context = contextOn(TestType::id);
     const json expected = json::parse(readFile(folderOf("Learnt") / "minilm.json"));
     const Rows wanted = expected["values"];
-    for (const DType type : allTypes) {
-        const Rows found =
-            TextEncoder{*context, learntFolder(expected), {.type = type}}.embed(expected["texts"].get<Texts>());
+    for (const auto& [weights, leastCosine] :
+         {std::pair{"fp32", 0.9999}, {"fp16", 0.999}, {"bf16", 0.999}, {"fp8", 0.995}, {"int4", 0.85}}) {
+        TextEncoderOptions options;
+        options.setWeights(weights);
+        const Rows found = TextEncoder{*context, learntFolder(expected), options}.embed(expected["texts"].get<Texts>());
         for (std::size_t i = 0; i < wanted.size(); ++i) {
-            CAPTURE(toString(type), i);
+            CAPTURE(weights, i);
             const auto dot = [](const auto& a, const auto& b) {
                 return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
             };
             CHECK(std::abs(dot(found.at(i), found.at(i)) - 1) < 1e-5);
-            CHECK(dot(found.at(i), wanted[i]) >= (type == DType::F32 ? 0.9999 : 0.999));
+            CHECK(dot(found.at(i), wanted[i]) >= leastCosine);
         }
     }
 }

@@ -125,6 +125,55 @@ TEST_CASE("Each option of a configuration changes the result", "[models]") {
     CHECK(rootMeanSquare(generator.score(expected["ids"].get<Ids>()), expected["logProbs"]) > 3e-3);
 }
 
+TEMPLATE_TEST_CASE("A model built for 16 tokens runs any fewer, and no more", "[models]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const std::filesystem::path folder = sourcePath(GENERATE("Tests/Data/Models/llama", "Tests/Data/Models/gpt2"));
+    const json expected = json::parse(readFile(folder / "expected.json"));
+    const Ids ids = expected["ids"];
+    Generator generator{*context, folder, {.type = DType::F32, .context = 16}};
+    // The last token of a score is only a target, so two tokens run one row.
+    for (const std::size_t tokens : {2, 5, 16}) {
+        const std::vector<float> found = generator.score(std::span{ids}.first(tokens));
+        CHECK(found.size() == tokens - 1);
+        CHECK(rootMeanSquare(found, expected["logProbs"]) < 2e-5);
+    }
+    CHECK_REFUSED(generator.score(std::span{ids}.first(17)), std::invalid_argument,
+                  "17 tokens, past the context of 16");
+}
+
+TEMPLATE_TEST_CASE("A Gemma whose residuals pass 65,504 runs in its own bf16, and says why not in fp16", "[models]",
+                   Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const std::filesystem::path folder = sourcePath("Tests/Data/Models/gemma3");
+    const ModelConfig model = ModelConfig::read(folder);
+    HostWeights weights{SafeTensors{folder}};
+    weights.add("model.layers.0.post_feedforward_layernorm.weight", DType::F32, {model.width},
+                std::vector(model.width, 6e4));
+    const Ids ids{5, 60, 7, 31, 2, 88};
+    const auto scores = [&](const GeneratorOptions& options) {
+        return Generator{*context, model, weights, options}.score(ids);
+    };
+    CHECK(rootMeanSquare(scores({}), scores({.type = DType::F32})) < 0.1);
+    CHECK_REFUSED(scores({.type = DType::F16}), std::runtime_error, "overflows fp16");
+}
+
+TEMPLATE_TEST_CASE("An id that the model has and its tokenizer lacks is no text, and can be fed back", "[models]", Cpu,
+                   Cuda) {
+    const auto context = contextOn(TestType::id);
+    const TemporaryFolder folder{sourcePath("Tests/Data/Models/llama")};
+    writeFile(folder / "tokenizer.json",
+              R"({"model": {"type": "BPE", "vocab": {"a": 0, "b": 1}, "merges": []}, "decoder": {"type": "Fuse"}})");
+    const Tokenizer tokenizer{folder.path()};
+    Generator generator{*context, folder.path()};
+    const Ids drawn = generator.generate({tokenizer.encode("ab"), 2, {}, Ids{}}).ids;
+    REQUIRE(drawn.at(0) > 1);
+
+    CHECK(tokenizer.decode(Ids{0, drawn[0], 1}) == "ab");
+    CHECK(StreamingDecoder{tokenizer}.push(drawn[0]).empty());
+    CHECK(generator.generate({{0, 1, drawn[0]}, 1}).ids == Ids{drawn.at(1)});
+    CHECK_REFUSED(generator.generate({{0, 96}}), std::invalid_argument, "outside the vocabulary of 96");
+}
+
 TEMPLATE_TEST_CASE("Every family computes with quantized weights what it does with their values", "[models]", Cpu,
                    Cuda) {
     const auto context = contextOn(TestType::id);

@@ -65,6 +65,18 @@ TEMPLATE_TEST_CASE("Decoding goes round the ring as if the cache were whole", "[
     }
 }
 
+TEMPLATE_TEST_CASE("A chunk's padding pushes no key out of a window", "[models][window]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const std::string name = GENERATE("mistral", "gemma3");
+    Generator padded{*context, folderOf(name), {.type = DType::F32, .chunk = 256}};
+    Generator unpadded{*context, folderOf(name), {.type = DType::F32, .chunk = 1}};
+    for (const std::size_t tokens : {65, 129, 241, 256 + 65, 256 + 129}) {
+        CAPTURE(name, tokens);
+        const Request request{textOf(name, tokens), 12, {.temperature = 1, .seed = tokens}, Ids{}};
+        CHECK(padded.generate(request).ids == unpadded.generate(request).ids);
+    }
+}
+
 TEMPLATE_TEST_CASE("A rewind past what the ring holds prefills again", "[models][window]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const GeneratorOptions options{.type = DType::F32, .chunk = 100};

@@ -77,7 +77,7 @@ struct Histories {
             const auto prepared = [&](Matrix x, const std::optional<Norm>& norm, const Matrix& gain) {
                 if (norm) {
                     const Matrix heads{x.rows * x.width / size, size, x.values};
-                    x.values = (normalised(heads, norm->kind, norm->epsilon) * gain).values;
+                    x.values = (normalized(heads, norm->kind, norm->epsilon) * gain).values;
                 }
                 return options.rotary ? rotated(x, positions, size, *options.rotary) : x;
             };
@@ -217,10 +217,47 @@ TEMPLATE_TEST_CASE("Attention agrees with float64", "[operations]", Cpu, Cuda) {
 #if KEEL_HAS_CUDA
 TEST_CASE("Attention for cards before Hopper agrees with float64", "[operations][cuda]") {
     const auto context = contextOn(Cuda::id);
-    const_cast<CudaQueue&>(dynamic_cast<CudaExecutionContext&>(*context).getQueue()).overlapsKernels = false;
+    detail::queueOf(*context).overlapsKernels = false;
     runCases(*context, attentionCases());
 }
 #endif
+
+TEST_CASE("Small attention on tensor cores", "[.small]") {
+    runSmallCases(attentionCases(), {"attentions 2 1 64 70 normed", "attentions 9 1 32 70 normed",
+                                     "attentions 2 1 128 194 window 37", "attentions 2 1 256 70"});
+}
+
+TEST_CASE("Small attention of other sizes", "[.small]") {
+    runSmallCases(attentionCases(), {"attentions 2 2 5 9 normed", "attentions 6 2 96 70 normed", "rotations 5 6"});
+}
+
+TEMPLATE_TEST_CASE("A cache of NaN gives what a cache of zeros does", "[operations]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const DType type = GENERATE(DType::F32, DType::BF16, DType::F16);
+    const int headSize = GENERATE(8, 32, 64, 256);
+    Graph graph{context->getSpec()};
+    const Value table = graph.input("table", DType::I32, {2, 1});
+    const auto attend = [&](const std::string& pass, Size rows, const std::optional<Value>& offsets) {
+        const Sequences sequences{graph.input(pass + ".positions", DType::I32, {rows}), offsets, table, 2};
+        graph.output(pass, attention(graph.input(pass + ".qkv", type, {rows, Size{4} * headSize}), "self", sequences,
+                                     {2, 1, headSize}));
+    };
+    attend("prefill", 4, graph.input("offsets", DType::I32, {3}));
+    attend("decode", 2, std::nullopt);
+    Network network{*context, Plan{graph}};
+    network.write("table", Ids{0, 1});
+    network.write("offsets", Ids{0, 1, 4});
+    network.write("prefill.positions", Ids{0, 0, 1, 2});
+    network.write("decode.positions", Ids{1, 3});
+    for (const char* qkv : {"prefill.qkv", "decode.qkv"}) context->fillNormal(network.view(qkv), 0, 1);
+
+    const auto resultsWith = [&](std::uint8_t fill) {
+        context->fillBytes(network.view("self.cache").data, fill, network.view("self.cache").bytes());
+        network.run();
+        return std::pair{download(*context, network.view("prefill")), download(*context, network.view("decode"))};
+    };
+    CHECK((resultsWith(0xff) == resultsWith(0)));
+}
 
 TEST_CASE("Attention refuses options that it cannot honour", "[operations]") {
     Graph graph{DeviceSpec::named("a100")};

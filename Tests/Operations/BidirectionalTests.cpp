@@ -162,7 +162,7 @@ TEMPLATE_TEST_CASE("Bidirectional attention agrees with float64", "[operations][
 // On few multiprocessors, small cases take the tiles and the long shares of a large batch.
 TEST_CASE("Bidirectional attention agrees with float64 on a small card", "[operations][bidirectional][cuda]") {
     const auto context = contextOn(Cuda::id);
-    auto& queue = const_cast<CudaQueue&>(dynamic_cast<CudaExecutionContext&>(*context).getQueue());
+    auto& queue = detail::queueOf(*context);
     queue.multiprocessors = 2;
     const bool beforeHopper = GENERATE(false, true);
     CAPTURE(beforeHopper);
@@ -170,6 +170,10 @@ TEST_CASE("Bidirectional attention agrees with float64 on a small card", "[opera
     runCases(*context, bidirectionalCases());
 }
 #endif
+
+TEST_CASE("Small bidirectional attention", "[.small]") {
+    runSmallCases(bidirectionalCases(), {"ragged 5", "ragged 32", "ragged 64", "ragged 80", "ragged 128"});
+}
 
 TEMPLATE_TEST_CASE("A sequence gives the same bits anywhere in a batch, even between sequences of NaN",
                    "[operations][bidirectional]", Cpu, Cuda) {

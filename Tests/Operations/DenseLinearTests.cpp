@@ -17,7 +17,6 @@
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
 
-import Keel.Kernels;
 import Keel.Test.Trial;
 
 using namespace keel;
@@ -60,10 +59,6 @@ constexpr auto cases = std::to_array<Product>({{71, 2376, 96, 132},
                                                {1025, 72, 192, 2},
                                                {128, 384, 384, 132}});
 
-CudaQueue& queueOf(IExecutionContext& context) {
-    return const_cast<CudaQueue&>(dynamic_cast<CudaExecutionContext&>(context).getQueue());
-}
-
 /// Stores a layer's random parameters, and gives its exact result.
 Matrix layer(Trial& trial, const std::string& name, const Matrix& x, Size outputs, bool bias = true) {
     const double deviation = 1 / std::sqrt(static_cast<double>(x.width));
@@ -72,7 +67,7 @@ Matrix layer(Trial& trial, const std::string& name, const Matrix& x, Size output
 }
 
 bool runsDenseKernel(IExecutionContext& context) {
-    return context.getSpec().architecture == 90 && queueOf(context).overlapsKernels;
+    return context.getSpec().architecture == 90 && detail::queueOf(context).overlapsKernels;
 }
 
 }  // namespace
@@ -114,7 +109,7 @@ TEST_CASE("Dense layers agree with float64", "[operations][dense][cuda]") {
     const auto [rows, inputs, outputs, multiprocessors] = GENERATE(from_range(cases));
     const DType type = GENERATE(DType::BF16, DType::F16);
     CAPTURE(rows, inputs, outputs, toString(type));
-    queueOf(*context).multiprocessors = multiprocessors;
+    detail::queueOf(*context).multiprocessors = multiprocessors;
     const Rounded fused = runsDenseKernel(*context) ? Rounded::LongTruncatedSum : Rounded::Repeatedly;
 
     Trial trial{*context, type};
@@ -132,6 +127,20 @@ TEST_CASE("Dense layers agree with float64", "[operations][dense][cuda]") {
     trial.run();
 }
 
+TEST_CASE("Small dense layers", "[.small]") {
+    const auto context = contextOn(Cuda::id);
+    for (const auto& [rows, inputs, outputs, multiprocessors] :
+         std::span{cases}.first(std::size(kernels::dense::tilings))) {
+        detail::queueOf(*context).multiprocessors = multiprocessors;
+        Trial trial{*context, DType::BF16};
+        const Operand x = trial.input(rows, inputs);
+        const Operand residual = trial.input(rows, outputs);
+        trial.expect(linear(x.value, "sum", {.features = outputs, .residual = residual.value}),
+                     layer(trial, "sum", x.exact, outputs) + residual.exact, Rounded::Repeatedly);
+        trial.run();
+    }
+}
+
 TEST_CASE("Dense layers and norms wait for each other's results", "[operations][dense][cuda]") {
     const auto context = contextOn(Cuda::id);
     const Size width = GENERATE(384, 768);
@@ -140,11 +149,11 @@ TEST_CASE("Dense layers and norms wait for each other's results", "[operations][
 
     const Value up = linear(x.value, "up", {.features = 256, .activation = Activation::Gelu});
     const Value down = linear(up, "down", {.features = width, .residual = x.value});
-    const Value normed = normalise(down, {"norm", NormKind::Layer});
+    const Value normed = normalize(down, {"norm", NormKind::Layer});
     const Value last = linear(normed, "last", {.features = width, .residual = normed});
 
     Matrix exact = activated(layer(trial, "up", x.exact, 256), Activation::Gelu);
-    exact = normalised(layer(trial, "down", exact, width) + x.exact, NormKind::Layer, 1e-5);
+    exact = normalized(layer(trial, "down", exact, width) + x.exact, NormKind::Layer, 1e-5);
     exact = exact * trial.vector("norm.weight", width, 1);
     exact = exact + trial.vector("norm.bias", width);
     trial.expect(last, layer(trial, "last", exact, width) + exact, Rounded::Repeatedly);
@@ -181,29 +190,4 @@ TEST_CASE("The fused GELU is within a rounding of the erf form at every finite v
         }
     }
     CHECK(found.size() == bits.size());
-}
-
-TEST_CASE("A dense layer runs with any operand moved by one element", "[operations][dense][cuda]") {
-    const auto context = contextOn(Cuda::id);
-    kernels::LinearProblem problem = Product{24, 64, 32, 0}.onHopper();
-    const auto small = [](Size r, Size c) { return static_cast<double>((r * 5 + c * c) % 3 - 1); };
-    const std::array operands{tabulate(24, 64, small), tabulate(32, 64, small), tabulate(1, 32, small),
-                              tabulate(24, 32, small), Matrix{24, 32}};
-    const std::size_t shifted = GENERATE(0, 1, 2, 3, 4);
-
-    constexpr std::size_t room = 8192;
-    const Buffer memory = context->allocate(operands.size() * room);
-    const auto place = [&](std::size_t i) {
-        std::byte* const at = memory.data() + i * room + (i == shifted ? sizeOf(problem.type) : 0);
-        context->upload(at, encode(problem.type, operands[i].values));
-        return at;
-    };
-    problem.x = place(0);
-    problem.weight = place(1);
-    problem.bias = place(2);
-    problem.residual = place(3);
-    problem.y = place(4);
-    context->enqueue("shifted", [&] { kernels::run(*context, problem); });
-    CHECK(download(*context, {problem.y, problem.type, {24, 32}}) ==
-          (product(operands[0], operands[1]) + operands[2] + operands[3]).values);
 }

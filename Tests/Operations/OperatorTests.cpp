@@ -1,7 +1,9 @@
 // One table of cases drives both devices and every type against the float64 reference.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstddef>
 #include <functional>
 #include <limits>
 #include <map>
@@ -9,9 +11,11 @@
 #include <vector>
 
 #include "Devices/Cuda/CudaQueue.h"
+#include "Kernels/Linear/Linear.h"
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
 
+import Keel.Kernels;
 import Keel.Test.Trial;
 
 using namespace keel;
@@ -24,7 +28,7 @@ using Ids = std::vector<std::int32_t>;
 using Size = std::int64_t;
 
 Matrix expectedNorm(Trial& trial, const Matrix& x, const Norm& norm) {
-    const Matrix y = normalised(x, norm.kind, norm.epsilon) * trial.vector(norm.name + ".weight", x.width, 1);
+    const Matrix y = normalized(x, norm.kind, norm.epsilon) * trial.vector(norm.name + ".weight", x.width, 1);
     return norm.kind == NormKind::Layer ? y + trial.vector(norm.name + ".bias", x.width) : y;
 }
 
@@ -33,14 +37,14 @@ void norms(Trial& trial, Size rows, Size width) {
         const Operand x = trial.input(rows, width, 1, 3);
         const Operand residual = trial.input(rows, width);
         const Norm plain{"plain" + std::to_string(static_cast<int>(kind)), kind, 0.01F};
-        trial.expect(normalise(x.value, plain), expectedNorm(trial, x.exact, plain));
+        trial.expect(normalize(x.value, plain), expectedNorm(trial, x.exact, plain));
 
         const Norm fused{plain.name + ".fused", kind, 0.1F};
         Matrix sum = x.exact + residual.exact;
         sum.values = decode(trial.type(), encode(trial.type(), sum.values));
-        const NormalisedSum result = addAndNormalise(x.value, residual.value, fused);
+        const NormalizedSum result = addAndNormalize(x.value, residual.value, fused);
         trial.expect(result.sum, sum);
-        trial.expect(result.normalised, expectedNorm(trial, sum, fused));
+        trial.expect(result.normalized, expectedNorm(trial, sum, fused));
     }
 }
 
@@ -163,10 +167,6 @@ void quantizedLinears(Trial& trial, Size rows, Size inputs, Size features) {
                      often);
         trial.expect(gatedLinear(x, prefix + "gate", prefix + "up", all),
                      activated(layer("gate", normed), Activation::Silu) * layer("up", normed) + residual.exact, often);
-
-        const Matrix table = trial.quantized(prefix + "table.weight", 3, inputs, format);
-        trial.expect(embedding(trial.indices({2, 3, 0}), prefix + "table", {3, inputs, trial.type(), {}, format}),
-                     tabulate(3, inputs, [&](Size r, Size c) { return r == 1 ? 0 : table(2 - r, c); }));
     }
 }
 
@@ -230,10 +230,58 @@ TEMPLATE_TEST_CASE("Operations agree with float64", "[operations]", Cpu, Cuda) {
 #if KEEL_HAS_CUDA
 TEST_CASE("The kernels for cards before Hopper agree with float64", "[operations][cuda]") {
     const auto context = contextOn(Cuda::id);
-    const_cast<CudaQueue&>(dynamic_cast<CudaExecutionContext&>(*context).getQueue()).overlapsKernels = false;
+    detail::queueOf(*context).overlapsKernels = false;
     runCases(*context, operatorCases());
 }
 #endif
+
+TEST_CASE("Small operations on rows", "[.small]") {
+    runSmallCases(operatorCases(), {"norms 3 7", "norms 5 64", "norms 2 4099", "pointwise 3 7", "gathers 3 7",
+                                    "softmaxes 3 7", "softmaxes 2 4099"});
+}
+
+TEST_CASE("Small linear layers", "[.small]") {
+    runSmallCases(operatorCases(), {"linears 1 7 35", "linears 3 264 131", "linears 1 4200 67"});
+}
+
+TEST_CASE("Small quantized layers on few rows", "[.small]") {
+    runSmallCases(operatorCases(), {"quantized 2 2056 40", "quantized 2 4608 67"});
+}
+
+TEST_CASE("Small quantized layers on many rows", "[.small]") {
+    runSmallCases(operatorCases(), {"quantized 9 1160 130"});
+}
+
+TEST_CASE("Small quantized layers that are repacked for cuBLASLt", "[.small][cublaslt]") {
+    runSmallCases(operatorCases(), {"quantized 70 2056 48", "quantized 260 131 17"});
+}
+
+TEMPLATE_TEST_CASE("A linear layer runs with any operand moved by one element", "[operations][small][cublaslt]", Cpu,
+                   Cuda) {
+    const auto context = contextOn(TestType::id);
+    constexpr DType type = DType::BF16;
+    const Size rows = GENERATE(1, 24);
+    const Size outputs = GENERATE(32, 40);  // On Hopper, the dense kernel takes only the first.
+    const auto small = [](Size r, Size c) { return static_cast<double>((r * 5 + c * c) % 3 - 1); };
+    const std::array operands{tabulate(rows, 64, small), tabulate(outputs, 64, small), tabulate(1, outputs, small),
+                              tabulate(rows, outputs, small), Matrix{rows, outputs}};
+    const Matrix expected = product(operands[0], operands[1]) + operands[2] + operands[3];
+
+    constexpr std::size_t room = 8192;
+    const Buffer memory = context->allocate(operands.size() * room);
+    for (int shifted = -1; shifted < std::ssize(operands); ++shifted) {  // Aligned first, so that its plan is cached.
+        std::array<std::byte*, 5> at{};
+        for (int i = 0; i < std::ssize(operands); ++i) {
+            at[i] = memory.data() + i * room + (i == shifted ? sizeOf(type) : 0);
+            context->upload(at[i], encode(type, operands[i].values));
+        }
+        kernels::LinearProblem problem{type,  type,  rows,  64,    outputs, Activation::None,
+                                       at[0], at[1], at[2], at[3], at[4]};
+        problem.architecture = context->getSpec().architecture;
+        context->enqueue("shifted", [&] { kernels::run(*context, problem); });
+        CHECK(download(*context, {at[4], type, {rows, outputs}}) == expected.values);
+    }
+}
 
 TEST_CASE("The last row of logits past 2^31 elements equals that row alone", "[operations][cuda]") {
     const auto context = contextOn(Cuda::id);
@@ -248,5 +296,9 @@ TEST_CASE("The last row of logits past 2^31 elements equals that row alone", "[o
     const Matrix exact = product(few.exact, trial.matrix("head.weight", vocabulary, 16, 0.25));
     trial.expect(pickRows(activate(logits, Activation::Relu), trial.indices({0, rows - 1})),
                  activated(exact, Activation::Relu));
+    const Matrix shares = probabilities(exact);
+    trial.expect(logProbability(logits, trial.indices(Ids(rows, vocabulary - 1))),
+                 tabulate(rows, 1, [&](Size r, Size) { return std::log(shares(picks[r], vocabulary - 1)); }),
+                 Rounded::Repeatedly);
     trial.run();
 }

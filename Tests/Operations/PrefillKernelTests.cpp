@@ -184,7 +184,7 @@ TEST_CASE("Both prefill kernels agree with float64", "[operations][cuda]") {
     Prefill prefill{*context, shape, type, headSize};
     for (const bool portable : {false, true}) {
         CAPTURE(portable);
-        CudaQueue queue = dynamic_cast<CudaExecutionContext&>(*context).getQueue();
+        CudaQueue queue = detail::queueOf(*context);
         if (portable) queue.overlapsKernels = false;  // As on a card before Hopper.
         prefill.run(queue);
     }

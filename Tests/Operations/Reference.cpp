@@ -99,7 +99,7 @@ Matrix activated(const Matrix& x, Activation activation) {
     });
 }
 
-Matrix normalised(const Matrix& x, NormKind kind, double epsilon) {
+Matrix normalized(const Matrix& x, NormKind kind, double epsilon) {
     Matrix y = x;
     const auto width = static_cast<double>(x.width);
     for (std::int64_t r = 0; r < x.rows; ++r) {

@@ -32,7 +32,7 @@ Matrix operator*(const Matrix& a, const Matrix& b);
 Matrix product(const Matrix& x, const Matrix& weight);
 Matrix activated(const Matrix& x, Activation activation);
 /// Without a gain or a bias.
-Matrix normalised(const Matrix& x, NormKind kind, double epsilon);
+Matrix normalized(const Matrix& x, NormKind kind, double epsilon);
 Matrix probabilities(const Matrix& x);
 Matrix rotated(const Matrix& x, const std::vector<std::int32_t>& positions, int headSize, const Rotary& rotary);
 /// Causal attention over one whole sequence. A row sees the last `window` keys, its own included.

@@ -1,4 +1,4 @@
-// Pooling, patches, Gemma's norms and scaled embeddings, and the repetition penalty, against float64.
+// Pooling, patches, masked rows, Gemma's norms and scaled embeddings, and the repetition penalty, against float64.
 
 #include <algorithm>
 #include <cmath>
@@ -69,6 +69,26 @@ TEMPLATE_TEST_CASE("Pooling makes a row of each sequence", "[operations]", Cpu, 
     });
 }
 
+TEMPLATE_TEST_CASE("Pooling stays inside its input, whatever the offsets", "[operations][small]", Cpu, Cuda) {
+    onEveryType(TestType::id, [](Trial& trial) {
+        const Operand x = trial.input(3, 8);
+        trial.expect(pool(x.value, trial.indices({-9, 2, INT32_MAX, 1}), {}), tabulate(3, 8, [&](auto r, auto c) {
+                         return r == 0 ? pooled(x.exact, Pooling::Mean, 0, 2, c) : r == 1 ? x.exact(2, c) : 0;
+                     }));
+    });
+}
+
+TEMPLATE_TEST_CASE("A token in a row that is masked whole has no probability", "[operations]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    Graph graph{context->getSpec()};
+    graph.output("y", logProbability(graph.input("logits", DType::F32, {1, 2}), graph.input("ids", DType::I32, {1})));
+    Network network{*context, Plan{graph}};
+    network.write("logits", std::vector(2, -HUGE_VALF));
+    network.write("ids", std::vector{1});
+    network.run();
+    CHECK(network.read<float>("y") == std::vector{-HUGE_VALF});
+}
+
 TEMPLATE_TEST_CASE("Patches lie as a convolution's weights do", "[operations]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const std::int64_t patchWidth = GENERATE(3, 8);
@@ -97,8 +117,8 @@ TEMPLATE_TEST_CASE("A norm can offset its gain and add afterwards", "[operations
         const Operand addend = trial.input(rows, width);
         const Norm norm{"norm", NormKind::Rms, 1e-6F, 1};
         const Matrix gain = trial.vector("norm.weight", width) + tabulate(1, width, [](auto, auto) { return 1; });
-        const Matrix normed = normalised(x.exact, NormKind::Rms, 1e-6) * gain;
-        trial.expect(normaliseAndAdd(x.value, norm, addend.value), normed + addend.exact);
+        const Matrix normed = normalized(x.exact, NormKind::Rms, 1e-6) * gain;
+        trial.expect(normalizeAndAdd(x.value, norm, addend.value), normed + addend.exact);
         trial.expect(
             linear(x.value, "layer", {.features = 24, .bias = false, .activation = Activation::Tanh, .norm = norm}),
             activated(product(normed, trial.matrix("layer.weight", 24, width, 0.5 / std::sqrt(width))),
@@ -125,7 +145,7 @@ TEMPLATE_TEST_CASE("The repetition penalty remembers each row's tokens", "[opera
     const std::int64_t width = GENERATE(11, 4096);
     const DType type = GENERATE(DType::F32, DType::BF16);
     Graph graph{context->getSpec()};
-    graph.output("y", penaliseRepeats(graph.input("logits", type, {2, width}), samplingInput(graph, "settings", 2),
+    graph.output("y", penalizeRepeats(graph.input("logits", type, {2, width}), samplingInput(graph, "settings", 2),
                                       graph.state("seen", DType::U8, {2, (width + 7) / 8}),
                                       graph.input("tokens", DType::I32, {2})));
     Network network{*context, Plan{graph, Placement::Guarded}};

@@ -79,7 +79,8 @@ TEMPLATE_TEST_CASE("A draw is the noisy best of the tokens that a sort keeps", "
                                                                   {1.5F, 0, 0.3F, 3},
                                                                   {2, 20000, 0.6F, 4},
                                                                   {1, 1, 1, 5},
-                                                                  {1, 0, 1e-6F, 6}}) {
+                                                                  {1, 0, 1e-6F, 6},
+                                                                  {1, 0, 0x1.fffffep-1F, 7}}) {
                 CAPTURE(toString(type), width, settings.seed);
                 const std::vector<double> kept = distribution(logits, settings);
                 Ids expected(12);
@@ -123,6 +124,8 @@ TEMPLATE_TEST_CASE("Sampling at its edges", "[sampling]", Cpu, Cuda) {
     CHECK(drawn({nan, -3, never, -3}, {1, 3, 0.99F}) == std::set{1, 3});
     CHECK(drawn({never, nan}, {1, 1, 0.5F}) == std::set{-1});
     CHECK(drawn({nan, never}, {}) == std::set{-1});
+    CHECK(drawn({7, 9, 8}, {1e-38F}) == std::set{1});
+    CHECK(drawn({-9, -7, -8}, {1e-38F}) == std::set{1});
     CHECK(drawn({0, 1, 1, 2}, {1, 2}) == std::set{1, 2, 3});
     CHECK(drawn(quarters, {1, 0, 0.69F}) == std::set{1, 3});
     CHECK(drawn(quarters, {1, 0, 0.71F}) == std::set{1, 2, 3});

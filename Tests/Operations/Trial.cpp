@@ -3,6 +3,7 @@ module;
 #include <algorithm>
 #include <array>
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 #include <functional>
 #include <map>
@@ -12,6 +13,7 @@ module;
 #include <string>
 #include <vector>
 
+#include "Devices/Cuda/CudaQueue.h"
 #include "Operations/Reference.h"
 
 module Keel.Test.Trial;
@@ -149,6 +151,23 @@ void runCases(IExecutionContext& context, const std::vector<Case>& cases) {
                 trial.run();
             }
         }
+    }
+}
+
+void runSmallCases(const std::vector<Case>& cases, const std::vector<std::string>& names) {
+    const auto context = contextOn(Cuda::id);
+#if KEEL_HAS_CUDA
+    const bool beforeHopper = GENERATE(false, true);
+    CAPTURE(beforeHopper);
+    if (beforeHopper) detail::queueOf(*context).overlapsKernels = false;
+#endif
+    for (const std::string& name : names) {
+        INFO(name);
+        const auto found = std::ranges::find(cases, name, &Case::name);
+        REQUIRE(found != cases.end());
+        Trial trial{*context, DType::BF16};
+        found->build(trial);
+        trial.run();
     }
 }
 

@@ -82,5 +82,7 @@ struct Case {
 
 /// Runs each case in each type, as a section of its own.
 void runCases(IExecutionContext& context, const std::vector<Case>& cases);
+/// For Scripts/check-kernels: runs the cases with these names on the GPU, with and without Hopper's features.
+void runSmallCases(const std::vector<Case>& cases, const std::vector<std::string>& names);
 
 }  // namespace keel::test

@@ -1,8 +1,12 @@
 // CUDA's handles, for Faults.h. Its memory goes through the ledgers of CudaContextTests.cpp.
 
 #include <cublasLt.h>
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <curand.h>
+
+#include <string_view>
+#include <utility>
 
 #include "Support/Faults.h"
 
@@ -14,6 +18,13 @@ Status created(Status refusal, const Create& create) {
     const Status status = keel::test::strikes(keel::test::Fault::Handle) ? refusal : create();
     keel::test::countLive(status == Status{} ? 1 : 0);
     return status;
+}
+
+void* createGreenStream = nullptr;
+
+CUresult createGreenStreamOrFail(CUstream* made, CUgreenCtx context, unsigned flags, int priority) {
+    const auto create = reinterpret_cast<decltype(&cuGreenCtxStreamCreate)>(createGreenStream);
+    return created(CUDA_ERROR_OUT_OF_MEMORY, [&] { return create(made, context, flags, priority); });
 }
 
 }  // namespace
@@ -40,7 +51,35 @@ KEEL_WRAP_HANDLE(cudaGraphExec_t, cudaErrorMemoryAllocation, cudaGraphInstantiat
                  cudaGraphExecDestroy)
 KEEL_WRAP_HANDLE(cublasLtHandle_t, CUBLAS_STATUS_ALLOC_FAILED, cublasLtCreate, (cublasLtHandle_t * made), (made),
                  cublasLtDestroy)
+KEEL_WRAP_HANDLE(cublasLtMatmulDesc_t, CUBLAS_STATUS_ALLOC_FAILED, cublasLtMatmulDescCreate,
+                 (cublasLtMatmulDesc_t * made, cublasComputeType_t sums, cudaDataType_t scales), (made, sums, scales),
+                 cublasLtMatmulDescDestroy)
+KEEL_WRAP_HANDLE(cublasLtMatrixLayout_t, CUBLAS_STATUS_ALLOC_FAILED, cublasLtMatrixLayoutCreate,
+                 (cublasLtMatrixLayout_t * made, cudaDataType type, uint64_t rows, uint64_t columns, int64_t stride),
+                 (made, type, rows, columns, stride), cublasLtMatrixLayoutDestroy)
+KEEL_WRAP_HANDLE(cublasLtMatmulPreference_t, CUBLAS_STATUS_ALLOC_FAILED, cublasLtMatmulPreferenceCreate,
+                 (cublasLtMatmulPreference_t * made), (made), cublasLtMatmulPreferenceDestroy)
 KEEL_WRAP_HANDLE(curandGenerator_t, CURAND_STATUS_ALLOCATION_FAILED, curandCreateGenerator,
                  (curandGenerator_t * made, curandRngType_t kind), (made, kind), curandDestroyGenerator)
+
+// A capture is live until it ends, and after that its graph is, if it has one.
+KEEL_WRAP_HANDLE(cudaGraph_t, cudaErrorMemoryAllocation, cudaStreamBeginCapture,
+                 (cudaStream_t stream, cudaStreamCaptureMode mode), (stream, mode), cudaGraphDestroy)
+decltype(cudaStreamEndCapture) __real_cudaStreamEndCapture;
+cudaError_t __wrap_cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+    const cudaError_t status = __real_cudaStreamEndCapture(stream, graph);
+    if (status != cudaSuccess) keel::test::countLive(-1);
+    return status;
+}
+
+decltype(cudaGetDriverEntryPointByVersion) __real_cudaGetDriverEntryPointByVersion;
+cudaError_t __wrap_cudaGetDriverEntryPointByVersion(const char* name, void** found, unsigned version,
+                                                    unsigned long long flags, cudaDriverEntryPointQueryResult* result) {
+    const cudaError_t status = __real_cudaGetDriverEntryPointByVersion(name, found, version, flags, result);
+    if (std::string_view{name} == "cuGreenCtxStreamCreate") {
+        createGreenStream = std::exchange(*found, reinterpret_cast<void*>(&createGreenStreamOrFail));
+    }
+    return status;
+}
 }
 // NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses)

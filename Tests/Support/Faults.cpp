@@ -1,5 +1,6 @@
 #include "Support/Faults.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -15,11 +16,12 @@ namespace {
 
 // Relaxed, so that counting orders no threads and hides no race from the sanitizer.
 constexpr auto relaxed = std::memory_order_relaxed;
-std::atomic<bool> armed{false};
+std::atomic<unsigned> armed{0};
 std::atomic<bool> lasting{false};
 std::atomic<std::int64_t> callsLeft{0};
 std::atomic<unsigned> struck{0};
 std::atomic<std::int64_t> live{0};
+std::atomic<std::size_t> heapBytes{0};
 
 unsigned bitOf(Fault kind) {
     return 1U << static_cast<unsigned>(kind);
@@ -27,15 +29,15 @@ unsigned bitOf(Fault kind) {
 
 }  // namespace
 
-FaultAt::FaultAt(std::int64_t call, bool lasts) noexcept {
+FaultAt::FaultAt(std::int64_t call, bool lasts, std::optional<Fault> only) noexcept {
     callsLeft = call;
     lasting = lasts;
     struck = 0;
-    armed = true;
+    armed = only ? bitOf(*only) : bitOf(Fault::New) - 1;
 }
 
 FaultAt::~FaultAt() {
-    armed = false;
+    armed = 0;
 }
 
 bool FaultAt::hasStruck(Fault kind) const noexcept {
@@ -46,8 +48,12 @@ bool FaultAt::hasStruck() const noexcept {
     return struck != 0;
 }
 
+std::int64_t FaultAt::callsBeforeStriking() const noexcept {
+    return callsLeft;
+}
+
 bool strikes(Fault kind) noexcept {
-    if (!armed.load(relaxed)) return false;
+    if ((armed.load(relaxed) & bitOf(kind)) == 0) return false;
     const std::int64_t left = callsLeft.fetch_sub(1, relaxed);
     if (left > 0 || (left < 0 && !lasting.load(relaxed))) return false;
     struck.fetch_or(bitOf(kind), relaxed);
@@ -67,6 +73,10 @@ std::int64_t liveResources() {
     return live + files;
 }
 
+std::size_t heapBytesRequested() noexcept {
+    return heapBytes;
+}
+
 }  // namespace keel::test
 
 using keel::test::countLive;
@@ -76,6 +86,7 @@ using keel::test::strikes;
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker chooses these names.
 extern "C" {
 int __real_open(const char* path, int flags, ...);
+decltype(opendir) __real_opendir;
 decltype(read) __real_read;
 decltype(pread) __real_pread;
 
@@ -86,11 +97,30 @@ int __wrap_open(const char* path, int flags, ...) {
     va_end(rest);
     return strikes(Fault::Handle) ? (errno = EMFILE, -1) : __real_open(path, flags, mode);
 }
+DIR* __wrap_opendir(const char* path) {
+    return strikes(Fault::Handle) ? (errno = EMFILE, nullptr) : __real_opendir(path);
+}
 ssize_t __wrap_read(int file, void* to, std::size_t bytes) {
     return strikes(Fault::Read) ? (errno = EIO, -1) : __real_read(file, to, bytes);
 }
 ssize_t __wrap_pread(int file, void* to, std::size_t bytes, off_t offset) {
     return strikes(Fault::Read) ? (errno = EIO, -1) : __real_pread(file, to, bytes, offset);
+}
+
+#if !KEEL_IS_SANITIZED
+// A program's own malloc replaces the C library's in every library that it loads.
+void* __libc_malloc(std::size_t);
+void* malloc(std::size_t size) noexcept {
+    return strikes(Fault::Malloc) ? (errno = ENOMEM, nullptr) : __libc_malloc(size);
+}
+#endif
+
+// The ordinary operator new.
+void* __real__Znwm(std::size_t);
+void* __wrap__Znwm(std::size_t bytes) {
+    if (strikes(Fault::New)) throw std::bad_alloc{};
+    keel::test::heapBytes.fetch_add(bytes, keel::test::relaxed);
+    return __real__Znwm(bytes);
 }
 
 // The aligned operator new that does not throw, which gives Keel's host blocks.

@@ -10,6 +10,8 @@ module;
 #include <stdexcept>
 #include <utility>
 
+#include "Compute/QuantizedMatrix.h"
+
 export module Keel.Test.HeldContext;
 
 export import Keel;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "Support/Checks.h"
+#include "Support/Faults.h"
 #include "Support/Files.h"
 
 import Keel.Test.Batches;
@@ -19,18 +20,21 @@ using namespace keel::test;
 
 namespace {
 
-/// The work returns the bytes that it held. A quadratic cost would be a hundredfold; the rest allows for caches and
-/// for a coarse clock.
+/// The work returns the bytes that it held in Keel's blocks. A quadratic cost would be a hundredfold; the rest allows
+/// for caches, a coarse clock, and lists that grow by doubling.
 void checkProportion(int usual, const std::function<std::size_t(int)>& work) {
     struct Cost {
         std::clock_t ticks = std::numeric_limits<std::clock_t>::max();
         std::size_t bytes = 0;
+        std::size_t heapBytes = 0;
     };
     const auto costOf = [&](int size) {
         Cost cost;
         for (int attempt = 0; attempt < 3; ++attempt) {
             const std::clock_t start = std::clock();
+            const std::size_t heapBefore = heapBytesRequested();
             cost.bytes = work(size);
+            cost.heapBytes = heapBytesRequested() - heapBefore;
             cost.ticks = std::min(cost.ticks, std::clock() - start);
         }
         return cost;
@@ -39,6 +43,7 @@ void checkProportion(int usual, const std::function<std::size_t(int)>& work) {
     const Cost large = costOf(10 * usual);
     CHECK(large.ticks < 30 * small.ticks + CLOCKS_PER_SEC / 50);
     CHECK(large.bytes <= 11 * small.bytes);
+    CHECK(large.heapBytes < 20 * small.heapBytes);
 }
 
 }  // namespace
@@ -58,6 +63,25 @@ TEST_CASE("Costs are in proportion to a graph's nodes and a file's tensors", "[s
         SafeTensors::write(folder / "model.safetensors", *Network{context, plan, RandomWeights{}}.storedWeights());
         Network{context, plan, SafeTensors{folder.path()}}.run();
         return plan.footprint().networkBytes();
+    });
+}
+
+TEST_CASE("Costs are in proportion to the length of a text", "[scaling]") {
+    const Tokenizer tokenizer{sourcePath("Tests/Data/Tokenizers") / GENERATE("smollm2", "mistral", "bert")};
+    const std::string unit = GENERATE("The keel's laid first: 船, Việt, 1914.\n", "a");
+    checkProportion(30'000, [&](int bytes) {
+        std::string text;
+        while (std::ssize(text) < bytes) text += unit;
+        return tokenizer.decode(tokenizer.encode(text)).size();
+    });
+}
+
+TEST_CASE("Costs are in proportion to a generator's batch", "[scaling]") {
+    CpuExecutionContext context{Cpu::id, 1};
+    checkProportion(16, [&](int sequences) {
+        Generator generator{context, sourcePath("Tests/Data/Models/llama"), {.context = 64, .sequences = sequences}};
+        generator.generateAll(std::vector(sequences, Request{{1, 2, 3}, 4}));
+        return context.getMemoryUse().deviceBytes;
     });
 }
 

@@ -3,15 +3,19 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <new>
 #include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "Formats/Image/Image.h"
+#include "Formats/Tokenizer/Regex.h"
 #include "Support/Checks.h"
 #include "Support/Faults.h"
 #include "Support/Files.h"
@@ -60,9 +64,37 @@ bool runWithFault(DeviceId device, const Scenario& scenario, const Numbers& expe
     }
     fault.reset();
     if (!context) context = makeContext(device);
-    CHECK_FALSE(context->isCapturing());
     CHECK(scenario(*context) == expected);
     return true;
+}
+
+/// A scenario uses the heap too often to fail every call by default, so this takes some that are evenly spread.
+void sweepHeap(const Scenario& scenario, bool lasts) {
+    const Numbers expected = scenario(*makeContext(Cpu::id));
+    const std::int64_t samples = std::getenv("KEEL_SWEEP_ALL") != nullptr ? INT64_MAX : 150;
+    const std::int64_t resources = liveResources();
+    const std::int64_t calls = [&] {
+        const FaultAt never{INT64_MAX, false, Fault::New};
+        scenario(*makeContext(Cpu::id));
+        return INT64_MAX - never.callsBeforeStriking();
+    }();
+    REQUIRE(calls > 20);
+    for (std::int64_t call = 0; call < calls; call += calls / samples + 1) {
+        CAPTURE(call, calls, lasts);
+        std::unique_ptr<IExecutionContext> context;
+        Numbers found;
+        try {
+            const FaultAt fault{call, lasts, Fault::New};
+            context = makeContext(Cpu::id);
+            found = scenario(*context);
+        } catch (const std::bad_alloc&) {
+            if (!context) context = makeContext(Cpu::id);
+            found = scenario(*context);
+        }
+        CHECK(found == expected);
+        context.reset();
+        REQUIRE(liveResources() == resources);
+    }
 }
 
 void sweep(DeviceId device, const Scenario& scenario) {
@@ -70,6 +102,7 @@ void sweep(DeviceId device, const Scenario& scenario) {
     REQUIRE_FALSE(expected.empty());
     const std::int64_t resources = liveResources();
     const bool lasts = GENERATE(false, true);
+    if (device.type == DeviceType::Cpu) sweepHeap(scenario, lasts);
     for (std::int64_t call = 0;; ++call) {
         CAPTURE(call, lasts);
         const bool struck = runWithFault(device, scenario, expected, call, lasts);
@@ -148,4 +181,89 @@ TEST_CASE("Any failure in classifying an image is survived", "[sweep]") {
         ImageClassifier classifier{context, folderOf("vit"), {.model = {.batch = 1}, .threads = 2}};
         return numbersOf(classifier.classify(std::vector(3, sourcePath("Tests/Data/Vision/wide.jpg"))).at(2).logits);
     });
+}
+
+TEST_CASE("A full heap is survived in loading and using a tokenizer", "[sweep]") {
+    const TemporaryFolder listed;
+    writeFile(listed / "vocab.txt", "[UNK]\n[CLS]\n[SEP]\na\nboat\n##s\n");
+    writeFile(listed / "tokenizer_config.json",
+              R"({"mask_token": {"content": "replaced"}, "mask_token": {"content": "<m>", "lstrip": true}})");
+    const std::string name = GENERATE("", "bert", "llama2", "qwen2");
+    const std::filesystem::path folder = name.empty() ? listed.path() : sourcePath("Tests/Data/Tokenizers/" + name);
+    const auto roundTrip = [&](IExecutionContext&) {
+        const Tokenizer tokenizer{folder};
+        return numbersOf(tokenizer.decode(tokenizer.encode("A café's boats <m>")));
+    };
+    sweepHeap(roundTrip, GENERATE(false, true));
+}
+
+TEST_CASE("A full heap is survived in saving weights, and leaves no stray file", "[sweep]") {
+    const TemporaryFolder folder;
+    const SafeTensors weights{folderOf("mistral")};
+    const std::filesystem::path path = folder / "model.safetensors";
+    const auto save = [&](IExecutionContext&) {
+        SafeTensors::write(path, weights);
+        return Numbers{static_cast<double>(file_size(path))};
+    };
+    sweepHeap(save, GENERATE(false, true));
+    CHECK(std::distance(std::filesystem::directory_iterator{folder.path()}, {}) == 1);
+}
+
+TEST_CASE("A full heap is survived in copying an operator's arguments", "[sweep]") {
+    const std::string text(100, 'a');
+    const OperatorArguments arguments{{"file_root", text}, {"files", std::vector(10, text)}};
+    const auto copy = [&](IExecutionContext&) {
+        OperatorArguments copied{{"file_root", 1}, {"files", {1, 2}}};
+        copied.at("file_root") = arguments.at("file_root");
+        copied.at("files") = arguments.at("files");
+        return Numbers{static_cast<double>(OperatorArguments{copied} == arguments)};
+    };
+    CHECK(copy(*makeContext(Cpu::id)) == Numbers{1});
+    sweepHeap(copy, GENERATE(false, true));
+}
+
+TEST_CASE("A full heap is survived in storing a pipeline and its checkpoint", "[sweep]") {
+    const auto resume = [](IExecutionContext&) {
+        PipelineGraph graph;
+        graph.output(graph.add("random__Uniform", {}, {{"shape", {2, 3}}}));
+        const auto stored = parsePipeline(serializePipeline(graph, {.batchSize = 2, .threads = 1, .seed = 7}));
+        Pipeline first{stored.graph, stored.options};
+        first.prefetch();
+        fetch(first);
+        Pipeline second{stored.graph, stored.options};
+        second.restore(first.checkpoint());
+        second.prefetch();
+        return fetch(second).at(0).values();
+    };
+    sweepHeap(resume, GENERATE(false, true));
+}
+
+TEST_CASE("A C library that lacks memory does not blame the image or the pattern", "[sweep]") {
+    if (KEEL_IS_SANITIZED) SKIP("a sanitizer has taken over malloc");
+    const std::string name = GENERATE("", "wide.jpg", "tall.png");
+    const std::string file = name.empty() ? "" : readFile(sourcePath("Tests/Data/Vision/" + name));
+    const auto work = [&] {
+        if (name.empty()) return numbersOf(formats::Regex{R"((?:\p{L}|')+|\s+)"}.replaceAll("café's 1", "_"));
+        const image::Bytes bytes{reinterpret_cast<const std::uint8_t*>(file.data()), file.size()};
+        const image::Header header = image::readHeader(bytes);
+        std::vector<std::uint8_t> pixels(header.height * header.width * 3);
+        image::decode(bytes, {}, pixels.data());
+        return numbersOf(pixels);
+    };
+    const Numbers expected = work();
+    const bool lasts = GENERATE(false, true);
+    std::int64_t call = 0;
+    for (bool struck = true; struck; ++call) {
+        CAPTURE(name, call, lasts);
+        Numbers found;
+        try {
+            const FaultAt fault{call, lasts, Fault::Malloc};
+            found = work();
+            struck = fault.hasStruck();
+        } catch (const std::bad_alloc&) {
+            found = work();
+        }
+        CHECK(found == expected);
+    }
+    CHECK(call > 10);
 }

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "Support/Caps.h"
 #include "Support/Checks.h"
 #include "Support/Files.h"
 
@@ -149,6 +150,15 @@ TEST_CASE("A classifier refuses what cannot give an answer", "[vision]") {
         ImageClassifier classifier{*context, known.folder.path()};
         CHECK_REFUSED(classifier.classify(known.files), BatchError,
                       "wide.jpg: the folder's preprocessing leaves it a height of 24 and a width of 39");
+    }
+    SECTION("a file that is too large to be an image") {
+        const std::vector film{known.folder / "film.jpg"};
+        writeFile(film[0], "");
+        resize_file(film[0], (1 << 30) + 1);
+        ImageClassifier classifier{*context, known.folder.path()};
+        const Caps caps;
+        CHECK_REFUSED(classifier.classify(film), BatchError,
+                      "film.jpg: the limit is 1073741824 bytes in an image file");
     }
     SECTION("a batch that is over the cap") {
         ImageClassifier classifier{*context, known.folder.path(), {.threads = 1, .hostBytesCap = (1 << 20) + 50'000}};

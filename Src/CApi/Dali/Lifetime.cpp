@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <format>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -31,7 +30,7 @@ Handles& handles() {
 }
 
 SerializedPipeline parse(const char* bytes, int length) {
-    if (length < 0) throw std::invalid_argument(std::format("expected a length of zero or more, found {}", length));
+    if (length < 0) throw std::invalid_argument(formatted("expected a length of zero or more, found {}", length));
     return parsePipeline(bytesOf(bytes, length, "bytes"));
 }
 

@@ -3,17 +3,18 @@
 #include <dali/operators.h>
 #include <dlfcn.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <mutex>
-#include <set>
 #include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "Substitutes/Folder.h"
+
+// This imports, so it comes last.
 #include "CApi/Dali/Session.h"
 
 using namespace keel;
@@ -43,12 +44,13 @@ void loadFile(const fs::path& library) {
 /// As in DALI, a folder that is absent has no plugins.
 void loadFolder(const fs::path& folder) {
     if (!fs::is_directory(folder)) return;
-    std::set<fs::path> libraries;
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator{folder}) {
-        const std::string name = entry.path().filename().string();
-        if (name.starts_with("libdali_") && name.ends_with(".so") && entry.is_regular_file()) libraries.insert(entry);
+    for (const auto& [name, type] : listFolder(folder)) {
+        if (type == fs::file_type::directory) {
+            loadFolder(folder / name);
+        } else if (name.starts_with("libdali_") && name.ends_with(".so") && is_regular_file(folder / name)) {
+            loadFile(folder / name);
+        }
     }
-    std::ranges::for_each(libraries, loadFile);
 }
 
 fs::path folderOfThisLibrary() {
@@ -77,7 +79,7 @@ int keel::capi::currentGpu() {
     int gpu = 0;
 #if KEEL_HAS_CUDA
     // With no usable GPU, making a context on the first gives the reason.
-    if (cudaGetDevice(&gpu) != cudaSuccess) return 0;
+    if (cudaGetDevice(&gpu) != cudaSuccess) cudaGetLastError();
 #endif
     return gpu;
 }

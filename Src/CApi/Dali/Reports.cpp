@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
-#include <format>
 #include <memory>
 #include <span>
 #include <string>
@@ -31,7 +30,7 @@ void fill(daliExecutorMetadata& entry, const OperatorMemory& memory, std::string
         std::ranges::transform(memory.outputs, values.get(), bytes);
         return values.release();
     };
-    entry.operator_name = resultOf(std::format("{}{}", prefix, memory.name)).release();
+    entry.operator_name = resultOf(formatted("{}{}", prefix, memory.name)).release();
     entry.out_num = memory.outputs.size();
     entry.real_size = column(&OperatorMemory::Output::largestBatchBytes);
     entry.max_real_size = column(&OperatorMemory::Output::largestSampleBytes);
@@ -46,7 +45,7 @@ std::string_view textOf(const daliExternalContextField& field) {
 /// The first field's size, a colon, and both fields.
 std::string join(const daliExternalContextCheckpoint& context) {
     const std::string_view first = textOf(context.pipeline_data);
-    return std::format("{}:{}{}", first.size(), first, textOf(context.iterator_data));
+    return formatted("{}:", first.size()).append(first).append(textOf(context.iterator_data));
 }
 
 /// What Keel's other APIs have stored is all the first field.

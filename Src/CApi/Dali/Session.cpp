@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <format>
 #include <mutex>
 #include <stdexcept>
 #include <string>
@@ -22,7 +21,7 @@ const OperatorSpec& Session::operatorNamed(const char* name) const {
 }
 
 void Session::setNextSamples(const char* name, int samples) {
-    if (samples < 1) throw std::invalid_argument(std::format("expected one sample or more, found {}", samples));
+    if (samples < 1) throw std::invalid_argument(formatted("expected one sample or more, found {}", samples));
     const std::scoped_lock lock{feeding_};
     feeds_[input(name).name].nextSamples = samples;
 }

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <deque>
 #include <exception>
-#include <format>
 #include <functional>
 #include <map>
 #include <memory>
@@ -80,12 +79,17 @@ std::shared_ptr<Session> sessionOf(const daliPipelineHandle* handle);
 std::vector<OperatorType> pluginTypes();
 int currentGpu();
 
-/// Throws every failure as DALI's callers expect it, with the name of the function.
+/// Throws every failure as DALI's callers expect it, with the name of the function. A device's failures are
+/// runtime errors already, and keep their own types.
 template <class Work>
 decltype(auto) asDali(const char* function, const Work& work) try {
     return work();
+} catch (const OutOfMemory&) {
+    throw;
+} catch (const FatalDeviceError&) {
+    throw;
 } catch (const std::exception& error) {
-    throw std::runtime_error(std::format("{}: {}", function, error.what()));
+    throw std::runtime_error(formatted("{}: {}", function, error.what()));
 }
 
 template <class Work>

@@ -41,6 +41,7 @@ enum {
     KEEL_OUT_OF_MEMORY = 3,  ///< The device is full, or a cap is too small.
     KEEL_BATCH_FAILED = 4,   ///< One batch is lost, and the pipeline goes on with the next.
     KEEL_FAILED = 5,         ///< Anything else, such as a file that cannot be read or a GPU that is absent.
+    KEEL_DEVICE_LOST = 6,    ///< After a fatal CUDA error. The GPU cannot be used until the process restarts.
 };
 
 /// The library's release, such as "0.1.0".

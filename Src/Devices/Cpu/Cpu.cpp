@@ -3,7 +3,6 @@ module;
 #include <sys/mman.h>
 
 #include <cstring>
-#include <format>
 #include <functional>
 #include <memory>
 #include <new>
@@ -17,6 +16,7 @@ module;
 #include "Devices/Cpu/Machine.h"
 #include "Devices/Cpu/Quantize.h"
 #include "Devices/Cpu/RandomFill.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Cpu;
 
@@ -59,7 +59,7 @@ public:
 
 DeviceId requireCpu(DeviceId device) {
     if (device.type != DeviceType::Cpu) {
-        throw std::invalid_argument(std::format("a CPU context cannot run on {}", toString(device)));
+        throw std::invalid_argument(formatted("a CPU context cannot run on {}", toString(device)));
     }
     return device;
 }
@@ -74,7 +74,7 @@ CpuExecutionContext::CpuExecutionContext(DeviceId device, int threads)
 CpuExecutionContext::~CpuExecutionContext() = default;
 
 DeviceSpec CpuExecutionContext::describe(int threads) {
-    if (threads < 0) throw std::invalid_argument(std::format("a CPU context cannot have {} threads", threads));
+    if (threads < 0) throw std::invalid_argument(formatted("a CPU context cannot have {} threads", threads));
     const Machine machine;
     if (threads == 0) threads = machine.usableCores();
     return {.name = machine.processorName(),
@@ -106,8 +106,8 @@ void CpuExecutionContext::fillBytes(void* to, std::uint8_t value, std::size_t by
 
 void CpuExecutionContext::convert(const Conversion& conversion) {
     if (!isFloating(conversion.fromType) || !isFloating(conversion.toType)) {
-        throw std::invalid_argument(std::format("cannot convert {} to {}: both must be floating types",
-                                                toString(conversion.fromType), toString(conversion.toType)));
+        throw std::invalid_argument(formatted("cannot convert {} to {}: both must be floating types",
+                                              toString(conversion.fromType), toString(conversion.toType)));
     }
     cpu::convert(threads_, conversion);
 }

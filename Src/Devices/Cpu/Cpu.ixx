@@ -7,6 +7,7 @@ module;
 #include <memory>
 #include <optional>
 
+#include "Compute/QuantizedMatrix.h"
 #include "Compute/ThreadPool.h"
 
 export module Keel.Cpu;

@@ -2,17 +2,15 @@
 
 #include <cstdint>
 
+#include "Compute/SplitMix.h"
 #include "Compute/Tensor.h"
 #include "Compute/ThreadPool.h"
 
 namespace keel::cpu {
 
-/// The SplitMix64 sequence, which can be read at any position.
+/// The one sequence from which all fills draw.
 constexpr std::uint64_t randomBitsAt(std::uint64_t position) {
-    std::uint64_t bits = (position + 1) * 0x9e3779b97f4a7c15ULL;
-    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9ULL;
-    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebULL;
-    return bits ^ (bits >> 31);
+    return splitMix(0, position);
 }
 
 enum class Distribution : std::uint8_t {

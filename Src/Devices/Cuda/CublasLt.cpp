@@ -3,13 +3,12 @@
 #include <cublasLt.h>
 
 #include <array>
-#include <format>
 #include <map>
 #include <optional>
-#include <stdexcept>
+#include <string_view>
 #include <tuple>
 
-#include "Devices/Cuda/Runtime.h"
+#include "Devices/Cuda/LibraryError.h"
 
 namespace keel {
 namespace {
@@ -19,9 +18,7 @@ using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
 
 void check(cublasStatus_t status, std::string_view action) {
-    if (status == CUBLAS_STATUS_SUCCESS) return;
-    cudaGetLastError();
-    throw std::runtime_error(std::format("cuBLASLt failed while {}: {}", action, cublasLtGetStatusString(status)));
+    if (status != CUBLAS_STATUS_SUCCESS) throwLibraryError("cuBLASLt", action, cublasLtGetStatusString(status));
 }
 
 template <class T>

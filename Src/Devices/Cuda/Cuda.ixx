@@ -9,6 +9,7 @@ module;
 #include <span>
 #include <vector>
 
+#include "Compute/QuantizedMatrix.h"
 #include "Devices/Cuda/CudaQueue.h"
 
 export module Keel.Cuda;
@@ -16,6 +17,11 @@ export module Keel.Cuda;
 export import Keel.Compute;
 
 export namespace keel {
+
+namespace detail {
+/// For Keel's own kernels. The context must be a CUDA one.
+CudaQueue& queueOf(IExecutionContext& context);
+}  // namespace detail
 
 /// A stream on one GPU, with its library handles. Every member selects that GPU and restores the caller's, on
 /// whichever thread it is called.
@@ -33,7 +39,7 @@ public:
     /// Describes a GPU without starting a CUDA context on it.
     static DeviceSpec describe(DeviceId device);
 
-    /// A cudaStream_t. While record() runs it may be another, so a launch should ask each time.
+    /// A cudaStream_t. While record() runs it is another, so a launch must ask each time.
     CUstream_st* getStream() const noexcept;
     /// A cublasLtHandle_t, made at first use and owned by the context.
     cublasLtContext* getCublasLtHandle();
@@ -42,8 +48,6 @@ public:
     std::size_t getCublasLtWorkspaceSize() const noexcept;
     /// A curandGenerator_t on the stream, made at first use with RandomGenerator's seed.
     curandGenerator_st* getCurandGenerator();
-    /// For Keel's own kernels.
-    const CudaQueue& getQueue() const noexcept;
 
     std::unique_ptr<Fence> makeFence() override;
     /// The range is an NVTX range.
@@ -64,6 +68,8 @@ public:
     void seed(std::uint64_t seed) override;
 
 private:
+    friend CudaQueue& detail::queueOf(IExecutionContext& context);
+
     void start(std::optional<CUstream_st*> borrowed);
     void waitForQueue() override;
 

@@ -3,8 +3,6 @@ module;
 #include <cuda_runtime_api.h>
 #include <nvtx3/nvToolsExt.h>
 
-#include <exception>
-#include <format>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -12,12 +10,14 @@ module;
 #include <stdexcept>
 #include <vector>
 
+#include "Devices/Cuda/Capture.h"
 #include "Devices/Cuda/Convert.h"
 #include "Devices/Cuda/CublasLt.h"
 #include "Devices/Cuda/Curand.h"
 #include "Devices/Cuda/Quantize.h"
 #include "Devices/Cuda/Runtime.h"
 #include "Devices/Cuda/UploadByValue.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Cuda;
 
@@ -91,21 +91,13 @@ std::size_t sharedBytesLimit(int device) {
     return bytes;
 }
 
-using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
-
-Stream makeStream(int device) {
-    cudaStream_t stream = nullptr;
-    checkCuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
-    return {stream, {device}};
-}
-
 }  // namespace
 
 /// Members are destroyed from the last up, so the stream outlives all that uses it.
 struct CudaExecutionContext::Resources {
     Resources(CudaExecutionContext& context, std::optional<cudaStream_t> borrowed)
         : device(context.getDeviceId().index),
-          ownStream(makeStream(device)),
+          ownStream(borrowed ? nullptr : makeStream(device)),
           stream(borrowed.value_or(ownStream.get())),
           workspace(context.allocate(context.getSpec().workspaceBytes)),
           cublasLt(device, {workspace.data(), workspace.size()}),
@@ -121,8 +113,7 @@ struct CudaExecutionContext::Resources {
     }
 
     int device;
-    /// Recordings are captured here even on a borrowed stream: stream 0 cannot capture, and others may be in use.
-    Stream ownStream;
+    OwnedStream ownStream;
     cudaStream_t stream;
     Buffer workspace;
     CublasLt cublasLt;
@@ -142,8 +133,8 @@ CudaExecutionContext::CudaExecutionContext(DeviceId device, CUstream_st* stream)
 
 void CudaExecutionContext::start(std::optional<CUstream_st*> borrowed) {
     if (const int architecture = getSpec().architecture; architecture < oldestArchitecture) {
-        throw std::runtime_error(std::format("{} has compute capability {}.{}, and Keel needs 8.0 or later",
-                                             getSpec().name, architecture / 10, architecture % 10));
+        throw std::runtime_error(formatted("{} has compute capability {}.{}, and Keel needs 8.0 or later",
+                                           getSpec().name, architecture / 10, architecture % 10));
     }
     const DeviceScope scope{getDeviceId().index};
     resources_ = std::make_unique<Resources>(*this, borrowed);
@@ -165,10 +156,10 @@ int CudaExecutionContext::countDevices() {
 
 DeviceSpec CudaExecutionContext::describe(DeviceId device) {
     if (device.type != DeviceType::Cuda) {
-        throw std::invalid_argument(std::format("a CUDA context needs a CUDA device, not {}", toString(device)));
+        throw std::invalid_argument(formatted("a CUDA context needs a CUDA device, not {}", toString(device)));
     }
     if (const int count = countDevices(); device.index < 0 || device.index >= count) {
-        throw std::runtime_error(std::format("there is no {}: the last GPU is cuda:{}", toString(device), count - 1));
+        throw std::runtime_error(formatted("there is no {}: the last GPU is cuda:{}", toString(device), count - 1));
     }
     cudaDeviceProp card{};
     checkCuda(cudaGetDeviceProperties(&card, device.index), "describing the GPU");
@@ -196,8 +187,8 @@ curandGenerator_st* CudaExecutionContext::getCurandGenerator() {
     return resources_->curand().generator();
 }
 
-const CudaQueue& CudaExecutionContext::getQueue() const noexcept {
-    return resources_->queue;
+CudaQueue& detail::queueOf(IExecutionContext& context) {
+    return dynamic_cast<CudaExecutionContext&>(context).resources_->queue;
 }
 
 void CudaExecutionContext::waitForQueue() {
@@ -225,28 +216,16 @@ std::unique_ptr<Recording> CudaExecutionContext::record(const std::function<void
     const DeviceScope scope{resources_->device};
     refuseUnderCapture("a recording", "enqueue the work directly");
     prepareForCapture();
-    cudaStream_t capturing = resources_->ownStream.get();
-
-    // The thread-local mode leaves other threads free to allocate meanwhile.
-    checkCuda(cudaStreamBeginCapture(capturing, cudaStreamCaptureModeThreadLocal), "starting a capture");
-    resources_->queue.stream = capturing;
-    std::exception_ptr failure;
-    try {
+    const OwnedGraph graph = capture(resources_->device, [&](cudaStream_t capturing) {
+        const auto restore = [](Resources* resources) {
+            resources->queue.stream = resources->stream;
+            if (resources->lazyCurand) resources->lazyCurand->returnToQueue();
+        };
+        const std::unique_ptr<Resources, decltype(restore)> diverted{resources_.get()};
+        resources_->queue.stream = capturing;
         work();
-    } catch (...) {
-        failure = std::current_exception();
-    }
-    resources_->queue.stream = resources_->stream;
-    cudaGraph_t captured = nullptr;
-    const cudaError_t status = cudaStreamEndCapture(capturing, &captured);
-    const Owned<cudaGraph_t, cudaGraphDestroy> graph{captured, {resources_->device}};
-    if (status == cudaErrorStreamCaptureInvalidated) {
-        cudaGetLastError();
-        return nullptr;
-    }
-    checkCuda(status, "ending a capture");
-    if (failure) std::rethrow_exception(failure);
-    return std::make_unique<CudaRecording>(resources_->device, getStream(), captured);
+    });
+    return graph ? std::make_unique<CudaRecording>(resources_->device, getStream(), graph.get()) : nullptr;
 }
 
 void CudaExecutionContext::prepareForCapture() {
@@ -300,17 +279,17 @@ void CudaExecutionContext::fillBytes(void* to, std::uint8_t value, std::size_t b
 
 void CudaExecutionContext::convert(const Conversion& conversion) {
     const DeviceScope scope{resources_->device};
-    enqueueConversion(getQueue(), conversion);
+    enqueueConversion(resources_->queue, conversion);
 }
 
 void CudaExecutionContext::quantize(const RowsToQuantize& rows) {
     const DeviceScope scope{resources_->device};
-    enqueueQuantization(getQueue(), rows);
+    enqueueQuantization(resources_->queue, rows);
 }
 
 void CudaExecutionContext::uploadByValue(void* to, std::span<const std::byte> from) {
     const DeviceScope scope{resources_->device};
-    enqueueUploadByValue(getQueue(), to, from);
+    enqueueUploadByValue(resources_->queue, to, from);
 }
 
 void CudaExecutionContext::fillUniform(const TensorView& tensor, float low, float high) {

@@ -1,19 +1,18 @@
 #include "Devices/Cuda/Curand.h"
 
 #include <algorithm>
-#include <format>
-#include <stdexcept>
+#include <string>
+#include <string_view>
 
 #include "Compute/Arithmetic.h"
 #include "Devices/Cuda/Convert.h"
+#include "Devices/Cuda/LibraryError.h"
 
 namespace keel {
 namespace {
 
 void check(curandStatus_t status, std::string_view action) {
-    if (status == CURAND_STATUS_SUCCESS) return;
-    cudaGetLastError();
-    throw std::runtime_error(std::format("cuRAND failed while {}: status {}", action, static_cast<int>(status)));
+    if (status != CURAND_STATUS_SUCCESS) throwLibraryError("cuRAND", action, "status " + std::to_string(status));
 }
 
 }  // namespace

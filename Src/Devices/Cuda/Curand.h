@@ -21,6 +21,8 @@ public:
 
     /// Bound to the stream that the queue has now.
     curandGenerator_t generator();
+    /// For an application that holds the generator, once the stream of a capture is gone.
+    void returnToQueue() noexcept { curandSetStream(generator_.get(), queue_.stream); }
     void restart(std::uint64_t seed);
     /// Writes draw * scale + shift, where a draw is uniform in (0, 1] or standard normal.
     void fill(const TensorView& tensor, Distribution distribution, float scale, float shift);

@@ -1,11 +1,13 @@
 #include "Devices/Cuda/Runtime.h"
 
-#include <cuda.h>
-
 #include <atomic>
 #include <cstdlib>
-#include <format>
 #include <stdexcept>
+#include <string>
+
+#include "Compute/Errors.h"
+#include "Devices/Cuda/Driver.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel {
 namespace {
@@ -19,15 +21,29 @@ void watchForExit() {
 
 /// The runtime reports device 0 on a thread that never chose one, and selecting that would create a context there.
 bool threadHasChosenDevice() {
-    // Looked up rather than linked, so that the program starts on a machine with no driver.
-    static const auto getCurrent = [] {
-        void* function = nullptr;
-        checkCuda(cudaGetDriverEntryPointByVersion("cuCtxGetCurrent", &function, 12000, cudaEnableDefault, nullptr),
-                  "finding the driver");
-        return reinterpret_cast<decltype(&cuCtxGetCurrent)>(function);
-    }();
     CUcontext current = nullptr;
-    return getCurrent != nullptr && getCurrent(&current) == CUDA_SUCCESS && current != nullptr;
+    return KEEL_DRIVER(cuCtxGetCurrent, 12000)(&current) == CUDA_SUCCESS && current != nullptr;
+}
+
+/// The driver gives these to every later call of the process, so Keel keeps no mark of its own.
+bool isFatal(cudaError_t status) {
+    switch (static_cast<int>(status)) {
+        case 226:  // cudaErrorContained, which older toolkits lack.
+        case 721:  // cudaErrorTensorMemoryLeak, likewise.
+        case cudaErrorECCUncorrectable:
+        case cudaErrorIllegalAddress:
+        case cudaErrorLaunchTimeout:
+        case cudaErrorAssert:
+        case cudaErrorHardwareStackError:
+        case cudaErrorIllegalInstruction:
+        case cudaErrorMisalignedAddress:
+        case cudaErrorInvalidAddressSpace:
+        case cudaErrorInvalidPc:
+        case cudaErrorLaunchFailure:
+        case cudaErrorMpsClientTerminated:
+        case cudaErrorExternalDevice: return true;
+        default: return false;
+    }
 }
 
 }  // namespace
@@ -35,11 +51,21 @@ bool threadHasChosenDevice() {
 void checkCuda(cudaError_t status, std::string_view action) {
     if (status == cudaSuccess) return;
     cudaGetLastError();
-    throw std::runtime_error(
-        std::format("CUDA failed while {}: {} ({})", action, cudaGetErrorString(status), cudaGetErrorName(status)));
+    const std::string message =
+        formatted("CUDA failed while {}: {} ({})", action, cudaGetErrorString(status), cudaGetErrorName(status));
+    if (isFatal(status)) throw FatalDeviceError(message + ". The GPU cannot be used again until the process restarts");
+    throw std::runtime_error(message);
+}
+
+void* findInDriver(const char* name, unsigned version) {
+    void* function = nullptr;
+    checkCuda(cudaGetDriverEntryPointByVersion(name, &function, version, cudaEnableDefault), "finding the driver");
+    if (function == nullptr) throw std::runtime_error(formatted("the NVIDIA driver has no {}", name));
+    return function;
 }
 
 DeviceScope::DeviceScope(int device) {
+    if (unloading) throw std::runtime_error("the GPU cannot be used once the process has begun to exit");
     int current = 0;
     checkCuda(cudaGetDevice(&current), "reading the current device");
     const bool chosen = threadHasChosenDevice();
@@ -50,6 +76,12 @@ DeviceScope::DeviceScope(int device) {
 
 DeviceScope::~DeviceScope() {
     if (restored_ >= 0 && cudaSetDevice(restored_) != cudaSuccess) cudaGetLastError();
+}
+
+OwnedStream makeStream(int device) {
+    cudaStream_t stream = nullptr;
+    checkCuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+    return {stream, {device}};
 }
 
 bool cudaIsUnloading() noexcept {

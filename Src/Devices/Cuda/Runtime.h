@@ -8,7 +8,8 @@
 
 namespace keel {
 
-/// Throws std::runtime_error on failure, having cleared the thread's last error so that nobody else trips on it.
+/// Throws FatalDeviceError or std::runtime_error on failure, having cleared the thread's last error so that nobody else
+/// trips on it.
 void checkCuda(cudaError_t status, std::string_view action);
 
 /// Makes a device current on this thread, and afterwards restores the caller's.
@@ -50,5 +51,10 @@ struct DestroyOn {
 /// Owns a handle of the CUDA runtime or one of its libraries.
 template <class Handle, auto Destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, DestroyOn<Destroy>>;
+
+using OwnedStream = Owned<cudaStream_t, cudaStreamDestroy>;
+
+/// A non-blocking stream on the current device, which is this one.
+OwnedStream makeStream(int device);
 
 }  // namespace keel

@@ -18,9 +18,6 @@ import :Families;
 namespace keel::formats {
 namespace {
 
-constexpr std::int64_t maxLabels = 1 << 20;
-constexpr std::int64_t maxImageSide = 1 << 14;
-
 /// A file that names no class has a head if it names labels. Old releases wrote the default names for any model.
 bool hasHead(const Json& json, std::string_view head) {
     if (!json["architectures"].isTruthy()) return json.optional("id2label")["0"].text("LABEL_0") != "LABEL_0";

@@ -74,7 +74,7 @@ void readTransformer(const Json& json, bool isClassifier, SentenceConfig& config
     if (output.isArray() || output.text(usual) != usual) output.refuse();
 }
 
-/// The transformer, then its pooling, then perhaps a normalisation.
+/// The transformer, then its pooling, then perhaps a normalization.
 void readModules(const std::filesystem::path& folder, const Json& list, bool isClassifier, SentenceConfig& config) {
     constexpr std::array<std::string_view, 3> order{".Transformer", ".Pooling", ".Normalize"};
     const std::vector<Json> modules = list.elements();

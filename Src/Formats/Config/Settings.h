@@ -9,15 +9,10 @@
 #include <utility>
 
 #include "Compute/LayerOptions.h"
+#include "Formats/Config/Limits.h"
 #include "Formats/Support/Json.h"
 
 namespace keel::formats {
-
-// Far past any published model, yet small enough that no product of them overflows.
-inline constexpr std::int64_t maxVocabulary = 1 << 24;
-inline constexpr std::int64_t maxWidth = 1 << 20;
-inline constexpr std::int64_t maxContext = 1 << 30;
-inline constexpr std::int64_t maxCount = 4096;  // Of layers, of heads, and of elements in a head.
 
 template <class T, std::size_t Size>
 using Choices = std::array<std::pair<std::string_view, T>, Size>;

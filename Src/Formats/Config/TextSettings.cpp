@@ -12,7 +12,7 @@ namespace {
 /// BERT's class rebuilds the normalizer from these settings, whereas the tokenizers library follows its own file.
 void requireAgreement(const Json& config, const std::filesystem::path& tokenizer) {
     if (!isListed(tokenizer)) return;
-    const Json normalizer = Json::read(tokenizer).optional("normalizer");
+    const Json normalizer = Json::read(tokenizer, "normalizer").optional("normalizer");  // The vocabulary follows it.
     if (normalizer["type"].text("") != "BertNormalizer") return;
 
     const auto require = [&](std::string_view key, bool inTokenizer) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <csetjmp>
 #include <cstdio>
+#include <new>
 #include <stdexcept>
 #include <string>
 
@@ -17,10 +18,14 @@ public:
     template <class Calls>
     void guard(const Calls& calls) {
         if (setjmp(target_) != 0) {
+            if (lacksMemory_) throw std::bad_alloc{};
             throw std::runtime_error(std::string{"cannot decode the "} + format_ + ": " + message_.data());
         }
         calls();
     }
+
+    /// Keeps a later failure from being blamed on the image.
+    void noteLackOfMemory() noexcept { lacksMemory_ = true; }
 
     [[noreturn]] void fail(const char* message) {
         std::snprintf(message_.data(), message_.size(), "%s", message);
@@ -31,6 +36,7 @@ private:
     const char* format_;
     std::jmp_buf target_{};
     std::array<char, 256> message_{};
+    bool lacksMemory_ = false;
 };
 
 }  // namespace keel::image

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <format>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "Formats/Image/Codecs.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::image {
 namespace {
@@ -41,6 +41,7 @@ constexpr std::array otherFormats = std::to_array<Signature>({
     {"P5", "a PNM image"},
     {"P6", "a PNM image"},
     {"%PDF", "a PDF document"},
+    {"\0\5\x16\7"sv, "the attributes that macOS saves beside a file"},
     {"version https://git-lfs", "a Git LFS pointer"},
 });
 
@@ -53,7 +54,7 @@ std::string describeOther(Bytes file) {
     if (first != file.end() && *first == '<') return "HTML or XML";
     std::string description = "a file that starts with the bytes";
     for (const std::uint8_t byte : file.first(std::min<std::size_t>(file.size(), 8))) {
-        description += std::format(" {:02x}", byte);
+        description += formatted(" {:02x}", byte);
     }
     return description;
 }
@@ -71,11 +72,11 @@ bool isJpeg(Bytes file) {
 void checkSize(const Header& header, Bytes file, std::int64_t leastBytes) {
     if (header.height * header.width > mostPixels) {
         throw std::runtime_error(
-            std::format("the image is {} by {}, and the limit is {} pixels", header.width, header.height, mostPixels));
+            formatted("the image is {} by {}, and the limit is {} pixels", header.width, header.height, mostPixels));
     }
     if (std::cmp_less(file.size(), leastBytes)) {
-        throw std::runtime_error(std::format("the header claims {} by {} pixels, which a file of {} bytes cannot hold",
-                                             header.width, header.height, file.size()));
+        throw std::runtime_error(formatted("the header claims {} by {} pixels, which a file of {} bytes cannot hold",
+                                           header.width, header.height, file.size()));
     }
 }
 

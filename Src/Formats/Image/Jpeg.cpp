@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <array>
-#include <format>
 #include <span>
 #include <stdexcept>
 #include <vector>
 
 #include "Formats/Image/Codecs.h"
 #include "Formats/Image/JpegReader.h"
+#include "Substitutes/Formatted.h"
 
 // After jpeglib.h, whose settings decide the numbers of the messages.
 #include <jerror.h>
@@ -22,6 +22,7 @@ JpegReader& readerOf(j_common_ptr info) {
 }
 
 [[noreturn]] void onError(j_common_ptr info) {
+    if (info->err->msg_code == JERR_OUT_OF_MEMORY) readerOf(info).escape.noteLackOfMemory();
     std::array<char, JMSG_LENGTH_MAX> message{};
     info->err->format_message(info, message.data());
     readerOf(info).escape.fail(message.data());
@@ -102,7 +103,7 @@ Header readJpegHeader(Bytes file) {
     const JpegReader reader{file};
     const jpeg_decompress_struct& info = reader.info;
     if (info.data_precision != 8) {
-        throw std::runtime_error(std::format("expected a JPEG of 8 bits a sample, and found {}", info.data_precision));
+        throw std::runtime_error(formatted("expected a JPEG of 8 bits a sample, and found {}", info.data_precision));
     }
     const Header header{info.image_height, info.image_width,
                         info.num_components == 1 ? PixelFormat::Grey : PixelFormat::Rgb};

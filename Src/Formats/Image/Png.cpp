@@ -1,6 +1,7 @@
 #include <png.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <new>
 
 #include "Formats/Image/Codecs.h"
@@ -14,13 +15,14 @@ constexpr std::int64_t bestDeflateRatio = 1032;
 class PngReader {
 public:
     explicit PngReader(Bytes file) : unread_(file) {
-        png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, nullptr, [](png_structp, png_const_charp) {});
+        png_ =
+            png_create_read_struct_2(PNG_LIBPNG_VER_STRING, nullptr, nullptr, onWarning, &escape_, onAllocate, nullptr);
         info_ = png_create_info_struct(png_);
         if (info_ == nullptr) {
             png_destroy_read_struct(&png_, nullptr, nullptr);
             throw std::bad_alloc();
         }
-        png_set_error_fn(png_, &escape_, onError, [](png_structp, png_const_charp) {});
+        png_set_error_fn(png_, &escape_, onError, onWarning);
         png_set_read_fn(png_, &unread_, onRead);
     }
     PngReader(const PngReader&) = delete;
@@ -65,6 +67,14 @@ public:
 private:
     [[noreturn]] static void onError(png_structp png, png_const_charp message) {
         static_cast<Escape*>(png_get_error_ptr(png))->fail(message);
+    }
+
+    static void onWarning(png_structp /*png*/, png_const_charp /*message*/) {}
+
+    static void* onAllocate(png_structp png, png_alloc_size_t bytes) {
+        void* const data = std::malloc(bytes);
+        if (data == nullptr) static_cast<Escape*>(png_get_mem_ptr(png))->noteLackOfMemory();
+        return data;
     }
 
     static void onRead(png_structp png, png_bytep to, std::size_t count) {

@@ -1,6 +1,7 @@
 #include "Formats/Support/File.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -91,10 +92,17 @@ void File::readAt(std::uint64_t offset, std::span<std::byte> bytes) const {
     }
 }
 
-std::string File::readToEnd() const {
+std::string File::readToEnd(std::uint64_t maxBytes) const {
+    const auto requireRoom = [&](std::uint64_t count) {
+        if (count <= maxBytes) return;
+        fail(path_, "has at least " + std::to_string(count) + " bytes, and the limit is " + std::to_string(maxBytes));
+    };
+    if (struct stat status{}; ::fstat(descriptor_, &status) == 0) requireRoom(status.st_size);
+
     std::string bytes;
     std::array<char, 16384> block{};
     while (const std::size_t count = readSome(path_, [&] { return ::read(descriptor_, block.data(), block.size()); })) {
+        requireRoom(bytes.size() + count);
         bytes.append(block.data(), count);
     }
     return bytes;

@@ -35,7 +35,8 @@ public:
     std::uint64_t size() const;
     /// Fills all of `bytes`, or fails. Safe to call from several threads.
     void readAt(std::uint64_t offset, std::span<std::byte> bytes) const;
-    std::string readToEnd() const;
+    /// Fails past `maxBytes`: for a regular file, before anything is read.
+    std::string readToEnd(std::uint64_t maxBytes) const;
 
 private:
     std::filesystem::path path_;

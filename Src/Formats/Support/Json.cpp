@@ -1,25 +1,38 @@
 #include "Formats/Support/Json.h"
 
 #include <cmath>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "Formats/Support/File.h"
+#include "Formats/Support/JsonText.h"
+#include "Formats/Support/Text.h"
 #include "Formats/Support/Utf8.h"
-
-import Keel.Formats;
 
 namespace keel::formats {
 namespace {
 
 using Value = nlohmann::json;
 
+/// Empties a value from its leaves up. The library's own destructor allocates for any container that has members, so it
+/// would end a process whose heap is full.
+void dismantle(Value& value) noexcept {
+    if (auto* const elements = value.get_ptr<Value::array_t*>()) {
+        for (Value& element : *elements) dismantle(element);
+        elements->clear();
+    } else if (auto* const members = value.get_ptr<Value::object_t*>()) {
+        for (auto& [key, member] : *members) dismantle(member);
+        members->clear();
+    }
+}
+
 /// Builds a document from the parser's events. The library's own builder can neither see equal keys nor bound the
 /// nesting, except through a callback that takes quadratic time.
 class Builder final : public Value::json_sax_t {
 public:
-    Builder(Value& root, const std::filesystem::path& origin, bool strict)
-        : slot_(&root), origin_(origin), strict_(strict) {}
+    Builder(Value& root, const std::filesystem::path& origin, std::size_t bytes, bool strict, std::string_view lastKey)
+        : slot_(&root), origin_(origin), bytes_(bytes), strict_(strict), lastKey_(lastKey) {}
 
     bool null() override { return put(nullptr); }
     bool boolean(bool value) override { return put(value); }
@@ -34,13 +47,16 @@ public:
     bool end_array() override { return close(); }
 
     bool key(std::string& name) override {
+        if (open_.size() == 1 && !lastKey_.empty() && open_.back()->contains(lastKey_)) return false;
         const auto [member, isNew] = open_.back()->get_ref<Value::object_t&>().try_emplace(name);
         if (strict_ && !isNew) fail(origin_, "has the key " + quote(name) + " twice");
         slot_ = &member->second;
+        dismantle(*slot_);
         return true;
     }
 
-    bool parse_error(std::size_t /*offset*/, const std::string& /*token*/, const Value::exception& error) override {
+    bool parse_error(std::size_t offset, const std::string& /*token*/, const Value::exception& error) override {
+        if (offset > bytes_) fail(origin_, "is not valid JSON: it ends early, as a download that was cut off does");
         std::string_view reason = error.what();
         reason.remove_prefix(reason.find(' ') + 1);  // The library's own error code.
         fail(origin_, "is not valid JSON: " + repairUtf8(reason.substr(0, 300)));
@@ -56,7 +72,8 @@ private:
     }
 
     bool open(Value container) {
-        if (open_.size() == maxDepth) fail(origin_, "nests deeper than " + std::to_string(maxDepth) + " levels");
+        if (open_.size() == maxDepth)
+            fail(origin_, "nests deeper than the limit of " + std::to_string(maxDepth) + " levels");
         put(std::move(container));
         open_.push_back(slot_);
         return true;
@@ -70,7 +87,9 @@ private:
     std::vector<Value*> open_;
     Value* slot_;
     const std::filesystem::path& origin_;
+    std::size_t bytes_;
     bool strict_;
+    std::string_view lastKey_;
 };
 
 /// Rewrites Python's bare Infinity and NaN in the form that transformers 5 saves them in, which is standard JSON.
@@ -96,6 +115,13 @@ std::string wrapNonFinite(std::string_view text) {
     return wrapped.append(text.substr(copied));
 }
 
+/// "Infinity", "-Infinity" or "NaN", if the value is such a wrapper.
+std::optional<std::string> nonFiniteName(const Value& value) {
+    const auto name = value.find("__float__");
+    if (name == value.end() || !name->is_string()) return std::nullopt;
+    return name->get<std::string>();
+}
+
 /// The way from `from` down to `target`, as ".key[3].key". Searching on failure spares every access the bookkeeping.
 std::optional<std::string> findPath(const Value& from, const Value* target) {
     if (&from == target) return "";
@@ -110,7 +136,13 @@ std::optional<std::string> findPath(const Value& from, const Value* target) {
 
 }  // namespace
 
+std::string jsonString(std::string_view text) {
+    return Value(text).dump();
+}
+
 struct Json::Document {
+    ~Document() { dismantle(root); }
+
     std::filesystem::path origin;
     Value root;
 };
@@ -118,10 +150,10 @@ struct Json::Document {
 Json::Json(std::shared_ptr<const Document> document, const Value* value, std::optional<std::string> missingKey)
     : document_(std::move(document)), value_(value), missingKey_(std::move(missingKey)) {}
 
-Json Json::read(const std::filesystem::path& path) {
-    const std::string text = readTextFile(path);
+Json Json::read(const std::filesystem::path& path, std::string_view lastKey) {
+    const std::string text = readText(path, maxDescriptionBytes);
     refusePlaceholder(path, text);
-    return parse(wrapNonFinite(text), path, false);
+    return parse(wrapNonFinite(text), path, false, lastKey);
 }
 
 Json Json::readIfListed(const std::filesystem::path& path) {
@@ -132,10 +164,10 @@ Json Json::parseStrictly(std::string_view text, const std::filesystem::path& ori
     return parse(text, origin, true);
 }
 
-Json Json::parse(std::string_view text, const std::filesystem::path& origin, bool strict) {
+Json Json::parse(std::string_view text, const std::filesystem::path& origin, bool strict, std::string_view lastKey) {
     const auto document = std::make_shared<Document>();
     document->origin = origin;
-    Builder builder{document->root, origin, strict};
+    Builder builder{document->root, origin, text.size(), strict, lastKey};
     Value::sax_parse(text, &builder);
     return {document, &document->root};
 }
@@ -189,6 +221,10 @@ double Json::number(double low, double high, std::optional<double> fallback) con
     if (exists() && value_->is_number()) {
         if (const auto real = value_->get<double>(); real >= low && real <= high) return real;
     }
+    if (constexpr double infinity = std::numeric_limits<double>::infinity();
+        exists() && high == infinity && nonFiniteName(*value_) == "Infinity") {
+        return infinity;
+    }
     std::ostringstream range;
     range << "a number from " << low << " to " << high;
     expected(range.str());
@@ -235,9 +271,7 @@ void Json::refuse(const std::string& advice) const {
 std::string Json::describe() const {
     constexpr std::size_t longest = 200;
     if (!exists()) return "missing";
-    if (isObject() && value_->contains("__float__") && value_->at("__float__").is_string()) {
-        return value_->at("__float__").get<std::string>();
-    }
+    if (const auto name = nonFiniteName(*value_)) return *name;
     const std::string dump = value_->dump();
     return dump.size() <= longest ? dump : repairUtf8(dump.substr(0, longest)) + "...";
 }

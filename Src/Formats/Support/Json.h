@@ -18,7 +18,8 @@ namespace keel::formats {
 class Json {
 public:
     /// Reads a file as Python would: Infinity and NaN are numbers, and the last of two equal keys wins.
-    static Json read(const std::filesystem::path& path);
+    /// Given `lastKey`, it parses no further than that member of the top level.
+    static Json read(const std::filesystem::path& path, std::string_view lastKey = {});
     /// The same, where a file that is absent is an empty object.
     static Json readIfListed(const std::filesystem::path& path);
     /// Parses standard JSON, found in `origin`, and refuses two equal keys.
@@ -59,7 +60,8 @@ private:
 
     Json(std::shared_ptr<const Document> document, const nlohmann::json* value,
          std::optional<std::string> missingKey = {});
-    static Json parse(std::string_view text, const std::filesystem::path& origin, bool strict);
+    static Json parse(std::string_view text, const std::filesystem::path& origin, bool strict,
+                      std::string_view lastKey = {});
     std::string describe() const;
 
     std::shared_ptr<const Document> document_;

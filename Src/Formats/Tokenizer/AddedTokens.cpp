@@ -38,7 +38,8 @@ std::vector<AddedToken> readAddedTokens(const Json& list, const Vocabulary& voca
 
         const bool special = entry["special"].boolean(false);
         const bool normalized = entry["normalized"].boolean(!special);
-        byContent[content] = {.text = normalized ? normalize(content) : std::string{content},
+        byContent[content] = {.content = std::string{content},
+                              .text = normalized ? normalize(content) : std::string{content},
                               .id = id,
                               .special = special,
                               .normalized = normalized,

@@ -15,6 +15,7 @@ namespace keel::formats {
 
 /// A token that is cut out of the text whole, before the model sees the rest.
 struct AddedToken {
+    std::string content;  ///< As the file has it.
     std::string text;
     TokenId id = 0;
     bool special = false;

@@ -92,6 +92,7 @@ Regex::Regex(std::string_view pattern) {
     code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
                               PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &errorOffset, context.get()),
                 pcre2_code_free);
+    if (error == PCRE2_ERROR_HEAP_FAILED) throw std::bad_alloc();
     if (!code_) throw std::invalid_argument(describeError(error));
     pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // Where this fails, matching uses the interpreter.
 }
@@ -144,6 +145,7 @@ void Regex::forEachMatch(std::string_view text, const std::function<void(std::si
         int status = search(from, 0);
         if (status == PCRE2_ERROR_JIT_STACKLIMIT) status = search(from, PCRE2_NO_JIT);  // This one uses the heap.
         if (status == PCRE2_ERROR_NOMATCH) return;
+        if (status == PCRE2_ERROR_NOMEMORY) throw std::bad_alloc();
         if (status < 0) throw std::runtime_error("the tokenizer's pattern failed: " + describeError(status));
 
         if (found[1] == lastEnd) {  // An empty match where the last one ended does not count.

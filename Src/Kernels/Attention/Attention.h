@@ -40,7 +40,7 @@ struct HeadNorm {
     float epsilon = 0;
 };
 
-/// Causal grouped-query attention. It normalises and turns each row's query and key, stores the key and value in the
+/// Causal grouped-query attention. It normalizes and turns each row's query and key, stores the key and value in the
 /// cache at the row's position, and attends to the window that ends there. What the cache holds past that position, or
 /// in pages wholly before the windows of a sequence's rows, has no effect.
 ///
@@ -87,7 +87,7 @@ struct AttentionProblem {
     KEEL_HOST_DEVICE std::int32_t windowStart(std::int32_t position) const {
         return position < window ? 0 : position - window + 1;
     }
-    KEEL_HOST_DEVICE bool normalisesHeads() const { return queryNorm.gain != nullptr; }
+    KEEL_HOST_DEVICE bool normalizesHeads() const { return queryNorm.gain != nullptr; }
 };
 
 constexpr bool usesTensorCores(const AttentionProblem& problem) {

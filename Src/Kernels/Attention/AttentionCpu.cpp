@@ -64,7 +64,7 @@ void rotary(ThreadPool& threads, const RotaryProblem& problem) {
 }
 
 /// The head itself if there is no norm, and otherwise its norm, which is written to `room`.
-Source normalised(Source head, std::int64_t size, const HeadNorm& norm, float* room) {
+Source normalized(Source head, std::int64_t size, const HeadNorm& norm, float* room) {
     const Source gain{norm.gain, head.type};
     if (!gain) return head;
     const float squares = sumOver(size, [&](std::int64_t i, int count) {
@@ -119,7 +119,7 @@ void storeRow(const AttentionProblem& problem, std::int64_t row) {
     for (int head = 0; head < turnedHeads; ++head) {
         float room[maxHeadSize];
         const HeadNorm& norm = head < problem.heads ? problem.queryNorm : problem.keyNorm;
-        turn.copy(normalised(qkv + head * size, size, norm, room), placeOf(head));
+        turn.copy(normalized(qkv + head * size, size, norm, room), placeOf(head));
     }
     for (int head = turnedHeads; head < turnedHeads + problem.kvHeads; ++head) {
         copyElements(qkv + head * size, placeOf(head), size);

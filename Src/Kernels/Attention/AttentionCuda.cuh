@@ -9,7 +9,7 @@ namespace keel::kernels {
 
 /// Decodes, cache update included, a problem that splitsKeys accepts.
 void launchSplitDecode(const CudaQueue& queue, const AttentionProblem& problem);
-/// Normalises and turns queries and keys, stores keys and values in the cache, and zeroes the padding rows of y.
+/// Normalizes and turns queries and keys, stores keys and values in the cache, and zeroes the padding rows of y.
 void launchAppend(const CudaQueue& queue, const AttentionProblem& problem);
 /// After launchAppend, for a problem with offsets that usesTensorCores accepts.
 void launchFlashPrefill(const CudaQueue& queue, const AttentionProblem& problem);
@@ -19,7 +19,7 @@ void launchHopperPrefill(const CudaQueue& queue, const AttentionProblem& problem
 
 /// Whether launchAppend copies the queries to scratch. They are read in place unless they change or need aligning.
 KEEL_HOST_DEVICE inline bool copiesQueries(const AttentionProblem& p) {
-    return p.frequencies != nullptr || p.normalisesHeads() || reinterpret_cast<std::uintptr_t>(p.qkv) % 16 != 0;
+    return p.frequencies != nullptr || p.normalizesHeads() || reinterpret_cast<std::uintptr_t>(p.qkv) % 16 != 0;
 }
 
 /// Elements from one row's queries to the next's.
@@ -36,7 +36,7 @@ KEEL_HOST_DEVICE const T* readyQueries(const AttentionProblem& p, std::int64_t r
 /// Calls `body.template operator()<T, HeadSize>()` for a problem that usesTensorCores accepts.
 template <class Body>
 void withTensorCoreHead(const AttentionProblem& p, const Body& body) {
-    const auto withSize = [&]<class T>() {
+    withNarrowElement(p.type, [&]<class T>() {
         switch (p.headSize) {
             case 32: return body.template operator()<T, 32>();
             case 64: return body.template operator()<T, 64>();
@@ -44,8 +44,7 @@ void withTensorCoreHead(const AttentionProblem& p, const Body& body) {
             case 128: return body.template operator()<T, 128>();
             default: return body.template operator()<T, 256>();
         }
-    };
-    p.type == DType::F16 ? withSize.template operator()<__half>() : withSize.template operator()<__nv_bfloat16>();
+    });
 }
 
 /// Scores are kept in base two, so that a weight costs one instruction.

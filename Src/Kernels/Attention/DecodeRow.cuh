@@ -51,7 +51,7 @@ template <class T, int D>
 class FreshRow {
 public:
     __device__ FreshRow(const AttentionProblem& p, const Share& share, int position) : p_(p), share_(share) {
-        if (p.normalisesHeads()) {
+        if (p.normalizesHeads()) {
             queryGains_ = pairIn(p.queryNorm.gain);
             keyGains_ = pairIn(p.keyNorm.gain);
         }
@@ -68,7 +68,7 @@ public:
                 part < 0 ? share_.firstHead + share_.heads + part : p_.heads + part * p_.kvHeads + share_.kvHead;
             pairs[round] = pairIn(qkv + head * D).widened();
         }
-        if (p_.normalisesHeads()) normalise(pairs, staged);
+        if (p_.normalizesHeads()) normalize(pairs, staged);
 #pragma unroll
         for (int round = 0; round < rounds; ++round) {
             const int part = partOf(round);
@@ -107,7 +107,7 @@ private:
     }
 
     /// The rounds have no branch between them, so that their shuffles and loads are in flight together.
-    __device__ void normalise(float2 (&pairs)[rounds], StagedRow<T, D>& staged) const {
+    __device__ void normalize(float2 (&pairs)[rounds], StagedRow<T, D>& staged) const {
         float squares[rounds];
 #pragma unroll
         for (int round = 0; round < rounds; ++round) {

@@ -74,7 +74,7 @@ __global__ void rotaryKernel(RotaryProblem p) {
 
 /// For a whole block to call, in which each run of `packs` threads holds a head. A norm with no gain changes nothing.
 template <class T, int N>
-__device__ void normaliseHeads(Pairs<N>& pairs, const PairPlace<T, N>& place, const HeadNorm& norm, int headSize,
+__device__ void normalizeHeads(Pairs<N>& pairs, const PairPlace<T, N>& place, const HeadNorm& norm, int headSize,
                                int packs) {
     __shared__ float squaresOfThread[maxHeadSize / 2];
     float squares = 0;
@@ -101,7 +101,7 @@ KEEL_HOST_DEVICE int appendedHeads(const AttentionProblem& p) {
 }
 
 /// A block to each row. A thread keeps its place in the head and goes through several heads, which share its angles.
-template <class T, int N, bool Normalises>
+template <class T, int N, bool Normalizes>
 __global__ void appendKernel(AttentionProblem p) {
     takeTurn();
     const std::int64_t row = blockIdx.x;
@@ -125,9 +125,9 @@ __global__ void appendKernel(AttentionProblem p) {
         const int head = first + threadIdx.x / packs;
         Pairs<N> pairs =
             place.load(static_cast<const T*>(p.qkv) + (row * headsInRow + min(head, headsInRow - 1)) * p.headSize);
-        if (Normalises && first < firstValueHead) {
+        if (Normalizes && first < firstValueHead) {
             const HeadNorm norm = head < p.heads ? p.queryNorm : head < firstValueHead ? p.keyNorm : HeadNorm{};
-            normaliseHeads(pairs, place, norm, p.headSize, packs);
+            normalizeHeads(pairs, place, norm, p.headSize, packs);
         }
         if (head >= headsInRow) return;
         // In a page, as in a row, the value heads follow the key heads.
@@ -152,7 +152,7 @@ void launchAppend(const CudaQueue& queue, const AttentionProblem& p) {
         constexpr int wantedThreads = 128;
         const int packs = ceilDiv(p.headSize, 2) / N;
         const int headsAtOnce = std::clamp(wantedThreads / packs, 1, appendedHeads(p));
-        launchKernel(queue, p.normalisesHeads() ? appendKernel<T, N, true> : appendKernel<T, N, false>,
+        launchKernel(queue, p.normalizesHeads() ? appendKernel<T, N, true> : appendKernel<T, N, false>,
                      {p.rows, headsAtOnce * packs}, p);
     });
 }

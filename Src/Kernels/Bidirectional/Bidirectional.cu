@@ -126,7 +126,7 @@ private:
     __device__ void store() const {
 #pragma unroll
         for (int i = 0; i < Rows; ++i) {
-            const float scale = softmax_[i].normaliser();
+            const float scale = softmax_[i].normalizer();
             if (rowOf(i) >= share_.queries()) continue;
             const std::int64_t start = p_.yIndex(share_.firstQuery() + rowOf(i), headOfBlock(p_));
 #pragma unroll

@@ -9,11 +9,6 @@ namespace keel::kernels::bidirectional {
 inline constexpr int warpRows = 16;
 inline constexpr int tileRows = 64;
 
-template <class Body>
-void withNarrowElement(DType type, const Body& body) {
-    type == DType::F16 ? body.template operator()<__half>() : body.template operator()<__nv_bfloat16>();
-}
-
 /// Stops the compiler from working an address out afresh at every use.
 template <class T>
 __device__ void keepInRegister(T*& pointer) {

@@ -36,7 +36,7 @@ struct RunningRow {
     }
 
     /// What turns the sums into the result.
-    __device__ float normaliser() const { return __fdividef(1, reduceLanes<1, Lanes>(total, Sum{})); }
+    __device__ float normalizer() const { return __fdividef(1, reduceLanes<1, Lanes>(total, Sum{})); }
 };
 
 /// A warp's 16 rows of a tensor-core product. A lane has a share of two, and its element i is in row i / 2 % 2.
@@ -67,7 +67,7 @@ struct RunningFragment {
     /// Calls take(column, matrices) with each 16 columns of the rounded result.
     template <class Take>
     __device__ void finish(Take take) const {
-        const float scales[]{rows[0].normaliser(), rows[1].normaliser()};
+        const float scales[]{rows[0].normalizer(), rows[1].normalizer()};
 #pragma unroll
         for (int column = 0; column < HeadSize; column += 16) {
             take(column, pack([&](int i) { return sums[column / 2 + i] * scales[i / 2 % 2]; }));

@@ -10,6 +10,12 @@
 // laneIndex() / 4, and its columns are 2 * (laneIndex() % 4) and the next.
 namespace keel::kernels {
 
+/// Calls `body.template operator()<T>()` with the CUDA type of fp16 or bf16.
+template <class Body>
+void withNarrowElement(DType type, const Body& body) {
+    type == DType::F16 ? body.template operator()<__half>() : body.template operator()<__nv_bfloat16>();
+}
+
 __device__ inline int fragmentRow() {
     return laneIndex() / 4;
 }

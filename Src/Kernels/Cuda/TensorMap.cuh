@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cuda.h>
-
 #include <cstdint>
-#include <stdexcept>
+#include <string>
 
+#include "Devices/Cuda/Driver.h"
 #include "Devices/Cuda/Launch.cuh"
+#include "Devices/Cuda/LibraryError.h"
 #include "Kernels/Cuda/Hopper.cuh"
 
 // What a kernel that uses Hopper.cuh needs before it starts.
@@ -29,13 +29,7 @@ struct MapAxis {
 /// A map of rows of 16-bit elements, from which each copy takes one panel. The axes go outwards from the rows.
 template <int Axes>
 CUtensorMap mapPanels(const void* data, int width, const MapAxis (&axes)[Axes]) {
-    // Looked up rather than linked, so that the program starts on a machine with no driver.
-    static const auto encode = [] {
-        void* function = nullptr;
-        checkCuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
-                  "finding the driver");
-        return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-    }();
+    const auto encode = KEEL_DRIVER(cuTensorMapEncodeTiled, 12000);
     cuuint64_t sizes[Axes + 1]{cuuint64_t(width)};
     cuuint64_t strides[Axes];
     cuuint32_t box[Axes + 1]{panelWidth};
@@ -47,11 +41,12 @@ CUtensorMap mapPanels(const void* data, int width, const MapAxis (&axes)[Axes]) 
         steps[axis + 1] = 1;
     }
     CUtensorMap map;
-    if (encode == nullptr ||
-        encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, Axes + 1, const_cast<void*>(data), sizes, strides, box, steps,
-               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
-        throw std::runtime_error("CUDA failed while describing a kernel's operands to the copy engine");
+    const CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, Axes + 1, const_cast<void*>(data), sizes,
+                                   strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    if (status != CUDA_SUCCESS) {
+        throwLibraryError("CUDA", "describing a kernel's operands to the copy engine",
+                          "status " + std::to_string(status));
     }
     return map;
 }

@@ -12,9 +12,7 @@ __global__ void gatherKernel(GatherProblem p) {
     const std::int32_t id = p.ids[row];
 
     const bool isKnown = id >= 0 && id < p.tableRows;
-    const bool isDense = p.quantization == Quantization::None;
-    Floats<N> pack = loadPackOrZeros<T, N>(isKnown && isDense ? p.table : nullptr, id * p.width + column);
-    if (N == 1 && isKnown && !isDense) pack[0] = p.quantized().at(p.table, id, column);
+    Floats<N> pack = loadPackOrZeros<T, N>(isKnown ? p.table : nullptr, id * p.width + column);
     const Floats<N> addend = loadPackOrZeros<T, N>(p.addend, row * p.width + column);
 #pragma unroll
     for (int i = 0; i < N; ++i) pack[i] = pack[i] * static_cast<float>(static_cast<T>(p.scale)) + addend[i];
@@ -37,8 +35,7 @@ void launch(const CudaQueue& queue, const PatchProblem& p) {
 }
 
 void launch(const CudaQueue& queue, const GatherProblem& p) {
-    const bool wide = p.quantization == Quantization::None && allowsWidePacks(p.type, p.width, p.table, p.addend, p.y);
-    withPack(p.type, wide, [&]<class T, int N>() {
+    withPack(p.type, allowsWidePacks(p.type, p.width, p.table, p.addend, p.y), [&]<class T, int N>() {
         launchKernel(queue, gatherKernel<T, N>, threadPerPack(p.rows * p.width / N), p);
     });
 }

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "Compute/QuantizedMatrix.h"
+#include "Compute/Arithmetic.h"
 #include "Compute/Tensor.h"
 #include "Kernels/Queues.h"
 
@@ -18,10 +18,7 @@ struct GatherProblem {
     const std::int32_t* ids = nullptr;
     const void* addend = nullptr;  ///< Or null.
     void* y = nullptr;
-    Quantization quantization = Quantization::None;  ///< If it is quantized, the table is a QuantizedMatrix.
-    float scale = 1;                                 ///< It is rounded to `type` first.
-
-    KEEL_HOST_DEVICE QuantizedMatrix quantized() const { return {quantization, tableRows, width}; }
+    float scale = 1;  ///< It is rounded to `type` first.
 };
 
 /// Each patch of each image becomes a row, with its elements in the order of a convolution's weight.

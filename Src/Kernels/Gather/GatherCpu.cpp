@@ -25,18 +25,11 @@ void gather(ThreadPool& threads, const GatherProblem& problem) {
     threads.forRows(problem.rows, width, [&](std::int64_t row) {
         const std::int32_t id = problem.ids[row];
         const bool known = id >= 0 && id < problem.tableRows;
-        const bool dense = problem.quantization == Quantization::None;
-        const Source entry = Source{known && dense ? problem.table : nullptr, problem.type} + id * width;
+        const Source entry = Source{known ? problem.table : nullptr, problem.type} + id * width;
         const Source addend = Source{problem.addend, problem.type} + row * width;
         const Destination y = Destination{problem.y, problem.type} + row * width;
         forVectors(width, [&](std::int64_t i, int count) {
             Vector values = entry ? entry.load(i, count) : splat(0);
-            if (known && !dense) {
-                HWY_ALIGN float unpacked[lanes]{};
-                for (int lane = 0; lane < count; ++lane)
-                    unpacked[lane] = problem.quantized().at(problem.table, id, i + lane);
-                values = loadVector(unpacked);
-            }
             values *= scale;
             if (addend) values += addend.load(i, count);
             y.store(values, i, count);

@@ -264,8 +264,7 @@ bool tryDense(const CudaQueue& queue, const LinearProblem& p) {
     if (!allowsWidePacks(p.type, p.inputs, p.x, p.weight, p.bias, p.residual, p.y)) return false;
     if (!hasWarpgroups(queue)) return false;
     constexpr std::make_integer_sequence<int, std::size(dense::tilings)> choices;
-    p.type == DType::F16 ? dense::launchChosen<__half>(queue, p, choices)
-                         : dense::launchChosen<__nv_bfloat16>(queue, p, choices);
+    withNarrowElement(p.type, [&]<class T>() { dense::launchChosen<T>(queue, p, choices); });
     return true;
 }
 

@@ -8,7 +8,7 @@
 #include "Kernels/Linear/Epilogue.cuh"
 #include "Kernels/Linear/LinearCuda.h"
 #include "Kernels/Linear/WeightRing.cuh"
-#include "Kernels/Norm/NormaliseRow.cuh"
+#include "Kernels/Norm/NormalizeRow.cuh"
 
 namespace keel::kernels {
 namespace {
@@ -29,7 +29,7 @@ struct Layout {
     int tilesPerRound = 0;
 };
 
-/// Each thread normalises the packs that it copied, and the gain is staged likewise, so one barrier at the end will do.
+/// Each thread normalizes the packs that it copied, and the gain is staged likewise, so one barrier at the end will do.
 template <class T>
 __device__ void stageInput(const LinearProblem& p, char* to, int stride, const void* gain) {
     const int packs = static_cast<int>(p.inputs) / widePack<T>;
@@ -49,7 +49,7 @@ __device__ void stageInput(const LinearProblem& p, char* to, int stride, const v
         }
         if (gain == nullptr) continue;
         T* const elements = reinterpret_cast<T*>(staged);
-        normaliseRow<T, widePack<T>>({p.normKind, p.normEpsilon, p.normGainOffset, gain, p.normBias}, p.inputs,
+        normalizeRow<T, widePack<T>>({p.normKind, p.normEpsilon, p.normGainOffset, gain, p.normBias}, p.inputs,
                                      elements, elements);
     }
     __syncthreads();

@@ -36,7 +36,7 @@ struct LinearProblem {
 
     /// Weight and bias hold `outputs` gate rows and then as many more; the activated gate multiplies the second half.
     bool gated = false;
-    /// With a gain, x is normalised first.
+    /// With a gain, x is normalized first.
     const void* normGain = nullptr;
     const void* normBias = nullptr;
     NormKind normKind = NormKind::Rms;

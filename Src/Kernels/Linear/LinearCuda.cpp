@@ -1,11 +1,12 @@
 #include "Kernels/Linear/LinearCuda.h"
 
 #include <cstdint>
-#include <format>
 #include <stdexcept>
 
 #include "Devices/Cuda/CublasLt.h"
+#include "Devices/Cuda/LibraryError.h"
 #include "Kernels/Pointwise/Pointwise.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::kernels {
 namespace {
@@ -70,8 +71,9 @@ void launch(const CudaQueue& queue, const LinearProblem& p) {
         return;
     }
     if (tryLibrary(queue, product)) return;
-    throw std::runtime_error(std::format("cuBLASLt has no kernel for {} rows from {} {} inputs to {} {} outputs",
-                                         p.rows, p.inputs, toString(p.type), p.outputs, toString(p.outputType)));
+    throwLibraryError("cuBLASLt", "choosing a kernel",
+                      formatted("it has none for {} rows from {} {} inputs to {} {} outputs", p.rows, p.inputs,
+                                toString(p.type), p.outputs, toString(p.outputType)));
 }
 
 }  // namespace keel::kernels

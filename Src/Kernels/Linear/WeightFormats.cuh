@@ -92,10 +92,9 @@ struct Int4 {
 /// Calls `body.template operator()<Format>()` for a quantized problem.
 template <class Body>
 void withQuantizedFormat(const LinearProblem& p, const Body& body) {
-    const auto withType = [&]<class T>() {
+    withNarrowElement(p.type, [&]<class T>() {
         p.quantization == Quantization::Fp8 ? body.template operator()<Fp8<T>>() : body.template operator()<Int4<T>>();
-    };
-    p.type == DType::F16 ? withType.template operator()<__half>() : withType.template operator()<__nv_bfloat16>();
+    });
 }
 
 }  // namespace keel::kernels

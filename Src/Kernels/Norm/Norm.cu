@@ -1,5 +1,5 @@
 #include "Kernels/Norm/Norm.h"
-#include "Kernels/Norm/NormaliseRow.cuh"
+#include "Kernels/Norm/NormalizeRow.cuh"
 
 namespace keel::kernels {
 namespace {
@@ -18,7 +18,7 @@ __global__ __launch_bounds__(maxRowThreads) void normKernel(NormProblem p) {
             storePack<T, N>(p.sum, start + column, sum);
         });
     }
-    normaliseRow<T, N>({p.kind, p.epsilon, p.gainOffset, p.gain, p.bias}, p.width,
+    normalizeRow<T, N>({p.kind, p.epsilon, p.gainOffset, p.gain, p.bias}, p.width,
                        static_cast<const T*>(p.residual != nullptr ? p.sum : p.x) + start, static_cast<T*>(p.y) + start,
                        p.addend != nullptr ? static_cast<const T*>(p.addend) + start : nullptr);
 }

@@ -14,7 +14,7 @@ namespace {
 
 using namespace kernels;
 
-/// Returns the row to normalise, having first written it if it is a sum.
+/// Returns the row to normalize, having first written it if it is a sum.
 Source addResidual(const NormProblem& problem, std::int64_t start) {
     const Source x = Source{problem.x, problem.type} + start;
     const Source residual = Source{problem.residual, problem.type} + start;

@@ -25,7 +25,7 @@ __global__ void penaltyKernel(PenaltyProblem p) {
         Floats<N> pack = loadPack<T, N>(p.logits, row * p.width + first + bit);
 #pragma unroll
         for (int i = 0; i < N; ++i) {
-            if ((marks >> (bit + i) & 1) != 0) pack[i] = penalised(pack[i], penalty);
+            if ((marks >> (bit + i) & 1) != 0) pack[i] = penalized(pack[i], penalty);
         }
         storePack<T, N>(p.y, row * p.width + first + bit, pack);
     }

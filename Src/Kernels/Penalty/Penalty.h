@@ -11,7 +11,7 @@ namespace keel::kernels {
 
 inline constexpr int marksPerByte = 8;
 
-/// Marks each row's token as seen, and penalises the logits of all that are. A row with no penalty is only copied.
+/// Marks each row's token as seen, and penalizes the logits of all that are. A row with no penalty is only copied.
 struct PenaltyProblem {
     DType type = DType::F32;
     std::int64_t rows = 0;
@@ -25,7 +25,7 @@ struct PenaltyProblem {
     KEEL_HOST_DEVICE std::int64_t rowBytes() const { return ceilDiv(width, marksPerByte); }
 };
 
-KEEL_HOST_DEVICE inline float penalised(float logit, float penalty) {
+KEEL_HOST_DEVICE inline float penalized(float logit, float penalty) {
     return logit < 0 ? logit * penalty : logit / penalty;
 }
 

@@ -14,7 +14,7 @@ namespace {
 
 using namespace kernels;
 
-void penalise(ThreadPool& threads, const PenaltyProblem& problem) {
+void penalize(ThreadPool& threads, const PenaltyProblem& problem) {
     threads.forRows(problem.rows, problem.width, [&](std::int64_t row) {
         const Source logits = Source{problem.logits, problem.type} + row * problem.width;
         const Destination y = Destination{problem.y, problem.type} + row * problem.width;
@@ -29,7 +29,7 @@ void penalise(ThreadPool& threads, const PenaltyProblem& problem) {
         for (std::int64_t byte = 0; byte < problem.rowBytes(); ++byte) {
             for (unsigned marks = seen[byte]; marks != 0; marks &= marks - 1) {
                 const std::int64_t token = byte * marksPerByte + std::countr_zero(marks);
-                if (token < problem.width) y.store(splat(penalised(logits[token], penalty)), token, 1);
+                if (token < problem.width) y.store(splat(penalized(logits[token], penalty)), token, 1);
             }
         }
     });
@@ -41,6 +41,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 void keel::kernels::launch(ThreadPool& threads, const PenaltyProblem& problem) {
-    KEEL_DISPATCH(penalise)(threads, problem);
+    KEEL_DISPATCH(penalize)(threads, problem);
 }
 #endif

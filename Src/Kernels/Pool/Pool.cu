@@ -30,8 +30,8 @@ __global__ __launch_bounds__(threads) void poolKernel(PoolProblem p) {
     constexpr int strip = warpLanes * N;
     __shared__ Floats<N> shares[warps][warpLanes];
     takeTurn();
-    const std::int32_t first = p.offsets[blockIdx.x];
-    const std::int32_t last = p.offsets[blockIdx.x + 1];
+    const std::int32_t first = p.offsetOf(blockIdx.x);
+    const std::int32_t last = p.offsetOf(blockIdx.x + 1);
     const std::int64_t outputs = p.poolingCount * p.width;
     Output* const y = static_cast<Output*>(p.y) + blockIdx.x * outputs;
     if (first >= last) {

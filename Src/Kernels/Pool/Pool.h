@@ -16,6 +16,7 @@ inline constexpr int maxPoolings = 6;
 struct PoolProblem {
     DType type = DType::F32;
     DType outputType = DType::F32;  ///< `type` or F32.
+    std::int64_t rows = 0;
     int sequences = 0;
     std::int64_t width = 0;
     int poolingCount = 0;
@@ -24,6 +25,12 @@ struct PoolProblem {
     const void* x = nullptr;
     const std::int32_t* offsets = nullptr;  ///< [sequences + 1]
     void* y = nullptr;                      ///< [sequences, poolingCount, width]
+
+    /// Bounded by the rows, so that a bad offset leads nowhere outside.
+    KEEL_HOST_DEVICE std::int32_t offsetOf(std::int64_t sequence) const {
+        const std::int32_t offset = offsets[sequence];
+        return offset < 0 ? 0 : offset < rows ? offset : static_cast<std::int32_t>(rows);
+    }
 };
 
 /// A pooling of one sequence: the largest, or a weighted sum, of its rows from `begin` to `end`, times `scale`.

@@ -30,7 +30,8 @@ void pool(ThreadPool& threads, const PoolProblem& problem) {
     threads.forEach(problem.sequences, [&](std::int64_t sequence, int) {
         const Destination y = Destination{problem.y, problem.outputType} + sequence * outputs;
         for (int pooling = 0; pooling < problem.poolingCount; ++pooling) {
-            poolSequence(problem, {problem.poolings[pooling], problem.offsets[sequence], problem.offsets[sequence + 1]},
+            poolSequence(problem,
+                         {problem.poolings[pooling], problem.offsetOf(sequence), problem.offsetOf(sequence + 1)},
                          y + pooling * problem.width);
         }
         if (!problem.unitLength) return;

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "Compute/Arithmetic.h"
+#include "Compute/SplitMix.h"
 
 namespace keel::kernels {
 
@@ -23,14 +23,6 @@ public:
     }
 
 private:
-    /// Output `index` of the SplitMix64 generator.
-    KEEL_HOST_DEVICE static std::uint64_t splitMix(std::uint64_t state, std::uint64_t index) {
-        std::uint64_t bits = state + (index + 1) * 0x9e3779b97f4a7c15ULL;
-        bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9ULL;
-        bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebULL;
-        return bits ^ (bits >> 31);
-    }
-
     std::uint64_t stream_;
 };
 

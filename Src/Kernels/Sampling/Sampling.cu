@@ -166,16 +166,15 @@ __global__ __launch_bounds__(rowThreads) void pickTokens(SampleProblem p) {
     };
 
     std::int32_t id = winnerOfSlices(0);
-    if (id >= 0 && !row.isGreedy()) {
+    // Scores that overflow would all tie, where the likeliest token is as good as certain.
+    if (id >= 0 && !row.isGreedy() && isfinite(row[id] / row.settings.temperature)) {
         const float largest = row[id];
         const int k = row.settings.topK;
         const std::uint32_t lowestRank = max(1U, k > 0 && k < p.width ? kthRank(row, k) : 0);
         id = winnerOfSlices(1);
         if (rankOf(row[id]) < lowestRank) id = drawFromRank(row, lowestRank);
         while (row.settings.topP < 1 && row[id] < largest && !isInNucleus(row, row[id], largest, lowestRank)) {
-            const std::int32_t likelier = drawFromRank(row, rankOf(row[id]) + 1);
-            if (!(row[likelier] > row[id])) break;  // Only if every score has overflowed.
-            id = likelier;
+            id = drawFromRank(row, rankOf(row[id]) + 1);
         }
     }
     if (threadIdx.x == 0) p.ids[blockIdx.x] = id;

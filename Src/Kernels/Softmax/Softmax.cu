@@ -40,7 +40,8 @@ __global__ __launch_bounds__(maxRowThreads) void logProbabilityKernel(LogProbabi
     const RowWeights weights = weighRow(RowShare<T, N>{row, p.width});
     if (threadIdx.x != 0) return;
     const std::int32_t id = p.ids[blockIdx.x];
-    p.y[blockIdx.x] = id >= 0 && id < p.width ? loadElement<T>(row, id) - weights.shift - logf(weights.total) : 0;
+    const float logTotal = weights.total == 0 ? 0 : logf(weights.total);  // A row masked whole gives minus infinity.
+    p.y[blockIdx.x] = id >= 0 && id < p.width ? loadElement<T>(row, id) - weights.shift - logTotal : 0;
 }
 
 }  // namespace

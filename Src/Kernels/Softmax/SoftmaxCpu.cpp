@@ -15,12 +15,12 @@ namespace {
 using namespace kernels;
 
 /// softmax(x) = exp(x - shift) / total. The total of a row masked whole is zero.
-struct Normaliser {
+struct Normalizer {
     float shift;
     float total;
 };
 
-Normaliser normaliserOf(Source row, std::int64_t width) {
+Normalizer normalizerOf(Source row, std::int64_t width) {
     const float largest = largestOf(row, width);
     const float shift = largest == -infinity ? 0 : largest;
     return {shift, sumOver(width, [&](std::int64_t i, int count) { return exp(row.load(i, count) - splat(shift)); })};
@@ -31,17 +31,17 @@ void softmax(ThreadPool& threads, const SoftmaxProblem& problem) {
     threads.forRows(problem.rows, width, [&](std::int64_t row) {
         const Source x = Source{problem.x, problem.type} + row * width;
         const Destination y = Destination{problem.y, problem.type} + row * width;
-        const Normaliser normaliser = normaliserOf(x, width);
-        const Vector scale = splat(normaliser.total == 0 ? 0 : 1 / normaliser.total);
+        const Normalizer normalizer = normalizerOf(x, width);
+        const Vector scale = splat(normalizer.total == 0 ? 0 : 1 / normalizer.total);
         forVectors(width, [&](std::int64_t i, int count) {
-            y.store(exp(x.load(i, count) - splat(normaliser.shift)) * scale, i, count);
+            y.store(exp(x.load(i, count) - splat(normalizer.shift)) * scale, i, count);
         });
     });
 }
 
 float logProbabilityOf(Source logits, std::int64_t width, std::int32_t id) {
     if (id < 0 || id >= width) return 0;
-    const auto [shift, total] = normaliserOf(logits, width);
+    const auto [shift, total] = normalizerOf(logits, width);
     return total == 0 ? -infinity : logits[id] - shift - std::log(total);
 }
 

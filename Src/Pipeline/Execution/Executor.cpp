@@ -4,12 +4,12 @@ module;
 #include <condition_variable>
 #include <deque>
 #include <exception>
-#include <format>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <random>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -19,8 +19,10 @@ module;
 #include "Compute/StartThread.h"
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Execution/Streams.h"
+#include "Pipeline/Limits.h"
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Checkpoint.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 
@@ -29,20 +31,21 @@ import :Executor;
 namespace keel::pipeline {
 namespace {
 
-constexpr int largestBatchSize = 1 << 20;
-constexpr int mostThreads = 1024;
-constexpr int greatestDepth = 1024;
+PipelineGraph checked(const PipelineGraph& graph) {
+    checkLimits(graph);
+    return graph;
+}
 
 PipelineOptions checked(const PipelineOptions& options) {
     const auto require = [](std::string_view what, int value, int least, int most) {
         if (value >= least && value <= most) return;
         throw std::invalid_argument(
-            std::format("a pipeline's {} must be from {} to {}, not {}", what, least, most, value));
+            formatted("a pipeline's {} must be from {} to {}, not {}", what, least, most, value));
     };
-    require("batch size", options.batchSize, 1, largestBatchSize);
-    require("number of threads", options.threads, 0, mostThreads);
-    require("queue depth", options.depth, 1, greatestDepth);
-    require("host queue depth", options.hostDepth.value_or(1), 1, greatestDepth);
+    require("batch size", options.batchSize, 1, limits::batchSize);
+    require("number of threads", options.threads, 0, limits::threads);
+    require("queue depth", options.depth, 1, limits::depth);
+    require("host queue depth", options.hostDepth.value_or(1), 1, limits::depth);
     return options;
 }
 
@@ -65,7 +68,7 @@ auto& slotOf(Ring& ring, const Iteration& iteration) {
 }  // namespace
 
 Executor::Executor(const PipelineGraph& graph, const PipelineOptions& options)
-    : graph_(graph), options_(checked(options)), program_(graph), resources_(program_, options) {
+    : graph_(checked(graph)), options_(checked(options)), program_(graph), resources_(program_, options) {
     std::map<std::string_view, const Program::Node*> inputsByName;
     for (const Program::Node& node : program_.nodes) {
         if (node.isInput()) inputsByName[node.spec.name] = &node;
@@ -139,7 +142,7 @@ Input& Executor::inputNamed(std::string_view name) {
         known.append(known.empty() ? "" : ", ").append(input.description().name);
     }
     throw std::invalid_argument(
-        std::format("the pipeline has no input '{}'; it has {}", name, known.empty() ? "none" : known));
+        formatted("the pipeline has no input '{}'; it has {}", name, known.empty() ? "none" : known));
 }
 
 void Executor::feed(std::string_view name, const TensorListView& batch, const FeedOptions& options) {
@@ -171,8 +174,8 @@ void Executor::schedule(std::size_t batches) {
     Lock lock{mutex_};
     for (const Input& input : inputs_) {
         if (input.isBlocking() || input.canServe(unbound_ + batches)) continue;
-        throw std::logic_error(std::format("the input '{}' has {} batches queued and needs {}: feed it first",
-                                           input.description().name, input.queued(), unbound_ + batches));
+        throw std::logic_error(formatted("the input '{}' has {} batches queued and needs {}: feed it first",
+                                         input.description().name, input.queued(), unbound_ + batches));
     }
     for (std::size_t i = 0; i < batches; ++i) {
         scheduled_.push_back(
@@ -201,8 +204,8 @@ void Executor::bindInputs() {
             if (&input == &inputs_.front()) iteration.batchSize = samples;
             if (samples == iteration.batchSize) continue;
             iteration.failure = std::make_exception_ptr(std::invalid_argument(
-                std::format("the input '{}' was fed {} samples and '{}' {}, so that batch of every input is dropped",
-                            descriptions_.front().name, iteration.batchSize, input.description().name, samples)));
+                formatted("the input '{}' was fed {} samples and '{}' {}, so that batch of every input is dropped",
+                          descriptions_.front().name, iteration.batchSize, input.description().name, samples)));
         }
         iteration.firstSample = std::exchange(boundSamples_, boundSamples_ + iteration.batchSize);
     }
@@ -228,9 +231,10 @@ void Executor::step(Lane& lane, Lock& lock) {
     const bool isLast = lane.position + 1 == lanes_.size();
     lock.unlock();
 
-    static const std::vector<StreamMark> none;
+    std::span<const StreamMark> readers;
+    if (lane.hasOutputs && lastOfOutputs) readers = lastOfOutputs->readers[lane.position];
     if (awaited && awaited->done) iteration->attempt([&] { awaited->done->wait(); });
-    lane.stage->run(*iteration, lane.hasOutputs && lastOfOutputs ? lastOfOutputs->readers[lane.position] : none);
+    lane.stage->run(*iteration, readers);
     for (std::size_t i = 0; isLast && !iteration->failure && i < program_.outputs.size(); ++i) {
         iteration->attempt([&] { checkOutput(graph_.outputs[i], iteration->batches[program_.outputs[i]].view); });
     }
@@ -258,8 +262,8 @@ void Executor::refuseHeldBuffers(const Iteration& iteration) const {
         const auto& last = slotOf(lane.ofOutputs, iteration);
         if (!lane.hasOutputs || !last || last->number >= iteration.number || last->isReleased) continue;
         throw std::logic_error(
-            std::format("batch {} needs the buffers of batch {}, whose outputs are still held: release them first",
-                        iteration.number, last->number));
+            formatted("batch {} needs the buffers of batch {}, whose outputs are still held: release them first",
+                      iteration.number, last->number));
     }
 }
 
@@ -277,45 +281,6 @@ std::shared_ptr<Iteration> Executor::takeOldest() {
     position_.samples = iteration->firstSample + iteration->batchSize;
     position_.states = std::move(iteration->states);
     return iteration;
-}
-
-void Executor::copyOut(Iteration& iteration, std::size_t value, const TensorListView& to, const CopyOptions& options) {
-    const TensorListView& from = iteration.batches[value].view;
-    const bool fromGpu = program_.values[value].memory == MemoryKind::Device;
-    if (!fromGpu && !options.onGpu) return copyBatch(to, from, std::nullopt);
-
-    const auto gpu = selectGpu();
-    CUstream_st* const stream = options.stream ? *options.stream : streamOfThisThread();
-    if (fromGpu && iteration.done) iteration.done->holdUp(stream);
-    copyBatch(to, from, stream);
-    const StreamMark copied{stream};
-    if (options.wait || !options.stream) return copied.wait();
-    const Lock lock{mutex_};
-    iteration.readersOf(program_.values[value].stage).push_back(copied);
-}
-
-void Executor::release(Iteration& iteration, std::optional<CUstream_st*> stream) noexcept {
-    const Lock lock{mutex_};
-    iteration.attempt([&] {
-        if (stream) {
-            const auto gpu = selectGpu();
-            const StreamMark mark{*stream};
-            for (const std::size_t output : program_.outputs) {
-                // A stream cannot still be reading ordinary host memory.
-                const Program::Value& value = program_.values[output];
-                if (value.memory != MemoryKind::Host) iteration.readersOf(value.stage).push_back(mark);
-            }
-        }
-        for (const auto& [value, fed] : iteration.feeds) {
-            if (iteration.done) fed->addUser(*iteration.done);
-            if (!program_.values[value].isOutput) continue;
-            for (const StreamMark& reader : iteration.readersOf(program_.values[value].stage)) fed->addUser(reader);
-        }
-    });
-    iteration.feeds.clear();
-    iteration.batches.clear();
-    iteration.isReleased = true;
-    changed_.notify_all();
 }
 
 }  // namespace keel::pipeline

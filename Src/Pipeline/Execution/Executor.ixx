@@ -75,7 +75,7 @@ private:
 
     void addLane(StageKind kind, RingSizes rings);
     Input& inputNamed(std::string_view name);
-    BatchOperator* operatorOf(const Program::Node& node) const;
+    const Stage& stageOf(const Program::Node& node) const;
 
     // These need the lock.
 

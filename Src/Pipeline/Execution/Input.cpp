@@ -2,7 +2,6 @@ module;
 
 #include <algorithm>
 #include <deque>
-#include <format>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -12,7 +11,10 @@ module;
 
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Execution/Streams.h"
+#include "Pipeline/Failures.h"
+#include "Pipeline/Limits.h"
 #include "Pipeline/Schema.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 
@@ -30,15 +32,14 @@ Input::Input(const Program::Node& node, Storage& storage, std::size_t maxBatchSi
     description_.declared.layout = setup.text("layout");
     const std::string& layout = description_.declared.layout;
     const std::int64_t rank = setup.integer("ndim", layout.empty() ? -1 : std::ssize(layout));
-    if (rank < -1 || rank > TensorShape::maxRank) {
-        OperatorSetup::refuse("ndim", std::format("is {}; a sample has up to {} axes", rank, TensorShape::maxRank));
-    }
+    if (rank < -1) OperatorSetup::refuse("ndim", formatted("is {}; expected a rank, or -1 for any", rank));
+    if (rank >= 0) limits::rank.check(rank);
     if (!layout.empty() && rank != std::ssize(layout)) OperatorSetup::refuse("layout", "needs a letter for each axis");
     if (rank >= 0) description_.declared.rank = static_cast<int>(rank);
     borrows_ = setup.flag("no_copy", false);
     isBlocking_ = setup.flag("blocking", false);
-} catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(describe(node.spec, error));
+} catch (...) {
+    rethrowAt(describe(node.spec));
 }
 
 Input::~Input() {
@@ -49,13 +50,13 @@ TensorListView Input::check(const TensorListView& batch) const {
     const std::string& name = description_.name;
     if (batch.size() == 0 || batch.size() > maxBatchSize_) {
         throw std::invalid_argument(
-            std::format("the input '{}' takes 1 to {} samples, found {}", name, maxBatchSize_, batch.size()));
+            formatted("the input '{}' takes 1 to {} samples, found {}", name, maxBatchSize_, batch.size()));
     }
     std::vector<void*> samples(batch.size());
     for (std::size_t i = 0; i < batch.size(); ++i) {
         samples[i] = batch[i].data;
         if (samples[i] != nullptr || batch[i].bytes() == 0) continue;
-        throw std::invalid_argument(std::format("the input '{}' was given a null address for sample {}", name, i));
+        throw std::invalid_argument(formatted("the input '{}' was given a null address for sample {}", name, i));
     }
     const BatchDeclaration& declared = description_.declared;
     checkDeclared({declared.type, declared.rank, batch.layout().empty() ? "" : declared.layout}, batch, "input", name);

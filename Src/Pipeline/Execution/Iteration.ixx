@@ -67,11 +67,13 @@ struct Iteration {
 
     std::vector<StreamMark>& readersOf(StageKind stage) { return readers[static_cast<int>(stage)]; }
 
-    /// Keeps the first failure.
+    /// Keeps the first failure, unless the GPU turns out to be lost, which may be its cause and ends more than a batch.
     template <class Work>
     void attempt(const Work& work) noexcept {
         try {
             work();
+        } catch (const FatalDeviceError&) {
+            failure = std::current_exception();
         } catch (...) {
             if (!failure) failure = std::current_exception();
         }

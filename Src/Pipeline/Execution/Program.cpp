@@ -1,7 +1,6 @@
 #include "Pipeline/Execution/Program.h"
 
 #include <algorithm>
-#include <format>
 #include <map>
 #include <set>
 #include <stdexcept>
@@ -10,6 +9,7 @@
 
 #include "Pipeline/Execution/Streams.h"
 #include "Pipeline/Schema.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -54,7 +54,7 @@ public:
         for (Edge& output : node.spec.outputs) {
             output.onGpu = node.spec.backend != Backend::Cpu;
             if (find(output.cpu()) || find(output.gpu())) {
-                throw std::invalid_argument(std::format("{}: another operator writes '{}' too", who, output.name));
+                throw std::invalid_argument(formatted("{}: another operator writes '{}' too", who, output.name));
             }
         }
         append(std::move(node));
@@ -64,7 +64,7 @@ public:
     std::size_t valueOf(const Edge& edge, const std::string& who) {
         if (const auto value = find(edge)) return *value;
         const auto source = find({edge.name, !edge.onGpu});
-        if (!source) throw std::invalid_argument(std::format("{}: no earlier operator writes '{}'", who, edge.name));
+        if (!source) throw std::invalid_argument(formatted("{}: no earlier operator writes '{}'", who, edge.name));
         append({.spec = {.type = "Copy",
                          .name = edge.name + (edge.onGpu ? ".gpu()" : ".cpu()"),
                          .backend = Backend::Mixed,
@@ -112,7 +112,7 @@ Program::Program(const PipelineGraph& graph) {
         resolver.add(graph.operators[index], findType(graph, graph.operators[index].type), index);
     }
     for (const PipelineOutput& output : graph.outputs) {
-        outputs.push_back(resolver.valueOf(output.edge, std::format("output {}", outputs.size())));
+        outputs.push_back(resolver.valueOf(output.edge, formatted("output {}", outputs.size())));
         values[outputs.back()].isOutput = true;
     }
 }

@@ -2,7 +2,6 @@
 module;
 
 #include <deque>
-#include <format>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -13,8 +12,11 @@ module;
 #include <vector>
 
 #include "Pipeline/Execution/Program.h"
+#include "Pipeline/Failures.h"
+#include "Pipeline/Limits.h"
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Checkpoint.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 
@@ -29,24 +31,25 @@ void requireCheckpoints(const PipelineOptions& options) {
 
 }  // namespace
 
-BatchOperator* Executor::operatorOf(const Program::Node& node) const {
-    return lanes_[static_cast<int>(node.stage)].stage->operatorOf(node);
+const Stage& Executor::stageOf(const Program::Node& node) const {
+    return *lanes_[static_cast<int>(node.stage)].stage;
 }
 
 ReaderInfo Executor::readerInfo(std::string_view name) const {
     for (const Program::Node& node : program_.nodes) {
         if (node.spec.name != name || node.isInput()) continue;
-        if (const std::optional<ReaderInfo> info = operatorOf(node)->readerInfo()) return *info;
+        if (const std::optional<ReaderInfo> info = stageOf(node).operatorOf(node)->readerInfo()) return *info;
     }
-    throw std::invalid_argument(std::format("the pipeline has no reader '{}'", name));
+    throw std::invalid_argument(formatted("the pipeline has no reader '{}'", name));
 }
 
 std::string Executor::checkpoint(std::string_view userData) const {
     requireCheckpoints(options_);
+    limits::checkpointBytes.check(userData.size());
     const Lock lock{mutex_};
     Checkpoint checkpoint = position_;
     checkpoint.userData = userData;
-    return encode(checkpoint);
+    return encodeCheckpoint(checkpoint);
 }
 
 std::string Executor::restore(std::string_view bytes) {
@@ -59,16 +62,20 @@ std::string Executor::restore(std::string_view bytes) {
             "the checkpoint is another pipeline's: the operators, their arguments or the batch size differ");
     }
 
+    const auto gpu = selectGpu();
     const auto restoreOne = [&](const Program::Node& node, const Checkpoint& from) {
         const auto state = from.states.find(node.spec.name);
-        if (!node.isInput()) operatorOf(node)->restoreState(state != from.states.end() ? state->second : "");
+        if (!node.isInput())
+            stageOf(node).operatorOf(node)->restoreState(state != from.states.end() ? state->second : "");
     };
     for (auto node = program_.nodes.begin(); node != program_.nodes.end(); ++node) {
         try {
             restoreOne(*node, checkpoint);
         } catch (const std::exception& error) {
             for (auto undone = program_.nodes.begin(); undone != node; ++undone) restoreOne(*undone, position_);
-            throw std::invalid_argument("the checkpoint does not suit " + describe(node->spec, error));
+            if (isDeviceFailure(error)) rethrowAt(describe(node->spec));
+            throw std::invalid_argument(
+                formatted("the checkpoint does not suit {}: {}", describe(node->spec), error.what()));
         }
     }
     std::string userData = std::exchange(checkpoint.userData, {});
@@ -79,11 +86,7 @@ std::string Executor::restore(std::string_view bytes) {
 
 PipelineMemory Executor::memory() const {
     PipelineMemory memory{resources_.caps.device->usedBytes(), resources_.caps.host->usedBytes()};
-    for (const Program::Node& node : program_.nodes) {
-        OperatorMemory& entry = memory.operators.emplace_back(node.spec.name);
-        for (const std::size_t value : node.outputs) entry.outputs.push_back(resources_.storages[value].use());
-        lanes_[static_cast<int>(node.stage)].stage->addUse(node, entry);
-    }
+    for (const Program::Node& node : program_.nodes) memory.operators.push_back(stageOf(node).memoryOf(node));
     return memory;
 }
 

@@ -2,12 +2,12 @@ module;
 
 #include <cstdint>
 #include <deque>
-#include <format>
 #include <memory>
 #include <optional>
 #include <stdexcept>
 
 #include "Pipeline/Execution/Program.h"
+#include "Pipeline/Failures.h"
 #include "Pipeline/Schema.h"
 
 module Keel.Pipeline;
@@ -26,10 +26,8 @@ std::unique_ptr<IExecutionContext> makeGpuContext(const Program::Node& first, co
     if (options.stream) return std::make_unique<CudaExecutionContext>(options.device, *options.stream);
 #endif
     return makeContext(options.device);
-} catch (const OutOfMemory&) {
-    throw;
-} catch (const std::runtime_error& error) {
-    throw std::runtime_error(std::format("{} needs a GPU: {}", describe(first.spec), error.what()));
+} catch (const std::runtime_error&) {
+    rethrowAt(describe(first.spec) + " needs a GPU");
 }
 
 }  // namespace

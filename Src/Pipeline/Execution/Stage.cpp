@@ -4,11 +4,12 @@ module;
 #include <atomic>
 #include <deque>
 #include <exception>
-#include <format>
 #include <functional>
 #include <map>
 #include <memory>
+#include <new>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -16,8 +17,10 @@ module;
 
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Execution/Streams.h"
+#include "Pipeline/Failures.h"
 #include "Pipeline/Operators/Draws.h"
 #include "Pipeline/Schema.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 
@@ -40,27 +43,19 @@ Batch firstWithOrigins(const Program::Node& node, const Iteration& iteration) {
     return {};
 }
 
-class OperatorOutOfMemory final : public OutOfMemory {
-public:
-    OperatorOutOfMemory(const OperatorSpec& spec, const OutOfMemory& cause)
-        : OutOfMemory(cause), message_(describe(spec, cause)) {}
-
-    const char* what() const noexcept override { return message_.c_str(); }
-
-private:
-    std::string message_;
-};
-
 /// Throws the present exception again, with the operator and the sample named.
 [[noreturn]] void blame(const Program::Node& node, const Iteration& iteration) try {
     throw;
 } catch (const SampleError& error) {
     const std::string origin{firstWithOrigins(node, iteration).originOf(error.sample())};
-    throw BatchError(std::format("{}, sample {}{}: {}", describe(node.spec), error.sample(),
-                                 origin.empty() ? "" : " from '" + origin + "'", error.what()),
+    throw BatchError(formatted("{}, sample {}{}: {}", describe(node.spec), error.sample(),
+                               origin.empty() ? "" : " from '" + origin + "'", error.what()),
                      error.sample());
+} catch (const std::bad_alloc&) {
+    throw;
 } catch (const std::exception& error) {
-    throw BatchError(describe(node.spec, error), std::nullopt);
+    if (isDeviceFailure(error)) rethrowAt(describe(node.spec));
+    throw BatchError(formatted("{}: {}", describe(node.spec), error.what()), std::nullopt);
 }
 
 std::size_t lentBytes(const ScratchPool& pool) {
@@ -75,10 +70,7 @@ std::size_t lentBytes(const ScratchPool& pool) {
 
 Stage::Stage(const Program& program, StageKind kind, StageContexts contexts, std::deque<Storage>& storages,
              RingSizes rings, const PipelineOptions& options)
-    : contexts_(contexts),
-      storages_(storages),
-      savesStates_(options.checkpoints),
-      isCapped_(options.deviceBytesCap || options.hostBytesCap) {
+    : contexts_(contexts), storages_(storages), savesStates_(options.checkpoints) {
     for (const Program::Node& node : program.nodes) {
         if (node.stage != kind) continue;
         Step& step = steps_.emplace_back();
@@ -111,25 +103,23 @@ void Stage::makeOperator(Step& step, std::size_t maxBatchSize) try {
     step.drawsOf = setup.integer(drawsOfArgument, static_cast<std::int64_t>(step.node->index));
     context.enqueue("making an operator", [&] { step.batchOperator = step.node->type.make(setup); });
     if (!step.batchOperator) throw std::invalid_argument("its type made no operator");
-} catch (const OutOfMemory& error) {
-    throw OperatorOutOfMemory(step.node->spec, error);
-} catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(describe(step.node->spec, error));
-} catch (const std::runtime_error& error) {
-    throw std::runtime_error(describe(step.node->spec, error));
+} catch (...) {
+    // Work that operators have enqueued must end before they do. If the GPU is lost, this reports that instead.
+    contextOf(*step.node).synchronize();
+    rethrowAt(describe(step.node->spec));
 }
 
-void Stage::run(Iteration& iteration, const std::vector<StreamMark>& readers) noexcept {
+void Stage::run(Iteration& iteration, std::span<const StreamMark> readers) noexcept {
     iteration.attempt([&] {
         for (const StreamMark& reader : readers) follow(reader);
         for (Step& step : steps_) {
             if (!iteration.failure) runStep(step, iteration);
         }
     });
-    iteration.attempt([&] {
-        if (contexts_.gpu != nullptr) contexts_.gpu->enqueue("mark", [&] { iteration.done.emplace(contexts_.stream); });
-        if (savesStates_) saveStates(iteration.states);
-    });
+    if (contexts_.gpu != nullptr) {
+        iteration.attempt([&] { contexts_.gpu->enqueue("mark", [&] { iteration.done.emplace(contexts_.stream); }); });
+    }
+    if (savesStates_) iteration.attempt([&] { saveStates(iteration.states); });
 }
 
 void Stage::follow(const StreamMark& mark) const {
@@ -149,11 +139,11 @@ void Stage::runStep(Step& step, Iteration& iteration) try {
     DynamicScratchpad scratchpad{context};
     context.enqueue(node.spec.name.c_str(), [&] { runOperator(step, iteration, scratchpad); });
     raiseTo(step.scratchBytes, lentBytes(*context.getScratchPool()));
-} catch (const OutOfMemory& error) {
+} catch (const OutOfMemory&) {
     giveBackMemory(iteration);
-    throw OperatorOutOfMemory(step.node->spec, error);
+    blame(*step.node, iteration);
 } catch (...) {
-    if (isCapped_) giveBackMemory(iteration);
+    if (std::ranges::any_of(storages_, &Storage::isCapped)) giveBackMemory(iteration);
     blame(*step.node, iteration);
 }
 
@@ -191,16 +181,15 @@ void Stage::runOperator(Step& step, Iteration& iteration, Scratchpad& scratchpad
 
     std::vector<OutputDescription> described = step.batchOperator->setup(workspace);
     if (described.size() != node.outputs.size()) {
-        throw std::logic_error(
-            std::format("it described {} outputs, and has {}", described.size(), node.outputs.size()));
+        throw std::logic_error(formatted("it described {} outputs, and has {}", described.size(), node.outputs.size()));
     }
     std::vector<std::string> ownOrigins = step.batchOperator->origins(workspace);
     const auto origins = ownOrigins.empty() ? firstWithOrigins(node, iteration).origins
                                             : std::make_shared<const std::vector<std::string>>(std::move(ownOrigins));
     for (std::size_t i = 0; i < described.size(); ++i) {
         if (described[i].shape.size() != iteration.batchSize) {
-            throw std::logic_error(std::format("it described {} samples for a batch of {}", described[i].shape.size(),
-                                               iteration.batchSize));
+            throw std::logic_error(
+                formatted("it described {} samples for a batch of {}", described[i].shape.size(), iteration.batchSize));
         }
         Buffer& buffer = step.rings[i][iteration.number % step.rings[i].size()];
         if (contexts_.gpu != nullptr && buffer.size() > 0 && bytesOf(described[i]) > buffer.size())
@@ -213,6 +202,8 @@ void Stage::runOperator(Step& step, Iteration& iteration, Scratchpad& scratchpad
 }
 
 void Stage::saveStates(std::map<std::string, std::string>& states) const {
+    const auto gpu =
+        selectGpu(contexts_.gpu != nullptr ? std::optional{contexts_.gpu->getDeviceId().index} : std::nullopt);
     for (const Step& step : steps_) {
         if (!step.batchOperator) continue;
         if (std::string state = step.batchOperator->saveState(); !state.empty())
@@ -220,16 +211,19 @@ void Stage::saveStates(std::map<std::string, std::string>& states) const {
     }
 }
 
-BatchOperator* Stage::operatorOf(const Program::Node& node) const {
-    const auto found = std::ranges::find(steps_, &node, &Step::node);
-    return found != steps_.end() ? found->batchOperator.get() : nullptr;
+const Stage::Step& Stage::stepOf(const Program::Node& node) const {
+    return *std::ranges::lower_bound(steps_, &node, {}, &Step::node);
 }
 
-void Stage::addUse(const Program::Node& node, OperatorMemory& memory) const {
-    const auto found = std::ranges::find(steps_, &node, &Step::node);
-    if (found == steps_.end()) return;
-    memory.lastingBytes += found->lastingBytes;
-    memory.scratchBytes += found->scratchBytes;
+BatchOperator* Stage::operatorOf(const Program::Node& node) const {
+    return stepOf(node).batchOperator.get();
+}
+
+OperatorMemory Stage::memoryOf(const Program::Node& node) const {
+    const Step& step = stepOf(node);
+    OperatorMemory memory{.name = node.spec.name, .lastingBytes = step.lastingBytes, .scratchBytes = step.scratchBytes};
+    for (const std::size_t value : node.outputs) memory.outputs.push_back(storages_[value].use());
+    return memory;
 }
 
 }  // namespace keel::pipeline

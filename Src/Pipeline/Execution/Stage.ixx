@@ -8,6 +8,7 @@ module;
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -44,12 +45,15 @@ public:
 
     /// Runs or enqueues the operators. A failure goes into the iteration, and the operators after it are passed over.
     /// The caller's `readers` of the buffers that it is about to write come first.
-    void run(Iteration& iteration, const std::vector<StreamMark>& readers) noexcept;
+    void run(Iteration& iteration, std::span<const StreamMark> readers) noexcept;
 
     void saveStates(std::map<std::string, std::string>& states) const;
-    /// Null if the node is not this stage's, or is an input.
+
+    // These take one of this stage's nodes.
+
+    /// Null for an input.
     BatchOperator* operatorOf(const Program::Node& node) const;
-    void addUse(const Program::Node& node, OperatorMemory& memory) const;
+    OperatorMemory memoryOf(const Program::Node& node) const;
 
 private:
     struct Step {
@@ -62,6 +66,7 @@ private:
         std::unique_ptr<BatchOperator> batchOperator;
     };
 
+    const Step& stepOf(const Program::Node& node) const;
     IExecutionContext& contextOf(const Program::Node& node) const;
     void makeOperator(Step& step, std::size_t maxBatchSize);
     /// Puts the stage's next work after the mark.
@@ -74,7 +79,6 @@ private:
     StageContexts contexts_;
     std::deque<Storage>& storages_;
     bool savesStates_;
-    bool isCapped_;
     std::deque<Step> steps_;
 };
 

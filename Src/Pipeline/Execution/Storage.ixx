@@ -23,6 +23,7 @@ public:
     /// Returns a view of this shape in the buffer. If that must grow, nothing may still be using it.
     TensorListView fit(Buffer& buffer, OutputDescription description);
     void free(Buffer& buffer) noexcept;
+    bool isCapped() const noexcept { return isCapped_; }
     OperatorMemory::Output use() const noexcept { return {largestBatch_, largestSample_, held_}; }
 
 private:

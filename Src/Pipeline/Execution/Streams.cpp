@@ -2,8 +2,9 @@
 
 #include <cstddef>
 #include <cstring>
-#include <format>
 #include <stdexcept>
+
+#include "Substitutes/Formatted.h"
 
 #if KEEL_HAS_CUDA
 #include "Devices/Cuda/Runtime.h"
@@ -17,13 +18,33 @@ struct StreamMark::Event {
     Owned<cudaEvent_t, cudaEventDestroy> handle;
 };
 
-StreamMark::StreamMark(CUstream_st* stream) : event_(std::make_shared<Event>()) {
+namespace {
+
+/// After a failure that leaves the stream's work without a mark.
+void drain(CUstream_st* stream) noexcept {
+    if (cudaStreamSynchronize(stream) != cudaSuccess) cudaGetLastError();
+}
+
+/// Returns false if CUDA rejects the ranges.
+bool copyOnStream(void* to, const void* from, std::size_t bytes, CUstream_st* stream) {
+    const cudaError_t status = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+    if (status != cudaErrorInvalidValue) checkCuda(status, "copying a batch");
+    if (status != cudaSuccess) cudaGetLastError();
+    return status == cudaSuccess;
+}
+
+}  // namespace
+
+StreamMark::StreamMark(CUstream_st* stream) try : event_(std::make_shared<Event>()) {
     int device = 0;
     cudaEvent_t event = nullptr;
     checkCuda(cudaGetDevice(&device), "asking for the current GPU");
     checkCuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
     event_->handle = {event, {device}};
     checkCuda(cudaEventRecord(event, stream), "recording an event");
+} catch (...) {
+    drain(stream);
+    throw;
 }
 
 void StreamMark::wait() const {
@@ -51,18 +72,6 @@ CUstream_st* streamOfThisThread() {
     return cudaStreamPerThread;
 }
 
-namespace {
-
-/// Returns false if CUDA rejects the ranges.
-bool copyOnStream(void* to, const void* from, std::size_t bytes, CUstream_st* stream) {
-    const cudaError_t status = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
-    if (status != cudaErrorInvalidValue) checkCuda(status, "copying a batch");
-    if (status != cudaSuccess) cudaGetLastError();
-    return status == cudaSuccess;
-}
-
-}  // namespace
-
 #else
 
 namespace {
@@ -74,6 +83,8 @@ namespace {
 bool copyOnStream(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/, CUstream_st* /*stream*/) {
     refuseGpu();
 }
+
+void drain(CUstream_st* /*stream*/) noexcept {}
 
 }  // namespace
 
@@ -108,7 +119,7 @@ void waitQuietly(std::span<const StreamMark> marks) noexcept {
     }
 }
 
-void copyBatch(const TensorListView& to, const TensorListView& from, std::optional<CUstream_st*> stream) {
+void copyBatch(const TensorListView& to, const TensorListView& from, std::optional<CUstream_st*> stream) try {
     const auto copy = [&](std::size_t sample, std::size_t bytes) {
         if (bytes == 0 || to[sample].data == nullptr) return true;
         if (stream) return copyOnStream(to[sample].data, from[sample].data, bytes, *stream);
@@ -120,9 +131,12 @@ void copyBatch(const TensorListView& to, const TensorListView& from, std::option
     if (isOneRange && copy(0, from.bytes())) return;
     for (std::size_t sample = 0; sample < from.size(); ++sample) {
         if (copy(sample, from[sample].bytes())) continue;
-        throw std::invalid_argument(std::format(
+        throw std::invalid_argument(formatted(
             "sample {} cannot be copied: its {} bytes do not lie within one allocation", sample, from[sample].bytes()));
     }
+} catch (...) {
+    if (stream) drain(*stream);
+    throw;
 }
 
 }  // namespace keel::pipeline

@@ -14,7 +14,8 @@ namespace keel::pipeline {
 /// The point that a stream has reached when the mark is made. Copies refer to the same point. Thread-safe.
 class StreamMark {
 public:
-    /// The stream's device must be current.
+    /// The stream's device must be current. If no mark can be made it waits for the stream before it throws, since
+    /// nothing else would keep the memory that the stream uses from being reused.
     explicit StreamMark(CUstream_st* stream);
 
     void wait() const;
@@ -37,7 +38,7 @@ std::shared_ptr<void> selectGpu(std::optional<int> gpu);
 CUstream_st* streamOfThisThread();
 
 /// Copies a batch to another of its shape, skipping samples whose address is null. With a stream either may be on the
-/// GPU. Without one, both are on the host.
+/// GPU. Without one, both are on the host. If it throws, no part of the copy is still enqueued.
 void copyBatch(const TensorListView& to, const TensorListView& from, std::optional<CUstream_st*> stream);
 
 }  // namespace keel::pipeline

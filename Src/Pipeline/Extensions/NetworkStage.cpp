@@ -2,7 +2,6 @@ module;
 
 #include <algorithm>
 #include <cstddef>
-#include <format>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -13,6 +12,7 @@ module;
 
 #include "Pipeline/Execution/Streams.h"
 #include "Pipeline/OperatorType.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 
@@ -38,8 +38,8 @@ public:
             rungs_.push_back({rowsOf(graph), graph});
         std::ranges::stable_sort(rungs_, {}, &Rung::rows);
         if (rungs_.back().rows < maxBatchSize) {
-            throw std::invalid_argument(std::format("the network takes up to {} samples, and a batch may have {}",
-                                                    rungs_.back().rows, maxBatchSize));
+            throw std::invalid_argument(formatted("the network takes up to {} samples, and a batch may have {}",
+                                                  rungs_.back().rows, maxBatchSize));
         }
     }
 
@@ -88,8 +88,8 @@ private:
                 const TensorShape shape = network_.view(name, graph).shape;
                 if (shape.rank() == 0 || shape[0] != rows.value_or(shape[0])) {
                     throw std::invalid_argument(
-                        std::format("the first axis of '{}' must count the samples, as the others' do; it is {}", name,
-                                    toString(shape)));
+                        formatted("the first axis of '{}' must count the samples, as the others' do; it is {}", name,
+                                  toString(shape)));
                 }
                 rows = shape[0];
             }
@@ -109,8 +109,8 @@ private:
             const bool fits = found == wanted || (wanted.rank() <= 1 && found.elements() == wanted.elements());
             if (fits && batch.type() == tensor.type) continue;
             throw SampleError(sample,
-                              std::format("the network's '{}' takes {} {}, found {} {}", name, toString(tensor.type),
-                                          toString(wanted), toString(batch.type()), toString(found)));
+                              formatted("the network's '{}' takes {} {}, found {} {}", name, toString(tensor.type),
+                                        toString(wanted), toString(batch.type()), toString(found)));
         }
     }
 

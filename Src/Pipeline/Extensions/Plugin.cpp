@@ -5,11 +5,12 @@ module;
 #include <dlfcn.h>
 
 #include <filesystem>
-#include <format>
 #include <memory>
 #include <stdexcept>
 #include <string_view>
 #include <vector>
+
+#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 
@@ -17,7 +18,7 @@ namespace keel {
 
 std::vector<OperatorType> loadPlugin(const std::filesystem::path& library) {
     const auto fail = [&](std::string_view problem) {
-        return std::runtime_error(std::format("the plugin {}: {}", library.string(), problem));
+        return std::runtime_error(formatted("the plugin {}: {}", library.string(), problem));
     };
     // Without a folder in the path, the loader would search the system's.
     std::unique_ptr<void, int (*)(void*)> handle{
@@ -28,8 +29,7 @@ std::vector<OperatorType> loadPlugin(const std::filesystem::path& library) {
     const PluginEntry* const entry = keelPlugin != nullptr ? keelPlugin() : nullptr;
     if (entry == nullptr) throw fail("it has no keelPlugin entry point; a plugin for DALI must be ported");
     if (entry->version != pluginVersion) {
-        throw fail(
-            std::format("it was built for version {} of plugins, and this is {}", entry->version, pluginVersion));
+        throw fail(formatted("it was built for version {} of plugins, and this is {}", entry->version, pluginVersion));
     }
     // Its operators, and even its exceptions, may be used for as long as the process lasts.
     static_cast<void>(handle.release());

@@ -3,17 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <format>
 #include <stdexcept>
 
 #include "Pipeline/OperatorType.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
 
 void addOnce(std::vector<int>& axes, int axis, std::string_view name) {
-    if (std::ranges::find(axes, axis) != axes.end())
-        OperatorSetup::refuse(name, std::format("has axis {} twice", axis));
+    if (std::ranges::find(axes, axis) != axes.end()) OperatorSetup::refuse(name, formatted("has axis {} twice", axis));
     axes.push_back(axis);
 }
 
@@ -24,12 +23,12 @@ std::string imageLayoutOf(const TensorListView& batch, std::string_view ofRankFo
     if (layout.empty()) {
         const int rank = batch.shape().rank();
         if (rank < 2 || rank > 5) {
-            throw std::invalid_argument(std::format("samples without a layout need 2 to 5 axes, found {}", rank));
+            throw std::invalid_argument(formatted("samples without a layout need 2 to 5 axes, found {}", rank));
         }
         return std::string{std::array<std::string_view, 4>{"HW", "HWC", ofRankFour, "FDHWC"}[rank - 2]};
     }
     if (axisOf(layout, 'H') < 0 || axisOf(layout, 'W') < 0) {
-        throw std::invalid_argument(std::format("the layout needs the axes H and W, found '{}'", layout));
+        throw std::invalid_argument(formatted("the layout needs the axes H and W, found '{}'", layout));
     }
     return layout;
 }
@@ -38,7 +37,7 @@ std::vector<int> numberedAxes(std::span<const std::int64_t> numbers, int rank) {
     std::vector<int> axes;
     for (const std::int64_t number : numbers) {
         if (number < -rank || number >= rank) {
-            OperatorSetup::refuse("axes", std::format("has {}, and the input's rank is {}", number, rank));
+            OperatorSetup::refuse("axes", formatted("has {}, and the input's rank is {}", number, rank));
         }
         addOnce(axes, static_cast<int>(number < 0 ? number + rank : number), "axes");
     }
@@ -49,7 +48,7 @@ std::vector<int> namedAxes(std::string_view letters, std::string_view layout) {
     std::vector<int> axes;
     for (const char letter : letters) {
         if (axisOf(layout, letter) < 0) {
-            OperatorSetup::refuse("axis_names", std::format("has {}, and the input's layout is '{}'", letter, layout));
+            OperatorSetup::refuse("axis_names", formatted("has {}, and the input's layout is '{}'", letter, layout));
         }
         addOnce(axes, axisOf(layout, letter), "axis_names");
     }
@@ -59,7 +58,7 @@ std::vector<int> namedAxes(std::string_view letters, std::string_view layout) {
 std::vector<std::int64_t> wholeNumbers(std::string_view name, const std::vector<double>& values) {
     for (const double value : values) {
         if (value == std::trunc(value) && std::abs(value) <= TensorShape::maxElements) continue;
-        OperatorSetup::refuse(name, std::format("needs whole numbers up to 2^56, found {}", value));
+        OperatorSetup::refuse(name, formatted("needs whole numbers up to 2^56, found {}", value));
     }
     return {values.begin(), values.end()};
 }

@@ -12,6 +12,7 @@ std::vector<OperatorType> decoderOperators();
 std::vector<OperatorType> resizeOperators();
 std::vector<OperatorType> rearrangeOperators();
 std::vector<OperatorType> arithmeticOperators();
+std::vector<OperatorType> normalizeOperators();
 std::vector<OperatorType> randomOperators();
 
 }  // namespace keel::pipeline

@@ -5,11 +5,12 @@
 
 #include <zlib.h>
 
-#include <format>
 #include <span>
 #include <stdexcept>
 
+#include "Pipeline/Limits.h"
 #include "Pipeline/Serialization/Messages.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -48,23 +49,23 @@ std::string_view bodyOf(std::string_view bytes) {
     const bool isSound = hasFrame && bytes.size() == expected && checksumOf(bytes.substr(0, end)) == wordAt(bytes, end);
 
     if (!magic.starts_with(bytes.substr(0, magic.size()))) {
-        if (isSound) refuseDamaged(std::format("it does not start with {}", magic));
+        if (isSound) refuseDamaged(formatted("it does not start with {}", magic));
         throw std::invalid_argument("the bytes are not a checkpoint that Keel wrote; DALI's own cannot be restored");
     }
-    if (!hasFrame) refuseDamaged(std::format("it has only {} bytes", bytes.size()));
-    if (bytes.size() != expected) refuseDamaged(std::format("it has {} bytes; expected {}", bytes.size(), expected));
+    if (!hasFrame) refuseDamaged(formatted("it has only {} bytes", bytes.size()));
+    if (bytes.size() != expected) refuseDamaged(formatted("it has {} bytes; expected {}", bytes.size(), expected));
     if (!isSound) refuseDamaged("its checksum does not match");
     if (const std::uint32_t version = wordAt(bytes, versionOffset); version != formatVersion) {
         throw std::invalid_argument(
-            std::format("the checkpoint has format version {}, and this Keel reads {}: use a later release", version,
-                        formatVersion));
+            formatted("the checkpoint has format version {}, and this Keel reads {}: use a later release", version,
+                      formatVersion));
     }
     return bytes.substr(bodyOffset, end - bodyOffset);
 }
 
 }  // namespace
 
-std::string encode(const Checkpoint& checkpoint) {
+std::string encodeCheckpoint(const Checkpoint& checkpoint) {
     wire::Arena arena;
     auto& message = *arena.make<wire::Checkpoint>(keel_wire__checkpoint__descriptor);
     message.fingerprint = checkpoint.fingerprint;
@@ -77,7 +78,8 @@ std::string encode(const Checkpoint& checkpoint) {
         state->state = arena.copy(entry.second);
         return state;
     });
-    const std::string body = wire::pack(message.base);
+    const std::string body = wire::pack(message.base, limits::checkpointBytes);
+    limits::checkpointBytes.check(frameBytes + body.size());
 
     std::string bytes{magic};
     appendWord(bytes, formatVersion);
@@ -88,6 +90,7 @@ std::string encode(const Checkpoint& checkpoint) {
 }
 
 Checkpoint decodeCheckpoint(std::string_view bytes) {
+    limits::checkpointBytes.check(bytes.size());
     wire::Arena arena;
     const auto* const message = arena.unpack<wire::Checkpoint>(keel_wire__checkpoint__descriptor, bodyOf(bytes));
     if (message == nullptr) refuseDamaged("its body cannot be read");

@@ -23,7 +23,7 @@ struct Checkpoint {
 /// Tells apart pipelines whose batches differ. Where their operators run makes no difference.
 std::uint64_t fingerprintOf(const PipelineGraph& graph, int maxBatchSize);
 
-std::string encode(const Checkpoint& checkpoint);
+std::string encodeCheckpoint(const Checkpoint& checkpoint);
 /// Throws std::invalid_argument, saying whether the bytes are no checkpoint, a damaged one or a later version's.
 Checkpoint decodeCheckpoint(std::string_view bytes);
 

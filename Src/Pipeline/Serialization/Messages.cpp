@@ -1,9 +1,7 @@
 #include "Pipeline/Serialization/Messages.h"
 
 #include <algorithm>
-#include <format>
 #include <new>
-#include <stdexcept>
 
 // The generated C is also C++. Compiled here, it asks no C compiler of Keel or of a project that contains Keel.
 #include "Messages.pb-c.c"
@@ -43,7 +41,6 @@ ProtobufCBinaryData Arena::copy(std::string_view text) {
 }
 
 const ProtobufCMessage* Arena::unpackAny(const ProtobufCMessageDescriptor& type, std::string_view bytes) {
-    if (bytes.size() > largestMessageBytes) return nullptr;
     Budget budget{memory_, std::clamp(bytes.size() * greatestGrowth, leastBudget, greatestBudget)};
     ProtobufCAllocator allocator{.alloc = allocate, .free = [](void*, void*) {}, .allocator_data = &budget};
     const ProtobufCMessage* const message =
@@ -52,12 +49,9 @@ const ProtobufCMessage* Arena::unpackAny(const ProtobufCMessageDescriptor& type,
     return message;
 }
 
-std::string pack(const ProtobufCMessage& message) {
+std::string pack(const ProtobufCMessage& message, const Limit& limit) {
     const std::size_t size = protobuf_c_message_get_packed_size(&message);
-    if (size > largestMessageBytes) {
-        throw std::invalid_argument(
-            std::format("it would take {} bytes, and protobuf allows {}", size, largestMessageBytes));
-    }
+    limit.check(size);
     std::string bytes(size, '\0');
     protobuf_c_message_pack(&message, reinterpret_cast<std::uint8_t*>(bytes.data()));
     return bytes;

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "Messages.pb-c.h"
+#include "Pipeline/Limits.h"
 
 // The messages of Messages.proto, and the memory that they live in.
 namespace keel::pipeline::wire {
@@ -28,9 +29,6 @@ enum ExecutorBit : std::uint8_t { Pipelined = 1, Async = 2, Separated = 4, Dynam
 
 /// An Argument's `type` for each alternative of keel::Argument::Scalar.
 inline constexpr std::string_view scalarTypes[]{"bool", "int64", "float", "string"};
-
-/// Protobuf's own limit.
-inline constexpr std::size_t largestMessageBytes = INT32_MAX;
 
 inline std::string_view textOf(const ProtobufCBinaryData& bytes) {
     return {reinterpret_cast<const char*>(bytes.data), bytes.len};
@@ -72,7 +70,6 @@ private:
     std::pmr::monotonic_buffer_resource memory_{std::pmr::new_delete_resource()};
 };
 
-/// Throws std::invalid_argument if the message is too large to be read back.
-std::string pack(const ProtobufCMessage& message);
+std::string pack(const ProtobufCMessage& message, const Limit& limit);
 
 }  // namespace keel::pipeline::wire

@@ -3,7 +3,6 @@ module;
 #include <algorithm>
 #include <climits>
 #include <cstdint>
-#include <format>
 #include <map>
 #include <span>
 #include <stdexcept>
@@ -13,8 +12,11 @@ module;
 #include <vector>
 
 #include "Formats/Support/File.h"
+#include "Pipeline/Failures.h"
+#include "Pipeline/Limits.h"
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Messages.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 
@@ -37,14 +39,14 @@ template <class Message>
 Argument::Scalar scalarOf(const Message& message, std::string_view name) {
     const std::string_view type = textOf(message.type);
     const auto only = [&](std::size_t count, const auto* values) {
-        if (count != 1) OperatorSetup::refuse(name, std::format("holds {} values of its type; expected 1", count));
+        if (count != 1) OperatorSetup::refuse(name, formatted("holds {} values of its type; expected 1", count));
         return *values;
     };
     if (type == "bool") return only(message.n_flags, message.flags) != 0;
     if (type == "int64") return only(message.n_integers, message.integers);
     if (type == "float") return only(message.n_reals, message.reals);
     if (type == "string") return std::string{textOf(only(message.n_texts, message.texts))};
-    OperatorSetup::refuse(name, std::format("has the type {}; expected bool, int64, float or string", quote(type)));
+    OperatorSetup::refuse(name, formatted("has the type {}; expected bool, int64, float or string", quote(type)));
 }
 
 Argument argumentOf(const wire::Argument& message) {
@@ -70,7 +72,7 @@ Edge edgeOf(const wire::Edge& message) {
     const std::string_view name = textOf(message.name);
     const std::string_view device = textOf(message.device);
     if (device != "cpu" && device != "gpu") {
-        throw std::invalid_argument(std::format("{} is on {}; expected cpu or gpu", quote(name), quote(device)));
+        throw std::invalid_argument(formatted("{} is on {}; expected cpu or gpu", quote(name), quote(device)));
     }
     return {std::string{name}, device == "gpu"};
 }
@@ -97,21 +99,23 @@ void addDetails(OperatorSpec& spec, const wire::Operator& message) try {
         if (text == nullptr) OperatorSetup::refuse("device", "needs text");
         spec.backend = parseBackend(*text);
     }
-} catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(describe(spec, error));
+} catch (...) {
+    rethrowAt(describe(spec));
 }
 
 BatchDeclaration declarationOf(const wire::Edge& message) {
     BatchDeclaration declared{.type = typeOfCode(message.type), .layout = std::string{textOf(message.layout)}};
     if (message.type != -1 && !declared.type) {
-        throw std::invalid_argument(std::format("the output {} has the type {}, which is no type of tensor",
-                                                quote(textOf(message.name)), message.type));
+        throw std::invalid_argument(formatted("the output {} has the type {}, which is no type of tensor",
+                                              quote(textOf(message.name)), message.type));
     }
     if (message.rank >= 0) declared.rank = message.rank;
     return declared;
 }
 
 PipelineGraph graphOf(const wire::Pipeline& message) {
+    limits::operators.check(message.n_external_inputs + message.n_operators);
+    limits::outputs.check(message.n_outputs);
     PipelineGraph graph;
     for (const ProtobufCBinaryData& name : std::span{message.external_inputs, message.n_external_inputs}) {
         graph.input(std::string{textOf(name)});
@@ -119,7 +123,7 @@ PipelineGraph graphOf(const wire::Pipeline& message) {
     std::map<std::int32_t, std::size_t> firstWithId;
     for (const wire::Operator* const stored : std::span{message.operators, message.n_operators}) {
         OperatorSpec spec{.type = presentNameOf(textOf(stored->type)), .name = std::string{textOf(stored->name)}};
-        if (spec.name.empty()) spec.name = std::format("__{}_{}", spec.type, graph.operators.size());
+        if (spec.name.empty()) spec.name = formatted("__{}_{}", spec.type, graph.operators.size());
         addDetails(spec, *stored);
         const auto [first, isNew] = firstWithId.emplace(stored->logical_id, graph.operators.size());
         if (!isNew && stored->logical_id >= 0) spec.arguments.emplace(drawsOfArgument, first->second);
@@ -128,6 +132,7 @@ PipelineGraph graphOf(const wire::Pipeline& message) {
     for (const wire::Edge* const output : std::span{message.outputs, message.n_outputs}) {
         graph.output(edgeOf(*output), declarationOf(*output));
     }
+    checkLimits(graph);
     return graph;
 }
 
@@ -150,11 +155,12 @@ PipelineOptions optionsOf(const wire::Pipeline& message) {
 
 keel::SerializedPipeline keel::parsePipeline(std::string_view bytes) {
     using namespace pipeline;
+    limits::serializedBytes.check(bytes.size());
     wire::Arena arena;
     const auto* const message = arena.unpack<wire::Pipeline>(keel_wire__pipeline__descriptor, bytes);
     if (message == nullptr) {
         throw std::invalid_argument(
-            std::format("these {} bytes are not a serialized pipeline, or are one that is damaged", bytes.size()));
+            formatted("these {} bytes are not a serialized pipeline, or are one that is damaged", bytes.size()));
     }
     return {graphOf(*message), optionsOf(*message)};
 }

@@ -2,15 +2,17 @@ module;
 
 #include <algorithm>
 #include <cstdint>
-#include <format>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
+#include "Pipeline/Failures.h"
+#include "Pipeline/Limits.h"
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Messages.h"
+#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 
@@ -66,13 +68,13 @@ public:
             options.device.type == DeviceType::Cpu ? wire::noGpu : options.device.index);
         if (options.seed) set(message.has_seed, message.seed, static_cast<std::int64_t>(*options.seed));
         if (options.seed && message.seed == wire::noSeed) {
-            throw std::invalid_argument(std::format("the seed {} would be read back as none", *options.seed));
+            throw std::invalid_argument(formatted("the seed {} would be read back as none", *options.seed));
         }
         set(message.has_checkpoints, message.checkpoints, options.checkpoints);
         set(message.has_executor, message.executor, executorOf(options));
         set(message.has_host_depth, message.host_depth, options.hostDepth.value_or(options.depth));
         set(message.has_device_depth, message.device_depth, options.depth);
-        return wire::pack(message.base);
+        return wire::pack(message.base, limits::serializedBytes);
     }
 
 private:
@@ -113,7 +115,7 @@ private:
         set(message->has_type, message->type, arena_.copy(wire::scalarTypes[elementTypeOf(list, name, type)]));
         arena_.repeat(message->n_elements, message->elements, list, [&](const Argument::Scalar& scalar) {
             auto* const element = arena_.make<wire::Element>(keel_wire__element__descriptor);
-            element->name = arena_.copy(std::format("element {}", &scalar - list.data()));
+            element->name = arena_.copy(formatted("element {}", &scalar - list.data()));
             setScalar(*element, scalar);
             return element;
         });
@@ -158,8 +160,8 @@ private:
             }
         }
         return message;
-    } catch (const std::invalid_argument& error) {
-        throw std::invalid_argument(describe(spec) + ": " + error.what());
+    } catch (...) {
+        rethrowAt(describe(spec));
     }
 
     wire::Arena arena_;
@@ -169,5 +171,6 @@ private:
 }  // namespace keel::pipeline
 
 std::string keel::serializePipeline(const PipelineGraph& graph, const PipelineOptions& options) {
+    pipeline::checkLimits(graph);
     return pipeline::Writer{}.write(graph, options);
 }

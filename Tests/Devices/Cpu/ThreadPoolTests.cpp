@@ -1,15 +1,16 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
 #include <chrono>
 #include <cstdint>
 #include <ctime>
+#include <stdexcept>
+#include <string>
 #include <thread>
 #include <vector>
 
 #include "Compute/ThreadPool.h"
+#include "Support/Checks.h"
 
 import Keel.Compute;
 import Keel.Cpu;
@@ -103,4 +104,20 @@ TEST_CASE("A region waits for its slowest task", "[cpu]") {
         finished = true;
     }));
     CHECK(finished);
+}
+
+TEST_CASE("A region throws what its lowest failed task threw, once no task is running", "[cpu][pipeline]") {
+    CpuExecutionContext context{DeviceId::cpu(), GENERATE(1, 4)};
+    ThreadPool& threads = context.getThreads();
+    std::atomic<int> running{0};
+    const auto failFromThree = [&](std::int64_t task, int) {
+        ++running;
+        if (task == 3) std::this_thread::sleep_for(20ms);  // So that later tasks fail before it.
+        --running;
+        if (task >= 3) throw std::out_of_range("task " + std::to_string(task) + ".");
+    };
+    CHECK_REFUSED(threads.forEach(40, failFromThree), std::out_of_range, "task 3.");
+    CHECK(running == 0);
+    CHECK_THROWS_AS(runOnEveryThread(threads, [](int thread) { throw thread; }), int);
+    CHECK(runOnEveryThread(threads, [](int) {}));
 }

@@ -1,4 +1,5 @@
 #include <cuda_runtime_api.h>
+#include <curand.h>
 
 #include <map>
 #include <mutex>
@@ -59,9 +60,9 @@ void expectOwnDevice() {
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker chooses these names.
 extern "C" {
-decltype(cudaMalloc) __real_cudaMalloc;
+cudaError_t __real_cudaMalloc(void** data, std::size_t bytes);
 decltype(cudaFree) __real_cudaFree;
-decltype(cudaHostAlloc) __real_cudaHostAlloc;
+cudaError_t __real_cudaHostAlloc(void** data, std::size_t bytes, unsigned flags);
 decltype(cudaFreeHost) __real_cudaFreeHost;
 decltype(cudaGetDevice) __real_cudaGetDevice;
 decltype(cudaSetDevice) __real_cudaSetDevice;
@@ -161,13 +162,25 @@ TEST_CASE("A capture that throws or is broken leaves the context usable", "[cuda
     const auto context = contextOn(Cuda::id);
     const TensorView tensor{context->getDeviceScratchBuffer(4), DType::F32, {1}};
     CHECK_THROWS_AS(context->record([] { throw std::domain_error("mine"); }), std::domain_error);
-    CHECK(context->record([] { cudaDeviceSynchronize(); }) == nullptr);
+    CHECK(context->record([&] { cudaStreamQuery(dynamic_cast<CudaExecutionContext&>(*context).getStream()); }) ==
+          nullptr);
 
     context->fillUniform(tensor, 3, 3);
     const auto recording = context->record([&] { context->fillBytes(tensor.data, 0, 4); });
     CHECK(download(*context, tensor).front() == 3);
     recording->replay();
     CHECK(download(*context, tensor).front() == 0);
+}
+
+TEST_CASE("The application's cuRAND generator is on the context's stream after a recording has drawn", "[cuda]") {
+    const auto context = contextOn(Cuda::id);
+    curandGenerator_t generator = dynamic_cast<CudaExecutionContext&>(*context).getCurandGenerator();
+    const TensorView tensor{context->getDeviceScratchBuffer(4), DType::F32, {1}};
+    context->fillUniform(tensor, 3, 3);
+    context->record([&] { context->fillUniform(tensor, 5, 5); })->replay();
+    CHECK(download(*context, tensor).front() == 5);
+    REQUIRE(curandGenerateUniform(generator, tensor.as<float>(), 1) == CURAND_STATUS_SUCCESS);
+    CHECK(download(*context, tensor).front() <= 1);
 }
 
 TEST_CASE("A context selects its own device, and restores the caller's", "[cuda]") {

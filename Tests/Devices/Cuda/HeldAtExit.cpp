@@ -1,9 +1,11 @@
-// A program that returns from main with a model still alive, which must end quietly.
+// A program that returns from main with a model still alive and a pipeline still at work, which must end quietly.
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 
 import Keel;
 
@@ -11,6 +13,7 @@ namespace {
 
 std::unique_ptr<keel::IExecutionContext> context;
 std::optional<keel::Generator> generator;
+std::optional<keel::Pipeline> pipeline;
 
 }  // namespace
 
@@ -18,6 +21,11 @@ int main(int /*argc*/, char** argv) try {
     context = keel::makeContext(keel::DeviceId::cuda(0));
     generator.emplace(*context, argv[1]);
     generator->generate({.prompt = {1, 2, 3}}, [](int) { return false; });
+
+    keel::PipelineGraph graph;
+    graph.output(graph.add("random__Uniform", {}, {{"shape", {64, 64}}, {"device", "gpu"}}));
+    pipeline.emplace(graph, keel::PipelineOptions{.batchSize = 4, .device = context->getDeviceId()});
+    pipeline->prefetch();
     return 0;
 } catch (...) {
     return 1;

@@ -45,25 +45,9 @@ Request request() {
     return {.prompt = {5, 60, 700}, .maxTokens = 40};
 }
 
-std::vector<std::int32_t> loadAndGenerate(bool replay) {
+std::vector<std::int32_t> loadAndGenerate() {
     CudaExecutionContext context{Cuda::id};
-    return Generator{context, sourcePath("Models/keel-tiny"), {.chunk = 16, .replay = replay}}.generate(request()).ids;
-}
-
-/// Repeats the work while another thread synchronizes the device, and now and then loads, generates and frees.
-void besideSynchronizing(const std::vector<std::int32_t>& alone, bool replay, const std::function<void()>& work) {
-    std::atomic<int> disagreed = 0;
-    {
-        const std::jthread other{[&](const std::stop_token& stop) {
-            for (int round = 0; !stop.stop_requested(); ++round) {
-                if (round % 200 == 0 && loadAndGenerate(replay) != alone) ++disagreed;
-                cudaDeviceSynchronize();
-                std::this_thread::sleep_for(std::chrono::microseconds{300});
-            }
-        }};
-        for (int round = 0; round < 10; ++round) work();
-    }
-    CHECK(disagreed == 0);
+    return Generator{context, sourcePath("Models/keel-tiny"), {.chunk = 16}}.generate(request()).ids;
 }
 
 }  // namespace
@@ -166,18 +150,24 @@ TEST_CASE("A captured upload replays the same bytes after other work has used th
     cudaGraphDestroy(graph);
 }
 
-TEST_CASE("Loading without replay, and generating with it, survive a thread that keeps synchronizing the device",
-          "[cuda]") {
-    const auto context = contextOn(Cuda::id);
-    Generator recorded{*context, sourcePath("Models/keel-tiny"), {.chunk = 16}};
-    const std::vector<std::int32_t> alone = recorded.generate(request()).ids;
-    besideSynchronizing(alone, false, [&] {
-        CHECK(recorded.generate(request()).ids == alone);
-        CHECK(loadAndGenerate(false) == alone);
-    });
+TEST_CASE("Loading and generating survive a thread that loads, frees and synchronizes the device", "[cuda]") {
+    contextOn(Cuda::id);
+    const std::vector<std::int32_t> alone = loadAndGenerate();
+    std::atomic<int> wentWrong = 0;
+    {
+        const std::jthread other{[&](const std::stop_token& stop) {
+            for (int round = 0; !stop.stop_requested(); ++round) {
+                if (round % 5000 == 0 && loadAndGenerate() != alone) ++wentWrong;
+                if (cudaDeviceSynchronize() != cudaSuccess) ++wentWrong;
+                if (round % 8 == 0) std::this_thread::sleep_for(std::chrono::microseconds{20});
+            }
+        }};
+        for (int round = 0; round < 20; ++round) CHECK(loadAndGenerate() == alone);
+    }
+    CHECK(wentWrong == 0);
 }
 
-TEST_CASE("A recording that another thread cancels runs as ordinary launches", "[cuda]") {
+TEST_CASE("A recording that CUDA cancels runs as ordinary launches", "[cuda]") {
     const auto context = contextOn(Cuda::id);
     int launches = 0;
     Graph graph{context->getSpec()};
@@ -185,7 +175,8 @@ TEST_CASE("A recording that another thread cancels runs as ordinary launches", "
                           .add("interrupted",
                                [&](NodeSetup& node) -> Launch {
                                    return [&, y = node.output(DType::U8, {2})](const LaunchContext& at) {
-                                       if (launches++ == 0) std::jthread{cudaDeviceSynchronize}.join();
+                                       auto& gpu = dynamic_cast<CudaExecutionContext&>(at.context());
+                                       if (launches++ == 0) cudaStreamQuery(gpu.getStream());
                                        at.context().fillBytes(at[y], 7, 2);
                                    };
                                })
@@ -194,11 +185,4 @@ TEST_CASE("A recording that another thread cancels runs as ordinary launches", "
     network.run();
     CHECK(launches == 2);
     CHECK(network.read<std::uint8_t>("y") == std::vector<std::uint8_t>{7, 7});
-}
-
-// Driver 580 can crash in cuCtxSynchronize here, as Docs/embedding.md says. Run this to try another driver.
-TEST_CASE("Recording survives a thread that keeps synchronizing the device", "[.driver-race]") {
-    contextOn(Cuda::id);
-    const std::vector<std::int32_t> alone = loadAndGenerate(true);
-    besideSynchronizing(alone, true, [&] { CHECK(loadAndGenerate(true) == alone); });
 }

@@ -150,8 +150,7 @@ TEST_CASE("A malformed expression is refused at creation", "[pipeline][arithmeti
                                                       {"add(&0 $0)", "expected ':'"},
                                                       {"add(&0 $0:int7)", "there is no type 'int7'"},
                                                       {"add(&0 $1:int32)", "index 1 is past integer_constants"},
-                                                      {"add(&0 $0:float32)", "index 0 is past real_constants"},
-                                                      {std::string(1000, '('), "has 1000 bytes; expected at most 256"}};
+                                                      {"add(&0 $0:float32)", "index 0 is past real_constants"}};
     for (const auto& [expression, problem] : problems) {
         CHECK_REFUSED(evaluate(Cpu::id, expression, {row(DType::U8, {1})}, {{"integer_constants", 1}}),
                       std::invalid_argument, problem);

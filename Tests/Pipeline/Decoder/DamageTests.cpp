@@ -80,6 +80,7 @@ TEMPLATE_TEST_CASE("A bad image is named, and the next batch runs", "[pipeline][
     const std::vector<std::pair<std::string, std::string>> cases{
         {"", "an empty file"},
         {"GIF89a", "a GIF"},
+        {"\0\5\x16\7\0\2\0\0Mac OS X"s, "the attributes that macOS saves beside a file"},
         {"RIFF\0\0\0\0WEBPVP8 "s, "WebP"},
         {"BM6", "BMP"},
         {"II*\0"s, "TIFF"},
@@ -130,7 +131,7 @@ TEST_CASE("A progressive JPEG's coefficients count against the cap", "[pipeline]
     const std::string large = std::string{small}.replace(small.find("\xFF\xC2") + 5, 4, bigEndian(256 << 16 | 256));
     for (const std::string& file : {large, small}) pipeline.feed("files", HostBatch::ofFiles({file}).view());
     pipeline.prefetch();
-    CHECK_REFUSED(pipeline.next(), BatchError, "sample 0: out of host memory");
+    CHECK_REFUSED(pipeline.next(), OutOfMemory, "(decoders__Image): out of host memory");
     CHECK(fetch(pipeline) == runOperator(Cpu::id, "decoders__Image", {HostBatch::ofFiles({small})}));
 }
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <semaphore>
 #include <stdexcept>
@@ -13,6 +15,7 @@
 #include <vector>
 
 #include "Pipeline/Execution/Counter.h"
+#include "Pipeline/Operators/ForEachSample.h"
 #include "Support/Checks.h"
 
 import Keel.Test.Batches;
@@ -56,6 +59,47 @@ public:
 
 private:
     int batches_ = 0;
+};
+
+enum class Moment : std::uint8_t { Making, Running, InASample, Saving, Restoring };
+
+/// Calls `fail` at one moment of its life.
+class Failing final : public BatchOperator {
+public:
+    Failing(Moment moment, void (*fail)()) : moment_(moment), fail_(fail) { reach(Moment::Making); }
+
+    std::vector<OutputDescription> setup(const Workspace& workspace) const override {
+        return {{DType::U8, TensorListShape::uniform(workspace.batchSize, {0})}};
+    }
+    void run(const Workspace& workspace) override {
+        hasRun_ = true;
+        reach(Moment::Running);
+        pipeline::forEachSample(workspace, [&](std::size_t, int) { reach(Moment::InASample); });
+    }
+    std::string saveState() const override {
+        if (hasRun_) reach(Moment::Saving);
+        return {};
+    }
+    void restoreState(std::string_view /*state*/) override { reach(Moment::Restoring); }
+
+    static void live(Moment moment, void (*fail)()) {
+        const auto make = [=](const OperatorSetup&) { return std::make_unique<Failing>(moment, fail); };
+        PipelineGraph graph{.types = {{.name = "Failing", .make = make, .inputs = {0, 0}}}};
+        graph.output(graph.add("Failing"));
+        Pipeline pipeline{graph, {.batchSize = 2, .threads = 2}};
+        pipeline.restore(pipeline.checkpoint());
+        pipeline.run();
+        pipeline.next();
+    }
+
+private:
+    void reach(Moment moment) const {
+        if (moment == moment_) fail_();
+    }
+
+    Moment moment_;
+    void (*fail_)();
+    bool hasRun_ = false;
 };
 
 }  // namespace
@@ -129,6 +173,17 @@ TEMPLATE_TEST_CASE("A failed batch names its sample, and the next one runs", "[p
     CHECK_REFUSED(pipeline.next(), BatchError, "operator 'counter' (Counter), sample 2: it is mouldy");
     CHECK_REFUSED(pipeline.next(), BatchError, "operator 'counter' (Counter): the disk is gone");
     CHECK(fetch(pipeline)[1].values() == Counter::expected(9, 3));
+}
+
+TEST_CASE("A lost GPU and a lack of memory keep their types, wherever they strike", "[pipeline][executor]") {
+    using enum Moment;
+    for (const Moment moment : {Making, Running, InASample, Saving, Restoring}) {
+        CAPTURE(moment);
+        CHECK_REFUSED(Failing::live(moment, [] { throw FatalDeviceError("it is lost"); }), FatalDeviceError,
+                      "it is lost");
+        CHECK_REFUSED(Failing::live(moment, [] { throw OutOfMemory(Cpu::id, MemoryKind::Host, 77, 0); }), OutOfMemory,
+                      "wanted 77 B");
+    }
 }
 
 TEST_CASE("An output that is not as declared fails its batch", "[pipeline][executor]") {

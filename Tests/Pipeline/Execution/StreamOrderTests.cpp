@@ -5,12 +5,15 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <thread>
 #include <vector>
 
 #include "Support/Checks.h"
+#include "Support/Faults.h"
 #include "Support/Gate.h"
 
 import Keel.Test.Batches;
@@ -81,6 +84,22 @@ TEST_CASE("The next batch does not overwrite an output that a stalled stream has
     CHECK(caller.countInMemory(1) == length);
     caller.pipeline.next().copy(0, caller.memory.data(), {.onGpu = true});
     CHECK(caller.countInMemory(2) == length);
+}
+
+TEST_CASE("A copy that cannot be tracked has ended by the time that it fails", "[pipeline][cuda]") {
+    contextOn(Cuda::id);
+    Caller caller{false, true};
+    caller.feedFromHost(1);
+    caller.pipeline.run();
+    const PipelineOutputs outputs = caller.pipeline.next();
+    const std::jthread opener{[gate = std::make_unique<Gate>(caller.stream)]() mutable {
+        std::this_thread::sleep_for(50ms);
+        gate.reset();
+    }};
+    const FaultAt fault{0, false};
+    CHECK_REFUSED(outputs.copy(0, caller.memory.data(), {.onGpu = true, .stream = caller.stream}), std::runtime_error,
+                  "creating an event");
+    CHECK(cudaStreamQuery(caller.stream) == cudaSuccess);
 }
 
 TEST_CASE("A batch fed from the GPU is read in the order of the caller's stream", "[pipeline][cuda]") {

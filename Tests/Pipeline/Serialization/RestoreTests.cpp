@@ -103,7 +103,7 @@ TEST_CASE("A checkpoint of version 1 still opens, and gives the batches that it 
 
 TEST_CASE("Damaged, foreign and later checkpoints are told apart", "[pipeline][checkpoint]") {
     const pipeline::Checkpoint checkpoint{1, UINT64_MAX, 1ULL << 40, {{"a", "\0\1"s}, {"b\0"s, "c"}}, "\0mine"s};
-    const std::string bytes = pipeline::encode(checkpoint);
+    const std::string bytes = pipeline::encodeCheckpoint(checkpoint);
     CHECK(decodeCheckpoint(bytes) == checkpoint);
 
     for (std::size_t i = 0; i < bytes.size(); ++i) {

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "Pipeline/Serialization/Fields.h"
 #include "Support/Checks.h"
 #include "Support/Files.h"
 
@@ -19,20 +20,6 @@ namespace keel::test {
 namespace {
 
 using namespace std::string_literals;
-
-std::string varint(std::uint64_t value) {
-    std::string bytes;
-    for (; value >= 128; value >>= 7) bytes += static_cast<char>(value | 128);
-    return bytes + static_cast<char>(value);
-}
-
-std::string field(int number, std::int64_t value) {
-    return varint(number << 3) + varint(value);
-}
-
-std::string field(int number, const std::string& bytes) {
-    return varint(number << 3 | 2) + varint(bytes.size()) + bytes;
-}
 
 /// A pipeline of one Flip, named f, that has these fields.
 std::string flipWith(const std::string& fields) {

@@ -1,11 +1,10 @@
 #include <algorithm>
-#include <format>
 #include <stdexcept>
 
-#include "Pipeline/Operators/Arithmetic/Normalize.h"
 #include "Pipeline/Operators/Arithmetic/Promotion.h"
 #include "Pipeline/Operators/BuiltIn.h"
 #include "Pipeline/Operators/ForEachSample.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -22,7 +21,7 @@ TensorShape broadcast(const TensorShape& a, const TensorShape& b) {
         const std::int64_t ofA = fromEnd <= a.rank() ? a[a.rank() - fromEnd] : 1;
         const std::int64_t ofB = fromEnd <= b.rank() ? b[b.rank() - fromEnd] : 1;
         if (ofA != ofB && ofA != 1 && ofB != 1) {
-            throw std::invalid_argument(std::format("the shapes {} and {} do not broadcast", toString(a), toString(b)));
+            throw std::invalid_argument(formatted("the shapes {} and {} do not broadcast", toString(a), toString(b)));
         }
         extents[rank - fromEnd] = ofA == 1 ? ofB : ofA;
     }
@@ -32,7 +31,7 @@ TensorShape broadcast(const TensorShape& a, const TensorShape& b) {
 std::string commonLayout(const std::string& a, const std::string& b) {
     if (a.ends_with(b)) return a;
     if (b.ends_with(a)) return b;
-    throw std::invalid_argument(std::format("the layouts are {} and {}; expected one to end with the other", a, b));
+    throw std::invalid_argument(formatted("the layouts are {} and {}; expected one to end with the other", a, b));
 }
 
 /// No working type holds both a signed integer and a uint64, so their order is found first and then compared with zero.
@@ -109,8 +108,7 @@ std::vector<OperatorType> arithmeticOperators() {
              .parameters = {{"expression_desc", Parameter::Text},
                             {"integer_constants", Parameter::Integers},
                             {"real_constants", Parameter::Reals}},
-             .inputs = {1, 3}},
-            normalizeOperator()};
+             .inputs = {1, 3}}};
 }
 
 }  // namespace keel::pipeline

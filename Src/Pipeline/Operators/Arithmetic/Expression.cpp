@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <charconv>
-#include <format>
 #include <string>
 
 #include "Kernels/Arithmetic/Functions.h"
+#include "Pipeline/Limits.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -14,7 +15,6 @@ using enum kernels::Function;
 using enum NamedFunction::Kind;
 
 constexpr std::string_view argument = "expression_desc";
-constexpr std::size_t longestExpression = 256;
 
 constexpr NamedFunction functions[] = {
     {"plus", 1, Numeric, Take},     {"minus", 1, Numeric, Negate},
@@ -53,22 +53,20 @@ std::optional<DType> typeNamed(std::string_view name) {
 class Parser {
 public:
     explicit Parser(const OperatorSetup& setup) : setup_(setup), text_(setup.text(argument)), rest_(text_) {
-        if (text_.size() <= longestExpression) return;
-        OperatorSetup::refuse(argument,
-                              std::format("has {} bytes; expected at most {}", text_.size(), longestExpression));
+        limits::expressionBytes.check(text_.size());
     }
 
     Expression expression() {
         const std::string_view name = word();
         const auto* const function = std::ranges::find(functions, name, &NamedFunction::name);
-        if (function == std::end(functions)) fail(std::format("there is no function '{}'", name));
+        if (function == std::end(functions)) fail(formatted("there is no function '{}'", name));
         if (!take('(')) expected("'('");
         Expression parsed{*function};
         while (!take(')')) parsed.operands.push_back(operand());
         skipSpaces();
         if (!rest_.empty()) expected("the end");
         if (parsed.operands.size() != function->arity) {
-            fail(std::format("the number of operands is {}; expected {}", parsed.operands.size(), function->arity));
+            fail(formatted("the number of operands is {}; expected {}", parsed.operands.size(), function->arity));
         }
         return parsed;
     }
@@ -85,7 +83,7 @@ private:
         if (!take(':')) expected("':'");
         const std::string_view name = word();
         const std::optional<DType> type = typeNamed(name);
-        if (!type) fail(std::format("there is no type '{}'", name));
+        if (!type) fail(formatted("there is no type '{}'", name));
         return {std::nullopt, *type, constant(index, *type)};
     }
 
@@ -114,7 +112,7 @@ private:
     }
 
     void checkIndex(std::size_t index, std::size_t count, std::string_view what) const {
-        if (index >= count) fail(std::format("index {} is past {}, of which there are {}", index, what, count));
+        if (index >= count) fail(formatted("index {} is past {}, of which there are {}", index, what, count));
     }
 
     void skipSpaces() { rest_.remove_prefix(std::min(rest_.find_first_not_of(' '), rest_.size())); }
@@ -143,11 +141,11 @@ private:
     }
 
     [[noreturn]] void expected(std::string_view what) const {
-        fail(std::format("expected {} at character {}", what, text_.size() - rest_.size()));
+        fail(formatted("expected {} at character {}", what, text_.size() - rest_.size()));
     }
 
     [[noreturn]] void fail(const std::string& problem) const {
-        OperatorSetup::refuse(argument, std::format("is '{}': {}", text_, problem));
+        OperatorSetup::refuse(argument, formatted("is '{}': {}", text_, problem));
     }
 
     const OperatorSetup& setup_;

@@ -1,10 +1,9 @@
-#include "Pipeline/Operators/Arithmetic/Normalize.h"
-
-#include <format>
 #include <stdexcept>
 
 #include "Kernels/Normalize/Normalize.h"
 #include "Pipeline/Operators/Axes.h"
+#include "Pipeline/Operators/BuiltIn.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -46,8 +45,8 @@ public:
             const TensorShape found = argument_.shape(workspace, sample);
             const TensorShape wanted = kernels::shapeOfGroups(workspace.inputs[0].shape()[sample], reduced);
             if (found == wanted) continue;
-            throw SampleError(sample, std::format("the argument '{}' needs the shape {}, found {}", name_,
-                                                  toString(wanted), toString(found)));
+            throw SampleError(sample, formatted("the argument '{}' needs the shape {}, found {}", name_,
+                                                toString(wanted), toString(found)));
         }
     }
 
@@ -85,7 +84,7 @@ public:
         if (setup.has("axes") && axes_.empty()) OperatorSetup::refuse("axes", "needs at least one axis");
         if (type_ == DType::Bool) OperatorSetup::refuse("dtype", "is bool; expected a type of number");
         if (!(formula_.epsilon >= 0)) {
-            OperatorSetup::refuse("epsilon", std::format("is {}; expected zero or more", formula_.epsilon));
+            OperatorSetup::refuse("epsilon", formatted("is {}; expected zero or more", formula_.epsilon));
         }
     }
 
@@ -116,9 +115,8 @@ private:
     static void checkGroupsAgree(const TensorListShape& shape, AxisSet reduced) {
         for (std::size_t sample = 1; sample < shape.size(); ++sample) {
             if (kernels::shapeOfGroups(shape[sample], reduced) == kernels::shapeOfGroups(shape[0], reduced)) continue;
-            throw SampleError(sample,
-                              std::format("with 'batch', axes that are not reduced must agree; found {} after {}",
-                                          toString(shape[sample]), toString(shape[0])));
+            throw SampleError(sample, formatted("with 'batch', axes that are not reduced must agree; found {} after {}",
+                                                toString(shape[sample]), toString(shape[0])));
         }
     }
 
@@ -133,19 +131,19 @@ private:
 
 }  // namespace
 
-OperatorType normalizeOperator() {
-    return {.name = "Normalize",
-            .make = makeOperator<Normalize>,
-            .parameters = {{"axes", Parameter::Integers},
-                           {"axis_names", Parameter::Text},
-                           {"mean", Parameter::Real, Parameter::PerSample},
-                           {"stddev", Parameter::Real, Parameter::PerSample},
-                           {"ddof", Parameter::Integer},
-                           {"epsilon", Parameter::Real},
-                           {"scale", Parameter::Real},
-                           {"shift", Parameter::Real},
-                           {"dtype", Parameter::Integer},
-                           {"batch", Parameter::Flag}}};
+std::vector<OperatorType> normalizeOperators() {
+    return {{.name = "Normalize",
+             .make = makeOperator<Normalize>,
+             .parameters = {{"axes", Parameter::Integers},
+                            {"axis_names", Parameter::Text},
+                            {"mean", Parameter::Real, Parameter::PerSample},
+                            {"stddev", Parameter::Real, Parameter::PerSample},
+                            {"ddof", Parameter::Integer},
+                            {"epsilon", Parameter::Real},
+                            {"scale", Parameter::Real},
+                            {"shift", Parameter::Real},
+                            {"dtype", Parameter::Integer},
+                            {"batch", Parameter::Flag}}}};
 }
 
 }  // namespace keel::pipeline

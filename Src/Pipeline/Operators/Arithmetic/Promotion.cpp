@@ -1,9 +1,10 @@
 #include "Pipeline/Operators/Arithmetic/Promotion.h"
 
 #include <algorithm>
-#include <format>
 #include <numeric>
 #include <stdexcept>
+
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -28,12 +29,12 @@ DType commonTypeOf(const NamedFunction& function, std::span<const DType> operand
     const DType common = std::accumulate(operands.begin(), operands.end(), DType::Bool, promote);
     if (function.kind == NamedFunction::Bitwise && isReal(common)) {
         throw std::invalid_argument(
-            std::format("'{}' needs integers or bools, found {}", function.name, toString(common)));
+            formatted("'{}' needs integers or bools, found {}", function.name, toString(common)));
     }
     const bool isArithmetic = function.kind == NamedFunction::Numeric || function.kind == NamedFunction::Real;
     if (isArithmetic && common == DType::Bool && function.function != kernels::Function::Multiply) {
         throw std::invalid_argument(
-            std::format("'{}' needs a number among its operands, found only bool", function.name));
+            formatted("'{}' needs a number among its operands, found only bool", function.name));
     }
     return function.kind == NamedFunction::Real && !isReal(common) ? DType::F32 : common;
 }

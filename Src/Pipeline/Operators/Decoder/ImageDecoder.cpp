@@ -1,11 +1,11 @@
 #include "Pipeline/Operators/Decoder/ImageDecoder.h"
 
-#include <format>
 #include <functional>
 #include <stdexcept>
 #include <utility>
 
 #include "Pipeline/Operators/ForEachSample.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -17,8 +17,8 @@ std::optional<ColourSpace> requestedSpace(const OperatorSetup& setup) {
     constexpr std::int64_t anyData = 4;
     const std::int64_t code = setup.integer("output_type", 0);
     if (code < 0 || code > anyData) {
-        OperatorSetup::refuse(
-            "output_type", std::format("must be 0 (RGB), 1 (BGR), 2 (GRAY), 3 (YCbCr) or 4 (ANY_DATA), not {}", code));
+        OperatorSetup::refuse("output_type",
+                              formatted("must be 0 (RGB), 1 (BGR), 2 (GRAY), 3 (YCbCr) or 4 (ANY_DATA), not {}", code));
     }
     return code == anyData ? std::nullopt : std::optional{static_cast<ColourSpace>(code)};
 }
@@ -39,8 +39,8 @@ ImageDecoder::ImageDecoder(const OperatorSetup& setup)
 std::vector<OutputDescription> ImageDecoder::setup(const Workspace& workspace) const {
     const TensorListView& files = workspace.inputs[0];
     if (files.type() != DType::U8 || files.shape().rank() != 1) {
-        throw std::invalid_argument(std::format("expected files as uint8 samples of rank 1, and found {} of rank {}",
-                                                toString(files.type()), files.shape().rank()));
+        throw std::invalid_argument(formatted("expected files as uint8 samples of rank 1, and found {} of rank {}",
+                                              toString(files.type()), files.shape().rank()));
     }
     std::vector<TensorShape> shapes(files.size());
     forEachSample(workspace, [&](std::size_t sample, int) {

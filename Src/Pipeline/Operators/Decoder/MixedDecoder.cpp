@@ -1,8 +1,6 @@
 #include <algorithm>
-#include <exception>
 #include <memory>
 #include <optional>
-#include <stdexcept>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -31,7 +29,6 @@ public:
         // Sharing a batch with the CUDA back end or with idle cores is slower than giving the hardware all of it.
         if (setup.real("hw_decoder_load", 1) > 0) add(NVJPEG_BACKEND_HARDWARE);
         add(NVJPEG_BACKEND_GPU_HYBRID);
-        if (decoders_.empty()) throw std::runtime_error("nvJPEG has no back end for this GPU");
     }
 
     void run(const Workspace& workspace) override {
@@ -143,17 +140,9 @@ private:
                               .lumaPitch = rowBytes,
                               .space = kernels::ColourSpace::Grey};
         };
-        std::vector<std::exception_ptr> failures(calls.size() + onHost.size());
-        workspace.kernel.cpu.threads->forEach(std::ssize(failures), [&](std::size_t task, int) {
-            try {
-                task < calls.size() ? makeCall(calls[task]) : std::apply(stage, onHost[task - calls.size()]);
-            } catch (...) {
-                failures[task] = std::current_exception();
-            }
+        workspace.kernel.cpu.threads->forEach(std::ssize(calls) + std::ssize(onHost), [&](std::size_t task, int) {
+            task < calls.size() ? makeCall(calls[task]) : std::apply(stage, onHost[task - calls.size()]);
         });
-        for (const std::exception_ptr& failure : failures) {
-            if (failure) std::rethrow_exception(failure);
-        }
         if (bytes == 0) return;
         checkCuda(cudaMemcpyAsync(uploaded, staged, bytes, cudaMemcpyHostToDevice, workspace.stream()),
                   "uploading decoded images");

@@ -1,10 +1,11 @@
 #include "Pipeline/Operators/Decoder/NvjpegDecoder.h"
 
 #include <algorithm>
-#include <format>
 #include <stdexcept>
 
 #include "Compute/Arithmetic.h"
+#include "Pipeline/Failures.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -27,32 +28,36 @@ std::unique_ptr<NvjpegDecoder> NvjpegDecoder::make(nvjpegBackend_t backend, cons
     nvjpegHandle_t handle = nullptr;
     const nvjpegStatus_t status =
         decoder->library_.create(backend, &memory.device, &memory.pinned, NVJPEG_FLAGS_DEFAULT, &handle);
-    if (status != NVJPEG_STATUS_SUCCESS) {
-        cudaGetLastError();
-        memory.rethrowFailure();
-        return nullptr;
-    }
-    decoder->handle_ = {handle, {decoder->device_}};
+    // Absent hardware has no one status.
+    if (backend == NVJPEG_BACKEND_HARDWARE && !decoder->succeeded(status, "starting")) return nullptr;
+    decoder->check(status, "starting");
+    decoder->handle_ = {handle, {decoder->device_, decoder->library_.destroy}};
     return decoder;
 }
 
-void NvjpegDecoder::check(nvjpegStatus_t status, const char* action) {
-    if (status == NVJPEG_STATUS_SUCCESS) return;
+bool NvjpegDecoder::succeeded(nvjpegStatus_t status, const char* action) {
+    if (status == NVJPEG_STATUS_SUCCESS) return true;
     cudaGetLastError();
     memory_.rethrowFailure();
-    throw std::runtime_error(std::format("nvJPEG failed with status {} while {}", static_cast<int>(status), action));
+    if (status == NVJPEG_STATUS_ALLOCATOR_FAILURE)
+        throwOutOfMemory(device_, formatted("nvJPEG ran out of memory while {}", action));
+    return false;
+}
+
+void NvjpegDecoder::check(nvjpegStatus_t status, const char* action) {
+    if (succeeded(status, action)) return;
+    throw std::runtime_error(formatted("nvJPEG failed while {}, with status {}", action, static_cast<int>(status)));
 }
 
 NvjpegDecoder::Lane NvjpegDecoder::makeLane() {
-    cudaStream_t stream = nullptr;
-    checkCuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
-    streams_.push_back({stream, {device_}});
-    cudaEvent_t event = nullptr;
-    checkCuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
-    Lane lane{.stream = stream, .done = {event, {device_}}};
+    Lane lane;
     nvjpegJpegState_t state = nullptr;
     check(library_.createState(handle_.get(), &state), "making a decoder");
-    lane.state = {state, {device_}};
+    lane.state = {state, {device_, library_.destroyState}};
+    cudaEvent_t event = nullptr;
+    checkCuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+    lane.done = {event, {device_}};
+    lane.stream = streams_.emplace_back(makeStream(device_)).get();
     return lane;
 }
 
@@ -60,15 +65,17 @@ void NvjpegDecoder::prepareFor(const ThreadPool& threads) {
     while (std::ssize(parsers_) < threads.size()) {
         nvjpegJpegStream_t parser = nullptr;
         check(library_.createParser(handle_.get(), &parser), "making a parser");
-        parsers_.push_back({parser, {device_}});
+        parsers_.push_back({parser, {device_, library_.destroyParser}});
     }
 }
 
-bool NvjpegDecoder::accepts(image::Bytes file, int thread) const {
+bool NvjpegDecoder::accepts(image::Bytes file, int thread) {
+    const DeviceScope scope{device_};
     nvjpegJpegStream* const parser = parsers_[thread].get();
     int objection = 0;
-    return library_.parseHeader(handle_.get(), file.data(), file.size(), parser) == NVJPEG_STATUS_SUCCESS &&
-           library_.checkSupport(handle_.get(), parser, &objection) == NVJPEG_STATUS_SUCCESS && objection == 0;
+    nvjpegStatus_t status = library_.parseHeader(handle_.get(), file.data(), file.size(), parser);
+    if (status == NVJPEG_STATUS_SUCCESS) status = library_.checkSupport(handle_.get(), parser, &objection);
+    return succeeded(status, "reading a header") && objection == 0;
 }
 
 std::vector<std::span<const NvjpegDecoder::Job>> NvjpegDecoder::shareAmongLanes(std::span<const Job> jobs) {
@@ -103,14 +110,12 @@ bool NvjpegDecoder::decode(std::size_t laneNumber, std::span<const Job> jobs, cu
         status = library_.decodeBatch(handle_.get(), lane.state.get(), files.data(), sizes.data(), planes.data(),
                                       lane.stream);
     }
-    const bool succeeded = status == NVJPEG_STATUS_SUCCESS;
-    if (!succeeded) cudaGetLastError();
     // Preparing a state again is what clears a failure.
-    lane.preparedSize = succeeded ? jobs.size() : 0;
+    lane.preparedSize = status == NVJPEG_STATUS_SUCCESS ? jobs.size() : 0;
     checkCuda(cudaEventRecord(lane.done.get(), lane.stream), "marking nvJPEG's work");
     checkCuda(cudaStreamWaitEvent(stream, lane.done.get()), "ordering nvJPEG's work");
     memory_.rethrowFailure();
-    return succeeded;
+    return succeeded(status, "decoding");
 }
 
 }  // namespace keel::pipeline

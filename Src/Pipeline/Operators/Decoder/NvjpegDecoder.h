@@ -25,13 +25,13 @@ public:
         nvjpegImage_t planes{};
     };
 
-    /// Null if the GPU lacks the back end.
+    /// Null for the hardware if the GPU or its driver lacks that.
     static std::unique_ptr<NvjpegDecoder> make(nvjpegBackend_t backend, const LastingAllocator& allocator);
     ~NvjpegDecoder();
 
     /// Must come before a pool's threads call accepts().
     void prepareFor(const ThreadPool& threads);
-    bool accepts(image::Bytes file, int thread) const;
+    bool accepts(image::Bytes file, int thread);
 
     /// A call to nvJPEG does its host work on one thread, so jobs are shared among lanes that can work at once.
     std::vector<std::span<const Job>> shareAmongLanes(std::span<const Job> jobs);
@@ -40,31 +40,39 @@ public:
     bool decode(std::size_t lane, std::span<const Job> jobs, cudaStream_t stream);
 
 private:
-    template <auto Destroy, class Handle>
-    static nvjpegStatus_t destroy(Handle handle) {
-        return (NvjpegLibrary::get().*Destroy)(handle);
-    }
-    template <class Handle, auto Destroy>
-    using OwnedByNvjpeg = Owned<Handle, destroy<Destroy, Handle>>;
+    template <class Object>
+    struct Destroy {
+        int device;
+        nvjpegStatus_t (*call)(Object*);
+
+        void operator()(Object* object) const noexcept {
+            releaseOn(device, [&] { return call(object); });
+        }
+    };
+    template <class Object>
+    using OwnedByNvjpeg = std::unique_ptr<Object, Destroy<Object>>;
 
     struct Lane {
         cudaStream_t stream = nullptr;
         Owned<cudaEvent_t, cudaEventDestroy> done;
-        OwnedByNvjpeg<nvjpegJpegState_t, &NvjpegLibrary::destroyState> state;
+        OwnedByNvjpeg<nvjpegJpegState> state;
         std::size_t preparedSize = 0;
     };
 
     explicit NvjpegDecoder(const LastingAllocator& allocator);
 
+    /// Throws if memory ran out, since going on by another route would make the pixels depend on that.
+    bool succeeded(nvjpegStatus_t status, const char* action);
+    /// Throws for any failure.
     void check(nvjpegStatus_t status, const char* action);
     Lane makeLane();
 
-    const NvjpegLibrary& library_ = NvjpegLibrary::get();
+    NvjpegLibrary library_;
     int device_ = 0;
     NvjpegMemory memory_;
-    std::vector<Owned<cudaStream_t, cudaStreamDestroy>> streams_;  ///< nvJPEG names them until its last free.
-    OwnedByNvjpeg<nvjpegHandle_t, &NvjpegLibrary::destroy> handle_;
-    std::vector<OwnedByNvjpeg<nvjpegJpegStream_t, &NvjpegLibrary::destroyParser>> parsers_;
+    std::vector<OwnedStream> streams_;  ///< nvJPEG names them until its last free.
+    OwnedByNvjpeg<nvjpegHandle> handle_;
+    std::vector<OwnedByNvjpeg<nvjpegJpegStream>> parsers_;
     std::vector<Lane> lanes_;
 };
 

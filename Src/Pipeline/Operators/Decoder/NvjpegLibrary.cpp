@@ -7,11 +7,6 @@
 
 namespace keel::pipeline {
 
-const NvjpegLibrary& NvjpegLibrary::get() {
-    static const NvjpegLibrary library;
-    return library;
-}
-
 void* NvjpegLibrary::open() {
     const std::string name = "libnvjpeg.so." + std::to_string(NVJPEG_VER_MAJOR);
     if (void* const library = dlopen(name.c_str(), RTLD_NOW)) return library;

@@ -4,15 +4,13 @@
 
 namespace keel::pipeline {
 
-/// nvJPEG's functions. The library is loaded on demand, so that only programs that decode on the GPU need it.
+/// nvJPEG's functions. The library is loaded on demand, so that only programs that decode on the GPU need it, and stays
+/// loaded. Making one throws std::runtime_error if it is absent or too old.
 class NvjpegLibrary {
     // Declared first, because the functions are found in it.
     void* library_ = open();
 
 public:
-    /// Throws std::runtime_error if it is absent.
-    static const NvjpegLibrary& get();
-
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
 #define KEEL_NVJPEG_FUNCTION(member, name) decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(find(#name))
     KEEL_NVJPEG_FUNCTION(create, nvjpegCreateExV2);
@@ -28,8 +26,6 @@ public:
 #undef KEEL_NVJPEG_FUNCTION
 
 private:
-    NvjpegLibrary() = default;
-
     static void* open();
     void* find(const char* name) const;
 };

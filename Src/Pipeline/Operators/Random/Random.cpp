@@ -1,13 +1,13 @@
 #include "Kernels/Random/Random.h"
 
 #include <cmath>
-#include <format>
 #include <stdexcept>
 
 #include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/BuiltIn.h"
 #include "Pipeline/Operators/Draws.h"
 #include "Pipeline/Operators/ForEachSample.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -57,7 +57,7 @@ private:
     static TensorShape shapeOf(const std::vector<double>& values) {
         const std::vector<std::int64_t> extents = wholeNumbers("shape", values);
         for (const std::int64_t extent : extents) {
-            if (extent < 0) OperatorSetup::refuse("shape", std::format("has {}; expected zero or more", extent));
+            if (extent < 0) OperatorSetup::refuse("shape", formatted("has {}; expected zero or more", extent));
         }
         return TensorShape{extents};
     }
@@ -94,7 +94,7 @@ public:
           values_(setup.perSample("values")) {
         if (type() == DType::Bool || type() == DType::F16 || type() == DType::BF16) {
             OperatorSetup::refuse("dtype",
-                                  std::format("is {}; expected an integer type, fp32 or fp64", toString(type())));
+                                  formatted("is {}; expected an integer type, fp32 or fp64", toString(type())));
         }
         if (range_.isGiven() && values_.isGiven()) OperatorSetup::refuse("range", "cannot be given with 'values'");
         if (!range_.isPerSample()) rangeOf(range_.values({}, 0));
@@ -117,12 +117,11 @@ private:
     }
 
     Distribution rangeOf(const std::vector<double>& bounds) const {
-        if (bounds.size() != 2)
-            OperatorSetup::refuse("range", std::format("needs two values, found {}", bounds.size()));
+        if (bounds.size() != 2) OperatorSetup::refuse("range", formatted("needs two values, found {}", bounds.size()));
         const double low = static_cast<float>(bounds[0]);
         const double high = static_cast<float>(bounds[1]);
         if (!(low < high) || std::isinf(high - low)) {
-            OperatorSetup::refuse("range", std::format("is [{}, {}); expected finite bounds that rise", low, high));
+            OperatorSetup::refuse("range", formatted("is [{}, {}); expected finite bounds that rise", low, high));
         }
         if (type() == DType::F64) return {Distribution::Range, low, high - low, std::nextafter(high, low)};
         if (type() == DType::F32) {

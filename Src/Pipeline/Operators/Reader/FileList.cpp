@@ -4,13 +4,14 @@
 
 #include <algorithm>
 #include <charconv>
-#include <format>
 #include <stdexcept>
 #include <string_view>
 #include <system_error>
 #include <utility>
 
 #include "Formats/Support/File.h"
+#include "Substitutes/Folder.h"
+#include "Substitutes/Formatted.h"
 
 import Keel.Formats;
 
@@ -31,15 +32,15 @@ std::vector<LabelledFile> filesOfArguments(const OperatorSetup& setup) {
     const std::vector<std::int64_t> labels = setup.integers("labels");
     if (names.empty()) OperatorSetup::refuse("files", "is empty");
     if (setup.has("labels") && labels.size() != names.size()) {
-        OperatorSetup::refuse("labels", std::format("has {} values for {} files", labels.size(), names.size()));
+        OperatorSetup::refuse("labels", formatted("has {} values for {} files", labels.size(), names.size()));
     }
     std::vector<LabelledFile> files;
     files.reserve(names.size());
     for (std::int64_t i = 0; i < std::ssize(names); ++i) {
         const std::int64_t label = labels.empty() ? i : labels[i];
-        if (hasNul(names[i])) OperatorSetup::refuse("files", std::format("has a NUL byte in name {}", i));
+        if (hasNul(names[i])) OperatorSetup::refuse("files", formatted("has a NUL byte in name {}", i));
         if (!std::in_range<std::int32_t>(label)) {
-            OperatorSetup::refuse("labels", std::format("has {}, which does not fit in 32 bits", label));
+            OperatorSetup::refuse("labels", formatted("has {}, which does not fit in 32 bits", label));
         }
         files.push_back({std::move(names[i]), static_cast<std::int32_t>(label)});
     }
@@ -72,16 +73,15 @@ std::vector<LabelledFile> filesOfList(const fs::path& list) {
         const std::string_view line = takeLine(rest);
         ++number;
         if (line.empty()) continue;
-        if (hasNul(line)) fail(list, std::format("line {} has a NUL byte", number));
+        if (hasNul(line)) fail(list, formatted("line {} has a NUL byte", number));
 
         const std::size_t labelStart = line.find_last_of(blanks) + 1;
         LabelledFile& file = files.emplace_back(std::string{trim(line.substr(0, labelStart))});
         const char* const end = std::to_address(line.end());
         const auto [stop, error] = std::from_chars(&line[labelStart], end, file.label);
         if (file.name.empty() || error != std::errc{} || stop != end) {
-            fail(list,
-                 std::format("line {} is {}; expected a file's name, a space and a label that is a 32-bit integer",
-                             number, quote(line)));
+            fail(list, formatted("line {} is {}; expected a file's name, a space and a label that is a 32-bit integer",
+                                 number, quote(line)));
         }
     }
     if (files.empty()) fail(list, "lists no files");
@@ -113,16 +113,17 @@ private:
     int flags_;
 };
 
-/// The names in a folder that pass the filter and the test, in the order of their bytes.
-std::vector<std::string> namesIn(const fs::path& folder, const NameFilter& filter, const auto& isWanted) {
+/// The names of the folders, or else the regular files, that pass the filter. Links are followed.
+std::vector<std::string> namesIn(const fs::path& folder, const NameFilter& filter, fs::file_type wanted) {
     std::vector<std::string> names;
-    std::error_code error;
-    for (fs::directory_iterator entry{folder, error}; !error && entry != end(entry); entry.increment(error)) {
-        std::string name = entry->path().filename();
-        if (filter.passes(name) && isWanted(*entry)) names.push_back(std::move(name));
+    for (auto& [name, type] : listFolder(folder)) {
+        if (!filter.passes(name)) continue;
+        std::error_code error;
+        if (type == fs::file_type::symlink || type == fs::file_type::none) type = status(folder / name, error).type();
+        // Passing over a broken link would shift the later labels, or quietly shrink the data set.
+        if (error && wanted == fs::file_type::directory) fail(folder / name, "cannot be followed: " + error.message());
+        if (error || type == wanted) names.push_back(std::move(name));
     }
-    if (error) fail(folder, "cannot be listed: " + error.message());
-    std::ranges::sort(names);
     return names;
 }
 
@@ -132,22 +133,10 @@ std::vector<LabelledFile> filesOfFolders(const OperatorSetup& setup, const fs::p
                                 "file_filters",
                                 {"*.jpg", "*.jpeg", "*.png", "*.bmp", "*.tif", "*.tiff", "*.pnm", "*.ppm", "*.pgm",
                                  "*.pbm", "*.jp2", "*.webp", "*.flac", "*.ogg", "*.wav"}};
-    // Passing over a broken link would shift the later labels, or quietly shrink the data set.
-    const auto isClass = [](const fs::directory_entry& entry) {
-        std::error_code error;
-        const bool isFolder = entry.is_directory(error);
-        if (error) fail(entry.path(), "cannot be followed: " + error.message());
-        return isFolder;
-    };
-    const auto isSample = [](const fs::directory_entry& entry) {
-        std::error_code error;
-        return entry.is_regular_file(error) || error;
-    };
-
     std::vector<LabelledFile> files;
-    const std::vector<std::string> classes = namesIn(root, folderFilter, isClass);
+    const std::vector<std::string> classes = namesIn(root, folderFilter, fs::file_type::directory);
     for (std::int32_t label = 0; label < std::ssize(classes); ++label) {
-        for (const std::string& name : namesIn(root / classes[label], fileFilter, isSample)) {
+        for (const std::string& name : namesIn(root / classes[label], fileFilter, fs::file_type::regular)) {
             files.push_back({classes[label] + '/' + name, label});
         }
     }
@@ -158,7 +147,7 @@ std::vector<LabelledFile> filesOfFolders(const OperatorSetup& setup, const fs::p
 }
 
 fs::path pathOf(const OperatorSetup& setup, std::string_view argument) {
-    const std::string path = setup.text(argument);
+    std::string path = setup.text(argument);
     if (hasNul(path)) OperatorSetup::refuse(argument, "has a NUL byte");
     return path;
 }

@@ -1,5 +1,4 @@
 #include <filesystem>
-#include <format>
 #include <stdexcept>
 #include <system_error>
 #include <utility>
@@ -10,6 +9,7 @@
 #include "Pipeline/Operators/Reader/FileList.h"
 #include "Pipeline/Operators/Reader/ReadingOrder.h"
 #include "Pipeline/Serialization/Digest.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -22,7 +22,7 @@ std::string summaryOf(const std::vector<LabelledFile>& files) {
         digest.addText(file.name);
         digest.addNumber(file.label);
     }
-    return std::format("{} files with the digest {:016x}", files.size(), digest.value());
+    return formatted("{} files with the digest {:016x}", files.size(), digest.value());
 }
 
 /// Does not open the file, which would wait for ever if it were a pipe.
@@ -58,7 +58,7 @@ public:
             const formats::File file{absoluteRoot_ / name};
             file.readAt(0, {static_cast<std::byte*>(contents.data), bytes});
             if (const std::uint64_t now = file.size(); now != bytes) {
-                formats::fail(file.path(), std::format("changed from {} bytes to {} while it was read", bytes, now));
+                formats::fail(file.path(), formatted("changed from {} bytes to {} while it was read", bytes, now));
             }
             *static_cast<std::int32_t*>(workspace.outputs[1][sample].data) = label;
         });
@@ -77,8 +77,8 @@ public:
 
     void restoreState(std::string_view state) override {
         if (state == summary_) return;
-        throw std::invalid_argument(std::format("the data set's names or labels have changed: it had {}, and has {}",
-                                                formats::quote(state), formats::quote(summary_)));
+        throw std::invalid_argument(formatted("the data set's names or labels have changed: it had {}, and has {}",
+                                              formats::quote(state), formats::quote(summary_)));
     }
 
 private:

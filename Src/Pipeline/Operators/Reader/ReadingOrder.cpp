@@ -1,9 +1,9 @@
 #include "Pipeline/Operators/Reader/ReadingOrder.h"
 
 #include <algorithm>
-#include <format>
 
 #include "Pipeline/Operators/Draws.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -35,16 +35,16 @@ ReadingOrder::ReadingOrder(const OperatorSetup& setup, std::uint64_t items)
       sticks_(setup.flag("stick_to_shard", false) || redealsShards_),
       pads_(setup.flag("pad_last_batch", false)) {
     if (shards_ == 0 || shards_ > items_) {
-        OperatorSetup::refuse("num_shards", std::format("is {}; expected 1 to {}, the number of samples",
-                                                        static_cast<std::int64_t>(shards_), items_));
+        OperatorSetup::refuse("num_shards", formatted("is {}; expected 1 to {}, the number of samples",
+                                                      static_cast<std::int64_t>(shards_), items_));
     }
     if (firstShard_ >= shards_) {
         OperatorSetup::refuse(
-            "shard_id", std::format("is {}; expected 0 to {}", static_cast<std::int64_t>(firstShard_), shards_ - 1));
+            "shard_id", formatted("is {}; expected 0 to {}", static_cast<std::int64_t>(firstShard_), shards_ - 1));
     }
     for (const char* const other : {"random_shuffle", "stick_to_shard"}) {
         if (redealsShards_ && setup.flag(other, false)) {
-            OperatorSetup::refuse("shuffle_after_epoch", std::format("cannot be set with '{}'", other));
+            OperatorSetup::refuse("shuffle_after_epoch", formatted("cannot be set with '{}'", other));
         }
     }
 }

@@ -1,10 +1,10 @@
 #include <cstddef>
-#include <format>
 #include <memory>
 #include <span>
 
 #include "Kernels/Batch/Elements.h"
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -20,12 +20,12 @@ public:
         shape_ = setup.has("shape") ? TensorShape{setup.integers("shape")} : TensorShape{count_};
         if (count_ != 1 && count_ != shape_.elements()) {
             OperatorSetup::refuse(isReal ? "fdata" : "idata",
-                                  std::format("needs one value or {} for the shape {}, found {}", shape_.elements(),
-                                              toString(shape_), count_));
+                                  formatted("needs one value or {} for the shape {}, found {}", shape_.elements(),
+                                            toString(shape_), count_));
         }
         if (!layout_.empty() && std::ssize(layout_) != shape_.rank()) {
             OperatorSetup::refuse("layout",
-                                  std::format("is '{}', which does not suit the shape {}", layout_, toString(shape_)));
+                                  formatted("is '{}', which does not suit the shape {}", layout_, toString(shape_)));
         }
         if (setup.backend() == Backend::Gpu && count_ > 0)
             onGpu_ = setup.allocator()(MemoryKind::Device, bytes_.size());

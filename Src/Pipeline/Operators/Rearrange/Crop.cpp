@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <format>
 #include <optional>
 
 #include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/Rearrange/CropArguments.h"
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -28,8 +28,8 @@ struct ChannelCount {
     void check(std::string_view name, std::int64_t values, std::size_t sample) const {
         if (values == 1 || (values > 0 && (values == given || values == padded))) return;
         throw SampleError(
-            sample, std::format("the argument '{}' needs one value or one for each of {} channels, found {}", name,
-                                given, values));
+            sample, formatted("the argument '{}' needs one value or one for each of {} channels, found {}", name, given,
+                              values));
     }
 
     bool operator==(const ChannelCount&) const = default;
@@ -107,7 +107,7 @@ private:
 
     static std::vector<int> orderOf(const std::string& from, const std::string& to) {
         if (!std::ranges::is_permutation(from, to)) {
-            OperatorSetup::refuse("output_layout", std::format("is '{}', which is no reordering of '{}'", to, from));
+            OperatorSetup::refuse("output_layout", formatted("is '{}', which is no reordering of '{}'", to, from));
         }
         std::vector<int> order;
         std::string unused = from;

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "Pipeline/Operators/Axes.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -14,7 +14,7 @@ constexpr std::array positionNames{"crop_pos_z", "crop_pos_y", "crop_pos_x"};
 
 std::int64_t wholeExtent(double extent, std::string_view name, std::size_t sample) {
     if (extent <= TensorShape::maxElements) return static_cast<std::int64_t>(std::max(extent, 0.0));
-    throw SampleError(sample, std::format("the argument '{}' needs extents up to 2^56, found {}", name, extent));
+    throw SampleError(sample, formatted("the argument '{}' needs extents up to 2^56, found {}", name, extent));
 }
 
 }  // namespace
@@ -42,13 +42,12 @@ CropArguments::CropArguments(const OperatorSetup& setup)
         if (!extents_[i].isGiven()) continue;
         if (crop_.isGiven()) OperatorSetup::refuse(extentNames[i], "cannot be given with 'crop'");
         for (const char* const partner : {"crop_h", "crop_w"}) {
-            if (!setup.has(partner)) OperatorSetup::refuse(extentNames[i], std::format("needs '{}' too", partner));
+            if (!setup.has(partner)) OperatorSetup::refuse(extentNames[i], formatted("needs '{}' too", partner));
         }
     }
     if (crop_.isGiven() && !crop_.isPerSample()) {
         const std::size_t count = setup.reals("crop").size();
-        if (count != 2 && count != 3)
-            OperatorSetup::refuse("crop", std::format("needs 2 or 3 values, found {}", count));
+        if (count != 2 && count != 3) OperatorSetup::refuse("crop", formatted("needs 2 or 3 values, found {}", count));
     }
 }
 
@@ -61,7 +60,7 @@ CropArguments::Extents CropArguments::extentsOf(const Workspace& workspace, std:
     }
     const std::vector<double> given = crop_.values(workspace, sample);
     if (given.size() != 2 && given.size() != 3) {
-        throw SampleError(sample, std::format("the argument 'crop' needs 2 or 3 values, found {}", given.size()));
+        throw SampleError(sample, formatted("the argument 'crop' needs 2 or 3 values, found {}", given.size()));
     }
     std::ranges::transform(given, extents.end() - given.size(),
                            [sample](double extent) { return wholeExtent(extent, "crop", sample); });
@@ -72,8 +71,8 @@ std::int64_t CropArguments::startOf(int dimension, std::int64_t slack, const Wor
                                     std::size_t sample) const {
     const double position = positions_[dimension].scalar(workspace, sample);
     if (!(position >= 0 && position <= 1)) {
-        throw SampleError(sample, std::format("the argument '{}' needs a value from 0 to 1, found {}",
-                                              positionNames[dimension], static_cast<float>(position)));
+        throw SampleError(sample, formatted("the argument '{}' needs a value from 0 to 1, found {}",
+                                            positionNames[dimension], static_cast<float>(position)));
     }
     const double start = position * static_cast<double>(slack);
     if (rounding_ == Rounding::Nearest) return std::llround(start);
@@ -97,8 +96,8 @@ void CropArguments::apply(std::span<kernels::Window> windows, std::string_view l
                 windows[sample].select(axes[i], start, extents[i]);
             } else if (policy_ == Policy::Error) {
                 throw SampleError(
-                    sample, std::format("a crop of {} along {} does not fit the shape {}; see 'out_of_bounds_policy'",
-                                        extents[i], layout[axes[i]], toString(workspace.inputs[0].shape()[sample])));
+                    sample, formatted("a crop of {} along {} does not fit the shape {}; see 'out_of_bounds_policy'",
+                                      extents[i], layout[axes[i]], toString(workspace.inputs[0].shape()[sample])));
             }
         }
     }

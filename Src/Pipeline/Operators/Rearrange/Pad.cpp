@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <array>
-#include <format>
 #include <numeric>
 
 #include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/ForEachSample.h"
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -16,7 +16,7 @@ std::vector<std::int64_t> forEachAxis(const std::vector<double>& given, std::str
     std::vector<std::int64_t> values = wholeNumbers(name, given);
     if (values.size() > 1 && values.size() != axes) {
         OperatorSetup::refuse(name,
-                              std::format("needs one value or one for each of {} axes, found {}", axes, values.size()));
+                              formatted("needs one value or one for each of {} axes, found {}", axes, values.size()));
     }
     values.resize(axes, values.empty() ? fallback : std::int64_t{values.front()});
     return values;
@@ -24,7 +24,7 @@ std::vector<std::int64_t> forEachAxis(const std::vector<double>& given, std::str
 
 void checkMultiples(const std::vector<std::int64_t>& multiples) {
     for (const std::int64_t multiple : multiples) {
-        if (multiple <= 0) OperatorSetup::refuse("align", std::format("needs positive values, found {}", multiple));
+        if (multiple <= 0) OperatorSetup::refuse("align", formatted("needs positive values, found {}", multiple));
     }
 }
 

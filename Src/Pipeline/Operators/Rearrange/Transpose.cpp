@@ -1,8 +1,9 @@
 #include <algorithm>
-#include <format>
 #include <numeric>
 
+#include "Pipeline/Limits.h"
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -12,10 +13,11 @@ public:
     explicit Transpose(const OperatorSetup& setup)
         : movesLetters_(setup.flag("transpose_layout", true)), layout_(setup.text("output_layout")) {
         const std::vector<std::int64_t> order = setup.integers("perm");
+        limits::rank.check(order.size());
         for (std::int64_t axis = 0; axis < std::ssize(order); ++axis) {
             if (std::ranges::find(order, axis) != order.end()) continue;
             OperatorSetup::refuse("perm",
-                                  std::format("needs each axis from 0 to {}, and lacks {}", order.size() - 1, axis));
+                                  formatted("needs each axis from 0 to {}, and lacks {}", order.size() - 1, axis));
         }
         order_.assign(order.begin(), order.end());
     }
@@ -30,7 +32,7 @@ private:
         }
         const auto checkLength = [rank](std::string_view name, std::int64_t length) {
             if (length != rank)
-                OperatorSetup::refuse(name, std::format("has {} axes, and the samples have {}", length, rank));
+                OperatorSetup::refuse(name, formatted("has {} axes, and the samples have {}", length, rank));
         };
         checkLength("perm", std::ssize(order));
         for (kernels::Window& window : plan.windows) window.permute(order);

@@ -1,4 +1,4 @@
 keel_sources(
-    SOURCES PillowResize.cpp RandomResizedCrop.cpp Resampler.cpp Resize.cpp Window.cpp
+    SOURCES AxisMapping.cpp PillowResize.cpp RandomResizedCrop.cpp Resampler.cpp Resize.cpp
             ../../../Kernels/Resize/ResampleCpu.cpp
     CUDA ../../../Kernels/Resize/Resample.cu)

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <array>
-#include <format>
 #include <stdexcept>
 #include <utility>
 
 #include "Formats/Image/Image.h"
 #include "Pipeline/Operators/Resize/Resampler.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -19,7 +19,7 @@ constexpr int mostChannels = 4;
 PillowFilter filterOf(const OperatorSetup& setup) {
     const std::int64_t code = setup.integer("resample", static_cast<int>(PillowFilter::Bicubic));
     if (code < 0 || code > static_cast<int>(PillowFilter::Hamming)) {
-        OperatorSetup::refuse("resample", std::format("is {}; expected one of Pillow's filters, from 0 to 5", code));
+        OperatorSetup::refuse("resample", formatted("is {}; expected one of Pillow's filters, from 0 to 5", code));
     }
     return static_cast<PillowFilter>(code);
 }
@@ -58,12 +58,12 @@ public:
         const std::vector<std::int64_t> given =
             keepsAspect_ ? std::vector{setup.integer(name, 0)} : setup.integers(name);
         if (given.empty() || given.size() > 2) {
-            OperatorSetup::refuse(name, std::format("needs 1 or 2 values, found {}", given.size()));
+            OperatorSetup::refuse(name, formatted("needs 1 or 2 values, found {}", given.size()));
         }
         size_ = {given.front(), given.back()};
         for (const std::int64_t extent : size_) {
             if (extent >= 1 && extent <= image::mostPixels) continue;
-            OperatorSetup::refuse(name, std::format("has {}; expected 1 to {}", extent, image::mostPixels));
+            OperatorSetup::refuse(name, formatted("has {}; expected 1 to {}", extent, image::mostPixels));
         }
     }
 
@@ -71,8 +71,8 @@ public:
         const TensorListView& input = workspace.inputs[0];
         if (input.type() != DType::U8 || input.shape().rank() != 3 ||
             (!input.layout().empty() && input.layout() != "HWC")) {
-            throw std::invalid_argument(std::format("expected uint8 images as HWC, found {} of rank {} as '{}'",
-                                                    toString(input.type()), input.shape().rank(), input.layout()));
+            throw std::invalid_argument(formatted("expected uint8 images as HWC, found {} of rank {} as '{}'",
+                                                  toString(input.type()), input.shape().rank(), input.layout()));
         }
         std::vector<TensorShape> shapes(input.size());
         for (std::size_t i = 0; i < shapes.size(); ++i) shapes[i] = resized(input.shape()[i], i);
@@ -99,15 +99,15 @@ public:
 private:
     TensorShape resized(const TensorShape& source, std::size_t sample) const {
         if (source.elements() == 0 || source[0] * source[1] > image::mostPixels || source[2] > mostChannels) {
-            throw SampleError(sample, std::format("expected 1 to {} pixels of 1 to {} channels, found {}",
-                                                  image::mostPixels, mostChannels, toString(source)));
+            throw SampleError(sample, formatted("expected 1 to {} pixels of 1 to {} channels, found {}",
+                                                image::mostPixels, mostChannels, toString(source)));
         }
         const std::int64_t shorter = std::min(source[0], source[1]);
         const std::int64_t height = keepsAspect_ ? size_[0] * source[0] / shorter : size_[0];
         const std::int64_t width = keepsAspect_ ? size_[1] * source[1] / shorter : size_[1];
         if (height > image::mostPixels / width) {
-            throw SampleError(sample, std::format("the result would be {} by {}, and the limit is {} pixels", width,
-                                                  height, image::mostPixels));
+            throw SampleError(sample, formatted("the result would be {} by {}, and the limit is {} pixels", width,
+                                                height, image::mostPixels));
         }
         return {height, width, source[2]};
     }

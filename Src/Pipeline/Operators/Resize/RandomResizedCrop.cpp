@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <stdexcept>
 
 #include "Kernels/Resize/Resample.h"
 #include "Pipeline/Operators/Draws.h"
 #include "Pipeline/Operators/Resize/Resampler.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 template <class T>
 std::array<T, 2> pairOf(std::string_view name, const std::vector<T>& values) {
     if (values.empty() || values.size() > 2) {
-        OperatorSetup::refuse(name, std::format("needs one or two values, found {}", values.size()));
+        OperatorSetup::refuse(name, formatted("needs one or two values, found {}", values.size()));
     }
     return {values.front(), values.back()};
 }
@@ -28,8 +28,7 @@ struct Range {
         low = given[0];
         high = given[1];
         if (!(low >= 0 && low <= high && high > 0 && std::isfinite(high))) {
-            OperatorSetup::refuse(name,
-                                  std::format("is [{}, {}]; expected a positive range, low end first", low, high));
+            OperatorSetup::refuse(name, formatted("is [{}, {}]; expected a positive range, low end first", low, high));
         }
     }
 
@@ -61,17 +60,17 @@ public:
         constexpr int mostAttempts = 1'000'000;
         for (const std::int64_t extent : size_) {
             if (extent < 1 || extent > largest) {
-                OperatorSetup::refuse("size", std::format("has {}; expected 1 to {}", extent, largest));
+                OperatorSetup::refuse("size", formatted("has {}; expected 1 to {}", extent, largest));
             }
         }
         if (aspect_.low == 0) OperatorSetup::refuse("random_aspect_ratio", "starts at 0; expected a positive range");
         if (attempts_ < 0 || attempts_ > mostAttempts) {
-            OperatorSetup::refuse("num_attempts", std::format("is {}; expected 0 to {}", attempts_, mostAttempts));
+            OperatorSetup::refuse("num_attempts", formatted("is {}; expected 0 to {}", attempts_, mostAttempts));
         }
     }
 
 private:
-    PerAxis<Window> windowsOf(const Workspace& workspace, std::size_t sample, Extents source) const override {
+    PerAxis<AxisMapping> mappingsOf(const Workspace& workspace, std::size_t sample, Extents source) const override {
         const TensorShape& shape = workspace.inputs[0].shape()[sample];
         if (source.size() != 2) throw std::invalid_argument("expected an image, found the volume " + toString(shape));
         if (source[0] == 0 || source[1] == 0) {
@@ -83,7 +82,8 @@ private:
         const auto place = [&](int axis, double wanted) {
             const std::int64_t length = std::min(static_cast<std::int64_t>(wanted), source[axis]);
             const std::uint64_t start = draws.below(source[axis] - length + 1);
-            return Window{static_cast<float>(start), static_cast<float>(start + length), static_cast<int>(size_[axis])};
+            return AxisMapping{static_cast<float>(start), static_cast<float>(start + length),
+                               static_cast<int>(size_[axis])};
         };
         return {place(0, crop.height), place(1, crop.width)};
     }

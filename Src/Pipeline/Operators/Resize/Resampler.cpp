@@ -1,7 +1,6 @@
 #include "Pipeline/Operators/Resize/Resampler.h"
 
 #include <algorithm>
-#include <format>
 #include <functional>
 #include <numeric>
 #include <stdexcept>
@@ -9,6 +8,7 @@
 
 #include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/ForEachSample.h"
+#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -23,7 +23,7 @@ bool isResampled(DType type) {
 
 Filter filterOfCode(std::string_view name, double code) {
     if (!(code >= 0 && code <= static_cast<int>(Filter::Gaussian)) || code != std::floor(code)) {
-        OperatorSetup::refuse(name, std::format("is {}; expected an interpolation type from 0 to 5", code));
+        OperatorSetup::refuse(name, formatted("is {}; expected an interpolation type from 0 to 5", code));
     }
     return static_cast<Filter>(static_cast<int>(code));
 }
@@ -37,8 +37,8 @@ void checkSize(const TensorShape& shape, int outermost) {
     constexpr int limit = kernels::largestResampledExtent;
     if (shape.elements() == 0) return;
     if (shape[outermost] > limit || productOf(shape.extents().subspan(outermost + 1)) > limit) {
-        throw std::invalid_argument(std::format("expected at most {} rows or slices of at most {} elements, found {}",
-                                                limit, limit, toString(shape)));
+        throw std::invalid_argument(formatted("expected at most {} rows or slices of at most {} elements, found {}",
+                                              limit, limit, toString(shape)));
     }
 }
 
@@ -59,7 +59,7 @@ Resampler::SpatialAxes::SpatialAxes(const TensorListView& batch) {
     const std::string_view letters = layout.find('D') == std::string_view::npos ? "HW" : "DHW";
     const std::size_t found = layout.find(letters);
     if (found == std::string_view::npos) {
-        throw std::invalid_argument(std::format("expected a layout with HW or DHW in it, found '{}'", layout));
+        throw std::invalid_argument(formatted("expected a layout with HW or DHW in it, found '{}'", layout));
     }
     first = static_cast<int>(found);
     count = static_cast<int>(letters.size());
@@ -93,7 +93,7 @@ Resampler::Resampler(const OperatorSetup& setup)
       antialias_(setup.flag("antialias", true)),
       type_(setup.type("dtype")) {
     if (type_ && !isResampled(*type_)) {
-        OperatorSetup::refuse("dtype", std::format("is {}; expected uint8, int16, uint16 or fp32", toString(*type_)));
+        OperatorSetup::refuse("dtype", formatted("is {}; expected uint8, int16, uint16 or fp32", toString(*type_)));
     }
 }
 
@@ -106,11 +106,11 @@ std::vector<OutputDescription> Resampler::setup(const Workspace& workspace) cons
     const DType type = type_.value_or(input.type());
     if (!isResampled(input.type())) {
         throw std::invalid_argument(
-            std::format("expected an input of uint8, int16, uint16 or fp32, found {}", toString(input.type())));
+            formatted("expected an input of uint8, int16, uint16 or fp32, found {}", toString(input.type())));
     }
     if (type != input.type() && type != DType::F32) {
-        OperatorSetup::refuse("dtype", std::format("is {}; expected fp32 or the input's type, which is {}",
-                                                   toString(type), toString(input.type())));
+        OperatorSetup::refuse("dtype", formatted("is {}; expected fp32 or the input's type, which is {}",
+                                                 toString(type), toString(input.type())));
     }
 
     const SpatialAxes axes{input};
@@ -120,10 +120,10 @@ std::vector<OutputDescription> Resampler::setup(const Workspace& workspace) cons
             const TensorShape& source = input.shape()[sample];
             checkSize(source, axes.first);
             filtersOf(workspace, sample);
-            const PerAxis<Window> windows = windowsOf(workspace, sample, axes.of(source));
+            const PerAxis<AxisMapping> mappings = mappingsOf(workspace, sample, axes.of(source));
             std::array<std::int64_t, TensorShape::maxRank> extents{};
             std::ranges::copy(source.extents(), extents.begin());
-            for (int axis = 0; axis < axes.count; ++axis) extents[axes.first + axis] = windows[axis].extent;
+            for (int axis = 0; axis < axes.count; ++axis) extents[axes.first + axis] = mappings[axis].extent;
             shapes[sample] = TensorShape{std::span{extents}.first(source.rank())};
             checkSize(shapes[sample], axes.first);
         });
@@ -144,7 +144,7 @@ void Resampler::run(const Workspace& workspace) {
         if (output.shape()[sample].elements() == 0) continue;
         const TensorShape& shape = input.shape()[sample];
         const Extents source = spatial.of(shape);
-        const auto axes = resampledAxes(source, windowsOf(workspace, sample, source), filtersOf(workspace, sample));
+        const auto axes = resampledAxes(source, mappingsOf(workspace, sample, source), filtersOf(workspace, sample));
         images.push_back(
             {.from = input[sample].data,
              .to = output[sample].data,

@@ -7,11 +7,11 @@
 #include "Devices/Cuda/CudaQueue.h"
 #include "Kernels/Resize/Resample.h"
 #include "Pipeline/OperatorType.h"
-#include "Pipeline/Operators/Resize/Window.h"
+#include "Pipeline/Operators/Resize/AxisMapping.h"
 
 namespace keel::pipeline {
 
-/// An operator that resamples a window of each image or volume. The axes before those are frames, which are resampled
+/// An operator that resamples a region of each image or volume. The axes before those are frames, which are resampled
 /// alike, and the axes after them are channels.
 class Resampler : public BatchOperator {
 public:
@@ -38,7 +38,7 @@ protected:
 
 private:
     /// Asked during both set-up and run, and must give the same.
-    virtual PerAxis<Window> windowsOf(const Workspace& workspace, std::size_t sample, Extents source) const = 0;
+    virtual PerAxis<AxisMapping> mappingsOf(const Workspace& workspace, std::size_t sample, Extents source) const = 0;
 
     FilterChoice filtersOf(const Workspace& workspace, std::size_t sample) const;
 

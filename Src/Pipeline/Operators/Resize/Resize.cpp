@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <stdexcept>
 
 #include "Kernels/Resize/Resample.h"
 #include "Pipeline/Execution/Streams.h"
 #include "Pipeline/Operators/BuiltIn.h"
 #include "Pipeline/Operators/Resize/Resampler.h"
+#include "Substitutes/Formatted.h"
 
 // Lengths are fp32 and scales fp64 where they are in DALI, so that sizes round as they do there.
 namespace keel::pipeline {
@@ -68,25 +68,25 @@ PerAxis<float> lengthsOf(const Request& request, Mode mode) {
     return lengths;
 }
 
-/// Scales a window about its centre, so that rounding its length to whole pixels does not change the magnification.
-void keepMagnification(Window& window, float length) {
+/// Scales a stretch about its centre, so that rounding its length to whole pixels does not change the magnification.
+void keepMagnification(AxisMapping& mapping, float length) {
     constexpr double most = 10;
-    const double factor = std::min(window.extent / double{length}, most);
-    const double centre = (double{window.start} + window.end) / 2;
-    for (float* const edge : {&window.start, &window.end}) {
+    const double factor = std::min(mapping.extent / double{length}, most);
+    const double centre = (double{mapping.start} + mapping.end) / 2;
+    for (float* const edge : {&mapping.start, &mapping.end}) {
         *edge = static_cast<float>(std::clamp<double>(centre + (*edge - centre) * factor, -farthest, farthest));
     }
 }
 
 float checked(std::string_view name, double value) {
     if (std::abs(value) <= farthest) return static_cast<float>(value);
-    OperatorSetup::refuse(name, std::format("has {}; expected a number from -{} to {}", value, farthest, farthest));
+    OperatorSetup::refuse(name, formatted("has {}; expected a number from -{} to {}", value, farthest, farthest));
 }
 
 /// One value serves for all axes.
 PerAxis<float> perAxis(std::string_view name, const std::vector<double>& values, int rank) {
     if (values.size() != 1 && std::ssize(values) != rank) {
-        OperatorSetup::refuse(name, std::format("needs 1 or {} values, found {}", rank, values.size()));
+        OperatorSetup::refuse(name, formatted("needs 1 or {} values, found {}", rank, values.size()));
     }
     PerAxis<float> spread{};
     for (int axis = 0; axis < rank; ++axis) spread[axis] = checked(name, values[values.size() == 1 ? 0 : axis]);
@@ -110,8 +110,8 @@ public:
             OperatorSetup::refuse(roiEnd_.isGiven() ? "roi_start" : "roi_end", "is missing; a region needs both ends");
         }
         if (const std::size_t outputs = setup.spec().outputs.size(); outputs != (savesExtents_ ? 2 : 1)) {
-            OperatorSetup::refuse("save_attrs", std::format("is {}, so expected {}, found {}", savesExtents_,
-                                                            savesExtents_ ? "two outputs" : "one output", outputs));
+            OperatorSetup::refuse("save_attrs", formatted("is {}, so expected {}, found {}", savesExtents_,
+                                                          savesExtents_ ? "two outputs" : "one output", outputs));
         }
     }
 
@@ -140,7 +140,7 @@ private:
         }
         for (const char* const name : {"size", "resize_shorter", "resize_longer"}) {
             if (!setup.has(name)) continue;
-            if (given != nullptr) OperatorSetup::refuse(name, std::format("cannot be given with '{}'", given));
+            if (given != nullptr) OperatorSetup::refuse(name, formatted("cannot be given with '{}'", given));
             sizeName_ = given = name;
             size_ = setup.perSample(name);
         }
@@ -148,7 +148,7 @@ private:
             OperatorSetup::refuse("size", "is missing, and so are resize_shorter, resize_longer and resize_x, y and z");
         }
         if (size_.isGiven() && sizeName_ != "size") {
-            if (setup.has("mode")) OperatorSetup::refuse("mode", std::format("cannot be given with '{}'", given));
+            if (setup.has("mode")) OperatorSetup::refuse("mode", formatted("cannot be given with '{}'", given));
             mode_ = sizeName_ == "resize_shorter" ? Mode::NotSmaller : Mode::NotLarger;
         }
     }
@@ -162,10 +162,10 @@ private:
         return wanted;
     }
 
-    PerAxis<Window> regionOf(const Workspace& workspace, std::size_t sample, Extents source) const {
+    PerAxis<AxisMapping> regionOf(const Workspace& workspace, std::size_t sample, Extents source) const {
         constexpr float thinnest = 1e-3F;
         const int rank = static_cast<int>(source.size());
-        PerAxis<Window> region;
+        PerAxis<AxisMapping> region;
         for (int axis = 0; axis < rank; ++axis) region[axis].end = static_cast<float>(source[axis]);
         if (!roiStart_.isGiven()) return region;
 
@@ -182,34 +182,34 @@ private:
         return region;
     }
 
-    PerAxis<Window> windowsOf(const Workspace& workspace, std::size_t sample, Extents source) const override {
+    PerAxis<AxisMapping> mappingsOf(const Workspace& workspace, std::size_t sample, Extents source) const override {
         const int rank = static_cast<int>(source.size());
-        PerAxis<Window> windows = regionOf(workspace, sample, source);
+        PerAxis<AxisMapping> mappings = regionOf(workspace, sample, source);
         Request request{.rank = rank, .wanted = wantedFor(workspace, sample, rank)};
         if (!limits_.empty()) request.limit = perAxis("max_size", limits_, rank);
         for (int axis = 0; axis < rank; ++axis) {
-            Window& window = windows[axis];
-            if (window.end < window.start) {
-                std::swap(window.start, window.end);
+            AxisMapping& mapping = mappings[axis];
+            if (mapping.end < mapping.start) {
+                std::swap(mapping.start, mapping.end);
                 request.wanted[axis] = -request.wanted[axis];
             }
-            request.region[axis] = window.end - window.start;
+            request.region[axis] = mapping.end - mapping.start;
         }
 
         const PerAxis<float> lengths = lengthsOf(request, mode_);
         const int least = workspace.inputs[0].shape()[sample].elements() == 0 ? 0 : 1;
         for (int axis = 0; axis < rank; ++axis) {
-            Window& window = windows[axis];
+            AxisMapping& mapping = mappings[axis];
             const float length = std::abs(lengths[axis]);
             if (!(length <= kernels::largestResampledExtent)) {
-                throw std::invalid_argument(std::format("expected an output extent of at most {}, found {}",
-                                                        kernels::largestResampledExtent, length));
+                throw std::invalid_argument(formatted("expected an output extent of at most {}, found {}",
+                                                      kernels::largestResampledExtent, length));
             }
-            window.extent = std::max(least, static_cast<int>(std::round(length)));
-            if (lengths[axis] < 0) std::swap(window.start, window.end);
-            if (hasSubpixelScale_ && static_cast<float>(window.extent) != length) keepMagnification(window, length);
+            mapping.extent = std::max(least, static_cast<int>(std::round(length)));
+            if (lengths[axis] < 0) std::swap(mapping.start, mapping.end);
+            if (hasSubpixelScale_ && static_cast<float>(mapping.extent) != length) keepMagnification(mapping, length);
         }
-        return windows;
+        return mappings;
     }
 
     static void saveExtents(const Workspace& workspace) {

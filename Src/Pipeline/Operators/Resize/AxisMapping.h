@@ -8,7 +8,7 @@
 namespace keel::pipeline {
 
 /// The stretch of a source axis, in pixels, that becomes `extent` pixels. It is flipped if it ends before it starts.
-struct Window {
+struct AxisMapping {
     float start = 0;
     float end = 0;
     int extent = 0;
@@ -24,8 +24,8 @@ struct FilterChoice {
     bool antialias;
 };
 
-/// How to resample windows of a source that is not empty.
-PerAxis<kernels::ResampledAxis> resampledAxes(std::span<const std::int64_t> source, const PerAxis<Window>& windows,
-                                              const FilterChoice& filters);
+/// How to resample a source that is not empty.
+PerAxis<kernels::ResampledAxis> resampledAxes(std::span<const std::int64_t> source,
+                                              const PerAxis<AxisMapping>& mappings, const FilterChoice& filters);
 
 }  // namespace keel::pipeline

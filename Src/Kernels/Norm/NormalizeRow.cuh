@@ -14,10 +14,10 @@ struct RowNorm {
     const void* bias;
 };
 
-/// A block normalises one row. The variance is taken about the mean, in a pass of its own, so that a large mean
+/// A block normalizes one row. The variance is taken about the mean, in a pass of its own, so that a large mean
 /// cannot cancel it.
 template <class T, int N>
-__device__ void normaliseRow(const RowNorm& norm, std::int64_t width, const T* x, T* y, const T* addend = nullptr) {
+__device__ void normalizeRow(const RowNorm& norm, std::int64_t width, const T* x, T* y, const T* addend = nullptr) {
     const RowShare<T, N> row{x, width};
     const auto meanOf = [&](auto term) {
         const float share = row.fold(0, [&](float sum, float value) { return sum + term(value); });

@@ -1,4 +1,4 @@
-#include "Pipeline/Operators/Resize/Window.h"
+#include "Pipeline/Operators/Resize/AxisMapping.h"
 
 #include <algorithm>
 #include <cmath>
@@ -24,36 +24,36 @@ float widthOf(Filter filter, float length, float extent) {
     return std::min(width, widest);
 }
 
-ResampledAxis axisOf(std::int64_t source, const Window& window, const FilterChoice& filters) {
-    const float length = std::abs(window.end - window.start);
-    const auto extent = static_cast<float>(window.extent);
+ResampledAxis axisOf(std::int64_t source, const AxisMapping& mapping, const FilterChoice& filters) {
+    const float length = std::abs(mapping.end - mapping.start);
+    const auto extent = static_cast<float>(mapping.extent);
     const bool shrinks = extent < length;
     const Filter filter = shrinks ? filters.shrinking : filters.growing;
     return {.sourceExtent = static_cast<int>(source),
-            .extent = window.extent,
-            .origin = window.start,
-            .step = (window.end - window.start) / extent,
+            .extent = mapping.extent,
+            .origin = mapping.start,
+            .step = (mapping.end - mapping.start) / extent,
             .filter = filter,
             .width = shrinks && filters.antialias ? widthOf(filter, length, extent) : widthOf(filter, 1, 1)};
 }
 
 /// The source pixels that an axis may read.
-struct Footprint {
+struct Reach {
     int begin = 0;
     int length = 0;
 };
 
-Footprint footprintOf(const ResampledAxis& axis, const Window& window) {
+Reach reachOf(const ResampledAxis& axis, const AxisMapping& mapping) {
     const auto inside = [&](float position) {
         return static_cast<int>(std::clamp<double>(position, 0, axis.sourceExtent));
     };
-    const auto [low, high] = std::minmax(window.start, window.end);
+    const auto [low, high] = std::minmax(mapping.start, mapping.end);
     const int begin = inside(std::floor(low - axis.radius()));
     return {begin, inside(std::ceil(high - axis.radius() + static_cast<float>(axis.support()))) - begin};
 }
 
 /// The axis that DALI filters first, by its estimate of each order's cost.
-int firstAxisOf(std::span<const ResampledAxis> axes, const PerAxis<Footprint>& footprints) {
+int firstAxisOf(std::span<const ResampledAxis> axes, const PerAxis<Reach>& reaches) {
     constexpr PerAxis<float> tapCosts{1.4F, 1.F, 1.2F};
     constexpr float storeCost = 3;
     const int last = static_cast<int>(axes.size()) - 1;
@@ -63,7 +63,7 @@ int firstAxisOf(std::span<const ResampledAxis> axes, const PerAxis<Footprint>& f
     PerAxis<int> order{0, 1, 2};  // Counted from the innermost.
     do {
         PerAxis<double> extents{1, 1, 1};
-        for (int axis = 0; axis <= last; ++axis) extents[axis] = footprints[axis].length;
+        for (int axis = 0; axis <= last; ++axis) extents[axis] = reaches[axis].length;
         float cost = 0;
         for (const int inner : std::span{order}.first(axes.size())) {
             extents[last - inner] = axes[last - inner].extent;
@@ -81,24 +81,24 @@ int firstAxisOf(std::span<const ResampledAxis> axes, const PerAxis<Footprint>& f
 
 }  // namespace
 
-PerAxis<ResampledAxis> resampledAxes(std::span<const std::int64_t> source, const PerAxis<Window>& windows,
+PerAxis<ResampledAxis> resampledAxes(std::span<const std::int64_t> source, const PerAxis<AxisMapping>& mappings,
                                      const FilterChoice& filters) {
     const int rank = static_cast<int>(source.size());
     PerAxis<ResampledAxis> axes;
-    PerAxis<Footprint> footprints;
+    PerAxis<Reach> reaches;
     for (int axis = 0; axis < rank; ++axis) {
-        axes[axis] = axisOf(source[axis], windows[axis], filters);
+        axes[axis] = axisOf(source[axis], mappings[axis], filters);
         axes[axis].accumulates = axis < rank - 1;
-        footprints[axis] = footprintOf(axes[axis], windows[axis]);
+        reaches[axis] = reachOf(axes[axis], mappings[axis]);
     }
 
-    // On all axes but its first, DALI counts positions from the footprint. That changes how they round, and so which
-    // pixel is the nearest.
-    const int first = firstAxisOf(std::span{axes}.first(rank), footprints);
+    // On all axes but its first, DALI counts positions from the start of the reach. That changes how they round, and so
+    // which pixel is the nearest.
+    const int first = firstAxisOf(std::span{axes}.first(rank), reaches);
     for (int axis = 0; axis < rank; ++axis) {
         if (axis == first) continue;
-        axes[axis].shift = footprints[axis].begin;
-        axes[axis].origin -= static_cast<float>(footprints[axis].begin);
+        axes[axis].shift = reaches[axis].begin;
+        axes[axis].origin -= static_cast<float>(reaches[axis].begin);
     }
     return axes;
 }

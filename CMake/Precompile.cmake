@@ -1,0 +1,19 @@
+# Most of a unit's time goes on the standard headers, so Keel's own Clang builds parse them once. GCC cannot mix
+# precompiled headers with modules, and its build is what finds a missing include.
+
+# keel_precompile(TARGET HEADER...) Call it once the target has all its sources.
+function(keel_precompile target)
+    if(NOT PROJECT_IS_TOP_LEVEL OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+        return()
+    endif()
+    set(headers algorithm array atomic chrono cmath deque filesystem format functional map memory mutex numeric optional
+        random set span stdexcept string thread variant vector ${ARGN})
+    list(TRANSFORM headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
+    target_precompile_headers(${target} PRIVATE ${headers})
+
+    # An interface would hand all of them on to its importers.
+    get_target_property(interfaces ${target} CXX_MODULE_SET)
+    if(interfaces)
+        set_source_files_properties(${interfaces} TARGET_DIRECTORY ${target} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+    endif()
+endfunction()

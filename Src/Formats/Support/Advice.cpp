@@ -1,0 +1,46 @@
+#include "Formats/Support/Advice.h"
+
+#include <optional>
+
+#include "Formats/Support/File.h"
+#include "Substitutes/Folder.h"
+
+namespace keel::formats {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The name that sorts first, of those with this extension.
+std::optional<std::string> firstWith(const fs::path& folder, const char* extension) {
+    if (!isFolder(folder)) return std::nullopt;
+    for (const FolderEntry& entry : listFolder(folder)) {
+        if (entry.name.ends_with(extension)) return entry.name;
+    }
+    return std::nullopt;
+}
+
+}  // namespace
+
+std::string adviceOnForm(const fs::path& folder) {
+    if (isListed(folder / "adapter_config.json")) {
+        return "; it has adapter_config.json, so merge that adapter into its base model first";
+    }
+    if (firstWith(folder, ".safetensors")) return {};
+    for (const char* const extension : {".gguf", ".bin", ".pth", ".pt", ".onnx", ".h5", ".msgpack"}) {
+        if (const auto name = firstWith(folder, extension)) {
+            return "; it has " + *name + ", but Keel reads only safetensors: download those, or convert the model " +
+                   "with save_pretrained in transformers";
+        }
+    }
+    return {};
+}
+
+std::string adviceOnWeights(const fs::path& folder) {
+    if (std::string advice = adviceOnForm(folder); !advice.empty()) return advice;
+    const auto name = firstWith(folder, ".safetensors");
+    if (!name) return "; download the weights";
+    return name->find("-of-") != std::string::npos ? "; it has the shard " + *name + ", so download the index too"
+                                                   : "; if " + *name + " holds the weights, rename it";
+}
+
+}  // namespace keel::formats

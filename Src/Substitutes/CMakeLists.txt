@@ -1,0 +1,1 @@
+keel_sources(SOURCES Folder.cpp Formatted.cpp)
