@@ -66,6 +66,19 @@ TEST_CASE("Costs are in proportion to a graph's nodes and a file's tensors", "[s
     });
 }
 
+TEST_CASE("Costs are in proportion to the tensors that are live together", "[scaling]") {
+    checkProportion(1000, [](int count) {
+        Graph graph{DeviceSpec::named("h100")};
+        const Value x = graph.input("x", DType::F32, {1, 4});
+        std::vector<Value> branches(count, x);
+        for (Value& branch : branches) branch = activate(x, Activation::Relu);
+        Value sum = x;
+        for (const Value& branch : branches) sum = add(sum, branch);
+        graph.output("sum", sum);
+        return Plan{graph}.footprint().activations;
+    });
+}
+
 TEST_CASE("Costs are in proportion to the length of a text", "[scaling]") {
     const Tokenizer tokenizer{sourcePath("Tests/Data/Tokenizers") / GENERATE("smollm2", "mistral", "bert")};
     const std::string unit = GENERATE("The keel's laid first: 船, Việt, 1914.\n", "a");
