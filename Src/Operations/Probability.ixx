@@ -25,8 +25,8 @@ Value penalizeRepeats(const Value& logits, const Value& settings, const Value& s
                       std::string_view name = "penalizeRepeats");
 
 /// An int32 id from each row of logits. A row's seed and its int32 counter fix its draw, on any device and in any
-/// batch, so give each draw of a sequence a counter of its own: its position, say. A row with nothing
-/// but NaN and minus infinity gives -1.
+/// batch, so give each draw of a sequence a counter of its own: its position, say. A row that has a NaN or
+/// plus infinity, or nothing but minus infinity, gives -1.
 Value sample(const Value& logits, const Value& settings, const Value& counters, std::string_view name = "sample");
 
 /// Readies the next decode step on the device: each row whose position is not negative takes its sampled id as its

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string>
@@ -107,6 +108,18 @@ TEST_CASE("Tied embeddings are stored once, or twice alike", "[models]") {
     CHECK(checkpoint.scores(context) == tied);
     checkpoint.weights.rename(embedding, head);
     CHECK(checkpoint.scores(context) == tied);
+}
+
+TEMPLATE_TEST_CASE("One logit that is NaN is an error, not another token", "[models]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    Checkpoint checkpoint{"llama"};
+    std::vector<double> head(checkpoint.config.vocabulary * 48, 0.5);
+    head.back() = std::numeric_limits<double>::quiet_NaN();
+    checkpoint.config.tiedEmbeddings = false;
+    checkpoint.weights.add("lm_head.weight", DType::F32, {checkpoint.config.vocabulary, 48}, head);
+    Generator generator{*context, checkpoint.config, checkpoint.weights};
+    CHECK_REFUSED(generator.generate({{1, 2}}), std::runtime_error, "not finite");
+    CHECK_REFUSED(generator.score(std::vector{1, 2}), std::runtime_error, "not finite");
 }
 
 TEMPLATE_TEST_CASE("A model that overflows is an error, not a silent end", "[models]", Cpu, Cuda) {

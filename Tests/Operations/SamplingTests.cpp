@@ -120,10 +120,16 @@ TEMPLATE_TEST_CASE("Sampling at its edges", "[sampling]", Cpu, Cuda) {
     const std::vector quarters{std::log(0.1), std::log(0.4), std::log(0.2), std::log(0.3)};
 
     CHECK(drawn({1, 5, 5, 2}, {}) == std::set{1});
-    CHECK(drawn({nan, -3, never}, {}) == std::set{1});
-    CHECK(drawn({nan, -3, never, -3}, {1, 3, 0.99F}) == std::set{1, 3});
-    CHECK(drawn({never, nan}, {1, 1, 0.5F}) == std::set{-1});
-    CHECK(drawn({nan, never}, {}) == std::set{-1});
+    CHECK(drawn({never, -3, never}, {}) == std::set{1});
+    CHECK(drawn({never, -3, never, -3}, {1, 3, 0.99F}) == std::set{1, 3});
+    for (const Sampling& settings : {Sampling{}, Sampling{1, 1, 0.5F}}) {
+        CHECK(drawn({never, never}, settings) == std::set{-1});
+        for (const double broken : {nan, -nan, -never}) {
+            std::vector<double> wide(5000, 1);
+            wide[4321] = broken;
+            CHECK(drawn(wide, settings) == std::set{-1});
+        }
+    }
     CHECK(drawn({7, 9, 8}, {1e-38F}) == std::set{1});
     CHECK(drawn({-9, -7, -8}, {1e-38F}) == std::set{1});
     CHECK(drawn({0, 1, 1, 2}, {1, 2}) == std::set{1, 2, 3});

@@ -75,13 +75,12 @@ HWY_INLINE float sumOver(std::int64_t width, const Term& term) {
     return static_cast<float>(total);
 }
 
-/// The largest element that is not NaN, or minus infinity.
+/// The largest element, where NaN counts as plus infinity.
 HWY_INLINE float largestOf(Source row, std::int64_t width) {
     Vector largest = splat(-infinity);
     forVectors(width, [&](std::int64_t i, int count) {
-        const Vector values = row.load(i, count);
-        largest =
-            hn::Max(largest, hn::IfThenElse(hn::IsNaN(values), splat(-infinity), firstOr(values, count, -infinity)));
+        const Vector values = firstOr(row.load(i, count), count, -infinity);
+        largest = hn::Max(largest, hn::IfThenElse(hn::IsNaN(values), splat(infinity), values));
     });
     return hn::ReduceMax(floats, largest);
 }

@@ -26,6 +26,9 @@ __device__ std::uint32_t rankOf(float value) {
 /// The largest of these has the best score, and among equals the lowest id.
 using Entry = unsigned long long;
 
+/// Outranks every token, and has the id -1.
+constexpr Entry notFinite = Entry{~0U} << 32;
+
 __device__ Entry entryOf(float score, std::int64_t id) {
     return Entry{rankOf(score)} << 32 | ~static_cast<std::uint32_t>(id);
 }
@@ -80,7 +83,7 @@ __global__ __launch_bounds__(sliceThreads) void searchSlices(SampleProblem p) {
     Entry likeliest = 0;
     Entry drawn = 0;
     row.forEach(begin, min(begin + sliceWidth, p.width), [&](float logit, std::int64_t id) {
-        likeliest = max(likeliest, entryOf(logit, id));
+        likeliest = max(likeliest, logit < INFINITY ? entryOf(logit, id) : notFinite);
         if (!row.isGreedy()) drawn = max(drawn, row.draw(logit, id));
     });
     likeliest = reduceBlock(likeliest, Max{});

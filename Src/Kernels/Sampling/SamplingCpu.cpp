@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -25,7 +26,7 @@ using Integers = hn::RebindToUnsigned<Floats>;
 constexpr Integers integers;
 constexpr std::uint32_t signBit = 1U << 31;
 
-/// Integers that sort as the floats do, with both zeros the same and NaN beyond the infinities.
+/// Integers that sort as the floats do, with both zeros the same.
 HWY_INLINE hn::Vec<Integers> keysOf(Vector values) {
     const auto zero = hn::Set(integers, signBit);
     const auto magnitudes = hn::BitCast(integers, hn::Abs(values));
@@ -58,9 +59,9 @@ public:
 
     Draw(Source logits, std::int64_t width, const Sampling& settings)
         : logits_(logits), width_(width), temperature_(settings.temperature), largest_(largestOf(logits, width)) {
-        if (largest_ == -infinity) return;
+        if (std::isinf(largest_)) return;
         likeliest_ = find(largest_);
-        greedy_ = !(temperature_ > 0) || largest_ == infinity;
+        greedy_ = !(temperature_ > 0);
         if (greedy_) return;
 
         if (settings.topK > 0 && settings.topK < width) {
