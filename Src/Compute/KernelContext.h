@@ -1,7 +1,7 @@
 #pragma once
 
-#include "Compute/Scratchpad.h"
-#include "Compute/ThreadPool.h"
+#include "Scratchpad.h"
+#include "ThreadPool.h"
 
 struct CUstream_st;
 

@@ -8,10 +8,10 @@
 #include <type_traits>
 #include <utility>
 
-#include "Compute/Arithmetic.h"
-#include "Compute/MemoryKind.h"
-#include "Compute/Tensor.h"
-#include "Compute/TensorListView.h"
+#include "Arithmetic.h"
+#include "MemoryKind.h"
+#include "Tensor.h"
+#include "TensorListView.h"
 
 namespace keel {
 

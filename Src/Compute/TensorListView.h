@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "Compute/Tensor.h"
+#include "Tensor.h"
 
 namespace keel {
 

@@ -8,7 +8,7 @@
 #include <span>
 #include <type_traits>
 
-#include "Compute/Arithmetic.h"
+#include "Arithmetic.h"
 
 namespace keel {
 

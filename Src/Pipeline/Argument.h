@@ -12,7 +12,7 @@
 #include <variant>
 #include <vector>
 
-#include "Compute/Tensor.h"
+#include "../Compute/Tensor.h"
 
 namespace keel {
 

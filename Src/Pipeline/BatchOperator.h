@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "Compute/KernelContext.h"
-#include "Compute/TensorListView.h"
+#include "../Compute/KernelContext.h"
+#include "../Compute/TensorListView.h"
 
 namespace keel {
 

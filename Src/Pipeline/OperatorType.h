@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "Compute/MemoryKind.h"
-#include "Pipeline/Argument.h"
-#include "Pipeline/BatchOperator.h"
+#include "../Compute/MemoryKind.h"
+#include "Argument.h"
+#include "BatchOperator.h"
 
 namespace keel {
 

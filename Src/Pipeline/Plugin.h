@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "Pipeline/OperatorType.h"
+#include "OperatorType.h"
 
 namespace keel {
 
