@@ -37,11 +37,13 @@ std::string formatBytes(std::size_t bytes) {
 
 OutOfMemory::OutOfMemory(DeviceId device, MemoryKind kind, std::size_t wantedBytes, std::size_t freeBytes,
                          std::string_view limit)
-    : std::runtime_error(formatted("out of {}memory on {}: wanted {} ({} bytes), and {} ({} bytes) is free{}{}",
-                                   adjectiveFor(kind), toString(device), formatBytes(wantedBytes), wantedBytes,
-                                   formatBytes(freeBytes), freeBytes, limit.empty() ? "" : " ", limit)),
-      wantedBytes_(wantedBytes),
-      freeBytes_(freeBytes) {}
+    : OutOfMemory(formatted("out of {}memory on {}: wanted {} ({} bytes), and {} ({} bytes) is free{}{}",
+                            adjectiveFor(kind), toString(device), formatBytes(wantedBytes), wantedBytes,
+                            formatBytes(freeBytes), freeBytes, limit.empty() ? "" : " ", limit),
+                  wantedBytes, freeBytes) {}
+
+OutOfMemory::OutOfMemory(const std::string& message, std::size_t wantedBytes, std::size_t freeBytes)
+    : std::runtime_error(message), wantedBytes_(wantedBytes), freeBytes_(freeBytes) {}
 
 void MemoryCap::take(DeviceId device, MemoryKind kind, std::size_t bytes) {
     std::size_t used = used_;

@@ -25,6 +25,8 @@ class OutOfMemory : public std::runtime_error {
 public:
     OutOfMemory(DeviceId device, MemoryKind kind, std::size_t wantedBytes, std::size_t freeBytes,
                 std::string_view limit = {});
+    /// The sizes are zero if the driver or a library ran out, since they do not say what they wanted.
+    explicit OutOfMemory(const std::string& message, std::size_t wantedBytes = 0, std::size_t freeBytes = 0);
 
     std::size_t wantedBytes() const noexcept { return wantedBytes_; }
     std::size_t freeBytes() const noexcept { return freeBytes_; }

@@ -67,6 +67,8 @@ std::unique_ptr<IExecutionContext> makeBestContext(std::string* whyNoGpu) {
         return makeContext(DeviceId::cuda(0));
     } catch (const FatalDeviceError&) {
         throw;
+    } catch (const OutOfMemory&) {
+        throw;
     } catch (const std::runtime_error& error) {
         if (whyNoGpu != nullptr) *whyNoGpu = error.what();
         return makeContext(DeviceId::cpu());

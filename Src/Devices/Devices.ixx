@@ -29,7 +29,7 @@ DeviceSpec describeDevice(DeviceId device);
 std::unique_ptr<IExecutionContext> makeContext(DeviceId device);
 
 /// A context on the first GPU if that can be used. Otherwise one on the CPU, with the reason left in `whyNoGpu`.
-/// A GPU that this process has lost is a FatalDeviceError, not a reason to go on slowly.
+/// A GPU that is full or lost is an OutOfMemory or a FatalDeviceError, not a reason to go on slowly.
 std::unique_ptr<IExecutionContext> makeBestContext(std::string* whyNoGpu = nullptr);
 
 }  // namespace keel

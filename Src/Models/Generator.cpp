@@ -19,6 +19,7 @@ module;
 
 #include "Compute/Arithmetic.h"
 #include "Compute/Require.h"
+#include "Compute/Spoilage.h"
 
 module Keel.Models;
 
@@ -89,11 +90,13 @@ private:
 }  // namespace
 
 struct Generator::State {
-    /// Marks the generator as in use, because a callback that used it too would overwrite the cache.
-    auto claim() {
+    /// Marks the generator as in use meanwhile, because a callback that used it too would overwrite the cache.
+    template <class Work>
+    auto use(const Work& work) {
         if (std::exchange(busy, true)) throw std::logic_error("a generator cannot be used from its own callback");
         const auto release = [](State* state) { state->busy = false; };
-        return std::unique_ptr<State, decltype(release)>{this, release};
+        const std::unique_ptr<State, decltype(release)> claim{this, release};
+        return spoilage.guard([&] { return work(scheduler); });
     }
 
     void check(std::string_view what, std::span<const std::int32_t> ids) const {
@@ -122,6 +125,7 @@ struct Generator::State {
     Engine engine;
     Scheduler scheduler{engine, model.stopIds, engine.usefulStepsInFlight()};
     bool busy = false;
+    Spoilage spoilage{"a generator"};
 };
 
 void GeneratorOptions::setWeights(std::string_view format) {
@@ -214,14 +218,13 @@ Weights Generator::weights() const noexcept {
 }
 
 void Generator::warmUp() {
-    state_->claim()->scheduler.warmUp();
+    state_->use([](Scheduler& scheduler) { scheduler.warmUp(); });
     generate({.prompt = {0}, .maxTokens = 3, .stopIds = std::vector<std::int32_t>{}});  // The host's side, too.
 }
 
 GeneratorProfile Generator::profile(std::span<const std::int32_t> prompt) {
-    const auto state = state_->claim();
-    state->check({{prompt.begin(), prompt.end()}});
-    return state->scheduler.profile(prompt);
+    state_->check({{prompt.begin(), prompt.end()}});
+    return state_->use([&](Scheduler& scheduler) { return scheduler.profile(prompt); });
 }
 
 Completion Generator::generate(const Request& request, const TokenCallback& onToken) {
@@ -229,19 +232,17 @@ Completion Generator::generate(const Request& request, const TokenCallback& onTo
 }
 
 std::vector<Completion> Generator::generateAll(std::span<const Request> requests, const BatchCallback& onToken) {
-    const auto state = state_->claim();
-    for (const Request& request : requests) state->check(request);
-    return Batch{state->scheduler, requests}.run(onToken);
+    for (const Request& request : requests) state_->check(request);
+    return state_->use([&](Scheduler& scheduler) { return Batch{scheduler, requests}.run(onToken); });
 }
 
 SequenceId Generator::submit(const Request& request) {
-    const auto state = state_->claim();
-    state->check(request);
-    return state->scheduler.submit(request);
+    state_->check(request);
+    return state_->use([&](Scheduler& scheduler) { return scheduler.submit(request); });
 }
 
 Progress Generator::step() {
-    return state_->claim()->scheduler.step();
+    return state_->use([](Scheduler& scheduler) { return scheduler.step(); });
 }
 
 bool Generator::isIdle() const noexcept {
@@ -249,17 +250,16 @@ bool Generator::isIdle() const noexcept {
 }
 
 void Generator::cancel(SequenceId sequence) {
-    state_->claim()->scheduler.cancel(sequence);
+    state_->use([&](Scheduler& scheduler) { scheduler.cancel(sequence); });
 }
 
 void Generator::release(SequenceId sequence) {
-    state_->claim()->scheduler.release(sequence);
+    state_->use([&](Scheduler& scheduler) { scheduler.release(sequence); });
 }
 
 std::vector<float> Generator::score(std::span<const std::int32_t> ids) {
-    const auto state = state_->claim();
-    state->check("the text", ids);
-    std::vector<float> logProbs = state->scheduler.score(ids);
+    state_->check("the text", ids);
+    std::vector<float> logProbs = state_->use([&](Scheduler& scheduler) { return scheduler.score(ids); });
     if (std::ranges::any_of(logProbs, [](float logProb) { return std::isnan(logProb); })) refuseNotFinite("logits");
     return logProbs;
 }

@@ -13,7 +13,4 @@ bool isDeviceFailure(const std::exception& error) noexcept;
 /// other std::invalid_argument or std::runtime_error stays one. The rest pass unchanged.
 [[noreturn]] void rethrowAt(const std::string& place);
 
-/// Throws OutOfMemory for a library that allocates for itself, and does not say how much it wanted.
-[[noreturn]] void throwOutOfMemory(int gpu, const std::string& message);
-
 }  // namespace keel::pipeline

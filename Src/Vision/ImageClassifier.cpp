@@ -17,6 +17,7 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Compute/Spoilage.h"
 #include "Formats/Support/File.h"
 #include "Substitutes/Formatted.h"
 #include "Vision/Preprocessing.h"
@@ -138,15 +139,19 @@ struct ImageClassifier::State {
                                ImageEncoder::resolve(context.getSpec(), config, options.model), options)),
           encoder(context, config, SafeTensors{folder}, options.model) {}
 
-    std::vector<Classification> classify(const Images& images);
+    std::vector<Classification> classify(const Images& images) {
+        return spoilage.guard([&] { return run(images); });
+    }
+    std::vector<Classification> run(const Images& images);
     void checkSizes(const TensorListView& pixels, const Images& images, std::size_t first) const;
 
     ModelConfig config;
     Pipeline pipeline;
     ImageEncoder encoder;
+    Spoilage spoilage{"an image classifier"};
 };
 
-std::vector<Classification> ImageClassifier::State::classify(const Images& images) {
+std::vector<Classification> ImageClassifier::State::run(const Images& images) {
     IExecutionContext& context = encoder.network().context();
     context.refuseUnderCapture("classifying images", "capture an ImageEncoder's network instead");
     const std::size_t labels = config.labels.size();

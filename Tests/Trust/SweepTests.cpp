@@ -43,8 +43,9 @@ bool namesTheCause(const FaultAt& fault, const std::runtime_error& error) {
     const auto says = [&](std::string_view words) {
         return std::string_view{error.what()}.find(words) != std::string_view::npos;
     };
-    const bool isAboutHandle = says("Too many open files") || says("cannot start a thread") || says(" failed while ");
-    return (fault.hasStruck(Fault::Allocation) && dynamic_cast<const OutOfMemory*>(&error) != nullptr) ||
+    const bool isOutOfMemory = dynamic_cast<const OutOfMemory*>(&error) != nullptr;  // As CUDA's handles are refused.
+    const bool isAboutHandle = says("Too many open files") || says("cannot start a thread") || isOutOfMemory;
+    return (fault.hasStruck(Fault::Allocation) && isOutOfMemory) ||
            (fault.hasStruck(Fault::Read) && says("Input/output error") && says("/")) ||
            (fault.hasStruck(Fault::Handle) && isAboutHandle);
 }
@@ -95,6 +96,32 @@ void sweepHeap(const Scenario& scenario, bool lasts) {
         context.reset();
         REQUIRE(liveResources() == resources);
     }
+}
+
+/// Fails each `new` of one call in turn. The same model must then give another call's right answer, or refuse.
+template <class Model, class Options, class Call>
+void sweepRetries(const std::string& name, const Options& options, const Call& call) {
+    CpuExecutionContext context{Cpu::id, 1};
+    std::optional<Model> model{std::in_place, context, folderOf(name), options};
+    const Numbers expected = call(*model, false);
+    std::int64_t failing = 0;
+    for (bool struck = true; struck; ++failing) {
+        CAPTURE(failing);
+        try {
+            const FaultAt fault{failing, false, Fault::New};
+            call(*model, true);
+            struck = fault.hasStruck();
+        } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next call is the test.
+        }
+        try {
+            const Numbers found = call(*model, false);
+            CHECK(found == expected);
+        } catch (const std::logic_error& error) {
+            CHECK_THAT(error.what(), Catch::Matchers::ContainsSubstring("after the host ran out of memory"));
+            model.emplace(context, folderOf(name), options);
+        }
+    }
+    CHECK(failing > 10);
 }
 
 void sweep(DeviceId device, const Scenario& scenario) {
@@ -181,6 +208,23 @@ TEST_CASE("Any failure in classifying an image is survived", "[sweep]") {
         ImageClassifier classifier{context, folderOf("vit"), {.model = {.batch = 1}, .threads = 2}};
         return numbersOf(classifier.classify(std::vector(3, sourcePath("Tests/Data/Vision/wide.jpg"))).at(2).logits);
     });
+}
+
+TEST_CASE("A model that met a full heap gives no wrong answer afterwards", "[sweep]") {
+    sweepRetries<Generator>("llama", GeneratorOptions{.context = 16, .chunk = 4}, [](Generator& model, bool isFirst) {
+        return numbersOf(model.generate({.prompt = {isFirst ? 3 : 5, 7}, .maxTokens = 3}).ids);
+    });
+    sweepRetries<TextEncoder>(
+        "bert", TextEncoderOptions{.context = 16, .chunk = 16}, [](TextEncoder& model, bool isFirst) {
+            return numbersOf(
+                model.embed(std::vector<std::string>(isFirst ? 2 : 1, isFirst ? "a boat" : "the keel")).at(0));
+        });
+    const std::vector first(2, sourcePath("Tests/Data/Vision/wide.jpg"));
+    const std::vector second(1, sourcePath("Tests/Data/Vision/tall.png"));
+    sweepRetries<ImageClassifier>("vit", ImageClassifierOptions{.model = {.batch = 2}, .threads = 1},
+                                  [&](ImageClassifier& model, bool isFirst) {
+                                      return numbersOf(model.classify(isFirst ? first : second).at(0).logits);
+                                  });
 }
 
 TEST_CASE("A full heap is survived in loading and using a tokenizer", "[sweep]") {

@@ -18,6 +18,8 @@ using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
 
 void check(cublasStatus_t status, std::string_view action) {
+    if (status == CUBLAS_STATUS_ALLOC_FAILED)
+        throwOutOfMemory("cuBLASLt ran out of memory while " + std::string{action});
     if (status != CUBLAS_STATUS_SUCCESS) throwLibraryError("cuBLASLt", action, cublasLtGetStatusString(status));
 }
 

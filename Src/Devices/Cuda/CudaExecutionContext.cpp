@@ -104,8 +104,9 @@ struct CudaExecutionContext::Resources {
           queue{stream, context.getSpec().multiprocessors, loadedKernelArchitecture() >= 90, &cublasLt,
                 sharedBytesLimit(device)} {}
 
-    Curand& curand() {
+    Curand& curand(const IExecutionContext& context) {
         if (!lazyCurand) {
+            context.refuseUnderCapture("starting the random generator", "call seed() beforehand");
             lazyCurand.emplace(device, queue, std::span{workspace.data(), workspace.size()},
                                RandomGenerator::getSeed());
         }
@@ -184,7 +185,7 @@ std::size_t CudaExecutionContext::getCublasLtWorkspaceSize() const noexcept {
 
 curandGenerator_st* CudaExecutionContext::getCurandGenerator() {
     const DeviceScope scope{resources_->device};
-    return resources_->curand().generator();
+    return resources_->curand(*this).generator();
 }
 
 CudaQueue& detail::queueOf(IExecutionContext& context) {
@@ -296,18 +297,18 @@ void CudaExecutionContext::fillUniform(const TensorView& tensor, float low, floa
     requireFloating(tensor);
     const DeviceScope scope{resources_->device};
     // A draw can be one but not zero, so counting down from the top includes the bottom.
-    resources_->curand().fill(tensor, Curand::Distribution::Uniform, low - high, high);
+    resources_->curand(*this).fill(tensor, Curand::Distribution::Uniform, low - high, high);
 }
 
 void CudaExecutionContext::fillNormal(const TensorView& tensor, float mean, float deviation) {
     requireFloating(tensor);
     const DeviceScope scope{resources_->device};
-    resources_->curand().fill(tensor, Curand::Distribution::Normal, deviation, mean);
+    resources_->curand(*this).fill(tensor, Curand::Distribution::Normal, deviation, mean);
 }
 
 void CudaExecutionContext::seed(std::uint64_t seed) {
     const DeviceScope scope{resources_->device};
-    resources_->curand().restart(seed);
+    resources_->curand(*this).restart(seed);
 }
 
 }  // namespace keel

@@ -12,6 +12,8 @@ namespace keel {
 namespace {
 
 void check(curandStatus_t status, std::string_view action) {
+    if (status == CURAND_STATUS_ALLOCATION_FAILED)
+        throwOutOfMemory("cuRAND ran out of memory while " + std::string{action});
     if (status != CURAND_STATUS_SUCCESS) throwLibraryError("cuRAND", action, "status " + std::to_string(status));
 }
 

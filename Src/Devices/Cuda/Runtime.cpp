@@ -5,9 +5,10 @@
 #include <stdexcept>
 #include <string>
 
-#include "Compute/Errors.h"
 #include "Devices/Cuda/Driver.h"
 #include "Substitutes/Formatted.h"
+
+import Keel.Compute;
 
 namespace keel {
 namespace {
@@ -54,7 +55,12 @@ void checkCuda(cudaError_t status, std::string_view action) {
     const std::string message =
         formatted("CUDA failed while {}: {} ({})", action, cudaGetErrorString(status), cudaGetErrorName(status));
     if (isFatal(status)) throw FatalDeviceError(message + ". The GPU cannot be used again until the process restarts");
+    if (status == cudaErrorMemoryAllocation) throwOutOfMemory(message);
     throw std::runtime_error(message);
+}
+
+void throwOutOfMemory(const std::string& message) {
+    throw OutOfMemory{message};
 }
 
 void* findInDriver(const char* name, unsigned version) {

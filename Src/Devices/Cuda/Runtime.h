@@ -3,14 +3,18 @@
 #include <cuda_runtime_api.h>
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <type_traits>
 
 namespace keel {
 
-/// Throws FatalDeviceError or std::runtime_error on failure, having cleared the thread's last error so that nobody else
-/// trips on it.
+/// Throws FatalDeviceError, OutOfMemory or std::runtime_error on failure, having cleared the thread's last error so
+/// that nobody else trips on it.
 void checkCuda(cudaError_t status, std::string_view action);
+
+/// For a library that allocates for itself.
+[[noreturn]] void throwOutOfMemory(const std::string& message);
 
 /// Makes a device current on this thread, and afterwards restores the caller's.
 class DeviceScope {

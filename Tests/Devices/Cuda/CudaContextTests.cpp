@@ -172,6 +172,16 @@ TEST_CASE("A capture that throws or is broken leaves the context usable", "[cuda
     CHECK(download(*context, tensor).front() == 0);
 }
 
+TEST_CASE("A context's first random fill is refused under a capture", "[cuda]") {
+    const auto context = contextOn(Cuda::id);
+    const TensorView tensor{context->getDeviceScratchBuffer(4), DType::F32, {1}};
+    const auto fill = [&] { context->fillUniform(tensor, 5, 5); };
+    CHECK_REFUSED(context->record(fill), std::logic_error, "call seed() beforehand");
+    context->seed(1);
+    context->record(fill)->replay();
+    CHECK(download(*context, tensor).front() == 5);
+}
+
 TEST_CASE("The application's cuRAND generator is on the context's stream after a recording has drawn", "[cuda]") {
     const auto context = contextOn(Cuda::id);
     curandGenerator_t generator = dynamic_cast<CudaExecutionContext&>(*context).getCurandGenerator();

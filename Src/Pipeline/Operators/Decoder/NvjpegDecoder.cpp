@@ -4,7 +4,6 @@
 #include <stdexcept>
 
 #include "Compute/Arithmetic.h"
-#include "Pipeline/Failures.h"
 #include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
@@ -40,7 +39,7 @@ bool NvjpegDecoder::succeeded(nvjpegStatus_t status, const char* action) {
     cudaGetLastError();
     memory_.rethrowFailure();
     if (status == NVJPEG_STATUS_ALLOCATOR_FAILURE)
-        throwOutOfMemory(device_, formatted("nvJPEG ran out of memory while {}", action));
+        throwOutOfMemory(formatted("nvJPEG ran out of memory while {}", action));
     return false;
 }
 
