@@ -24,6 +24,10 @@ namespace {
 
 constexpr std::size_t memoryCap = std::size_t{64} << 20;
 
+void refusable(const auto& work) try { work(); } catch (const std::runtime_error&) {  // A file's refusal.
+} catch (const std::invalid_argument&) {                                              // An argument's.
+}
+
 /// A folder that holds these bytes under this name.
 const std::filesystem::path& folderWith(const char* name, std::string_view bytes) {
     static const TemporaryFolder folder;
@@ -57,6 +61,36 @@ void readTokenizer(std::string_view bytes) {
     tokenizer.decode(tokenizer.encode(text));
     tokenizer.decode(std::vector{0, 1, 2, 3, 200, -1});
     tokenizer.encodePair(text, "a", {.truncateTo = 9});
+}
+
+/// The input is each of a folder's lesser files in turn, beside a sound config.json.
+void readLesserFiles(std::string_view bytes) {
+    static const TemporaryFolder text{sourcePath("Tests/Data/Models/bert")};
+    static const TemporaryFolder images{sourcePath("Tests/Data/Models/vit")};
+    static const TemporaryFolder listed;
+    static CpuExecutionContext context{DeviceId::cpu(), 1};
+    const auto replacing = [bytes](const std::filesystem::path& file, const auto& read) {
+        const std::string sound = exists(file) ? readFile(file) : "{}";
+        writeFile(file, bytes);
+        refusable(read);
+        writeFile(file, sound);
+    };
+
+    for (const char* const name : {"modules.json", "1_Pooling/config.json", "sentence_bert_config.json",
+                                   "config_sentence_transformers.json", "tokenizer_config.json"}) {
+        replacing(text / name, [] { ModelConfig::read(text.path()); });
+    }
+    replacing(text / "generation_config.json", [] { readSamplingDefaults(text.path()); });
+    replacing(text / "model.safetensors.index.json", [] { SafeTensors{text / "model.safetensors.index.json"}; });
+    replacing(images / "preprocessor_config.json", [] {
+        ImageClassifier{context, images.path(), {.model = {.batch = 1}, .threads = 1, .hostBytesCap = memoryCap}};
+    });
+    writeFile(listed / "vocab.txt", "[UNK]\n[CLS]\n[SEP]\na\n##s\n");
+    writeFile(listed / "tokenizer_config.json", "{}");
+    for (const char* const name :
+         {"vocab.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}) {
+        replacing(listed / name, [] { Tokenizer{listed.path()}.encode("As [SEP] é"); });
+    }
 }
 
 void runPipeline(std::string_view bytes) {
@@ -124,14 +158,11 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
         const std::map<std::string_view, void (*)(std::string_view)> targets{
             {"safetensors", readWeights},      {"config", readConfig},
             {"tokenizer", readTokenizer},      {"pipeline", runPipeline},
-            {"checkpoint", restoreCheckpoint}, {"image", decodeImage}};
+            {"checkpoint", restoreCheckpoint}, {"image", decodeImage},
+            {"folder", readLesserFiles}};
         const char* const name = std::getenv("KEEL_FUZZ");
         return targets.at(name != nullptr ? name : "");
     }();
-    try {
-        target({data, size});
-    } catch (const std::runtime_error&) {     // A file's refusal.
-    } catch (const std::invalid_argument&) {  // An argument's.
-    }
+    refusable([&] { target({data, size}); });
     return 0;
 }

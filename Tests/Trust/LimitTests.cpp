@@ -138,10 +138,22 @@ TEST_CASE("A tensor's rank and elements, and a token's id, have limits", "[limit
     };
     CHECK(describe("1, 1, 1, 1, 1, 1, 1, 1").shape.rank() == 8);
     CHECK_REFUSED(describe("1, 1, 1, 1, 1, 1, 1, 1, 1"), Error, "tensor 't' has 9 axes, and the limit is 8");
+    std::string endless(20'000'001, '1');
+    for (std::size_t i = 1; i < endless.size(); i += 2) endless[i] = ',';
+    CHECK_REFUSED(describe(endless), Error, "model.safetensors: has a list longer than the limit of 64 values");
     CHECK_REFUSED(describe("268435456, 268435457"), Error, "t.shape is [268435456,268435457]; expected at most 2^56");
 
     writeFile(folder / "tokenizer.json", R"({"model": {"merges": [], "vocab": {"a": 16777216}}})");
     CHECK_REFUSED(Tokenizer{folder.path()}, Error, "vocab.a is 16777216; expected a whole number from 0 to 16777215");
+}
+
+TEST_CASE("A tokenizer's pattern that backtracks without end is stopped", "[limits]") {
+    const TemporaryFolder folder;
+    writeFile(folder / "tokenizer.json", R"({"model": {"merges": [], "vocab": {"a": 0}},
+        "normalizer": {"type": "Replace", "pattern": {"Regex": "(a+)+[bc]"}, "content": ""}})");
+    const Tokenizer tokenizer{folder.path()};
+    const Caps caps;
+    CHECK_REFUSED(tokenizer.encode(std::string(40, 'a')), Error, "pattern failed: match limit exceeded");
 }
 
 TEST_CASE("A layer, a generator and an encoder's pass have limits", "[limits]") {

@@ -64,9 +64,15 @@ public:
 
 private:
     static constexpr std::size_t maxDepth = 100;
+    static constexpr std::size_t longestStrictList = 64;  // The most axes that NumPy and PyTorch allow.
 
     bool put(Value value) {
-        if (!open_.empty() && open_.back()->is_array()) slot_ = &open_.back()->emplace_back();
+        if (!open_.empty() && open_.back()->is_array()) {
+            if (strict_ && open_.back()->size() == longestStrictList) {
+                fail(origin_, "has a list longer than the limit of " + std::to_string(longestStrictList) + " values");
+            }
+            slot_ = &open_.back()->emplace_back();
+        }
         *slot_ = std::move(value);
         return true;
     }

@@ -22,7 +22,7 @@ public:
     static Json read(const std::filesystem::path& path, std::string_view lastKey = {});
     /// The same, where a file that is absent is an empty object.
     static Json readIfListed(const std::filesystem::path& path);
-    /// Parses standard JSON, found in `origin`, and refuses two equal keys.
+    /// Parses a header, found in `origin`: standard JSON, with no two equal keys and no list longer than a shape.
     static Json parseStrictly(std::string_view text, const std::filesystem::path& origin);
 
     /// A member of an object. Every member of a missing value is missing.

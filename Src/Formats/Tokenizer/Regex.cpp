@@ -131,9 +131,10 @@ void Regex::forEachMatch(std::string_view text, const std::function<void(std::si
     }
     const auto match = own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
     const PCRE2_SIZE* const found = pcre2_get_ovector_pointer(match.get());
-    // Backtracking over a long run of spaces takes a step for each, which could pass the default limit.
+    // Backtracking over a long run of spaces takes a few steps for each, so the library's default grows with the text.
+    const std::size_t steps = 10'000'000 + 100 * text.size();
     const auto limits = own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
-    pcre2_set_match_limit(limits.get(), std::numeric_limits<std::uint32_t>::max());
+    pcre2_set_match_limit(limits.get(), std::min<std::size_t>(steps, std::numeric_limits<std::uint32_t>::max()));
     const auto search = [&](std::size_t from, std::uint32_t options) {
         // Checking the encoding at every match would take quadratic time.
         return pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
