@@ -64,7 +64,7 @@ def run_json(*command: object) -> Any:
 
 
 def keel_ids(programs: Path, folder: Path, file: Path) -> Any:
-    return run_json(programs / "keel", "tokenize", folder, "--file", file, "--json")["ids"]
+    return run_json(programs / "keel", "tokenize", folder, "--file", file, "--keep-line-ends", "--json")["ids"]
 
 
 def compare(programs: Path, folder: Path, given: Path | None, repeats: int, scratch: Path) -> bool:

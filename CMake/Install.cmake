@@ -1,4 +1,4 @@
-# Installs the CMake package, the manual, the program and others' licences, and describes the archive.
+# Installs the CMake package, the manual and samples, the program and others' licences, and describes the archive.
 # Src/ installs the library.
 
 include(CMakePackageConfigHelpers)
@@ -9,7 +9,8 @@ install(EXPORT KeelTargets NAMESPACE Keel:: DESTINATION ${package_folder} CXX_MO
 configure_file(CMake/KeelConfig.cmake.in Package/KeelConfig.cmake @ONLY)
 write_basic_package_version_file(Package/KeelConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/Package/ DESTINATION ${package_folder})
-install(DIRECTORY Docs DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/Keel)
+install(DIRECTORY Docs Samples DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/Keel)
+install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/Keel)
 
 if(KEEL_BUILD_PROGRAMS)
     file(RELATIVE_PATH program_to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/keel)

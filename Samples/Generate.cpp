@@ -12,7 +12,7 @@ int main(int argc, char** argv) try {
     const keel::Tokenizer tokenizer{folder};
     keel::Generator generator{*context, folder};  // Allocates generator.footprint(), and nothing afterwards.
 
-    keel::StreamingDecoder decoder{tokenizer};
+    keel::StreamingDecoder decoder{tokenizer, {.continues = true}};
     const keel::Request request{.prompt = tokenizer.encode("It was a fine morning, and"),
                                 .maxTokens = 48,
                                 .sampling = {.temperature = 0.8F, .topK = 40}};

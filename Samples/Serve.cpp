@@ -6,6 +6,7 @@
 #include <exception>
 #include <filesystem>
 #include <iostream>
+#include <string>
 #include <vector>
 
 import Keel;
@@ -39,13 +40,14 @@ int main(int argc, char** argv) try {
             if (token.sequence == kept) story.push_back(token.id);
         }
         for (const keel::Completion& completion : progress.completions) {
-            std::cout << toString(completion.stopReason) << ':' << tokenizer.decode(completion.ids) << '\n';
+            const std::string text = tokenizer.decode(completion.ids, {.continues = true});
+            std::cout << toString(completion.stopReason) << ':' << text << '\n';
         }
     }
 
     const keel::Completion more = generator.generate({.prompt = story, .maxTokens = 16, .continues = kept});
     std::cout << "prefilled " << more.prefilledTokens << " of " << story.size()
-              << " tokens to go on:" << tokenizer.decode(more.ids) << '\n';
+              << " tokens to go on:" << tokenizer.decode(more.ids, {.continues = true}) << '\n';
     generator.release(kept);
 
     const auto otherContext = keel::makeBestContext();

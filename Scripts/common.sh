@@ -125,3 +125,8 @@ fetch_model() {
     say "downloading $1"
     folder=$(hf download --quiet "$1" "${files[@]}") && has_weights && echo "$folder"
 }
+
+# Fetches all but a model's weights. An index of them would make fetch_model think that it had them.
+fetch_description() {
+    hf download --quiet "$1" --include '*.json' --include vocab.txt --exclude '*.index.json'
+}

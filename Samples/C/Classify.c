@@ -19,7 +19,7 @@ int main(int argc, char** argv) {
         if (probabilities[label] > probabilities[best]) best = label;
     }
     const char* name;
-    check(keelModelLabel(model, best, &name));
+    check(keelModelGetLabel(model, best, &name));
     printf("%s: %s, with probability %.3f\n", path, name, probabilities[best]);
 
     keelFree(probabilities);

@@ -24,7 +24,7 @@ std::vector<std::string> textsOf(const char* const* texts, const std::size_t* si
     return list;
 }
 
-TextOptions textOptionsOf(KeelTextFlags flags) {
+TextOptions textOptionsOf(KeelFlags flags) {
     return {.truncate = (flags & KEEL_TRUNCATE) != 0};
 }
 
@@ -38,14 +38,14 @@ std::vector<float> joined(const std::vector<Row>& rows, Numbers numbersOf = {}) 
     return all;
 }
 
-std::vector<float> joined(const std::vector<Classification>& answers, KeelTextFlags flags) {
+std::vector<float> joined(const std::vector<Classification>& answers, KeelFlags flags) {
     return joined(answers, (flags & KEEL_LOGITS) != 0 ? &Classification::logits : &Classification::probabilities);
 }
 
 }  // namespace
 
 KeelStatus keelModelEmbed(KeelModel* model, const char* const* texts, const size_t* sizes, size_t count,
-                          KeelTextFlags flags, float** vectors, size_t* size) {
+                          KeelFlags flags, float** vectors, size_t* size) {
     return guarded([&] {
         const ArraySlot result{vectors, size, "vectors"};
         checkFlags(flags, KEEL_TRUNCATE);
@@ -54,11 +54,11 @@ KeelStatus keelModelEmbed(KeelModel* model, const char* const* texts, const size
     });
 }
 
-size_t keelModelLabelCount(const KeelModel* model) {
+size_t keelModelGetLabelCount(const KeelModel* model) {
     return model != nullptr ? model->config().labels.size() : 0;
 }
 
-KeelStatus keelModelLabel(const KeelModel* model, size_t index, const char** name) {
+KeelStatus keelModelGetLabel(const KeelModel* model, size_t index, const char** name) {
     return guarded([&] {
         const char*& result = handleSlot(name, "name");
         result = entryOf(required(model, "model")->config().labels, index, "label").c_str();
@@ -66,8 +66,8 @@ KeelStatus keelModelLabel(const KeelModel* model, size_t index, const char** nam
 }
 
 KeelStatus keelModelClassifyTexts(KeelModel* model, const char* const* texts, const size_t* sizes,
-                                  const char* const* seconds, const size_t* secondSizes, size_t count,
-                                  KeelTextFlags flags, float** results, size_t* size) {
+                                  const char* const* seconds, const size_t* secondSizes, size_t count, KeelFlags flags,
+                                  float** results, size_t* size) {
     return guarded([&] {
         const ArraySlot result{results, size, "results"};
         checkFlags(flags, KEEL_TRUNCATE | KEEL_LOGITS);
@@ -83,7 +83,7 @@ KeelStatus keelModelClassifyTexts(KeelModel* model, const char* const* texts, co
     });
 }
 
-KeelStatus keelModelClassifyFiles(KeelModel* model, const char* const* paths, size_t count, KeelTextFlags flags,
+KeelStatus keelModelClassifyFiles(KeelModel* model, const char* const* paths, size_t count, KeelFlags flags,
                                   float** results, size_t* size) {
     return guarded([&] {
         const ArraySlot result{results, size, "results"};
@@ -95,7 +95,7 @@ KeelStatus keelModelClassifyFiles(KeelModel* model, const char* const* paths, si
 }
 
 KeelStatus keelModelClassifyImages(KeelModel* model, const void* const* images, const size_t* sizes, size_t count,
-                                   KeelTextFlags flags, float** results, size_t* size) {
+                                   KeelFlags flags, float** results, size_t* size) {
     return guarded([&] {
         const ArraySlot result{results, size, "results"};
         checkFlags(flags, KEEL_LOGITS);

@@ -29,7 +29,7 @@ Runner& runnerOf(KeelModel* model, std::string_view job) {
     throw std::invalid_argument(formatted("a {} model cannot {}", toString(model->config().family), job));
 }
 
-inline void checkFlags(KeelTextFlags flags, KeelTextFlags known) {
+inline void checkFlags(KeelFlags flags, KeelFlags known) {
     if ((flags & ~known) != 0)
         throw std::invalid_argument(formatted("the flags {:#x} are unknown to this call", flags & ~known));
 }

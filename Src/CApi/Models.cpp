@@ -26,7 +26,7 @@ std::filesystem::path folderOf(const char* folder) {
     return findModelFolder(required(folder, "folder"));
 }
 
-constexpr KeelTextFlags tokenizerFlags = KEEL_NO_TEMPLATE | KEEL_PLAIN_TEXT | KEEL_KEEP_SPECIAL;
+constexpr KeelFlags tokenizerFlags = KEEL_NO_SPECIAL_TOKENS | KEEL_PLAIN_TEXT | KEEL_KEEP_SPECIAL | KEEL_CONTINUES;
 
 /// For a generator or a text encoder.
 template <class Options>
@@ -69,7 +69,10 @@ std::vector<std::int32_t> idsOf(const std::int32_t* ids, std::size_t count, std:
 TokenCallback callbackOf(const KeelGenerateOptions& options, const Generator& generator, const Request& request) {
     if (options.onToken == nullptr) return {};
     std::optional<StreamingDecoder> decoder;
-    if (options.tokenizer != nullptr) decoder.emplace(options.tokenizer->tokenizer);
+    if (options.tokenizer != nullptr) {
+        const Tokenizer& tokenizer = options.tokenizer->tokenizer;
+        decoder.emplace(tokenizer, DecodeOptions{.continues = !tokenizer.decode(request.prompt).empty()});
+    }
     return [options, decoder, stopIds = request.stopIds.value_or(generator.config().stopIds),
             left = std::min(request.maxTokens, generator.contextTokens() - std::ssize(request.prompt))](
                std::int32_t id) mutable {
@@ -101,23 +104,24 @@ void keelTokenizerDestroy(KeelTokenizer* tokenizer) {
     delete tokenizer;
 }
 
-KeelStatus keelTokenizerEncode(const KeelTokenizer* tokenizer, const char* text, size_t size, KeelTextFlags flags,
+KeelStatus keelTokenizerEncode(const KeelTokenizer* tokenizer, const char* text, size_t size, KeelFlags flags,
                                int32_t** ids, size_t* count) {
     return guarded([&] {
         const ArraySlot result{ids, count, "ids"};
         checkFlags(flags, tokenizerFlags);
-        const EncodeOptions options{.addSpecialTokens = (flags & KEEL_NO_TEMPLATE) == 0,
+        const EncodeOptions options{.addSpecialTokens = (flags & KEEL_NO_SPECIAL_TOKENS) == 0,
                                     .matchSpecialTokens = (flags & KEEL_PLAIN_TEXT) == 0};
         result.fill(required(tokenizer, "tokenizer")->tokenizer.encode(bytesOf(text, size, "text"), options));
     });
 }
 
-KeelStatus keelTokenizerDecode(const KeelTokenizer* tokenizer, const int32_t* ids, size_t count, KeelTextFlags flags,
+KeelStatus keelTokenizerDecode(const KeelTokenizer* tokenizer, const int32_t* ids, size_t count, KeelFlags flags,
                                char** text, size_t* size) {
     return guarded([&] {
         const ArraySlot result{text, size, "text"};
         checkFlags(flags, tokenizerFlags);
-        const DecodeOptions options{.skipSpecialTokens = (flags & KEEL_KEEP_SPECIAL) == 0};
+        const DecodeOptions options{.skipSpecialTokens = (flags & KEEL_KEEP_SPECIAL) == 0,
+                                    .continues = (flags & KEEL_CONTINUES) != 0};
         result.fill(required(tokenizer, "tokenizer")->tokenizer.decode(arrayOf(ids, count, "ids"), options));
     });
 }

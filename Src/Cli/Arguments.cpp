@@ -6,6 +6,7 @@
 #include <map>
 #include <regex>
 #include <sstream>
+#include <string_view>
 
 #include "Substitutes/Formatted.h"
 
@@ -85,6 +86,12 @@ void addSpecialTokens(CLI::App& command, Arguments& to) {
     command.add_flag("--no-special-tokens", to.noSpecialTokens, "Add no start or end token: the text has its own");
 }
 
+void addWholeText(CLI::App& command, Arguments& to) {
+    addFile(command, to);
+    addSpecialTokens(command, to);
+    command.add_flag("--keep-line-ends", to.keepLineEnds, "Do not read a Windows file's CRLF as LF");
+}
+
 void addFootprint(CLI::App& command, Arguments& to) {
     const CLI::Validator size{toBytes, ""};
     addPlanning(command, to);
@@ -141,6 +148,29 @@ void addClassify(CLI::App& command, Arguments& to) {
     });
 }
 
+/// CLI11 reads "[a,b]" as a list, and "[[aa]]" as its way to write "[a]". So that is how text in brackets is given to
+/// it.
+std::string escapeBrackets(std::string_view word) {
+    const bool hasName = word.starts_with("--prompt=") || word.starts_with("--query=") || word.starts_with("--file=");
+    const std::string_view value = word.substr(hasName ? word.find('=') + 1 : 0);
+    if (!value.starts_with('[') || !value.ends_with(']')) return std::string{word};
+    std::string escaped{word.substr(0, word.size() - value.size())};
+    for (const char character : value) escaped.append(2, character);
+    return escaped;
+}
+
+/// A misspelt word comes first, since it is the likely cause of whatever CLI11 finds missing.
+std::string describeMistake(const CLI::App& app, const CLI::Error& error) {
+    if (const std::vector<std::string> words = app.remaining(); !words.empty()) {
+        if (!words.front().starts_with('-')) return "unknown command '" + words.front() + "'";
+        return "expected a command first, found '" + words.front() + "'";
+    }
+    for (const std::string& word : app.remaining(true)) {
+        if (word.starts_with('-') && word != "--") return "unknown option '" + word + "'";
+    }
+    return error.what();
+}
+
 }  // namespace
 
 std::variant<Arguments, int> parseArguments(int argc, char** argv) {
@@ -149,9 +179,7 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
     app.require_subcommand(1);
     app.set_version_flag("--version", KEEL_VERSION);
     app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
-        const std::vector<std::string> unknown = failed->remaining();
-        const std::string problem = unknown.empty() ? error.what() : "unknown command '" + unknown.front() + "'";
-        return "keel: " + problem + " (see --help)\n";
+        return "keel: " + describeMistake(*failed, error) + " (see --help)\n";
     });
     const auto add = [&](const char* name, Command command, const char* description) -> CLI::App& {
         CLI::App& added = *app.add_subcommand(name, description);
@@ -165,8 +193,7 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
     addGenerate(add("generate", Command::Generate, "Continue a prompt"), arguments);
     CLI::App& score = add("score", Command::Score, "Give the log-probability of each token after the first");
     addRunning(score, arguments);
-    addFile(score, arguments);
-    addSpecialTokens(score, arguments);
+    addWholeText(score, arguments);
     CLI::App& embed = add("embed", Command::Embed, "Give a vector for each line of a file");
     addEncoding(embed, arguments);
     addFile(embed, arguments);
@@ -179,11 +206,12 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
     addTop(rerank, arguments, "How many lines to give [all]");
     CLI::App& tokenize = add("tokenize", Command::Tokenize, "Give a text's token ids");
     addPlanning(tokenize, arguments);
-    addFile(tokenize, arguments);
-    addSpecialTokens(tokenize, arguments);
+    addWholeText(tokenize, arguments);
 
+    std::vector<std::string> lastFirst;
+    for (int i = argc - 1; i > 0; --i) lastFirst.push_back(escapeBrackets(argv[i]));
     try {
-        app.parse(argc, argv);
+        app.parse(lastFirst);
     } catch (const CLI::ParseError& error) {
         std::ostringstream help;
         const int status = app.exit(error, help);

@@ -39,6 +39,7 @@ struct Arguments {
     bool profile = false;
 
     std::string file;
+    bool keepLineEnds = false;
     std::vector<std::string> images;
     std::string query;
     std::optional<std::size_t> top;

@@ -1,6 +1,5 @@
 #include "Cli/Commands.h"
 
-#include <algorithm>
 #include <functional>
 #include <stdexcept>
 #include <string>
@@ -37,15 +36,15 @@ void devices(const Arguments& arguments) {
 }
 
 DeviceSpec targetOf(const Arguments& arguments) {
-    if (arguments.target) {
-        return *arguments.target == "cpu" ? describeDevice(DeviceId::cpu()) : DeviceSpec::named(*arguments.target);
-    }
+    if (arguments.target == "cpu") return describeDevice(DeviceId::cpu());
+    if (arguments.target) return DeviceSpec::named(*arguments.target);
     return describeDevice(arguments.device == "auto" ? listDevices().devices.front()
                                                      : DeviceId::parse(arguments.device));
 }
 
 std::int64_t fitContext(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model) {
-    const std::size_t budget = arguments.budget.value() - std::min(arguments.headroom, arguments.budget.value());
+    if (arguments.headroom > arguments.budget.value()) throw std::runtime_error("--headroom is more than --budget");
+    const std::size_t budget = arguments.budget.value() - arguments.headroom;
     GeneratorOptions options = generatorOptionsOf(arguments);
     if (const auto context = Generator::longestContext(target, model, budget, options)) return *context;
     options.context = 1;
@@ -94,10 +93,10 @@ void footprint(const Arguments& arguments) {
     const Planned planned = plan(arguments, target, model);
     const Footprint& bytes = planned.bytes;
 
-    Json result{{"target", target.name}, {"type", toString(planned.type)}};
+    const std::string format = arguments.weights.value_or(std::string{toString(planned.type)});
+    Json result{{"target", target.name}, {"type", toString(planned.type)}, {"weightFormat", format}};
     result.update(planned.sizes);
-    std::string table = formatted("{} on {}: {}\n", arguments.weights.value_or(std::string{toString(planned.type)}),
-                                  target.name, planned.description);
+    std::string table = formatted("{} on {}: {}\n", format, target.name, planned.description);
     const auto addRow = [&](const char* key, const char* label, std::size_t size, const char* note = nullptr) {
         result[key] = size;
         table += formatted("  {:<13}{:>10}  {}", label, formatBytes(size),
@@ -119,7 +118,7 @@ void footprint(const Arguments& arguments) {
 
 void tokenize(const Arguments& arguments) {
     const Tokenizer tokenizer{findModelFolder(arguments.model)};
-    const std::vector<std::int32_t> ids = tokenizer.encode(readTextFile(arguments.file), encodeOptionsOf(arguments));
+    const std::vector<std::int32_t> ids = tokenizer.encode(readWholeText(arguments), encodeOptionsOf(arguments));
     if (arguments.json) return printJson({{"ids", ids}});
     std::string text;
     for (const std::int32_t id : ids) text.append(text.empty() ? "" : " ").append(std::to_string(id));

@@ -14,6 +14,7 @@
 
 #include "Substitutes/Formatted.h"
 
+#include "Cli/Commands.h"
 #include "Cli/Running.h"
 
 namespace keel::cli {
@@ -95,7 +96,8 @@ void generate(const Arguments& arguments) {
     Generator generator = load(arguments, *device.context, folder, config,
                                std::ssize(request.prompt) + std::min(request.maxTokens, config.contextLimit));
 
-    StreamingDecoder decoder{tokenizer};
+    const DecodeOptions decoding{.continues = !tokenizer.decode(request.prompt).empty()};
+    StreamingDecoder decoder{tokenizer, decoding};
     const std::size_t allocationsBefore = device.context->getMemoryUse().allocations;
     const Clock::time_point start = Clock::now();
     Clock::time_point first;
@@ -117,7 +119,7 @@ void generate(const Arguments& arguments) {
     if (arguments.json) {
         Json result({{"promptIds", request.prompt},
                      {"ids", completion.ids},
-                     {"text", tokenizer.decode(completion.ids)},
+                     {"text", tokenizer.decode(completion.ids, decoding)},
                      {"stopReason", toString(completion.stopReason)},
                      {"seed", request.sampling.seed},
                      {"device", device.name()},
@@ -145,7 +147,7 @@ void score(const Arguments& arguments) {
     const std::filesystem::path folder = findModelFolder(arguments.model);
     const ModelConfig config = readDecoder(folder);
     const Tokenizer tokenizer{folder};
-    const std::vector<std::int32_t> ids = tokenizer.encode(readTextFile(arguments.file), encodeOptionsOf(arguments));
+    const std::vector<std::int32_t> ids = tokenizer.encode(readWholeText(arguments), encodeOptionsOf(arguments));
     if (ids.size() < 2) {
         throw std::runtime_error(
             formatted("{}: a score needs two tokens or more, found {}", arguments.file, ids.size()));
@@ -160,7 +162,7 @@ void score(const Arguments& arguments) {
     }
     std::string table;
     for (std::size_t i = 0; i < logProbs.size(); ++i) {
-        const Json text = tokenizer.decode(std::array{ids[i + 1]}, {.skipSpecialTokens = false});
+        const Json text = tokenizer.decode(std::array{ids[i + 1]}, {.skipSpecialTokens = false, .continues = true});
         table += formatted("{}\t{:.4f}\t{}\n", ids[i + 1], logProbs[i], text.dump());
     }
     printResult(formatted("{}perplexity {:.4f}\n", table, perplexity));

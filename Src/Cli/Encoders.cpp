@@ -13,6 +13,7 @@
 
 #include "Substitutes/Formatted.h"
 
+#include "Cli/Commands.h"
 #include "Cli/Running.h"
 
 namespace keel::cli {
@@ -116,6 +117,10 @@ void embed(const Arguments& arguments) {
 void classify(const Arguments& arguments) {
     Run run{arguments};
     const bool takesImages = !arguments.images.empty();
+    if (run.model().family == (takesImages ? ModelFamily::Bert : ModelFamily::Vit)) {
+        throw std::runtime_error(takesImages ? "a bert model classifies the lines of a text: give it with --file"
+                                             : "a vit model classifies images: name them without --file");
+    }
     const std::vector<std::string> inputs = takesImages ? arguments.images : readLines(arguments.file);
     const std::vector<Classification> answers =
         takesImages

@@ -1,5 +1,9 @@
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
 #include <functional>
 #include <stdexcept>
+#include <string>
 
 #include "Substitutes/Formatted.h"
 
@@ -9,6 +13,19 @@ namespace keel::cli {
 
 void printJson(const Json& result) {
     printResult(result.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+std::string readWholeText(const Arguments& arguments) {
+    std::string text = readTextFile(arguments.file);
+    std::ptrdiff_t pairs = 0;
+    for (std::size_t at = text.find("\r\n"); at != std::string::npos; at = text.find("\r\n", at + 1)) ++pairs;
+    if (arguments.keepLineEnds || pairs == 0) return text;
+    if (pairs == std::ranges::count(text, '\n') && pairs == std::ranges::count(text, '\r')) {
+        std::erase(text, '\r');
+    } else {
+        printMessage(arguments.file + ": only some lines end in CRLF, so line ends are kept as they are");
+    }
+    return text;
 }
 
 EncodeOptions encodeOptionsOf(const Arguments& arguments) {

@@ -16,6 +16,9 @@ using Json = nlohmann::ordered_json;
 
 void printJson(const Json& result);
 
+/// The file as one text. If all its lines end in CRLF, they are Windows' doing and no part of it.
+std::string readWholeText(const Arguments& arguments);
+
 EncodeOptions encodeOptionsOf(const Arguments& arguments);
 GeneratorOptions generatorOptionsOf(const Arguments& arguments);
 TextEncoderOptions textOptionsOf(const Arguments& arguments);
@@ -38,11 +41,5 @@ auto withProgress(const Load& load) {
     ProgressBar progress{"loading"};
     return load([&progress](std::size_t done, std::size_t total) { progress.show(done, total); });
 }
-
-void generate(const Arguments& arguments);
-void score(const Arguments& arguments);
-void embed(const Arguments& arguments);
-void classify(const Arguments& arguments);
-void rerank(const Arguments& arguments);
 
 }  // namespace keel::cli

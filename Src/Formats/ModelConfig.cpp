@@ -71,6 +71,14 @@ void refuseOwnCode(const Json& classes) {
     }
 }
 
+/// transformers goes by the model's type alone, and so runs a class that it lacks as if it were the plain one.
+void refuseUnknownClasses(const Json& classes) {
+    if (!classes.isTruthy()) return;
+    for (const Json& name : classes.elements()) {
+        if (!isStockClass(name.text())) name.refuse("if it is a plain model of its type, remove this key");
+    }
+}
+
 /// Settings that transformers honours in any family.
 void refuseUnsupported(const Json& json, const ModelConfig& config) {
     refuseOwnCode(json["auto_map"]);
@@ -138,6 +146,7 @@ ModelConfig ModelConfig::read(const std::filesystem::path& folder) {
     ModelConfig config = family.read(json);
     refuseUnsupported(outer, config);
     refuseUnsupported(json, config);
+    refuseUnknownClasses(outer["architectures"]);
     config.type = readTypeHint(json, outer);
     config.tiedEmbeddings = outer.optional("tie_word_embeddings").boolean(config.tiedEmbeddings);
     if (config.isDecoder()) readStopIds(folder, json, outer, config);

@@ -170,7 +170,7 @@ std::int64_t Tokenizer::size() const noexcept {
 }
 
 StreamingDecoder::StreamingDecoder(Tokenizer tokenizer, DecodeOptions options)
-    : tokenizer_(std::move(tokenizer)), options_(options) {}
+    : tokenizer_(std::move(tokenizer)), options_(options), started_(options.continues) {}
 
 std::string StreamingDecoder::push(std::int32_t id) {
     std::string text;
@@ -180,7 +180,8 @@ std::string StreamingDecoder::push(std::int32_t id) {
 
 std::string StreamingDecoder::finish() {
     std::string text;
-    tokenizer_.stages_->decoder.finish({pending_, started_}, text);
+    tokenizer_.stages_->decoder.settle({pending_, started_}, text);
+    started_ = options_.continues;
     return text;
 }
 

@@ -36,6 +36,9 @@ struct Encoding {
 
 struct DecodeOptions {
     bool skipSpecialTokens = true;
+    /// The ids follow other text, as a completion follows its prompt. The first then keeps its leading space, which
+    /// Llama 2's and Mistral's tokenizers drop at the start of a text.
+    bool continues = false;
 };
 
 /// Turns text into token ids and back, as the tokenizers library does. Copies share their tables, and any number of
@@ -77,7 +80,7 @@ private:
     Tokenizer tokenizer_;
     DecodeOptions options_;
     std::string pending_;
-    bool started_ = false;
+    bool started_;
 };
 
 }  // namespace keel

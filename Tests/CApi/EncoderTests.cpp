@@ -84,10 +84,10 @@ TEMPLATE_TEST_CASE("keel.h classifies texts and pairs", "[capi]", Cpu, Cuda) {
     checkRows(logits, bert.expected["values"]);
 
     const char* name = nullptr;
-    CHECK(keelModelLabelCount(bert.model) == 11);
-    REQUIRE_OK(keelModelLabel(bert.model, 10, &name));
+    CHECK(keelModelGetLabelCount(bert.model) == 11);
+    REQUIRE_OK(keelModelGetLabel(bert.model, 10, &name));
     CHECK(std::string{name} == "class 10");
-    CHECK_FAILS(keelModelLabel(bert.model, 11, &name), KEEL_INVALID_ARGUMENT, "no label 11");
+    CHECK_FAILS(keelModelGetLabel(bert.model, 11, &name), KEEL_INVALID_ARGUMENT, "no label 11");
 }
 
 TEMPLATE_TEST_CASE("keel.h classifies images from files and from memory", "[capi]", Cpu, Cuda) {

@@ -46,13 +46,13 @@ struct TinyModel {
         return ids.list();
     }
 
-    Ids encode(const std::string& text, KeelTextFlags flags = 0) const {
+    Ids encode(const std::string& text, KeelFlags flags = 0) const {
         Returned<std::int32_t> ids;
         REQUIRE_OK(keelTokenizerEncode(tokenizer, text.data(), text.size(), flags, &ids.data, &ids.size));
         return ids.list();
     }
 
-    std::string decode(const Ids& ids, KeelTextFlags flags = 0) const {
+    std::string decode(const Ids& ids, KeelFlags flags = 0) const {
         Returned<char> text;
         REQUIRE_OK(keelTokenizerDecode(tokenizer, ids.data(), ids.size(), flags, &text.data, &text.size));
         return text.text();
@@ -119,7 +119,7 @@ TEST_CASE("keel.h tokenizes as transformers does", "[capi][models]") {
     const TinyModel tiny;
     CHECK(tiny.encode(tiny.expected["text"]) == tiny.expected["ids"].get<Ids>());
     CHECK(tiny.decode(tiny.expected["ids"]) == tiny.expected["text"].get<std::string>());
-    CHECK(tiny.encode("", KEEL_NO_TEMPLATE).empty());
+    CHECK(tiny.encode("", KEEL_NO_SPECIAL_TOKENS).empty());
     CHECK(tiny.decode({0}).empty());
     const std::string special = tiny.decode({0}, KEEL_KEEP_SPECIAL);
     CHECK(tiny.encode(special) == Ids{0});

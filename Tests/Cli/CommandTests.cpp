@@ -91,6 +91,15 @@ TEST_CASE("keel generate repeats a seed, and keeps a prompt as text", "[cli]") {
     CHECK(run("1")["ids"] == run("1")["ids"]);
     CHECK(run("1")["ids"] != run("2")["ids"]);
     CHECK(keel::Tokenizer{model()}.decode(run("1")["promptIds"].get<std::vector<int>>()) == prompt);
+
+    const auto promptOf = [](std::vector<std::string> words) {
+        words.insert(words.begin(), {"generate", model(), "--max-tokens", "0"});
+        return keel::Tokenizer{model()}.decode(resultOf(words)["promptIds"].get<std::vector<int>>());
+    };
+    for (const std::string bracketed : {"[[11]]", "[a, b]", "[]"}) {
+        CHECK(promptOf({"--prompt", bracketed}) == bracketed);
+        CHECK(promptOf({"--prompt=" + bracketed}) == bracketed);
+    }
 }
 
 TEST_CASE("keel tokenize and keel score read a file with a byte order mark", "[cli]") {
@@ -106,6 +115,33 @@ TEST_CASE("keel tokenize and keel score read a file with a byte order mark", "[c
     CHECK(scored["ids"] == expected["ids"]);
     CHECK(scored["logProbs"].size() == expected["logProbs"].size());
     CHECK(std::abs(std::log(scored["perplexity"].get<double>()) + sum / expected["logProbs"].size()) < 1e-4);
+}
+
+TEST_CASE("keel tokenize and keel score read a Windows file's lines as a clean one's", "[cli]") {
+    const std::string command = GENERATE("tokenize", "score");
+    const TemporaryFolder folder;
+    const auto textOf = [&](const std::string& file, const std::string& flag = "--no-special-tokens") {
+        writeFile(folder / "text", file);
+        const json ids = resultOf({command, model(), "--file", folder / "text", flag})["ids"];
+        return keel::Tokenizer{model()}.decode(ids.get<std::vector<int>>());
+    };
+    CHECK(textOf("It was\r\n\r\nlate\r\n") == "It was\n\nlate\n");
+    CHECK(textOf("It was\r\nlate\r\n", "--keep-line-ends") == "It was\r\nlate\r\n");
+    CHECK(textOf("It was\r\nlate\n") == "It was\r\nlate\n");
+    CHECK_THAT(runProgram("keel", {command, model(), "--file", folder / "text"}).messages,
+               ContainsSubstring("only some lines end in CRLF"));
+}
+
+TEST_CASE("keel generate keeps the space between a prompt and its continuation", "[cli]") {
+    const TemporaryFolder folder{model()};
+    json tokenizer = json::parse(readFile(folder / "tokenizer.json"));
+    const json strip{{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}};
+    tokenizer["decoder"] = {{"type", "Sequence"}, {"decoders", json::array({tokenizer["decoder"], strip})}};
+    writeFile(folder / "tokenizer.json", tokenizer.dump());
+    const std::vector<std::string> command{"generate",     folder.path(), "--prompt",      "It was a fine morning,",
+                                           "--max-tokens", "2",           "--temperature", "0"};
+    CHECK(resultOf(command)["text"] == " and the");
+    CHECK(runProgram("keel", command).output == " and the\n");
 }
 
 TEST_CASE("keel adds no second start token to a text that has its own", "[cli]") {
@@ -136,6 +172,7 @@ TEST_CASE("keel footprint needs only config.json, and fits a budget", "[cli]") {
     CHECK(whole["total"] == sum);
     CHECK(whole["peak"] == sum + whole["loadStaging"].get<std::size_t>());
     CHECK(whole["pinned"] > 0);
+    CHECK(resultOf({"footprint", folder.path(), "--weights", "int4"})["weightFormat"] == "int4");
 
     const std::string budget = std::to_string(whole["peak"].get<std::size_t>() + 1023);
     const json fitted =
@@ -180,6 +217,13 @@ TEST_CASE("keel answers bad input with 1, bad usage with 2, and either with one 
     check(1, "unknown target", {"footprint", model(), "--target", "h1"});
     check(2, "unknown command 'generat'", {"generat"});
     check(2, "--prompt", {"generate", model()});
+    check(2, "unknown option '--promt'", {"generate", model(), "--promt", "It"});
+    check(2, "expected a command first", {"--json", "devices"});
+    check(1, "--headroom is more than", {"footprint", model(), "--budget", "1GiB", "--headroom", "2GiB"});
+    const std::string vit = sourcePath("Tests/Data/Models/vit");
+    check(1, "without --file", {"classify", vit, "--file", sourcePath("Tests/Data/Vision/wide.jpg")});
+    check(1, "with --file", {"classify", sourcePath("Tests/Data/Models/bert-classifier"), "lines.txt"});
+    check(1, "[a,b.jpg]: no such file", {"classify", vit, "[a,b.jpg]"});
     check(2, "--weights", {"footprint", model(), "--weights", "fp64"});
     check(2, "--device", {"footprint", model(), "--device", "tpu"});
     check(2, "--budget", {"footprint", model(), "--budget", "lots"});

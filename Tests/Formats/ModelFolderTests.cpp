@@ -272,6 +272,7 @@ TEST_CASE("A model in a form that Keel does not read is named", "[formats][folde
         CHECK_THROWS_WITH(resultOf(folder.path()), says("config.json: " + words));
     };
     check(R"({"model_type": "mamba"})", R"(model_type is "mamba")");
+    check(R"({"architectures": ["LlamaBidirectionalModel"]})", R"(architectures[0] is "LlamaBidirectionalModel")");
     check(R"({"auto_map": {"AutoModel": "mine.LlamaBidirectionalModel"}})", R"(auto_map.AutoModel is "mine.LlamaB)");
     check(R"({"quantization_config": {"bits": 4, "quant_method": "gptq"}})",
           R"(quantization_config.quant_method is "gptq")");

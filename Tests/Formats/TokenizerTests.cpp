@@ -260,6 +260,17 @@ TEST_CASE("A pattern that outgrows the compiled matcher's stack still matches", 
     CHECK(tokenizer.encode(repeat("ab", 50'000) + "cd") == tokenizer.encode("d"));
 }
 
+TEST_CASE("Ids that continue a text keep the space before them", "[formats][tokenizer]") {
+    const Tokenizer tokenizer{dataPath(GENERATE("llama2", "mistral", "gpt2", "bert"))};
+    const Ids whole = tokenizer.encode("the end", {.addSpecialTokens = false});
+    const Ids rest(whole.begin() + std::ssize(tokenizer.encode("the", {.addSpecialTokens = false})), whole.end());
+    CHECK(tokenizer.decode(rest, {.continues = true}) == " end");
+
+    StreamingDecoder decoder{tokenizer, {.continues = true}};
+    decoder.finish();
+    CHECK(decoder.push(rest.at(0)).starts_with(' '));
+}
+
 TEST_CASE("Streaming holds back only an unfinished character", "[formats][tokenizer]") {
     // A token for each run of the bytes F0 9F 9A A2, which are a ship.
     const Tokenizer tokenizer = tokenizerOf(R"({"decoder": {"type": "ByteLevel"}, "model": {"merges": [], "vocab": {

@@ -38,7 +38,7 @@ enum {
     KEEL_OK = 0,
     KEEL_INVALID_ARGUMENT = 1,
     KEEL_INVALID_STATE = 2,  ///< The call is out of turn, such as asking for a batch when none is scheduled.
-    KEEL_OUT_OF_MEMORY = 3,  ///< The device is full, or a cap is too small.
+    KEEL_OUT_OF_MEMORY = 3,  ///< The device or the host's heap is full, or a cap is too small.
     KEEL_BATCH_FAILED = 4,   ///< One batch is lost, and the pipeline goes on with the next.
     KEEL_FAILED = 5,         ///< Anything else, such as a file that cannot be read or a GPU that is absent.
     KEEL_DEVICE_LOST = 6,    ///< After a fatal CUDA error. The GPU cannot be used until the process restarts.
@@ -261,21 +261,22 @@ KEEL_API void keelOutputsRelease(KeelOutputs* outputs);
 /// Any number of threads may use one at once.
 typedef struct KeelTokenizer KeelTokenizer;
 
-typedef uint32_t KeelTextFlags;
+typedef uint32_t KeelFlags;
 enum {
-    KEEL_NO_TEMPLATE = 1,   ///< Encoding adds nothing around the text, such as a beginning-of-text token.
-    KEEL_PLAIN_TEXT = 2,    ///< Encoding reads "<|endoftext|>" and its like as ordinary text.
-    KEEL_KEEP_SPECIAL = 4,  ///< Decoding spells special tokens out.
-    KEEL_TRUNCATE = 8,      ///< An encoder cuts a text that is longer than its context, which is otherwise an error.
-    KEEL_LOGITS = 16,       ///< A classifier gives logits in place of probabilities.
+    KEEL_NO_SPECIAL_TOKENS = 1,  ///< Encoding adds nothing around the text, such as a beginning-of-text token.
+    KEEL_PLAIN_TEXT = 2,         ///< Encoding reads "<|endoftext|>" and its like as ordinary text.
+    KEEL_KEEP_SPECIAL = 4,       ///< Decoding spells special tokens out.
+    KEEL_TRUNCATE = 8,    ///< An encoder cuts a text that is longer than its context, which is otherwise an error.
+    KEEL_LOGITS = 16,     ///< A classifier gives logits in place of probabilities.
+    KEEL_CONTINUES = 32,  ///< The ids to decode follow other text, so the first keeps its leading space.
 };
 
 KEEL_API KeelStatus keelTokenizerLoad(const char* folder, KeelTokenizer** tokenizer);
 KEEL_API void keelTokenizerDestroy(KeelTokenizer* tokenizer);
-KEEL_API KeelStatus keelTokenizerEncode(const KeelTokenizer* tokenizer, const char* text, size_t size,
-                                        KeelTextFlags flags, int32_t** ids, size_t* count);
+KEEL_API KeelStatus keelTokenizerEncode(const KeelTokenizer* tokenizer, const char* text, size_t size, KeelFlags flags,
+                                        int32_t** ids, size_t* count);
 KEEL_API KeelStatus keelTokenizerDecode(const KeelTokenizer* tokenizer, const int32_t* ids, size_t count,
-                                        KeelTextFlags flags, char** text, size_t* size);
+                                        KeelFlags flags, char** text, size_t* size);
 
 // Models
 
@@ -350,24 +351,24 @@ KEEL_API KeelStatus keelModelScore(KeelModel* model, const int32_t* ids, size_t 
 
 /// Gives a vector for each text, pooled as the folder says.
 KEEL_API KeelStatus keelModelEmbed(KeelModel* model, const char* const* texts, const size_t* sizes, size_t count,
-                                   KeelTextFlags flags, float** vectors, size_t* size);
+                                   KeelFlags flags, float** vectors, size_t* size);
 
 /// How many labels the model tells apart. Zero if it is no classifier, or null.
-KEEL_API size_t keelModelLabelCount(const KeelModel* model);
+KEEL_API size_t keelModelGetLabelCount(const KeelModel* model);
 /// The name lasts as long as the model, and is not the caller's to free.
-KEEL_API KeelStatus keelModelLabel(const KeelModel* model, size_t index, const char** name);
+KEEL_API KeelStatus keelModelGetLabel(const KeelModel* model, size_t index, const char** name);
 
 /// These give the probability of each label. With `seconds` each input is a pair of texts; otherwise it is null. A
 /// reranker takes pairs of a query and a passage, and its one logit is the score.
 KEEL_API KeelStatus keelModelClassifyTexts(KeelModel* model, const char* const* texts, const size_t* sizes,
                                            const char* const* seconds, const size_t* secondSizes, size_t count,
-                                           KeelTextFlags flags, float** results, size_t* size);
+                                           KeelFlags flags, float** results, size_t* size);
 /// From the paths of JPEG or PNG files. One that cannot be read is KEEL_BATCH_FAILED.
-KEEL_API KeelStatus keelModelClassifyFiles(KeelModel* model, const char* const* paths, size_t count,
-                                           KeelTextFlags flags, float** results, size_t* size);
+KEEL_API KeelStatus keelModelClassifyFiles(KeelModel* model, const char* const* paths, size_t count, KeelFlags flags,
+                                           float** results, size_t* size);
 /// From the bytes of such files.
 KEEL_API KeelStatus keelModelClassifyImages(KeelModel* model, const void* const* images, const size_t* sizes,
-                                            size_t count, KeelTextFlags flags, float** results, size_t* size);
+                                            size_t count, KeelFlags flags, float** results, size_t* size);
 
 #ifdef __cplusplus
 }

@@ -134,11 +134,6 @@ void Decoder::push(std::string_view token, State state, std::string& text) const
     }
 }
 
-void Decoder::finish(State state, std::string& text) const {
-    settle(state, text);
-    state.started = false;
-}
-
 void Decoder::settle(State state, std::string& text) const {
     if (state.pending.empty()) return;
     if (bytes_ == Bytes::Fallback && findInvalidUtf8(state.pending)) {

@@ -15,7 +15,7 @@ namespace keel::formats {
 /// not fit that order is refused.
 class Decoder {
 public:
-    /// The caller's memory of one sequence. It starts empty and false.
+    /// The caller's memory of one sequence. At the start of a text it is empty and false.
     struct State {
         std::string& pending;  ///< Bytes whose meaning depends on the next token.
         bool& started;         ///< Something has been written.
@@ -26,15 +26,14 @@ public:
 
     /// Appends the text that this token settles, which is valid UTF-8.
     void push(std::string_view token, State state, std::string& text) const;
-    /// Appends what was held back, and clears the state.
-    void finish(State state, std::string& text) const;
+    /// Appends what was held back.
+    void settle(State state, std::string& text) const;
 
 private:
     enum class Bytes : std::uint8_t { None, Spelt, Fallback };
 
     void add(const Json& json);
     void addAfterJoining(const Json& json);
-    void settle(State state, std::string& text) const;
     void write(std::string token, State state, std::string& text) const;
 
     std::vector<Edit> editsBeforeBytes_;
