@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "Support/Checks.h"
+#include "Support/Faults.h"
 
 import Keel.Test;
 import Keel.Test.HeldContext;
@@ -124,6 +125,19 @@ TEST_CASE("A load that fails midway says why, and leaves the context as it was",
 
     source.damagedFrom = SIZE_MAX;
     source.checkLoaded(Network{*context, plan, source});
+}
+
+TEST_CASE("A load that cannot start a reader says so, and leaves none running", "[loading][sweep]") {
+    CpuExecutionContext context{DeviceId::cpu(), 3};
+    const Counted source{manyRows};
+    const Plan plan = source.planFor(context);
+    const std::size_t before = context.getMemoryUse().deviceBytes;
+    for (int reader = 0; reader < 3; ++reader) {
+        const FaultAt fault{reader, false, Fault::Handle};
+        CHECK_REFUSED((Network{context, plan, source}), std::runtime_error, "cannot start a thread");
+    }
+    CHECK(context.getMemoryUse().deviceBytes == before);
+    source.checkLoaded(Network{context, plan, source});
 }
 
 TEST_CASE("The pinned ring stays small however large the weights are", "[loading]") {

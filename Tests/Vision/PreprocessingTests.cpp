@@ -106,6 +106,8 @@ TEST_CASE("Preprocessing that cannot be followed is refused by name", "[vision]"
     refuses(R"("size": {"shortest_edge": 6, "longest_edge": 8})", "longest_edge");
     refuses(R"("size": {"max_height": 6, "max_width": 8})", "max_height");
     refuses(R"("size": {"height": 6})", "size.width");
+    refuses(R"("size": {"height": 16385, "width": 8})",
+            "size.height is 16385; expected a whole number from 1 to 16384");
     refuses(R"("size": [6])", "a height and a width");
     refuses(R"("size": [8, 6])", "gives a height of 8 and a width of 6, but the model takes 6 and 8");
     refuses(R"("size": null)", "size is null");

@@ -47,7 +47,7 @@ bool areClose(const HostBatch& found, const HostBatch& wanted, double tolerance)
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("Arithmetic and Normalize give what DALI gave", "[pipeline][arithmetic]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("Arithmetic and Normalize give what DALI gave", "[pipeline][arithmetic][small]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const json cases = json::parse(readFile(sourcePath("Tests/Data/Pipeline/Arithmetic/cases.json")));
     REQUIRE(cases.size() > 300);

@@ -136,7 +136,7 @@ TEST_CASE("A progressive JPEG's coefficients count against the cap", "[pipeline]
 }
 
 #if KEEL_HAS_NVJPEG
-TEST_CASE("Only sound baseline JPEGs are given to nvJPEG", "[pipeline][decoder]") {
+TEST_CASE("Only sound baseline JPEGs are given to nvJPEG", "[pipeline][decoder][small]") {
     const auto gpu = contextOn(Cuda::id);
     for (const char* const name : {"444", "422", "420", "440", "411", "grey", "optimized", "restarts", "trailing"}) {
         CHECK(areSound(*gpu, {fixture(name + ".jpg"s)}).front());

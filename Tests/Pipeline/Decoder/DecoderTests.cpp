@@ -46,7 +46,7 @@ std::vector<std::string> raggedPhotographs(int count) {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("Images of every kind decode as DALI's do", "[pipeline][decoder]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("Images of every kind decode as DALI's do", "[pipeline][decoder][small][nvjpeg]", Cpu, Cuda) {
     const std::map<std::string, OperatorArguments> variants{
         {"rgb", {{"affine", false}, {"jpeg_fancy_upsampling", true}, {"host_memory_padding", 0}}},
         {"bgr", {{"output_type", int{Bgr}}}},

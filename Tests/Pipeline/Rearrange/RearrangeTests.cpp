@@ -44,8 +44,8 @@ bool isSame(const HostBatch& found, const HostBatch& expected) {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("Images are cropped, mirrored and normalized in every output form", "[pipeline][rearrange]", Cpu,
-                   Cuda) {
+TEMPLATE_TEST_CASE("Images are cropped, mirrored and normalized in every output form", "[pipeline][rearrange][small]",
+                   Cpu, Cuda) {
     contextOn(TestType::id);
     constexpr int height = 43;
     constexpr int width = 37;

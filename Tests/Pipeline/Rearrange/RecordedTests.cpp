@@ -103,7 +103,7 @@ struct Recorded {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("Rearranging operators give DALI's bits", "[pipeline][rearrange]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("Rearranging operators give DALI's bits", "[pipeline][rearrange][small]", Cpu, Cuda) {
     std::istringstream lines{readFile(sourcePath("Tests/Data/Pipeline/Rearrange/cases.txt"))};
     int cases = 0;
     for (std::string line; std::getline(lines, line); ++cases) {

@@ -43,7 +43,7 @@ HostBatch resized(DeviceId device, const HostBatch& images, const OperatorArgume
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("PillowResize gives Pillow's bytes", "[pipeline][resize]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("PillowResize gives Pillow's bytes", "[pipeline][resize][small]", Cpu, Cuda) {
     std::istringstream lines{readFile(sourcePath("Tests/Data/Vision/resizes.txt"))};
     int cases = 0;
     for (std::string line; std::getline(lines, line); ++cases) {

@@ -78,7 +78,7 @@ std::vector<double> linear(const std::vector<double>& source, std::int64_t from,
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("Resize gives what DALI gives", "[pipeline][resize]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("Resize gives what DALI gives", "[pipeline][resize][small]", Cpu, Cuda) {
     const std::map<std::string, DType> types{
         {"uint8", DType::U8}, {"int16", DType::I16}, {"uint16", DType::U16}, {"float32", DType::F32}};
     const std::filesystem::path folder = sourcePath("Tests/Data/Pipeline/Resize");
