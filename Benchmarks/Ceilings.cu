@@ -62,6 +62,17 @@ double streamingReadRate(int device) {
            });
 }
 
+double uploadRate(int device) {
+    constexpr std::size_t bytes = std::size_t{1} << 30;
+    check(cudaSetDevice(device));
+    const auto data = allocateFilled(bytes / 2);
+    void* pinned = nullptr;
+    check(cudaMallocHost(&pinned, bytes));
+    const std::unique_ptr<void, decltype(&cudaFreeHost)> owner{pinned, cudaFreeHost};
+    check(cudaMemcpy(pinned, data.get(), bytes, cudaMemcpyDeviceToHost));
+    return bytes / medianSeconds(5, [&] { check(cudaMemcpy(data.get(), pinned, bytes, cudaMemcpyHostToDevice)); });
+}
+
 double matrixProductRate(int device) {
     constexpr std::size_t side = 8192;
     constexpr std::size_t workspaceBytes = std::size_t{32} << 20;

@@ -8,6 +8,8 @@ namespace keel::bench {
 
 /// Bytes a second.
 double streamingReadRate(int device);
+/// Bytes a second, from pinned host memory.
+double uploadRate(int device);
 /// Floating-point operations a second, in a bf16 product of two 8192 x 8192 matrices.
 double matrixProductRate(int device);
 /// "90% of the card's 3000 GB/s".

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "Bench.h"
+#include "Ceilings.h"
 
 import Keel;
 
@@ -156,10 +157,11 @@ void measureLoading(Run& run) {
             return secondsBetween(start, Clock::now());
         });
     };
-    run.add({"load.8b", static_cast<double>(plan.footprint().weights) / seconds / 1e9, "GB/s",
-             std::format("in {:.2f} s; a whole generator takes {:.2f} s, in FP8 {:.2f} s and in four bits {:.2f} s",
-                         seconds, generatorSeconds(Quantization::None), generatorSeconds(Quantization::Fp8),
-                         generatorSeconds(Quantization::Int4))});
+    const double rate = static_cast<double>(plan.footprint().weights) / seconds;
+    run.add({"load.8b", rate / 1e9, "GB/s",
+             std::format("{} link; a whole generator takes {:.2f} s, in FP8 {:.2f} s and in four bits {:.2f} s",
+                         shareOfBandwidth(rate, uploadRate(device.index)), generatorSeconds(Quantization::None),
+                         generatorSeconds(Quantization::Fp8), generatorSeconds(Quantization::Int4))});
 }
 
 }  // namespace keel::bench
