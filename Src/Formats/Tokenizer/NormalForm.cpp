@@ -26,7 +26,7 @@ public:
     void add(char32_t code) {
         std::array<Code, 18> parts;  // U+FDFA has the most.
         const auto options = UTF8PROC_DECOMPOSE | (form_.compatibility ? UTF8PROC_COMPAT : 0);
-        const auto count = utf8proc_decompose_char(static_cast<Code>(code), parts.data(), std::ssize(parts),
+        const auto count = utf8proc_decompose_char(static_cast<Code>(code), parts.data(), parts.size(),
                                                    static_cast<utf8proc_option_t>(options), nullptr);
         for (std::ptrdiff_t i = 0; i < count; ++i) codes_.push_back(parts.at(i));
     }
