@@ -138,7 +138,7 @@ TEST_CASE("A tensor's rank and elements, and a token's id, have limits", "[limit
     };
     CHECK(describe("1, 1, 1, 1, 1, 1, 1, 1").shape.rank() == 8);
     CHECK_REFUSED(describe("1, 1, 1, 1, 1, 1, 1, 1, 1"), Error, "tensor 't' has 9 axes, and the limit is 8");
-    std::string endless(20'000'001, '1');
+    std::string endless(20'000'001, '1');  // NOLINT(bugprone-string-constructor): it is meant to be huge.
     for (std::size_t i = 1; i < endless.size(); i += 2) endless[i] = ',';
     CHECK_REFUSED(describe(endless), Error, "model.safetensors: has a list longer than the limit of 64 values");
     CHECK_REFUSED(describe("268435456, 268435457"), Error, "t.shape is [268435456,268435457]; expected at most 2^56");
