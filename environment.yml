@@ -25,6 +25,7 @@ dependencies:
   - nlohmann_json=3.12.0
   - pcre2=10.47
   - protobuf-c=1.5.2
+  - simdutf=8.2.0
   - zlib=1.3.2
   # Model downloads and the Python linters
   - python=3.12

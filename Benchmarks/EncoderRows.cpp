@@ -20,21 +20,10 @@ namespace {
 
 constexpr int largeBatch = 256;
 
-ModelConfig baseSize(ModelFamily family, std::int64_t contextLimit) {
-    return {.family = family,
-            .type = DType::BF16,
-            .vocabulary = 30522,
-            .width = 768,
-            .hiddenWidth = 3072,
-            .contextLimit = contextLimit,
-            .layers = 12,
-            .heads = 12,
-            .kvHeads = 12,
-            .headSize = 64,
-            .normEpsilon = 1e-12F,
-            .activation = Activation::Gelu,
-            .qkvBias = true};
-}
+// The defaults of both families are their base size.
+constexpr std::int64_t width = 768;
+constexpr std::int64_t mlpWidth = 3072;
+constexpr std::int64_t tokensPerImage = 197;
 
 /// A small pass runs other kernels than a large one does, and must give the same answer.
 void checkAlike(std::span<const float> alone, std::span<const float> inBatch, std::span<const float> another) {
@@ -48,14 +37,13 @@ void checkAlike(std::span<const float> alone, std::span<const float> inBatch, st
 
 std::string shareOfArithmetic(const Run& run, const ModelConfig& model, std::int64_t tokens, double seconds) {
     const double ceiling = matrixProductRate(DeviceId::parse(run.device).index);
-    const auto operations =
-        static_cast<double>(tokens * 2 * model.layers * model.width * (4 * model.width + 2 * model.hiddenWidth));
+    const auto operations = static_cast<double>(tokens * 2 * model.layers * width * (4 * width + 2 * mlpWidth));
     return std::format("{} tokens; their products alone take {:.2f} ms, {:.0f}%, at the card's {:.0f} TFLOP/s", tokens,
                        1e3 * operations / ceiling, 100 * operations / ceiling / seconds, ceiling / 1e12);
 }
 
 void measureBert(Run& run) {
-    const ModelConfig model = baseSize(ModelFamily::Bert, 512);
+    const ModelConfig model = ModelConfig::fromJson(R"({"model_type": "bert", "dtype": "bfloat16"})");
     CudaExecutionContext context{DeviceId::parse(run.device)};
     TextEncoder encoder{context, model, RandomWeights{}, {.chunk = largeBatch * 128}};
     std::mt19937 random{run.results.size()};
@@ -82,8 +70,8 @@ void measureBert(Run& run) {
 }
 
 void measureVit(Run& run) {
-    ModelConfig model = baseSize(ModelFamily::Vit, 197);
-    model.labels.resize(1000);
+    const ModelConfig model = ModelConfig::fromJson(R"({"model_type": "vit", "dtype": "bfloat16",
+        "architectures": ["ViTForImageClassification"], "num_labels": 1000})");
     CudaExecutionContext context{DeviceId::parse(run.device)};
     ImageEncoder encoder{context, model, RandomWeights{}, {.batch = largeBatch}};
     Network& network = encoder.network();
@@ -100,7 +88,7 @@ void measureVit(Run& run) {
         const std::string name = std::format("vit.b{}", images);
         if (!run.wants(name)) continue;
         const double seconds = medianSeconds(images == 1 ? 501 : 21, [&] { logitsOf(images == 1 ? 0 : largest); });
-        run.add({name, 1e3 * seconds, "ms", shareOfArithmetic(run, model, images * model.contextLimit, seconds)});
+        run.add({name, 1e3 * seconds, "ms", shareOfArithmetic(run, model, images * tokensPerImage, seconds)});
     }
 }
 

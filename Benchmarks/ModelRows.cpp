@@ -94,34 +94,39 @@ Quantization quantizationOf(std::string_view weights) {
     return options.quantization;
 }
 
-ModelConfig llama3(std::int64_t width, std::int64_t hiddenWidth, int layers, int headSize, bool tied) {
-    return {.type = DType::BF16,
-            .vocabulary = 128256,
-            .width = width,
-            .hiddenWidth = hiddenWidth,
-            .contextLimit = 131072,
-            .layers = layers,
-            .heads = 32,
-            .kvHeads = 8,
-            .headSize = headSize,
-            .normEpsilon = 1e-5F,
-            .rotary = Rotary{.theta = 500000, .scaling = RotaryScaling::Llama3, .factor = 8},
-            .tiedEmbeddings = tied};
-}
+struct Llama3Shape {
+    static constexpr int heads = 32;
+    static constexpr int kvHeads = 8;
 
-double blockParameters(const ModelConfig& model) {
-    const std::int64_t attention = std::int64_t{2} * (model.heads + model.kvHeads) * model.headSize;
-    return static_cast<double>(model.layers * model.width * (attention + 3 * model.hiddenWidth));
-}
+    ModelConfig config() const {
+        return ModelConfig::fromJson(std::format(
+            R"({{"model_type": "llama", "dtype": "bfloat16", "vocab_size": 128256, "max_position_embeddings": 131072,
+                "hidden_size": {}, "intermediate_size": {}, "num_hidden_layers": {}, "num_attention_heads": {},
+                "num_key_value_heads": {}, "tie_word_embeddings": {}, "rms_norm_eps": 1e-5, "eos_token_id": null,
+                "rope_parameters": {{"rope_type": "llama3", "rope_theta": 500000, "factor": 8, "low_freq_factor": 1,
+                                    "high_freq_factor": 4, "original_max_position_embeddings": 8192}}}})",
+            width, mlpWidth, layers, heads, kvHeads, tiedEmbeddings));
+    }
+
+    std::int64_t keyWidth() const { return width / heads * kvHeads; }
+    double blockParameters() const {
+        return static_cast<double>(layers * width * (2 * (width + keyWidth()) + 3 * mlpWidth));
+    }
+
+    std::int64_t width;
+    std::int64_t mlpWidth;
+    int layers;
+    bool tiedEmbeddings;
+};
 
 /// One shape in one form of weights, which is loaded only if a row needs it.
 class ShapeRows {
 public:
-    ShapeRows(Run& run, const std::string& shape, const ModelConfig& model, const std::string& weights)
+    ShapeRows(Run& run, const std::string& name, const Llama3Shape& shape, const std::string& weights)
         : run_(run),
           device_(DeviceId::parse(run.device)),
-          model_(model),
-          suffix_(shape + "." + weights),
+          shape_(shape),
+          suffix_(name + "." + weights),
           quantization_(quantizationOf(weights)) {}
 
     /// It must come first of all: the driver's overhead is counted from a bare CUDA context.
@@ -140,7 +145,7 @@ public:
         const double ceiling = matrixProductRate(device_.index);
         const double rate = prefillRate(load(), model_, prefillTokens);
         const double operations =
-            2 * (blockParameters(model_) + prefillTokens * model_.layers * model_.heads * model_.headSize);
+            2 * (shape_.blockParameters() + static_cast<double>(prefillTokens * shape_.layers * shape_.width));
         run_.add({"prefill." + suffix_, rate, "tok/s",
                   std::format("{:.0f}% of the card's {:.0f} TFLOP/s in bf16", 100 * rate * operations / ceiling,
                               ceiling / 1e12)});
@@ -171,9 +176,8 @@ public:
         const double rate = decodeRate(sized ? *sized : usual, model_, run_.decodeTokens, promptTokens, sequences);
         sized.reset();
 
-        const std::int64_t unreadEmbedding = model_.tiedEmbeddings ? 0 : 2 * model_.vocabulary * model_.width;
-        const std::int64_t cache =
-            (promptTokens + run_.decodeTokens / 2) * model_.layers * model_.kvHeads * model_.headSize * 4;
+        const std::int64_t unreadEmbedding = shape_.tiedEmbeddings ? 0 : 2 * model_.vocabulary * shape_.width;
+        const std::int64_t cache = (promptTokens + run_.decodeTokens / 2) * shape_.layers * shape_.keyWidth() * 4;
         const auto bytes = static_cast<double>(usual.footprint().weights - unreadEmbedding + cache * sequences);
         run_.add({name, rate, "tok/s", shareOfBandwidth(rate / sequences * bytes, streamingReadRate(device_.index))});
     }
@@ -191,7 +195,8 @@ private:
 
     Run& run_;
     DeviceId device_;
-    ModelConfig model_;
+    Llama3Shape shape_;
+    ModelConfig model_ = shape_.config();
     std::string suffix_;
     Quantization quantization_;
     std::optional<CudaExecutionContext> context_;
@@ -202,7 +207,7 @@ private:
 
 void measureShapes(Run& run) {
     for (const std::string weights : {"bf16", "fp8", "int4"}) {
-        ShapeRows rows{run, "8b", llama3(4096, 14336, 32, 128, false), weights};
+        ShapeRows rows{run, "8b", {4096, 14336, 32, false}, weights};
         if (weights == "bf16") rows.overhead("overhead.8b");
         rows.prefill();
         rows.firstToken();
@@ -213,7 +218,7 @@ void measureShapes(Run& run) {
         rows.decode(".8k", 8192);
         rows.decode(".32k", 32768);
     }
-    ShapeRows rows{run, "1b", llama3(2048, 8192, 16, 64, true), "bf16"};
+    ShapeRows rows{run, "1b", {2048, 8192, 16, true}, "bf16"};
     rows.firstToken();
     rows.decode();
 }

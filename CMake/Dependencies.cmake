@@ -15,6 +15,7 @@ endmacro()
 find_package(Threads REQUIRED)
 keel_find("Highway 1.4 or later" libhwy hwy 1.4)
 keel_find("PCRE2 10.40 or later" pcre2 PCRE2 10.40 COMPONENTS 8BIT)
+keel_find("simdutf" simdutf simdutf)
 keel_find("utf8proc" libutf8proc utf8proc)
 keel_find("nlohmann/json 3.11 or later" nlohmann_json nlohmann_json 3.11)
 keel_find("DLPack 1.0 or later" dlpack dlpack)  # Its CMake package says 0.6, whatever the release.

@@ -10,7 +10,7 @@ configure_file(CMake/KeelConfig.cmake.in Package/KeelConfig.cmake @ONLY)
 write_basic_package_version_file(Package/KeelConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/Package/ DESTINATION ${package_folder})
 install(DIRECTORY Docs Samples DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/Keel)
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/Keel)
+install(FILES CHANGELOG.md README.md DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/Keel)
 
 if(KEEL_BUILD_PROGRAMS)
     file(RELATIVE_PATH program_to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/keel)

@@ -17,7 +17,7 @@ function(keel_sample name expected)
         PASS_REGULAR_EXPRESSION "${expected}" SKIP_REGULAR_EXPRESSION "needs a GPU")
 endfunction()
 
-# The tests and keel-bench use this too.
+# The tests use these two libraries too.
 add_library(histogram STATIC)
 keel_sample_sources(histogram Histogram/Histogram.cpp Histogram/Simple.cu Histogram/Tuned.cu)
 target_include_directories(histogram INTERFACE Histogram)
@@ -28,6 +28,10 @@ target_link_libraries(histogram-plugin PRIVATE histogram)
 # Its copy of Keel stays its own, whatever the host exports.
 target_link_options(histogram-plugin PRIVATE LINKER:--exclude-libs,ALL)
 
+add_library(opt-family STATIC)
+keel_sample_sources(opt-family)
+target_sources(opt-family PUBLIC FILE_SET CXX_MODULES FILES Family/Opt.ixx)
+
 keel_sample(context "draws: 0\\.[45].*4001 bytes" Context.cpp)
 keel_sample(classifier "probability 0\\.[01].*allocated" Classifier.cpp)
 keel_sample(generate " (the|her|she) .* (and|of|to) .*\n$" Generate.cpp)
@@ -37,6 +41,8 @@ keel_sample(classify "^(0\\.[0-9]+  class [0-9]+\n)+$" Classify.cpp)
 keel_sample(pipeline "ant/.*label 0, class 0 has probability 0\\..*bee/.*label 1" Pipeline.cpp)
 keel_sample(formats "3 layers.*pair of 8 tokens, ending in segment 1.*borrowed .2, 3.*batches of 3" Formats.cpp)
 target_link_libraries(sample-formats PRIVATE dlpack::dlpack)
+keel_sample(family "weights take [0-9.]+ KiB\n77 30 52 63 71 25 77 30 \n" Family/Main.cpp)
+target_link_libraries(sample-family PRIVATE opt-family)
 keel_sample(operator ": 0 0 5 12" Operator/Main.cpp Operator/Polynomial.cu)
 keel_sample(histogram ": 2 2 1 1.*: 0 0 0 0.*: 307 307 308 308.* of 150528 values" Histogram/Main.cpp)
 target_link_libraries(sample-histogram PRIVATE histogram)

@@ -57,7 +57,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", nargs="?", type=Path, default=Path(__file__).parent.parent)
     root = parser.parse_args().checkout
-    pages = [root / "README.md", *sorted(root.glob("Docs/*.md"))]
+    pages = [root / "README.md", root / "CHANGELOG.md", *sorted(root.glob("Docs/*.md"))]
     found = [f"{page.relative_to(root)}:{number}: {fault}" for page in pages for number, fault in faults(page, root)]
     for message in found:
         print(message, file=sys.stderr)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 UMBRELLA = "Keel.ixx"
 HEADERS = "Keel"
-SUBSTITUTES = "Substitutes"
+COMMON = "Common"
 FOUNDATIONS = {"Compute", "Devices", "Graph", "Formats", "Kernels", "Operations"}
 PUBLIC = (FOUNDATIONS - {"Kernels"}) | {"Models", "Pipeline", "Vision"}
 
 # The library's layers, each with those that it may use besides itself.
 LIBRARY = {
-    SUBSTITUTES: set(),
+    COMMON: set(),
     "Compute": set(),
     "Devices": {"Compute"},
     "Graph": {"Compute"},
@@ -68,9 +68,9 @@ class Checkout:
             return
         headers = {layer, *LIBRARY.get(layer, [HEADERS])}
         modules = {layer, UMBRELLA, *PUBLIC} if layer in CLIENTS else headers
-        # These stand in for the standard library and know nothing of Keel. Users are not meant to copy them.
+        # These small helpers know nothing of Keel. They are not installed, so users cannot have them.
         if layer not in ("Samples", HEADERS):
-            headers = headers | {SUBSTITUTES}
+            headers = headers | {COMMON}
 
         for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
             if match := IMPORT.match(line):

@@ -18,6 +18,15 @@ hub_models=(HuggingFaceTB/SmolLM2-135M-Instruct openai-community/gpt2)
 say() { printf 'keel: %s\n' "$*" >&2; }
 fail() { say "$@"; exit 1; }
 
+# timed STAGE COMMAND...
+timed() {
+    local start=$SECONDS
+    "${@:2}" || return
+    say "$1: $((SECONDS - start)) s"
+}
+
+is_preset() { grep --quiet --fixed-strings "\"name\": \"$1\"" "$root"/CMake*Presets.json; }
+
 # Prints the comment that opens the calling script, and ends it, if the argument asks for that.
 offer_help() {
     case ${1:-} in -h | --help) sed -n '2,/^[^#]/s/^# \?//p' "$0"; exit ;; esac

@@ -8,12 +8,14 @@ add_executable(keel-tests
     Graph/EmbeddingTests.cpp
     Graph/LoadingTests.cpp
     Graph/NetworkTests.cpp
+    Graph/ParameterTests.cpp
     Graph/PlanTests.cpp
     Graph/QuantizationTests.cpp
     Models/CheckpointTests.cpp
     Models/EncoderTests.cpp
     Models/FamilyTests.cpp
     Models/GeneratorTests.cpp
+    Models/ModelConfigTests.cpp
     Models/SchedulerChecks.cpp
     Models/WindowTests.cpp
     Operations/AttentionTests.cpp
@@ -37,13 +39,19 @@ target_include_directories(keel-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(keel-tests PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(keel-tests PRIVATE Keel::Keel Catch2::Catch2WithMain)
 keel_enable_warnings(keel-tests)
+target_compile_options(keel-tests PRIVATE $<$<CONFIG:Release>:-O1>)  # They spend their time in the library.
+
+# Some tests reach below the public interface, so they compile the parts that they import for themselves.
+set(internals Kernels/Keel.Kernels.ixx Models/Cache.ixx Models/Engine.ixx Models/Scheduler.ixx Models/ShapeBuckets.ixx)
+list(TRANSFORM internals PREPEND ${PROJECT_SOURCE_DIR}/Src/)
+target_sources(keel-tests PRIVATE FILE_SET partitions TYPE CXX_MODULES BASE_DIRS ${PROJECT_SOURCE_DIR}/Src FILES ${internals})
 
 # Sends the calls to these functions through the wrappers of the tests.
 function(keel_wrap)
     list(TRANSFORM ARGN PREPEND LINKER:--wrap=)
     target_link_options(keel-tests PRIVATE ${ARGN})
 endfunction()
-keel_wrap(open opendir read pread _Znwm _ZnwmSt11align_val_tRKSt9nothrow_t _ZdlPvSt11align_val_t
+keel_wrap(open read pread _Znwm _ZnwmSt11align_val_tRKSt9nothrow_t _ZdlPvSt11align_val_t
     _ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_deleteIS1_EEPFvvE)
 
 add_subdirectory(Formats)
@@ -54,8 +62,9 @@ add_subdirectory(Vision)
 
 if(KEEL_BUILD_PROGRAMS)
     add_subdirectory(CApi)
-    target_sources(keel-tests PRIVATE Cli/CommandTests.cpp Support/Programs.cpp Pipeline/HistogramTests.cpp)
-    target_link_libraries(keel-tests PRIVATE histogram)
+    target_sources(keel-tests PRIVATE
+        Cli/CommandTests.cpp Models/OwnFamilyTests.cpp Pipeline/HistogramTests.cpp Support/Programs.cpp)
+    target_link_libraries(keel-tests PRIVATE histogram opt-family)
     add_dependencies(keel-tests keel-cli)
 endif()
 
@@ -78,7 +87,8 @@ if(KEEL_HAS_CUDA)
     endif()
 
     # These calls have no stream, so they would race a non-blocking one or wait for the application's work.
-    add_test(NAME keel-names-its-streams COMMAND ${CMAKE_NM} --undefined-only $<TARGET_FILE:keel>)
+    add_test(NAME keel-names-its-streams
+        COMMAND ${CMAKE_NM} --undefined-only $<TARGET_FILE:keel-core> $<TARGET_FILE:keel-pipeline> $<TARGET_FILE:keel>)
     set_tests_properties(keel-names-its-streams PROPERTIES PASS_REGULAR_EXPRESSION " cudaMemcpyAsync\n"
         FAIL_REGULAR_EXPRESSION " cuda(DeviceSynchronize|Mem(cpy|set)(2D|3D|Peer|ToSymbol|FromSymbol)?)\n")
 endif()

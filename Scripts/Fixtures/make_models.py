@@ -155,6 +155,14 @@ RANDOM_MODELS = {
         {"vocab_size": 75, "n_embd": 32, "n_layer": 3, "n_head": 4, "n_positions": 260, "n_inner": 44},
         {"scale_attn_by_inverse_layer_idx": True, "scale_attn_weights": False, "activation_function": "gelu"},
     ),
+    # For Samples/Family.
+    "opt": RandomModel(
+        "opt",
+        {"vocab_size": 83, "hidden_size": 96, "ffn_dim": 52, "num_hidden_layers": 2, "num_attention_heads": 3}
+        | {"max_position_embeddings": 270},
+        {"activation_function": "gelu"},
+        stored=torch.bfloat16,
+    ),
 }
 
 LEARNT_MODELS = {
@@ -224,13 +232,13 @@ def randomize(model: PreTrainedModel) -> None:
         elif weight.ndim == 1:
             # With only positive gains, a model with tied embeddings does little but repeat its last token.
             weight.uniform_(0.5, 1.5).mul_(torch.randn_like(weight).sign())
-        elif any(table in name for table in ("embed_tokens", "lm_head", "wte", "wpe")):
+        elif any(table in name for table in ("embed_tokens", "lm_head", "wte", "wpe", "embed_positions")):
             weight.normal_(0, 0.5)
         else:
             inputs = weight.shape[0 if is_gpt2 else 1]
             gain = 1.4 if any(part in name for part in ("q_proj", "k_proj", "c_attn", "mlp")) else 0.7
             weight.normal_(0, gain / inputs**0.5)
-        if name.startswith(("model.norm", "transformer.ln_f")):
+        if name.startswith(("model.norm", "transformer.ln_f", "model.decoder.final_layer_norm")):
             # Gives the logits a deviation of about 2.
             weight *= 4 / len(weight) ** 0.5
         if model.config.model_type == "gemma3_text":

@@ -11,7 +11,7 @@ namespace keel::capi {
 namespace {
 
 TensorListView viewOf(const ForeignBatch& batch, std::size_t mostSamples) {
-    const std::optional<DType> type = typeOfCode(batch.typeCode);
+    const std::optional<DType> type = detail::typeOfCode(batch.typeCode);
     if (!type) throw std::invalid_argument(formatted("{} is not a type of element", batch.typeCode));
     if (batch.samples == 0 || batch.samples > mostSamples) {
         throw std::invalid_argument(formatted("expected 1 to {} samples, found {}", mostSamples, batch.samples));

@@ -13,7 +13,7 @@
 #include <string_view>
 #include <vector>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 import Keel;
 

@@ -26,7 +26,7 @@ namespace keel::capi {
 template <class Runner>
 Runner& runnerOf(KeelModel* model, std::string_view job) {
     if (Runner* const runner = std::get_if<Runner>(&required(model, "model")->runner)) return *runner;
-    throw std::invalid_argument(formatted("a {} model cannot {}", toString(model->config().family), job));
+    throw std::invalid_argument(formatted("a {} model cannot {}", model->config().modelType, job));
 }
 
 inline void checkFlags(KeelFlags flags, KeelFlags known) {

@@ -40,7 +40,8 @@ Options optionsOf(const KeelModelOptions& given) {
 }
 
 ImageEncoderOptions imageOptionsOf(const KeelModelOptions& given) {
-    if (given.context != 0 || given.chunk != 0) throw std::invalid_argument("a vit model has no 'context' or 'chunk'");
+    if (given.context != 0 || given.chunk != 0)
+        throw std::invalid_argument("an image model has no 'context' or 'chunk'");
     ImageEncoderOptions options;
     if (given.weights != nullptr) options.setWeights(given.weights);
     if (given.sequences != 0) options.batch = given.sequences;
@@ -49,14 +50,14 @@ ImageEncoderOptions imageOptionsOf(const KeelModelOptions& given) {
 
 Footprint footprintOf(const DeviceSpec& target, const ModelConfig& model, const KeelModelOptions& given) {
     if (model.isDecoder()) return Generator::footprint(target, model, optionsOf<GeneratorOptions>(given));
-    if (model.family == ModelFamily::Vit) return ImageEncoder::footprint(target, model, imageOptionsOf(given));
+    if (model.spec().imageEncoder) return ImageEncoder::footprint(target, model, imageOptionsOf(given));
     return TextEncoder::footprint(target, model, optionsOf<TextEncoderOptions>(given));
 }
 
 KeelModel::Runner load(IExecutionContext& context, const std::filesystem::path& folder, const ModelConfig& model,
                        const KeelModelOptions& given) {
     if (model.isDecoder()) return Generator{context, model, SafeTensors{folder}, optionsOf<GeneratorOptions>(given)};
-    if (model.family == ModelFamily::Vit) return ImageClassifier{context, folder, {imageOptionsOf(given)}};
+    if (model.spec().imageEncoder) return ImageClassifier{context, folder, {imageOptionsOf(given)}};
     return TextEncoder{context, folder, optionsOf<TextEncoderOptions>(given)};
 }
 

@@ -45,7 +45,7 @@ auto& unwrap(auto* pipeline) {
 
 KeelPort portOf(const std::string& name, const BatchDeclaration& declared, bool onGpu) {
     return {.name = name.c_str(),
-            .type = declared.type ? static_cast<KeelType>(codeOfType(*declared.type)) : KeelType{KEEL_ANY_TYPE},
+            .type = declared.type ? static_cast<KeelType>(detail::codeOfType(*declared.type)) : KeelType{KEEL_ANY_TYPE},
             .place = onGpu ? KEEL_GPU : KEEL_HOST,
             .rank = declared.rank.value_or(-1),
             .layout = declared.layout.c_str()};
@@ -176,7 +176,7 @@ KeelStatus keelOutputsGet(const KeelOutputs* outputs, size_t index, KeelBatch* b
         const TensorListView& view = required(outputs, "outputs")->outputs[index];
         const auto& [shapes, samples] = outputs->arrays[index];
         writeStruct(batch, "batch",
-                    {.type = static_cast<KeelType>(codeOfType(view.type())),
+                    {.type = static_cast<KeelType>(detail::codeOfType(view.type())),
                      .place = outputs->outputs.isOnGpu(index) ? KEEL_GPU : KEEL_HOST,
                      .samples = view.size(),
                      .rank = static_cast<std::size_t>(view.shape().rank()),

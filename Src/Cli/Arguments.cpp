@@ -8,7 +8,7 @@
 #include <sstream>
 #include <string_view>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 #include "Cli/Output.h"
 

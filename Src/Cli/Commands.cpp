@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 #include "Cli/Running.h"
 
@@ -73,7 +73,7 @@ Planned plan(const Arguments& arguments, const DeviceSpec& target, const ModelCo
     }
     if (arguments.budget)
         throw std::runtime_error("--budget finds a context for a model that generates text; this is an encoder");
-    if (model.family == ModelFamily::Vit) {
+    if (model.spec().imageEncoder) {
         const ImageEncoderOptions options = ImageEncoder::resolve(target, model, imageOptionsOf(arguments));
         return {ImageEncoder::footprint(target, model, options),
                 options.type.value(),

@@ -12,7 +12,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 #include "Cli/Commands.h"
 #include "Cli/Running.h"
@@ -26,7 +26,7 @@ ModelConfig readDecoder(const std::filesystem::path& folder) {
     ModelConfig model = ModelConfig::read(folder);
     if (model.isDecoder()) return model;
     throw std::runtime_error(formatted("{}: a {} model does not generate text; see embed, classify and rerank",
-                                       folder.string(), toString(model.family)));
+                                       folder.string(), model.modelType));
 }
 
 /// With a context of `tokens` if the default is too short.

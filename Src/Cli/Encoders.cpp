@@ -1,4 +1,4 @@
-// The commands that run BERT or ViT.
+// The commands that run an encoder.
 
 #include <algorithm>
 #include <filesystem>
@@ -11,7 +11,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 #include "Cli/Commands.h"
 #include "Cli/Running.h"
@@ -117,9 +117,11 @@ void embed(const Arguments& arguments) {
 void classify(const Arguments& arguments) {
     Run run{arguments};
     const bool takesImages = !arguments.images.empty();
-    if (run.model().family == (takesImages ? ModelFamily::Bert : ModelFamily::Vit)) {
-        throw std::runtime_error(takesImages ? "a bert model classifies the lines of a text: give it with --file"
-                                             : "a vit model classifies images: name them without --file");
+    if (const ModelSpec& spec = run.model().spec();
+        takesImages ? spec.textEncoder.has_value() : spec.imageEncoder.has_value()) {
+        throw std::runtime_error(
+            formatted("a {} model classifies {}", run.model().modelType,
+                      takesImages ? "the lines of a text: give it with --file" : "images: name them without --file"));
     }
     const std::vector<std::string> inputs = takesImages ? arguments.images : readLines(arguments.file);
     const std::vector<Classification> answers =
@@ -147,9 +149,9 @@ void classify(const Arguments& arguments) {
 
 void rerank(const Arguments& arguments) {
     Run run{arguments};
-    if (const ModelConfig& model = run.model(); model.family != ModelFamily::Bert || model.labels.size() != 1) {
-        throw std::runtime_error(formatted("a reranker is a bert model with one label; this is a {} model with {}",
-                                           toString(model.family), model.labels.size()));
+    if (const ModelConfig& model = run.model(); !model.spec().textEncoder || model.labels.size() != 1) {
+        throw std::runtime_error(formatted("a reranker is a text encoder with one label; this is a {} model with {}",
+                                           model.modelType, model.labels.size()));
     }
     std::vector<TextPair> pairs;
     for (std::string& line : readLines(arguments.file)) pairs.push_back({arguments.query, std::move(line)});

@@ -10,7 +10,7 @@
 #include <system_error>
 #include <utility>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 namespace keel::cli {
 

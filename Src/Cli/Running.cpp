@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 #include "Cli/Running.h"
 

@@ -9,7 +9,7 @@ module;
 #include <string>
 #include <utility>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 module Keel.Compute;
 
@@ -45,7 +45,7 @@ OutOfMemory::OutOfMemory(DeviceId device, MemoryKind kind, std::size_t wantedByt
 OutOfMemory::OutOfMemory(const std::string& message, std::size_t wantedBytes, std::size_t freeBytes)
     : std::runtime_error(message), wantedBytes_(wantedBytes), freeBytes_(freeBytes) {}
 
-void MemoryCap::take(DeviceId device, MemoryKind kind, std::size_t bytes) {
+void detail::MemoryCap::take(DeviceId device, MemoryKind kind, std::size_t bytes) {
     std::size_t used = used_;
     while (bytes <= bytes_ - used) {
         if (used_.compare_exchange_weak(used, used + bytes)) return;
@@ -54,7 +54,7 @@ void MemoryCap::take(DeviceId device, MemoryKind kind, std::size_t bytes) {
                       formatted("under a cap of {} bytes, which needs to be at least {} bytes", bytes_, used + bytes));
 }
 
-void Allocator::setCaps(DeviceId device, const MemoryCaps& caps) {
+void detail::Allocator::setCaps(DeviceId device, const detail::MemoryCaps& caps) {
     const std::scoped_lock lock{mutex_};
     if (caps_.device || caps_.host) throw std::logic_error("the context's memory is already capped");
     const std::size_t onDevice = use_.deviceBytes + use_.managedBytes;
@@ -69,24 +69,24 @@ void Allocator::setCaps(DeviceId device, const MemoryCaps& caps) {
     caps_ = caps;
 }
 
-MemoryCap* Allocator::capOn(MemoryKind kind) const noexcept {
+detail::MemoryCap* detail::Allocator::capOn(MemoryKind kind) const noexcept {
     return (kind == MemoryKind::Device || kind == MemoryKind::Managed ? caps_.device : caps_.host).get();
 }
 
-std::size_t Allocator::roomUnderCap(MemoryKind kind) const noexcept {
-    const MemoryCap* const cap = capOn(kind);
+std::size_t detail::Allocator::roomUnderCap(MemoryKind kind) const noexcept {
+    const detail::MemoryCap* const cap = capOn(kind);
     return cap != nullptr ? cap->freeBytes() : SIZE_MAX;
 }
 
-MemoryUse Allocator::getUse() const {
+MemoryUse detail::Allocator::getUse() const {
     const std::scoped_lock lock{mutex_};
     return use_;
 }
 
-Buffer::Buffer(std::shared_ptr<Allocator> allocator, MemoryKind kind, std::size_t bytes)
+Buffer::Buffer(std::shared_ptr<detail::Allocator> allocator, MemoryKind kind, std::size_t bytes)
     : allocator_(std::move(allocator)), bytes_(bytes), kind_(kind) {
     if (bytes == 0) return;
-    MemoryCap* const cap = allocator_->capOn(kind);
+    detail::MemoryCap* const cap = allocator_->capOn(kind);
     if (cap != nullptr) cap->take(allocator_->cappedDevice_, kind, bytes);
     try {
         data_ = static_cast<std::byte*>(allocator_->acquire(kind, bytes));
@@ -113,7 +113,7 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
 Buffer::~Buffer() {
     if (data_ == nullptr) return;
     allocator_->release(kind_, data_, bytes_);
-    if (MemoryCap* const cap = allocator_->capOn(kind_)) cap->used_ -= bytes_;
+    if (detail::MemoryCap* const cap = allocator_->capOn(kind_)) cap->used_ -= bytes_;
     const std::scoped_lock lock{allocator_->mutex_};
     liveBytes(allocator_->use_, kind_) -= bytes_;
 }

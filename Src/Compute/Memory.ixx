@@ -46,6 +46,12 @@ struct MemoryUse {
     std::size_t allocations = 0;  ///< Of any kind, including those since freed.
 };
 
+class Buffer;
+class IExecutionContext;
+class ScratchPool;
+
+namespace detail {
+
 /// A hard limit on the bytes that one or more contexts hold. Thread-safe.
 class MemoryCap {
 public:
@@ -56,7 +62,7 @@ public:
 
 private:
     friend class Allocator;
-    friend class Buffer;
+    friend class keel::Buffer;
 
     /// Throws OutOfMemory, giving the cap that would have been enough.
     void take(DeviceId device, MemoryKind kind, std::size_t bytes);
@@ -82,9 +88,9 @@ public:
     MemoryUse getUse() const;
 
 private:
-    friend class Buffer;
-    friend class IExecutionContext;
-    friend class ScratchPool;
+    friend class keel::Buffer;
+    friend class keel::IExecutionContext;
+    friend class keel::ScratchPool;
 
     void setCaps(DeviceId device, const MemoryCaps& caps);
     MemoryCap* capOn(MemoryKind kind) const noexcept;
@@ -100,12 +106,14 @@ private:
     MemoryCaps caps_;
 };
 
+}  // namespace detail
+
 /// Owns one allocation. Freeing is not a fence: finish the work that uses a buffer before destroying it.
 class Buffer {
 public:
     Buffer() = default;
     /// Zero bytes allocates nothing.
-    Buffer(std::shared_ptr<Allocator> allocator, MemoryKind kind, std::size_t bytes);
+    Buffer(std::shared_ptr<detail::Allocator> allocator, MemoryKind kind, std::size_t bytes);
     Buffer(Buffer&& other) noexcept;
     Buffer& operator=(Buffer&& other) noexcept;
     ~Buffer();
@@ -116,7 +124,7 @@ public:
 private:
     void swap(Buffer& other) noexcept;
 
-    std::shared_ptr<Allocator> allocator_;
+    std::shared_ptr<detail::Allocator> allocator_;
     std::byte* data_ = nullptr;
     std::size_t bytes_ = 0;
     MemoryKind kind_ = MemoryKind::Device;

@@ -124,7 +124,7 @@ struct ScratchPool::State {
     Blocks& idle(MemoryKind kind) { return lanes.front().released[indexOf(kind)]; }
 
     DeviceId device;
-    std::shared_ptr<Allocator> allocator;
+    std::shared_ptr<detail::Allocator> allocator;
     std::mutex mutex;
     std::list<Lane> lanes = std::list<Lane>(1);
     std::array<PoolUse, memoryKinds> uses{};

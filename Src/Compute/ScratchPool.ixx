@@ -10,7 +10,7 @@ module;
 
 export module Keel.Compute:ScratchPool;
 
-import :Context;
+import :IExecutionContext;
 import :Memory;
 
 export namespace keel {

@@ -10,9 +10,9 @@ module;
 #include <span>
 #include <stdexcept>
 
+#include "Common/Format.h"
 #include "Compute/Arithmetic.h"
 #include "Compute/Scratchpad.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Compute;
 
@@ -54,7 +54,7 @@ void* DynamicScratchpad::allocateBytes(MemoryKind kind, std::size_t bytes, std::
 
 DynamicScratchpad::DynamicScratchpad(IExecutionContext& context)
     : Scratchpad(MemoryKind::Pinned), context_(context), pool_(*context.getScratchPool()) {
-    context.refuseUnderCapture("a dynamic scratchpad", "use a ReservedScratchpad");
+    context.requireNotCapturing("a dynamic scratchpad", "use a ReservedScratchpad");
     ++context_.liveScratchpads_;
 }
 
@@ -64,7 +64,7 @@ DynamicScratchpad::~DynamicScratchpad() {
 }
 
 void DynamicScratchpad::send(void* to, const void* staged, std::size_t bytes) {
-    context_.refuseUnderCapture("a dynamic scratchpad", "use a ReservedScratchpad");
+    context_.requireNotCapturing("a dynamic scratchpad", "use a ReservedScratchpad");
     context_.copy(to, staged, bytes);
 }
 

@@ -10,7 +10,7 @@ module;
 
 export module Keel.Compute:Scratchpads;
 
-import :Context;
+import :IExecutionContext;
 import :Memory;
 import :ScratchPool;
 

@@ -32,7 +32,7 @@ void TensorList::resize(DType type, TensorListShape shape, std::string layout) {
 }
 
 void TensorList::release() noexcept {
-    if (buffer_.size() > 0) context_->synchronizeQuietly();
+    if (buffer_.size() > 0) detail::internalsOf(*context_).synchronizeQuietly();
     buffer_ = {};
     view_ = {};
 }

@@ -8,7 +8,7 @@ module;
 
 export module Keel.Compute:TensorList;
 
-import :Context;
+import :IExecutionContext;
 import :Memory;
 
 export namespace keel {

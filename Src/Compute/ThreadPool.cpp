@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "Compute/StartThread.h"
+#include "Common/StartThread.h"
 
 namespace keel {
 namespace {

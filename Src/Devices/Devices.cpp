@@ -23,20 +23,20 @@ std::unique_ptr<IExecutionContext> makeGpuContext(DeviceId device) {
     return std::make_unique<CudaExecutionContext>(device);
 }
 #else
-[[noreturn]] void refuseCuda() {
+[[noreturn]] void failWithoutCuda() {
     throw std::runtime_error("this build of Keel has no CUDA");
 }
 
 int countGpus() {
-    refuseCuda();
+    failWithoutCuda();
 }
 
 DeviceSpec describeGpu(DeviceId /*device*/) {
-    refuseCuda();
+    failWithoutCuda();
 }
 
 std::unique_ptr<IExecutionContext> makeGpuContext(DeviceId /*device*/) {
-    refuseCuda();
+    failWithoutCuda();
 }
 #endif
 

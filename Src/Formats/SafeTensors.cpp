@@ -17,7 +17,7 @@ module;
 #include "Formats/SafeTensorsHeader.h"
 #include "Formats/Support/Advice.h"
 #include "Formats/Support/File.h"
-#include "Formats/Support/Json.h"
+#include "Formats/Support/JsonFile.h"
 
 module Keel.Formats;
 
@@ -46,7 +46,7 @@ struct SafeTensors::Contents {
 
     explicit Contents(fs::path fileOrIndex) : origin(std::move(fileOrIndex)) {
         if (origin.extension() == ".json") {
-            openShards(Json::read(origin)["weight_map"]);
+            openShards(readJson(origin)["weight_map"]);
         } else {
             const File& file = files.emplace_back(origin);
             for (const TensorEntry& entry : readSafeTensorsHeader(file)) tensors[entry.name] = {&file, entry};
@@ -54,7 +54,7 @@ struct SafeTensors::Contents {
     }
 
     /// As in transformers, the index says which files to open and their headers say what is in them.
-    void openShards(const Json& index) {
+    void openShards(const JsonValue& index) {
         const auto listed = index.members();
         std::set<std::string_view> shards;
         for (const auto& [name, shard] : listed) {
@@ -94,11 +94,7 @@ struct SafeTensors::Contents {
 };
 
 SafeTensors::SafeTensors(const fs::path& path)
-    : contents_(std::make_unique<Contents>(isFolder(path) ? findWeights(path) : path)) {}
-
-SafeTensors::SafeTensors(SafeTensors&&) noexcept = default;
-SafeTensors& SafeTensors::operator=(SafeTensors&&) noexcept = default;
-SafeTensors::~SafeTensors() = default;
+    : contents_(std::make_shared<Contents>(isFolder(path) ? findWeights(path) : path)) {}
 
 std::string SafeTensors::origin() const {
     return contents_->origin.string();

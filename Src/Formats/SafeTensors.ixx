@@ -14,15 +14,13 @@ import Keel.Compute;
 
 export namespace keel {
 
-/// Weights in the safetensors format. Opening checks every header; data is read only when asked for.
+/// Weights in the safetensors format. Opening checks every header; data is read only when asked for. Copies share
+/// the open files.
 class SafeTensors : public WeightSource {
 public:
     /// Opens a .safetensors file, an index of shards, or a folder that holds model.safetensors or, failing that,
     /// model.safetensors.index.json. Other files in the folder are never read.
     explicit SafeTensors(const std::filesystem::path& path);
-    SafeTensors(SafeTensors&&) noexcept;
-    SafeTensors& operator=(SafeTensors&&) noexcept;
-    ~SafeTensors() override;
 
     /// Writes every tensor of the source into one file, a few megabytes at a time. The file appears whole or not at
     /// all, in place of any that was there, which may be the source itself.
@@ -39,7 +37,7 @@ public:
 
 private:
     struct Contents;
-    std::unique_ptr<const Contents> contents_;
+    std::shared_ptr<const Contents> contents_;
 };
 
 }  // namespace keel

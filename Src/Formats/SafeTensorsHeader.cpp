@@ -4,15 +4,13 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <functional>
-#include <map>
 #include <span>
 #include <utility>
 
-#include "Formats/Support/Json.h"
-#include "Formats/Support/JsonText.h"
+#include "Common/Format.h"
+#include "Formats/Support/JsonDocument.h"
+#include "Formats/Support/JsonFile.h"
 #include "Formats/Support/Utf8.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::formats {
 namespace {
@@ -79,7 +77,7 @@ std::uint64_t readHeaderLength(const File& file) {
         return length;
     }
 
-    refusePlaceholder(file.path(), start);
+    requireRealFile(file.path(), start);
     if (start.starts_with("GGUF")) fail(file.path(), "is a GGUF file; Keel reads weights in the safetensors format");
     if (start.starts_with("PK\x03\x04") || start.starts_with("\x80\x02")) {
         fail(file.path(), "is a PyTorch pickle or zip archive; Keel reads weights in the safetensors format");
@@ -89,13 +87,13 @@ std::uint64_t readHeaderLength(const File& file) {
     fail(file.path(), "is not a safetensors file: " + describeExcess(length));
 }
 
-TensorEntry readEntry(std::string_view name, const Json& entry, std::uint64_t dataStart) {
+TensorEntry readEntry(std::string_view name, const JsonValue& entry, std::uint64_t dataStart) {
     const auto* const stored = std::ranges::find(storedTypes, entry["dtype"].text(), &StoredType::name);
     if (stored == storedTypes.end()) entry["dtype"].expected("a safetensors type");
 
     std::vector<std::int64_t> extents;
     std::int64_t elements = 1;
-    for (const Json& axis : entry["shape"].elements()) {
+    for (const JsonValue& axis : entry["shape"].elements()) {
         const std::int64_t extent = extents.emplace_back(axis.integer(0, maxCount));
         if (extent > 0 && elements > maxCount / extent) entry["shape"].expected("at most 2^56 elements");
         elements *= extent;
@@ -103,8 +101,8 @@ TensorEntry readEntry(std::string_view name, const Json& entry, std::uint64_t da
     const std::uint64_t bits = static_cast<std::uint64_t>(elements) * stored->bits;
     if (bits % 8 != 0) entry["shape"].expected("whole bytes of " + std::string{stored->name});
 
-    const Json range = entry["data_offsets"];
-    const std::vector<Json> offsets = range.elements();
+    const JsonValue range = entry["data_offsets"];
+    const std::vector<JsonValue> offsets = range.elements();
     if (offsets.size() != 2) range.expected("a start and an end");
     const auto begin = static_cast<std::uint64_t>(offsets[0].integer(0, maxCount));
     const auto end = static_cast<std::uint64_t>(offsets[1].integer(0, maxCount));
@@ -120,7 +118,7 @@ std::vector<TensorEntry> readSafeTensorsHeader(const File& file) {
         fail(file.path(), "is an unfinished download, since " + progress + " exists; resume it");
     }
     const std::uint64_t length = readHeaderLength(file);
-    const Json header = Json::parseStrictly(readBytes(file, lengthBytes, length), file.path());
+    const JsonValue header = parseJsonStrictly(readBytes(file, lengthBytes, length), file.path());
 
     std::uint64_t end = lengthBytes + length;
     std::vector<TensorEntry> entries;
@@ -143,22 +141,21 @@ std::vector<TensorEntry> readSafeTensorsHeader(const File& file) {
 }
 
 void writeSafeTensorsHeader(PendingFile& file, std::span<const TensorEntry> entries) {
-    std::map<std::string_view, std::string> members{{"__metadata__", R"({"format":"pt","keel_format":"1"})"}};
+    JsonDocument header{.root = {{"__metadata__", {{"format", "pt"}, {"keel_format", "1"}}}}};
     std::uint64_t offset = 0;
     for (const TensorEntry& entry : entries) {
-        const auto refuse = [&](const char* problem) {
+        const auto failOnName = [&](const char* problem) {
             fail(file.path(), "cannot hold tensor " + quote(entry.name) + ": the name is " + problem);
         };
-        if (findInvalidUtf8(entry.name)) refuse("not UTF-8");
-        if (members.contains(entry.name)) refuse("taken");
-        members[entry.name] =
-            formatted(R"({{"data_offsets":[{},{}],"dtype":"{}","shape":{}}})", offset, offset + entry.bytes,
-                      std::ranges::find(storedTypes, entry.type, &StoredType::type)->name,
-                      jsonList(entry.extents, [](auto extent) { return std::to_string(extent); }));
+        if (findInvalidUtf8(entry.name)) failOnName("not UTF-8");
+        if (header.root.contains(entry.name)) failOnName("taken");
+        header.root[entry.name] = {{"data_offsets", {offset, offset + entry.bytes}},
+                                   {"dtype", std::ranges::find(storedTypes, entry.type, &StoredType::type)->name},
+                                   {"shape", entry.extents}};
         offset += entry.bytes;
     }
 
-    std::string text = jsonObject(members, std::identity{});
+    std::string text = header.root.dump();
     const std::uint64_t length = (text.size() + dataAlignment - 1) / dataAlignment * dataAlignment;
     if (length > maxHeaderBytes) fail(file.path(), "cannot be written: " + describeExcess(length));
     text.resize(length, ' ');

@@ -17,7 +17,7 @@ module;
 
 #include "Formats/Support/Advice.h"
 #include "Formats/Support/File.h"
-#include "Formats/Support/Json.h"
+#include "Formats/Support/JsonFile.h"
 #include "Formats/Support/Utf8.h"
 #include "Formats/Tokenizer/AddedTokens.h"
 #include "Formats/Tokenizer/BertFiles.h"
@@ -38,10 +38,10 @@ using namespace formats;
 
 using Model = std::variant<BytePairModel, WordPieceModel>;
 
-Json readDescription(const std::filesystem::path& folderOrFile) {
-    if (!isFolder(folderOrFile)) return Json::read(folderOrFile);
+JsonValue readDescription(const std::filesystem::path& folderOrFile) {
+    if (!isFolder(folderOrFile)) return readJson(folderOrFile);
     const std::filesystem::path& folder = folderOrFile;
-    if (isListed(folder / "tokenizer.json")) return Json::read(folder / "tokenizer.json");
+    if (isListed(folder / "tokenizer.json")) return readJson(folder / "tokenizer.json");
     if (isListed(folder / "vocab.txt")) return describeBertFiles(folder);
     for (const std::string older : {"tokenizer.model", "vocab.json"}) {
         if (isListed(folder / older)) {
@@ -51,7 +51,7 @@ Json readDescription(const std::filesystem::path& folderOrFile) {
     fail(folder, "has no tokenizer.json or vocab.txt" + adviceOnForm(folder));
 }
 
-Model readModel(const Json& json) {
+Model readModel(const JsonValue& json) {
     std::string_view type = json["type"].text("");
     // Old files leave the type out.
     if (type.empty() && json["merges"].exists()) type = "BPE";
@@ -60,7 +60,7 @@ Model readModel(const Json& json) {
 
     if (type == "BPE") return BytePairModel{json};
     if (type == "WordPiece") return WordPieceModel{json};
-    json["type"].refuse("it has BPE and WordPiece");
+    json["type"].unsupported("it has BPE and WordPiece");
 }
 
 /// The tokens as they appear in text that is lowercased before it is normalized.
@@ -81,7 +81,7 @@ void requireUtf8(std::string_view text, std::string_view name) {
 
 /// Each stage reads its own part of a tokenizer.json, and refuses what it does not know.
 struct Tokenizer::Stages {
-    explicit Stages(const Json& json)
+    explicit Stages(const JsonValue& json)
         : model(readModel(json["model"])),
           normalize(json.optional("normalizer")),
           preTokenize(json.optional("pre_tokenizer"), normalize),

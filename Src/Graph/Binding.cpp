@@ -11,7 +11,8 @@ module;
 #include <utility>
 #include <vector>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
+#include "Common/Require.h"
 
 module Keel.Graph;
 
@@ -19,6 +20,14 @@ import :Binding;
 import :Internals;
 
 namespace keel {
+
+std::byte* LoadedWeights::addressOf(const TensorInfo& weight) const {
+    const auto found = plan->namedIndex.find(weight.name);
+    require(found != plan->namedIndex.end(), "the shared weights have no tensor named '{}'", weight.name);
+    const auto& [info, location] = plan->named[found->second];
+    if (info != weight) refuseSecondMeaning(info, weight);
+    return start + location.offset;
+}
 
 TensorView BoundGraph::view(int tensor) const {
     return placed->data.tensors[tensor].viewAt(addresses[tensor]);
@@ -37,7 +46,7 @@ Binding::Binding(IExecutionContext& boundTo, Plan bound, bool replays)
     : context(boundTo), plan(std::move(bound)), replay(replays) {}
 
 Binding::~Binding() {
-    context.synchronizeQuietly();
+    detail::internalsOf(context).synchronizeQuietly();
 }
 
 const PlanData& Binding::data() const noexcept {
@@ -63,9 +72,19 @@ std::size_t Binding::findNamed(std::string_view name) const {
     return found->second;
 }
 
-void Binding::place(std::span<std::byte> memory, const Binding* weightOwner) {
-    const bool withWeights = weightOwner == nullptr;
-    memory.data() == nullptr ? allocateBlocks(withWeights) : divide(memory, withWeights);
+void Binding::place(std::span<std::byte> memory, std::shared_ptr<const LoadedWeights> shared) {
+    if (shared && shared->device != context.getDeviceId()) {
+        refuse("weights on {} cannot be shared with {}", toString(shared->device), toString(context.getDeviceId()));
+    }
+    Buffer ownWeights;
+    if (memory.data() == nullptr) {
+        ownWeights = allocateBlocks(!shared);
+    } else {
+        divide(memory, !shared);
+    }
+    weights = shared ? std::move(shared)
+                     : std::make_shared<const LoadedWeights>(context.getDeviceId(), plan.data_, std::move(ownWeights),
+                                                             Location{Block::Weights}.in(blocks));
     context.getPinnedStagingBuffer(plan.footprint().pinnedStaging);
 
     namedAddresses.resize(data().named.size());
@@ -74,8 +93,10 @@ void Binding::place(std::span<std::byte> memory, const Binding* weightOwner) {
         for (const Location& location : placed.locations) graph.addresses.push_back(location.in(blocks));
         graph.needsRecording = replay;
     }
-    for (std::size_t i = 0; i < namedAddresses.size(); ++i) namedAddresses[i] = data().named[i].location.in(blocks);
-    if (weightOwner != nullptr) shareWeights(*weightOwner);
+    for (std::size_t i = 0; i < namedAddresses.size(); ++i) {
+        const auto& [info, location] = data().named[i];
+        move(i, info.role == Role::Weight ? weights->addressOf(info) : location.in(blocks));
+    }
 }
 
 void Binding::move(std::size_t named, std::byte* address) {
@@ -94,19 +115,26 @@ void Binding::zero(Role role) {
     }
 }
 
+void Binding::uploadConstants() {
+    for (const auto& [info, location] : data().named) {
+        if (info.role == Role::Constant) context.upload(location.in(blocks), info.constant);
+    }
+}
+
 void Binding::recordIfNeeded(BoundGraph& graph) {
     if (!graph.needsRecording) return;
-    graph.recording = context.record([&] { graph.enqueueNodes(context); });
+    graph.recording = detail::internalsOf(context).record([&] { graph.enqueueNodes(context); });
     graph.needsRecording = false;
 }
 
-void Binding::allocateBlocks(bool withWeights) {
+Buffer Binding::allocateBlocks(bool withWeights) {
     const Footprint& footprint = plan.footprint();
-    scratch = context.holdScratch(footprint.scratch);
-    weights = std::make_shared<const Buffer>(context.allocate(withWeights ? footprint.weights : 0));
+    scratch = detail::internalsOf(context).holdScratch(footprint.scratch);
+    Buffer block = context.allocate(withWeights ? footprint.weights : 0);
     state = context.allocate(footprint.state);
     activations = context.allocate(footprint.activations);
-    blocks = {weights->data(), state.data(), activations.data(), scratch->data()};
+    blocks = {block.data(), state.data(), activations.data(), scratch->data()};
+    return block;
 }
 
 void Binding::divide(std::span<std::byte> memory, bool withWeights) {
@@ -121,21 +149,6 @@ void Binding::divide(std::span<std::byte> memory, bool withWeights) {
     std::byte* const afterWeights = memory.data() + weightBytes;
     blocks = {withWeights ? memory.data() : nullptr, afterWeights, afterWeights + footprint.state,
               afterWeights + footprint.state + footprint.activations};
-}
-
-void Binding::shareWeights(const Binding& owner) {
-    if (owner.context.getDeviceId() != context.getDeviceId()) {
-        throw std::invalid_argument(formatted("weights on {} cannot be shared with {}",
-                                              toString(owner.context.getDeviceId()), toString(context.getDeviceId())));
-    }
-    weights = owner.weights;
-    for (std::size_t i = 0; i < data().named.size(); ++i) {
-        const auto& [info, location] = data().named[i];
-        if (location.block != Block::Weights) continue;
-        const std::size_t twin = owner.findNamed(info.name);
-        if (owner.data().named[twin].info != info) refuseSecondMeaning(owner.data().named[twin].info, info);
-        move(i, owner.namedAddresses[twin]);
-    }
 }
 
 }  // namespace keel

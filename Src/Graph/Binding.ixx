@@ -19,7 +19,7 @@ namespace keel {
 struct BoundGraph {
     const PlacedGraph* placed = nullptr;
     std::vector<void*> addresses;  ///< One for each tensor.
-    std::unique_ptr<Recording> recording;
+    std::unique_ptr<detail::Recording> recording;
     bool needsRecording = false;
 
     TensorView view(int tensor) const;
@@ -39,17 +39,19 @@ struct Binding {
     /// Its index in the plan's named tensors. Throws std::invalid_argument if there is none.
     std::size_t findNamed(std::string_view name) const;
 
-    /// Takes the blocks from `memory`, or allocates them if that is null.
-    void place(std::span<std::byte> memory, const Binding* weightOwner);
+    /// Takes the blocks from `memory`, or allocates them if that is null. Given weights to share, it needs no such
+    /// block.
+    void place(std::span<std::byte> memory, std::shared_ptr<const LoadedWeights> shared);
     /// Points every graph at a named tensor's new address.
     void move(std::size_t named, std::byte* address);
     void zero(Role role);
+    void uploadConstants();
     void recordIfNeeded(BoundGraph& graph);
 
     IExecutionContext& context;
     Plan plan;
     bool replay;
-    std::shared_ptr<const Buffer> weights;
+    std::shared_ptr<const LoadedWeights> weights;
     Buffer state;
     Buffer activations;
     std::shared_ptr<const Buffer> scratch;
@@ -58,9 +60,9 @@ struct Binding {
     std::vector<BoundGraph> graphs;
 
 private:
-    void allocateBlocks(bool withWeights);
+    /// Returns the block of weights.
+    Buffer allocateBlocks(bool withWeights);
     void divide(std::span<std::byte> memory, bool withWeights);
-    void shareWeights(const Binding& owner);
 };
 
 }  // namespace keel

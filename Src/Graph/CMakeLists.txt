@@ -1,5 +1,7 @@
-keel_sources(
-    MODULES Binding.ixx Builder.ixx Footprint.ixx Graph.ixx Internals.ixx Network.ixx Plan.ixx ReadAhead.ixx
-    SOURCES
-        Binding.cpp Builder.cpp Footprint.cpp Guards.cpp Loading.cpp Network.cpp Packing.cpp Plan.cpp ReadAhead.cpp
-        StoredWeights.cpp)
+keel_sources(keel-core
+    INTERFACES Footprint.ixx Graph.ixx Keel.Graph.ixx Network.ixx Parameters.ixx Plan.ixx Weights.ixx
+    PARTITIONS Binding.ixx Internals.ixx Parts.ixx ReadAhead.ixx
+    MODULE_UNITS
+        Binding.cpp Footprint.cpp Graph.cpp Guards.cpp Loading.cpp Network.cpp Parts.cpp Plan.cpp ReadAhead.cpp
+        StoredWeights.cpp
+    SOURCES Packing.cpp)

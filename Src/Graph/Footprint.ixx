@@ -10,7 +10,7 @@ export namespace keel {
 struct Footprint {
     std::size_t weights = 0;
     std::size_t state = 0;
-    std::size_t activations = 0;  ///< Inputs and outputs included.
+    std::size_t activations = 0;  ///< Inputs, outputs and constants included.
     std::size_t scratch = 0;
     std::size_t workspace = 0;
     std::size_t loadStaging = 0;    ///< Held only during a load.

@@ -7,7 +7,7 @@ module;
 #include <string>
 #include <vector>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 module Keel.Graph;
 

@@ -16,10 +16,12 @@ module;
 module Keel.Graph:Internals;
 
 import Keel.Compute;
-import :Builder;
+import :Graph;
 import :Footprint;
 import :Network;
+import :Parameters;
 import :Plan;
+import :Weights;
 
 namespace keel {
 
@@ -58,6 +60,7 @@ struct Node {
 
 struct GraphData {
     DeviceSpec target;
+    PolicyByName policy;
     std::vector<TensorInfo> tensors;
     std::vector<Node> nodes;
     std::map<std::string, int, std::less<>> named;
@@ -99,19 +102,27 @@ struct PlanData {
     std::map<std::string, std::size_t, std::less<>> namedIndex;
 };
 
+/// A plan's weights on a device, which outlive the network that loaded them if another shares them.
+struct LoadedWeights {
+    DeviceId device;
+    std::shared_ptr<const PlanData> plan;
+    Buffer allocation;  ///< Empty if they are in the caller's memory.
+    std::byte* start = nullptr;
+
+    /// Throws std::invalid_argument unless they have this very weight.
+    std::byte* addressOf(const TensorInfo& weight) const;
+};
+
 // Loading.
 
-TensorShape storedShape(const TensorInfo& weight, const WeightOptions::Part& part);
 /// The staging that loading this weight needs, whatever type it is stored in.
 std::size_t loadStagingFor(const TensorInfo& weight);
 /// Throws if a weight cannot be made from the source. It reads no tensor data.
-void checkWeights(const PlanData& plan, const Weights& weights);
-void loadWeights(IExecutionContext& context, const PlanData& plan, const BlockAddresses& blocks, const Weights& weights,
-                 const LoadProgress& onProgress);
+void checkWeights(const PlanData& plan, const WeightsView& weights);
+void loadWeights(IExecutionContext& context, const PlanData& plan, const BlockAddresses& blocks,
+                 const WeightsView& weights, const LoadProgress& onProgress);
 
-/// There is an address for each of the plan's named tensors.
-std::unique_ptr<WeightSource> readBackWeights(IExecutionContext& context, const PlanData& plan,
-                                              std::span<std::byte* const> addresses);
+std::unique_ptr<WeightSource> readBackWeights(IExecutionContext& context, std::shared_ptr<const LoadedWeights> weights);
 
 // Guarded placement.
 

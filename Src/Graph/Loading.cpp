@@ -9,13 +9,15 @@ module;
 #include <string>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Compute/Arithmetic.h"
+#include "Compute/Conversion.h"
 #include "Compute/QuantizedMatrix.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Graph;
 
 import :Internals;
+import :Parts;
 import :ReadAhead;
 
 namespace keel {
@@ -42,7 +44,7 @@ public:
     Loader& operator=(const Loader&) = delete;
     ~Loader() { context_.releaseLoadStaging(); }
 
-    void load(const TensorInfo& weight, std::byte* to, const Weights& weights) {
+    void load(const TensorInfo& weight, std::byte* to, const WeightsView& weights) {
         if (weight.isQuantized()) return loadQuantized(weight, to, weights.source());
         if (weights.isRandom()) {
             draw(weight, {to, weight.type, weight.shape});
@@ -50,16 +52,10 @@ public:
         }
         for (const WeightOptions::Part& part : weight.stored.parts) {
             const std::size_t bytes = weight.bytes() / weight.shape[0] * part.rows;
-            loadPart(*weights.source(), part.name, weight, to);
+            loadPart(*weights.source(), weight, part, to);
             to += bytes;
             report(bytes);
         }
-    }
-
-    void loadConstant(const TensorInfo& tensor, std::byte* to) {
-        steps_.upload(to, tensor.constant.size(), false, [&tensor](std::size_t offset, std::span<std::byte> piece) {
-            std::ranges::copy(std::span{tensor.constant}.subspan(offset, piece.size()), piece.begin());
-        });
     }
 
     /// Waits for the load.
@@ -87,10 +83,11 @@ private:
         if (quantizedNames_.empty()) context_.fillBytes(failureFlag(), 0, flagBytes);
         RowsToQuantize block{.from = staging_, .layout = weight.quantized(), .to = to, .failure = failureFlag()};
         const std::int64_t columns = block.layout.columns;
-        for (const auto& [name, rows] : weight.stored.parts) {
-            quantizedNames_.push_back(name);
+        for (const WeightOptions::Part& part : weight.stored.parts) {
+            const std::int64_t rows = part.rows;
+            quantizedNames_.push_back(part.name);
             block.failureTag = static_cast<std::int32_t>(quantizedNames_.size());
-            block.fromType = source != nullptr ? source->describe(name).type : weight.type;
+            block.fromType = source != nullptr ? source->describe(part.name).type : weight.type;
             const std::size_t size = sizeOf(block.fromType);
             const auto blockRows = static_cast<std::int64_t>((stagingBytes_ - flagBytes) / (columns * size));
             for (std::int64_t first = 0; first < rows; first += block.rows, block.firstRow += block.rows) {
@@ -100,48 +97,42 @@ private:
                 if (source == nullptr) {
                     draw(weight, {staging_, block.fromType, {block.rows, columns}});
                 } else if (weight.stored.transposed) {
-                    uploadRuns(staging_, *source, name, {first * size, block.rows * size, rows * size, columns});
+                    uploadRuns(staging_, *source, weight, part,
+                               {first * size, block.rows * size, rows * size, columns});
                 } else {
-                    uploadRuns(staging_, *source, name, {first * columns * size, block.rows * columns * size});
+                    uploadRuns(staging_, *source, weight, part, {first * columns * size, block.rows * columns * size});
                 }
-                steps_.then([this, block] { context_.quantize(block); });
+                steps_.then([this, block] { detail::internalsOf(context_).quantize(block); });
             }
         }
         report(weight.bytes());
     }
 
-    /// Equal stretches of a stored tensor, in bytes.
-    struct Runs {
-        std::size_t start = 0;
-        std::size_t length = 0;
-        std::size_t stride = length;
-        std::int64_t count = 1;
-    };
-
-    void uploadRuns(std::byte* to, const WeightSource& source, const std::string& name, Runs runs) {
+    /// The runs are those of the part, which may itself be runs of the stored tensor.
+    void uploadRuns(std::byte* to, const WeightSource& source, const TensorInfo& weight,
+                    const WeightOptions::Part& part, const Runs& runs) {
         readsInParallel_ = source.allowsParallelReads();
-        if (runs.stride == runs.length) runs = {runs.start, runs.length * runs.count};
-        const auto read = [&source, &name, runs](std::size_t offset, std::span<std::byte> piece) {
-            while (!piece.empty()) {
-                const std::size_t bytes = std::min(piece.size(), runs.length - offset % runs.length);
-                source.read(name, runs.start + offset / runs.length * runs.stride + offset % runs.length,
-                            piece.first(bytes));
-                piece = piece.subspan(bytes);
-                offset += bytes;
-            }
+        const Runs stored = runsOf(weight, part, source.describe(part.name).type);
+        const auto readStored = [&source, &part](std::size_t offset, std::span<std::byte> piece) {
+            source.read(part.name, offset, piece);
         };
-        steps_.upload(to, runs.length * runs.count, to == staging_, read);
+        const auto readPart = [=](std::size_t offset, std::span<std::byte> piece) {
+            stored.forEachIn(offset, piece, readStored);
+        };
+        steps_.upload(to, runs.bytes(), to == staging_,
+                      [=](std::size_t offset, std::span<std::byte> piece) { runs.forEachIn(offset, piece, readPart); });
     }
 
-    /// A tensor that is stored as it is used goes straight to its place. Any other is fitted in blocks of rows.
-    void loadPart(const WeightSource& source, const std::string& name, const TensorInfo& weight, std::byte* to) {
-        const StoredTensor stored = source.describe(name);
+    /// A tensor that is stored as it is used goes straight to its place. Any other is converted in blocks of rows.
+    void loadPart(const WeightSource& source, const TensorInfo& weight, const WeightOptions::Part& part,
+                  std::byte* to) {
+        const StoredTensor stored{source.describe(part.name).type, shapeOf(weight, part)};
         const bool transposed = weight.stored.transposed;
         const std::int64_t rows = stored.shape[0];
         const std::int64_t columns = stored.shape.elements() / rows;
         const std::size_t rowBytes = columns * sizeOf(stored.type);
         const auto uploadRows = [&](std::byte* place, std::int64_t first, std::int64_t count) {
-            uploadRuns(place, source, name, {first * rowBytes, count * rowBytes});
+            uploadRuns(place, source, weight, part, {first * rowBytes, count * rowBytes});
         };
         if (stored.type == weight.type && !transposed) return uploadRows(to, 0, rows);
 
@@ -158,7 +149,7 @@ private:
                                         .toType = weight.type,
                                         .toRowStride = rowStride,
                                         .toColumnStride = transposed ? rows : 1};
-            steps_.then([this, conversion] { context_.convert(conversion); });
+            steps_.then([this, conversion] { detail::internalsOf(context_).convert(conversion); });
         }
     }
 
@@ -180,17 +171,10 @@ private:
 
 }  // namespace
 
-TensorShape storedShape(const TensorInfo& weight, const WeightOptions::Part& part) {
-    if (weight.stored.transposed) return {weight.shape[1], part.rows};
-    std::vector extents(weight.shape.extents().begin(), weight.shape.extents().end());
-    extents[0] = part.rows;
-    return TensorShape{extents};
-}
-
 std::size_t loadStagingFor(const TensorInfo& weight) {
     std::size_t staging = 0;
     for (const WeightOptions::Part& part : weight.stored.parts) {
-        const TensorShape shape = storedShape(weight, part);
+        const TensorShape shape = shapeOf(weight, part);
         const std::size_t bytes = shape.elements() * sizeOf(DType::F32);
         const auto smallestBlock = bytes / static_cast<std::size_t>(weight.isQuantized() ? part.rows : shape[0]);
         staging = std::max({staging, std::min(bytes, usualStagingBytes - flagBytes), smallestBlock});
@@ -198,30 +182,23 @@ std::size_t loadStagingFor(const TensorInfo& weight) {
     return roundUp(staging, bufferAlignment) + flagBytes;
 }
 
-void checkWeights(const PlanData& plan, const Weights& weights) {
+void checkWeights(const PlanData& plan, const WeightsView& weights) {
     if (weights.isRandom()) return;
     for (const PlacedTensor& weight : plan.named) {
         for (const WeightOptions::Part& part : weight.info.stored.parts) {
             if (weights.source() == nullptr) {
                 throw std::invalid_argument(formatted("the plan needs weights, such as '{}'", part.name));
             }
-            const StoredTensor stored = weights.source()->describe(part.name);
-            if (const TensorShape wanted = storedShape(weight.info, part);
-                stored.shape != wanted || !isFloating(stored.type)) {
-                throw std::runtime_error(formatted("{}: expected tensor '{}' to be floating-point {}, found {} {}",
-                                                   weights.source()->origin(), part.name, toString(wanted),
-                                                   toString(stored.type), toString(stored.shape)));
-            }
+            checkStored(weight.info, part, *weights.source());
         }
     }
 }
 
-void loadWeights(IExecutionContext& context, const PlanData& plan, const BlockAddresses& blocks, const Weights& weights,
-                 const LoadProgress& onProgress) {
+void loadWeights(IExecutionContext& context, const PlanData& plan, const BlockAddresses& blocks,
+                 const WeightsView& weights, const LoadProgress& onProgress) {
     Loader loader{context, plan, onProgress};
     for (const auto& [info, location] : plan.named) {
         if (info.role == Role::Weight) loader.load(info, location.in(blocks), weights);
-        if (info.role == Role::Constant) loader.loadConstant(info, location.in(blocks));
     }
     loader.finish();
 }

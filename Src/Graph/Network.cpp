@@ -11,7 +11,7 @@ module;
 #include <string>
 #include <vector>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 module Keel.Graph;
 
@@ -38,24 +38,25 @@ void enqueueObserved(IExecutionContext& context, const BoundGraph& graph) {
 
 }  // namespace
 
-Network::Network(IExecutionContext& context, const Plan& plan, const Weights& weights, const NetworkOptions& options) {
+Network::Network(IExecutionContext& context, const Plan& plan, const WeightsView& weights,
+                 const NetworkOptions& options) {
     // With another workspace the footprint would not be exact.
     if (plan.target().type != context.getDeviceId().type ||
         plan.footprint().workspace != context.getSpec().workspaceBytes) {
         throw std::invalid_argument(formatted("a plan made for {} cannot run on {}: plan for the context's own spec",
                                               plan.target().name, toString(context.getDeviceId())));
     }
-    context.refuseUnderCapture("binding a network", "bind it beforehand");
+    detail::internalsOf(context).requireNotCapturing("binding a network", "bind it beforehand");
     binding_ = std::make_unique<Binding>(context, plan, options.replay);
-    const Binding* const owner = weights.owner_;
 
-    if (owner == nullptr) checkWeights(binding_->data(), weights);
-    binding_->place(options.memory, owner);
+    if (!weights.loaded_) checkWeights(binding_->data(), weights);
+    binding_->place(options.memory, weights.loaded_);
     if (binding_->isGuarded()) poisonBlocks(context, plan.footprint(), binding_->blocks);
     binding_->zero(Role::State);
     binding_->zero(Role::Input);
-    if (owner == nullptr) loadWeights(context, binding_->data(), binding_->blocks, weights, options.onProgress);
-    context.prepareForCapture();
+    binding_->uploadConstants();
+    if (!weights.loaded_) loadWeights(context, binding_->data(), binding_->blocks, weights, options.onProgress);
+    detail::internalsOf(context).prepareForCapture();
     for (BoundGraph& graph : binding_->graphs) binding_->recordIfNeeded(graph);
     context.synchronize();
 }
@@ -74,12 +75,12 @@ const Plan& Network::plan() const noexcept {
 
 Weights Network::weights() const noexcept {
     Weights shared;
-    shared.owner_ = binding_.get();
+    shared.view_.loaded_ = binding_->weights;
     return shared;
 }
 
 std::unique_ptr<WeightSource> Network::storedWeights() const {
-    return readBackWeights(context(), binding_->data(), binding_->namedAddresses);
+    return readBackWeights(context(), binding_->weights);
 }
 
 TensorView Network::view(std::string_view name, std::size_t graph) const {
@@ -118,7 +119,7 @@ void Network::run(std::size_t graph) {
     BoundGraph& bound = binding_->graph(graph);
     IExecutionContext& queue = context();
     if (binding_->isGuarded() || queue.hasActivationObserver()) {
-        queue.refuseUnderCapture("a guarded or observed run", "it waits for its results");
+        detail::internalsOf(queue).requireNotCapturing("a guarded or observed run", "it waits for its results");
     }
     if (binding_->isGuarded()) poisonTemporaries(queue, *bound.placed, binding_->blocks);
     queue.enqueue("network", [&] {
@@ -131,7 +132,7 @@ void Network::run(std::size_t graph) {
 }
 
 void Network::warmUp() {
-    context().refuseUnderCapture("a warm-up", "do it beforehand");
+    detail::internalsOf(context()).requireNotCapturing("a warm-up", "do it beforehand");
     for (std::size_t graph = 0; graph < binding_->graphs.size(); ++graph) run(graph);
     binding_->zero(Role::State);
     context().synchronize();
@@ -142,7 +143,8 @@ std::vector<NodeProfile> Network::profile(std::size_t graph) {
     const std::vector<Node>& nodes = bound.placed->data.nodes;
     std::array<std::vector<double>, profileRuns> runs;
     for (std::vector<double>& seconds : runs) {
-        seconds = context().timeSteps(nodes.size(), [&](std::size_t node) { bound.enqueueNode(context(), node); });
+        seconds = detail::internalsOf(context()).timeSteps(
+            nodes.size(), [&](std::size_t node) { bound.enqueueNode(context(), node); });
     }
 
     std::vector<NodeProfile> profile;

@@ -14,6 +14,7 @@ export module Keel.Graph:Network;
 import Keel.Compute;
 import :Footprint;
 import :Plan;
+import :Weights;
 
 namespace keel {
 struct Binding;
@@ -21,35 +22,13 @@ struct Binding;
 
 export namespace keel {
 
-/// Weights drawn by the context's random fills.
-struct RandomWeights {};
-
-/// Where a network's weights come from. It refers to its source, which is needed only during the load.
-class Weights {
-public:
-    /// For a plan that has none.
-    Weights() = default;
-    Weights(const WeightSource& source) noexcept : source_(&source) {}  // NOLINT(google-explicit-constructor)
-    Weights(RandomWeights /*tag*/) noexcept : random_(true) {}          // NOLINT(google-explicit-constructor)
-
-    const WeightSource* source() const noexcept { return source_; }
-    bool isRandom() const noexcept { return random_; }
-
-private:
-    friend class Network;
-
-    const WeightSource* source_ = nullptr;
-    const Binding* owner_ = nullptr;
-    bool random_ = false;
-};
-
 using LoadProgress = std::function<void(std::size_t doneBytes, std::size_t totalBytes)>;
 
 struct NetworkOptions {
     bool replay = true;  ///< Whether to record each graph once and replay it, where the device can.
     LoadProgress onProgress;
     /// Device memory to live in, instead of allocating: Footprint::networkBytes(), less any shared weights, aligned to
-    /// bufferAlignment. It must outlive the network, and those that share its weights.
+    /// bufferAlignment. It must outlive the network, and whatever shares its weights.
     std::span<std::byte> memory;
 };
 
@@ -64,7 +43,7 @@ class Network {
 public:
     /// Allocates, loads the weights and waits for them. Throws std::runtime_error if a stored tensor is missing or
     /// has the wrong shape, and OutOfMemory if the plan does not fit; the context stays usable.
-    Network(IExecutionContext& context, const Plan& plan, const Weights& weights = {},
+    Network(IExecutionContext& context, const Plan& plan, const WeightsView& weights = {},
             const NetworkOptions& options = {});
     Network(Network&&) noexcept;
     Network& operator=(Network&&) noexcept;
@@ -75,10 +54,10 @@ public:
     const Plan& plan() const noexcept;
 
     /// For another network on this device to share, on any context and thread. Its plan may have other shapes. The
-    /// weights last as long as any network that uses them.
+    /// weights last as long as the result, or any network that uses them.
     Weights weights() const noexcept;
     /// The weights under their stored names and in their stored layout, as SafeTensors::write takes them. Quantized
-    /// ones are unpacked to fp32. Reading them waits for the context, and needs this network.
+    /// ones are unpacked to fp32, and what no slice took is zero. Reading them needs the context, and waits for it.
     std::unique_ptr<WeightSource> storedWeights() const;
 
     /// The device memory of an input, output, state or weight, with its shape in one of the plan's graphs.

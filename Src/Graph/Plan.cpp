@@ -11,9 +11,9 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Compute/Arithmetic.h"
 #include "Graph/Packing.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Graph;
 
@@ -28,8 +28,7 @@ static_assert(std::is_copy_constructible_v<Launch>);
 
 Block blockOf(Role role) {
     switch (role) {
-        case Role::Weight:
-        case Role::Constant: return Block::Weights;
+        case Role::Weight: return Block::Weights;
         case Role::State: return Block::State;
         case Role::Scratch: return Block::Scratch;
         default: return Block::Activations;
@@ -135,7 +134,7 @@ private:
         }
         footprint.workspace = target.workspaceBytes;
         footprint.pinnedStaging =
-            std::max(IExecutionContext::pinnedStagingFor(target, std::max(largestUpload, footprint.loadStaging)),
+            std::max(detail::pinnedStagingFor(target, std::max(largestUpload, footprint.loadStaging)),
                      ReadAhead::ringBytesFor(target, footprint.weights));
         footprint.pinned = footprint.pinnedStaging;
     }

@@ -8,7 +8,7 @@ module;
 export module Keel.Graph:Plan;
 
 import Keel.Compute;
-import :Builder;
+import :Graph;
 import :Footprint;
 
 namespace keel {

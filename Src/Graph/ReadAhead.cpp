@@ -13,8 +13,8 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Common/StartThread.h"
 #include "Compute/Arithmetic.h"
-#include "Compute/StartThread.h"
 
 module Keel.Graph;
 

@@ -5,34 +5,75 @@ module;
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Compute/QuantizedMatrix.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Graph;
 
 import :Internals;
+import :Parts;
 
 namespace keel {
 namespace {
 
-/// The inverse of loading: joined weights are read as their parts, transposed ones are turned back, and
-/// quantized ones are unpacked.
+/// One part of a weight on the device.
+struct LoadedPart {
+    DType storedType() const { return weight->isQuantized() ? DType::F32 : weight->type; }
+    bool isAsStored() const { return !weight->stored.transposed && !weight->isQuantized(); }
+    const std::byte* start() const { return weightData + weight->bytes() / weight->shape[0] * firstRow; }
+
+    /// Its bytes as they were read, before any transposing or quantizing.
+    std::vector<std::byte> restore(IExecutionContext& context) const {
+        const TensorShape shape = shapeOf(*weight, *part);
+        const std::size_t size = sizeOf(storedType());
+        std::vector<std::byte> restored(shape.elements() * size);
+        if (isAsStored()) {
+            context.download(restored, start());
+            return restored;
+        }
+        std::vector<std::byte> loaded(weight->bytes());
+        context.download(loaded, weightData);
+        for (std::int64_t i = 0; i < shape.elements(); ++i) {
+            const std::int64_t row = firstRow + (weight->stored.transposed ? i % shape[1] : i / shape[1]);
+            const std::int64_t column = weight->stored.transposed ? i / shape[1] : i % shape[1];
+            if (weight->isQuantized()) {
+                const float value = weight->quantized().at(loaded.data(), row, column);
+                std::memcpy(&restored[i * size], &value, size);
+            } else {
+                std::memcpy(&restored[i * size], &loaded[(row * weight->shape[1] + column) * size], size);
+            }
+        }
+        return restored;
+    }
+
+    const TensorInfo* weight = nullptr;
+    const WeightOptions::Part* part = nullptr;
+    const std::byte* weightData = nullptr;
+    std::int64_t firstRow = 0;
+};
+
+/// The inverse of loading: joined weights are read as their parts, slices are put back together, transposed weights are
+/// turned back, and quantized ones are unpacked.
 class StoredWeights final : public WeightSource {
 public:
-    StoredWeights(IExecutionContext& context, const PlanData& plan, std::span<std::byte* const> addresses)
-        : context_(context) {
-        for (std::size_t i = 0; i < plan.named.size(); ++i) {
-            const TensorInfo& weight = plan.named[i].info;
+    StoredWeights(IExecutionContext& context, std::shared_ptr<const LoadedWeights> weights)
+        : context_(context), weights_(std::move(weights)) {
+        for (const auto& [weight, location] : weights_->plan->named) {
             std::int64_t firstRow = 0;
             for (const WeightOptions::Part& part : weight.stored.parts) {
-                const StoredTensor stored{weight.isQuantized() ? DType::F32 : weight.type, storedShape(weight, part)};
-                parts_[part.name] = {stored, &weight, addresses[i], firstRow,
-                                     stored.shape.elements() * sizeOf(stored.type)};
+                // A part that is the whole tensor needs no other.
+                Parts& parts = tensors_[part.name];
+                if (!part.slice) parts.clear();
+                if (parts.empty() || parts.front().part->slice) {
+                    parts.push_back({&weight, &part, weights_->addressOf(weight), firstRow});
+                }
                 firstRow += part.rows;
             }
         }
@@ -42,75 +83,77 @@ public:
 
     std::vector<std::string> names() const override {
         std::vector<std::string> names;
-        names.reserve(parts_.size());
-        for (const auto& [name, part] : parts_) names.push_back(name);
+        names.reserve(tensors_.size());
+        for (const auto& [name, parts] : tensors_) names.push_back(name);
         return names;
     }
 
-    bool contains(std::string_view name) const override { return parts_.contains(name); }
-    StoredTensor describe(std::string_view name) const override { return find(name).stored; }
+    bool contains(std::string_view name) const override { return tensors_.contains(name); }
     bool allowsParallelReads() const noexcept override { return false; }
 
+    StoredTensor describe(std::string_view name) const override {
+        const auto describeBy = [](const LoadedPart& loaded) {
+            const std::optional<Slice>& slice = loaded.part->slice;
+            return StoredTensor{loaded.storedType(), slice ? slice->shape : shapeOf(*loaded.weight, *loaded.part)};
+        };
+        const Parts& parts = find(name);
+        const StoredTensor tensor = describeBy(parts.front());
+        for (const LoadedPart& loaded : parts) {
+            const StoredTensor other = describeBy(loaded);
+            if (other.type == tensor.type && other.shape.elements() == tensor.shape.elements()) continue;
+            throw std::runtime_error(
+                formatted("the slices of '{}' differ in type or size, so it cannot be saved", name));
+        }
+        return tensor;
+    }
+
     void read(std::string_view name, std::size_t offset, std::span<std::byte> bytes) const override {
-        const Part& part = find(name);
-        if (offset > part.bytes || bytes.size() > part.bytes - offset) {
+        const auto [type, shape] = describe(name);
+        const std::size_t size = shape.elements() * sizeOf(type);
+        if (offset > size || bytes.size() > size - offset) {
             throw std::out_of_range(formatted("a read runs past the end of '{}'", name));
         }
-        if (const TensorInfo& weight = *part.weight; !weight.stored.transposed && !weight.isQuantized()) {
-            return context_.download(bytes,
-                                     part.weightData + weight.bytes() / weight.shape[0] * part.firstRow + offset);
+        const Parts& parts = find(name);
+        if (const LoadedPart& only = parts.front(); !only.part->slice && only.isAsStored()) {
+            return context_.download(bytes, only.start() + offset);
         }
-        if (restoredPart_ != &part) restore(part);
+        if (restoredParts_ != &parts) restore(parts, size);
         std::ranges::copy(std::span{restored_}.subspan(offset, bytes.size()), bytes.begin());
     }
 
 private:
-    struct Part {
-        StoredTensor stored;
-        const TensorInfo* weight = nullptr;
-        const std::byte* weightData = nullptr;
-        std::int64_t firstRow = 0;
-        std::size_t bytes = 0;
-    };
+    using Parts = std::vector<LoadedPart>;
 
-    const Part& find(std::string_view name) const {
-        const auto found = parts_.find(name);
-        if (found == parts_.end()) throw std::runtime_error(formatted("the network has no weight '{}'", name));
+    const Parts& find(std::string_view name) const {
+        const auto found = tensors_.find(name);
+        if (found == tensors_.end()) throw std::runtime_error(formatted("the network has no weight '{}'", name));
         return found->second;
     }
 
-    /// Keeps the last restored part, since it is usually read in several pieces.
-    void restore(const Part& part) const {
-        const TensorInfo& weight = *part.weight;
-        std::vector<std::byte> loaded(weight.bytes());
-        context_.download(loaded, part.weightData);
-        restored_.resize(part.bytes);
-        const std::size_t size = sizeOf(part.stored.type);
-        const std::int64_t width = part.stored.shape[1];
-        for (std::int64_t i = 0; i < part.stored.shape.elements(); ++i) {
-            const std::int64_t row = part.firstRow + (weight.stored.transposed ? i % width : i / width);
-            const std::int64_t column = weight.stored.transposed ? i / width : i % width;
-            if (weight.isQuantized()) {
-                const float value = weight.quantized().at(loaded.data(), row, column);
-                std::memcpy(&restored_[i * size], &value, size);
-            } else {
-                std::memcpy(&restored_[i * size], &loaded[(row * weight.shape[1] + column) * size], size);
-            }
+    /// Keeps the last restored tensor, since it is usually read in several pieces.
+    void restore(const Parts& parts, std::size_t size) const {
+        restoredParts_ = nullptr;
+        restored_.assign(size, std::byte{0});
+        for (const LoadedPart& loaded : parts) {
+            std::vector<std::byte> bytes = loaded.restore(context_);
+            runsOf(*loaded.weight, *loaded.part, loaded.storedType())
+                .forEachIn(0, bytes, [&](std::size_t offset, auto run) { std::ranges::copy(run, &restored_[offset]); });
         }
-        restoredPart_ = &part;
+        restoredParts_ = &parts;
     }
 
     IExecutionContext& context_;
-    std::map<std::string, Part, std::less<>> parts_;
-    mutable const Part* restoredPart_ = nullptr;
+    std::shared_ptr<const LoadedWeights> weights_;
+    std::map<std::string, Parts, std::less<>> tensors_;
+    mutable const Parts* restoredParts_ = nullptr;
     mutable std::vector<std::byte> restored_;
 };
 
 }  // namespace
 
-std::unique_ptr<WeightSource> readBackWeights(IExecutionContext& context, const PlanData& plan,
-                                              std::span<std::byte* const> addresses) {
-    return std::make_unique<StoredWeights>(context, plan, addresses);
+std::unique_ptr<WeightSource> readBackWeights(IExecutionContext& context,
+                                              std::shared_ptr<const LoadedWeights> weights) {
+    return std::make_unique<StoredWeights>(context, std::move(weights));
 }
 
 }  // namespace keel

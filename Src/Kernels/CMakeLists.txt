@@ -1,29 +1,22 @@
-keel_sources(
-    MODULES Kernels.ixx
-    CUDA
-        Attention/Attention.cu
-        Attention/FlashPrefill.cu
-        Attention/Rotary.cu
-        Attention/SplitDecode.cu
-        Bidirectional/Bidirectional.cu
-        Bidirectional/OnWarps.cu
-        Gather/Gather.cu
-        Linear/FewRowLinear.cu
-        Linear/LinearCuda.cpp
-        Linear/Repack.cu
-        Linear/TiledLinear.cu
-        Norm/Norm.cu
-        Penalty/Penalty.cu
-        Pointwise/Pointwise.cu
-        Pool/Pool.cu
-        Sampling/Sampling.cu
-        Softmax/Softmax.cu)
+keel_sources(keel-core
+    PARTITIONS Keel.Kernels.ixx
+    SOURCES
+        Attention/AttentionCpu.cpp Bidirectional/BidirectionalCpu.cpp Gather/GatherCpu.cpp Linear/LinearCpu.cpp
+        Norm/NormCpu.cpp Penalty/PenaltyCpu.cpp Pointwise/PointwiseCpu.cpp Pool/PoolCpu.cpp Sampling/SamplingCpu.cpp
+        Softmax/SoftmaxCpu.cpp)
 
 if(KEEL_HAS_CUDA)
+    keel_sources(keel-core
+        SOURCES
+            Attention/Attention.cu Attention/FlashPrefill.cu Attention/Rotary.cu Attention/SplitDecode.cu
+            Bidirectional/Bidirectional.cu Bidirectional/OnWarps.cu Gather/Gather.cu Linear/FewRowLinear.cu
+            Linear/LinearCuda.cpp Linear/Repack.cu Linear/TiledLinear.cu Norm/Norm.cu Penalty/Penalty.cu
+            Pointwise/Pointwise.cu Pool/Pool.cu Sampling/Sampling.cu Softmax/Softmax.cu)
+
     # Warpgroup products exist only in sm_90a, which no other card runs, and CMake chooses architectures by target.
     add_library(keel-hopper OBJECT Attention/HopperPrefill.cu Bidirectional/OnWarpgroups.cu Linear/DenseLinear.cu)
     set_target_properties(keel-hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
     target_include_directories(keel-hopper PRIVATE ${PROJECT_SOURCE_DIR}/Src)
     keel_enable_warnings(keel-hopper)
-    target_sources(keel PRIVATE $<TARGET_OBJECTS:keel-hopper>)
+    target_sources(keel-core PRIVATE $<TARGET_OBJECTS:keel-hopper>)
 endif()

@@ -42,15 +42,15 @@ void resizeFrom(PageList& pool, PageList& pages, std::int64_t count) {
 
 }  // namespace
 
-CacheSizes::CacheSizes(const ModelConfig& model, const GeneratorOptions& options)
+CacheSizes::CacheSizes(const DecoderSpec& decoder, const GeneratorOptions& options)
     : pagesPerSequence(pagesFor(options.context.value())), pages(pagesFor(options.cacheTokens.value())) {
-    if (!model.window) return;
+    if (!decoder.window) return;
     // The keys before the latest, the page being written, and one more so that a short rewind is always cheap.
-    const std::int64_t ring = pagesFor(model.window->tokens - 1) + 2;
+    const std::int64_t ring = pagesFor(*decoder.window - 1) + 2;
     const std::int64_t rings = std::max<std::int64_t>(options.sequences, ceilDiv(pages, pagesPerSequence));
     const std::int64_t spare = pagesFor(options.chunk.value());
     if (rings * ring + spare >= pages) return;
-    window = model.window->tokens;
+    window = *decoder.window;
     pagesPerRing = ring;
     ringPages = rings * ring;
     sparePages = spare;

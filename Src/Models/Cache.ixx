@@ -1,4 +1,4 @@
-/// Which pages of the key and value cache hold which sequence.
+/// Which pages of the KV cache hold which sequence.
 module;
 
 #include <cstdint>
@@ -7,15 +7,15 @@ module;
 
 module Keel.Models:Cache;
 
-import Keel.Formats;
 import :Generator;
+import :ModelFamily;
 
 namespace keel {
 
 /// Layers with a window have pages of their own wherever that saves memory. There a sequence goes round a ring.
 struct CacheSizes {
     /// The options must be resolved.
-    CacheSizes(const ModelConfig& model, const GeneratorOptions& options);
+    CacheSizes(const DecoderSpec& decoder, const GeneratorOptions& options);
 
     bool hasRings() const noexcept { return pagesPerRing > 0; }
 

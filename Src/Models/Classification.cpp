@@ -14,10 +14,10 @@ import :Support;
 
 namespace keel {
 
-Classification Classification::fromLogits(const ModelConfig& model, std::span<const float> logits) {
+Classification Classification::fromLogits(const ClassLabels& labels, std::span<const float> logits) {
     requireFinite("logits", logits);
     Classification result{{logits.begin(), logits.end()}, std::vector<float>(logits.size())};
-    if (model.independentLabels || logits.size() <= 1) {
+    if (labels.independent || logits.size() <= 1) {
         std::ranges::transform(logits, result.probabilities.begin(),
                                [](float logit) { return 1 / (1 + std::exp(-logit)); });
         return result;

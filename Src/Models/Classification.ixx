@@ -6,7 +6,7 @@ module;
 
 export module Keel.Models:Classification;
 
-import Keel.Formats;
+import :ModelFamily;
 
 export namespace keel {
 
@@ -17,7 +17,7 @@ struct Classification {
     std::vector<float> probabilities;
 
     /// Throws std::runtime_error if a logit is not finite.
-    static Classification fromLogits(const ModelConfig& model, std::span<const float> logits);
+    static Classification fromLogits(const ClassLabels& labels, std::span<const float> logits);
     /// The indices of up to `count` labels, the likeliest first.
     std::vector<std::size_t> top(std::size_t count) const;
 };

@@ -5,6 +5,7 @@ module;
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -14,8 +15,8 @@ module Keel.Models;
 
 import Keel.Operations;
 import :Cache;
-import :Decoder;
 import :Engine;
+import :ShapeBuckets;
 import :Support;
 
 namespace keel {
@@ -25,31 +26,40 @@ namespace {
 constexpr std::int64_t scoreRows = 128;
 constexpr std::int64_t smallestChunk = 8;
 
+/// The blocks take the format asked for. The head's errors reach the logits directly, so it keeps eight bits, or all if
+/// it is the embedding too.
+PolicyByName policyOf(const CheckpointNames& names, Quantization quantization) {
+    return [=, ofBlocks = quantizeBlocks(names, quantization)](std::string_view name) {
+        const bool isQuantizedHead = quantization != Quantization::None && name == names.head + ".weight";
+        return isQuantizedHead ? ParameterPolicy{Quantization::Fp8} : ofBlocks(name);
+    };
+}
+
 struct DecoderGraphs {
     /// A chunk of one prompt, and a token sampled from its last row.
     Graph prefill(std::int64_t rows) const {
-        Graph graph{target};
-        DecoderInputs in = chunk(graph, rows);
-        in.wantedRows = graph.input("chunk.lastRow", DType::I32, {1});
+        Graph graph{target, policy};
+        const DecoderInputs in = chunk(graph, rows);
+        const Value lastRow = graph.input("chunk.lastRow", DType::I32, {1});
         const Value lastToken = graph.input("chunk.lastToken", DType::I32, {1});
         const Value lastPosition = graph.input("chunk.lastPosition", DType::I32, {1});
-        graph.output("chunk.sampled", draw("chunk", logits(in), lastToken, lastPosition));
+        graph.output("chunk.sampled", draw("chunk", logits(pickRows(hidden(in), lastRow)), lastToken, lastPosition));
         return graph;
     }
 
     Graph score(std::int64_t rows) const {
-        Graph graph{target};
+        Graph graph{target, policy};
         const Value targets = graph.input("chunk.targets", DType::I32, {rows});
-        graph.output("chunk.logProbs", logProbability(logits(chunk(graph, rows)), targets));
+        graph.output("chunk.logProbs", logProbability(logits(hidden(chunk(graph, rows))), targets));
         return graph;
     }
 
     /// One token for each lane.
     Graph step(std::int64_t rows) const {
-        Graph graph{target};
+        Graph graph{target, policy};
         const DecoderInputs in = inputs(graph, "step", rows, std::nullopt);
-        const Value sampled = draw("step", logits(in), in.tokens, in.sequences.positions);
-        advance(sampled, in.tokens, in.sequences.positions);
+        const Value sampled = draw("step", logits(hidden(in)), in.tokens, in.positions);
+        advance(sampled, in.tokens, in.positions);
         graph.output("step.sampled", sampled);
         return graph;
     }
@@ -61,21 +71,31 @@ struct DecoderGraphs {
     DecoderInputs inputs(Graph& graph, const std::string& pass, std::int64_t rows,
                          const std::optional<Value>& offsets) const {
         const Value positions = graph.input(pass + ".positions", DType::I32, {rows});
+        const Value tokens = graph.input(pass + ".tokens", DType::I32, {rows});
         const auto sequences = [&](const char* table, std::int64_t pages) {
             return Sequences{positions, offsets,
                              graph.input(pass + table, DType::I32, {offsets ? 1 : rows, cache.pagesPerSequence}),
                              pages};
         };
-        DecoderInputs in{.type = options.type.value(),
-                         .tokens = graph.input(pass + ".tokens", DType::I32, {rows}),
-                         .sequences = sequences(".pageTable", cache.pages),
-                         .quantization = options.quantization};
-        if (cache.hasRings()) in.slidingSequences = sequences(".ringTable", cache.ringPages + cache.sparePages);
-        return in;
+        const Sequences paged = sequences(".pageTable", cache.pages);
+        const Sequences rings = cache.hasRings() ? sequences(".ringTable", cache.ringPages + cache.sparePages) : paged;
+        const auto attend = [=, ringWindow = cache.window](const Value& qkv, std::string_view name,
+                                                           const AttentionOptions& layer) {
+            return attention(qkv, name, layer.window && *layer.window <= ringWindow ? rings : paged, layer);
+        };
+        return {options.type.value(), tokens, positions, attend};
     }
 
-    Value logits(const DecoderInputs& in) const {
-        return model.family == ModelFamily::Gpt2 ? gpt2(model, in) : llama(model, in);
+    Value hidden(const DecoderInputs& in) const {
+        Value rows = decoder.hidden(in);
+        requireHidden(model, rows, in.tokens.shape()[0]);
+        return rows;
+    }
+
+    Value logits(const Value& rows) const {
+        Value scores = decoder.head(rows);
+        requireLogits(model, scores, {rows.shape()[0], decoder.vocabulary});
+        return scores;
     }
 
     Value draw(const std::string& pass, const Value& scores, const Value& tokens, const Value& positions) const {
@@ -88,7 +108,9 @@ struct DecoderGraphs {
     const DeviceSpec& target;
     const ModelConfig& model;
     const GeneratorOptions& options;
-    CacheSizes cache{model, options};
+    const DecoderSpec& decoder = model.spec().decoder.value();
+    PolicyByName policy = policyOf(model.spec().names, options.quantization);
+    CacheSizes cache{decoder, options};
 };
 
 }  // namespace
@@ -98,12 +120,13 @@ DecoderPlan DecoderPlan::make(const DeviceSpec& target, const ModelConfig& model
     const DecoderGraphs decoder{target, model, options};
 
     std::vector<Graph> graphs;
-    Ladder prefill{graphs, smallestChunk, chunk, std::bind_front(&DecoderGraphs::prefill, &decoder)};
-    Ladder step{graphs, 1, options.sequences, std::bind_front(&DecoderGraphs::step, &decoder)};
-    const Rung score{graphs.size(), std::min(scoreRows, chunk)};
+    ShapeBuckets prefill{graphs, smallestChunk, chunk, std::bind_front(&DecoderGraphs::prefill, &decoder)};
+    ShapeBuckets step{graphs, 1, options.sequences, std::bind_front(&DecoderGraphs::step, &decoder)};
+    const ShapeBucket score{graphs.size(), std::min(scoreRows, chunk)};
     graphs.push_back(decoder.score(score.rows));
 
     const Plan plan{graphs};
+    requireBlocks(model, plan);
     Footprint footprint = plan.footprint();
     footprint.pinned += sizeof(std::int32_t) * Engine::maxStepsInFlight * options.sequences;
     return {plan,          footprint,          options.context.value(), options.sequences,

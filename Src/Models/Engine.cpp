@@ -13,8 +13,9 @@ module;
 module Keel.Models;
 
 import :Cache;
+import :Checkpoint;
 import :Engine;
-import :Support;
+import :ShapeBuckets;
 
 namespace keel {
 namespace {
@@ -36,12 +37,12 @@ Ids padded(std::span<const std::int32_t> values, std::int64_t rows) {
 
 }  // namespace
 
-Engine::Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan plan, const Weights& weights,
+Engine::Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan plan, const WeightsView& weights,
                const NetworkOptions& options)
     : plan_(std::move(plan)),
-      mailbox_(context.allocate(plan_.footprint.pinned - plan_.footprint.pinnedStaging, MemoryKind::Pinned)),
+      sampled_(context.allocate(plan_.footprint.pinned - plan_.footprint.pinnedStaging, MemoryKind::Pinned)),
       delivered_{context.makeFence(), context.makeFence()},
-      network_(bindCheckpoint(context, model, plan_.plan, weights, options)),
+      network_(bindCheckpoint(context, model.spec().names, plan_.plan, weights, options)),
       cache_(plan_.cache) {}
 
 int Engine::usefulStepsInFlight() const noexcept {
@@ -59,26 +60,26 @@ std::int32_t Engine::prefill(Pages& pages, std::span<const std::int32_t> prompt,
     }
     while (first < std::ssize(prompt)) {
         const auto left = std::ssize(prompt.subspan(first));
-        const Rung rung = plan_.prefill.nextPass(left, plan_.plan.target());
-        const auto chunk = prompt.subspan(first, std::min(left, rung.rows));
-        writeChunk(rung, pages, chunk, first);
+        const ShapeBucket bucket = plan_.prefill.nextPass(left, plan_.plan.target());
+        const auto chunk = prompt.subspan(first, std::min(left, bucket.rows));
+        writeChunk(bucket, pages, chunk, first);
         network_.write("chunk.lastRow", std::array{static_cast<std::int32_t>(chunk.size() - 1)});
-        network_.run(rung.graph);
+        network_.run(bucket.graph);
         first += std::ssize(chunk);
-        lastChunk_ = {rung.graph, std::ssize(chunk)};
+        lastChunk_ = {bucket.graph, std::ssize(chunk)};
     }
     return network_.read<std::int32_t>("chunk.sampled", lastChunk_.graph).front();
 }
 
 std::vector<float> Engine::score(Pages& pages, std::span<const std::int32_t> ids) {
-    const Rung& rung = plan_.score;
+    const ShapeBucket& bucket = plan_.score;
     std::vector<float> logProbs;
     for (std::int64_t first = 0; first + 1 < std::ssize(ids); first = std::ssize(logProbs)) {
-        const auto rows = std::min(std::ssize(ids.subspan(first + 1)), rung.rows);
-        writeChunk(rung, pages, ids.subspan(first, rows), first);
-        network_.write("chunk.targets", padded(ids.subspan(first + 1, rows), rung.rows));
-        network_.run(rung.graph);
-        const std::vector<float> chunk = network_.read<float>("chunk.logProbs", rung.graph);
+        const auto rows = std::min(std::ssize(ids.subspan(first + 1)), bucket.rows);
+        writeChunk(bucket, pages, ids.subspan(first, rows), first);
+        network_.write("chunk.targets", padded(ids.subspan(first + 1, rows), bucket.rows));
+        network_.run(bucket.graph);
+        const std::vector<float> chunk = network_.read<float>("chunk.logProbs", bucket.graph);
         logProbs.insert(logProbs.end(), chunk.begin(), chunk.begin() + rows);
     }
     return logProbs;
@@ -88,16 +89,16 @@ GeneratorProfile Engine::profile(Pages& pages, std::span<const std::int32_t> pro
     const Lane lane{&pages, prompt.first(prompt.size() - 1), prefill(pages, prompt, 0, {})};
     GeneratorProfile profile{lastChunk_.rows, network_.profile(lastChunk_.graph)};
     beginSteps({&lane, 1});
-    profile.step = network_.profile(stepRung_.graph);
+    profile.step = network_.profile(stepBucket_.graph);
     return profile;
 }
 
 void Engine::beginSteps(std::span<const Lane> lanes) {
-    stepRung_ = plan_.step.holding(std::ssize(lanes));
+    stepBucket_ = plan_.step.holding(std::ssize(lanes));
 
-    Ids tokens(stepRung_.rows, -1);
-    Ids positions(stepRung_.rows, -1);
-    std::vector<Sampling> settings(stepRung_.rows);
+    Ids tokens(stepBucket_.rows, -1);
+    Ids positions(stepBucket_.rows, -1);
+    std::vector<Sampling> settings(stepBucket_.rows);
     for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
         tokens[lane] = lanes[lane].token;
         positions[lane] = static_cast<std::int32_t>(lanes[lane].text.size());
@@ -106,10 +107,10 @@ void Engine::beginSteps(std::span<const Lane> lanes) {
     network_.write("step.tokens", tokens);
     network_.write("step.positions", positions);
     network_.write("step.sampling", settings);
-    writeSeen("step.seen", stepRung_.graph, lanes);
+    writeSeen("step.seen", stepBucket_.graph, lanes);
 
     const std::int64_t width = plan_.cache.pagesPerSequence;
-    Ids table(stepRung_.rows * width);
+    Ids table(stepBucket_.rows * width);
     const auto rowOf = [&](std::int64_t lane) { return std::span{table}.subspan(lane * width, width); };
     for (std::int64_t lane = 0; lane < std::ssize(lanes); ++lane) Cache::fillTable(rowOf(lane), *lanes[lane].pages);
     network_.write("step.pageTable", table);
@@ -122,20 +123,21 @@ void Engine::beginSteps(std::span<const Lane> lanes) {
 }
 
 void Engine::enqueueStep() {
-    network_.run(stepRung_.graph);
-    const TensorView sampled = network_.view("step.sampled", stepRung_.graph);
-    network_.context().copy(mailboxOf(enqueued_).data(), sampled.data, sampled.bytes());
+    network_.run(stepBucket_.graph);
+    const TensorView sampled = network_.view("step.sampled", stepBucket_.graph);
+    network_.context().copy(sampledBy(enqueued_).data(), sampled.data, sampled.bytes());
     delivered_[enqueued_++ % maxStepsInFlight]->place();
 }
 
 std::span<const std::int32_t> Engine::collectStep() {
     delivered_[collected_ % maxStepsInFlight]->wait();
-    return mailboxOf(collected_++);
+    return sampledBy(collected_++);
 }
 
-void Engine::writeChunk(const Rung& rung, Pages& pages, std::span<const std::int32_t> tokens, std::int64_t first) {
-    network_.write("chunk.tokens", padded(tokens, rung.rows));
-    network_.write("chunk.positions", padded(countFrom(first, std::ssize(tokens)), rung.rows));
+void Engine::writeChunk(const ShapeBucket& bucket, Pages& pages, std::span<const std::int32_t> tokens,
+                        std::int64_t first) {
+    network_.write("chunk.tokens", padded(tokens, bucket.rows));
+    network_.write("chunk.positions", padded(countFrom(first, std::ssize(tokens)), bucket.rows));
     network_.write("chunk.offsets", std::array{0, static_cast<std::int32_t>(tokens.size())});
     Ids table(plan_.cache.pagesPerSequence);
     Cache::fillTable(table, pages);
@@ -155,9 +157,9 @@ void Engine::writeSeen(std::string_view input, std::size_t graph, std::span<cons
     network_.write(input, marks);
 }
 
-std::span<std::int32_t> Engine::mailboxOf(std::int64_t step) const {
+std::span<std::int32_t> Engine::sampledBy(std::int64_t step) const {
     const auto lanes = static_cast<std::size_t>(plan_.sequences);
-    return {reinterpret_cast<std::int32_t*>(mailbox_.data()) + step % maxStepsInFlight * lanes, lanes};
+    return {reinterpret_cast<std::int32_t*>(sampled_.data()) + step % maxStepsInFlight * lanes, lanes};
 }
 
 }  // namespace keel

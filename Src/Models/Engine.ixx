@@ -11,11 +11,11 @@ module;
 
 module Keel.Models:Engine;
 
-import Keel.Formats;
 import Keel.Graph;
 import :Cache;
 import :Generator;
-import :Support;
+import :ModelConfig;
+import :ShapeBuckets;
 
 namespace keel {
 
@@ -25,13 +25,13 @@ struct DecoderPlan {
     static DecoderPlan make(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options);
 
     Plan plan;
-    Footprint footprint;  ///< The plan's, and the engine's mailbox.
+    Footprint footprint;  ///< The plan's, and the engine's pinned buffer for sampled tokens.
     std::int64_t context = 0;
     int sequences = 0;
     CacheSizes cache;
-    Ladder prefill;
-    Ladder step;
-    Rung score;
+    ShapeBuckets prefill;
+    ShapeBuckets step;
+    ShapeBucket score;
 };
 
 /// A sequence's row in a decode step.
@@ -46,7 +46,7 @@ class Engine {
 public:
     static constexpr int maxStepsInFlight = 2;
 
-    Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan plan, const Weights& weights,
+    Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan plan, const WeightsView& weights,
            const NetworkOptions& options);
 
     const DecoderPlan& plan() const noexcept { return plan_; }
@@ -71,18 +71,18 @@ public:
     std::span<const std::int32_t> collectStep();
 
 private:
-    void writeChunk(const Rung& rung, Pages& pages, std::span<const std::int32_t> tokens, std::int64_t first);
+    void writeChunk(const ShapeBucket& bucket, Pages& pages, std::span<const std::int32_t> tokens, std::int64_t first);
     /// Tells the repetition penalty which tokens each row of an input has seen.
     void writeSeen(std::string_view input, std::size_t graph, std::span<const Lane> lanes);
-    std::span<std::int32_t> mailboxOf(std::int64_t step) const;
+    std::span<std::int32_t> sampledBy(std::int64_t step) const;
 
     DecoderPlan plan_;
-    Buffer mailbox_;  // Ahead of the network, whose destructor waits for the steps that write here.
+    Buffer sampled_;  // Ahead of the network, whose destructor waits for the steps that write here.
     std::array<std::unique_ptr<Fence>, maxStepsInFlight> delivered_;
     Network network_;
-    Cache cache_;     // After the network, which refuses a cache that is too large before its pages are listed.
-    Rung lastChunk_;  ///< Its graph, and the rows that were not padding.
-    Rung stepRung_;
+    Cache cache_;            // After the network, which refuses a cache that is too large before its pages are listed.
+    ShapeBucket lastChunk_;  ///< Its graph, and the rows that were not padding.
+    ShapeBucket stepBucket_;
     std::int64_t enqueued_ = 0;
     std::int64_t collected_ = 0;
 };

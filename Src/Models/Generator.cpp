@@ -17,9 +17,9 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Common/BadAllocGuard.h"
+#include "Common/Require.h"
 #include "Compute/Arithmetic.h"
-#include "Compute/Require.h"
-#include "Compute/Spoilage.h"
 
 module Keel.Models;
 
@@ -69,7 +69,7 @@ private:
         for (Completion& completion : progress_.completions) {
             const std::size_t index = indexOf_.at(completion.sequence);
             StopReason& reason = completion.stopReason;
-            if (reason == StopReason::NotFinite) refuseNotFinite("logits");
+            if (reason == StopReason::NotFinite) failNotFinite("logits");
             if (declined_[index] && reason != StopReason::StopToken) reason = StopReason::Callback;
             completions_[index] = std::move(completion);
             ++ended_;
@@ -96,7 +96,7 @@ struct Generator::State {
         if (std::exchange(busy, true)) throw std::logic_error("a generator cannot be used from its own callback");
         const auto release = [](State* state) { state->busy = false; };
         const std::unique_ptr<State, decltype(release)> claim{this, release};
-        return spoilage.guard([&] { return work(scheduler); });
+        return badAllocGuard.run([&] { return work(scheduler); });
     }
 
     void check(std::string_view what, std::span<const std::int32_t> ids) const {
@@ -125,7 +125,7 @@ struct Generator::State {
     Engine engine;
     Scheduler scheduler{engine, model.stopIds, engine.usefulStepsInFlight()};
     bool busy = false;
-    Spoilage spoilage{"a generator"};
+    BadAllocGuard badAllocGuard{"a generator"};
 };
 
 void GeneratorOptions::setWeights(std::string_view format) {
@@ -144,12 +144,14 @@ std::string_view toString(StopReason reason) noexcept {
     return "unknown";
 }
 
-Generator::Generator(IExecutionContext& context, const std::filesystem::path& folder, const GeneratorOptions& options) {
-    const ModelConfig model = ModelConfig::read(folder);  // First, since its errors say more about a wrong folder.
+Generator::Generator(IExecutionContext& context, const std::filesystem::path& folder, const GeneratorOptions& options,
+                     const std::vector<ModelFamily>& families) {
+    const ModelConfig model =
+        ModelConfig::read(folder, families);  // First, since its errors say more about a wrong folder.
     *this = Generator{context, model, SafeTensors{folder}, options};
 }
 
-Generator::Generator(IExecutionContext& context, const ModelConfig& model, const Weights& weights,
+Generator::Generator(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
                      const GeneratorOptions& options) {
     const DeviceSpec& target = context.getSpec();
     // NOLINTNEXTLINE(modernize-make-unique): built in place, because its members refer to each other.
@@ -166,8 +168,7 @@ Generator::~Generator() = default;
 
 GeneratorOptions Generator::resolve(const DeviceSpec& target, const ModelConfig& model, GeneratorOptions options) {
     require(model.isDecoder(), "expected a model that generates text, found a {} model, which is an encoder",
-            toString(model.family));
-    checkCounts(model);
+            model.modelType);
     const std::int64_t context = options.context.value_or(std::min(model.contextLimit, usualContext));
     const std::int64_t chunk = options.chunk.value_or(target.type == DeviceType::Cpu ? 256 : 2048);
     require(context > 0 && context <= model.contextLimit,
@@ -191,7 +192,7 @@ Footprint Generator::footprint(const DeviceSpec& target, const ModelConfig& mode
 
 std::optional<std::int64_t> Generator::longestContext(const DeviceSpec& target, const ModelConfig& model,
                                                       std::size_t budgetBytes, GeneratorOptions options) {
-    checkCounts(model);
+    resolve(target, model, {});  // An encoder has no context to search for.
     std::int64_t fits = 0;
     for (std::int64_t fails = model.contextLimit + 1; fails - fits > 1;) {
         const std::int64_t middle = (fits + fails) / 2;
@@ -260,7 +261,7 @@ void Generator::release(SequenceId sequence) {
 std::vector<float> Generator::score(std::span<const std::int32_t> ids) {
     state_->check("the text", ids);
     std::vector<float> logProbs = state_->use([&](Scheduler& scheduler) { return scheduler.score(ids); });
-    if (std::ranges::any_of(logProbs, [](float logProb) { return std::isnan(logProb); })) refuseNotFinite("logits");
+    if (std::ranges::any_of(logProbs, [](float logProb) { return std::isnan(logProb); })) failNotFinite("logits");
     return logProbs;
 }
 

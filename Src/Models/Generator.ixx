@@ -13,8 +13,9 @@ module;
 
 export module Keel.Models:Generator;
 
-import Keel.Formats;
 import Keel.Graph;
+import :ModelConfig;
+import :ModelFamily;
 
 export namespace keel {
 
@@ -30,7 +31,7 @@ struct GeneratorOptions {
     std::optional<std::int64_t> chunk;
     bool replay = true;
     LoadProgress onProgress;
-    /// Of the blocks' matrices. An untied Llama output projection then takes FP8. `type` must have 16 bits: by default
+    /// Of the blocks' matrices. An untied output projection then takes FP8. `type` must have 16 bits: by default
     /// it is bf16, unless the configuration names fp16.
     Quantization quantization = Quantization::None;
     std::span<std::byte> memory;  ///< As for a network.
@@ -99,8 +100,9 @@ struct GeneratorProfile {
 class Generator {
 public:
     /// Loads a Hugging Face folder.
-    Generator(IExecutionContext& context, const std::filesystem::path& folder, const GeneratorOptions& options = {});
-    Generator(IExecutionContext& context, const ModelConfig& model, const Weights& weights,
+    Generator(IExecutionContext& context, const std::filesystem::path& folder, const GeneratorOptions& options = {},
+              const std::vector<ModelFamily>& families = builtInFamilies());
+    Generator(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
               const GeneratorOptions& options = {});
     Generator(Generator&&) noexcept;
     Generator& operator=(Generator&&) noexcept;

@@ -7,11 +7,12 @@ module;
 #include <string_view>
 #include <vector>
 
-#include "Compute/Require.h"
+#include "Common/Require.h"
 
 module Keel.Models;
 
-import :Encoder;
+import :Checkpoint;
+import :ShapeBuckets;
 import :Support;
 
 namespace keel {
@@ -19,16 +20,21 @@ namespace {
 
 Plan planImages(const DeviceSpec& target, const ModelConfig& model, const ImageEncoderOptions& given) {
     const ImageEncoderOptions options = ImageEncoder::resolve(target, model, given);
+    const ImageEncoderSpec& encoder = model.spec().imageEncoder.value();
+    const auto graphOf = [&](std::int64_t images) {
+        Graph graph{target, quantizeBlocks(model.spec().names, options.quantization)};
+        const auto [channels, height, width] = encoder.image;
+        const Value logits =
+            encoder.classify(graph.input("pixels", options.type.value(), {images, channels, height, width}));
+        requireLogits(model, logits, {images, std::ssize(encoder.labels.names)});
+        graph.output("logits", logits);
+        return graph;
+    };
     std::vector<Graph> graphs;
-    const Ladder ladder{graphs, 1, options.batch.value(), [&](std::int64_t images) {
-                            Graph graph{target};
-                            const ImageShape& image = model.image;
-                            const Value pixels = graph.input("pixels", options.type.value(),
-                                                             {images, image.channels, image.height, image.width});
-                            graph.output("logits", vit(model, pixels, options.quantization));
-                            return graph;
-                        }};
-    return Plan{graphs};
+    const ShapeBuckets buckets{graphs, 1, options.batch.value(), graphOf};
+    Plan plan{graphs};
+    requireBlocks(model, plan);
+    return plan;
 }
 
 }  // namespace
@@ -37,9 +43,9 @@ void ImageEncoderOptions::setWeights(std::string_view format) {
     readWeightsName(format, type, quantization);
 }
 
-ImageEncoder::ImageEncoder(IExecutionContext& context, const ModelConfig& model, const Weights& weights,
+ImageEncoder::ImageEncoder(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
                            const ImageEncoderOptions& options)
-    : network_(bindCheckpoint(context, model, planImages(context.getSpec(), model, options), weights,
+    : network_(bindCheckpoint(context, model.spec().names, planImages(context.getSpec(), model, options), weights,
                               {options.replay, options.onProgress, options.memory})) {}
 
 Footprint ImageEncoder::footprint(const DeviceSpec& target, const ModelConfig& model,
@@ -50,15 +56,15 @@ Footprint ImageEncoder::footprint(const DeviceSpec& target, const ModelConfig& m
 ImageEncoderOptions ImageEncoder::resolve(const DeviceSpec& target, const ModelConfig& model,
                                           ImageEncoderOptions options) {
     constexpr std::int64_t mostTokens = 1 << 24;
-    require(model.family == ModelFamily::Vit, "expected a vit model, which takes images; found a {} model",
-            toString(model.family));
-    require(!model.labels.empty(),
-            "this vit model has no classifier: its architecture is not ViTForImageClassification");
-    checkCounts(model);
+    const std::optional<ImageEncoderSpec>& encoder = model.spec().imageEncoder;
+    require(encoder.has_value(), "expected a model that takes images, found a {} model", model.modelType);
+    require(!encoder->labels.names.empty(),
+            "this {} model has no classifier: its architecture does not end in ForImageClassification",
+            model.modelType);
     const int batch = options.batch.value_or(target.type == DeviceType::Cpu ? 4 : 64);
-    require(batch > 0 && batch * model.contextLimit <= mostTokens,
+    require(batch > 0 && batch * encoder->tokens <= mostTokens,
             "expected a batch of one image or more, with up to {} tokens in all; found {} of {} tokens", mostTokens,
-            batch, model.contextLimit);
+            batch, encoder->tokens);
     options.type = resolveType(model, options.type, options.quantization);
     options.batch = batch;
     return options;

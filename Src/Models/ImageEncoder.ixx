@@ -7,8 +7,8 @@ module;
 
 export module Keel.Models:ImageEncoder;
 
-import Keel.Formats;
 import Keel.Graph;
+import :ModelConfig;
 
 export namespace keel {
 
@@ -25,13 +25,13 @@ struct ImageEncoderOptions {
     void setWeights(std::string_view format);
 };
 
-/// A ViT classifier on a context, which must outlive it, for callers who prepare their own pixels.
+/// An image model on a context, which must outlive it, for callers who prepare their own pixels.
 ///
 /// Its network takes "pixels", normalized and shaped [images, channels, height, width], and gives fp32 "logits". The
 /// graphs are for 1, 2, 4 and so on up to `batch` images, so it can be a pipeline's networkStage.
 class ImageEncoder {
 public:
-    ImageEncoder(IExecutionContext& context, const ModelConfig& model, const Weights& weights,
+    ImageEncoder(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
                  const ImageEncoderOptions& options = {});
 
     /// The memory that an encoder would take. It needs no device and no weights.

@@ -13,7 +13,7 @@ module;
 #include <utility>
 #include <vector>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 module Keel.Models;
 
@@ -64,13 +64,13 @@ Progress Scheduler::step() {
     }
     if (!running_.empty()) decode();
     // Whatever there is to report comes first, since the caller may release a sequence on seeing it.
-    if (running_.empty() && !waiting_.empty() && isEmpty(unreported_)) refuseFirstWaiting();
+    if (running_.empty() && !waiting_.empty() && isEmpty(unreported_)) failFirstWaiting();
     return std::exchange(unreported_, {});
 }
 
 void Scheduler::advance() {
     if (admit()) return;
-    if (running_.empty()) refuseFirstWaiting();
+    if (running_.empty()) failFirstWaiting();
     decode();
 }
 
@@ -94,7 +94,7 @@ auto Scheduler::withPages(std::string_view what, std::int64_t tokens, const Work
     requireCapacity(what, tokens);
     Pages pages;
     while (!cache_.hasRoom(pages, tokens)) {
-        if (running_.empty()) refuseWait(what, tokens);
+        if (running_.empty()) failCacheFull(what, tokens);
         decode();
     }
     const auto giveBack = [this](Pages* lent) { cache_.resize(*lent, 0); };
@@ -250,7 +250,7 @@ void Scheduler::requireCapacity(std::string_view what, std::int64_t tokens) cons
     }
 }
 
-void Scheduler::refuseWait(std::string_view what, std::int64_t tokens) const {
+void Scheduler::failCacheFull(std::string_view what, std::int64_t tokens) const {
     const CacheSizes& sizes = engine_.plan().cache;
     const auto share = [](std::int64_t held, std::int64_t pages) {
         return formatted("{} of the {}", held * cachePageTokens, pages * cachePageTokens);
@@ -261,9 +261,9 @@ void Scheduler::refuseWait(std::string_view what, std::int64_t tokens) const {
                               share(cache_.heldPages(), sizes.pages), inRings)};
 }
 
-void Scheduler::refuseFirstWaiting() const {
+void Scheduler::failFirstWaiting() const {
     const Sequence& sequence = *waiting_.front();
-    refuseWait(formatted("sequence {}", numberOf(sequence.completion.sequence)), tokensToReserve(sequence.request));
+    failCacheFull(formatted("sequence {}", numberOf(sequence.completion.sequence)), tokensToReserve(sequence.request));
 }
 
 }  // namespace keel

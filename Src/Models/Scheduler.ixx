@@ -67,8 +67,8 @@ private:
     template <class Work>
     auto withPages(std::string_view what, std::int64_t tokens, const Work& work);
     void requireCapacity(std::string_view what, std::int64_t tokens) const;
-    [[noreturn]] void refuseWait(std::string_view what, std::int64_t tokens) const;
-    [[noreturn]] void refuseFirstWaiting() const;
+    [[noreturn]] void failCacheFull(std::string_view what, std::int64_t tokens) const;
+    [[noreturn]] void failFirstWaiting() const;
 
     Engine& engine_;
     Cache& cache_;

@@ -3,53 +3,22 @@ module;
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <vector>
 
-#include "Compute/Require.h"
-#include "Formats/Config/Limits.h"
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
+#include "Common/Require.h"
 
 module Keel.Models;
 
 import :Support;
 
 namespace keel {
-
-void checkCounts(const ModelConfig& model) {
-    using namespace formats;
-    const auto check = [](std::string_view member, std::int64_t count, std::int64_t most) {
-        require(count >= 1 && count <= most, "the model's {} is {}; expected 1 to {}", member, count, most);
-    };
-    check("width", model.width, maxWidth);
-    check("hiddenWidth", model.hiddenWidth, maxWidth);
-    check("contextLimit", model.contextLimit, maxContext);
-    check("layers", model.layers, maxCount);
-    check("heads", model.heads, maxCount);
-    check("headSize", model.headSize, maxCount);
-    if (model.family != ModelFamily::Vit) check("vocabulary", model.vocabulary, maxVocabulary);
-    if (model.family == ModelFamily::Bert) check("segments", model.segments, maxCount);
-    if (model.isDecoder()) check("kvHeads", model.kvHeads, maxCount);
-    if (model.window) {
-        check("window.tokens", model.window->tokens, maxContext);
-        require(std::ssize(model.window->layers) == model.layers, "the model has {} window.layers for {} layers",
-                model.window->layers.size(), model.layers);
-    }
-    if (model.family != ModelFamily::Vit) return;
-
-    const auto [channels, height, width, patchHeight, patchWidth] = model.image;
-    check("image.channels", channels, maxCount);
-    check("image.height", height, maxImageSide);
-    check("image.width", width, maxImageSide);
-    check("image.patchHeight", patchHeight, height);
-    check("image.patchWidth", patchWidth, width);
-    const std::int64_t tokens = 1 + std::int64_t{height / patchHeight} * (width / patchWidth);
-    require(model.contextLimit == tokens, "the model's contextLimit is {}; expected {}, one more than its patches",
-            model.contextLimit, tokens);
-}
 
 void readWeightsName(std::string_view format, std::optional<DType>& type, Quantization& quantization) {
     for (const DType floating : {DType::F32, DType::BF16, DType::F16}) {
@@ -72,25 +41,38 @@ DType resolveType(const ModelConfig& model, std::optional<DType> type, Quantizat
     return resolved;
 }
 
-void refuseNotFinite(std::string_view what) {
+PolicyByName quantizeBlocks(const CheckpointNames& names, Quantization quantization) {
+    return [blocks = names.blocks, quantization](std::string_view name) {
+        return ParameterPolicy{name.starts_with(blocks) ? quantization : Quantization::None};
+    };
+}
+
+void requireHidden(const ModelConfig& model, const Value& hidden, std::int64_t rows) {
+    require(hidden.shape().rank() == 2 && hidden.shape()[0] == rows,
+            "expected the {} family to give a hidden row for each of {} tokens, found {}", model.modelType, rows,
+            toString(hidden.shape()));
+}
+
+void requireLogits(const ModelConfig& model, const Value& logits, const TensorShape& shape) {
+    require(logits.type() == DType::F32 && logits.shape() == shape,
+            "expected the {} family to give logits of fp32 {}, as fp32Output does; found {} {}", model.modelType,
+            toString(shape), toString(logits.type()), toString(logits.shape()));
+}
+
+void requireBlocks(const ModelConfig& model, const Plan& plan) {
+    const std::string& blocks = model.spec().names.blocks;
+    require(std::ranges::any_of(plan.storedNames(), [&](const std::string& name) { return name.starts_with(blocks); }),
+            "the {} family's names.blocks is '{}', and none of its weights starts with that", model.modelType, blocks);
+}
+
+void failNotFinite(std::string_view what) {
     throw std::runtime_error(
         formatted("the model's {} are not finite: its weights are damaged, or it overflows fp16", what));
 }
 
 void requireFinite(std::string_view what, std::span<const float> results) {
     // Counting has no early exit, and so is vectorised.
-    if (std::ranges::count_if(results, [](float result) { return !std::isfinite(result); }) > 0) refuseNotFinite(what);
-}
-
-Rung Ladder::holding(std::int64_t rows) const {
-    return *std::min(std::ranges::lower_bound(rungs_, rows, {}, &Rung::rows), rungs_.end() - 1);
-}
-
-Rung Ladder::nextPass(std::int64_t rows, const DeviceSpec& target) const {
-    const std::int64_t cheapPadding = target.type == DeviceType::Cpu ? 16 : 256;
-    const Rung rung = holding(rows);
-    const std::size_t step = rung.graph - rungs_.front().graph;
-    return rung.rows - rows > cheapPadding && step > 0 ? rungs_[step - 1] : rung;
+    if (std::ranges::count_if(results, [](float result) { return !std::isfinite(result); }) > 0) failNotFinite(what);
 }
 
 }  // namespace keel

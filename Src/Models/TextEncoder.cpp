@@ -14,14 +14,15 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Common/Format.h"
+#include "Common/Require.h"
 #include "Compute/Arithmetic.h"
-#include "Compute/Require.h"
-#include "Formats/Config/TextSettings.h"
-#include "Substitutes/Formatted.h"
+#include "Formats/TextSettings.h"
 
 module Keel.Models;
 
-import :Encoder;
+import :Checkpoint;
+import :ShapeBuckets;
 import :Support;
 
 namespace keel {
@@ -38,46 +39,57 @@ std::int64_t textsIn(std::int64_t rows) {
     return ceilDiv(rows, rowsPerText);
 }
 
+Graph graphOf(const DeviceSpec& target, const ModelConfig& model, const TextEncoderOptions& options,
+              std::int64_t rows) {
+    const TextEncoderSpec& encoder = model.spec().textEncoder.value();
+    Graph graph{target, quantizeBlocks(model.spec().names, options.quantization)};
+    const auto input = [&](const char* name, std::int64_t count) { return graph.input(name, DType::I32, {count}); };
+    const TextInputs in{options.type.value(), input("tokens", rows), input("positions", rows), input("segments", rows),
+                        input("offsets", textsIn(rows) + 1)};
+    const Value hidden = encoder.hidden(in);
+    requireHidden(model, hidden, rows);
+    graph.output("embeddings",
+                 pool(hidden, in.offsets, {encoder.sentence.poolings, encoder.sentence.unitLength, true}));
+    if (encoder.labels.names.empty()) return graph;
+
+    const Value logits = encoder.classify(hidden, in);
+    requireLogits(model, logits, {textsIn(rows), std::ssize(encoder.labels.names)});
+    graph.output("logits", logits);
+    return graph;
+}
+
 struct TextPlan {
     static TextPlan make(const DeviceSpec& target, const ModelConfig& model, const TextEncoderOptions& options) {
         std::vector<Graph> graphs;
-        Ladder ladder{graphs, smallestPass, options.chunk.value(), [&](std::int64_t rows) {
-                          Graph graph{target};
-                          const auto input = [&](const char* name, std::int64_t count) {
-                              return graph.input(name, DType::I32, {count});
-                          };
-                          const PackedTexts texts{input("tokens", rows), input("positions", rows),
-                                                  input("segments", rows), input("offsets", textsIn(rows) + 1)};
-                          const auto [embeddings, logits] = bert(model, texts, options);
-                          graph.output("embeddings", embeddings);
-                          if (logits) graph.output("logits", *logits);
-                          return graph;
-                      }};
-        return {Plan{graphs}, std::move(ladder), options.context.value()};
+        ShapeBuckets buckets{graphs, smallestPass, options.chunk.value(),
+                             [&](std::int64_t rows) { return graphOf(target, model, options, rows); }};
+        const Plan plan{graphs};
+        requireBlocks(model, plan);
+        return {plan, std::move(buckets), options.context.value()};
     }
 
     Plan plan;
-    Ladder ladder;
+    ShapeBuckets buckets;
     std::int64_t context;
 };
 
 /// The first texts of a list, and the graph that they run in.
 struct Pass {
     Pass(const TextPlan& plan, std::span<const Encoding> left, std::int64_t tokensLeft) {
-        const std::int64_t usual = plan.ladder.nextPass(tokensLeft, plan.plan.target()).rows;
-        rung = plan.ladder.holding(std::max(usual, std::ssize(left.front().ids)));
+        const std::int64_t usual = plan.buckets.nextPass(tokensLeft, plan.plan.target()).rows;
+        bucket = plan.buckets.holding(std::max(usual, std::ssize(left.front().ids)));
         for (const Encoding& text : left) {
-            if (tokens + std::ssize(text.ids) > rung.rows || std::ssize(texts) == textsIn(rung.rows)) break;
+            if (tokens + std::ssize(text.ids) > bucket.rows || std::ssize(texts) == textsIn(bucket.rows)) break;
             tokens += std::ssize(text.ids);
             texts = left.first(texts.size() + 1);
         }
     }
 
     void writeTo(Network& network) const {
-        Ids ids(rung.rows, -1);
-        Ids positions(rung.rows, -1);
-        Ids segments(rung.rows, 0);
-        Ids offsets(textsIn(rung.rows) + 1, static_cast<std::int32_t>(tokens));
+        Ids ids(bucket.rows, -1);
+        Ids positions(bucket.rows, -1);
+        Ids segments(bucket.rows, 0);
+        Ids offsets(textsIn(bucket.rows) + 1, static_cast<std::int32_t>(tokens));
         std::int32_t row = 0;
         for (std::size_t text = 0; text < texts.size(); ++text) {
             offsets[text] = row;
@@ -94,18 +106,20 @@ struct Pass {
 
     std::span<const Encoding> texts;
     std::int64_t tokens = 0;
-    Rung rung;
+    ShapeBucket bucket;
 };
 
 }  // namespace
 
 struct TextEncoder::State {
+    const TextEncoderSpec& spec() const { return model.spec().textEncoder.value(); }
+
     template <class Text>
     std::vector<Encoding> encode(std::span<const Text> texts, TextOptions options) const {
         if (!tokenizer) throw std::logic_error("an encoder that was not loaded from a folder takes only encodings");
         require(!options.truncate || !settings.truncatesStart,
                 "tokenizer_config.json has the truncation_side \"left\", which Keel does not support");
-        EncodeOptions how{.matchSpecialTokens = settings.matchesSpecialTokens, .lowercase = model.sentence.lowercase};
+        EncodeOptions how{.matchSpecialTokens = settings.matchesSpecialTokens, .lowercase = spec().sentence.lowercase};
         if (options.truncate) how.truncateTo = plan.context;
         std::vector<Encoding> encodings;
         encodings.reserve(texts.size());
@@ -117,10 +131,10 @@ struct TextEncoder::State {
         return encodings;
     }
     Encoding encode(const Tokenizer& with, const std::string& text, const EncodeOptions& how) const {
-        return {with.encode(model.sentence.prompt + text, how)};
+        return {with.encode(spec().sentence.prompt + text, how)};
     }
     Encoding encode(const Tokenizer& with, const TextPair& pair, const EncodeOptions& how) const {
-        Encoding encoding = with.encodePair(model.sentence.prompt + pair.first, pair.second, how);
+        Encoding encoding = with.encodePair(spec().sentence.prompt + pair.first, pair.second, how);
         if (!settings.sendsSegments) encoding.segments.clear();
         return encoding;
     }
@@ -137,13 +151,13 @@ struct TextEncoder::State {
         if (std::ssize(text.ids) > plan.context) {
             throw TextTooLong(index, formatted("has {} tokens, past the context of {} (the model allows up to {}), and "
                                                "truncation was not asked for",
-                                               text.ids.size(), plan.context, model.contextLimit));
+                                               text.ids.size(), plan.context, spec().contextLimit));
         }
         if (!text.segments.empty() && text.segments.size() != text.ids.size()) {
             throw TextError(index, formatted("has {} segments for {} ids", text.segments.size(), text.ids.size()));
         }
-        requireBelow(text.ids, model.vocabulary, "id");
-        requireBelow(text.segments, model.segments, "segment");
+        requireBelow(text.ids, spec().vocabulary, "id");
+        if (spec().segments) requireBelow(text.segments, *spec().segments, "segment");
     }
 
     /// What `convert` makes of each text's row of an output.
@@ -165,11 +179,11 @@ struct TextEncoder::State {
         while (!texts.empty()) {
             const Pass pass{plan, texts, tokensLeft};
             pass.writeTo(network);
-            network.run(pass.rung.graph);
+            network.run(pass.bucket.graph);
             convertRows();  // The last pass's, while a GPU works on this one.
             rows.resize(pass.texts.size() * width);
             network.context().download(std::as_writable_bytes(std::span{rows}),
-                                       network.view(output, pass.rung.graph).data);
+                                       network.view(output, pass.bucket.graph).data);
             texts = texts.subspan(pass.texts.size());
             tokensLeft -= pass.tokens;
         }
@@ -189,8 +203,8 @@ void TextEncoderOptions::setWeights(std::string_view format) {
 }
 
 TextEncoder::TextEncoder(IExecutionContext& context, const std::filesystem::path& folder,
-                         const TextEncoderOptions& options) {
-    const ModelConfig model = ModelConfig::read(folder);
+                         const TextEncoderOptions& options, const std::vector<ModelFamily>& families) {
+    const ModelConfig model = ModelConfig::read(folder, families);
     resolve(context.getSpec(), model, options);  // First, since its errors say more about a wrong folder.
     Tokenizer tokenizer{folder};
     const auto settings = formats::TextSettings::read(folder);
@@ -199,11 +213,11 @@ TextEncoder::TextEncoder(IExecutionContext& context, const std::filesystem::path
     state_->settings = settings;
 }
 
-TextEncoder::TextEncoder(IExecutionContext& context, const ModelConfig& model, const Weights& weights,
+TextEncoder::TextEncoder(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
                          const TextEncoderOptions& options) {
     TextPlan plan = TextPlan::make(context.getSpec(), model, resolve(context.getSpec(), model, options));
-    Network network =
-        bindCheckpoint(context, model, plan.plan, weights, {options.replay, options.onProgress, options.memory});
+    Network network = bindCheckpoint(context, model.spec().names, plan.plan, weights,
+                                     {options.replay, options.onProgress, options.memory});
     state_ = std::make_unique<State>(model, std::move(plan), std::move(network));
 }
 
@@ -218,11 +232,10 @@ Footprint TextEncoder::footprint(const DeviceSpec& target, const ModelConfig& mo
 
 TextEncoderOptions TextEncoder::resolve(const DeviceSpec& target, const ModelConfig& model,
                                         TextEncoderOptions options) {
-    require(model.family == ModelFamily::Bert, "expected a bert model, which encodes text; found a {} model",
-            toString(model.family));
-    checkCounts(model);
-    const std::int64_t limit = std::min(model.contextLimit, largestPass);
-    const std::int64_t context = options.context.value_or(std::min(model.sentence.context.value_or(limit), limit));
+    const std::optional<TextEncoderSpec>& encoder = model.spec().textEncoder;
+    require(encoder.has_value(), "expected a model that encodes text, found a {} model", model.modelType);
+    const std::int64_t limit = std::min(encoder->contextLimit, largestPass);
+    const std::int64_t context = options.context.value_or(std::min(encoder->sentence.context.value_or(limit), limit));
     require(context > 0 && context <= limit, "expected a context from 1 to the model's limit of {}, found {}", limit,
             context);
     require(options.sequences.value_or(1) > 0, "expected one sequence or more, found {}",
@@ -272,11 +285,12 @@ std::vector<Classification> TextEncoder::classify(std::span<const TextPair> pair
 }
 
 std::vector<Classification> TextEncoder::classify(std::span<const Encoding> encodings) {
-    const ModelConfig& model = state_->model;
-    require(!model.labels.empty(),
-            "this bert model has no classifier: its architecture is not BertForSequenceClassification");
+    const ClassLabels& labels = state_->spec().labels;
+    require(!labels.names.empty(),
+            "this {} model has no classifier: its architecture does not end in ForSequenceClassification",
+            config().modelType);
     return state_->run(encodings, "logits",
-                       [&](std::span<const float> row) { return Classification::fromLogits(model, row); });
+                       [&](std::span<const float> row) { return Classification::fromLogits(labels, row); });
 }
 
 }  // namespace keel

@@ -16,6 +16,8 @@ export module Keel.Models:TextEncoder;
 import Keel.Formats;
 import Keel.Graph;
 import :Classification;
+import :ModelConfig;
+import :ModelFamily;
 
 export namespace keel {
 
@@ -69,17 +71,17 @@ public:
     using TextError::TextError;
 };
 
-/// A BERT model on a context, which must outlive it. All its device memory is allocated by the constructor.
+/// A text encoder on a context, which must outlive it. All its device memory is allocated by the constructor.
 ///
 /// A call takes any number of texts, packs them into passes with no padding between them, and waits for the results. A
 /// bad text throws TextError before any work is done, and results that are not finite throw std::runtime_error.
 class TextEncoder {
 public:
     /// Loads a Hugging Face or sentence-transformers folder, with its tokenizer.
-    TextEncoder(IExecutionContext& context, const std::filesystem::path& folder,
-                const TextEncoderOptions& options = {});
+    TextEncoder(IExecutionContext& context, const std::filesystem::path& folder, const TextEncoderOptions& options = {},
+                const std::vector<ModelFamily>& families = builtInFamilies());
     /// It has no tokenizer, and so takes only encodings.
-    TextEncoder(IExecutionContext& context, const ModelConfig& model, const Weights& weights,
+    TextEncoder(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
                 const TextEncoderOptions& options = {});
     TextEncoder(TextEncoder&&) noexcept;
     TextEncoder& operator=(TextEncoder&&) noexcept;

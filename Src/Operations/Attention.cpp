@@ -12,8 +12,8 @@ module;
 #include <string_view>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Kernels/Attention/Attention.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Operations;
 
@@ -56,24 +56,24 @@ double turnsPerPosition(const Rotary& rotary, int pair, int headSize) {
 
 float checkedMagnitude(const NodeSetup& node, const Rotary& rotary) {
     if (!std::isfinite(rotary.magnitude) || rotary.magnitude <= 0) {
-        node.fail(formatted("expected a finite rotary magnitude above zero, found {}", rotary.magnitude));
+        node.refuse(formatted("expected a finite rotary magnitude above zero, found {}", rotary.magnitude));
     }
     return static_cast<float>(rotary.magnitude);
 }
 
 /// The table is named after what it is made from, so that layers share it.
 Slot readFrequencies(NodeSetup& node, Graph graph, const Rotary& rotary, int headSize) {
-    if (headSize % 2 != 0) node.fail(formatted("rotation needs an even head size, found {}", headSize));
+    if (headSize % 2 != 0) node.refuse(formatted("rotation needs an even head size, found {}", headSize));
     if (rotary.scaling == RotaryScaling::Yarn &&
         !(rotary.theta > 1 && rotary.originalContext > 0 && rotary.fastTurns > 0 && rotary.slowTurns > 0)) {
-        node.fail(formatted(
+        node.refuse(formatted(
             "YaRN needs a theta above one, and an original context and turns above zero; found {}, {}, {} and {}",
             rotary.theta, rotary.originalContext, rotary.fastTurns, rotary.slowTurns));
     }
     std::vector<std::uint64_t> frequencies;
     for (int pair = 0; pair < headSize / 2; ++pair) {
         const double turns = turnsPerPosition(rotary, pair, headSize);
-        if (!std::isfinite(turns) || turns < 0) node.fail("the rotary settings give no usable frequencies");
+        if (!std::isfinite(turns) || turns < 0) node.refuse("the rotary settings give no usable frequencies");
         frequencies.push_back(static_cast<std::uint64_t>(std::ldexp(turns - std::floor(turns), 64)));
     }
     const std::string name = formatted("rotary({}, {}, {}, {}, {}, {}, {}, {}, {}, {})", headSize, rotary.theta,
@@ -86,7 +86,7 @@ Slot readFrequencies(NodeSetup& node, Graph graph, const Rotary& rotary, int hea
 kernels::HeadNorm checkedHeadNorm(const NodeSetup& node, const std::optional<Norm>& norm) {
     if (!norm) return {};
     if (norm->kind != NormKind::Rms) {
-        node.fail(formatted("expected '{}' to be an RMS norm, found a layer norm", norm->name));
+        node.refuse(formatted("expected '{}' to be an RMS norm, found a layer norm", norm->name));
     }
     return {.gainOffset = norm->gainOffset, .epsilon = norm->epsilon};
 }
@@ -96,15 +96,15 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
                                          const AttentionOptions& options) {
     const auto& [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm] = options;
     if (kvHeads <= 0 || heads <= 0 || heads % kvHeads != 0 || headSize <= 0 || headSize > kernels::maxHeadSize) {
-        node.fail(
+        node.refuse(
             formatted("expected heads of size 1 to {}, a whole number to each key head; found {} and {} of size {}",
                       kernels::maxHeadSize, heads, kvHeads, headSize));
     }
-    if (scale && !(*scale > 0)) node.fail(formatted("expected a scale above zero, found {}", *scale));
-    if (window && *window < 1) node.fail(formatted("expected a window of one key or more, found {}", *window));
+    if (scale && !(*scale > 0)) node.refuse(formatted("expected a scale above zero, found {}", *scale));
+    if (window && *window < 1) node.refuse(formatted("expected a window of one key or more, found {}", *window));
     if (queryNorm.has_value() != keyNorm.has_value()) {
-        node.fail(formatted("expected norms of both queries and keys or of neither, found only one of {}",
-                            queryNorm ? "queries" : "keys"));
+        node.refuse(formatted("expected norms of both queries and keys or of neither, found only one of {}",
+                              queryNorm ? "queries" : "keys"));
     }
     requireRows(node, "qkv", qkv);
     node.require("qkv", qkv, qkv.type(), qkv.shape().withWidth((heads + std::int64_t{2} * kvHeads) * headSize));
@@ -116,11 +116,11 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
     if (sequences.offsets)
         requireIndices(node, "the offsets", *sequences.offsets, std::max<std::int64_t>(count, 1) + 1);
     if (sequences.pageTable.type() != DType::I32 || table.rank() != 2 || table[0] < count || table[1] == 0) {
-        node.fail(formatted("expected an int32 page table with a row for each of {} sequences, found {} {}", count,
-                            toString(sequences.pageTable.type()), toString(table)));
+        node.refuse(formatted("expected an int32 page table with a row for each of {} sequences, found {} {}", count,
+                              toString(sequences.pageTable.type()), toString(table)));
     }
     if (sequences.pages <= 0 || std::max({rows, count, table[1] * cachePageTokens, sequences.pages}) > largestIndex) {
-        node.fail("expected at least one page, and rows, pages and positions that fit int32");
+        node.refuse("expected at least one page, and rows, pages and positions that fit int32");
     }
     // A query and a key would each be multiplied by it, so the scale takes both.
     const float magnitude = rotary ? checkedMagnitude(node, *rotary) : 1;
@@ -204,8 +204,8 @@ Value rotate(const Value& x, const Value& positions, int headSize, const Rotary&
         requireRows(node, "the input", x);
         requireIndices(node, "the positions", positions, shape.rows());
         if (headSize <= 0 || headSize > kernels::maxHeadSize || shape.width() % headSize != 0) {
-            node.fail(formatted("expected whole heads of size up to {}, found size {} in {}", kernels::maxHeadSize,
-                                headSize, toString(shape)));
+            node.refuse(formatted("expected whole heads of size up to {}, found size {} in {}", kernels::maxHeadSize,
+                                  headSize, toString(shape)));
         }
         const Slot frequencies = readFrequencies(node, x.graph(), rotary, headSize);
         const float magnitude = checkedMagnitude(node, rotary);

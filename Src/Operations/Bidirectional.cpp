@@ -8,8 +8,8 @@ module;
 #include <optional>
 #include <string_view>
 
+#include "Common/Format.h"
 #include "Kernels/Bidirectional/Bidirectional.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Operations;
 
@@ -24,15 +24,15 @@ kernels::BidirectionalProblem checkedSizes(const NodeSetup& node, const Value& q
                                            const BidirectionalOptions& options) {
     const auto [heads, headSize, scale] = options;
     if (heads <= 0 || headSize <= 0 || headSize > kernels::maxHeadSize) {
-        node.fail(
+        node.refuse(
             formatted("expected heads of size 1 to {}, found {} of size {}", kernels::maxHeadSize, heads, headSize));
     }
-    if (scale && !(*scale > 0)) node.fail(formatted("expected a scale above zero, found {}", *scale));
+    if (scale && !(*scale > 0)) node.refuse(formatted("expected a scale above zero, found {}", *scale));
     requireRows(node, "qkv", qkv);
     const TensorShape& shape = qkv.shape();
     node.require("qkv", qkv, qkv.type(), shape.withWidth(std::int64_t{3} * heads * headSize));
     if (std::max(shape.rows(), shape.width()) > std::numeric_limits<std::int32_t>::max()) {
-        node.fail(formatted("expected rows and a width that fit int32, found {}", toString(shape)));
+        node.refuse(formatted("expected rows and a width that fit int32, found {}", toString(shape)));
     }
     return {.type = qkv.type(),
             .rows = shape.rows(),

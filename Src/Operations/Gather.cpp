@@ -6,8 +6,8 @@ module;
 #include <string_view>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Kernels/Gather/Gather.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Operations;
 
@@ -61,8 +61,9 @@ Value patches(const Value& images, int patchHeight, int patchWidth, std::string_
         requireRows(node, "the images", images);
         if (shape.rank() != 4 || patchHeight <= 0 || patchHeight > shape[2] || patchWidth <= 0 ||
             patchWidth > shape[3]) {
-            node.fail(formatted("expected [count, channels, height, width] with room for a patch of {} by {}, found {}",
-                                patchHeight, patchWidth, toString(shape)));
+            node.refuse(
+                formatted("expected [count, channels, height, width] with room for a patch of {} by {}, found {}",
+                          patchHeight, patchWidth, toString(shape)));
         }
         const kernels::PatchProblem sizes{images.type(), shape[0],    shape[1],  shape[2],
                                           shape[3],      patchHeight, patchWidth};

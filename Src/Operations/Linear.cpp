@@ -1,7 +1,6 @@
 module;
 
-#include <algorithm>
-#include <format>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -9,124 +8,88 @@ module;
 #include <utility>
 #include <vector>
 
-#include "Compute/Require.h"
-#include "Kernels/Linear/Linear.h"
+#include "Common/Require.h"
 
 module Keel.Operations;
 
-import Keel.Kernels;
 import :Support;
 
 namespace keel {
 namespace {
 
-// Kernels count the bytes of a row, and the rows, in 32 bits.
-constexpr std::int64_t largestSide = 1 << 28;
-
+/// Declares a layer's parameters, and hands them to matmul.
 struct Layer {
-    std::string name;
-    std::vector<Projection> projections;
-    LinearOptions options;
-    bool gated = false;
+    Value addTo(const Value& x) const {
+        const std::int64_t rows = checkedRows();
+        const std::int64_t inputs = x.shape().width();
+        requireRows(name, "the input", x);
+        requireMatrixSide(name, inputs);
 
-    std::int64_t storedRows() const {
+        Graph graph = x.graph();
+        const detail::GraphRollback rollback{graph};
+        if (options.norm) declareNorm(x, inputs, *options.norm);  // So that weights lie in the order of their use.
+        const Value weight = graph.weight(name + ".weight", x.type(), {rows, inputs}, storedWeight(graph, inputs));
+        std::optional<Value> bias;
+        if (options.bias) {
+            bias = graph.weight(name + ".bias", options.fp32Output ? DType::F32 : x.type(), {rows}, storedBias());
+        }
+        return matmul(x, weight, {bias, options.activation, gated, options.norm, options.residual, options.fp32Output},
+                      name);
+    }
+
+    std::int64_t checkedRows() const {
+        require(!projections.empty(), "node '{}': expected one projection or more", name);
         std::int64_t rows = 0;
-        for (const Projection& projection : projections) rows += projection.features;
+        for (const Projection& projection : projections) {
+            require(projection.features > 0, "node '{}': expected one feature or more, found {}", projection.name,
+                    projection.features);
+            requireMatrixSide(name, projection.features);
+            rows += projection.features;
+        }
+        requireMatrixSide(name, rows);
         return rows;
     }
 
-    WeightOptions stored(const std::string& suffix, WeightOptions weight = {}) const {
-        for (const auto& [part, features] : projections) weight.parts.push_back({part + suffix, features});
+    WeightOptions storedWeight(const Graph& graph, std::int64_t inputs) const {
+        WeightOptions weight{.transposed = options.transposed};
+        for (const auto& [layer, features, slice] : projections) {
+            weight.parts.push_back({layer + ".weight", features, slice ? withInputs(*slice, inputs) : slice});
+        }
+        weight.quantization = options.quantization ? *options.quantization : policyFor(graph, weight).quantization;
         return weight;
     }
 
-    /// All but the addresses.
-    kernels::LinearProblem problemFor(const Value& x) const {
-        return {.type = x.type(),
-                .outputType = options.fp32Output ? DType::F32 : x.type(),
-                .rows = x.shape().rows(),
-                .inputs = x.shape().width(),
-                .outputs = storedRows() / (gated ? 2 : 1),
-                .activation = options.activation,
-                .quantization = options.quantization,
-                .architecture = x.graph().target().architecture,
-                .gated = gated,
-                .normKind = options.norm ? options.norm->kind : NormKind::Rms,
-                .normEpsilon = options.norm ? options.norm->epsilon : 0,
-                .normGainOffset = options.norm ? options.norm->gainOffset : 0};
+    WeightOptions storedBias() const {
+        WeightOptions bias;
+        for (const auto& [layer, features, slice] : projections)
+            bias.parts.push_back({layer + ".bias", features, slice});
+        return bias;
     }
-};
 
-/// This comes first, because choosing a kernel multiplies them.
-void checkSides(const Value& x, const Layer& layer) {
-    const auto check = [&](std::int64_t side) {
-        require(side <= largestSide, "node '{}': the weight has a side past 2^28", layer.name);
-    };
-    require(!layer.projections.empty(), "node '{}': expected one projection or more", layer.name);
-    for (const auto& [name, features] : layer.projections) {
-        require(features > 0, "node '{}': expected one feature or more, found {}", name, features);
-        check(features);
+    /// From a slice of the stored layer's outputs, that of its weight.
+    Slice withInputs(const Slice& outputs, std::int64_t inputs) const {
+        require(outputs.axis >= 0 && outputs.axis < outputs.shape.rank(), "node '{}': {} has no axis {} to slice", name,
+                toString(outputs.shape), outputs.axis);
+        std::vector extents(outputs.shape.extents().begin(), outputs.shape.extents().end());
+        extents.insert(options.transposed ? extents.begin() : extents.end(), inputs);
+        return {TensorShape{extents}, outputs.axis + (options.transposed ? 1 : 0), outputs.first};
     }
-    check(layer.storedRows());
-    check(x.shape().width());
-}
 
-Value addProduct(const Value& x, const Layer& layer) {
-    return addNode(x, layer.name, [&](NodeSetup& node) -> Launch {
-        const LinearOptions& options = layer.options;
-        kernels::LinearProblem sizes = layer.problemFor(x);
-        requireRows(node, "the input", x);
-        const TensorShape shape = x.shape().withWidth(sizes.outputs);
-        if (options.residual) node.require("the residual", *options.residual, sizes.outputType, shape);
-        if (options.quantization != Quantization::None && x.type() == DType::F32) {
-            node.fail("quantized weights need an input of bf16 or fp16, found fp32");
+    ParameterPolicy policyFor(const Graph& graph, const WeightOptions& weight) const {
+        const std::string& first = weight.parts.front().name;
+        const ParameterPolicy policy = graph.policyFor(first);
+        for (const WeightOptions::Part& part : weight.parts) {
+            require(graph.policyFor(part.name) == policy,
+                    "node '{}': '{}' and '{}' are joined, so they need one policy", name, first, part.name);
         }
-
-        const auto plan = targetsCuda(node) ? kernels::planCudaLinear(sizes, node.target().multiprocessors)
-                                            : kernels::CudaLinearPlan{};
-        const Slot scratch = plan.scratchBytes > 0 ? node.scratch(DType::U8, {plan.scratchBytes}) : Slot{};
-        sizes.splits = plan.splits;
-        Graph graph = x.graph();
-        const NormSlots norm = options.norm ? readNorm(node, x, sizes.inputs, *options.norm) : NormSlots{};
-        const Slot weight = node.read(graph.weight(
-            layer.name + ".weight", x.type(), {layer.storedRows(), sizes.inputs},
-            layer.stored(".weight", {.transposed = options.transposed, .quantization = options.quantization})));
-        const Slot bias = options.bias ? node.read(graph.weight(layer.name + ".bias", sizes.outputType,
-                                                                {layer.storedRows()}, layer.stored(".bias")))
-                                       : Slot{};
-        return [=, in = node.read(x), residual = node.read(options.residual),
-                y = node.output(sizes.outputType, shape)](const LaunchContext& at) {
-            kernels::LinearProblem problem = sizes;
-            problem.x = at[in];
-            problem.weight = at[weight];
-            problem.bias = at[bias];
-            problem.residual = at[residual];
-            problem.y = at[y];
-            problem.scratch = at[scratch];
-            problem.normGain = at[norm.gain];
-            problem.normBias = at[norm.bias];
-            kernels::run(at.context(), problem);
-        };
-    });
-}
-
-/// One node where CUDA's few-row kernel takes the whole layer. Elsewhere the norm and the gate are nodes of their own.
-Value addLayer(Value x, Layer layer) {
-    checkSides(x, layer);
-    const detail::GraphRollback rollback{x.graph()};
-    if (x.graph().target().type == DeviceType::Cuda &&
-        kernels::cudaPathFor(layer.problemFor(x)) == kernels::LinearPath::FewRows) {
-        return addProduct(x, layer);
+        return policy;
     }
-    if (const auto norm = std::exchange(layer.options.norm, std::nullopt)) x = normalize(x, *norm);
-    if (!std::exchange(layer.gated, false)) return addProduct(x, layer);
 
-    const std::string name = layer.name + ".gated";
-    const Activation activation = std::exchange(layer.options.activation, Activation::None);
-    const std::optional<Value> residual = std::exchange(layer.options.residual, std::nullopt);
-    const Value y = gate(addProduct(x, layer), activation, name);
-    return residual ? add(y, *residual, name + ".sum") : y;
-}
+    std::string name;
+    const std::vector<Projection>& projections;
+    const LinearOptions& options;
+    bool gated = false;
+};
 
 }  // namespace
 
@@ -136,15 +99,13 @@ Value linear(const Value& x, std::string_view name, const LinearOptions& options
 
 Value joinedLinear(const Value& x, std::string_view name, const std::vector<Projection>& projections,
                    const LinearOptions& options) {
-    return addLayer(x, {std::string{name}, projections, options});
+    return Layer{std::string{name}, projections, options}.addTo(x);
 }
 
 Value gatedLinear(const Value& x, std::string_view gateName, std::string_view upName, const LinearOptions& options) {
-    return addLayer(
-        x, {.name = std::string{gateName},
-            .projections = {{std::string{gateName}, options.features}, {std::string{upName}, options.features}},
-            .options = options,
-            .gated = true});
+    const std::vector<Projection> both{{std::string{gateName}, options.features},
+                                       {std::string{upName}, options.features}};
+    return Layer{std::string{gateName}, both, options, true}.addTo(x);
 }
 
 }  // namespace keel

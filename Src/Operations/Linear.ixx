@@ -21,15 +21,17 @@ struct LinearOptions {
     std::optional<Value> residual;  ///< Added last.
     bool fp32Output = false;        ///< Keeps the sums unrounded, as logits want.
     bool transposed = false;        ///< Whether the weight is stored as [inputs, features], as GPT-2's are.
-    Quantization quantization = Quantization::None;  ///< Of the weight. It needs an input of bf16 or fp16.
+    /// Of the weight, whatever the graph's policy says. It needs an input of bf16 or fp16.
+    std::optional<Quantization> quantization;
 };
 
-/// activation(norm(x) * weight^T + bias) + residual.
+/// Declares the layer's weight, as the graph's policy says, and its bias. The rest is matmul.
 Value linear(const Value& x, std::string_view name, const LinearOptions& options);
 
 struct Projection {
     std::string name;
     std::int64_t features = 0;
+    std::optional<Slice> slice;  ///< Of the stored layer's outputs, if only some are wanted.
 };
 
 /// Several stored layers joined at load, with their outputs side by side. They give the features, not the options.

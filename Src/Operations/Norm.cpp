@@ -6,8 +6,8 @@ module;
 #include <string>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Kernels/Norm/Norm.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Operations;
 
@@ -47,13 +47,17 @@ std::vector<Value> addNorm(const Value& x, const std::optional<Value>& residual,
 
 }  // namespace
 
-NormSlots readNorm(NodeSetup& node, const Value& x, std::int64_t width, const Norm& norm) {
-    if (!(norm.epsilon >= 0)) node.fail(formatted("expected an epsilon of zero or more, found {}", norm.epsilon));
+NormParameters declareNorm(const Value& x, std::int64_t width, const Norm& norm) {
     Graph graph = x.graph();
-    const TensorShape shape{width};
-    NormSlots slots{node.read(graph.weight(norm.name + ".weight", x.type(), shape, {.mean = 1 - norm.gainOffset}))};
-    if (norm.kind == NormKind::Layer) slots.bias = node.read(graph.weight(norm.name + ".bias", x.type(), shape));
-    return slots;
+    NormParameters parameters{graph.weight(norm.name + ".weight", x.type(), {width}, {.mean = 1 - norm.gainOffset})};
+    if (norm.kind == NormKind::Layer) parameters.bias = graph.weight(norm.name + ".bias", x.type(), {width});
+    return parameters;
+}
+
+NormSlots readNorm(NodeSetup& node, const Value& x, std::int64_t width, const Norm& norm) {
+    if (!(norm.epsilon >= 0)) node.refuse(formatted("expected an epsilon of zero or more, found {}", norm.epsilon));
+    const auto [gain, bias] = declareNorm(x, width, norm);
+    return {node.read(gain), node.read(bias)};
 }
 
 Value normalize(const Value& x, const Norm& norm) {

@@ -4,8 +4,8 @@ module;
 #include <optional>
 #include <string_view>
 
+#include "Common/Format.h"
 #include "Kernels/Pointwise/Pointwise.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Operations;
 
@@ -20,7 +20,7 @@ Value pointwise(const Value& x, std::string_view name, Activation activation, bo
     return addNode(x, name, [&](NodeSetup& node) -> Launch {
         requireRows(node, "the input", x);
         if (gated && x.shape().width() % 2 != 0) {
-            node.fail(formatted("expected an even width, found {}", toString(x.shape())));
+            node.refuse(formatted("expected an even width, found {}", toString(x.shape())));
         }
         const TensorShape shape = x.shape().withWidth(x.shape().width() / (gated ? 2 : 1));
         if (addend) node.require("the addend", *addend, x.type(), shape);

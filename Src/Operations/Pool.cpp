@@ -6,8 +6,8 @@ module;
 #include <string_view>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Kernels/Pool/Pool.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Operations;
 
@@ -20,7 +20,8 @@ Value pool(const Value& x, const Value& offsets, const PoolOptions& options, std
     return addNode(x, name, [&](NodeSetup& node) -> Launch {
         requireRows(node, "the input", x);
         if (options.poolings.empty() || options.poolings.size() > kernels::maxPoolings) {
-            node.fail(formatted("expected 1 to {} poolings, found {}", kernels::maxPoolings, options.poolings.size()));
+            node.refuse(
+                formatted("expected 1 to {} poolings, found {}", kernels::maxPoolings, options.poolings.size()));
         }
         kernels::PoolProblem sizes{.type = x.type(),
                                    .outputType = options.fp32Output ? DType::F32 : x.type(),

@@ -6,10 +6,10 @@ module;
 #include <string_view>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Kernels/Penalty/Penalty.h"
 #include "Kernels/Sampling/Sampling.h"
 #include "Kernels/Softmax/Softmax.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Operations;
 
@@ -79,7 +79,7 @@ Value sample(const Value& logits, const Value& settings, const Value& counters, 
         const std::int64_t rows = logits.shape().rows();
         const std::int64_t width = logits.shape().width();
         requireRows(node, "the logits", logits);
-        if (width > std::numeric_limits<std::int32_t>::max()) node.fail(formatted("{} ids do not fit int32", width));
+        if (width > std::numeric_limits<std::int32_t>::max()) node.refuse(formatted("{} ids do not fit int32", width));
         node.require("the settings", settings, DType::U8, settingsShape(rows));
         requireIndices(node, "the counters", counters, rows);
         const Slot partials =

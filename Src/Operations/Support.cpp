@@ -7,7 +7,7 @@ module;
 #include <string_view>
 #include <vector>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Require.h"
 
 module Keel.Operations;
 
@@ -24,9 +24,17 @@ bool targetsCuda(const NodeSetup& node) {
 }
 
 void requireRows(const NodeSetup& node, std::string_view role, const Value& value) {
+    requireRows(node.name(), role, value);
+}
+
+void requireRows(std::string_view node, std::string_view role, const Value& value) {
     if (isFloating(value.type()) && value.shape().rank() > 0 && value.shape().width() > 0) return;
-    node.fail(formatted("expected {} to be rows of fp32, bf16 or fp16, found {} {}", role, toString(value.type()),
-                        toString(value.shape())));
+    refuse("node '{}': expected {} to be rows of fp32, bf16 or fp16, found {} {}", node, role, toString(value.type()),
+           toString(value.shape()));
+}
+
+void requireMatrixSide(std::string_view node, std::int64_t side) {
+    require(side <= 1 << 28, "node '{}': the weight has a side past 2^28", node);
 }
 
 void requireIndices(const NodeSetup& node, std::string_view role, const Value& value, std::int64_t rows) {

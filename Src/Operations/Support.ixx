@@ -2,6 +2,7 @@
 module;
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 module Keel.Operations:Support;
@@ -16,21 +17,33 @@ Value addNode(const Value& operand, std::string_view name, const Operator& setup
 
 bool targetsCuda(const NodeSetup& node);
 
-/// Fails unless the operand is floating-point, with rows that are not empty.
+/// Refuses unless the operand is floating-point, with rows that are not empty.
 void requireRows(const NodeSetup& node, std::string_view role, const Value& value);
+void requireRows(std::string_view node, std::string_view role, const Value& value);
 
-/// Fails unless the operand is an int32 for each of `rows`.
+/// Kernels count the bytes of a matrix's row, and its rows, in 32 bits.
+void requireMatrixSide(std::string_view node, std::int64_t side);
+
+/// Refuses unless the operand is an int32 for each of `rows`.
 void requireIndices(const NodeSetup& node, std::string_view role, const Value& value, std::int64_t rows);
 
-/// Fails unless the operand is the int32 offsets of one sequence or more. Returns how many.
+/// Refuses unless the operand is the int32 offsets of one sequence or more. Returns how many.
 int countSequences(const NodeSetup& node, const Value& offsets);
+
+struct NormParameters {
+    Value gain;
+    std::optional<Value> bias;
+};
+
+/// For a norm over `width` elements of x at a time.
+NormParameters declareNorm(const Value& x, std::int64_t width, const Norm& norm);
 
 struct NormSlots {
     Slot gain;
     Slot bias;
 };
 
-/// Declares and reads the parameters of a norm over `width` elements of x at a time.
+/// Declares them, and reads them.
 NormSlots readNorm(NodeSetup& node, const Value& x, std::int64_t width, const Norm& norm);
 
 }  // namespace keel

@@ -12,11 +12,11 @@ constexpr std::int64_t bf16Code = 1001;
 
 }  // namespace
 
-std::int64_t codeOfType(DType type) noexcept {
+std::int64_t detail::codeOfType(DType type) noexcept {
     return type == DType::BF16 ? bf16Code : std::ranges::find(typesByCode, type) - typesByCode.begin();
 }
 
-std::optional<DType> typeOfCode(std::int64_t code) noexcept {
+std::optional<DType> detail::typeOfCode(std::int64_t code) noexcept {
     if (code == bf16Code) return DType::BF16;
     if (code < 0 || code >= std::ssize(typesByCode)) return std::nullopt;
     return typesByCode[code];

@@ -27,22 +27,15 @@ struct Edge {
     bool operator==(const Edge&) const = default;
 };
 
+namespace detail {
 /// The number for a type in an argument such as `dtype`. It is DALI's, or 1001 for bf16, which DALI lacks.
 std::int64_t codeOfType(DType type) noexcept;
 std::optional<DType> typeOfCode(std::int64_t code) noexcept;
+}  // namespace detail
 
 /// An operator's argument: a value, a list of values, or an edge on the host that gives each sample its own.
 struct Argument {
-    /// A variant with a copy constructor of its own: libstdc++'s has undefined behaviour if copying the string throws.
-    struct Scalar : std::variant<bool, std::int64_t, float, std::string> {
-        using variant::variant;
-        Scalar() = default;
-        Scalar(const Scalar& other) : Scalar() { *this = other; }
-        Scalar(Scalar&&) = default;
-        Scalar& operator=(const Scalar&) = default;
-        Scalar& operator=(Scalar&&) = default;
-        ~Scalar() = default;
-    };
+    using Scalar = std::variant<bool, std::int64_t, float, std::string>;
     using List = std::vector<Scalar>;
 
     std::variant<Scalar, List, Edge> value;
@@ -52,7 +45,7 @@ struct Argument {
     template <class T>
         requires std::is_arithmetic_v<T> || std::convertible_to<T, std::string>
     Argument(const T& scalar) : value(scalarOf(scalar)) {}
-    Argument(DType type) : value(Scalar{codeOfType(type)}) {}
+    Argument(DType type) : value(Scalar{detail::codeOfType(type)}) {}
     Argument(Edge edge) : value(std::move(edge)) {}
     template <class T>
     Argument(const std::vector<T>& list) : value(listOf(list)) {}

@@ -1,18 +1,49 @@
-keel_sources(
-    MODULES
-        NetworkStage.ixx Pipeline.ixx Running.ixx Serialization.ixx
+keel_sources(keel-pipeline
+    INTERFACES Keel.Pipeline.ixx NetworkStage.ixx Pipeline.ixx Serialization.ixx
+    PARTITIONS
         Execution/Executor.ixx Execution/Input.ixx Execution/Iteration.ixx Execution/Resources.ixx Execution/Stage.ixx
         Execution/Storage.ixx
+    MODULE_UNITS
+        Failures.cpp Pipeline.cpp RunBatch.cpp Execution/Executor.cpp Execution/Input.cpp Execution/Outputs.cpp
+        Execution/Reports.cpp Execution/Resources.cpp Execution/Stage.cpp Execution/Storage.cpp
+        Extensions/NetworkStage.cpp Extensions/Plugin.cpp Serialization/Parse.cpp Serialization/Serialize.cpp
+        Operators/Reader/FileList.cpp
     SOURCES
-        Argument.cpp Failures.cpp Limits.cpp OperatorType.cpp PipelineGraph.cpp RunBatch.cpp Running.cpp Schema.cpp
-        Execution/Executor.cpp Execution/Input.cpp Execution/Outputs.cpp Execution/Program.cpp Execution/Reports.cpp
-        Execution/Resources.cpp Execution/Stage.cpp Execution/Storage.cpp Execution/Streams.cpp Operators/Axes.cpp)
-
-add_subdirectory(Extensions)
-add_subdirectory(Operators/Arithmetic)
-add_subdirectory(Operators/Decoder)
-add_subdirectory(Operators/Random)
-add_subdirectory(Operators/Reader)
-add_subdirectory(Operators/Rearrange)
-add_subdirectory(Operators/Resize)
+        Argument.cpp Limits.cpp OperatorType.cpp PipelineGraph.cpp Schema.cpp Codecs/Image.cpp Codecs/Jpeg.cpp
+        Codecs/Png.cpp Execution/Program.cpp Execution/Streams.cpp Operators/Axes.cpp Serialization/Checkpoint.cpp
+        Serialization/Fingerprint.cpp Serialization/Messages.cpp Kernels/Arithmetic/ChainCpu.cpp
+        Kernels/Arithmetic/ChainPlan.cpp Kernels/Normalize/Normalize.cpp Kernels/Normalize/Statistics.cpp
+        Kernels/Normalize/StatisticsCpu.cpp Kernels/Random/Random.cpp Kernels/Rearrange/ImagesCpu.cpp
+        Kernels/Rearrange/Parts.cpp Kernels/Rearrange/RearrangeCpu.cpp Kernels/Rearrange/Window.cpp
+        Kernels/Resize/ResampleCpu.cpp Operators/Arithmetic/Arithmetic.cpp Operators/Arithmetic/Expression.cpp
+        Operators/Arithmetic/Normalize.cpp Operators/Arithmetic/Promotion.cpp Operators/Decoder/Decoder.cpp
+        Operators/Decoder/ImageDecoder.cpp Operators/Decoder/Orientation.cpp Operators/Decoder/UprightDecoder.cpp
+        Operators/Random/Random.cpp Operators/Reader/Reader.cpp Operators/Reader/ReadingOrder.cpp
+        Operators/Rearrange/Cast.cpp Operators/Rearrange/Constant.cpp Operators/Rearrange/Crop.cpp
+        Operators/Rearrange/CropArguments.cpp Operators/Rearrange/Flip.cpp Operators/Rearrange/Pad.cpp
+        Operators/Rearrange/Rearrange.cpp Operators/Rearrange/Transpose.cpp Operators/Rearrange/WindowOperator.cpp
+        Operators/Resize/AxisMapping.cpp Operators/Resize/PillowResize.cpp Operators/Resize/RandomResizedCrop.cpp
+        Operators/Resize/Resampler.cpp Operators/Resize/Resize.cpp)
+keel_install_headers(keel-pipeline Argument.h BatchOperator.h OperatorType.h PipelineGraph.h Plugin.h)
+target_link_libraries(keel-pipeline PRIVATE hwy::hwy libjpeg-turbo::jpeg PNG::PNG Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(keel-pipeline PRIVATE KEEL_HAS_NVJPEG=$<BOOL:${KEEL_HAS_NVJPEG}>)
 add_subdirectory(Serialization)
+
+if(KEEL_HAS_CUDA)
+    keel_sources(keel-pipeline
+        SOURCES
+            Kernels/Arithmetic/Chain.cu Kernels/Arithmetic/PackedChain.cu Kernels/Normalize/Statistics.cu
+            Kernels/Random/Random.cu Kernels/Rearrange/Images.cu Kernels/Rearrange/Rearrange.cu
+            Kernels/Rearrange/Tiles.cu Kernels/Resize/Resample.cu)
+endif()
+
+if(KEEL_HAS_NVJPEG)
+    keel_sources(keel-pipeline
+        SOURCES
+            Codecs/BaselineJpeg.cpp Kernels/Colour/Colour.cu Kernels/Huffman/Huffman.cu
+            Operators/Decoder/MixedDecoder.cpp Operators/Decoder/NvjpegDecoder.cpp Operators/Decoder/NvjpegLibrary.cpp
+            Operators/Decoder/ValidateJpegs.cpp)
+    target_include_directories(keel-pipeline SYSTEM PRIVATE $<BUILD_INTERFACE:${KEEL_NVJPEG_INCLUDE}>)
+    set_property(SOURCE Operators/Decoder/NvjpegLibrary.cpp TARGET_DIRECTORY keel-pipeline
+        PROPERTY COMPILE_DEFINITIONS KEEL_NVJPEG_FOLDER="${KEEL_NVJPEG_FOLDER}")
+endif()

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "Common/Format.h"
 #include "Pipeline/Failures.h"
 #include "Pipeline/Schema.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 

@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "Kernels/Batch/Elements.h"
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
+#include "Pipeline/Kernels/Batch/Elements.h"
 
 namespace keel {
 namespace {
@@ -81,8 +81,8 @@ std::string OperatorSetup::text(std::string_view name, std::string_view fallback
 
 std::optional<DType> OperatorSetup::type(std::string_view name) const {
     const std::int64_t code = integer(name, -1);
-    if (code != -1 && !typeOfCode(code)) refuse(name, formatted("is {}, which is no type of tensor", code));
-    return typeOfCode(code);
+    if (code != -1 && !detail::typeOfCode(code)) refuse(name, formatted("is {}, which is no type of tensor", code));
+    return detail::typeOfCode(code);
 }
 
 std::vector<std::int64_t> OperatorSetup::integers(std::string_view name) const {

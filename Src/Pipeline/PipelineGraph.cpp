@@ -1,5 +1,5 @@
 #include "Pipeline/PipelineGraph.h"
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 #include "Pipeline/Limits.h"
 #include "Pipeline/Schema.h"

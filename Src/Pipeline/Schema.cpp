@@ -6,9 +6,9 @@
 #include <stdexcept>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Pipeline/Failures.h"
 #include "Pipeline/Operators/BuiltIn.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

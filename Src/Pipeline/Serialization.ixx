@@ -7,7 +7,7 @@ module;
 
 export module Keel.Pipeline:Serialization;
 
-import :Running;
+import :Pipeline;
 
 export namespace keel {
 

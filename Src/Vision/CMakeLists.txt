@@ -1,1 +1,4 @@
-keel_sources(MODULES Vision.ixx SOURCES ImageClassifier.cpp Preprocessing.cpp)
+keel_sources(keel
+    INTERFACES ImageClassifier.ixx
+    MODULE_UNITS ImageClassifier.cpp
+    SOURCES Preprocessing.cpp)

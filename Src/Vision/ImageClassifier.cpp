@@ -17,9 +17,9 @@ module;
 #include <utility>
 #include <vector>
 
-#include "Compute/Spoilage.h"
+#include "Common/BadAllocGuard.h"
+#include "Common/Format.h"
 #include "Formats/Support/File.h"
-#include "Substitutes/Formatted.h"
 #include "Vision/Preprocessing.h"
 
 module Keel.Vision;
@@ -47,8 +47,9 @@ struct Images {
     }
 };
 
-Pipeline pipelineFor(DeviceId device, const std::filesystem::path& folder, const ImageShape& shape,
+Pipeline pipelineFor(DeviceId device, const std::filesystem::path& folder, const ModelConfig& config,
                      const ImageEncoderOptions& resolved, const ImageClassifierOptions& options) {
+    const ImageShape& shape = config.spec().imageEncoder.value().image;
     const vision::ModelInput input{shape.channels, shape.height, shape.width, resolved.type.value_or(DType::F32)};
     return {vision::readPreprocessing(folder, input, device.type == DeviceType::Cuda),
             {.batchSize = resolved.batch.value_or(1),
@@ -133,28 +134,30 @@ TensorView enqueue(Network& network, const TensorListView& pixels) {
 }  // namespace
 
 struct ImageClassifier::State {
-    State(IExecutionContext& context, const std::filesystem::path& folder, const ImageClassifierOptions& options)
-        : config(ModelConfig::read(folder)),
-          pipeline(pipelineFor(context.getDeviceId(), folder, config.image,
+    State(IExecutionContext& context, const std::filesystem::path& folder, const ImageClassifierOptions& options,
+          const std::vector<ModelFamily>& families)
+        : config(ModelConfig::read(folder, families)),
+          pipeline(pipelineFor(context.getDeviceId(), folder, config,
                                ImageEncoder::resolve(context.getSpec(), config, options.model), options)),
           encoder(context, config, SafeTensors{folder}, options.model) {}
 
     std::vector<Classification> classify(const Images& images) {
-        return spoilage.guard([&] { return run(images); });
+        return badAllocGuard.run([&] { return run(images); });
     }
+    const ImageEncoderSpec& spec() const { return config.spec().imageEncoder.value(); }
     std::vector<Classification> run(const Images& images);
     void checkSizes(const TensorListView& pixels, const Images& images, std::size_t first) const;
 
     ModelConfig config;
     Pipeline pipeline;
     ImageEncoder encoder;
-    Spoilage spoilage{"an image classifier"};
+    BadAllocGuard badAllocGuard{"an image classifier"};
 };
 
 std::vector<Classification> ImageClassifier::State::run(const Images& images) {
     IExecutionContext& context = encoder.network().context();
-    context.refuseUnderCapture("classifying images", "capture an ImageEncoder's network instead");
-    const std::size_t labels = config.labels.size();
+    detail::internalsOf(context).requireNotCapturing("classifying images", "capture an ImageEncoder's network instead");
+    const std::size_t labels = spec().labels.names.size();
     std::vector<float> logits(images.count * labels);
 
     Batches batches{pipeline, images};
@@ -169,7 +172,7 @@ std::vector<Classification> ImageClassifier::State::run(const Images& images) {
             context.download(std::as_writable_bytes(std::span{logits}.subspan(done * labels, pixels.size() * labels)),
                              found.data);
         } catch (...) {
-            context.synchronizeQuietly();  // It may still be reading the pipeline's buffer.
+            detail::internalsOf(context).synchronizeQuietly();  // It may still be reading the pipeline's buffer.
             throw;
         }
         done += pixels.size();
@@ -178,7 +181,7 @@ std::vector<Classification> ImageClassifier::State::run(const Images& images) {
     std::vector<Classification> results(images.count);
     for (std::size_t i = 0; i < results.size(); ++i) {
         try {
-            results[i] = Classification::fromLogits(config, std::span{logits}.subspan(i * labels, labels));
+            results[i] = Classification::fromLogits(spec().labels, std::span{logits}.subspan(i * labels, labels));
         } catch (const std::runtime_error& error) {
             images.fail(i, error.what());
         }
@@ -187,7 +190,7 @@ std::vector<Classification> ImageClassifier::State::run(const Images& images) {
 }
 
 void ImageClassifier::State::checkSizes(const TensorListView& pixels, const Images& images, std::size_t first) const {
-    const ImageShape& wanted = config.image;
+    const ImageShape& wanted = spec().image;
     for (std::size_t i = 0; i < pixels.size(); ++i) {
         const TensorShape& found = pixels.shape()[i];
         if (found[1] == wanted.height && found[2] == wanted.width) continue;
@@ -200,8 +203,8 @@ void ImageClassifier::State::checkSizes(const TensorListView& pixels, const Imag
 }
 
 ImageClassifier::ImageClassifier(IExecutionContext& context, const std::filesystem::path& folder,
-                                 const ImageClassifierOptions& options)
-    : state_(std::make_unique<State>(context, folder, options)) {}
+                                 const ImageClassifierOptions& options, const std::vector<ModelFamily>& families)
+    : state_(std::make_unique<State>(context, folder, options, families)) {}
 
 ImageClassifier::ImageClassifier(ImageClassifier&&) noexcept = default;
 ImageClassifier& ImageClassifier::operator=(ImageClassifier&&) noexcept = default;

@@ -8,15 +8,14 @@
 #include <string_view>
 #include <vector>
 
-#include "Formats/Config/Limits.h"
+#include "Common/Format.h"
+#include "Formats/Limits.h"
 #include "Formats/Support/File.h"
-#include "Formats/Support/Json.h"
-#include "Substitutes/Formatted.h"
+#include "Formats/Support/JsonFile.h"
 
 namespace keel::vision {
 namespace {
 
-using formats::Json;
 using formats::maxImageSide;
 /// Height and width.
 using Size = std::array<std::int64_t, 2>;
@@ -33,42 +32,44 @@ struct Defaults {
     std::optional<std::int64_t> cropEdge;
 };
 
-Json settingsIn(const std::filesystem::path& folder) {
+JsonValue settingsIn(const std::filesystem::path& folder) {
     if (const auto path = folder / "processor_config.json"; formats::isListed(path)) {
-        if (Json nested = Json::read(path).optional("image_processor"); nested.exists()) return nested;
+        if (JsonValue nested = formats::readJson(path).optional("image_processor"); nested.exists()) return nested;
     }
-    return Json::read(folder / "preprocessor_config.json");
+    return formats::readJson(folder / "preprocessor_config.json");
 }
 
-Defaults defaultsFor(const Json& settings) {
-    const Json type = settings.optional("image_processor_type").orElse(settings.optional("feature_extractor_type"));
-    if (const Json code = settings.optional("auto_map"); !type.exists() && code.isTruthy()) {
-        code.refuse("it does not run a folder's own code");
+Defaults defaultsFor(const JsonValue& settings) {
+    const JsonValue type =
+        settings.optional("image_processor_type").orElse(settings.optional("feature_extractor_type"));
+    if (const JsonValue code = settings.optional("auto_map"); !type.exists() && code.isTruthy()) {
+        code.unsupported("it does not run a folder's own code");
     }
     const std::string_view name = type.text("ViTImageProcessor");
     for (const std::string kind : {"ImageProcessor", "ImageProcessorFast", "ImageProcessorPil", "FeatureExtractor"}) {
         if (name == "ViT" + kind) return {};
         if (name == "DeiT" + kind) return {.edge = 256, .resample = 3, .crops = true, .cropEdge = 224};
     }
-    type.refuse("it has ViTImageProcessor and DeiTImageProcessor");
+    type.unsupported("it has ViTImageProcessor and DeiTImageProcessor");
 }
 
 /// Null turns a setting off, and does not bring back its default.
-bool isOn(const Json& settings, std::string_view key, bool usually) {
+bool isOn(const JsonValue& settings, std::string_view key, bool usually) {
     return settings.optional(key).boolean(usually && !settings[key].exists());
 }
 
-void refuseTheRest(const Json& settings) {
-    if (const Json pad = settings["do_pad"]; pad.isTruthy()) pad.refuse();
-    if (const Json format = settings.optional("input_data_format"); format.text("channels_last") != "channels_last") {
-        format.refuse();
+void requireNoOtherSteps(const JsonValue& settings) {
+    if (const JsonValue pad = settings["do_pad"]; pad.isTruthy()) pad.unsupported();
+    if (const JsonValue format = settings.optional("input_data_format");
+        format.text("channels_last") != "channels_last") {
+        format.unsupported();
     }
 }
 
 /// Without `usualEdge` the size is required.
-Size sizeOf(const Json& size, std::optional<std::int64_t> usualEdge) {
+Size sizeOf(const JsonValue& size, std::optional<std::int64_t> usualEdge) {
     if (size.isArray()) {
-        const std::vector<Json> edges = size.elements();
+        const std::vector<JsonValue> edges = size.elements();
         if (edges.size() != 2) size.expected("a height and a width");
         return {edges[0].integer(1, maxImageSide), edges[1].integer(1, maxImageSide)};
     }
@@ -77,32 +78,32 @@ Size sizeOf(const Json& size, std::optional<std::int64_t> usualEdge) {
         return {edge, edge};
     }
     for (const auto& [key, value] : size.members()) {
-        if (key != "height" && key != "width" && value.isTruthy()) value.refuse("give a height and a width");
+        if (key != "height" && key != "width" && value.isTruthy()) value.unsupported("give a height and a width");
     }
     return {size["height"].integer(1, maxImageSide), size["width"].integer(1, maxImageSide)};
 }
 
 /// Nothing if the size is of another kind.
-std::optional<std::int64_t> shortestEdgeOf(const Json& size, bool isSquare) {
+std::optional<std::int64_t> shortestEdgeOf(const JsonValue& size, bool isSquare) {
     if (!size.exists() || size.isArray()) return std::nullopt;
     if (!size.isObject()) return isSquare ? std::nullopt : std::optional{size.integer(1, maxImageSide)};
-    const Json edge = size.optional("shortest_edge");
+    const JsonValue edge = size.optional("shortest_edge");
     if (!edge.exists()) return std::nullopt;
-    if (const Json limit = size.optional("longest_edge"); limit.exists()) limit.refuse();
+    if (const JsonValue limit = size.optional("longest_edge"); limit.exists()) limit.unsupported();
     return edge.integer(1, maxImageSide);
 }
 
-void requireFit(const Json& key, Size size, const ModelInput& model) {
+void requireFit(const JsonValue& key, Size size, const ModelInput& model) {
     if (size == Size{model.height, model.width}) return;
     key.fail(formatted("{} a height of {} and a width of {}, but the model takes {} and {}",
                        key.exists() ? "gives" : "is missing, which means", size[0], size[1], model.height,
                        model.width));
 }
 
-OperatorArguments resizeArguments(const Json& settings, const Defaults& defaults, const ModelInput& model,
+OperatorArguments resizeArguments(const JsonValue& settings, const Defaults& defaults, const ModelInput& model,
                                   bool isFinal) {
     OperatorArguments arguments{{"resample", settings["resample"].integer(0, 5, defaults.resample)}};
-    const Json key = settings["size"];
+    const JsonValue key = settings["size"];
     if (const auto edge = shortestEdgeOf(key, isOn(settings, "default_to_square", true))) {
         if (isFinal && *edge != std::min(model.height, model.width)) {
             key.fail(formatted("gives a shortest edge of {}, but the model takes a height of {} and a width of {}",
@@ -118,20 +119,20 @@ OperatorArguments resizeArguments(const Json& settings, const Defaults& defaults
 }
 
 /// One number serves all channels.
-std::vector<double> perChannel(const Json& key, double least, std::int64_t channels) {
+std::vector<double> perChannel(const JsonValue& key, double least, std::int64_t channels) {
     constexpr double usual = 0.5;
     std::vector<double> values(channels, key.isArray() ? 0 : key.number(least, largestNumber, usual));
     if (!key.isArray()) return values;
-    const std::vector<Json> listed = key.elements();
+    const std::vector<JsonValue> listed = key.elements();
     if (listed.size() != values.size())
         key.expected(formatted("a number for each of the model's channels, which are {}", channels));
     std::ranges::transform(listed, values.begin(),
-                           [&](const Json& value) { return value.number(least, largestNumber); });
+                           [&](const JsonValue& value) { return value.number(least, largestNumber); });
     return values;
 }
 
 /// Rescaling and normalizing are one step, in the units of the 8-bit pixels.
-OperatorArguments normalizeArguments(const Json& settings, const ModelInput& model) {
+OperatorArguments normalizeArguments(const JsonValue& settings, const ModelInput& model) {
     const double factor = isOn(settings, "do_rescale", true)
                               ? settings["rescale_factor"].number(smallestFactor, largestNumber, 1. / 255)
                               : 1;
@@ -158,9 +159,9 @@ PipelineGraph readPreprocessing(const std::filesystem::path& folder, const Model
     if (model.channels != 1 && model.channels != 3) {
         formats::fail(folder, formatted("the model takes {} channels; image files give 1 or 3", model.channels));
     }
-    const Json settings = settingsIn(folder);
+    const JsonValue settings = settingsIn(folder);
     const Defaults defaults = defaultsFor(settings);
-    refuseTheRest(settings);
+    requireNoOtherSteps(settings);
     const bool crops = isOn(settings, "do_center_crop", defaults.crops);
 
     PipelineGraph graph;
@@ -173,7 +174,7 @@ PipelineGraph readPreprocessing(const std::filesystem::path& folder, const Model
     }
     OperatorArguments last = normalizeArguments(settings, model);
     if (crops) {
-        const Json key = settings["crop_size"];
+        const JsonValue key = settings["crop_size"];
         requireFit(key, sizeOf(key, defaults.cropEdge), model);
         last.insert({{"crop", {model.height, model.width}}, {"rounding", "floor"}, {"out_of_bounds_policy", "pad"}});
     }

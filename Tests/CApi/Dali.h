@@ -46,8 +46,8 @@ public:
         }
         daliSetExternalInputBatchSize(&handle_, name, static_cast<int>(batch.shape.size()));
         daliSetExternalInput(&handle_, name, CPU, batch.bytes.data(),
-                             static_cast<dali_data_type_t>(codeOfType(batch.type)), shapes.data(), batch.shape.rank(),
-                             batch.layout.c_str(), flags);
+                             static_cast<dali_data_type_t>(detail::codeOfType(batch.type)), shapes.data(),
+                             batch.shape.rank(), batch.layout.c_str(), flags);
     }
 
     /// An output of the current batch. DALI's API does not give its layout.
@@ -58,7 +58,7 @@ public:
             shapes.emplace_back(std::span{extents, daliMaxDimTensors(&handle_, output)});
             daliFree(extents);
         }
-        HostBatch batch{typeOfCode(daliTypeAt(&handle_, output)).value(), shapes, "",
+        HostBatch batch{detail::typeOfCode(daliTypeAt(&handle_, output)).value(), shapes, "",
                         std::vector<std::byte>(daliTensorSize(&handle_, output))};
         daliOutputCopy(&handle_, batch.bytes.data(), output, CPU, nullptr, DALI_ext_force_sync);
         return batch;

@@ -94,10 +94,10 @@ std::vector<float> resultOf(const fs::path& folder) {
     CpuExecutionContext context{Cpu::id, 1};
     const ModelConfig model = ModelConfig::read(folder);
     const std::string text = "The keel is laid first";
-    if (model.family == ModelFamily::Bert) {
+    if (model.spec().textEncoder) {
         return TextEncoder{context, folder, {.chunk = 16}}.embed(std::vector{text}).at(0);
     }
-    if (model.family == ModelFamily::Vit) {
+    if (model.spec().imageEncoder) {
         ImageClassifier classifier{context, folder, {.model = {.batch = 1}, .threads = 1}};
         return classifier.classify(std::vector{sourcePath("Tests/Data/Vision/wide.jpg")}).at(0).logits;
     }

@@ -32,7 +32,7 @@ TEST_CASE("Text reads the same however it was saved", "[formats][text]") {
     CHECK(readAsText(utf16Bytes(u"\uFEFFé 船\r\n🚢\n\r", true)) == text);
     CHECK(readAsText("").empty());
     CHECK(readAsText("\xFF\xFE").empty());
-    CHECK(readAsText("a\uFEFF\0b"sv) == "a\uFEFF\0b"sv);
+    CHECK(readAsText("a\uFEFFb") == "a\uFEFFb");
 }
 
 TEST_CASE("Invalid UTF-8 is refused with its offset", "[formats][text]") {
@@ -46,6 +46,8 @@ TEST_CASE("Invalid UTF-8 is refused with its offset", "[formats][text]") {
 TEST_CASE("Other encodings are named", "[formats][text]") {
     CHECK_THROWS_WITH(readAsText(utf16Bytes(u"Hello")), says("UTF-16 with no byte order mark"));
     CHECK_THROWS_WITH(readAsText(utf16Bytes(u"Hello", true)), says("UTF-16 with no byte order mark"));
+    CHECK_THROWS_WITH(readAsText(utf16Bytes(u"Киль лодки")), says("UTF-16 with no byte order mark"));
+    CHECK_THROWS_WITH(readAsText("a\nb\0c"sv), says("a NUL byte on line 2"));
     CHECK_THROWS_WITH(readAsText("\xFF\xFE\0\0H\0\0\0"sv), says("UTF-32"));
     CHECK_THROWS_WITH(readAsText("\xFF\xFEH\0i"sv), says("ends in the middle of a character"));
     CHECK_THROWS_WITH(readAsText("\xFF\xFEH\0\x3D\xD8i\0"sv), says("not valid UTF-16 at byte 4"));

@@ -51,8 +51,8 @@ void readConfig(std::string_view bytes) {
     if (model.layers > 3) return;  // More would only take longer to plan.
     const DeviceSpec card = DeviceSpec::named("h100");
     if (model.isDecoder()) Generator::footprint(card, model, {.chunk = 8});
-    if (model.family == ModelFamily::Bert) TextEncoder::footprint(card, model, {.context = 1, .chunk = 16});
-    if (model.family == ModelFamily::Vit) ImageEncoder::footprint(card, model, {.batch = 1});
+    if (model.spec().textEncoder) TextEncoder::footprint(card, model, {.context = 1, .chunk = 16});
+    if (model.spec().imageEncoder) ImageEncoder::footprint(card, model, {.batch = 1});
 }
 
 void readTokenizer(std::string_view bytes) {

@@ -179,7 +179,7 @@ TEST_CASE("A mistake leaves the graph as it was", "[plan]") {
             CHECK_THROWS(gatedLinear(x, "gate", "up", {.features = 3, .residual = narrow}));
             CHECK_THROWS(graph.add("own", [&](NodeSetup& node) -> Launch {
                 node.update(graph.state("count", DType::I32, {1000}));
-                node.fail("it thinks better of it");
+                node.refuse("it thinks better of it");
             }));
         }
         graph.output("y", linear(x, "fc", {.features = 4}));

@@ -11,6 +11,7 @@
 
 #include "Formats/Editing.h"
 #include "Support/Checks.h"
+#include "Support/Configs.h"
 #include "Support/Files.h"
 
 import Keel.Test;
@@ -22,15 +23,17 @@ namespace {
 
 /// A fixture's configuration and weights, free to be edited.
 struct Checkpoint {
-    explicit Checkpoint(const std::string& name)
-        : config(ModelConfig::read(sourcePath("Tests/Data/Models/" + name))),
-          weights(SafeTensors{sourcePath("Tests/Data/Models/" + name)}) {}
+    explicit Checkpoint(const std::string& model)
+        : name(model), weights(SafeTensors{sourcePath("Tests/Data/Models/" + model)}) {}
+
+    ModelConfig config() const { return ModelConfig::fromJson(patchedConfig(name, patch)); }
 
     std::vector<float> scores(IExecutionContext& context) const {
-        return Generator{context, config, weights, {.context = 8}}.score(std::vector{3, 1, 4, 1, 5, 9, 2, 6});
+        return Generator{context, config(), weights, {.context = 8}}.score(std::vector{3, 1, 4, 1, 5, 9, 2, 6});
     }
 
-    ModelConfig config;
+    std::string name;
+    std::string patch = "{}";  ///< Of config.json.
     HostWeights weights;
 };
 
@@ -92,19 +95,19 @@ TEST_CASE("Tied embeddings are stored once, or twice alike", "[models]") {
     Checkpoint checkpoint{"llama"};
     const std::string embedding = "model.embed_tokens.weight";
     const std::string head = "lm_head.weight";
-    checkpoint.config.tiedEmbeddings = true;
+    checkpoint.patch = R"({"tie_word_embeddings": true})";
     CHECK_REFUSED(checkpoint.scores(context), std::runtime_error, "config.json ties them");
 
     std::vector<double> values(96 * 48);
     for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i * i % 17) / 8 - 1;
     for (const std::string& name : {embedding, head}) checkpoint.weights.add(name, DType::F32, {96, 48}, values);
     const std::vector<float> tied = checkpoint.scores(context);
-    checkpoint.config.tiedEmbeddings = false;
+    checkpoint.patch = "{}";
     CHECK(checkpoint.scores(context) == tied);
 
     checkpoint.weights.remove(head);
     CHECK_REFUSED(checkpoint.scores(context), std::runtime_error, "'lm_head.weight'");
-    checkpoint.config.tiedEmbeddings = true;
+    checkpoint.patch = R"({"tie_word_embeddings": true})";
     CHECK(checkpoint.scores(context) == tied);
     checkpoint.weights.rename(embedding, head);
     CHECK(checkpoint.scores(context) == tied);
@@ -113,11 +116,10 @@ TEST_CASE("Tied embeddings are stored once, or twice alike", "[models]") {
 TEMPLATE_TEST_CASE("One logit that is NaN is an error, not another token", "[models]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     Checkpoint checkpoint{"llama"};
-    std::vector<double> head(checkpoint.config.vocabulary * 48, 0.5);
+    std::vector<double> head(checkpoint.config().vocabulary * 48, 0.5);
     head.back() = std::numeric_limits<double>::quiet_NaN();
-    checkpoint.config.tiedEmbeddings = false;
-    checkpoint.weights.add("lm_head.weight", DType::F32, {checkpoint.config.vocabulary, 48}, head);
-    Generator generator{*context, checkpoint.config, checkpoint.weights};
+    checkpoint.weights.add("lm_head.weight", DType::F32, {checkpoint.config().vocabulary, 48}, head);
+    Generator generator{*context, checkpoint.config(), checkpoint.weights};
     CHECK_REFUSED(generator.generate({{1, 2}}), std::runtime_error, "not finite");
     CHECK_REFUSED(generator.score(std::vector{1, 2}), std::runtime_error, "not finite");
 }
@@ -126,7 +128,7 @@ TEMPLATE_TEST_CASE("A model that overflows is an error, not a silent end", "[mod
     const auto context = contextOn(TestType::id);
     Checkpoint checkpoint{"llama"};
     checkpoint.weights.add("model.layers.0.input_layernorm.weight", DType::F32, {48}, std::vector(48, 1e6));
-    Generator generator{*context, checkpoint.config, checkpoint.weights, {.type = DType::F16}};
+    Generator generator{*context, checkpoint.config(), checkpoint.weights, {.type = DType::F16}};
     CHECK_REFUSED(generator.generate({{1, 2}}), std::runtime_error, "not finite");
     CHECK_REFUSED(generator.score(std::vector{1, 2}), std::runtime_error, "not finite");
 }
@@ -144,8 +146,9 @@ TEMPLATE_TEST_CASE("A checkpoint that does not fit is refused, and the context w
     using Error = std::runtime_error;
 
     CHECK_REFUSED(edited([](auto& c) { c.weights.remove("model.norm.weight"); }), Error, "'model.norm.weight'");
-    CHECK_REFUSED(edited([](auto& c) { ++c.config.hiddenWidth; }), Error, "[57, 48], found fp32 [56, 48]");
-    CHECK_REFUSED(edited([](auto& c) { c.config.layers = 1; }), Error,
+    CHECK_REFUSED(edited([](auto& c) { c.patch = R"({"intermediate_size": 57})"; }), Error,
+                  "[57, 48], found fp32 [56, 48]");
+    CHECK_REFUSED(edited([](auto& c) { c.patch = R"({"num_hidden_layers": 1})"; }), Error,
                   "'model.layers.1.input_layernorm.weight' has no place");
 
     const TemporaryFolder folder{sourcePath("Tests/Data/Models/llama")};
@@ -153,8 +156,8 @@ TEMPLATE_TEST_CASE("A checkpoint that does not fit is refused, and the context w
     CHECK_REFUSED((Generator{*context, folder.path()}), Error, "model-00002-of-00003.safetensors");
     CHECK_REFUSED((Generator{*context, folder / "absent"}), Error, "absent");
 
-    ModelConfig huge = good.config;
-    huge.vocabulary = huge.width = 1 << 20;
+    const auto huge =
+        ModelConfig::fromJson(patchedConfig("llama", R"({"vocab_size": 1048576, "hidden_size": 1048576})"));
     CHECK_REFUSED((Generator{*context, huge, RandomWeights{}, {.context = 8}}), OutOfMemory, "is free");
 
     CHECK(good.scores(*context) == expected);

@@ -183,6 +183,16 @@ TEMPLATE_TEST_CASE("A quantized ViT computes what the values of its weights do",
     CHECK(errorsOf(found, expected["values"]).rootMeanSquare > rounding);
 }
 
+TEMPLATE_TEST_CASE("A ViT's weights are shared at another batch size", "[models][encoder]", Cpu, Cuda) {
+    const auto first = contextOn(TestType::id);
+    const auto second = contextOn(TestType::id);
+    const ModelConfig model = ModelConfig::read(folderOf("vit"));
+    ImageEncoder owner{*first, model, SafeTensors{folderOf("vit")}, {.type = DType::F32, .batch = 1}};
+    ImageEncoder sharer{*second, model, owner.network().weights(), {.type = DType::F32, .batch = 9}};
+    CHECK(second->getMemoryUse().peakDeviceBytes == sharer.footprint().total() - sharer.footprint().weights);
+    checkAgainst(expectedOf("vit"), DType::F32, logitsOf(sharer, 4));
+}
+
 TEST_CASE("Each option of an encoder changes the result", "[models][encoder]") {
     CpuExecutionContext context;
     const std::string patch =
@@ -361,9 +371,8 @@ TEST_CASE("Encoders load under every name that transformers has saved", "[models
 TEST_CASE("Labels that are independent, or alone, have sigmoids", "[models][encoder]") {
     const std::vector logits{0.0F, std::log(3.0F), 0.0F};
     CHECK(errorsOf({Classification::fromLogits({}, logits).probabilities}, {{0.2F, 0.6F, 0.2F}}).worst < 1e-6);
-    CHECK(
-        errorsOf({Classification::fromLogits({.independentLabels = true}, logits).probabilities}, {{0.5F, 0.75F, 0.5F}})
-            .worst < 1e-6);
+    CHECK(errorsOf({Classification::fromLogits({.independent = true}, logits).probabilities}, {{0.5F, 0.75F, 0.5F}})
+              .worst < 1e-6);
     CHECK(Classification::fromLogits({}, std::vector{0.0F}).probabilities == std::vector{0.5F});
     CHECK(Classification{logits}.top(9) == std::vector<std::size_t>{1, 0, 2});
     CHECK_REFUSED(Classification::fromLogits({}, std::vector{NAN}), std::runtime_error, "not finite");

@@ -147,8 +147,7 @@ TEMPLATE_TEST_CASE("A Gemma whose residuals pass 65,504 runs in its own bf16, an
     const std::filesystem::path folder = sourcePath("Tests/Data/Models/gemma3");
     const ModelConfig model = ModelConfig::read(folder);
     HostWeights weights{SafeTensors{folder}};
-    weights.add("model.layers.0.post_feedforward_layernorm.weight", DType::F32, {model.width},
-                std::vector(model.width, 6e4));
+    weights.add("model.layers.0.post_feedforward_layernorm.weight", DType::F32, {40}, std::vector(40, 6e4));
     const Ids ids{5, 60, 7, 31, 2, 88};
     const auto scores = [&](const GeneratorOptions& options) {
         return Generator{*context, model, weights, options}.score(ids);
@@ -180,7 +179,7 @@ TEMPLATE_TEST_CASE("Every family computes with quantized weights what it does wi
     for (const std::string name : {"mistral", "qwen2", "qwen3", "gemma3"}) {
         const std::filesystem::path folder = sourcePath("Tests/Data/Models/" + name);
         const json expected = json::parse(readFile(folder / "expected.json"));
-        const auto scores = [&](const Weights& weights, const GeneratorOptions& options) {
+        const auto scores = [&](const WeightsView& weights, const GeneratorOptions& options) {
             return Generator{*context, ModelConfig::read(folder), weights, options}.score(expected["ids"].get<Ids>());
         };
         for (const Quantization format : {Quantization::Fp8, Quantization::Int4}) {

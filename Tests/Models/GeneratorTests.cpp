@@ -45,16 +45,8 @@ Progress drain(Generator& generator) {
 }
 
 ModelConfig llama8b() {
-    return {.type = DType::BF16,
-            .vocabulary = 128256,
-            .width = 4096,
-            .hiddenWidth = 14336,
-            .contextLimit = 131072,
-            .layers = 32,
-            .heads = 32,
-            .kvHeads = 8,
-            .headSize = 128,
-            .rotary = Rotary{}};
+    return ModelConfig::fromJson(R"({"model_type": "llama", "dtype": "bfloat16", "vocab_size": 128256,
+        "intermediate_size": 14336, "max_position_embeddings": 131072, "num_key_value_heads": 8})");
 }
 
 }  // namespace
@@ -267,12 +259,12 @@ TEMPLATE_TEST_CASE("Other calls between steps leave a submitted request alone", 
 TEMPLATE_TEST_CASE("Logits that are not finite end only their own sequence", "[generator]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const ModelConfig model = ModelConfig::read(tinyLlama());
-    REQUIRE_FALSE(model.tiedEmbeddings);
+    REQUIRE_FALSE(model.spec().names.tiedTo.has_value());
     HostWeights weights{SafeTensors{tinyLlama()}};
-    std::vector<double> table(model.vocabulary * model.width);
+    std::vector<double> table(model.vocabulary * 48);
     for (std::size_t i = 0; i < table.size(); ++i) table[i] = std::sin(static_cast<double>(i * i));
     table.back() = std::nan("");
-    weights.add("model.embed_tokens.weight", DType::F32, {model.vocabulary, model.width}, table);
+    weights.add("model.embed_tokens.weight", DType::F32, {model.vocabulary, 48}, table);
     Generator generator{*context, model, weights, {.sequences = 2}};
     const Request good = requestFor(5, 4);
     const Request damaged{{1, static_cast<std::int32_t>(model.vocabulary - 1)}};
@@ -304,7 +296,7 @@ TEMPLATE_TEST_CASE("A first prompt that fills no chunk runs in exactly the plann
 TEST_CASE("The 8B shape is planned without a GPU, in little more than its weights and cache", "[generator]") {
     const DeviceSpec h100 = DeviceSpec::named("h100");
     const Footprint footprint = Generator::footprint(h100, llama8b(), {.context = 131072});
-    CHECK(footprint.weights - 2 * 8'030'261'248 < 1024);  // The published count of parameters, and the rotary table.
+    CHECK(footprint.weights == 2 * 8'030'261'248);  // The published count of parameters.
     CHECK(footprint.state - std::size_t{131072} * 32 * 2 * 1024 * 2 < 1024);
     CHECK(footprint.activations + footprint.scratch + footprint.workspace < 512 << 20);
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "Support/Checks.h"
+#include "Support/Configs.h"
 #include "Support/Files.h"
 
 import Keel.Test;
@@ -34,10 +35,9 @@ Ids textOf(const std::string& name, std::size_t tokens) {
 
 TEST_CASE("A sliding layer's cache does not grow with the context", "[models][window]") {
     const auto cacheTokens = [](const std::string& name, std::int64_t context, int sequences = 1) {
-        ModelConfig model = ModelConfig::read(folderOf(name));
-        model.contextLimit = context;
+        const auto model = ModelConfig::fromJson(patchedConfig(name, R"({"max_position_embeddings": 1048576})"));
         const GeneratorOptions options{.type = DType::F32, .context = context, .sequences = sequences, .chunk = 128};
-        const std::size_t bytesPerToken = 2 * sizeof(float) * model.kvHeads * model.headSize;
+        const std::size_t bytesPerToken = 2 * sizeof(float) * (name == "mistral" ? 3 * 64 : 256);
         return Generator::footprint(DeviceSpec::named("h100"), model, options).state / bytesPerToken;
     };
     // Two layers with a window of 70: four pages for each sequence, and two for the chunk.

@@ -13,6 +13,16 @@ endif()
 add_executable(outside Main.cpp)
 target_link_libraries(outside PRIVATE Keel::Keel)
 
+# A model family of the project's own.
+set(samples ${PROJECT_SOURCE_DIR}/../../Samples)
+add_executable(family ${samples}/Family/Main.cpp)
+target_sources(family PRIVATE FILE_SET CXX_MODULES BASE_DIRS ${samples} FILES ${samples}/Family/Opt.ixx)
+target_link_libraries(family PRIVATE Keel::Keel)
+
+# A program that needs no pipelines.
+add_executable(core-only CoreOnly.cpp)
+target_link_libraries(core-only PRIVATE Keel::Core)
+
 if(OUTSIDE_KERNEL AND KEEL_HAS_CUDA)
     enable_language(CUDA)
     target_sources(outside PRIVATE Ramp.cu)

@@ -11,7 +11,7 @@ module;
 #include <utility>
 #include <vector>
 
-#include "Kernels/Batch/Elements.h"
+#include "Pipeline/Kernels/Batch/Elements.h"
 #include "Support/Files.h"
 
 module Keel.Test.Batches;

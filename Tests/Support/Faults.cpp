@@ -1,6 +1,5 @@
 #include "Support/Faults.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -86,7 +85,6 @@ using keel::test::strikes;
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker chooses these names.
 extern "C" {
 int __real_open(const char* path, int flags, ...);
-decltype(opendir) __real_opendir;
 decltype(read) __real_read;
 decltype(pread) __real_pread;
 
@@ -96,9 +94,6 @@ int __wrap_open(const char* path, int flags, ...) {
     const mode_t mode = (flags & O_CREAT) != 0 ? va_arg(rest, mode_t) : 0;
     va_end(rest);
     return strikes(Fault::Handle) ? (errno = EMFILE, -1) : __real_open(path, flags, mode);
-}
-DIR* __wrap_opendir(const char* path) {
-    return strikes(Fault::Handle) ? (errno = EMFILE, nullptr) : __real_opendir(path);
 }
 ssize_t __wrap_read(int file, void* to, std::size_t bytes) {
     return strikes(Fault::Read) ? (errno = EIO, -1) : __real_read(file, to, bytes);
@@ -118,7 +113,7 @@ void* malloc(std::size_t size) noexcept {
 // The ordinary operator new.
 void* __real__Znwm(std::size_t);
 void* __wrap__Znwm(std::size_t bytes) {
-    if (strikes(Fault::New)) throw std::bad_alloc{};
+    if (strikes(Fault::New) || (bytes >= keel::test::largeNewBytes && strikes(Fault::LargeNew))) throw std::bad_alloc{};
     keel::test::heapBytes.fetch_add(bytes, keel::test::relaxed);
     return __real__Znwm(bytes);
 }

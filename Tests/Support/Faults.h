@@ -16,8 +16,12 @@
 
 namespace keel::test {
 
-/// New is ordinary `new` in this program. Malloc reaches the shared libraries too.
-enum class Fault : std::uint8_t { Allocation, Read, Handle, New, Malloc };
+/// The smallest `new` whose failure Keel promises to survive.
+inline constexpr std::size_t largeNewBytes = 1024;
+
+/// New is ordinary `new` in this program, and LargeNew is only its large calls. Malloc reaches the shared libraries
+/// too.
+enum class Fault : std::uint8_t { Allocation, Read, Handle, New, LargeNew, Malloc };
 
 /// While it lives, the call with this number fails, counting from zero over all threads and the kinds before New.
 class FaultAt {

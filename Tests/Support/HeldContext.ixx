@@ -10,6 +10,7 @@ module;
 #include <stdexcept>
 #include <utility>
 
+#include "Compute/Conversion.h"
 #include "Compute/QuantizedMatrix.h"
 
 export module Keel.Test.HeldContext;
@@ -19,7 +20,7 @@ export import Keel;
 export namespace keel::test {
 
 /// Ordinary memory, of which the Nth allocation can be made to fail.
-class FailingAllocator final : public Allocator {
+class FailingAllocator final : public detail::Allocator {
 public:
     int untilFailure = -1;
 
@@ -36,7 +37,7 @@ private:
 /// Stands in for a GPU whose queue runs only when it is told to, or when the host waits for it.
 class HeldContext final : public IExecutionContext {
 public:
-    explicit HeldContext(std::shared_ptr<Allocator> allocator = std::make_shared<FailingAllocator>())
+    explicit HeldContext(std::shared_ptr<detail::Allocator> allocator = std::make_shared<FailingAllocator>())
         : IExecutionContext(DeviceId::cuda(0), DeviceSpec::named("h100"), std::move(allocator)) {}
     ~HeldContext() override { releaseBuffers(); }
 
@@ -55,7 +56,7 @@ public:
 
     std::unique_ptr<Fence> makeFence() override { return std::make_unique<HeldFence>(*this); }
     KernelContext getKernelContext(Scratchpad& scratchpad) override { return {.scratchpad = &scratchpad}; }
-    std::unique_ptr<Recording> record(const std::function<void()>&) override { return nullptr; }
+    std::unique_ptr<detail::Recording> record(const std::function<void()>&) override { return nullptr; }
     bool isCapturing() const override { return capturing; }
     void copy(void* to, const void* from, std::size_t bytes) override {
         hold([to, from, bytes] { std::memcpy(to, from, bytes); });

@@ -57,52 +57,35 @@ ModelConfig configOf(const std::string& name) {
     return ModelConfig::read(sourcePath("Tests/Data/Models/" + name));
 }
 
-Footprint footprintOf(const DeviceSpec& target, const ModelConfig& model) {
-    if (model.isDecoder()) return Generator::footprint(target, model);
-    return model.family == ModelFamily::Vit ? ImageEncoder::footprint(target, model)
-                                            : TextEncoder::footprint(target, model);
-}
-
 DeviceSpec eitherTarget() {
     return GENERATE(DeviceSpec::named("h100"), CpuExecutionContext::describe(2));
 }
 
 }  // namespace
 
-TEST_CASE("A configuration that was filled in by hand is held to the limits", "[limits]") {
-    const DeviceSpec target = eitherTarget();
-    ModelConfig model = configOf(GENERATE("gpt2", "gemma3", "bert", "vit"));
+TEST_CASE("What a family gives is held to the limits", "[limits]") {
+    ModelSpec spec = configOf(GENERATE("gpt2", "gemma3", "bert", "vit")).spec();
+    const std::vector<ModelFamily> families{{.modelTypes = {"own"}, .read = [&](const JsonValue&) { return spec; }}};
     const auto refuse = [&](const std::string& name, auto& member) {
         vary(member, [&] {
-            const Caps caps;
-            CHECK_REFUSED(footprintOf(target, model), Refusal, name + " is " + std::to_string(member));
+            CHECK_REFUSED(ModelConfig::fromJson(R"({"model_type": "own"})", families), Refusal, name + " is ");
         });
     };
-    refuse("width", model.width);
-    refuse("hiddenWidth", model.hiddenWidth);
-    refuse("contextLimit", model.contextLimit);
-    refuse("layers", model.layers);
-    refuse("heads", model.heads);
-    refuse("headSize", model.headSize);
-    if (model.isDecoder()) refuse("kvHeads", model.kvHeads);
-    if (model.window) refuse("window.tokens", model.window->tokens);
-    if (model.family == ModelFamily::Bert) refuse("segments", model.segments);
-    if (model.family != ModelFamily::Vit) return refuse("vocabulary", model.vocabulary);
-
-    refuse("image.channels", model.image.channels);
-    refuse("image.height", model.image.height);
-    refuse("image.width", model.image.width);
-    refuse("image.patchHeight", model.image.patchHeight);
-    refuse("image.patchWidth", model.image.patchWidth);
-    --model.contextLimit;
-    CHECK_REFUSED(footprintOf(target, model), Refusal, "one more than its patches");
-}
-
-TEST_CASE("The search for a context holds a configuration to the limits too", "[limits]") {
-    ModelConfig model = configOf("llama");
-    vary(model.contextLimit, [&] {
-        CHECK_REFUSED(Generator::longestContext(DeviceSpec::named("h100"), model, 1 << 30), Refusal, "contextLimit is");
-    });
+    refuse("layers", spec.layers);
+    if (spec.decoder) {
+        refuse("vocabulary", spec.decoder->vocabulary);
+        refuse("contextLimit", spec.decoder->contextLimit);
+        refuse("window", spec.decoder->window);
+    } else if (spec.textEncoder) {
+        refuse("vocabulary", spec.textEncoder->vocabulary);
+        refuse("contextLimit", spec.textEncoder->contextLimit);
+        refuse("segments", spec.textEncoder->segments);
+    } else {
+        refuse("image.channels", spec.imageEncoder->image.channels);
+        refuse("image.height", spec.imageEncoder->image.height);
+        refuse("image.width", spec.imageEncoder->image.width);
+        refuse("tokens", spec.imageEncoder->tokens);
+    }
 }
 
 TEST_CASE("A model's options and target may hold any numbers", "[limits]") {

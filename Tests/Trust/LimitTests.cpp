@@ -9,6 +9,7 @@
 
 #include "Support/Caps.h"
 #include "Support/Checks.h"
+#include "Support/Faults.h"
 #include "Support/Files.h"
 
 import Keel.Test;
@@ -32,6 +33,14 @@ std::string lengthOf(std::uint64_t header) {
 }
 
 }  // namespace
+
+TEST_CASE("JSON that is too large for the heap is an error, and does not end the process", "[limits]") {
+    if (KEEL_IS_SANITIZED) SKIP("a sanitizer ends the process itself when memory runs out");
+    std::string text = R"({"a": [)";
+    for (int value = 0; value < 9'000'000; ++value) text += "0,";
+    const Caps caps;
+    CHECK_THROWS_AS(ModelConfig::fromJson(text), std::bad_alloc);
+}
 
 TEST_CASE("A file past its size limit is refused unread", "[limits]") {
     const TemporaryFolder folder;
@@ -62,7 +71,7 @@ TEST_CASE("JSON nests to its limit and no further", "[limits]") {
         writeFile(folder / "model.safetensors", lengthOf(header.size()) + header);
     };
     write(100);
-    CHECK(ModelConfig::read(folder.path()).family == ModelFamily::Llama);
+    CHECK(ModelConfig::read(folder.path()).modelType == "llama");
     CHECK(SafeTensors{folder.path()}.names().empty());
     for (const std::size_t depth : {101, 1'000'000}) {
         write(depth);

@@ -3,7 +3,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -14,8 +13,8 @@
 #include <string_view>
 #include <vector>
 
-#include "Formats/Image/Image.h"
 #include "Formats/Tokenizer/Regex.h"
+#include "Pipeline/Codecs/Image.h"
 #include "Support/Checks.h"
 #include "Support/Faults.h"
 #include "Support/Files.h"
@@ -69,23 +68,22 @@ bool runWithFault(DeviceId device, const Scenario& scenario, const Numbers& expe
     return true;
 }
 
-/// A scenario uses the heap too often to fail every call by default, so this takes some that are evenly spread.
+/// Fails each large `new` in turn.
 void sweepHeap(const Scenario& scenario, bool lasts) {
     const Numbers expected = scenario(*makeContext(Cpu::id));
-    const std::int64_t samples = std::getenv("KEEL_SWEEP_ALL") != nullptr ? INT64_MAX : 150;
     const std::int64_t resources = liveResources();
     const std::int64_t calls = [&] {
-        const FaultAt never{INT64_MAX, false, Fault::New};
+        const FaultAt never{INT64_MAX, false, Fault::LargeNew};
         scenario(*makeContext(Cpu::id));
         return INT64_MAX - never.callsBeforeStriking();
     }();
-    REQUIRE(calls > 20);
-    for (std::int64_t call = 0; call < calls; call += calls / samples + 1) {
+    REQUIRE(calls > 0);
+    for (std::int64_t call = 0; call < calls; ++call) {
         CAPTURE(call, calls, lasts);
         std::unique_ptr<IExecutionContext> context;
         Numbers found;
         try {
-            const FaultAt fault{call, lasts, Fault::New};
+            const FaultAt fault{call, lasts, Fault::LargeNew};
             context = makeContext(Cpu::id);
             found = scenario(*context);
         } catch (const std::bad_alloc&) {
@@ -251,19 +249,6 @@ TEST_CASE("A full heap is survived in saving weights, and leaves no stray file",
     };
     sweepHeap(save, GENERATE(false, true));
     CHECK(std::distance(std::filesystem::directory_iterator{folder.path()}, {}) == 1);
-}
-
-TEST_CASE("A full heap is survived in copying an operator's arguments", "[sweep]") {
-    const std::string text(100, 'a');
-    const OperatorArguments arguments{{"file_root", text}, {"files", std::vector(10, text)}};
-    const auto copy = [&](IExecutionContext&) {
-        OperatorArguments copied{{"file_root", 1}, {"files", {1, 2}}};
-        copied.at("file_root") = arguments.at("file_root");
-        copied.at("files") = arguments.at("files");
-        return Numbers{static_cast<double>(OperatorArguments{copied} == arguments)};
-    };
-    CHECK(copy(*makeContext(Cpu::id)) == Numbers{1});
-    sweepHeap(copy, GENERATE(false, true));
 }
 
 TEST_CASE("A full heap is survived in storing a pipeline and its checkpoint", "[sweep]") {

@@ -7,12 +7,11 @@
 #include <filesystem>
 #include <map>
 #include <mutex>
+#include <set>
 #include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
-
-#include "Substitutes/Folder.h"
 
 // This imports, so it comes last.
 #include "CApi/Dali/Session.h"
@@ -44,12 +43,10 @@ void loadFile(const fs::path& library) {
 /// As in DALI, a folder that is absent has no plugins.
 void loadFolder(const fs::path& folder) {
     if (!fs::is_directory(folder)) return;
-    for (const auto& [name, type] : listFolder(folder)) {
-        if (type == fs::file_type::directory) {
-            loadFolder(folder / name);
-        } else if (name.starts_with("libdali_") && name.ends_with(".so") && is_regular_file(folder / name)) {
-            loadFile(folder / name);
-        }
+    const std::set<fs::path> sorted{fs::recursive_directory_iterator{folder}, {}};
+    for (const fs::path& path : sorted) {
+        const std::string name = path.filename();
+        if (name.starts_with("libdali_") && name.ends_with(".so") && is_regular_file(path)) loadFile(path);
     }
 }
 

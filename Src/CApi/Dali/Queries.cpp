@@ -12,7 +12,7 @@ using namespace keel::capi;
 namespace {
 
 dali_data_type_t codeOf(std::optional<DType> type) {
-    return type ? static_cast<dali_data_type_t>(codeOfType(*type)) : DALI_NO_TYPE;
+    return type ? static_cast<dali_data_type_t>(detail::codeOfType(*type)) : DALI_NO_TYPE;
 }
 
 // These give references, which last until the pipeline is deleted or its batch is replaced.

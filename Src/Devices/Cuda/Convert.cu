@@ -8,10 +8,10 @@ namespace {
 
 constexpr int threads = 256;
 
-/// A thread to an element. It does not admit its successor early, because what it writes may be weights.
+/// A thread to an element. It does not trigger its successor early, because what it writes may be weights.
 template <class From, class To>
 __global__ void convertKernel(Conversion c, float scale, float shift) {
-    awaitPredecessor();
+    pdlWait();
     const std::int64_t index = gridThread();
     if (index >= c.rows * c.columns) return;
     storeElement<To>(c.to, index / c.columns * c.toRowStride + index % c.columns * c.toColumnStride,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Compute/Tensor.h"
+#include "Compute/Conversion.h"
 #include "Devices/Cuda/CudaQueue.h"
 
 namespace keel {

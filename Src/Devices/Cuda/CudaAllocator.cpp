@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::align_val_t hostAlignment{bufferAlignment};
 
-class CudaAllocator final : public Allocator {
+class CudaAllocator final : public detail::Allocator {
 public:
     explicit CudaAllocator(DeviceId device) : device_(device) {}
 
@@ -62,7 +62,7 @@ private:
 
 }  // namespace
 
-std::shared_ptr<Allocator> makeCudaAllocator(DeviceId device) {
+std::shared_ptr<detail::Allocator> makeCudaAllocator(DeviceId device) {
     return std::make_shared<CudaAllocator>(device);
 }
 

@@ -8,6 +8,6 @@ import Keel.Compute;
 
 namespace keel {
 
-std::shared_ptr<Allocator> makeCudaAllocator(DeviceId device);
+std::shared_ptr<detail::Allocator> makeCudaAllocator(DeviceId device);
 
 }  // namespace keel

@@ -10,6 +10,7 @@ module;
 #include <stdexcept>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Devices/Cuda/Capture.h"
 #include "Devices/Cuda/Convert.h"
 #include "Devices/Cuda/CublasLt.h"
@@ -17,7 +18,6 @@ module;
 #include "Devices/Cuda/Quantize.h"
 #include "Devices/Cuda/Runtime.h"
 #include "Devices/Cuda/UploadByValue.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Cuda;
 
@@ -65,7 +65,7 @@ private:
     Event event_;
 };
 
-class CudaRecording final : public Recording {
+class CudaRecording final : public detail::Recording {
 public:
     CudaRecording(int device, cudaStream_t stream, cudaGraph_t graph) : device_(device), stream_(stream) {
         cudaGraphExec_t executable = nullptr;
@@ -104,9 +104,9 @@ struct CudaExecutionContext::Resources {
           queue{stream, context.getSpec().multiprocessors, loadedKernelArchitecture() >= 90, &cublasLt,
                 sharedBytesLimit(device)} {}
 
-    Curand& curand(const IExecutionContext& context) {
+    Curand& curand(IExecutionContext& context) {
         if (!lazyCurand) {
-            context.refuseUnderCapture("starting the random generator", "call seed() beforehand");
+            detail::internalsOf(context).requireNotCapturing("starting the random generator", "call seed() beforehand");
             lazyCurand.emplace(device, queue, std::span{workspace.data(), workspace.size()},
                                RandomGenerator::getSeed());
         }
@@ -213,9 +213,9 @@ KernelContext CudaExecutionContext::getKernelContext(Scratchpad& scratchpad) {
     return {.gpu = {getStream(), getSpec().multiprocessors}, .scratchpad = &scratchpad};
 }
 
-std::unique_ptr<Recording> CudaExecutionContext::record(const std::function<void()>& work) {
+std::unique_ptr<detail::Recording> CudaExecutionContext::record(const std::function<void()>& work) {
     const DeviceScope scope{resources_->device};
-    refuseUnderCapture("a recording", "enqueue the work directly");
+    requireNotCapturing("a recording", "enqueue the work directly");
     prepareForCapture();
     const OwnedGraph graph = capture(resources_->device, [&](cudaStream_t capturing) {
         const auto restore = [](Resources* resources) {

@@ -9,32 +9,34 @@
 #include "Devices/Cuda/CudaQueue.h"
 #include "Devices/Cuda/Runtime.h"
 
-// From Hopper on, a kernel launched here may start while its predecessor still runs. Two rules keep that safe:
+// From Hopper on, kernels use programmatic dependent launch (PDL): one may start while its predecessor still runs. Two
+// rules keep that safe:
 //
-// - A kernel awaits its predecessor before it writes, and before it reads anything but weights, positions, offsets,
-//   page tables and caches. Whoever writes one of those admits no successor until the write is done.
-// - A kernel admits its successor only after it has awaited, so at most two run together.
+// - A kernel waits for its predecessor before it writes, and before it reads anything but weights, positions, offsets,
+//   page tables and caches. Whoever writes one of those triggers no successor until the write is done.
+// - A kernel triggers its successor only after it has waited, so at most two run together.
 namespace keel {
 
 inline constexpr int warpLanes = 32;
 
-__device__ inline void awaitPredecessor() {
+/// Returns once the kernel before has ended, and its writes can be seen.
+__device__ inline void pdlWait() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
 /// Lets the next kernel start, once every block has said so or ended.
-__device__ inline void admitSuccessor() {
+__device__ inline void pdlTrigger() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 /// The first line of a kernel that has nothing to fetch early.
-__device__ inline void takeTurn() {
-    awaitPredecessor();
-    admitSuccessor();
+__device__ inline void pdlWaitAndTrigger() {
+    pdlWait();
+    pdlTrigger();
 }
 
 struct LaunchShape {

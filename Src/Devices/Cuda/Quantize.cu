@@ -1,4 +1,4 @@
-// These kernels write weights, so they do not admit their successors early.
+// These kernels write weights, so they do not trigger their successors early.
 
 #include "Compute/Quantize.h"
 #include "Devices/Cuda/Elements.cuh"
@@ -22,7 +22,7 @@ __device__ float loadChecked(const RowsToQuantize& task, std::int64_t row, std::
 template <class T>
 __global__ void fp8Kernel(RowsToQuantize task) {
     __shared__ unsigned largestBits;  // Magnitudes order as their bits do.
-    awaitPredecessor();
+    pdlWait();
     const std::int64_t row = blockIdx.x;
     if (threadIdx.x == 0) largestBits = 0;
     __syncthreads();
@@ -46,7 +46,7 @@ __global__ void fp8Kernel(RowsToQuantize task) {
 template <class T>
 __global__ void int4Kernel(RowsToQuantize task) {
     extern __shared__ float staged[][Int4Group::size + 1];
-    awaitPredecessor();
+    pdlWait();
     const std::int64_t groups = task.layout.scalesPerRow();
     const std::int64_t first = std::int64_t{blockIdx.x} * threads;
     std::int64_t row = first / groups;

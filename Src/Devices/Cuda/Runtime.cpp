@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "Common/Format.h"
 #include "Devices/Cuda/Driver.h"
-#include "Substitutes/Formatted.h"
 
 import Keel.Compute;
 

@@ -15,7 +15,7 @@ struct Parcel {
 
 template <std::size_t Capacity>
 __global__ void unpackKernel(unsigned char* to, unsigned size, const __grid_constant__ Parcel<Capacity> parcel) {
-    awaitPredecessor();
+    pdlWait();
     if (const auto index = static_cast<unsigned>(gridThread()); index < size) to[index] = parcel.bytes[index];
 }
 

@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "Formats/Support/File.h"
-#include "Substitutes/Folder.h"
 
 namespace keel::formats {
 namespace {
@@ -13,8 +12,8 @@ namespace fs = std::filesystem;
 /// The name that sorts first, of those with this extension.
 std::optional<std::string> firstWith(const fs::path& folder, const char* extension) {
     if (!isFolder(folder)) return std::nullopt;
-    for (const FolderEntry& entry : listFolder(folder)) {
-        if (entry.name.ends_with(extension)) return entry.name;
+    for (const fs::directory_entry& entry : listFolder(folder)) {
+        if (entry.path().extension() == extension) return entry.path().filename();
     }
     return std::nullopt;
 }

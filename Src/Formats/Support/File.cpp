@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -50,7 +51,15 @@ bool isFolder(const std::filesystem::path& path) {
     return is_directory(path, ignored);
 }
 
-void refusePlaceholder(const std::filesystem::path& path, std::string_view start) {
+std::vector<std::filesystem::directory_entry> listFolder(const std::filesystem::path& folder) try {
+    std::vector<std::filesystem::directory_entry> entries{std::filesystem::directory_iterator{folder}, {}};
+    std::ranges::sort(entries, {}, [](const auto& entry) -> const std::string& { return entry.path().native(); });
+    return entries;
+} catch (const std::filesystem::filesystem_error& error) {
+    fail(folder, "cannot be listed: " + error.code().message());
+}
+
+void requireRealFile(const std::filesystem::path& path, std::string_view start) {
     const std::size_t first = start.find_first_not_of(" \t\r\n");
     if (first == std::string_view::npos) fail(path, "is empty; download it again");
     start.remove_prefix(first);

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace keel::formats {
 
@@ -18,9 +19,11 @@ std::string quote(std::string_view text);
 /// Whether a folder lists this path. A link to nothing counts, so that it is reported instead of passed over.
 bool isListed(const std::filesystem::path& path);
 bool isFolder(const std::filesystem::path& path);
+/// In the order of the names' bytes.
+std::vector<std::filesystem::directory_entry> listFolder(const std::filesystem::path& folder);
 
 /// Fails, naming the mistake, if a file that starts this way is what a download leaves in place of the real one.
-void refusePlaceholder(const std::filesystem::path& path, std::string_view start);
+void requireRealFile(const std::filesystem::path& path, std::string_view start);
 
 /// A file or pipe that is open for reading.
 class File {

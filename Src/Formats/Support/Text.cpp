@@ -1,6 +1,10 @@
 #include "Formats/Support/Text.h"
 
+#include <simdutf.h>
+
+#include <algorithm>
 #include <cstddef>
+#include <span>
 #include <string_view>
 
 #include "Formats/Support/File.h"
@@ -9,55 +13,37 @@
 namespace keel::formats {
 namespace {
 
-using namespace std::string_view_literals;
-
-std::string fromUtf16(const std::filesystem::path& path, std::string_view bytes) {
-    const std::size_t highByte = bytes.starts_with("\xFE") ? 0 : 1;
-    const auto unitAt = [&](std::size_t offset) -> char32_t {
-        if (offset + 2 > bytes.size()) fail(path, "is UTF-16 that ends in the middle of a character");
-        return static_cast<unsigned char>(bytes[offset + highByte]) << 8 |
-               static_cast<unsigned char>(bytes[offset + 1 - highByte]);
-    };
-    const auto isLeading = [](char32_t unit) { return (unit & 0xFC00) == 0xD800; };
-    const auto isTrailing = [](char32_t unit) { return (unit & 0xFC00) == 0xDC00; };
-
-    std::string text;
-    for (std::size_t offset = 2; offset < bytes.size(); offset += 2) {
-        char32_t code = unitAt(offset);
-        if (isLeading(code) && isTrailing(unitAt(offset + 2))) {
-            offset += 2;
-            code = 0x10000 + ((code & 0x3FF) << 10 | (unitAt(offset) & 0x3FF));
-        } else if (isLeading(code) || isTrailing(code)) {
-            fail(path, "is not valid UTF-16 at byte " + std::to_string(offset));
-        }
-        appendUtf8(text, code);
-    }
+std::string fromUtf16(const std::filesystem::path& path, std::string_view bytes, bool isBigEndian) {
+    if (bytes.size() % 2 != 0) fail(path, "is UTF-16 that ends in the middle of a character");
+    const std::span units{reinterpret_cast<const char16_t*>(bytes.data()), bytes.size() / 2};
+    std::string text(3 * units.size(), '\0');
+    const simdutf::result result = isBigEndian ? simdutf::convert_utf16be_to_utf8_with_errors(units, text)
+                                               : simdutf::convert_utf16le_to_utf8_with_errors(units, text);
+    if (result.error != simdutf::SUCCESS) fail(path, "is not valid UTF-16 at byte " + std::to_string(2 * result.count));
+    text.resize(result.count);
     return text;
-}
-
-/// Latin text in UTF-16 is also valid UTF-8, with every other byte zero.
-bool looksLikeUtf16(std::string_view bytes) {
-    if (bytes.size() < 4 || bytes.size() % 2 != 0) return false;
-    const auto isZero = [&](std::size_t offset) { return bytes[offset] == '\0'; };
-    return isZero(0) != isZero(1) && isZero(0) == isZero(2) && isZero(1) == isZero(3);
 }
 
 }  // namespace
 
 std::string readText(const std::filesystem::path& path, std::uint64_t maxBytes) {
-    std::string bytes = File{path}.readToEnd(maxBytes);
-    if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) {
-        fail(path, "is UTF-32; save it as UTF-8");
+    std::string text = File{path}.readToEnd(maxBytes);
+    const simdutf::encoding_type marked = simdutf::BOM::check_bom(text.data(), text.size());
+    if (marked == simdutf::UTF32_LE || marked == simdutf::UTF32_BE) fail(path, "is UTF-32; save it as UTF-8");
+    if (marked == simdutf::UTF16_LE || marked == simdutf::UTF16_BE)
+        text = fromUtf16(path, text, marked == simdutf::UTF16_BE);
+
+    if (const std::size_t nul = text.find('\0'); nul != std::string::npos) {
+        fail(path, "has a NUL byte on line " + std::to_string(1 + std::count(text.data(), &text[nul], '\n')) +
+                       ", so it is not text, or it is UTF-16 with no byte order mark; save it as UTF-8");
     }
-    if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) return fromUtf16(path, bytes);
-    if (looksLikeUtf16(bytes)) fail(path, "looks like UTF-16 with no byte order mark; save it as UTF-8");
-    if (const auto offset = findInvalidUtf8(bytes)) {
-        const bool endsEarly = *offset + unfinishedUtf8(bytes) == bytes.size();
+    if (const auto offset = findInvalidUtf8(text)) {
+        const bool endsEarly = *offset + unfinishedUtf8(text) == text.size();
         fail(path, "is not valid UTF-8 at byte " + std::to_string(*offset) +
                        (endsEarly ? "; it is cut off, or else in another encoding" : "; save it as UTF-8"));
     }
-    if (constexpr auto mark = "\uFEFF"sv; bytes.starts_with(mark)) bytes.erase(0, mark.size());
-    return bytes;
+    if (constexpr std::string_view mark = "\uFEFF"; text.starts_with(mark)) text.erase(0, mark.size());
+    return text;
 }
 
 }  // namespace keel::formats

@@ -1,5 +1,6 @@
 #include "Formats/Support/Utf8.h"
 
+#include <simdutf.h>
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -34,12 +35,8 @@ std::size_t asciiLength(std::string_view bytes) noexcept {
 }
 
 std::optional<std::size_t> findInvalidUtf8(std::string_view bytes) noexcept {
-    for (std::size_t offset = 0; offset < bytes.size();) {
-        const Utf8Character character = firstCharacter(bytes.substr(offset));
-        if (character.state != Valid) return offset;
-        offset += character.length == 1 ? asciiLength(bytes.substr(offset)) : character.length;
-    }
-    return std::nullopt;
+    const simdutf::result result = simdutf::validate_utf8_with_errors(bytes.data(), bytes.size());
+    return result.error == simdutf::SUCCESS ? std::nullopt : std::optional{result.count};
 }
 
 std::size_t unfinishedUtf8(std::string_view bytes) noexcept {

@@ -19,11 +19,12 @@ bool touchesWord(std::string_view before, std::string_view after) {
 
 }  // namespace
 
-std::vector<AddedToken> readAddedTokens(const Json& list, const Vocabulary& vocabulary, const Normalizer& normalize) {
+std::vector<AddedToken> readAddedTokens(const JsonValue& list, const Vocabulary& vocabulary,
+                                        const Normalizer& normalize) {
     if (!list.exists()) return {};
     std::map<std::string_view, AddedToken> byContent;
     auto nextFree = static_cast<TokenId>(vocabulary.size());
-    for (const Json& entry : list.elements()) {
+    for (const JsonValue& entry : list.elements()) {
         const std::string_view content = entry["content"].text();
         if (content.empty()) continue;
 

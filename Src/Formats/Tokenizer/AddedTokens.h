@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "Formats/Support/Json.h"
+#include "Formats/JsonValue.h"
 #include "Formats/Tokenizer/Normalizer.h"
 #include "Formats/Tokenizer/Vocabulary.h"
 
@@ -25,7 +25,8 @@ struct AddedToken {
     bool stripsRight = false;
 };
 
-std::vector<AddedToken> readAddedTokens(const Json& list, const Vocabulary& vocabulary, const Normalizer& normalize);
+std::vector<AddedToken> readAddedTokens(const JsonValue& list, const Vocabulary& vocabulary,
+                                        const Normalizer& normalize);
 
 /// Finds added tokens in text: the leftmost first, and there the longest.
 class AddedTokenFinder {

@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,31 +13,31 @@
 #include <vector>
 
 #include "Formats/Support/File.h"
-#include "Formats/Support/JsonText.h"
+#include "Formats/Support/JsonDocument.h"
+#include "Formats/Support/JsonFile.h"
 #include "Formats/Support/Text.h"
 #include "Formats/Tokenizer/Vocabulary.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::formats {
 namespace {
 
 using Ids = std::unordered_map<std::string, TokenId>;
 
-void requireBertRules(const Json& config) {
+void requireBertRules(const JsonValue& config) {
     constexpr std::array alike{"BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer", "MobileBertTokenizer"};
     std::string_view name = config.optional("tokenizer_class").text(alike[0]);
     if (name.ends_with("Fast")) name.remove_suffix(4);
     if (std::find(alike.begin(), alike.end(), name) == alike.end()) {
-        config["tokenizer_class"].refuse("without a tokenizer.json it has BertTokenizer");
+        config["tokenizer_class"].unsupported("without a tokenizer.json it has BertTokenizer");
     }
-    if (!config.optional("do_basic_tokenize").boolean(true)) config["do_basic_tokenize"].refuse();
-    if (config["never_split"].isTruthy()) config["never_split"].refuse();
+    if (!config.optional("do_basic_tokenize").boolean(true)) config["do_basic_tokenize"].unsupported();
+    if (config["never_split"].isTruthy()) config["never_split"].unsupported();
 }
 
 /// A token's id is its line. Of two equal lines the later one counts.
 Ids readLines(const std::filesystem::path& path) {
     const std::string text = readText(path, maxDescriptionBytes);
-    refusePlaceholder(path, text);
+    requireRealFile(path, text);
     Ids ids;
     TokenId id = 0;
     for (std::string_view rest = text; !rest.empty(); ++id) {
@@ -51,16 +52,16 @@ Ids readLines(const std::filesystem::path& path) {
 struct Token {
     std::string content;
     bool special = false;
-    std::string flags{};  ///< As members of a JSON object, each after a comma.
+    std::map<std::string, bool> flags{};
     TokenId id = 0;
 };
 
 /// A token is named by a string, or by an object that also has its flags.
-Token readToken(const Json& named, bool special) {
+Token readToken(const JsonValue& named, bool special) {
     Token token{std::string{(named.isObject() ? named["content"] : named).text()}, special};
     if (!named.isObject()) return token;
     for (const char* const flag : {"normalized", "single_word", "lstrip", "rstrip"}) {
-        if (named[flag].exists()) token.flags += formatted(R"(,"{}":{})", flag, named[flag].boolean());
+        if (named[flag].exists()) token.flags[flag] = named[flag].boolean();
     }
     return token;
 }
@@ -83,11 +84,11 @@ public:
         return entry;
     }
 
-    std::string describe() const {
-        return jsonList(tokens_, [](const Token& token) {
-            return formatted(R"({{"id":{},"content":{},"special":{}{}}})", token.id, jsonString(token.content),
-                             token.special, token.flags);
-        });
+    void describeIn(nlohmann::json& list) const {
+        for (const Token& token : tokens_) {
+            list.emplace_back(token.flags)
+                .update({{"id", token.id}, {"content", token.content}, {"special", token.special}});
+        }
     }
 
 private:
@@ -98,8 +99,8 @@ private:
 };
 
 /// Adds the tokens that the folder lists with their ids.
-void addNumbered(const std::filesystem::path& folder, const Json& byId, AddedList& added) {
-    std::multimap<TokenId, std::pair<Token, Json>> listed;
+void addNumbered(const std::filesystem::path& folder, const JsonValue& byId, AddedList& added) {
+    std::multimap<TokenId, std::pair<Token, JsonValue>> listed;
     if (byId.exists()) {
         for (const auto& [key, token] : byId.members()) {
             TokenId id = 0;
@@ -108,7 +109,7 @@ void addNumbered(const std::filesystem::path& folder, const Json& byId, AddedLis
             listed.emplace(id, std::pair{readToken(token, token["special"].boolean(false)), token});
         }
     } else {
-        for (const auto& [content, id] : Json::readIfListed(folder / "added_tokens.json").members()) {
+        for (const auto& [content, id] : readJsonIfListed(folder / "added_tokens.json").members()) {
             listed.emplace(readTokenId(id), std::pair{Token{std::string{content}}, id});
         }
     }
@@ -122,20 +123,20 @@ void addNumbered(const std::filesystem::path& folder, const Json& byId, AddedLis
 
 }  // namespace
 
-Json describeBertFiles(const std::filesystem::path& folder) {
-    const Json config = Json::readIfListed(folder / "tokenizer_config.json");
+JsonValue describeBertFiles(const std::filesystem::path& folder) {
+    const JsonValue config = readJsonIfListed(folder / "tokenizer_config.json");
     requireBertRules(config);
     const std::filesystem::path path = folder / "vocab.txt";
     const Ids vocabulary = readLines(path);
 
     // A configuration that lists its added tokens has replaced the two older files.
-    const Json byId = config["added_tokens_decoder"];
-    const Json names = byId.exists() ? config : Json::readIfListed(folder / "special_tokens_map.json");
+    const JsonValue byId = config["added_tokens_decoder"];
+    const JsonValue names = byId.exists() ? config : readJsonIfListed(folder / "special_tokens_map.json");
     AddedList added{vocabulary};
     addNumbered(folder, byId, added);
 
     const auto addSpecial = [&](const char* key, const char* usual) -> std::optional<Token> {
-        const Json named = names[key].orElse(config[key]);
+        const JsonValue named = names[key].orElse(config[key]);
         if (named.exists() ? !named.isTruthy() : usual == nullptr) return std::nullopt;
         return added.add(named.exists() ? readToken(named, true) : Token{usual, true});
     };
@@ -153,29 +154,37 @@ Json describeBertFiles(const std::filesystem::path& folder) {
     const Token start = addNeeded("cls_token", "[CLS]");
     addSpecial("mask_token", "[MASK]");
     for (const char* const key : {"additional_special_tokens", "extra_special_tokens"}) {
-        const Json more = names[key].orElse(config[key]);
+        const JsonValue more = names[key].orElse(config[key]);
         if (more.isObject()) {
             for (const auto& [name, token] : more.members()) added.add(readToken(token, true));
         } else if (more.isTruthy()) {
-            for (const Json& token : more.elements()) added.add(readToken(token, true));
+            for (const JsonValue& token : more.elements()) added.add(readToken(token, true));
         }
     }
 
     const bool lowercases = config.optional("do_lower_case").boolean(true);
-    const std::string ids = jsonObject(vocabulary, [](TokenId id) { return std::to_string(id); });
-    const std::string description = formatted(
-        R"({{"added_tokens": {},
-             "normalizer": {{"type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": {},
-                             "strip_accents": {}, "lowercase": {}}},
-             "pre_tokenizer": {{"type": "BertPreTokenizer"}},
-             "model": {{"type": "WordPiece", "vocab": {}, "unk_token": {}, "continuing_subword_prefix": "##",
-                        "max_input_chars_per_word": 100}},
-             "post_processor": {{"type": "BertProcessing", "cls": [{}, {}], "sep": [{}, {}]}},
-             "decoder": {{"type": "WordPiece", "prefix": "##", "cleanup": true}}}})",
-        added.describe(), config.optional("tokenize_chinese_chars").boolean(true),
-        config.optional("strip_accents").boolean(lowercases), lowercases, ids, jsonString(unknown.content),
-        jsonString(start.content), start.id, jsonString(separator.content), separator.id);
-    return Json::parseStrictly(description, path);
+    const auto document = std::make_shared<JsonDocument>();
+    document->origin = path;
+    document->root = {
+        {"added_tokens", nlohmann::json::array()},
+        {"normalizer",
+         {{"type", "BertNormalizer"},
+          {"clean_text", true},
+          {"handle_chinese_chars", config.optional("tokenize_chinese_chars").boolean(true)},
+          {"strip_accents", config.optional("strip_accents").boolean(lowercases)},
+          {"lowercase", lowercases}}},
+        {"pre_tokenizer", {{"type", "BertPreTokenizer"}}},
+        {"model",
+         {{"type", "WordPiece"},
+          {"unk_token", unknown.content},
+          {"continuing_subword_prefix", "##"},
+          {"max_input_chars_per_word", 100}}},
+        {"post_processor",
+         {{"type", "BertProcessing"}, {"cls", {start.content, start.id}}, {"sep", {separator.content, separator.id}}}},
+        {"decoder", {{"type", "WordPiece"}, {"prefix", "##"}, {"cleanup", true}}}};
+    document->root["model"]["vocab"] = vocabulary;
+    added.describeIn(document->root["added_tokens"]);
+    return JsonValue{document};
 }
 
 }  // namespace keel::formats

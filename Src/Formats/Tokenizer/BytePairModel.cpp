@@ -18,9 +18,9 @@ namespace keel::formats {
 namespace {
 
 /// Gives the model back once it is known to be plain BPE.
-Json requirePlainBpe(const Json& json) {
+JsonValue requirePlainBpe(const JsonValue& json) {
     for (const char* const key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
-        if (json[key].isTruthy()) json[key].refuse();
+        if (json[key].isTruthy()) json[key].unsupported();
     }
     return json;
 }
@@ -32,9 +32,10 @@ std::size_t hashPair(std::uint64_t left, std::uint64_t right, std::size_t size) 
 }
 
 /// A merge is a list of two tokens or, in older files, one string with a space between them.
-std::pair<std::string_view, std::string_view> readPair(const Json& merge) {
+std::pair<std::string_view, std::string_view> readPair(const JsonValue& merge) {
     if (merge.isArray()) {
-        if (const std::vector<Json> pair = merge.elements(); pair.size() == 2) return {pair[0].text(), pair[1].text()};
+        if (const std::vector<JsonValue> pair = merge.elements(); pair.size() == 2)
+            return {pair[0].text(), pair[1].text()};
     } else if (const std::string_view text = merge.text(); std::ranges::count(text, ' ') == 1) {
         return {text.substr(0, text.find(' ')), text.substr(text.find(' ') + 1)};
     }
@@ -142,7 +143,7 @@ private:
     std::priority_queue<std::uint64_t, std::vector<std::uint64_t>, std::greater<>> queue_;
 };
 
-BytePairModel::BytePairModel(const Json& json)
+BytePairModel::BytePairModel(const JsonValue& json)
     : vocabulary_(requirePlainBpe(json)["vocab"]),
       fusesUnknown_(json.optional("fuse_unk").boolean(false)),
       prefersWholePieces_(json.optional("ignore_merges").boolean(false)) {
@@ -158,7 +159,7 @@ BytePairModel::BytePairModel(const Json& json)
         characterIds_.resize(std::max(characterIds_.size(), code + 1), none);
         characterIds_[code] = id;
     }
-    if (const Json unknown = json.optional("unk_token"); unknown.exists()) {
+    if (const JsonValue unknown = json.optional("unk_token"); unknown.exists()) {
         unknown_ = vocabulary_.find(unknown.text()).value_or(none);
         // A vocabulary that has every byte never needs it, and some files name one that they lack.
         const auto characters = std::ranges::count_if(characterIds_, [](TokenId id) { return id != none; });
@@ -168,13 +169,13 @@ BytePairModel::BytePairModel(const Json& json)
     readMerges(json["merges"]);
 }
 
-void BytePairModel::readMerges(const Json& list) {
-    const std::vector<Json> entries = list.elements();
+void BytePairModel::readMerges(const JsonValue& list) {
+    const std::vector<JsonValue> entries = list.elements();
     merges_.resize(std::bit_ceil(2 * entries.size() + 1));
     joinable_.resize(4 * merges_.size());
     std::uint32_t rank = 0;
     std::string joined;
-    for (const Json& entry : entries) {
+    for (const JsonValue& entry : entries) {
         if (!entry.isArray() && entry.text().starts_with("#version")) continue;
         const auto idOf = [&](std::string_view token) {
             const auto id = vocabulary_.find(token);

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "Formats/Support/Json.h"
+#include "Formats/JsonValue.h"
 #include "Formats/Tokenizer/Pieces.h"
 #include "Formats/Tokenizer/Vocabulary.h"
 
@@ -15,7 +15,7 @@ namespace keel::formats {
 class BytePairModel {
 public:
     /// From the "model" of a tokenizer.json.
-    explicit BytePairModel(const Json& json);
+    explicit BytePairModel(const JsonValue& json);
 
     const Vocabulary& vocabulary() const noexcept { return vocabulary_; }
     /// Appends the tokens of each piece. A piece of n characters takes time n log n.
@@ -32,7 +32,7 @@ private:
     };
     class Word;
 
-    void readMerges(const Json& list);
+    void readMerges(const JsonValue& list);
     /// Where this pair is in merges_, or else the empty slot it would take.
     std::size_t slotOf(TokenId left, TokenId right) const noexcept;
     /// Where these neighbouring characters are in joinable_.

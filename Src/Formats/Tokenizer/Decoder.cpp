@@ -48,7 +48,7 @@ Decoder::Edit restoreSpaces(const Metaspace& metaspace) {
 
 /// Takes up to so many of one character off each end of a token.
 struct Strip {
-    explicit Strip(const Json& json)
+    explicit Strip(const JsonValue& json)
         : character(json["content"].text()),
           start(json["start"].integer(0, INT32_MAX)),
           stop(json["stop"].integer(0, INT32_MAX)) {
@@ -68,7 +68,7 @@ struct Strip {
 
 }  // namespace
 
-Decoder::Decoder(const Json& json) {
+Decoder::Decoder(const JsonValue& json) {
     if (json.exists()) {
         add(json);
     } else {
@@ -76,16 +76,16 @@ Decoder::Decoder(const Json& json) {
     }
 }
 
-void Decoder::add(const Json& json) {
+void Decoder::add(const JsonValue& json) {
     const std::string_view type = json["type"].text();
     if (type == "Sequence") {
-        for (const Json& step : json["decoders"].elements()) add(step);
+        for (const JsonValue& step : json["decoders"].elements()) add(step);
     } else if (type == "Fuse") {
         joined_ = true;
     } else if (joined_) {
         addAfterJoining(json);
     } else if (type == "ByteLevel" || type == "ByteFallback") {
-        if (bytes_ != Bytes::None) json["type"].refuse("only one step may decode bytes");
+        if (bytes_ != Bytes::None) json["type"].unsupported("only one step may decode bytes");
         bytes_ = type == "ByteLevel" ? Bytes::Spelt : Bytes::Fallback;
         joined_ = bytes_ == Bytes::Spelt;
         editsBeforeBytes_ = std::exchange(edits_, {});
@@ -102,18 +102,20 @@ void Decoder::add(const Json& json) {
         if (json["cleanup"].boolean()) edits_.emplace_back(cleanUp);
         treatsFirstTokenApart_ = true;
     } else {
-        json["type"].refuse("it has ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip, WordPiece and Sequence");
+        json["type"].unsupported(
+            "it has ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip, WordPiece and Sequence");
     }
 }
 
-void Decoder::addAfterJoining(const Json& json) {
+void Decoder::addAfterJoining(const JsonValue& json) {
     if (json["type"].text() != "Strip" || !strippedStart_.empty()) {
-        json["type"].refuse("only one Strip may follow Fuse or ByteLevel");
+        json["type"].unsupported("only one Strip may follow Fuse or ByteLevel");
     }
-    if (treatsFirstTokenApart_) json["type"].refuse("after Fuse or ByteLevel it cannot go with Metaspace or WordPiece");
+    if (treatsFirstTokenApart_)
+        json["type"].unsupported("after Fuse or ByteLevel it cannot go with Metaspace or WordPiece");
     const Strip strip{json};
-    if (strip.start > 1) json["start"].refuse("after Fuse or ByteLevel it is at most 1");
-    if (strip.stop > 0) json["stop"].refuse("after Fuse or ByteLevel it is 0");
+    if (strip.start > 1) json["start"].unsupported("after Fuse or ByteLevel it is at most 1");
+    if (strip.stop > 0) json["stop"].unsupported("after Fuse or ByteLevel it is 0");
     if (strip.start == 1) strippedStart_ = strip.character;
 }
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "Formats/Support/Json.h"
+#include "Formats/JsonValue.h"
 
 namespace keel::formats {
 
@@ -22,7 +22,7 @@ public:
     };
     using Edit = std::function<void(std::string& token, bool isFirst)>;
 
-    explicit Decoder(const Json& json);
+    explicit Decoder(const JsonValue& json);
 
     /// Appends the text that this token settles, which is valid UTF-8.
     void push(std::string_view token, State state, std::string& text) const;
@@ -32,8 +32,8 @@ public:
 private:
     enum class Bytes : std::uint8_t { None, Spelt, Fallback };
 
-    void add(const Json& json);
-    void addAfterJoining(const Json& json);
+    void add(const JsonValue& json);
+    void addAfterJoining(const JsonValue& json);
     void write(std::string token, State state, std::string& text) const;
 
     std::vector<Edit> editsBeforeBytes_;

@@ -6,18 +6,18 @@
 
 namespace keel::formats {
 
-Metaspace Metaspace::read(const Json& json) {
+Metaspace Metaspace::read(const JsonValue& json) {
     const std::string marker{json["replacement"].text()};
     if (!isOneCharacter(marker)) json["replacement"].expected("one character");
 
     const bool addsPrefix = json.optional("add_prefix_space").boolean(true);  // The older spelling.
-    const Json scheme = json["prepend_scheme"];
+    const JsonValue scheme = json["prepend_scheme"];
     const std::string_view name = scheme.text(addsPrefix ? "always" : "never");
     if (name == "never") return {marker, Prefix::Never};
     if (!addsPrefix) scheme.expected("\"never\", since add_prefix_space is false");
     if (name == "always") return {marker, Prefix::Always};
     if (name == "first") return {marker, Prefix::First};
-    scheme.refuse("it has always, first and never");
+    scheme.unsupported("it has always, first and never");
 }
 
 }  // namespace keel::formats

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "Formats/Support/Json.h"
+#include "Formats/JsonValue.h"
 
 namespace keel::formats {
 
@@ -12,7 +12,7 @@ struct Metaspace {
     /// Which stretches of text between added tokens get a marker in front.
     enum class Prefix : std::uint8_t { Always, First, Never };
 
-    static Metaspace read(const Json& json);
+    static Metaspace read(const JsonValue& json);
 
     std::string marker;
     Prefix prefix = Prefix::Always;

@@ -36,11 +36,11 @@ std::string dropAccents(std::string_view text) {
 
 }  // namespace
 
-void Normalizer::add(const Json& json) {
+void Normalizer::add(const JsonValue& json) {
     if (!json.exists()) return;
     const std::string_view type = json["type"].text();
     if (type == "Sequence") {
-        for (const Json& step : json["normalizers"].elements()) add(step);
+        for (const JsonValue& step : json["normalizers"].elements()) add(step);
     } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
         steps_.emplace_back(NormalForm{.composed = type.ends_with('C'), .compatibility = type.starts_with("NFK")});
     } else if (type == "Lowercase") {
@@ -70,13 +70,13 @@ void Normalizer::add(const Json& json) {
         addBert(json);
         mayDropText_ = true;
     } else {
-        json["type"].refuse(
+        json["type"].unsupported(
             "it has BertNormalizer, Lowercase, NFC, NFD, NFKC, NFKD, Prepend, Replace, Strip, StripAccents and "
             "Sequence");
     }
 }
 
-void Normalizer::addBert(const Json& json) {
+void Normalizer::addBert(const JsonValue& json) {
     const bool lowercases = json["lowercase"].boolean();
     if (json["clean_text"].boolean()) steps_.emplace_back(clean);
     if (json["handle_chinese_chars"].boolean()) steps_.emplace_back(spaceOutIdeographs);

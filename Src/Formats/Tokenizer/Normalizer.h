@@ -5,22 +5,22 @@
 #include <string_view>
 #include <vector>
 
-#include "Formats/Support/Json.h"
+#include "Formats/JsonValue.h"
 
 namespace keel::formats {
 
 /// Rewrites text before it is cut up: the "normalizer" of a tokenizer.json.
 class Normalizer {
 public:
-    explicit Normalizer(const Json& json) { add(json); }
+    explicit Normalizer(const JsonValue& json) { add(json); }
 
     std::string operator()(std::string_view text) const;
     /// Whether the result might start with something that did not come from the first character.
     bool mayDropText() const noexcept { return mayDropText_; }
 
 private:
-    void add(const Json& json);
-    void addBert(const Json& json);
+    void add(const JsonValue& json);
+    void addBert(const JsonValue& json);
 
     std::vector<std::function<std::string(std::string_view)>> steps_;
     bool mayDropText_ = false;

@@ -11,17 +11,17 @@ namespace {
 
 using enum Template::Kind;
 
-Template readTemplate(const Json& items, const Json& specialTokens) {
+Template readTemplate(const JsonValue& items, const JsonValue& specialTokens) {
     Template result;
-    for (const Json& item : items.elements()) {
-        const Json part = item["Sequence"].orElse(item["SpecialToken"]);
+    for (const JsonValue& item : items.elements()) {
+        const JsonValue part = item["Sequence"].orElse(item["SpecialToken"]);
         const std::string_view name = part["id"].text();
         const auto segment = static_cast<std::int32_t>(part["type_id"].integer(0, INT32_MAX, 0));
         if (item["Sequence"].exists()) {
             if (name != "A" && name != "B") part["id"].expected(R"("A" or "B")");
             result.items.push_back({name == "A" ? FirstText : SecondText, segment});
         } else {
-            for (const Json& id : specialTokens[name]["ids"].elements()) {
+            for (const JsonValue& id : specialTokens[name]["ids"].elements()) {
                 result.items.push_back({Special, segment, readTokenId(id)});
             }
         }
@@ -29,8 +29,8 @@ Template readTemplate(const Json& items, const Json& specialTokens) {
     return result;
 }
 
-Template::Item readSpecial(const Json& tokenAndId) {
-    const std::vector<Json> parts = tokenAndId.elements();
+Template::Item readSpecial(const JsonValue& tokenAndId) {
+    const std::vector<JsonValue> parts = tokenAndId.elements();
     if (parts.size() != 2) tokenAndId.expected("a token and its id");
     return {Special, 0, readTokenId(parts[1])};
 }
@@ -79,20 +79,20 @@ const Template& PostProcessor::pair() const {
     return pair_;
 }
 
-void PostProcessor::add(const Json& json) {
+void PostProcessor::add(const JsonValue& json) {
     if (!json.exists()) return;
     const std::string_view type = json["type"].text();
     if (type == "ByteLevel") return;  // It only adjusts offsets, which Keel does not report.
     if (type == "Sequence") {
-        for (const Json& step : json["processors"].elements()) add(step);
+        for (const JsonValue& step : json["processors"].elements()) add(step);
         return;
     }
-    if (std::exchange(fromFile_, true)) json["type"].refuse("only one template may add tokens");
+    if (std::exchange(fromFile_, true)) json["type"].unsupported("only one template may add tokens");
 
     if (type == "TemplateProcessing") {
         single_ = readTemplate(json["single"], json["special_tokens"]);
         if (single_.count(FirstText) != 1 || single_.count(SecondText) != 0) {
-            json["single"].refuse("the template must hold the text exactly once");
+            json["single"].unsupported("the template must hold the text exactly once");
         }
         pair_ = json["pair"].exists() ? readTemplate(json["pair"], json["special_tokens"]) : Template{};
     } else if (type == "BertProcessing" || type == "RobertaProcessing") {
@@ -105,7 +105,8 @@ void PostProcessor::add(const Json& json) {
             pair_.items = {start, {FirstText, 0}, separator, separator, {SecondText, 0}, separator};
         }
     } else {
-        json["type"].refuse("it has BertProcessing, ByteLevel, RobertaProcessing, TemplateProcessing and Sequence");
+        json["type"].unsupported(
+            "it has BertProcessing, ByteLevel, RobertaProcessing, TemplateProcessing and Sequence");
     }
 }
 

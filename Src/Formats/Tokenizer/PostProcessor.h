@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "Formats/Support/Json.h"
+#include "Formats/JsonValue.h"
 #include "Formats/Tokenizer/Vocabulary.h"
 
 namespace keel::formats {
@@ -32,14 +32,14 @@ struct Template {
 /// What goes around one text or a pair: the "post_processor" of a tokenizer.json.
 class PostProcessor {
 public:
-    explicit PostProcessor(const Json& json) { add(json); }
+    explicit PostProcessor(const JsonValue& json) { add(json); }
 
     const Template& single() const noexcept { return single_; }
     /// Throws std::invalid_argument if the file's template for a pair does not hold each text once.
     const Template& pair() const;
 
 private:
-    void add(const Json& json);
+    void add(const JsonValue& json);
 
     Template single_{{{Template::Kind::FirstText, 0}}};
     Template pair_{{{Template::Kind::FirstText, 0}, {Template::Kind::SecondText, 1}}};

@@ -67,14 +67,14 @@ struct Split {
     }
 };
 
-Delimiters readDelimiters(const Json& behavior) {
+Delimiters readDelimiters(const JsonValue& behavior) {
     const std::string_view name = behavior.text("Isolated");
     if (name == "Isolated") return Delimiters::Isolated;
     if (name == "Removed") return Delimiters::Removed;
     if (name == "MergedWithPrevious") return Delimiters::MergedWithPrevious;
     if (name == "MergedWithNext") return Delimiters::MergedWithNext;
     if (name == "Contiguous") return Delimiters::Contiguous;
-    behavior.refuse();
+    behavior.unsupported();
 }
 
 /// Drops white space, and makes a piece of each run of word characters, each run of symbols and each lone character.
@@ -146,12 +146,12 @@ void spellBytes(std::string_view piece, Pieces& out) {
 
 }  // namespace
 
-void PreTokenizer::add(const Json& json, const Normalizer& normalizer) {
+void PreTokenizer::add(const JsonValue& json, const Normalizer& normalizer) {
     using enum SplitWords::Kind;
     if (!json.exists()) return;
     const std::string_view type = json["type"].text();
     if (type == "Sequence") {
-        for (const Json& step : json["pretokenizers"].elements()) add(step, normalizer);
+        for (const JsonValue& step : json["pretokenizers"].elements()) add(step, normalizer);
     } else if (type == "Split") {
         steps_.emplace_back(Split<Regex>{Regex::read(json["pattern"]), readDelimiters(json["behavior"]),
                                          json["invert"].boolean(false)});
@@ -174,11 +174,11 @@ void PreTokenizer::add(const Json& json, const Normalizer& normalizer) {
         const Metaspace metaspace = Metaspace::read(json);
         // The library would ask where the text was before normalizing, which Keel does not track.
         if (metaspace.prefix == Metaspace::Prefix::First && normalizer.mayDropText()) {
-            json["prepend_scheme"].refuse("it cannot follow a normalizer that removes text");
+            json["prepend_scheme"].unsupported("it cannot follow a normalizer that removes text");
         }
         steps_.push_back(markSpaces(metaspace, json.optional("split").boolean(true)));
     } else {
-        json["type"].refuse(
+        json["type"].unsupported(
             "it has BertPreTokenizer, ByteLevel, Digits, Metaspace, Punctuation, Split, Whitespace, WhitespaceSplit "
             "and Sequence");
     }

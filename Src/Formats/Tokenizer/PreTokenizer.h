@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "Formats/Support/Json.h"
+#include "Formats/JsonValue.h"
 #include "Formats/Tokenizer/Normalizer.h"
 #include "Formats/Tokenizer/Pieces.h"
 
@@ -16,13 +16,13 @@ public:
     /// Writes out what one piece becomes, which may be any number of pieces.
     using Step = std::function<void(std::string_view piece, Pieces& out)>;
 
-    PreTokenizer(const Json& json, const Normalizer& normalizer) { add(json, normalizer); }
+    PreTokenizer(const JsonValue& json, const Normalizer& normalizer) { add(json, normalizer); }
 
     /// `startsInput` is false for text that follows an added token.
     Pieces operator()(std::string_view text, bool startsInput) const;
 
 private:
-    void add(const Json& json, const Normalizer& normalizer);
+    void add(const JsonValue& json, const Normalizer& normalizer);
 
     std::vector<Step> steps_;
 };

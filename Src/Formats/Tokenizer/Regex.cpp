@@ -97,7 +97,7 @@ Regex::Regex(std::string_view pattern) {
     pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // Where this fails, matching uses the interpreter.
 }
 
-Regex Regex::read(const Json& pattern) {
+Regex Regex::read(const JsonValue& pattern) {
     if (pattern["String"].isTruthy()) {
         Regex exact;
         exact.literal_ = pattern["String"].text();
@@ -106,7 +106,7 @@ Regex Regex::read(const Json& pattern) {
     try {
         return Regex{pattern["String"].orElse(pattern["Regex"]).text()};
     } catch (const std::invalid_argument& error) {
-        pattern.refuse(error.what());
+        pattern.unsupported(error.what());
     }
 }
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "Formats/Support/Json.h"
+#include "Formats/JsonValue.h"
 
 struct pcre2_real_code_8;
 
@@ -18,7 +18,7 @@ public:
     /// Throws std::invalid_argument if the pattern is malformed, or would mean something else to PCRE2.
     explicit Regex(std::string_view pattern);
     /// From the "pattern" of a component, which has either a "Regex" or a "String" to match exactly.
-    static Regex read(const Json& pattern);
+    static Regex read(const JsonValue& pattern);
 
     /// Gives the offsets of each match in valid UTF-8, from the left and without overlap. A match may be empty.
     void forEachMatch(std::string_view text, const std::function<void(std::size_t begin, std::size_t end)>& use) const;

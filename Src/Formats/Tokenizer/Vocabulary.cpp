@@ -12,11 +12,11 @@ std::uint64_t hashOf(std::string_view token) {
 
 }  // namespace
 
-TokenId readTokenId(const Json& id) {
+TokenId readTokenId(const JsonValue& id) {
     return static_cast<TokenId>(id.integer(0, (1 << 24) - 1));  // Tables are indexed by id.
 }
 
-Vocabulary::Vocabulary(const Json& ids) {
+Vocabulary::Vocabulary(const JsonValue& ids) {
     const auto members = ids.members();
     size_ = members.size();
     slots_.resize(std::bit_ceil(2 * size_ + 1));

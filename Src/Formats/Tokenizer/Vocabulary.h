@@ -7,19 +7,19 @@
 #include <string_view>
 #include <vector>
 
-#include "Formats/Support/Json.h"
+#include "Formats/JsonValue.h"
 
 namespace keel::formats {
 
 using TokenId = std::int32_t;
 
-TokenId readTokenId(const Json& id);
+TokenId readTokenId(const JsonValue& id);
 
 /// The tokens that a model knows, as its file spells them.
 class Vocabulary {
 public:
     /// From an object that maps each token to an id of its own.
-    explicit Vocabulary(const Json& ids);
+    explicit Vocabulary(const JsonValue& ids);
 
     std::optional<TokenId> find(std::string_view token) const noexcept;
     std::optional<std::string_view> token(TokenId id) const noexcept;

@@ -12,7 +12,7 @@ bool startsCharacter(char byte) {
 
 }  // namespace
 
-WordPieceModel::WordPieceModel(const Json& json)
+WordPieceModel::WordPieceModel(const JsonValue& json)
     : vocabulary_(json["vocab"]),
       prefix_(json["continuing_subword_prefix"].text()),
       maxCharacters_(json["max_input_chars_per_word"].integer(0, INT64_MAX)) {

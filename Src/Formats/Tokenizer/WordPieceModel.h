@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "Formats/Support/Json.h"
+#include "Formats/JsonValue.h"
 #include "Formats/Tokenizer/Pieces.h"
 #include "Formats/Tokenizer/Vocabulary.h"
 
@@ -15,7 +15,7 @@ namespace keel::formats {
 class WordPieceModel {
 public:
     /// From the "model" of a tokenizer.json.
-    explicit WordPieceModel(const Json& json);
+    explicit WordPieceModel(const JsonValue& json);
 
     const Vocabulary& vocabulary() const noexcept { return vocabulary_; }
     /// Appends the tokens of each piece. One that is too long, or has a part that no token fits, is one unknown token.

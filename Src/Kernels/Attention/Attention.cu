@@ -14,7 +14,7 @@ __global__ __launch_bounds__(threads) void plainAttentionKernel(AttentionProblem
     __shared__ float sums[maxHeadSize];
     __shared__ float weights[threads];
     __shared__ const T* values[threads];
-    takeTurn();
+    pdlWaitAndTrigger();
     const std::int64_t row = blockIdx.x / p.heads;
     const int sequence = sequenceOf(p, row);
     if (sequence < 0) return;

@@ -190,7 +190,7 @@ __global__ __launch_bounds__(threads, 2) void flashPrefillKernel(AttentionProble
     auto& shared = reinterpret_cast<Tiles<T, D>&>(*memory);
     constexpr int stepKeys = Tiles<T, D>::stepKeys;
     constexpr int warpRows = Tiles<T, D>::warpRows;
-    takeTurn();
+    pdlWaitAndTrigger();
 
     // Late queries see the most keys, so they start first.
     const QueryBlock block =

@@ -6,8 +6,8 @@
 // The side of HopperPrefill.cu that shares the work out and brings it into shared memory.
 namespace keel::kernels::hopper {
 
-inline constexpr int stripRows = 64;
-inline constexpr int warpRows = stripRows / warpgroupWarps;
+inline constexpr int subtileRows = 64;
+inline constexpr int warpRows = subtileRows / warpgroupWarps;
 
 template <int D>
 struct Tiling {
@@ -25,19 +25,19 @@ struct Tiling {
 };
 
 /// Up to 64 consecutive queries of one head: a consumer's part of a job.
-struct Strip {
+struct Subtile {
     int firstRow;
     int head;
-    int positions[stripRows];  ///< -1 for padding, and past the sequence's end.
+    int positions[subtileRows];  ///< -1 for padding, and past the sequence's end.
 };
 
-/// Strips that attend to the same keys.
-template <int Strips>
+/// Subtiles that attend to the same keys.
+template <int Subtiles>
 struct Job {
     int sequence;
     int kvHead;
     KeySpan keys;  ///< All that its queries see, from the start of a page. An end of zero says that no job is left.
-    Strip strips[Strips];
+    Subtile subtiles[Subtiles];
 };
 
 template <class T, int D>
@@ -45,7 +45,7 @@ struct Shared {
     static constexpr int consumers = Tiling<D>::consumers;
     static constexpr int panels = D / panelWidth;
 
-    Panel<T, stripRows> queries[Tiling<D>::querySlots][consumers][panels];
+    Panel<T, subtileRows> queries[Tiling<D>::querySlots][consumers][panels];
     Panel<T, Tiling<D>::tileKeys> tiles[2][Tiling<D>::tileSlots][panels];  ///< By CachePart.
     /// Results pass through here to leave in whole lines. The extra 16 bytes put eight rows in different banks.
     T leaving[consumers * warpgroupWarps][warpRows][panelWidth + 8];
@@ -73,10 +73,10 @@ struct TensorMaps {
     CUtensorMap cache;
 };
 
-/// Walks through one block's jobs. A sequence's strips are ordered by row and then by head, and each run of `Strips`
-/// of them is a job. Sequences go from light jobs to heavy and back in turn, and the blocks take jobs from left to
-/// right and back in turn, which gives all blocks nearly the same work with no counter to share.
-template <int Strips>
+/// Walks through one block's jobs. A sequence's subtiles are ordered by row and then by head, and each run of
+/// `Subtiles` of them is a job. Sequences go from light jobs to heavy and back in turn, and the blocks take jobs from
+/// left to right and back in turn, which gives all blocks nearly the same work with no counter to share.
+template <int Subtiles>
 class Schedule {
 public:
     /// Returns false after the last job.
@@ -88,34 +88,34 @@ public:
             index_ -= jobs_;
             begin_ = max(p.offsets[sequence_], 0);
             end_ = min(p.offsets[sequence_ + 1], static_cast<int>(p.rows));
-            jobs_ = ceilDiv(ceilDiv(max(end_ - begin_, 0), stripRows) * (p.heads / p.kvHeads), Strips) * p.kvHeads;
+            jobs_ = ceilDiv(ceilDiv(max(end_ - begin_, 0), subtileRows) * (p.heads / p.kvHeads), Subtiles) * p.kvHeads;
         }
         return true;
     }
 
     /// A whole warp writes the job out, and gets its keys.
-    __device__ KeySpan describe(const AttentionProblem& p, Job<Strips>& job) const {
+    __device__ KeySpan describe(const AttentionProblem& p, Job<Subtiles>& job) const {
         const int rank = (p.sequences - sequence_) % 2 == 0 ? index_ : jobs_ - 1 - index_;
         const int group = p.heads / p.kvHeads;
         const int kvHead = rank % p.kvHeads;
         unsigned first = UINT32_MAX;  // As is padding, without its sign.
         int last = -1;
 #pragma unroll
-        for (int s = 0; s < Strips; ++s) {
-            const int strip = rank / p.kvHeads * Strips + s;
-            const int firstRow = begin_ + strip / group * stripRows;
+        for (int s = 0; s < Subtiles; ++s) {
+            const int subtile = rank / p.kvHeads * Subtiles + s;
+            const int firstRow = begin_ + subtile / group * subtileRows;
 #pragma unroll
-            for (int half = 0; half < stripRows / warpLanes; ++half) {
+            for (int half = 0; half < subtileRows / warpLanes; ++half) {
                 const int row = half * warpLanes + laneIndex();
                 int position = firstRow + row < end_ ? p.positions[firstRow + row] : -1;
                 if (!p.isLive(position)) position = -1;
-                job.strips[s].positions[row] = position;
+                job.subtiles[s].positions[row] = position;
                 first = min(first, static_cast<unsigned>(position));
                 last = max(last, position);
             }
             if (laneIndex() != 0) continue;
-            job.strips[s].firstRow = firstRow;
-            job.strips[s].head = kvHead * group + strip % group;
+            job.subtiles[s].firstRow = firstRow;
+            job.subtiles[s].head = kvHead * group + subtile % group;
         }
         if (laneIndex() == 0) {
             job.sequence = sequence_;
@@ -152,8 +152,8 @@ __device__ void postJobs(const AttentionProblem& p, const TensorMaps& maps, Shar
             auto& queries = shared.queries[shared.queryRings[s].slotOf(item)][s];
             loaded.arriveExpecting(sizeof queries);
             for (int panel = 0; panel < shared.panels; ++panel) {
-                copyBox(&queries[panel], maps.queries, {panel * panelWidth, job.strips[s].head, job.strips[s].firstRow},
-                        loaded);
+                copyBox(&queries[panel], maps.queries,
+                        {panel * panelWidth, job.subtiles[s].head, job.subtiles[s].firstRow}, loaded);
             }
         }
         __syncwarp();  // The other lanes must not start the next wait ahead of the copies.

@@ -54,8 +54,8 @@ private:
     static constexpr int tileKeys = Tiling<D>::tileKeys;
 
     __device__ static int firstRowOfWarp() { return warpIndex() % warpgroupWarps * warpRows; }
-    __device__ const Strip& stripOf(unsigned job) const {
-        return shared_.jobs[shared_.jobRing.slotOf(job)].strips[index_];
+    __device__ const Subtile& subtileOf(unsigned job) const {
+        return shared_.jobs[shared_.jobRing.slotOf(job)].subtiles[index_];
     }
 
     /// Returns false if no job is left.
@@ -63,7 +63,7 @@ private:
         const KeySpan keys = shared_.awaitJob(job_).keys;
         keys_ = {uniform(keys.begin), uniform(keys.end)};
         if (keys_.end == 0) return false;
-        const int position = stripOf(job_).positions[firstRowOfWarp() + laneIndex() % warpRows];
+        const int position = subtileOf(job_).positions[firstRowOfWarp() + laneIndex() % warpRows];
         seenByWholeWarp_ = {p_.windowStart(__reduce_max_sync(wholeWarp, position)),
                             __reduce_min_sync(wholeWarp, position) + 1};
         shared_.queryRings[index_].await(job_);
@@ -129,7 +129,7 @@ private:
     /// Hides the keys that lie beyond one edge of each row's window.
     template <Edge Side>
     __device__ void mask(int firstKey) {
-        const int* const positions = stripOf(job_).positions + firstRowOfWarp() + fragmentRow();
+        const int* const positions = subtileOf(job_).positions + firstRowOfWarp() + fragmentRow();
         const auto edgeOf = [&](int position) {
             return (Side == Edge::First ? p_.windowStart(position) : position) - firstKey - 2 * fragmentPair();
         };
@@ -213,10 +213,10 @@ private:
     __device__ void finishJob(unsigned job) {
         const float upperScale = __fdividef(1, reduceLanes<1, 4>(total_[0], Sum{}));
         const float lowerScale = __fdividef(1, reduceLanes<1, 4>(total_[1], Sum{}));
-        const Strip& strip = stripOf(job);
+        const Subtile& subtile = subtileOf(job);
         const int lane = laneIndex();
         const int firstRow = firstRowOfWarp() + lane / 8;
-        T* const y = static_cast<T*>(p_.y) + (std::int64_t{strip.firstRow + firstRow} * p_.heads + strip.head) * D;
+        T* const y = static_cast<T*>(p_.y) + (std::int64_t{subtile.firstRow + firstRow} * p_.heads + subtile.head) * D;
         auto& leaving = shared_.leaving[warpIndex() - warpgroupWarps];
 #pragma unroll
         for (int first = 0; first < D; first += panelWidth) {
@@ -229,7 +229,7 @@ private:
 #pragma unroll
             for (int row = 0; row < warpRows; row += 4) {
                 const uint4 bits = reinterpret_cast<const uint4*>(leaving[row + lane / 8])[lane % 8];
-                if (strip.positions[firstRow + row] >= 0) {
+                if (subtile.positions[firstRow + row] >= 0) {
                     reinterpret_cast<uint4*>(y + row * p_.heads * D + first)[lane % 8] = bits;
                 }
             }
@@ -260,7 +260,7 @@ __global__ __launch_bounds__(Tiling<D>::threads, 1) void hopperPrefillKernel(con
     auto& shared = reinterpret_cast<Shared<T, D>&>(*memory);
     if (threadIdx.x == 0) shared.initialise();
     __syncthreads();
-    takeTurn();
+    pdlWaitAndTrigger();
 
     const int warp = uniform(warpIndex());
     if (warp < warpgroupWarps) {
@@ -278,11 +278,12 @@ __global__ __launch_bounds__(Tiling<D>::threads, 1) void hopperPrefillKernel(con
 
 template <class T, int D>
 void launchTiled(const CudaQueue& queue, const AttentionProblem& p) {
-    const TensorMaps maps{mapPanels(readyQueries<T>(p, 0, 0), D, {p.heads, D, 1}, {p.rows, queryStride(p), stripRows}),
-                          mapPanels(p.cache, D, {pageTokens, D, pageTokens}, {INT32_MAX, D, 1})};
-    // No sequence has more jobs than strips, and each further sequence adds at most one partial strip to a head.
-    const std::int64_t strips = (ceilDiv(p.rows, stripRows) + p.sequences - 1) * p.heads;
-    const std::int64_t blocks = std::min<std::int64_t>(strips, queue.multiprocessors);
+    const TensorMaps maps{
+        mapPanels(readyQueries<T>(p, 0, 0), D, {p.heads, D, 1}, {p.rows, queryStride(p), subtileRows}),
+        mapPanels(p.cache, D, {pageTokens, D, pageTokens}, {INT32_MAX, D, 1})};
+    // No sequence has more jobs than subtiles, and each further sequence adds at most one partial subtile to a head.
+    const std::int64_t subtiles = (ceilDiv(p.rows, subtileRows) + p.sequences - 1) * p.heads;
+    const std::int64_t blocks = std::min<std::int64_t>(subtiles, queue.multiprocessors);
     launchKernel(queue, hopperPrefillKernel<T, D>, {blocks, Tiling<D>::threads, sizeof(Shared<T, D>)}, p, maps);
 }
 

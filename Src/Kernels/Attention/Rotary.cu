@@ -63,7 +63,7 @@ private:
 
 template <class T, int N>
 __global__ void rotaryKernel(RotaryProblem p) {
-    takeTurn();
+    pdlWaitAndTrigger();
     const auto [head, pair] = placeOfThread<N>(p.headSize / 2);
     if (head >= p.rows * p.heads) return;
     const PairPlace<T, N> place{p.headSize, static_cast<int>(pair)};
@@ -103,7 +103,7 @@ KEEL_HOST_DEVICE int appendedHeads(const AttentionProblem& p) {
 /// A block to each row. A thread keeps its place in the head and goes through several heads, which share its angles.
 template <class T, int N, bool Normalizes>
 __global__ void appendKernel(AttentionProblem p) {
-    takeTurn();
+    pdlWaitAndTrigger();
     const std::int64_t row = blockIdx.x;
     const int queryWidth = p.heads * p.headSize;
     const int sequence = sequenceOf(p, row);

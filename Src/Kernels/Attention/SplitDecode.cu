@@ -176,11 +176,11 @@ __global__ __launch_bounds__(threads<D>, 2) void splitDecodeKernel(AttentionProb
         }
     };
 
-    // Spare blocks leave at once. The first split always awaits, which orders the whole grid.
+    // Spare blocks leave at once. The first split always calls pdlWait, which orders the whole grid.
     const int position = p.positions[share.row];
     if (!p.isLive(position)) {
         if (share.split > 0) return;
-        takeTurn();
+        pdlWaitAndTrigger();
         return forEachPair([&](int head, int e) { Merged<D>{.total = 1}.storeTo(y + head * D + e); });
     }
     const KeyRange<D> range{p, share.split, position};
@@ -197,7 +197,7 @@ __global__ __launch_bounds__(threads<D>, 2) void splitDecodeKernel(AttentionProb
     const bool blockAppends = share.split == 0 && share.firstHead % (p.heads / p.kvHeads) == 0;
     const bool appends = blockAppends && warpIndex() == warps<D> - 1;
     T* const newKey = keysFrom(position);
-    awaitPredecessor();
+    pdlWait();
 
     fresh.stage(shared.fresh);
     if (appends) {
@@ -218,7 +218,7 @@ __global__ __launch_bounds__(threads<D>, 2) void splitDecodeKernel(AttentionProb
         nextKeys = keysFrom(first + blockKeys);
     }
     if (appends) __threadfence();
-    if (appends || !blockAppends) admitSuccessor();
+    if (appends || !blockAppends) pdlTrigger();
     warp.publish(shared, share.heads);
     __syncthreads();
 

@@ -152,7 +152,7 @@ template <class T, int Rows>
 __global__ __launch_bounds__(threads, 3) void plainKernel(const __grid_constant__ Problem p) {
     extern __shared__ float4 memory[];
     Share share{p, PlainTile<T, Rows>::rows};
-    takeTurn();
+    pdlWaitAndTrigger();
     for (; !share.isDone(); share.advance()) PlainTile<T, Rows>{p, share, &memory->x}.attend();
     zeroPadding<T, 1>(p);
 }

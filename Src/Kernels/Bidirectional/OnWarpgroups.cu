@@ -1,7 +1,7 @@
 // Flash attention for Hopper: the copy engine loads, and warpgroups multiply.
 //
 // One block stays on each multiprocessor. A warp feeds it, running ahead from one sequence into the next. It cuts a
-// tile of queries into strips of 64 and deals them out in turn to the consumers, which are warpgroups. So a long
+// tile of queries into subtiles of 64 and deals them out in turn to the consumers, which are warpgroups. So a long
 // sequence's keys are loaded once for all of them, and short sequences are worked on side by side.
 
 #include "Kernels/Bidirectional/WarpQueries.cuh"
@@ -22,7 +22,7 @@ struct Tiling {
     static constexpr int threads = (1 + consumers) * warpgroupThreads;
     static constexpr int feedRegisters = 32;
     static constexpr int consumerRegisters = consumers == 4 ? 112 : 160;
-    static constexpr int stripSlots = 2 * consumers;
+    static constexpr int subtileSlots = 2 * consumers;
     static constexpr int stepSlots = 512 / width;
 };
 
@@ -74,12 +74,12 @@ template <class T, class Tiling>
 struct Shared {
     using Operand = Tile<T, Tiling::width>;
 
-    Operand strips[Tiling::stripSlots];  ///< Queries, and then their results on the way out.
+    Operand subtiles[Tiling::subtileSlots];  ///< Queries, and then their results on the way out.
     Operand keys[Tiling::stepSlots];
     Operand values[Tiling::stepSlots];
     Step steps[Tiling::stepSlots];
-    Ring<Tiling::stripSlots> stripRing;
-    Ring<Tiling::stepSlots> stepRing;  ///< Every consumer passes every step, whether or not it has a strip there.
+    Ring<Tiling::subtileSlots> subtileRing;
+    Ring<Tiling::stepSlots> stepRing;  ///< Every consumer passes every step, whether or not it has a subtile there.
 };
 
 /// qkv as [end][token][element], where token t before end e is row e - 64 + t. A box that begins at token 64 - n reads
@@ -92,7 +92,7 @@ CUtensorMap mapRows(const Problem& p) {
 }
 
 template <class T, class Tiling>
-__device__ void feed(const Problem& p, const CUtensorMap& map, int stripsPerTile, Shared<T, Tiling>& shared) {
+__device__ void feed(const Problem& p, const CUtensorMap& map, int subtilesPerTile, Shared<T, Tiling>& shared) {
     const int head = headOfBlock(p);
     const auto copy = [&](auto& tile, Problem::Part part, int firstRow, int rowsLeft, Barrier& arrived) {
         const int rows = min(rowsLeft, tileRows);
@@ -103,15 +103,15 @@ __device__ void feed(const Problem& p, const CUtensorMap& map, int stripsPerTile
         }
     };
     prefetchMap(map);
-    Share share{p, stripsPerTile * tileRows};
-    takeTurn();
+    Share share{p, subtilesPerTile * tileRows};
+    pdlWaitAndTrigger();
 
     unsigned step = 0;
-    for (unsigned strip = 0; !share.isDone(); share.advance()) {
+    for (unsigned subtile = 0; !share.isDone(); share.advance()) {
 #pragma unroll 1
-        for (int done = 0; done < share.queries(); done += tileRows, ++strip) {
-            Barrier& arrived = shared.stripRing.claim(strip);
-            auto& tile = shared.strips[shared.stripRing.slotOf(strip)];
+        for (int done = 0; done < share.queries(); done += tileRows, ++subtile) {
+            Barrier& arrived = shared.subtileRing.claim(subtile);
+            auto& tile = shared.subtiles[shared.subtileRing.slotOf(subtile)];
             if (isElected()) {
                 arrived.arriveExpecting(sizeof tile);
                 copy(tile, Problem::Query, share.firstQuery() + done, share.queries() - done, arrived);
@@ -146,10 +146,10 @@ __device__ void consume(const Problem& p, Shared<T, Tiling>& shared, unsigned co
         if (laneIndex() == 0) ring.release(item);
     };
     WarpQueries<T, WarpgroupProducts<T, Tiling>> queries{p};
-    takeTurn();
+    pdlWaitAndTrigger();
 
-    unsigned strip = consumer;   // This consumer's next.
-    int stripsAhead = consumer;  // Of it, from the present tile's start.
+    unsigned subtile = consumer;   // This consumer's next.
+    int subtilesAhead = consumer;  // Of it, from the present tile's start.
     for (unsigned item = 0;; ++item) {
         shared.stepRing.await(item);
         const unsigned slot = shared.stepRing.slotOf(item);
@@ -158,11 +158,11 @@ __device__ void consume(const Problem& p, Shared<T, Tiling>& shared, unsigned co
         const Step step{uniform(posted.firstQuery), uniform(posted.queries), uniform(posted.keysDone),
                         uniform(posted.keysLeft)};
         if (step.queries == 0) return;
-        const int rows = step.queries - stripsAhead * tileRows;
-        auto& tile = shared.strips[shared.stripRing.slotOf(strip)];
+        const int rows = step.queries - subtilesAhead * tileRows;
+        auto& tile = shared.subtiles[shared.subtileRing.slotOf(subtile)];
         if (rows > 0) {
             if (step.isFirst()) {
-                shared.stripRing.await(strip);
+                shared.subtileRing.await(subtile);
                 queries.begin(tile);
             }
             queries.attend(shared.keys[slot], shared.values[slot], rows, step.keysLeft);
@@ -170,23 +170,23 @@ __device__ void consume(const Problem& p, Shared<T, Tiling>& shared, unsigned co
         release(shared.stepRing, item);
         if (!step.isLast()) continue;
         if (rows > 0) {
-            if (queries.hasAnyOf(rows)) queries.store(tile, step.firstQuery + stripsAhead * tileRows, rows);
-            release(shared.stripRing, strip);
-            strip += Tiling::consumers;
-            stripsAhead += Tiling::consumers;
+            if (queries.hasAnyOf(rows)) queries.store(tile, step.firstQuery + subtilesAhead * tileRows, rows);
+            release(shared.subtileRing, subtile);
+            subtile += Tiling::consumers;
+            subtilesAhead += Tiling::consumers;
         }
-        stripsAhead -= ceilDiv<unsigned>(step.queries, tileRows);
+        subtilesAhead -= ceilDiv<unsigned>(step.queries, tileRows);
     }
 }
 
 template <class T, class Tiling>
 __global__ __launch_bounds__(Tiling::threads, 1) void onWarpgroupsKernel(const __grid_constant__ Problem p,
                                                                          const __grid_constant__ CUtensorMap map,
-                                                                         int stripsPerTile) {
+                                                                         int subtilesPerTile) {
     extern __shared__ __align__(1024) uint4 memory[];
     auto& shared = reinterpret_cast<Shared<T, Tiling>&>(*memory);
     if (threadIdx.x == 0) {
-        shared.stripRing.initialise(1, warpgroupWarps);
+        shared.subtileRing.initialise(1, warpgroupWarps);
         shared.stepRing.initialise(1, Tiling::consumers * warpgroupWarps);
     }
     __syncthreads();
@@ -194,7 +194,7 @@ __global__ __launch_bounds__(Tiling::threads, 1) void onWarpgroupsKernel(const _
     const int warp = uniformWarpIndex();
     if (warp < warpgroupWarps) {
         yieldRegisters<Tiling::feedRegisters>();
-        warp == warpgroupWarps - 1 ? feed(p, map, stripsPerTile, shared) : takeTurn();
+        warp == warpgroupWarps - 1 ? feed(p, map, subtilesPerTile, shared) : pdlWaitAndTrigger();
         zeroPadding<T, 8>(p);
     } else {
         claimRegisters<Tiling::consumerRegisters>();
@@ -209,13 +209,13 @@ bool launchTiled(const CudaQueue& queue, Problem p) {
     p.heads /= Tiling::heads;
     p.headSize *= Tiling::heads;
     // A small batch takes smaller tiles, to reach more multiprocessors.
-    const std::int64_t strips = ceilDiv(ceilDiv(p.rows, tileRows) * p.heads, queue.multiprocessors);
-    if (Tiling::heads > 1 && strips == 1) return false;  // Pairs would then only make the wait longer.
-    const auto stripsPerTile = static_cast<int>(std::min<std::int64_t>(strips, Tiling::consumers));
+    const std::int64_t subtiles = ceilDiv(ceilDiv(p.rows, tileRows) * p.heads, queue.multiprocessors);
+    if (Tiling::heads > 1 && subtiles == 1) return false;  // Pairs would then only make the wait longer.
+    const auto subtilesPerTile = static_cast<int>(std::min<std::int64_t>(subtiles, Tiling::consumers));
     withNarrowElement(p.type, [&]<class T>() {
         launchKernel(queue, onWarpgroupsKernel<T, Tiling>,
                      {sharesFor(p, queue.multiprocessors) * p.heads, Tiling::threads, sizeof(Shared<T, Tiling>)}, p,
-                     mapRows<T>(p), stripsPerTile);
+                     mapRows<T>(p), subtilesPerTile);
     });
     return true;
 }

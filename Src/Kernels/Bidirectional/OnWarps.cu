@@ -128,7 +128,7 @@ __global__ __launch_bounds__(threads, Blocks) void onWarpsKernel(const __grid_co
     auto* const stages = reinterpret_cast<Stage<T, D>*>(memory);
     Feed<T, D> feed{p};
     WarpQueries<T, WarpProducts<T, D>> queries{p};
-    takeTurn();
+    pdlWaitAndTrigger();
 
     feed.fetch(stages[0]);
     for (int slot = 0;; slot ^= 1) {

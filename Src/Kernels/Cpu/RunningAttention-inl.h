@@ -17,7 +17,7 @@
 #include "Compute/Arithmetic.h"
 #include "Kernels/Attention/Attention.h"
 #include "Kernels/Cpu/Math-inl.h"
-#include "Kernels/Cpu/Strips-inl.h"
+#include "Kernels/Cpu/PackedGemm-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
@@ -50,7 +50,7 @@ public:
 
     void setHeadSize(int size) {
         size_ = size;
-        stride_ = roundUp(size, stripWidth);
+        stride_ = roundUp(size, micropanelWidth);
     }
 
     void loadQuery(int query, Source from, float scale) {
@@ -71,17 +71,18 @@ public:
                 hwy::Prefetch((values + token * tokenStride).as<std::byte>() + offset);
             }
         }
-        for (int token = 0; token < tokens; token += stripWidth) {
+        for (int token = 0; token < tokens; token += micropanelWidth) {
             packTransposed(keys + token * tokenStride, tokenStride, tokens - token, size_, keys_ + token * stride_);
         }
-        for (int column = 0; column < size_; column += stripWidth) {
+        for (int column = 0; column < size_; column += micropanelWidth) {
             packAsIs(values + column, tokenStride, size_ - column, tokens, values_ + column * std::int64_t{pageTokens});
         }
     }
 
     /// Scores these tokens for a tile: up to tileRows queries, from `top` on.
     void score(int top, int rows, Span tokens) {
-        for (int token = tokens.begin / stripWidth * stripWidth; token < tokens.end; token += stripWidth) {
+        for (int token = tokens.begin / micropanelWidth * micropanelWidth; token < tokens.end;
+             token += micropanelWidth) {
             multiplyTile({queries_ + top * stride_, stride_, keys_ + token * stride_, size_, weights_[0] + token,
                           pageTokens, false},
                          rows);
@@ -117,9 +118,9 @@ public:
 
     /// Adds these tokens' weighted values to some rows of the tile.
     void sumValues(int top, int firstRow, int rows, Span tokens) {
-        for (std::int64_t column = 0; column < size_; column += stripWidth) {
+        for (std::int64_t column = 0; column < size_; column += micropanelWidth) {
             multiplyTile({weights_[firstRow] + tokens.begin, pageTokens,
-                          values_ + column * pageTokens + tokens.begin * std::int64_t{stripWidth},
+                          values_ + column * pageTokens + tokens.begin * std::int64_t{micropanelWidth},
                           tokens.end - tokens.begin, results_ + (top + firstRow) * stride_ + column, stride_, true},
                          rows);
         }
@@ -135,8 +136,8 @@ public:
 private:
     float queries_[mostQueries * kernels::maxHeadSize];
     float results_[mostQueries * kernels::maxHeadSize];
-    float keys_[pageTokens * kernels::maxHeadSize];    ///< Strips of tokens, a head deep.
-    float values_[pageTokens * kernels::maxHeadSize];  ///< Strips of elements, a page deep.
+    float keys_[pageTokens * kernels::maxHeadSize];    ///< Micropanels of tokens, a head deep.
+    float values_[pageTokens * kernels::maxHeadSize];  ///< Micropanels of elements, a page deep.
     float weights_[tileRows][pageTokens];
     float totals_[mostQueries][lanes];  ///< Of the weights so far, lane by lane.
     float shifts_[mostQueries];         ///< The largest score so far.

@@ -6,7 +6,7 @@ namespace {
 
 template <class T, int N>
 __global__ void gatherKernel(GatherProblem p) {
-    takeTurn();
+    pdlWaitAndTrigger();
     const auto [row, column] = placeOfThread<N>(p.width);
     if (row >= p.rows) return;
     const std::int32_t id = p.ids[row];
@@ -21,7 +21,7 @@ __global__ void gatherKernel(GatherProblem p) {
 
 template <class T, int N>
 __global__ void patchKernel(PatchProblem p) {
-    takeTurn();
+    pdlWaitAndTrigger();
     const auto [line, column] = placeOfThread<N>(p.patchWidth);
     if (line < p.lines()) storePack<T, N>(p.y, gridThread() * N, loadPack<T, N>(p.x, p.sourceOf(line) + column));
 }

@@ -100,7 +100,7 @@ __device__ void feed(const Cut& cut, const TensorMaps& maps, Shared<T, Tile>& sh
     const int early = min(Tile.stages, cut.steps);
 #pragma unroll 1
     for (int step = 0; step < early; ++step) loadWeights(first, step, step);
-    takeTurn();
+    pdlWaitAndTrigger();
 
     unsigned item = 0;
     for (unsigned n = 0; Place<Tile>::job(n) < cut.jobs; ++n) {

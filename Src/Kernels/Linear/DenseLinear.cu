@@ -34,13 +34,13 @@ __device__ void storeIf(bool condition, void* to, const uint4& bits) {
                  "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w), "r"(int{condition}));
 }
 
-/// A thread's share of one tile: a pack of eight outputs from each group, in two lines of each strip of 64 rows.
+/// A thread's share of one tile: a pack of eight outputs from each group, in two lines of each subtile of 64 rows.
 template <class T, Tiling Tile>
 class TileShare {
-    static constexpr int stripRows = 64;
-    static constexpr int warpRows = stripRows / warpgroupWarps;
-    static constexpr int strips = Tile.rows / stripRows;
-    static constexpr int lines = 2 * strips;
+    static constexpr int subtileRows = 64;
+    static constexpr int warpRows = subtileRows / warpgroupWarps;
+    static constexpr int subtiles = Tile.rows / subtileRows;
+    static constexpr int lines = 2 * subtiles;
     static constexpr int groups = Tile.outputs / denseGroup;
     static constexpr int pack = widePack<T>;
 
@@ -61,7 +61,7 @@ public:
         uint4 bias[groups];
 #pragma unroll
         for (int group = 0; group < groups; ++group) bias[group] = load(p_.bias, columnOf(group), hasGroup(group));
-        if (isFirst) takeTurn();
+        if (isFirst) pdlWaitAndTrigger();
 
         const auto startWith = [&](auto term) {
             forEachPack([&](int line, int group) {
@@ -97,9 +97,9 @@ public:
 #pragma unroll
                 for (int input = 0; input < stepInputs; input += 16) {
 #pragma unroll
-                    for (int strip = 0; strip < strips; ++strip) {
+                    for (int subtile = 0; subtile < subtiles; ++subtile) {
                         multiplyTransposed<T, true, Tile.outputs / 2>(
-                            &sum(2 * strip, 0, 0), x.at(strip * stripRows, input), weight.at(0, input));
+                            &sum(2 * subtile, 0, 0), x.at(subtile * subtileRows, input), weight.at(0, input));
                     }
                 }
             });
@@ -169,7 +169,7 @@ private:
     __device__ float& sum(int line, int group, int i) {
         return sums_[(line / 2 * groups + group) * 2 * pack + i / 2 * 4 + line % 2 * 2 + i % 2];
     }
-    __device__ int rowOf(int line) const { return row_ + line / 2 * stripRows + line % 2 * 8; }
+    __device__ int rowOf(int line) const { return row_ + line / 2 * subtileRows + line % 2 * 8; }
     __device__ int columnOf(int group) const { return column_ + group * denseGroup; }
     __device__ std::int64_t indexOf(int line, int group) const {
         return std::int64_t{rowOf(line)} * static_cast<int>(p_.outputs) + column_ + group * denseGroup;

@@ -113,7 +113,7 @@ __global__ __launch_bounds__(threads, 2) void fewRowKernel(const __grid_constant
     closeCopyGroup();
     WeightRing<Format, Bulk> ring{reinterpret_cast<Stage<Format>*>(shared + layout.ring), layout.ringDepth, weight,
                                   tiling};
-    takeTurn();
+    pdlWaitAndTrigger();
     ring.awaitEarlierCopies();
     stageInput<T>(p, shared, layout.inputStride, gainPacks > 0 ? shared + layout.gain : p.normGain);
 

@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "Kernels/Linear/LinearCpu.cpp"
 #include "Devices/Cpu/Targets.h"
 #include "Kernels/Cpu/Math-inl.h"
-#include "Kernels/Cpu/Strips-inl.h"
+#include "Kernels/Cpu/PackedGemm-inl.h"
 #include "Kernels/Linear/WeightRows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -183,16 +183,16 @@ HWY_NOINLINE void unpack(const LinearProblem& problem, std::int64_t column, int 
 /// Like multiplyTile, but the product of each `groupDepth` words is multiplied by the next of its columns' scales.
 template <Words words>
 void multiplyScaledTile(const TileProduct& whole, int liveRows, int groupDepth, const float* scales) {
-    HWY_ALIGN float part[tileRows][stripWidth];
+    HWY_ALIGN float part[tileRows][micropanelWidth];
     for (std::int64_t k = 0; k < whole.depth; k += groupDepth, scales += panelWidth) {
         const int depth = static_cast<int>(std::min<std::int64_t>(groupDepth, whole.depth - k));
-        multiplyTile<words>(
-            {whole.left + k, whole.leftStride, whole.strip + k * stripWidth, depth, part[0], stripWidth, false},
-            liveRows);
+        multiplyTile<words>({whole.left + k, whole.leftStride, whole.micropanel + k * micropanelWidth, depth, part[0],
+                             micropanelWidth, false},
+                            liveRows);
         for (int row = 0; row < liveRows; ++row) {
             float* const sums = whole.sums + row * whole.sumStride;
             HWY_UNROLL(4)
-            for (int c = 0; c < stripWidth; c += lanes) {
+            for (int c = 0; c < micropanelWidth; c += lanes) {
                 const Vector before = whole.accumulates || k > 0 ? loadVector(sums + c) : splat(0);
                 storeVector(hn::MulAdd(loadVector(part[row] + c), loadVector(scales + c), before), sums + c);
             }
@@ -221,7 +221,7 @@ void multiplyBlock(const LinearProblem& problem, std::int64_t top, int rows, std
         const Source weight =
             quantized ? Source{work.unpacked, DType::F32} : Source{problem.weight, type} + (column * inputs + k);
         const std::int64_t stride = quantized ? mostDepth : inputs;
-        for (int c = 0; c < width; c += stripWidth) {
+        for (int c = 0; c < width; c += micropanelWidth) {
             packTransposed(weight + c * stride, stride, width - c, depth, work.panel + c * step);
         }
         for (int row = 0; row < rows; row += tileRows) {
@@ -233,8 +233,8 @@ void multiplyBlock(const LinearProblem& problem, std::int64_t top, int rows, std
                 product.left = work.widened[0];
                 product.leftStride = mostDepth;
             }
-            for (int c = 0; c < width; c += stripWidth) {
-                product.strip = work.panel + c * step;
+            for (int c = 0; c < width; c += micropanelWidth) {
+                product.micropanel = work.panel + c * step;
                 product.sums = work.sums[row] + c;
                 if (quantized) {
                     multiplyScaledTile<words>(product, live, grouped ? groupDepth : depth, work.scales[0] + c);

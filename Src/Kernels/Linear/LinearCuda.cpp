@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <stdexcept>
 
+#include "Common/Format.h"
 #include "Devices/Cuda/CublasLt.h"
 #include "Devices/Cuda/LibraryError.h"
 #include "Kernels/Pointwise/Pointwise.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::kernels {
 namespace {

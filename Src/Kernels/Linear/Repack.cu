@@ -14,7 +14,7 @@ namespace {
 template <class T, int N>
 __global__ __launch_bounds__(maxRowThreads) void roundToFp8Kernel(const T* x, QuantizedMatrix layout,
                                                                   std::uint8_t* to) {
-    takeTurn();
+    pdlWaitAndTrigger();
     x += blockIdx.x * layout.columns;
     std::uint8_t* const codes = to + blockIdx.x * layout.rowBytes();
     const float share =
@@ -42,7 +42,7 @@ __global__ __launch_bounds__(maxRowThreads) void roundToFp8Kernel(const T* x, Qu
 template <class Format>
 __global__ void expandKernel(LinearProblem p) {
     using T = typename Format::Element;
-    takeTurn();
+    pdlWaitAndTrigger();
     const QuantizedMatrix layout = p.quantized();
     const auto [row, pack] = placeOfThread<1>(layout.rowBytes() / 16);
     if (row >= p.outputs) return;

@@ -58,7 +58,7 @@ __global__ __launch_bounds__(threads) void tiledKernel(const __grid_constant__ L
                                                        bool wide) {
     using T = typename Format::Element;
     extern __shared__ uint4 memory[];
-    takeTurn();
+    pdlWaitAndTrigger();
 
     // Blocks that share weights are neighbours, so that L2 serves all but the first.
     const std::int64_t rowBlocks = ceilDiv(p.rows, tiledRows);
@@ -111,7 +111,7 @@ __global__ __launch_bounds__(threads) void tiledKernel(const __grid_constant__ L
 
 template <class Format>
 __global__ void addSplitsKernel(LinearProblem p) {
-    takeTurn();
+    pdlWaitAndTrigger();
     const auto [row, column] = placeOfThread<1>(p.outputs);
     if (row >= p.rows) return;
     float sum = 0;

@@ -6,7 +6,7 @@ namespace {
 
 template <class T, int N>
 __global__ __launch_bounds__(maxRowThreads) void normKernel(NormProblem p) {
-    takeTurn();
+    pdlWaitAndTrigger();
     const std::int64_t start = blockIdx.x * p.width;
     if (p.residual != nullptr) {
         // No barrier follows, because each thread reads back only the packs that it wrote.
@@ -49,7 +49,7 @@ __global__ __launch_bounds__(narrowThreads) void narrowNormKernel(NormProblem p)
     uint4 x[heldPacks]{};
     hold(gains, p.gain, 0);
     if (p.bias != nullptr) hold(biases, p.bias, 0);
-    takeTurn();
+    pdlWaitAndTrigger();
     hold(x, p.x, row * width);
 
     const auto meanOf = [&](auto term) {

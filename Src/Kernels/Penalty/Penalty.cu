@@ -8,7 +8,7 @@ namespace {
 
 template <class T, int N>
 __global__ void penaltyKernel(PenaltyProblem p) {
-    takeTurn();
+    pdlWaitAndTrigger();
     const auto [row, byte] = placeOfThread<1>(p.rowBytes());
     if (row >= p.rows) return;
     const std::int64_t first = byte * marksPerByte;

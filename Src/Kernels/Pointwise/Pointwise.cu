@@ -7,7 +7,7 @@ namespace {
 
 template <class T, int N>
 __global__ void pointwiseKernel(PointwiseProblem p) {
-    takeTurn();
+    pdlWaitAndTrigger();
     const auto [row, column] = placeOfThread<N>(p.width);
     if (row >= p.rows) return;
     const std::int64_t from = row * p.width * (p.gated ? 2 : 1) + column;

@@ -29,7 +29,7 @@ template <class T, int N, class Output>
 __global__ __launch_bounds__(threads) void poolKernel(PoolProblem p) {
     constexpr int strip = warpLanes * N;
     __shared__ Floats<N> shares[warps][warpLanes];
-    takeTurn();
+    pdlWaitAndTrigger();
     const std::int32_t first = p.offsetOf(blockIdx.x);
     const std::int32_t last = p.offsetOf(blockIdx.x + 1);
     const std::int64_t outputs = p.poolingCount * p.width;

@@ -74,7 +74,7 @@ struct Row {
 
 template <class T>
 __global__ __launch_bounds__(sliceThreads) void searchSlices(SampleProblem p) {
-    takeTurn();
+    pdlWaitAndTrigger();
     const std::int64_t slices = sampleSlices(p.width);
     const std::int64_t sliceWidth = ceilDiv(p.width, slices);
     const std::int64_t begin = blockIdx.x % slices * sliceWidth;
@@ -157,7 +157,7 @@ __device__ bool isInNucleus(const Row<T>& row, float candidate, float largest, s
 
 template <class T>
 __global__ __launch_bounds__(rowThreads) void pickTokens(SampleProblem p) {
-    awaitPredecessor();
+    pdlWait();
     const Row<T> row{p, blockIdx.x};
     const std::int64_t slices = sampleSlices(p.width);
     const auto winnerOfSlices = [&](int which) {
@@ -184,7 +184,7 @@ __global__ __launch_bounds__(rowThreads) void pickTokens(SampleProblem p) {
 }
 
 __global__ void advanceKernel(AdvanceProblem p) {
-    awaitPredecessor();
+    pdlWait();
     const std::int64_t row = gridThread();
     if (row >= p.rows || p.positions[row] < 0) return;
     p.tokens[row] = p.sampled[row];

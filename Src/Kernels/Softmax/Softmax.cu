@@ -21,7 +21,7 @@ __device__ RowWeights weighRow(const RowShare<T, N>& row) {
 
 template <class T, int N>
 __global__ __launch_bounds__(maxRowThreads) void softmaxKernel(SoftmaxProblem p) {
-    takeTurn();
+    pdlWaitAndTrigger();
     const std::int64_t start = blockIdx.x * p.width;
     const RowShare<T, N> row{static_cast<const T*>(p.x) + start, p.width};
     const RowWeights weights = weighRow(row);
@@ -35,7 +35,7 @@ __global__ __launch_bounds__(maxRowThreads) void softmaxKernel(SoftmaxProblem p)
 
 template <class T, int N>
 __global__ __launch_bounds__(maxRowThreads) void logProbabilityKernel(LogProbabilityProblem p) {
-    takeTurn();
+    pdlWaitAndTrigger();
     const T* const row = static_cast<const T*>(p.logits) + blockIdx.x * p.width;
     const RowWeights weights = weighRow(RowShare<T, N>{row, p.width});
     if (threadIdx.x != 0) return;

@@ -16,13 +16,13 @@ module;
 #include <utility>
 #include <vector>
 
-#include "Compute/StartThread.h"
+#include "Common/Format.h"
+#include "Common/StartThread.h"
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Execution/Streams.h"
 #include "Pipeline/Limits.h"
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Checkpoint.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 
@@ -128,7 +128,7 @@ void Executor::stop() noexcept {
     }
     changed_.notify_all();
     threads_.clear();
-    if (resources_.gpu) resources_.gpu->synchronizeQuietly();
+    if (resources_.gpu) detail::internalsOf(*resources_.gpu).synchronizeQuietly();
 }
 
 std::shared_ptr<void> Executor::selectGpu() const {
@@ -257,7 +257,7 @@ void Executor::advance(Lock& lock) {
     }
 }
 
-void Executor::refuseHeldBuffers(const Iteration& iteration) const {
+void Executor::requireReleasedBuffers(const Iteration& iteration) const {
     for (const Lane& lane : lanes_) {
         const auto& last = slotOf(lane.ofOutputs, iteration);
         if (!lane.hasOutputs || !last || last->number >= iteration.number || last->isReleased) continue;
@@ -271,7 +271,7 @@ std::shared_ptr<Iteration> Executor::takeOldest() {
     Lock lock{mutex_};
     if (scheduled_.empty()) throw std::logic_error("no batch is scheduled: run or prefetch first");
     std::shared_ptr<Iteration> iteration = scheduled_.front();
-    refuseHeldBuffers(*iteration);
+    requireReleasedBuffers(*iteration);
     changed_.wait(lock, [&] { return unbound_ < scheduled_.size(); });
     advance(lock);
     changed_.wait(lock, [&] { return iteration->stagesRun == lanes_.size(); });

@@ -22,7 +22,7 @@ import Keel.Compute;
 import :Input;
 import :Iteration;
 import :Resources;
-import :Running;
+import :Pipeline;
 import :Stage;
 
 namespace keel::pipeline {
@@ -82,7 +82,7 @@ private:
     void bindInputs();
     Iteration* readyFor(const Lane& lane) const;
     void step(Lane& lane, Lock& lock);
-    void refuseHeldBuffers(const Iteration& iteration) const;
+    void requireReleasedBuffers(const Iteration& iteration) const;
     /// Wakes the threads, or without any does their work.
     void advance(Lock& lock);
 

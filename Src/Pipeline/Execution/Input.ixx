@@ -12,7 +12,7 @@ module Keel.Pipeline:Input;
 
 import Keel.Compute;
 import :Iteration;
-import :Running;
+import :Pipeline;
 import :Storage;
 
 namespace keel::pipeline {

@@ -12,9 +12,9 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Execution/Streams.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 

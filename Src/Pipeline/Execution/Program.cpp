@@ -7,9 +7,9 @@
 #include <string>
 #include <utility>
 
+#include "Common/Format.h"
 #include "Pipeline/Execution/Streams.h"
 #include "Pipeline/Schema.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

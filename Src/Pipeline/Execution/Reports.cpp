@@ -11,12 +11,12 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Failures.h"
 #include "Pipeline/Limits.h"
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Checkpoint.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 

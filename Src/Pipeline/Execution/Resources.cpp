@@ -33,11 +33,11 @@ std::unique_ptr<IExecutionContext> makeGpuContext(const Program::Node& first, co
 }  // namespace
 
 Resources::Resources(const Program& program, const PipelineOptions& options)
-    : caps{std::make_shared<MemoryCap>(options.deviceBytesCap.value_or(SIZE_MAX)),
-           std::make_shared<MemoryCap>(options.hostBytesCap.value_or(SIZE_MAX))} {
+    : caps{std::make_shared<detail::MemoryCap>(options.deviceBytesCap.value_or(SIZE_MAX)),
+           std::make_shared<detail::MemoryCap>(options.hostBytesCap.value_or(SIZE_MAX))} {
     if (const Program::Node* const first = program.firstOnGpu()) {
         gpu = makeGpuContext(*first, options);
-        gpu->capMemory(caps);
+        detail::internalsOf(*gpu).capMemory(caps);
         DynamicScratchpad scratchpad{*gpu};
         stream = gpu->getKernelContext(scratchpad).gpu.stream;
     }
@@ -45,11 +45,11 @@ Resources::Resources(const Program& program, const PipelineOptions& options)
         std::unique_ptr<IExecutionContext>& cpu = cpus[static_cast<int>(node.stage)];
         if (cpu || !node.needsThreads()) continue;
         cpu = std::make_unique<CpuExecutionContext>(DeviceId::cpu(), options.threads);
-        cpu->capMemory({caps.host, caps.host});
+        detail::internalsOf(*cpu).capMemory({caps.host, caps.host});
     }
     if (!gpu && !cpus.front()) {
         cpus.front() = std::make_unique<CpuExecutionContext>(DeviceId::cpu(), 1);
-        cpus.front()->capMemory({caps.host, caps.host});
+        detail::internalsOf(*cpus.front()).capMemory({caps.host, caps.host});
     }
     for (const Program::Value& value : program.values) {
         const bool isCapped =

@@ -11,7 +11,7 @@ module;
 module Keel.Pipeline:Resources;
 
 import Keel.Compute;
-import :Running;
+import :Pipeline;
 import :Stage;
 import :Storage;
 
@@ -23,7 +23,7 @@ struct Resources {
 
     StageContexts contextsOf(StageKind stage) const;
 
-    MemoryCaps caps;
+    detail::MemoryCaps caps;
     std::array<std::unique_ptr<IExecutionContext>, 2> cpus;  ///< For each stage, since both may run at once.
     std::unique_ptr<IExecutionContext> gpu;
     CUstream_st* stream = nullptr;

@@ -15,12 +15,12 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Execution/Streams.h"
 #include "Pipeline/Failures.h"
 #include "Pipeline/Operators/Draws.h"
 #include "Pipeline/Schema.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 

@@ -19,7 +19,7 @@ module Keel.Pipeline:Stage;
 
 import Keel.Compute;
 import :Iteration;
-import :Running;
+import :Pipeline;
 import :Storage;
 
 namespace keel::pipeline {

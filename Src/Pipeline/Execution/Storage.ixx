@@ -9,7 +9,7 @@ module;
 module Keel.Pipeline:Storage;
 
 import Keel.Compute;
-import :Running;
+import :Pipeline;
 
 namespace keel::pipeline {
 

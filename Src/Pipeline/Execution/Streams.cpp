@@ -4,7 +4,7 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 #if KEEL_HAS_CUDA
 #include "Devices/Cuda/Runtime.h"
@@ -76,12 +76,12 @@ CUstream_st* streamOfThisThread() {
 
 namespace {
 
-[[noreturn]] void refuseGpu() {
+[[noreturn]] void failWithoutCuda() {
     throw std::runtime_error("this build of Keel has no CUDA");
 }
 
 bool copyOnStream(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/, CUstream_st* /*stream*/) {
-    refuseGpu();
+    failWithoutCuda();
 }
 
 void drain(CUstream_st* /*stream*/) noexcept {}
@@ -89,25 +89,25 @@ void drain(CUstream_st* /*stream*/) noexcept {}
 }  // namespace
 
 StreamMark::StreamMark(CUstream_st* /*stream*/) {
-    refuseGpu();
+    failWithoutCuda();
 }
 void StreamMark::wait() const {
-    refuseGpu();
+    failWithoutCuda();
 }
 bool StreamMark::isPassed() const {
-    refuseGpu();
+    failWithoutCuda();
 }
 void StreamMark::holdUp(CUstream_st* /*stream*/) const {
-    refuseGpu();
+    failWithoutCuda();
 }
 
 std::shared_ptr<void> selectGpu(std::optional<int> gpu) {
-    if (gpu) refuseGpu();
+    if (gpu) failWithoutCuda();
     return nullptr;
 }
 
 CUstream_st* streamOfThisThread() {
-    refuseGpu();
+    failWithoutCuda();
 }
 
 #endif

@@ -10,9 +10,9 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Pipeline/Execution/Streams.h"
 #include "Pipeline/OperatorType.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 
@@ -35,11 +35,11 @@ public:
                  std::size_t maxBatchSize)
         : network_(network), inputs_(std::move(inputs)), outputs_(std::move(outputs)) {
         for (std::size_t graph = 0; graph < network.plan().graphCount(); ++graph)
-            rungs_.push_back({rowsOf(graph), graph});
-        std::ranges::stable_sort(rungs_, {}, &Rung::rows);
-        if (rungs_.back().rows < maxBatchSize) {
+            buckets_.push_back({rowsOf(graph), graph});
+        std::ranges::stable_sort(buckets_, {}, &ShapeBucket::rows);
+        if (buckets_.back().rows < maxBatchSize) {
             throw std::invalid_argument(formatted("the network takes up to {} samples, and a batch may have {}",
-                                                  rungs_.back().rows, maxBatchSize));
+                                                  buckets_.back().rows, maxBatchSize));
         }
     }
 
@@ -69,14 +69,14 @@ public:
                 outputsReady.emplace(stream);
             });
         } catch (...) {
-            context.synchronizeQuietly();
+            detail::internalsOf(context).synchronizeQuietly();
             throw;
         }
         if (outputsReady) outputsReady->holdUp(workspace.stream());
     }
 
 private:
-    struct Rung {
+    struct ShapeBucket {
         std::size_t rows;
         std::size_t graph;
     };
@@ -98,7 +98,7 @@ private:
     }
 
     std::size_t graphFor(std::size_t samples) const {
-        return std::ranges::lower_bound(rungs_, samples, {}, &Rung::rows)->graph;
+        return std::ranges::lower_bound(buckets_, samples, {}, &ShapeBucket::rows)->graph;
     }
 
     /// A network that takes plain rows takes samples of any shape that has as many elements.
@@ -134,7 +134,7 @@ private:
     Network& network_;
     std::vector<std::string> inputs_;
     std::vector<std::string> outputs_;
-    std::vector<Rung> rungs_;
+    std::vector<ShapeBucket> buckets_;
 };
 
 }  // namespace

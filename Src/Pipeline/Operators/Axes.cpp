@@ -5,8 +5,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "Common/Format.h"
 #include "Pipeline/OperatorType.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

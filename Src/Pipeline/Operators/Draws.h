@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
-#include "Kernels/Batch/RandomSequence.h"
 #include "Pipeline/BatchOperator.h"
+#include "Pipeline/Kernels/Batch/RandomSequence.h"
 
 namespace keel::pipeline {
 

@@ -11,11 +11,10 @@ set(generated ${folder}/Messages.pb-c.c ${folder}/Messages.pb-c.h)
 add_custom_command(OUTPUT ${generated} DEPENDS Messages.proto ${KEEL_PROTOC} ${KEEL_PROTOC_GEN_C}
     COMMAND ${KEEL_PROTOC} --plugin=protoc-gen-c=${KEEL_PROTOC_GEN_C} --c_out=${folder} Messages.proto
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} VERBATIM)
-# A command's outputs are known only to the targets of its own folder, which keel is not.
+# A command's outputs are known only to the targets of its own folder, which keel-pipeline is not.
 add_custom_target(keel-messages DEPENDS ${generated})
-add_dependencies(keel keel-messages)
+add_dependencies(keel-pipeline keel-messages)
 
 # As a system folder, it is spared our warnings.
-target_include_directories(keel SYSTEM PRIVATE $<BUILD_INTERFACE:${folder}>)
-target_link_libraries(keel PRIVATE protobuf-c::protobuf-c ZLIB::ZLIB)
-keel_sources(SOURCES Checkpoint.cpp Fingerprint.cpp Messages.cpp Parse.cpp Serialize.cpp)
+target_include_directories(keel-pipeline SYSTEM PRIVATE $<BUILD_INTERFACE:${folder}>)
+target_link_libraries(keel-pipeline PRIVATE protobuf-c::protobuf-c ZLIB::ZLIB)

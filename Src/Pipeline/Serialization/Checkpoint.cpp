@@ -8,9 +8,9 @@
 #include <span>
 #include <stdexcept>
 
+#include "Common/Format.h"
 #include "Pipeline/Limits.h"
 #include "Pipeline/Serialization/Messages.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -46,15 +46,16 @@ std::string_view bodyOf(std::string_view bytes) {
     const bool hasFrame = bytes.size() >= frameBytes;
     const std::size_t expected = hasFrame ? frameBytes + wordAt(bytes, sizeOffset) : 0;
     const std::size_t end = bytes.size() - wordBytes;
-    const bool isSound = hasFrame && bytes.size() == expected && checksumOf(bytes.substr(0, end)) == wordAt(bytes, end);
+    const bool isIntact =
+        hasFrame && bytes.size() == expected && checksumOf(bytes.substr(0, end)) == wordAt(bytes, end);
 
     if (!magic.starts_with(bytes.substr(0, magic.size()))) {
-        if (isSound) refuseDamaged(formatted("it does not start with {}", magic));
+        if (isIntact) refuseDamaged(formatted("it does not start with {}", magic));
         throw std::invalid_argument("the bytes are not a checkpoint that Keel wrote; DALI's own cannot be restored");
     }
     if (!hasFrame) refuseDamaged(formatted("it has only {} bytes", bytes.size()));
     if (bytes.size() != expected) refuseDamaged(formatted("it has {} bytes; expected {}", bytes.size(), expected));
-    if (!isSound) refuseDamaged("its checksum does not match");
+    if (!isIntact) refuseDamaged("its checksum does not match");
     if (const std::uint32_t version = wordAt(bytes, versionOffset); version != formatVersion) {
         throw std::invalid_argument(
             formatted("the checkpoint has format version {}, and this Keel reads {}: use a later release", version,

@@ -11,12 +11,12 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Formats/Support/File.h"
 #include "Pipeline/Failures.h"
 #include "Pipeline/Limits.h"
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Messages.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 
@@ -104,7 +104,7 @@ void addDetails(OperatorSpec& spec, const wire::Operator& message) try {
 }
 
 BatchDeclaration declarationOf(const wire::Edge& message) {
-    BatchDeclaration declared{.type = typeOfCode(message.type), .layout = std::string{textOf(message.layout)}};
+    BatchDeclaration declared{.type = detail::typeOfCode(message.type), .layout = std::string{textOf(message.layout)}};
     if (message.type != -1 && !declared.type) {
         throw std::invalid_argument(formatted("the output {} has the type {}, which is no type of tensor",
                                               quote(textOf(message.name)), message.type));

@@ -8,11 +8,11 @@ module;
 #include <variant>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Pipeline/Failures.h"
 #include "Pipeline/Limits.h"
 #include "Pipeline/Schema.h"
 #include "Pipeline/Serialization/Messages.h"
-#include "Substitutes/Formatted.h"
 
 module Keel.Pipeline;
 
@@ -132,7 +132,7 @@ private:
     wire::Edge* outputOf(const PipelineOutput& output) {
         wire::Edge* const message = edgeOf(output.edge);
         const auto& [type, rank, layout] = output.declared;
-        if (type) set(message->has_type, message->type, static_cast<std::int32_t>(codeOfType(*type)));
+        if (type) set(message->has_type, message->type, static_cast<std::int32_t>(detail::codeOfType(*type)));
         if (rank) set(message->has_rank, message->rank, *rank);
         if (!layout.empty()) set(message->has_layout, message->layout, arena_.copy(layout));
         return message;

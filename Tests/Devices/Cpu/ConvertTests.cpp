@@ -43,7 +43,8 @@ float decode(DType type, std::uint16_t bits) {
 template <class To, class From>
 std::vector<To> converted(const std::vector<From>& from, DType fromType, DType toType) {
     std::vector<To> to(from.size());
-    CpuExecutionContext{}.convert({from.data(), fromType, 1, std::ssize(from), to.data(), toType});
+    detail::internalsOf(*std::make_unique<CpuExecutionContext>())
+        .convert({from.data(), fromType, 1, std::ssize(from), to.data(), toType});
     return to;
 }
 
@@ -102,8 +103,8 @@ TEST_CASE("A conversion writes its strided places and no others", "[cpu]") {
     }
 
     std::vector<std::uint16_t> to(expected.size() * 2);
-    CpuExecutionContext{DeviceId::cpu(), 3}.convert(
-        {from.data(), DType::F32, rows, columns, to.data(), toType, rowStride, columnStride});
+    detail::internalsOf(*std::make_unique<CpuExecutionContext>(DeviceId::cpu(), 3))
+        .convert({from.data(), DType::F32, rows, columns, to.data(), toType, rowStride, columnStride});
 
     std::vector<float> found(expected.size());
     for (std::size_t i = 0; i < found.size(); ++i) {

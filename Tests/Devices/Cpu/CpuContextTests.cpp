@@ -85,6 +85,6 @@ TEST_CASE("CPU work is done when the call returns", "[cpu]") {
 
 TEST_CASE("A CPU context declines to record, without running the work", "[cpu]") {
     bool ran = false;
-    CHECK_FALSE(CpuExecutionContext{}.record([&] { ran = true; }));
+    CHECK_FALSE(detail::internalsOf(*std::make_unique<CpuExecutionContext>()).record([&] { ran = true; }));
     CHECK_FALSE(ran);
 }

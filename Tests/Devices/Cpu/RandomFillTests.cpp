@@ -88,7 +88,7 @@ TEST_CASE("A 16-bit CPU fill is the fp32 fill rounded, and stops at the tensor's
     std::vector<std::uint16_t> expected(count + 32, 0xabcd);
     std::vector<std::uint16_t> found = expected;
     context.seed(1);
-    context.convert({normals(context).data(), DType::F32, 1, count, expected.data(), type});
+    detail::internalsOf(context).convert({normals(context).data(), DType::F32, 1, count, expected.data(), type});
     context.seed(1);
     context.fillNormal({found.data(), type, {count}}, 3, 2);
     CHECK((found == expected));

@@ -161,12 +161,12 @@ TEST_CASE("The CUDA runtime is asked for exactly the planned bytes", "[cuda]") {
 TEST_CASE("A capture that throws or is broken leaves the context usable", "[cuda]") {
     const auto context = contextOn(Cuda::id);
     const TensorView tensor{context->getDeviceScratchBuffer(4), DType::F32, {1}};
-    CHECK_THROWS_AS(context->record([] { throw std::domain_error("mine"); }), std::domain_error);
-    CHECK(context->record([&] { cudaStreamQuery(dynamic_cast<CudaExecutionContext&>(*context).getStream()); }) ==
-          nullptr);
+    CHECK_THROWS_AS(detail::internalsOf(*context).record([] { throw std::domain_error("mine"); }), std::domain_error);
+    CHECK(detail::internalsOf(*context).record(
+              [&] { cudaStreamQuery(dynamic_cast<CudaExecutionContext&>(*context).getStream()); }) == nullptr);
 
     context->fillUniform(tensor, 3, 3);
-    const auto recording = context->record([&] { context->fillBytes(tensor.data, 0, 4); });
+    const auto recording = detail::internalsOf(*context).record([&] { context->fillBytes(tensor.data, 0, 4); });
     CHECK(download(*context, tensor).front() == 3);
     recording->replay();
     CHECK(download(*context, tensor).front() == 0);
@@ -176,9 +176,9 @@ TEST_CASE("A context's first random fill is refused under a capture", "[cuda]") 
     const auto context = contextOn(Cuda::id);
     const TensorView tensor{context->getDeviceScratchBuffer(4), DType::F32, {1}};
     const auto fill = [&] { context->fillUniform(tensor, 5, 5); };
-    CHECK_REFUSED(context->record(fill), std::logic_error, "call seed() beforehand");
+    CHECK_REFUSED(detail::internalsOf(*context).record(fill), std::logic_error, "call seed() beforehand");
     context->seed(1);
-    context->record(fill)->replay();
+    detail::internalsOf(*context).record(fill)->replay();
     CHECK(download(*context, tensor).front() == 5);
 }
 
@@ -187,7 +187,7 @@ TEST_CASE("The application's cuRAND generator is on the context's stream after a
     curandGenerator_t generator = dynamic_cast<CudaExecutionContext&>(*context).getCurandGenerator();
     const TensorView tensor{context->getDeviceScratchBuffer(4), DType::F32, {1}};
     context->fillUniform(tensor, 3, 3);
-    context->record([&] { context->fillUniform(tensor, 5, 5); })->replay();
+    detail::internalsOf(*context).record([&] { context->fillUniform(tensor, 5, 5); })->replay();
     CHECK(download(*context, tensor).front() == 5);
     REQUIRE(curandGenerateUniform(generator, tensor.as<float>(), 1) == CURAND_STATUS_SUCCESS);
     CHECK(download(*context, tensor).front() <= 1);

@@ -74,7 +74,8 @@ TEST_CASE("After an illegal address, every call on the GPU says that it is lost"
     const Buffer buffer = context->allocate(4);
     const auto fence = context->makeFence();
 
-    culprit->convert({.from = nullptr, .rows = 1, .columns = 1, .to = buffer.data(), .toType = DType::F16});
+    detail::internalsOf(*culprit).convert(
+        {.from = nullptr, .rows = 1, .columns = 1, .to = buffer.data(), .toType = DType::F16});
     CHECK_REFUSED(culprit->synchronize(), FatalDeviceError, "cudaErrorIllegalAddress");
 
 #define CHECK_LOST(call) CHECK_REFUSED(call, FatalDeviceError, "until the process restarts")

@@ -23,7 +23,7 @@ using nlohmann::json;
 HostBatch batchOf(const json& stored) {
     std::vector<TensorShape> shapes;
     for (const json& extents : stored["shapes"]) shapes.emplace_back(extents.get<std::vector<std::int64_t>>());
-    HostBatch batch{*typeOfCode(stored["type"]), shapes, stored["layout"]};
+    HostBatch batch{*detail::typeOfCode(stored["type"]), shapes, stored["layout"]};
     const std::string digits = stored["bytes"];
     for (std::size_t i = 0; i < digits.size(); i += 2) {
         batch.bytes.push_back(static_cast<std::byte>(std::stoi(digits.substr(i, 2), nullptr, 16)));

@@ -10,7 +10,7 @@
 
 #include "Decoding.h"
 #include "Photographs.h"
-#include "Pipeline/Operators/Decoder/SoundJpegs.h"
+#include "Pipeline/Operators/Decoder/ValidateJpegs.h"
 #include "Support/Checks.h"
 
 import Keel.Test.Batches;
@@ -54,7 +54,7 @@ std::vector<bool> areSound(IExecutionContext& gpu, const std::vector<std::string
     Workspace workspace{.inputs = inputs, .kernel = gpu.getKernelContext(scratchpad), .batchSize = files.size()};
     workspace.kernel.cpu = cpu->getKernelContext(scratchpad).cpu;
     std::vector<bool> verdicts;
-    for (const auto& jpeg : pipeline::findSoundJpegs(workspace)) verdicts.push_back(jpeg.has_value());
+    for (const auto& jpeg : pipeline::validateJpegs(workspace)) verdicts.push_back(jpeg.has_value());
     return verdicts;
 }
 #endif

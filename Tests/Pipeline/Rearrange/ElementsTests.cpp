@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "Kernels/Batch/Elements.h"
+#include "Pipeline/Kernels/Batch/Elements.h"
 #include "Support/Checks.h"
 
 using namespace keel::kernels;

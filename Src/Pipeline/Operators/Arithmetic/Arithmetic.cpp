@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "Common/Format.h"
 #include "Pipeline/Operators/Arithmetic/Promotion.h"
 #include "Pipeline/Operators/BuiltIn.h"
 #include "Pipeline/Operators/ForEachSample.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

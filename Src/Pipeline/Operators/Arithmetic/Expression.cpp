@@ -4,9 +4,9 @@
 #include <charconv>
 #include <string>
 
-#include "Kernels/Arithmetic/Functions.h"
+#include "Common/Format.h"
+#include "Pipeline/Kernels/Arithmetic/Functions.h"
 #include "Pipeline/Limits.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {
@@ -59,14 +59,14 @@ public:
     Expression expression() {
         const std::string_view name = word();
         const auto* const function = std::ranges::find(functions, name, &NamedFunction::name);
-        if (function == std::end(functions)) fail(formatted("there is no function '{}'", name));
+        if (function == std::end(functions)) refuse(formatted("there is no function '{}'", name));
         if (!take('(')) expected("'('");
         Expression parsed{*function};
         while (!take(')')) parsed.operands.push_back(operand());
         skipSpaces();
         if (!rest_.empty()) expected("the end");
         if (parsed.operands.size() != function->arity) {
-            fail(formatted("the number of operands is {}; expected {}", parsed.operands.size(), function->arity));
+            refuse(formatted("the number of operands is {}; expected {}", parsed.operands.size(), function->arity));
         }
         return parsed;
     }
@@ -83,7 +83,7 @@ private:
         if (!take(':')) expected("':'");
         const std::string_view name = word();
         const std::optional<DType> type = typeNamed(name);
-        if (!type) fail(formatted("there is no type '{}'", name));
+        if (!type) refuse(formatted("there is no type '{}'", name));
         return {std::nullopt, *type, constant(index, *type)};
     }
 
@@ -112,7 +112,7 @@ private:
     }
 
     void checkIndex(std::size_t index, std::size_t count, std::string_view what) const {
-        if (index >= count) fail(formatted("index {} is past {}, of which there are {}", index, what, count));
+        if (index >= count) refuse(formatted("index {} is past {}, of which there are {}", index, what, count));
     }
 
     void skipSpaces() { rest_.remove_prefix(std::min(rest_.find_first_not_of(' '), rest_.size())); }
@@ -141,10 +141,10 @@ private:
     }
 
     [[noreturn]] void expected(std::string_view what) const {
-        fail(formatted("expected {} at character {}", what, text_.size() - rest_.size()));
+        refuse(formatted("expected {} at character {}", what, text_.size() - rest_.size()));
     }
 
-    [[noreturn]] void fail(const std::string& problem) const {
+    [[noreturn]] void refuse(const std::string& problem) const {
         OperatorSetup::refuse(argument, formatted("is '{}': {}", text_, problem));
     }
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "Kernels/Arithmetic/Chain.h"
+#include "Pipeline/Kernels/Arithmetic/Chain.h"
 #include "Pipeline/OperatorType.h"
 
 namespace keel::pipeline {

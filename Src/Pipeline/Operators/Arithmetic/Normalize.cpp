@@ -1,9 +1,9 @@
 #include <stdexcept>
 
-#include "Kernels/Normalize/Normalize.h"
+#include "Common/Format.h"
+#include "Pipeline/Kernels/Normalize/Normalize.h"
 #include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/BuiltIn.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "Substitutes/Formatted.h"
+#include "Common/Format.h"
 
 namespace keel::pipeline {
 namespace {

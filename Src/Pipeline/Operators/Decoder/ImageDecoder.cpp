@@ -4,8 +4,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "Common/Format.h"
 #include "Pipeline/Operators/ForEachSample.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "Formats/Image/Image.h"
-#include "Kernels/Colour/Colour.h"
+#include "Pipeline/Codecs/Image.h"
+#include "Pipeline/Kernels/Colour/Colour.h"
 #include "Pipeline/OperatorType.h"
 
 namespace keel::pipeline {

@@ -5,10 +5,10 @@
 #include <utility>
 #include <vector>
 
-#include "Formats/Image/BaselineJpeg.h"
+#include "Pipeline/Codecs/BaselineJpeg.h"
 #include "Pipeline/Operators/Decoder/ImageDecoder.h"
 #include "Pipeline/Operators/Decoder/NvjpegDecoder.h"
-#include "Pipeline/Operators/Decoder/SoundJpegs.h"
+#include "Pipeline/Operators/Decoder/ValidateJpegs.h"
 #include "Pipeline/Operators/ForEachSample.h"
 
 namespace keel::pipeline {
@@ -32,7 +32,7 @@ public:
     }
 
     void run(const Workspace& workspace) override {
-        const std::vector<std::optional<image::BaselineJpeg>> jpegs = findSoundJpegs(workspace);
+        const std::vector<std::optional<image::BaselineJpeg>> jpegs = validateJpegs(workspace);
         const std::vector<const NvjpegDecoder*> routes = chooseDecoders(workspace, jpegs);
         std::vector<PlanarImage> images(workspace.batchSize);
         std::vector<std::vector<Job>> jobs(decoders_.size());

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "Common/Format.h"
 #include "Compute/Arithmetic.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

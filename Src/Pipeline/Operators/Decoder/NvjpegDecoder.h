@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "Devices/Cuda/Runtime.h"
-#include "Formats/Image/Image.h"
+#include "Pipeline/Codecs/Image.h"
 #include "Pipeline/OperatorType.h"
 #include "Pipeline/Operators/Decoder/NvjpegLibrary.h"
 #include "Pipeline/Operators/Decoder/NvjpegMemory.h"

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string_view>
 
-#include "Formats/Image/Codecs.h"
+#include "Pipeline/Codecs/Codecs.h"
 
 namespace keel::pipeline {
 namespace {

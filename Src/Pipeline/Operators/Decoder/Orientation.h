@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Formats/Image/Image.h"
+#include "Pipeline/Codecs/Image.h"
 
 namespace keel::pipeline {
 

@@ -1,13 +1,13 @@
-#include "Kernels/Random/Random.h"
+#include "Pipeline/Kernels/Random/Random.h"
 
 #include <cmath>
 #include <stdexcept>
 
+#include "Common/Format.h"
 #include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/BuiltIn.h"
 #include "Pipeline/Operators/Draws.h"
 #include "Pipeline/Operators/ForEachSample.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

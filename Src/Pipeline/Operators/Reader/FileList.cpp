@@ -9,9 +9,8 @@
 #include <system_error>
 #include <utility>
 
+#include "Common/Format.h"
 #include "Formats/Support/File.h"
-#include "Substitutes/Folder.h"
-#include "Substitutes/Formatted.h"
 
 import Keel.Formats;
 
@@ -116,13 +115,15 @@ private:
 /// The names of the folders, or else the regular files, that pass the filter. Links are followed.
 std::vector<std::string> namesIn(const fs::path& folder, const NameFilter& filter, fs::file_type wanted) {
     std::vector<std::string> names;
-    for (auto& [name, type] : listFolder(folder)) {
+    const bool wantsFolders = wanted == fs::file_type::directory;
+    for (const fs::directory_entry& entry : formats::listFolder(folder)) {
+        std::string name = entry.path().filename();
         if (!filter.passes(name)) continue;
         std::error_code error;
-        if (type == fs::file_type::symlink || type == fs::file_type::none) type = status(folder / name, error).type();
+        const bool isWanted = wantsFolders ? entry.is_directory(error) : entry.is_regular_file(error);
         // Passing over a broken link would shift the later labels, or quietly shrink the data set.
-        if (error && wanted == fs::file_type::directory) fail(folder / name, "cannot be followed: " + error.message());
-        if (error || type == wanted) names.push_back(std::move(name));
+        if (error && wantsFolders) fail(entry.path(), "cannot be followed: " + error.message());
+        if (error || isWanted) names.push_back(std::move(name));
     }
     return names;
 }

@@ -3,13 +3,13 @@
 #include <system_error>
 #include <utility>
 
+#include "Common/Format.h"
 #include "Formats/Support/File.h"
 #include "Pipeline/Operators/BuiltIn.h"
 #include "Pipeline/Operators/ForEachSample.h"
 #include "Pipeline/Operators/Reader/FileList.h"
 #include "Pipeline/Operators/Reader/ReadingOrder.h"
 #include "Pipeline/Serialization/Digest.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

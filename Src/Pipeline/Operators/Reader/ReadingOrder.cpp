@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "Common/Format.h"
 #include "Pipeline/Operators/Draws.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

@@ -2,9 +2,9 @@
 #include <memory>
 #include <span>
 
-#include "Kernels/Batch/Elements.h"
+#include "Common/Format.h"
+#include "Pipeline/Kernels/Batch/Elements.h"
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <optional>
 
+#include "Common/Format.h"
 #include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/Rearrange/CropArguments.h"
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

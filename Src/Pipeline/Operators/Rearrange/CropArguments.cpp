@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "Common/Format.h"
 #include "Pipeline/Operators/Axes.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "Kernels/Rearrange/Window.h"
+#include "Pipeline/Kernels/Rearrange/Window.h"
 #include "Pipeline/OperatorType.h"
 
 namespace keel::pipeline {

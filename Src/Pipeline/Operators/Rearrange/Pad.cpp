@@ -2,10 +2,10 @@
 #include <array>
 #include <numeric>
 
+#include "Common/Format.h"
 #include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/ForEachSample.h"
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

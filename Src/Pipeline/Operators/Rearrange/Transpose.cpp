@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "Common/Format.h"
 #include "Pipeline/Limits.h"
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

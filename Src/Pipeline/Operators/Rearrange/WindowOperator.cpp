@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "Devices/Cuda/CudaQueue.h"
-#include "Kernels/Batch/Elements.h"
+#include "Pipeline/Kernels/Batch/Elements.h"
 #include "Pipeline/Operators/ForEachSample.h"
 
 namespace keel::pipeline {

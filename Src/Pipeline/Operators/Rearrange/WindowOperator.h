@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "Kernels/Rearrange/Rearrange.h"
+#include "Pipeline/Kernels/Rearrange/Rearrange.h"
 #include "Pipeline/OperatorType.h"
 
 namespace keel::pipeline {

@@ -3,7 +3,7 @@
 #include <array>
 #include <span>
 
-#include "Kernels/Resize/Filters.h"
+#include "Pipeline/Kernels/Resize/Filters.h"
 
 namespace keel::pipeline {
 

@@ -3,9 +3,9 @@
 #include <stdexcept>
 #include <utility>
 
-#include "Formats/Image/Image.h"
+#include "Common/Format.h"
+#include "Pipeline/Codecs/Image.h"
 #include "Pipeline/Operators/Resize/Resampler.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

@@ -2,10 +2,10 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "Kernels/Resize/Resample.h"
+#include "Common/Format.h"
+#include "Pipeline/Kernels/Resize/Resample.h"
 #include "Pipeline/Operators/Draws.h"
 #include "Pipeline/Operators/Resize/Resampler.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

@@ -6,9 +6,9 @@
 #include <stdexcept>
 #include <utility>
 
+#include "Common/Format.h"
 #include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/ForEachSample.h"
-#include "Substitutes/Formatted.h"
 
 namespace keel::pipeline {
 namespace {

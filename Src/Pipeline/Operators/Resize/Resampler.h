@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "Devices/Cuda/CudaQueue.h"
-#include "Kernels/Resize/Resample.h"
+#include "Pipeline/Kernels/Resize/Resample.h"
 #include "Pipeline/OperatorType.h"
 #include "Pipeline/Operators/Resize/AxisMapping.h"
 

@@ -2,11 +2,11 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "Kernels/Resize/Resample.h"
+#include "Common/Format.h"
 #include "Pipeline/Execution/Streams.h"
+#include "Pipeline/Kernels/Resize/Resample.h"
 #include "Pipeline/Operators/BuiltIn.h"
 #include "Pipeline/Operators/Resize/Resampler.h"
-#include "Substitutes/Formatted.h"
 
 // Lengths are fp32 and scales fp64 where they are in DALI, so that sizes round as they do there.
 namespace keel::pipeline {

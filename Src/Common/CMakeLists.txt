@@ -1,0 +1,2 @@
+keel_sources(keel-core
+    SOURCES Format.cpp)

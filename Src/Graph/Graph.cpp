@@ -1,0 +1,208 @@
+module;
+
+#include <array>
+#include <exception>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "Common/Format.h"
+#include "Common/Require.h"
+
+module Keel.Graph;
+
+import :Internals;
+import :Parts;
+
+namespace keel {
+namespace {
+
+int append(GraphData& graph, TensorInfo tensor) {
+    graph.tensors.push_back(std::move(tensor));
+    return static_cast<int>(graph.tensors.size()) - 1;
+}
+
+}  // namespace
+
+std::string describe(const TensorInfo& tensor) {
+    constexpr std::array roles{"input", "output", "weight", "constant", "state", "activation", "scratch"};
+    constexpr std::array forms{"", " as fp8", " as int4"};
+    return formatted("{} {} {}{}", roles[static_cast<std::size_t>(tensor.role)], toString(tensor.type),
+                     toString(tensor.shape), forms[static_cast<std::size_t>(tensor.stored.quantization)]);
+}
+
+void refuseSecondMeaning(const TensorInfo& first, const TensorInfo& second) {
+    refuse("'{}' names two different tensors: {}, and {}", first.name, describe(first), describe(second));
+}
+
+int GraphData::declare(TensorInfo tensor) {
+    if (const auto twin = named.find(tensor.name); twin != named.end()) {
+        if (tensors[twin->second] != tensor) refuseSecondMeaning(tensors[twin->second], tensor);
+        return twin->second;
+    }
+    const int index = append(*this, std::move(tensor));
+    named.emplace(tensors.back().name, index);
+    return index;
+}
+
+detail::GraphRollback::GraphRollback(const Graph& graph) noexcept
+    : graph_(graph.data_.get()),
+      tensors_(graph_->tensors.size()),
+      nodes_(graph_->nodes.size()),
+      exceptions_(std::uncaught_exceptions()) {}
+
+detail::GraphRollback::~GraphRollback() {
+    if (std::uncaught_exceptions() == exceptions_) return;
+    std::erase_if(graph_->named, [&](const auto& entry) { return std::cmp_greater_equal(entry.second, tensors_); });
+    graph_->tensors.resize(tensors_);
+    graph_->nodes.resize(nodes_);
+}
+
+Value::Value(const std::shared_ptr<GraphData>& graph, int index) : graph_(graph), index_(index) {
+    const TensorView seen = graph->tensors[index].viewAt(nullptr);
+    type_ = seen.type;
+    shape_ = seen.shape;
+}
+
+Graph Value::graph() const {
+    auto data = graph_.lock();
+    if (!data) throw std::logic_error("a value was used after its graph was destroyed");
+    return Graph{std::move(data)};
+}
+
+std::optional<WeightLayout> Value::weightLayout() const {
+    const Graph owner = graph();
+    const TensorInfo& tensor = owner.data_->tensors[index_];
+    if (tensor.role != Role::Weight && tensor.role != Role::Constant) return std::nullopt;
+    return WeightLayout{tensor.type, tensor.shape, tensor.stored.quantization};
+}
+
+const DeviceSpec& NodeSetup::target() const noexcept {
+    return graph_->target;
+}
+
+Slot NodeSetup::read(const Value& value) {
+    if (value.graph_.lock().get() != graph_) refuse("an operand belongs to another graph");
+    return use(value.index_);
+}
+
+Slot NodeSetup::read(const std::optional<Value>& value) {
+    return value ? read(*value) : Slot{};
+}
+
+Slot NodeSetup::update(const Value& value) {
+    const Slot slot = read(value);
+    if (const TensorInfo& tensor = graph_->tensors[value.index_];
+        tensor.role != Role::State && tensor.role != Role::Input) {
+        refuse(formatted("only a state or an input can be updated, and '{}' is {}", tensor.name, describe(tensor)));
+    }
+    return slot;
+}
+
+Slot NodeSetup::output(DType type, const TensorShape& shape) {
+    outputs_.push_back(append(*graph_, {name_, Role::Activation, type, shape}));
+    return use(outputs_.back());
+}
+
+Slot NodeSetup::scratch(DType type, const TensorShape& shape) {
+    return use(append(*graph_, {name_, Role::Scratch, type, shape}));
+}
+
+void NodeSetup::refuse(std::string_view problem) const {
+    keel::refuse("node '{}': {}", name_, problem);
+}
+
+void NodeSetup::require(std::string_view role, const Value& value, DType type, const TensorShape& shape) const {
+    if (value.type() == type && value.shape() == shape) return;
+    refuse(formatted("expected {} to be {} {}, found {} {}", role, toString(type), toString(shape),
+                     toString(value.type()), toString(value.shape())));
+}
+
+Slot NodeSetup::use(int tensor) {
+    used_.push_back(tensor);
+    Slot slot;
+    slot.index_ = tensor;
+    slot.bytes_ = graph_->tensors[tensor].bytes();
+    const Role role = graph_->tensors[tensor].role;
+    if (role != Role::State && role != Role::Scratch) operandBytes_ += slot.bytes_;
+    return slot;
+}
+
+Graph::Graph(DeviceSpec target, PolicyByName policy) : data_(new GraphData{std::move(target), std::move(policy)}) {}
+
+Graph::Graph(std::shared_ptr<GraphData> data) noexcept : data_(std::move(data)) {}
+
+const DeviceSpec& Graph::target() const noexcept {
+    return data_->target;
+}
+
+ParameterPolicy Graph::policyFor(std::string_view storedName) const {
+    return data_->policy ? data_->policy(storedName) : ParameterPolicy{};
+}
+
+Value Graph::input(std::string_view name, DType type, const TensorShape& shape) {
+    return {data_, data_->declare({std::string{name}, Role::Input, type, shape})};
+}
+
+Value Graph::weight(std::string_view name, DType type, const TensorShape& shape, WeightOptions options) {
+    if (!isFloating(type)) refuse("weight '{}': expected a floating type, found {}", name, toString(type));
+    if (shape.rank() == 0 || shape.elements() == 0 ||
+        ((options.transposed || options.quantization != Quantization::None) && shape.rank() != 2)) {
+        refuse("weight '{}' cannot have the shape {}", name, toString(shape));
+    }
+    if (options.parts.empty()) options.parts.push_back({std::string{name}, shape[0]});
+    std::int64_t unfilled = shape[0];
+    for (const WeightOptions::Part& part : options.parts) {
+        if (part.rows <= 0 || part.rows > unfilled) refuse("weight '{}': '{}' does not fit", name, part.name);
+        unfilled -= part.rows;
+    }
+    if (unfilled != 0) refuse("weight '{}': its parts leave {} rows unfilled", name, unfilled);
+    TensorInfo weight{std::string{name}, Role::Weight, type, shape, std::move(options)};
+    for (const WeightOptions::Part& part : weight.stored.parts) checkSlice(weight, part);
+    return {data_, data_->declare(std::move(weight))};
+}
+
+Value Graph::constant(std::string_view name, DType type, const TensorShape& shape, std::span<const std::byte> bytes) {
+    TensorInfo tensor{std::string{name}, Role::Constant, type, shape, {}, {bytes.begin(), bytes.end()}};
+    if (bytes.size() != tensor.bytes()) {
+        refuse("constant '{}': expected {} bytes, found {}", name, tensor.bytes(), bytes.size());
+    }
+    return {data_, data_->declare(std::move(tensor))};
+}
+
+Value Graph::state(std::string_view name, DType type, const TensorShape& shape) {
+    return {data_, data_->declare({std::string{name}, Role::State, type, shape})};
+}
+
+void Graph::output(std::string_view name, const Value& value) {
+    if (value.graph_.lock() != data_) refuse("output '{}' belongs to another graph", name);
+    TensorInfo& tensor = data_->tensors[value.index_];
+    if (tensor.role != Role::Activation) {
+        refuse("output '{}' can already be read as '{}': {}", name, tensor.name, describe(tensor));
+    }
+    if (!data_->named.emplace(name, value.index_).second) refuse("output '{}': the name is taken", name);
+    tensor.name = name;
+    tensor.role = Role::Output;
+}
+
+std::vector<Value> Graph::add(std::string_view name, const Operator& setup) {
+    const detail::GraphRollback rollback{*this};
+    NodeSetup node{*data_, name};
+    Launch launch = setup(node);
+    if (!launch) node.refuse("its operator returned no launch");
+
+    std::vector<Value> outputs;
+    outputs.reserve(node.outputs_.size());
+    for (const int tensor : node.outputs_) outputs.push_back({data_, tensor});
+    data_->nodes.push_back({std::move(node.name_), std::move(node.used_), std::move(node.outputs_), std::move(launch),
+                            node.traffic_.value_or(node.operandBytes_)});
+    return outputs;
+}
+
+}  // namespace keel

@@ -1,0 +1,64 @@
+/// How a graph's weights are made from a checkpoint, apart from the nodes that use them.
+module;
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+export module Keel.Graph:Parameters;
+
+import Keel.Compute;
+
+export namespace keel {
+
+/// A range along one axis of a stored tensor, as PyTorch's `reshape(shape).narrow(axis, first, count)`. The count is
+/// whatever fills the weight.
+struct Slice {
+    TensorShape shape;  ///< The stored tensor's, or one that splits or merges its neighbouring axes.
+    int axis = 0;
+    std::int64_t first = 0;
+
+    bool operator==(const Slice&) const = default;
+};
+
+struct WeightOptions {
+    /// A stored tensor that supplies the next `rows` of the weight's first axis. Its neighbouring axes are merged to
+    /// fit, so a convolution's [384, 3, 14, 14] will do for [384, 588].
+    struct Part {
+        std::string name;
+        std::int64_t rows = 0;
+        std::optional<Slice> slice;
+
+        bool operator==(const Part&) const = default;
+    };
+
+    std::vector<Part> parts;  ///< None means one tensor, stored under the weight's own name.
+    bool transposed = false;  ///< Whether a matrix is stored with its axes swapped.
+    float mean = 0;           ///< Of the normal distribution that RandomWeights draws it from.
+    float deviation = 0.02F;
+    Quantization quantization = Quantization::None;  ///< For a matrix, which only matmul can then read.
+
+    bool operator==(const WeightOptions&) const = default;
+};
+
+/// What a weight stands for. Its value is only bytes if it is quantized.
+struct WeightLayout {
+    DType type = DType::F32;
+    TensorShape shape;
+    Quantization quantization = Quantization::None;
+};
+
+/// What is chosen for a weight by whoever runs a network, and not by whoever wrote its layers.
+struct ParameterPolicy {
+    Quantization quantization = Quantization::None;
+
+    bool operator==(const ParameterPolicy&) const = default;
+};
+
+/// Linear layers ask it about their weights, by stored names such as "layers.0.mlp.up_proj.weight".
+using PolicyByName = std::function<ParameterPolicy(std::string_view name)>;
+
+}  // namespace keel

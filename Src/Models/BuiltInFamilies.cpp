@@ -1,0 +1,32 @@
+module;
+
+#include <functional>
+#include <string>
+#include <vector>
+
+module Keel.Models;
+
+// Each of these is defined by its file in Families/.
+#define KEEL_FAMILIES(FAMILY) \
+    FAMILY(llamaFamily)       \
+    FAMILY(gpt2Family)        \
+    FAMILY(mistralFamily)     \
+    FAMILY(qwen2Family)       \
+    FAMILY(qwen3Family)       \
+    FAMILY(gemma3Family)      \
+    FAMILY(bertFamily)        \
+    FAMILY(vitFamily)
+
+#define KEEL_DECLARE(family) ModelFamily family();
+#define KEEL_CALL(family) (family)(),
+
+namespace keel {
+
+KEEL_FAMILIES(KEEL_DECLARE)
+
+const std::vector<ModelFamily>& builtInFamilies() {
+    static const std::vector<ModelFamily> families{KEEL_FAMILIES(KEEL_CALL)};
+    return families;
+}
+
+}  // namespace keel

@@ -1,0 +1,64 @@
+// Mistral has sliding windows, and no biases.
+module;
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "Common/Format.h"
+
+module Keel.Models;
+
+import :LlamaStyle;
+
+namespace keel {
+namespace {
+
+struct Mistral {
+    Value operator()(const DecoderInputs& in) const {
+        Value x = embedding(in.tokens, "embed_tokens", {sizes.vocabulary, sizes.width, in.type});
+        for (int layer = 0; layer < sizes.layers; ++layer) {
+            const std::string block = formatted("layers.{}.", layer);
+            x = selfAttention(
+                x, block + "self_attn", in,
+                {.attention = attention.layers[layer], .norm = sizes.norm(block + "input_layernorm"), .residual = x});
+            x = gatedMlp(x, block + "mlp",
+                         {.width = sizes.mlpWidth,
+                          .activation = activation,
+                          .norm = sizes.norm(block + "post_attention_layernorm"),
+                          .residual = x});
+        }
+        return x;
+    }
+
+    LlamaSizes sizes;
+    Activation activation;
+    LayerAttention attention;
+};
+
+ModelSpec readMistral(const JsonValue& config) {
+    constexpr LlamaSizes defaults{.vocabulary = 32000,
+                                  .width = 4096,
+                                  .mlpWidth = 14336,
+                                  .contextLimit = 131072,
+                                  .layers = 32,
+                                  .heads = 32,
+                                  .kvHeads = 8};
+    const LlamaSizes sizes = defaults.overriddenBy(config);
+    const LayerAttention attention = LayerAttention::read(
+        config, sizes.layers, sizes.attention(readRotary(config, sizes.contextLimit)), readWindowSize(config),
+        [](int /*layer*/) { return true; },
+        [&] { return readRotary(config, sizes.contextLimit, "sliding_attention"); });
+    const Mistral model{sizes, readActivation(config["hidden_act"], "silu"), attention};
+    return withLlamaHead(sizes, sizes.norm("norm"), {.window = attention.window, .stopIds = {2}, .hidden = model});
+}
+
+}  // namespace
+
+ModelFamily mistralFamily() {
+    return {.modelTypes = {"mistral", "ministral"}, .classPrefixes = {"Mistral", "Ministral"}, .read = readMistral};
+}
+
+}  // namespace keel

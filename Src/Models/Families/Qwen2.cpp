@@ -1,0 +1,63 @@
+// Qwen2 has biases on its queries, keys and values.
+module;
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "Common/Format.h"
+
+module Keel.Models;
+
+import :LlamaStyle;
+
+namespace keel {
+namespace {
+
+struct Qwen2 {
+    Value operator()(const DecoderInputs& in) const {
+        Value x = embedding(in.tokens, "embed_tokens", {sizes.vocabulary, sizes.width, in.type});
+        for (int layer = 0; layer < sizes.layers; ++layer) {
+            const std::string block = formatted("layers.{}.", layer);
+            x = selfAttention(x, block + "self_attn", in,
+                              {.attention = attention.layers[layer],
+                               .norm = sizes.norm(block + "input_layernorm"),
+                               .qkvBias = true,
+                               .residual = x});
+            x = gatedMlp(x, block + "mlp",
+                         {.width = sizes.mlpWidth,
+                          .activation = activation,
+                          .norm = sizes.norm(block + "post_attention_layernorm"),
+                          .residual = x});
+        }
+        return x;
+    }
+
+    LlamaSizes sizes;
+    Activation activation;
+    LayerAttention attention;
+};
+
+ModelSpec readQwen2(const JsonValue& config) {
+    constexpr LlamaSizes defaults{.vocabulary = 151936,
+                                  .width = 4096,
+                                  .mlpWidth = 22016,
+                                  .contextLimit = 32768,
+                                  .layers = 32,
+                                  .heads = 32,
+                                  .kvHeads = 32};
+    LlamaSizes sizes = defaults.overriddenBy(config);
+    const Qwen2 model{sizes, readActivation(config["hidden_act"], "silu"), readQwenAttention(config, sizes)};
+    sizes.contextLimit = readQwenContextLimit(config, sizes);
+    return withLlamaHead(sizes, sizes.norm("norm"), {.window = model.attention.window, .hidden = model});
+}
+
+}  // namespace
+
+ModelFamily qwen2Family() {
+    return {.modelTypes = {"qwen2"}, .classPrefixes = {"Qwen2"}, .read = readQwen2};
+}
+
+}  // namespace keel

@@ -1,0 +1,13 @@
+/// Whole models, from their Hugging Face folders.
+export module Keel.Models;
+
+export import Keel.Formats;
+export import Keel.Operations;
+
+export import :Classification;
+export import :Generator;
+export import :ImageEncoder;
+export import :ModelConfig;
+export import :ModelFamily;
+export import :Settings;
+export import :TextEncoder;

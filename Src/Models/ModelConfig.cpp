@@ -1,0 +1,211 @@
+module;
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "Common/Require.h"
+#include "Formats/Limits.h"
+#include "Formats/SentenceConfig.h"
+#include "Formats/Support/Advice.h"
+#include "Formats/Support/File.h"
+#include "Formats/Support/JsonFile.h"
+
+module Keel.Models;
+
+namespace keel {
+namespace {
+
+using namespace formats;
+using Families = std::vector<ModelFamily>;
+
+/// A model with several parts keeps the settings of its text part apart. Those at the top level override them.
+std::vector<JsonValue> sectionsOf(const JsonValue& config) {
+    return {config.optional("text_config"), config};
+}
+
+const ModelFamily& findFamily(const JsonValue& modelType, const Families& families) {
+    std::string known;
+    for (const ModelFamily& family : families) {
+        for (const std::string& type : family.modelTypes) {
+            if (type == modelType.text()) return family;
+            known.append(known.empty() ? "" : ", ").append(type);
+        }
+    }
+    modelType.unsupported("it has " + known);
+}
+
+/// A family may be an application's own, and so may give anything.
+void checkSpec(const ModelSpec& spec, std::string_view type) {
+    const auto requireCount = [&](std::string_view member, std::int64_t count, std::int64_t most) {
+        require(count >= 1 && count <= most, "the {} family's {} is {}; expected 1 to {}", type, member, count, most);
+    };
+    const auto requireGiven = [&](std::string_view member, bool isGiven) {
+        require(isGiven, "the {} family gives no {}", type, member);
+    };
+    const auto requireText = [&](const auto& part) {
+        requireCount("vocabulary", part.vocabulary, maxVocabulary);
+        requireCount("contextLimit", part.contextLimit, maxContext);
+        requireGiven("hidden", part.hidden != nullptr);
+    };
+    requireGiven("decoder, textEncoder or imageEncoder", spec.decoder || spec.textEncoder || spec.imageEncoder);
+    requireCount("layers", spec.layers, maxCount);
+    requireGiven("names.blocks", !spec.names.blocks.empty());
+    if (const auto& decoder = spec.decoder) {
+        requireText(*decoder);
+        requireCount("window", decoder->window.value_or(1), maxContext);
+        requireGiven("head", decoder->head != nullptr);
+    }
+    if (const auto& encoder = spec.textEncoder) {
+        requireText(*encoder);
+        requireCount("segments", encoder->segments.value_or(1), maxCount);
+        requireGiven("classify", encoder->labels.names.empty() || encoder->classify);
+    }
+    if (const auto& encoder = spec.imageEncoder) {
+        requireCount("image.channels", encoder->image.channels, maxCount);
+        requireCount("image.height", encoder->image.height, maxImageSide);
+        requireCount("image.width", encoder->image.width, maxImageSide);
+        requireCount("tokens", encoder->tokens, maxContext);
+        requireGiven("classify", encoder->classify != nullptr);
+    }
+}
+
+/// Whether it is a plain class of one of the families, such as "modeling.LlamaForCausalLM".
+bool isStockClass(std::string_view name, const Families& families) {
+    name.remove_prefix(name.rfind('.') + 1);
+    return std::ranges::any_of(families, [&](const ModelFamily& family) {
+        return std::ranges::any_of(family.classPrefixes, [&](const std::string& prefix) {
+            if (!name.starts_with(prefix)) return false;
+            const std::string_view task = name.substr(prefix.size());
+            return task == "Model" || task == "LMHeadModel" || task.starts_with("For");
+        });
+    });
+}
+
+/// transformers goes by the model's type alone, and so runs a class that it lacks as if it were the plain one.
+void requireStockClasses(const JsonValue& config, const Families& families) {
+    for (const JsonValue& section : sectionsOf(config)) {
+        if (!section["auto_map"].isTruthy()) continue;
+        for (const auto& [key, name] : section["auto_map"].members()) {
+            if (key.starts_with("AutoModel") && !isStockClass(name.text(), families))
+                name.unsupported("that architecture is the folder's own code, which Keel cannot run");
+        }
+    }
+    if (!config["architectures"].isTruthy()) return;
+    for (const JsonValue& name : config["architectures"].elements()) {
+        if (!isStockClass(name.text(), families))
+            name.unsupported("if it is a plain model of its type, remove this key");
+    }
+}
+
+/// Settings that transformers honours in any family, and that no graph could.
+void requireRunnable(const JsonValue& section, bool isDecoder) {
+    for (const char* const key : {"quantization_config", "quantization"}) {
+        const JsonValue packing = section[key];
+        if (!packing.isTruthy()) continue;
+        const bool namesMethod = packing.isObject() && packing["quant_method"].exists();
+        (namesMethod ? packing["quant_method"] : packing)
+            .unsupported("the weights are already quantized, so use the model's original ones");
+    }
+    if (const JsonValue file = section.optional("transformers_weights");
+        file.exists() && file.text() != "model.safetensors" && file.text() != "model.safetensors.index.json") {
+        file.unsupported("rename the file to model.safetensors, and remove this key");
+    }
+    for (const char* const key : {"add_cross_attention", "is_encoder_decoder", "pruned_heads", "attention_chunk_size",
+                                  "dual_chunk_attention_config"}) {
+        if (section[key].isTruthy()) section[key].unsupported();
+    }
+    if (section.optional("is_causal").boolean(isDecoder) != isDecoder) section["is_causal"].unsupported();
+}
+
+DType readTypeHint(const JsonValue& config) {
+    std::string_view name;
+    for (const JsonValue& section : sectionsOf(config)) {
+        name = section.optional("dtype").orElse(section.optional("torch_dtype")).text(name);
+    }
+    if (constexpr std::string_view prefix = "torch."; name.starts_with(prefix)) name.remove_prefix(prefix.size());
+    if (name == "bfloat16") return DType::BF16;
+    return name == "float16" ? DType::F16 : DType::F32;
+}
+
+/// From a number, a list or null.
+std::vector<std::int32_t> readIds(const JsonValue& ids) {
+    using Limits = std::numeric_limits<std::int32_t>;
+    std::vector<std::int32_t> read;
+    if (!ids.exists()) return read;
+    for (const JsonValue& id : ids.isArray() ? ids.elements() : std::vector{ids}) {
+        read.push_back(static_cast<std::int32_t>(id.integer(Limits::min(), Limits::max())));
+    }
+    return read;
+}
+
+/// Each source overrides those before it.
+void readStopIds(const JsonValue& config, const std::optional<std::filesystem::path>& folder, DecoderSpec& decoder) {
+    for (const JsonValue& section : sectionsOf(config)) {
+        if (section["eos_token_id"].exists()) decoder.stopIds = readIds(section.optional("eos_token_id"));
+    }
+    if (folder) {
+        const JsonValue ids = readJsonIfListed(*folder / "generation_config.json").optional("eos_token_id");
+        if (ids.exists()) decoder.stopIds = readIds(ids);
+    }
+    // A small model often keeps its family's stop id, which it can never emit.
+    std::erase_if(decoder.stopIds, [&](std::int32_t id) { return id < 0 || id >= decoder.vocabulary; });
+}
+
+ModelSpec readSpec(const JsonValue& config, const std::optional<std::filesystem::path>& folder,
+                   const Families& families) {
+    const ModelFamily& family = findFamily(config["model_type"], families);
+    require(family.read != nullptr, "the {} family gives no read", config["model_type"].text());
+    ModelSpec spec = family.read(config);
+    checkSpec(spec, config["model_type"].text());
+    for (const JsonValue& section : sectionsOf(config)) requireRunnable(section, spec.decoder.has_value());
+    if (!family.classPrefixes.empty()) requireStockClasses(config, families);
+
+    if (spec.decoder) readStopIds(config, folder, *spec.decoder);
+    if (auto& encoder = spec.textEncoder; encoder && folder) {
+        encoder->sentence = readSentenceConfig(*folder, encoder->sentence, !encoder->labels.names.empty());
+    }
+    return spec;
+}
+
+/// What `get` takes from the first of the two parts that the model has.
+template <class First, class Second, class Get>
+auto fromEither(const std::optional<First>& first, const std::optional<Second>& second, const Get& get) {
+    if (first) return get(*first);
+    return second ? get(*second) : decltype(get(*first)){};
+}
+
+}  // namespace
+
+ModelConfig ModelConfig::read(const std::filesystem::path& folder, const Families& families) {
+    if (const std::string advice = isListed(folder / "config.json") ? "" : adviceOnForm(folder); !advice.empty()) {
+        fail(folder, "has no config.json" + advice);
+    }
+    const JsonValue config = readJson(folder / "config.json");
+    return {config["model_type"].text(), readTypeHint(config), readSpec(config, folder, families)};
+}
+
+ModelConfig ModelConfig::fromJson(std::string_view text, const Families& families) {
+    const JsonValue config = parseJson(text, "the configuration");
+    return {config["model_type"].text(), readTypeHint(config), readSpec(config, std::nullopt, families)};
+}
+
+ModelConfig::ModelConfig(std::string_view ofType, DType weightType, ModelSpec spec)
+    : modelType(ofType),
+      type(weightType),
+      layers(spec.layers),
+      vocabulary(fromEither(spec.decoder, spec.textEncoder, [](const auto& part) { return part.vocabulary; })),
+      contextLimit(fromEither(spec.decoder, spec.textEncoder, [](const auto& part) { return part.contextLimit; })),
+      stopIds(spec.decoder ? spec.decoder->stopIds : std::vector<std::int32_t>{}),
+      labels(fromEither(spec.textEncoder, spec.imageEncoder, [](const auto& part) { return part.labels.names; })),
+      spec_(std::make_shared<const ModelSpec>(std::move(spec))) {}
+
+}  // namespace keel

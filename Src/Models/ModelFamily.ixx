@@ -1,0 +1,120 @@
+/// A model family is a value: how to read its settings, what its tensors are called, and its graph.
+module;
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+export module Keel.Models:ModelFamily;
+
+import Keel.Formats;
+import Keel.Operations;
+
+export namespace keel {
+
+/// How the names in a family's checkpoints differ from those in its graphs.
+struct CheckpointNames {
+    /// What the names in the repeated blocks start with, such as "layers.". The linear layers there are the ones that
+    /// get quantized, and a stored tensor there that the graph does not use is an error.
+    std::string blocks;
+    /// What classes with a head put ahead of the other names, such as "model.". A checkpoint may have one, or none.
+    std::vector<std::string> prefixes;
+    std::string head;  ///< The last layer, such as "lm_head", which has no prefix.
+    /// The embedding that the graph uses in the head's place. A checkpoint may then have either, or both if they agree.
+    std::optional<std::string> tiedTo;
+    /// Parts of a stored name, each with what the graph has in its place. They apply in turn.
+    std::vector<std::pair<std::string, std::string>> spellings;
+    std::vector<std::string> ignored;  ///< The endings of stored names that are not weights, such as saved masks.
+};
+
+/// The rows of one pass. They may be a chunk of a prompt, or the latest token of several sequences.
+struct DecoderInputs {
+    DType type = DType::F32;  ///< To compute in.
+    Value tokens;             ///< An int32 for each row, and -1 for padding. Likewise the positions.
+    Value positions;
+    /// Causal attention over the generator's KV cache. Each layer needs a name of its own.
+    std::function<Value(const Value& qkv, std::string_view name, const AttentionOptions& options)> attention;
+};
+
+/// What a Generator runs.
+struct DecoderSpec {
+    std::int64_t vocabulary = 0;
+    std::int64_t contextLimit = 0;
+    /// Layers with a sliding window no longer than this get a KV cache that does not grow with the context.
+    std::optional<std::int64_t> window;
+    std::vector<std::int32_t> stopIds;  ///< Unless the folder names its own.
+    /// A row for each token.
+    std::function<Value(const DecoderInputs&)> hidden;
+    /// From some of those rows, their fp32 logits.
+    std::function<Value(const Value& hidden)> head;
+};
+
+/// A classifier's labels. A model with no such head has none.
+struct ClassLabels {
+    std::vector<std::string> names;
+    bool independent = false;  ///< Each has a probability of its own, and they need not add up to one.
+};
+
+/// Texts packed end to end. All are int32, and a token or a position of -1 marks padding.
+struct TextInputs {
+    DType type = DType::F32;  ///< To compute in.
+    Value tokens;
+    Value positions;
+    Value segments;  ///< Which text of a pair each token belongs to.
+    Value offsets;   ///< Text t has the rows from offsets[t] to offsets[t + 1].
+};
+
+/// What a TextEncoder runs.
+struct TextEncoderSpec {
+    std::int64_t vocabulary = 0;
+    std::int64_t contextLimit = 0;
+    std::optional<int> segments;  ///< How many the model has embeddings for, if it uses them.
+    SentenceConfig sentence;      ///< Unless the folder has its own.
+    /// A row for each token.
+    std::function<Value(const TextInputs&)> hidden;
+    ClassLabels labels;
+    /// From those rows, a row of fp32 logits for each text. It is called only if there are labels.
+    std::function<Value(const Value& hidden, const TextInputs&)> classify;
+};
+
+struct ImageShape {
+    int channels = 3;
+    int height = 224;
+    int width = 224;
+};
+
+/// What an ImageEncoder or an ImageClassifier runs.
+struct ImageEncoderSpec {
+    ImageShape image;
+    std::int64_t tokens = 1;  ///< The rows that an image becomes. A batch may have 2^24.
+    ClassLabels labels;
+    /// From [images, channels, height, width], a row of fp32 logits for each image.
+    std::function<Value(const Value& pixels)> classify;
+};
+
+/// One model, by the parts that it has. Their functions add nodes to a graph, once for each size that is planned.
+struct ModelSpec {
+    int layers = 0;
+    CheckpointNames names;
+    std::optional<DecoderSpec> decoder;
+    std::optional<TextEncoderSpec> textEncoder;
+    std::optional<ImageEncoderSpec> imageEncoder;
+};
+
+/// Models that differ only by the settings in config.json.
+struct ModelFamily {
+    std::vector<std::string> modelTypes;
+    /// What its classes in transformers start with, such as "Llama". If there are any, a folder that names a class of
+    /// some other make is refused.
+    std::vector<std::string> classPrefixes;
+    /// It must fail on any setting that would change the result and that it does not follow.
+    std::function<ModelSpec(const JsonValue& config)> read;
+};
+
+const std::vector<ModelFamily>& builtInFamilies();
+
+}  // namespace keel

@@ -1,0 +1,111 @@
+module;
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "Common/Require.h"
+#include "Kernels/Linear/Linear.h"
+
+module Keel.Operations;
+
+import Keel.Kernels;
+import :Support;
+
+namespace keel {
+namespace {
+
+/// Kernels fetch the matrix and the bias while the node before them still runs, so no node may have written those.
+WeightLayout checkedLayout(std::string_view name, std::string_view role, const Value& value, DType type) {
+    const std::optional<WeightLayout> layout = value.weightLayout();
+    require(layout.has_value(), "node '{}': expected {} to be a weight or a constant", name, role);
+    require(layout->type == type, "node '{}': expected {} to be {}, found {}", name, role, toString(type),
+            toString(layout->type));
+    return *layout;
+}
+
+/// All but the addresses.
+kernels::LinearProblem checkedProblem(const Value& x, const Value& weight, const MatmulOptions& options,
+                                      std::string_view name) {
+    requireRows(name, "the input", x);
+    const auto [type, shape, quantization] = checkedLayout(name, "the matrix", weight, x.type());
+    const int halves = options.gated ? 2 : 1;
+    require(shape.rank() == 2 && shape[0] > 0 && shape[0] % halves == 0 && shape[1] == x.shape().width(),
+            "node '{}': expected a matrix of [{}outputs, {}], found {}", name, options.gated ? "2 * " : "",
+            x.shape().width(), toString(shape));
+    for (const std::int64_t side : shape.extents()) requireMatrixSide(name, side);
+    require(quantization == Quantization::None || type != DType::F32,
+            "node '{}': quantized weights need an input of bf16 or fp16, found fp32", name);
+
+    const DType outputType = options.fp32Output ? DType::F32 : type;
+    if (options.bias) {
+        const TensorShape found = checkedLayout(name, "the bias", *options.bias, outputType).shape;
+        require(found == TensorShape{shape[0]}, "node '{}': expected a bias of [{}], found {}", name, shape[0],
+                toString(found));
+    }
+    return {.type = type,
+            .outputType = outputType,
+            .rows = x.shape().rows(),
+            .inputs = shape[1],
+            .outputs = shape[0] / halves,
+            .activation = options.activation,
+            .quantization = quantization,
+            .architecture = x.graph().target().architecture,
+            .gated = options.gated,
+            .normKind = options.norm ? options.norm->kind : NormKind::Rms,
+            .normEpsilon = options.norm ? options.norm->epsilon : 0,
+            .normGainOffset = options.norm ? options.norm->gainOffset : 0};
+}
+
+Value addProduct(const Value& x, const Value& weight, const MatmulOptions& options, std::string_view name) {
+    return addNode(x, name, [&](NodeSetup& node) -> Launch {
+        kernels::LinearProblem sizes = checkedProblem(x, weight, options, name);
+        const TensorShape shape = x.shape().withWidth(sizes.outputs);
+        if (options.residual) node.require("the residual", *options.residual, sizes.outputType, shape);
+
+        const auto plan = targetsCuda(node) ? kernels::planCudaLinear(sizes, node.target().multiprocessors)
+                                            : kernels::CudaLinearPlan{};
+        const Slot scratch = plan.scratchBytes > 0 ? node.scratch(DType::U8, {plan.scratchBytes}) : Slot{};
+        sizes.splits = plan.splits;
+        const NormSlots norm = options.norm ? readNorm(node, x, sizes.inputs, *options.norm) : NormSlots{};
+        return [=, matrix = node.read(weight), bias = node.read(options.bias), in = node.read(x),
+                residual = node.read(options.residual),
+                y = node.output(sizes.outputType, shape)](const LaunchContext& at) {
+            kernels::LinearProblem problem = sizes;
+            problem.x = at[in];
+            problem.weight = at[matrix];
+            problem.bias = at[bias];
+            problem.residual = at[residual];
+            problem.y = at[y];
+            problem.scratch = at[scratch];
+            problem.normGain = at[norm.gain];
+            problem.normBias = at[norm.bias];
+            kernels::run(at.context(), problem);
+        };
+    });
+}
+
+}  // namespace
+
+// One node where CUDA's few-row kernel takes all of it. Elsewhere the norm and the gate are nodes of their own.
+Value matmul(const Value& x, const Value& weight, const MatmulOptions& options, std::string_view name) {
+    const kernels::LinearProblem whole = checkedProblem(x, weight, options, name);
+    const detail::GraphRollback rollback{x.graph()};
+    if (x.graph().target().type == DeviceType::Cuda && kernels::cudaPathFor(whole) == kernels::LinearPath::FewRows) {
+        return addProduct(x, weight, options, name);
+    }
+    MatmulOptions rest = options;
+    const Value normalized = rest.norm ? normalize(x, *std::exchange(rest.norm, std::nullopt)) : x;
+    if (!options.gated) return addProduct(normalized, weight, rest, name);
+
+    const std::string gateName = std::string{name} + ".gated";
+    const Value both = addProduct(normalized, weight, {.bias = options.bias, .fp32Output = options.fp32Output}, name);
+    const Value y = gate(both, options.activation, gateName);
+    return options.residual ? add(y, *options.residual, gateName + ".sum") : y;
+}
+
+}  // namespace keel

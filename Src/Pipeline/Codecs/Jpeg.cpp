@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <array>
+#include <span>
+#include <stdexcept>
+#include <vector>
+
+#include "Common/Format.h"
+#include "Pipeline/Codecs/Codecs.h"
+#include "Pipeline/Codecs/JpegReader.h"
+
+// After jpeglib.h, whose settings decide the numbers of the messages.
+#include <jerror.h>
+
+namespace keel::image {
+namespace {
+
+/// Each scan is a pass over the image and can be a few bytes long. Encoders write about ten.
+constexpr int mostScans = 500;
+
+JpegReader& readerOf(j_common_ptr info) {
+    return *static_cast<JpegReader*>(info->client_data);
+}
+
+[[noreturn]] void onError(j_common_ptr info) {
+    if (info->err->msg_code == JERR_OUT_OF_MEMORY) readerOf(info).guard.noteLackOfMemory();
+    std::array<char, JMSG_LENGTH_MAX> message{};
+    info->err->format_message(info, message.data());
+    readerOf(info).guard.fail(message.data());
+}
+
+/// Some cameras pad the last scan with zeros. The source still points to the marker that follows them.
+bool isPaddingBeforeEnd(const jpeg_decompress_struct& info) {
+    constexpr int mostPaddingBytes = 64;
+    const int count = info.err->msg_parm.i[0];
+    const JOCTET* const marker = info.src->next_input_byte;
+    return info.err->msg_parm.i[1] == JPEG_EOI && count <= mostPaddingBytes &&
+           std::all_of(marker - count, marker, [](JOCTET byte) { return byte == 0; });
+}
+
+void onMessage(j_common_ptr info, int level) {
+    if (level >= 0) return;
+    const int code = info->err->msg_code;
+    // After a scan, spare bytes are often the only sign that the decoder lost its place.
+    const jpeg_decompress_struct& decoder = readerOf(info).info;
+    const bool isHarmlessGap =
+        code == JWRN_EXTRANEOUS_DATA && (decoder.input_scan_number == 0 || isPaddingBeforeEnd(decoder));
+    if (!isHarmlessGap && code != JWRN_JFIF_MAJOR && code != JWRN_ADOBE_XFORM && code != JWRN_NOT_SEQUENTIAL) {
+        onError(info);
+    }
+    ++info->err->num_warnings;
+}
+
+void onProgress(j_common_ptr info) {
+    JpegReader& reader = readerOf(info);
+    if (reader.info.input_scan_number > mostScans) reader.guard.fail("it has more than 500 scans");
+}
+
+J_COLOR_SPACE colourSpaceOf(PixelFormat format) {
+    return std::array{JCS_GRAYSCALE, JCS_EXT_RGB, JCS_EXT_BGR, JCS_EXT_RGBA}[static_cast<int>(format)];
+}
+
+/// Adobe's files store the light that each ink lets through, and others the ink.
+void convertInks(Bytes inks, bool isAdobe, PixelFormat format, std::uint8_t* pixels) {
+    for (std::size_t at = 0; at < inks.size(); at += 4) {
+        const auto light = [&](int ink) { return isAdobe ? inks[at + ink] : 255 - inks[at + ink]; };
+        std::array colour{light(0) * light(3) / 255, light(1) * light(3) / 255, light(2) * light(3) / 255};
+        if (format == PixelFormat::Grey) {
+            *pixels++ = static_cast<std::uint8_t>(0.299F * colour[0] + 0.587F * colour[1] + 0.114F * colour[2]);
+            continue;
+        }
+        if (format == PixelFormat::Bgr) std::ranges::reverse(colour);
+        for (const int channel : colour) *pixels++ = static_cast<std::uint8_t>(channel);
+    }
+}
+
+/// An image of several scans is held whole, as coefficients, until the last.
+std::size_t heldBytes(jpeg_decompress_struct& info) {
+    if (jpeg_has_multiple_scans(&info) == FALSE) return 0;
+    std::size_t blocks = 0;
+    for (const jpeg_component_info& plane : std::span(info.comp_info, info.num_components)) {
+        blocks += std::size_t{plane.width_in_blocks} * plane.height_in_blocks;
+    }
+    return blocks * sizeof(JBLOCK);
+}
+
+}  // namespace
+
+JpegReader::JpegReader(Bytes file) {
+    info.err = jpeg_std_error(&errors);
+    info.client_data = this;
+    errors.error_exit = onError;
+    errors.emit_message = onMessage;
+    progress.progress_monitor = onProgress;
+    guard.run([&] {
+        jpeg_create_decompress(&info);
+        info.progress = &progress;
+        jpeg_mem_src(&info, file.data(), file.size());
+        jpeg_read_header(&info, TRUE);
+    });
+}
+
+Header readJpegHeader(Bytes file) {
+    const JpegReader reader{file};
+    const jpeg_decompress_struct& info = reader.info;
+    if (info.data_precision != 8) {
+        throw std::runtime_error(formatted("expected a JPEG of 8 bits a sample, and found {}", info.data_precision));
+    }
+    const Header header{info.image_height, info.image_width,
+                        info.num_components == 1 ? PixelFormat::Grey : PixelFormat::Rgb};
+    // A Huffman code spends at least a bit on each block of 64 samples. An arithmetic one has no such floor.
+    checkSize(header, file, info.arith_code ? 0 : header.height * header.width / (DCTSIZE2 * 8));
+    return header;
+}
+
+void decodeJpeg(Bytes file, const DecodeOptions& options, std::uint8_t* pixels) {
+    JpegReader reader{file};
+    jpeg_decompress_struct& info = reader.info;
+    const bool hasInks = info.out_color_space == JCS_CMYK;
+    if (!hasInks) info.out_color_space = colourSpaceOf(options.format);
+    info.dct_method = options.fastIdct ? JDCT_IFAST : JDCT_ISLOW;
+
+    const std::size_t rowBytes = std::size_t{info.image_width} * channelsOf(options.format);
+    std::vector<std::uint8_t> inks(hasInks ? info.image_width * 4 : 0);
+    std::vector<JSAMPROW> rows(info.image_height);
+    for (std::size_t row = 0; row < rows.size(); ++row) rows[row] = pixels + row * rowBytes;
+    const std::size_t held = heldBytes(info);
+    const std::shared_ptr<void> reservation = held > 0 && options.reserve ? options.reserve(held) : nullptr;
+
+    reader.guard.run([&] {
+        jpeg_start_decompress(&info);
+        while (info.output_scanline < info.output_height) {
+            const JDIMENSION row = info.output_scanline;
+            if (hasInks) {
+                JSAMPROW line = inks.data();
+                jpeg_read_scanlines(&info, &line, 1);
+                convertInks(inks, info.saw_Adobe_marker != 0, options.format, rows[row]);
+            } else {
+                jpeg_read_scanlines(&info, &rows[row], info.output_height - row);
+            }
+        }
+        jpeg_finish_decompress(&info);
+    });
+}
+
+}  // namespace keel::image

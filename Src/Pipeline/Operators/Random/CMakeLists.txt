@@ -1,1 +1,0 @@
-keel_sources(SOURCES Random.cpp ../../../Kernels/Random/Random.cpp CUDA ../../../Kernels/Random/Random.cu)

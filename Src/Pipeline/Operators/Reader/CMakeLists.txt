@@ -1,1 +1,0 @@
-keel_sources(SOURCES FileList.cpp Reader.cpp ReadingOrder.cpp)

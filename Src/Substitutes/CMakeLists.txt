@@ -1,1 +1,0 @@
-keel_sources(SOURCES Folder.cpp Formatted.cpp)

@@ -1,9 +1,0 @@
-#include "Substitutes/Formatted.h"
-
-namespace keel {
-
-std::string formatErased(std::string_view pattern, std::format_args arguments) {
-    return std::vformat(pattern, arguments);
-}
-
-}  // namespace keel
