@@ -39,7 +39,6 @@ target_include_directories(keel-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(keel-tests PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(keel-tests PRIVATE Keel::Keel Catch2::Catch2WithMain)
 keel_enable_warnings(keel-tests)
-target_compile_options(keel-tests PRIVATE $<$<CONFIG:Release>:-O1>)  # They spend their time in the library.
 
 # Some tests reach below the public interface, so they compile the parts that they import for themselves.
 set(internals Kernels/Keel.Kernels.ixx Models/Cache.ixx Models/Engine.ixx Models/Scheduler.ixx Models/ShapeBuckets.ixx)
@@ -93,8 +92,11 @@ if(KEEL_HAS_CUDA)
         FAIL_REGULAR_EXPRESSION " cuda(DeviceSynchronize|Mem(cpy|set)(2D|3D|Peer|ToSymbol|FromSymbol)?)\n")
 endif()
 
+# Tests spend their time in the library. As the target's option, this would compile every interface a second time.
+get_target_property(sources keel-tests SOURCES)
+set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
 if(KEEL_TEST_TAG)
-    get_target_property(sources keel-tests SOURCES)
     list(FILTER sources INCLUDE REGEX "Tests\\.cpp$")
     foreach(source IN LISTS sources)
         file(STRINGS ${source} uses REGEX "\\[${KEEL_TEST_TAG}\\]" LIMIT_COUNT 1)

@@ -54,7 +54,7 @@ struct DecoderGraphs {
         return graph;
     }
 
-    /// One token for each lane.
+    /// One token for each slot.
     Graph step(std::int64_t rows) const {
         Graph graph{target, policy};
         const DecoderInputs in = inputs(graph, "step", rows, std::nullopt);

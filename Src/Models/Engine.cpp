@@ -56,7 +56,7 @@ std::int32_t Engine::prefill(Pages& pages, std::span<const std::int32_t> prompt,
     network_.write("chunk.lastPosition", std::array{static_cast<std::int32_t>(prompt.size() - 1)});
     if (sampling.repetitionPenalty != 1) {
         network_.write("chunk.lastToken", prompt.last(1));
-        writeSeen("chunk.seen", plan_.prefill.holding(1).graph, std::array{Lane{.text = prompt, .sampling = sampling}});
+        writeSeen("chunk.seen", plan_.prefill.holding(1).graph, std::array{BatchSlot{.text = prompt, .sampling = sampling}});
     }
     while (first < std::ssize(prompt)) {
         const auto left = std::ssize(prompt.subspan(first));
@@ -86,37 +86,37 @@ std::vector<float> Engine::score(Pages& pages, std::span<const std::int32_t> ids
 }
 
 GeneratorProfile Engine::profile(Pages& pages, std::span<const std::int32_t> prompt) {
-    const Lane lane{&pages, prompt.first(prompt.size() - 1), prefill(pages, prompt, 0, {})};
+    const BatchSlot slot{&pages, prompt.first(prompt.size() - 1), prefill(pages, prompt, 0, {})};
     GeneratorProfile profile{lastChunk_.rows, network_.profile(lastChunk_.graph)};
-    beginSteps({&lane, 1});
+    beginSteps({&slot, 1});
     profile.step = network_.profile(stepBucket_.graph);
     return profile;
 }
 
-void Engine::beginSteps(std::span<const Lane> lanes) {
-    stepBucket_ = plan_.step.holding(std::ssize(lanes));
+void Engine::beginSteps(std::span<const BatchSlot> slots) {
+    stepBucket_ = plan_.step.holding(std::ssize(slots));
 
     Ids tokens(stepBucket_.rows, -1);
     Ids positions(stepBucket_.rows, -1);
     std::vector<Sampling> settings(stepBucket_.rows);
-    for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
-        tokens[lane] = lanes[lane].token;
-        positions[lane] = static_cast<std::int32_t>(lanes[lane].text.size());
-        settings[lane] = lanes[lane].sampling;
+    for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+        tokens[slot] = slots[slot].token;
+        positions[slot] = static_cast<std::int32_t>(slots[slot].text.size());
+        settings[slot] = slots[slot].sampling;
     }
     network_.write("step.tokens", tokens);
     network_.write("step.positions", positions);
     network_.write("step.sampling", settings);
-    writeSeen("step.seen", stepBucket_.graph, lanes);
+    writeSeen("step.seen", stepBucket_.graph, slots);
 
     const std::int64_t width = plan_.cache.pagesPerSequence;
     Ids table(stepBucket_.rows * width);
-    const auto rowOf = [&](std::int64_t lane) { return std::span{table}.subspan(lane * width, width); };
-    for (std::int64_t lane = 0; lane < std::ssize(lanes); ++lane) Cache::fillTable(rowOf(lane), *lanes[lane].pages);
+    const auto rowOf = [&](std::int64_t slot) { return std::span{table}.subspan(slot * width, width); };
+    for (std::int64_t slot = 0; slot < std::ssize(slots); ++slot) Cache::fillTable(rowOf(slot), *slots[slot].pages);
     network_.write("step.pageTable", table);
     if (plan_.cache.hasRings()) {
-        for (std::int64_t lane = 0; lane < std::ssize(lanes); ++lane)
-            cache_.fillRingTable(rowOf(lane), *lanes[lane].pages);
+        for (std::int64_t slot = 0; slot < std::ssize(slots); ++slot)
+            cache_.fillRingTable(rowOf(slot), *slots[slot].pages);
         network_.write("step.ringTable", table);
     }
     collected_ = enqueued_;
@@ -147,19 +147,19 @@ void Engine::writeChunk(const ShapeBucket& bucket, Pages& pages, std::span<const
     network_.write("chunk.ringTable", table);
 }
 
-void Engine::writeSeen(std::string_view input, std::size_t graph, std::span<const Lane> lanes) {
-    if (std::ranges::all_of(lanes, [](const Lane& lane) { return lane.sampling.repetitionPenalty == 1; })) return;
+void Engine::writeSeen(std::string_view input, std::size_t graph, std::span<const BatchSlot> slots) {
+    if (std::ranges::all_of(slots, [](const BatchSlot& slot) { return slot.sampling.repetitionPenalty == 1; })) return;
     const TensorShape shape = network_.view(input, graph).shape;
     std::vector<std::uint8_t> marks(shape.elements());
-    for (std::int64_t lane = 0; lane < std::ssize(lanes); ++lane) {
-        for (const std::int32_t id : lanes[lane].text) marks[lane * shape.width() + id / 8] |= 1U << id % 8;
+    for (std::int64_t slot = 0; slot < std::ssize(slots); ++slot) {
+        for (const std::int32_t id : slots[slot].text) marks[slot * shape.width() + id / 8] |= 1U << id % 8;
     }
     network_.write(input, marks);
 }
 
 std::span<std::int32_t> Engine::sampledBy(std::int64_t step) const {
-    const auto lanes = static_cast<std::size_t>(plan_.sequences);
-    return {reinterpret_cast<std::int32_t*>(sampled_.data()) + step % maxStepsInFlight * lanes, lanes};
+    const auto slots = static_cast<std::size_t>(plan_.sequences);
+    return {reinterpret_cast<std::int32_t*>(sampled_.data()) + step % maxStepsInFlight * slots, slots};
 }
 
 }  // namespace keel

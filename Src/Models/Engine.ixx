@@ -35,7 +35,7 @@ struct DecoderPlan {
 };
 
 /// A sequence's row in a decode step.
-struct Lane {
+struct BatchSlot {
     const Pages* pages = nullptr;
     std::span<const std::int32_t> text;  ///< The tokens in the cache.
     std::int32_t token = 0;              ///< Sampled, and not yet in the cache.
@@ -63,17 +63,17 @@ public:
     /// Begins steps of its own.
     GeneratorProfile profile(Pages& pages, std::span<const std::int32_t> prompt);
 
-    /// Sets where the lanes stand, and forgets the steps in flight. From there, steps feed their own tokens back on the
+    /// Sets where the slots stand, and forgets the steps in flight. From there, steps feed their own tokens back on the
     /// device, and prefills and scores may come between them.
-    void beginSteps(std::span<const Lane> lanes);
+    void beginSteps(std::span<const BatchSlot> slots);
     void enqueueStep();
-    /// Waits for the oldest step, and returns a token for each lane. They last until the next step is enqueued.
+    /// Waits for the oldest step, and returns a token for each slot. They last until the next step is enqueued.
     std::span<const std::int32_t> collectStep();
 
 private:
     void writeChunk(const ShapeBucket& bucket, Pages& pages, std::span<const std::int32_t> tokens, std::int64_t first);
     /// Tells the repetition penalty which tokens each row of an input has seen.
-    void writeSeen(std::string_view input, std::size_t graph, std::span<const Lane> lanes);
+    void writeSeen(std::string_view input, std::size_t graph, std::span<const BatchSlot> slots);
     std::span<std::int32_t> sampledBy(std::int64_t step) const;
 
     DecoderPlan plan_;

@@ -109,7 +109,7 @@ std::vector<float> Scheduler::score(std::span<const std::int32_t> ids) {
 
 GeneratorProfile Scheduler::profile(std::span<const std::int32_t> prompt) {
     return withPages("the prompt", std::ssize(prompt), [&](Pages& pages) {
-        lanes_.clear();  // A step in flight is lost, and will be run again.
+        slots_.clear();  // A step in flight is lost, and will be run again.
         return engine_.profile(pages, prompt);
     });
 }
@@ -182,34 +182,34 @@ bool Scheduler::admit() {
     return true;
 }
 
-/// Collects one step, with the next already enqueued. Once a sequence has started or ended, the lanes are set anew,
+/// Collects one step, with the next already enqueued. Once a sequence has started or ended, the slots are set anew,
 /// but only after the step in flight has served those that are still in it.
 void Scheduler::decode() {
     const auto hasEnded = [](const Sequence* sequence) { return sequence == nullptr; };
-    if (lanes_ != running_ && (engine_.stepsInFlight() == 0 || std::ranges::all_of(lanes_, hasEnded))) beginSteps();
-    if (lanes_ == running_) {
+    if (slots_ != running_ && (engine_.stepsInFlight() == 0 || std::ranges::all_of(slots_, hasEnded))) beginSteps();
+    if (slots_ == running_) {
         std::int64_t steps = stepsInFlight_;
         for (const Sequence* sequence : running_) steps = std::min(steps, tokensLeft(*sequence));
         while (engine_.stepsInFlight() < steps) engine_.enqueueStep();
     }
     const std::span<const std::int32_t> tokens = engine_.collectStep();
-    for (std::size_t lane = 0; lane < lanes_.size(); ++lane) {
-        if (hasEnded(lanes_[lane])) continue;
-        Sequence& sequence = *lanes_[lane];
+    for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
+        if (hasEnded(slots_[slot])) continue;
+        Sequence& sequence = *slots_[slot];
         sequence.cached.push_back(sequence.completion.ids.back());
-        deliver(sequence, tokens[lane]);
+        deliver(sequence, tokens[slot]);
     }
 }
 
 void Scheduler::beginSteps() {
-    std::vector<Lane> lanes;
-    lanes.reserve(running_.size());
+    std::vector<BatchSlot> slots;
+    slots.reserve(running_.size());
     for (const Sequence* sequence : running_) {
-        lanes.push_back(
+        slots.push_back(
             {&sequence->pages, sequence->cached, sequence->completion.ids.back(), sequence->request.sampling});
     }
-    engine_.beginSteps(lanes);
-    lanes_ = running_;
+    engine_.beginSteps(slots);
+    slots_ = running_;
 }
 
 void Scheduler::deliver(Sequence& sequence, std::int32_t token) {
@@ -233,7 +233,7 @@ void Scheduler::end(Sequence& sequence, StopReason reason) {
         waiting_.erase(std::ranges::find(waiting_, &sequence));
     } else {
         std::erase(running_, &sequence);
-        std::ranges::replace(lanes_, &sequence, static_cast<Sequence*>(nullptr));
+        std::ranges::replace(slots_, &sequence, static_cast<Sequence*>(nullptr));
     }
     const SequenceId id = sequence.completion.sequence;
     sequence.completion.stopReason = reason;

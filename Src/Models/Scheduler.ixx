@@ -78,7 +78,7 @@ private:
     std::uint64_t named_ = 0;
     std::deque<Sequence*> waiting_;
     std::vector<Sequence*> running_;
-    std::vector<Sequence*> lanes_;  ///< Those that ran when the engine's steps began, and null for any that has ended.
+    std::vector<Sequence*> slots_;  ///< Those that ran when the engine's steps began, and null for any that has ended.
     Progress unreported_;
 };
 

@@ -47,7 +47,7 @@ TEST_CASE("Other encodings are named", "[formats][text]") {
     CHECK_THROWS_WITH(readAsText(utf16Bytes(u"Hello")), says("UTF-16 with no byte order mark"));
     CHECK_THROWS_WITH(readAsText(utf16Bytes(u"Hello", true)), says("UTF-16 with no byte order mark"));
     CHECK_THROWS_WITH(readAsText(utf16Bytes(u"Киль лодки")), says("UTF-16 with no byte order mark"));
-    CHECK_THROWS_WITH(readAsText("a\nb\0c"sv), says("a NUL byte on line 2"));
+    CHECK_THROWS_WITH(readAsText("a\nb\0c"sv), says("line 2 has a NUL byte"));
     CHECK_THROWS_WITH(readAsText("\xFF\xFE\0\0H\0\0\0"sv), says("UTF-32"));
     CHECK_THROWS_WITH(readAsText("\xFF\xFEH\0i"sv), says("ends in the middle of a character"));
     CHECK_THROWS_WITH(readAsText("\xFF\xFEH\0\x3D\xD8i\0"sv), says("not valid UTF-16 at byte 4"));

@@ -110,6 +110,7 @@ std::vector<Record> records(DeviceType device) {
         {"advance", advanced},
         {"embedding", [](Inputs& in) { return embedding(in.ids(), "table", {8, 8, in.type}); }},
         {"gate", [](Inputs& in) { return gate(in.x(16), Activation::Silu); }},
+        {"matmul", [](Inputs& in) { return matmul(in.x(), in.graph.weight("matrix", in.type, {8, 8})); }},
         {"gatedLinear", [](Inputs& in) { return gatedLinear(in.x(), "gate", "up", {8, true, Activation::Silu}); }},
         {"joinedLinear", [](Inputs& in) { return joinedLinear(in.x(), "both", {{"left", 5}, {"right", 3}}); }},
         {"linear", [](Inputs& in) { return linear(in.x(), "layer", {8}); }},
@@ -193,7 +194,7 @@ void checkAgainstCpu(IExecutionContext& context, const Record& record, DType typ
 void checkRecords(DeviceId device, int rows, bool withProducts = true) {
     const auto context = contextOn(device);
     for (const Record& record : records(device.type)) {
-        if (!withProducts && (record.name.starts_with("linear") || record.name.ends_with("Linear"))) continue;
+        if (!withProducts && (record.name.starts_with("linear") || record.name.ends_with("Linear") || record.name == "matmul")) continue;
         for (const DType type : {DType::F32, DType::BF16}) {
             CAPTURE(record.name, toString(type), rows);
             if (type != DType::F32 || record.takesFp32) checkAgainstCpu(*context, record, type, rows);

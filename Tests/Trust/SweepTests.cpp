@@ -174,7 +174,7 @@ TEMPLATE_TEST_CASE("Any failure in loading and running an encoder is survived", 
 TEMPLATE_TEST_CASE("Any failure in binding, recording and profiling a network is survived", "[sweep]", Cpu, Cuda) {
     sweep(TestType::id, [](IExecutionContext& context) {
         Graph graph{context.getSpec()};
-        graph.output("y", linear(graph.input("x", DType::F32, {16, 8}), "fc", {.features = 4}));
+        graph.output("y", linear(graph.input("x", DType::F32, {16, 8}), "fc", {.features = 32}));
         context.seed(1);
         Network network{context, Plan{graph}, RandomWeights{}};
         const Buffer mine = context.allocate(network.view("x").bytes());
@@ -254,13 +254,13 @@ TEST_CASE("A full heap is survived in saving weights, and leaves no stray file",
 TEST_CASE("A full heap is survived in storing a pipeline and its checkpoint", "[sweep]") {
     const auto resume = [](IExecutionContext&) {
         PipelineGraph graph;
-        graph.output(graph.add("random__Uniform", {}, {{"shape", {2, 3}}}));
+        graph.output(graph.add("random__Uniform", {}, {{"shape", {2, 3}}, {"values", std::vector(2000, 0.5F)}}));
         const auto stored = parsePipeline(serializePipeline(graph, {.batchSize = 2, .threads = 1, .seed = 7}));
         Pipeline first{stored.graph, stored.options};
         first.prefetch();
         fetch(first);
         Pipeline second{stored.graph, stored.options};
-        second.restore(first.checkpoint());
+        second.restore(first.checkpoint(std::string(2000, 'u')));
         second.prefetch();
         return fetch(second).at(0).values();
     };

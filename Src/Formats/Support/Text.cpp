@@ -34,8 +34,8 @@ std::string readText(const std::filesystem::path& path, std::uint64_t maxBytes) 
         text = fromUtf16(path, text, marked == simdutf::UTF16_BE);
 
     if (const std::size_t nul = text.find('\0'); nul != std::string::npos) {
-        fail(path, "has a NUL byte on line " + std::to_string(1 + std::count(text.data(), &text[nul], '\n')) +
-                       ", so it is not text, or it is UTF-16 with no byte order mark; save it as UTF-8");
+        fail(path, "line " + std::to_string(1 + std::count(text.data(), &text[nul], '\n')) +
+                       " has a NUL byte, so the file is not text, or it is UTF-16 with no byte order mark; save it as UTF-8");
     }
     if (const auto offset = findInvalidUtf8(text)) {
         const bool endsEarly = *offset + unfinishedUtf8(text) == text.size();

@@ -72,7 +72,6 @@ std::vector<LabelledFile> filesOfList(const fs::path& list) {
         const std::string_view line = takeLine(rest);
         ++number;
         if (line.empty()) continue;
-        if (hasNul(line)) fail(list, formatted("line {} has a NUL byte", number));
 
         const std::size_t labelStart = line.find_last_of(blanks) + 1;
         LabelledFile& file = files.emplace_back(std::string{trim(line.substr(0, labelStart))});
