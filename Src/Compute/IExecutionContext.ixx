@@ -24,7 +24,7 @@ export namespace keel {
 class DynamicScratchpad;
 class ReservedScratchpad;
 
-/// A point in a context's queue that the host can wait for.
+/// A point in a context's queue that the host can wait for. On a GPU it is a CUDA event.
 class Fence {
 public:
     virtual ~Fence() = default;
@@ -39,7 +39,7 @@ public:
 
 namespace detail {
 
-/// Work captured once and enqueued many times. It keeps the addresses that the work used, not their contents.
+/// Work captured once and enqueued many times: a CUDA graph. It keeps the addresses that it used, not their contents.
 class Recording {
 public:
     virtual ~Recording() = default;
@@ -202,7 +202,7 @@ private:
     std::shared_ptr<ScratchPool> scratchPool_;
     int liveScratchpads_ = 0;
 
-    // Uploads fill one half of the pinned buffer while the device drains the other.
+    // Double buffering: uploads fill one half of the pinned buffer while the device drains the other.
     Buffer pinned_;
     std::array<std::unique_ptr<Fence>, 2> halfDrained_;
     std::size_t half_ = 0;

@@ -25,7 +25,7 @@ enum class Quantization : std::uint8_t {
 
 enum class RotaryScaling : std::uint8_t { None, Linear, Llama3, Yarn };
 
-/// Rotary position embedding. Element i of a head turns with element i + headSize / 2.
+/// Rotary position embedding (RoPE). Element i of a head rotates as a pair with element i + headSize / 2.
 struct Rotary {
     double theta = 10000;
     RotaryScaling scaling = RotaryScaling::None;

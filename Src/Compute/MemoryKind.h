@@ -11,9 +11,9 @@ inline constexpr std::size_t bufferAlignment = 256;
 /// For the CPU device, all four are ordinary memory.
 enum class MemoryKind : std::uint8_t {
     Device,   ///< Where kernels work.
-    Pinned,   ///< Host memory that the device can copy to and from while the host goes on.
+    Pinned,   ///< Page-locked host memory, which the device can copy to and from while the host goes on.
     Host,     ///< Ordinary memory, for the host alone.
-    Managed,  ///< Memory that moves to whichever of the two touches it.
+    Managed,  ///< Unified memory, which migrates to the host or the device, whichever touches it.
 };
 
 inline constexpr std::size_t memoryKinds = 4;

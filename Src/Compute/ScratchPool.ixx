@@ -22,7 +22,7 @@ struct PoolUse {
     std::size_t allocations = 0;  ///< Blocks allocated, including those since freed.
 };
 
-/// The blocks that dynamic scratchpads are made of. It is thread-safe, so contexts on one device can share it.
+/// A caching allocator of the blocks for dynamic scratchpads. Thread-safe, so contexts on one device can share it.
 ///
 /// A released block goes to another scratchpad only once the work enqueued before its release has finished. Device
 /// memory that stays on one context needs no such wait, because that context's queue keeps the order.

@@ -14,10 +14,10 @@ namespace keel {
 
 /// Fork-join parallelism for CPU kernels, used by one caller at a time. The caller works too, as thread 0.
 ///
-/// A region ends when its tasks are done, not when every thread has reported, so a thread that the system has set
-/// aside holds nobody up. Threads stay awake for a moment after a region, ready for the next, and then sleep.
-/// Tasks run in any order on any thread, and must not start a region of their own. If some throw, the caller gets the
-/// exception of the lowest, once none is running. Those after it may not have run.
+/// A region ends when its tasks are done, not when every thread has reported, so a thread that the system has
+/// descheduled holds nobody up. Threads spin for a moment after a region, ready for the next, and then sleep. Tasks run
+/// in any order on any thread, and must not start a region of their own. If some throw, the caller gets the exception
+/// of the lowest, once none is running. Those after it may not have run.
 class ThreadPool {
 public:
     static constexpr std::size_t workspaceBytesPerThread = std::size_t{1} << 20;

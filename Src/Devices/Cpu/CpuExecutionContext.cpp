@@ -33,8 +33,8 @@ class HostAllocator final : public detail::Allocator {
         return std::align_val_t{bytes < hugePageBytes ? bufferAlignment : hugePageBytes};
     }
 
-    // Linux grants more than it has and kills the process that touches too much. So a large block is checked against
-    // what is free, and every block is touched at once, which makes it count in the next check.
+    // Linux overcommits memory, and its OOM killer ends the process that touches too much. So a large block is checked
+    // against what is free, and every block is touched at once, which makes it count in the next check.
     void* acquire(MemoryKind kind, std::size_t bytes) override {
         const bool large = bytes >= hugePageBytes;
         const bool fits = !large || bytes <= Machine{}.freeMemory();

@@ -22,7 +22,7 @@ public:
     std::size_t freeMemory() const;
 
 private:
-    /// The folders of the control groups, of either version, that limit this resource: the process's and all above.
+    /// The folders of the cgroups, v1 or v2, that limit this resource: the process's and all above.
     std::vector<std::filesystem::path> controlGroups(std::string_view controller) const;
 
     std::filesystem::path root_;

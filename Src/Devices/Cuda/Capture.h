@@ -8,8 +8,8 @@ namespace keel {
 
 using OwnedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
-/// Captures what `work` enqueues on the stream that it is given. Null means that CUDA cancelled the capture. The device
-/// must be current.
+/// Stream capture: makes a CUDA graph of what `work` enqueues on the stream that it is given. Null means that CUDA
+/// cancelled the capture. The device must be current.
 OwnedGraph capture(int device, const std::function<void(cudaStream_t)>& work);
 
 }  // namespace keel

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int threads = 256;
 
-/// A thread to an element. It does not trigger its successor early, because what it writes may be weights.
+/// A thread to an element. It never calls pdlTrigger, because what it writes may be weights.
 template <class From, class To>
 __global__ void convertKernel(Conversion c, float scale, float shift) {
     pdlWait();

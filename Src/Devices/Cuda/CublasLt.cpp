@@ -124,7 +124,7 @@ std::optional<MatmulPlan> makePlan(int device, cublasLtHandle_t handle, const Ma
     check(cublasLtMatmulPreferenceCreate(&created), "describing a product");
     const Preference preference{created, {device}};
     set<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspaceBytes);
-    // Otherwise a split product may add its parts up in 16 bits.
+    // Otherwise a split-K product may add its parts up in 16 bits.
     set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignmentOf(p.weight));
     set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignmentOf(p.x));

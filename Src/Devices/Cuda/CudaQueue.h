@@ -15,7 +15,7 @@ class CublasLt;
 struct CudaQueue {
     CUstream_st* stream = nullptr;
     int multiprocessors = 0;
-    /// Whether a kernel may start before its predecessor ends: Hopper or later, running code compiled for it.
+    /// Whether a kernel may start before its predecessor ends (PDL): Hopper or later, running code compiled for it.
     bool overlapsKernels = false;
     CublasLt* cublasLt = nullptr;
     std::size_t sharedBytesLimit = 0;  ///< For one block.

@@ -43,7 +43,7 @@ struct LaunchShape {
     std::int64_t blocks = 0;
     int threads = 0;
     std::size_t sharedBytes = 0;
-    /// Two kernels can share a multiprocessor only if they split its memory between cache and shared memory alike.
+    /// Two kernels can share a multiprocessor only if they have the same carveout of L1 cache and shared memory.
     bool sharesMultiprocessor = false;
 };
 

@@ -1,4 +1,4 @@
-// These kernels write weights, so they do not trigger their successors early.
+// These kernels write weights, which a successor may read before its pdlWait. So they never call pdlTrigger.
 
 #include "Compute/Quantize.h"
 #include "Devices/Cuda/Elements.cuh"
@@ -41,8 +41,8 @@ __global__ void fp8Kernel(RowsToQuantize task) {
     }
 }
 
-/// A thread to a group, which fixes the order of its sums. The block's groups pass through shared memory, so that
-/// they are read once and in whole lines.
+/// A thread to a group, which fixes the order of its sums. The block's groups pass through shared memory, so that they
+/// are read once, with coalesced loads.
 template <class T>
 __global__ void int4Kernel(RowsToQuantize task) {
     extern __shared__ float staged[][Int4Group::size + 1];

@@ -11,7 +11,7 @@
 
 namespace keel::formats {
 
-/// Byte-pair encoding: a piece starts as its characters, and neighbours merge in the order they were learnt.
+/// Byte-pair encoding (BPE): a piece starts as its characters, and neighbours merge in the order they were learnt.
 class BytePairModel {
 public:
     /// From the "model" of a tokenizer.json.

@@ -9,7 +9,8 @@
 namespace keel::formats {
 namespace {
 
-/// Visible Latin-1 characters stand for themselves. The other 68 bytes take the characters from U+0100 on, in order.
+/// GPT-2's bytes_to_unicode. Visible Latin-1 characters stand for themselves. The other 68 bytes take the characters
+/// from U+0100 on, in order.
 struct Alphabet {
     std::array<std::array<char, 2>, 256> spellings{};
     std::array<std::optional<char>, 256 + 68> bytes{};

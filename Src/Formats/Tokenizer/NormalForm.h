@@ -5,7 +5,7 @@
 
 namespace keel::formats {
 
-/// One of NFD, NFC, NFKD and NFKC.
+/// A Unicode normalization form: one of NFD, NFC, NFKD and NFKC.
 struct NormalForm {
     bool composed = false;
     bool compatibility = false;

@@ -35,7 +35,8 @@ Template::Item readSpecial(const JsonValue& tokenAndId) {
     return {Special, 0, readTokenId(parts[1])};
 }
 
-/// The shorter text keeps up to half of the room, and the longer one the rest. Of equals, the first is the shorter.
+/// Longest-first truncation. The shorter text keeps up to half of the room, and the longer one the rest. Of equals, the
+/// first is the shorter.
 void truncate(std::span<const TokenId>& first, std::span<const TokenId>& second, std::size_t room) {
     const auto [shorter, longer] =
         first.size() <= second.size() ? std::pair{&first, &second} : std::pair{&second, &first};

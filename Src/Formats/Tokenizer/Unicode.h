@@ -10,7 +10,7 @@ namespace keel::formats {
 bool isSpace(char32_t code) noexcept;
 /// The \w of Unicode 16: letters, marks, digits, letter-like numbers, connectors, joiners and enclosed letters.
 bool isWordCharacter(char32_t code) noexcept;
-/// The ideographs that BERT makes words of their own.
+/// The CJK ideographs that BERT makes words of their own.
 bool isIdeograph(char32_t code) noexcept;
 
 // For the next three the library has the tables of Unicode 8.

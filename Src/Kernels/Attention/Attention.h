@@ -9,7 +9,7 @@
 
 namespace keel::kernels {
 
-/// Tokens in a page of the cache, which is laid out as [page][key or value][head][token][element].
+/// Tokens in a page of the KV cache, which is laid out as [page][key or value][head][token][element].
 inline constexpr int pageTokens = 64;
 inline constexpr int maxHeadSize = 512;
 
@@ -20,7 +20,7 @@ KEEL_HOST_DEVICE inline float rotaryHalfTurns(std::int32_t position, std::uint64
            0x1p-31F;
 }
 
-/// Turns elements i and i + headSize / 2 of every head by the angle of the row's position.
+/// Rotary embedding (RoPE): rotates elements i and i + headSize / 2 of every head by the angle of the row's position.
 struct RotaryProblem {
     DType type = DType::F32;
     std::int64_t rows = 0;
@@ -40,9 +40,9 @@ struct HeadNorm {
     float epsilon = 0;
 };
 
-/// Causal grouped-query attention. It normalizes and turns each row's query and key, stores the key and value in the
-/// cache at the row's position, and attends to the window that ends there. What the cache holds past that position, or
-/// in pages wholly before the windows of a sequence's rows, has no effect.
+/// Causal grouped-query attention (GQA) on a paged KV cache. It normalizes and rotates each row's query and key, stores
+/// the key and value in the cache at the row's position, and attends to the window that ends there. What the cache
+/// holds past that position, or in pages wholly before the windows of a sequence's rows, has no effect.
 ///
 /// A row whose position is negative, or beyond the page table, is padding: it leaves the cache alone and gives zeros.
 struct AttentionProblem {
@@ -67,7 +67,7 @@ struct AttentionProblem {
     void* cache = nullptr;
     void* y = nullptr;  ///< [rows, heads, headSize]
 
-    /// Scratch for the turned queries, shaped like y. Not needed where CUDA splits keys.
+    /// Scratch for the rotated queries, shaped like y. Not needed where CUDA splits keys.
     void* queries = nullptr;
 
     // Only for CUDA problems that splitsKeys accepts.
@@ -95,7 +95,7 @@ constexpr bool usesTensorCores(const AttentionProblem& problem) {
     return problem.type != DType::F32 && (size == 32 || size == 64 || size == 96 || size == 128 || size == 256);
 }
 
-/// Whether CUDA decodes this problem in one kernel that shares each sequence's keys out among blocks.
+/// Whether CUDA decodes this problem in one kernel that splits each sequence's keys among blocks (split-KV).
 constexpr bool splitsKeys(const AttentionProblem& problem, bool decoding) {
     return decoding && usesTensorCores(problem);
 }

@@ -17,11 +17,11 @@ namespace {
 
 using namespace kernels;
 
-/// The rotation of heads at one position.
-class Turn {
+/// The rotary embedding of heads at one position.
+class Rotation {
 public:
     /// With no frequencies it only copies.
-    Turn(int headSize, std::int32_t position, const std::uint64_t* frequencies, float magnitude = 1)
+    Rotation(int headSize, std::int32_t position, const std::uint64_t* frequencies, float magnitude = 1)
         : size_(headSize), half_(frequencies != nullptr ? headSize / 2 : 0) {
         forVectors(half_, [&](std::int64_t i, int count) {
             HWY_ALIGN float halfTurns[lanes] = {};
@@ -56,9 +56,9 @@ private:
 void rotary(ThreadPool& threads, const RotaryProblem& problem) {
     const std::int64_t width = std::int64_t{problem.heads} * problem.headSize;
     threads.forRows(problem.rows, width, [&](std::int64_t row) {
-        const Turn turn{problem.headSize, problem.positions[row], problem.frequencies, problem.magnitude};
+        const Rotation rotation{problem.headSize, problem.positions[row], problem.frequencies, problem.magnitude};
         for (std::int64_t start = row * width; start < (row + 1) * width; start += problem.headSize) {
-            turn.copy(Source{problem.x, problem.type} + start, Destination{problem.y, problem.type} + start);
+            rotation.copy(Source{problem.x, problem.type} + start, Destination{problem.y, problem.type} + start);
         }
     });
 }
@@ -96,7 +96,7 @@ std::int64_t locate(const AttentionProblem& problem, int sequence, int part, int
     return problem.cacheIndex(page, part, kvHead, position % pageTokens);
 }
 
-/// Files a row's queries, keys and values, or zeroes its result if it is padding.
+/// Stores a row's queries in scratch and its keys and values in the KV cache, or zeroes its result if it is padding.
 void storeRow(const AttentionProblem& problem, std::int64_t row) {
     const std::int64_t size = problem.headSize;
     const std::int64_t width = problem.heads * size;
@@ -114,14 +114,14 @@ void storeRow(const AttentionProblem& problem, std::int64_t row) {
         return Destination{problem.cache, problem.type} +
                locate(problem, sequence, cached / problem.kvHeads, cached % problem.kvHeads, position);
     };
-    const int turnedHeads = problem.heads + problem.kvHeads;
-    const Turn turn{problem.headSize, position, problem.frequencies};
-    for (int head = 0; head < turnedHeads; ++head) {
+    const int rotatedHeads = problem.heads + problem.kvHeads;
+    const Rotation rotation{problem.headSize, position, problem.frequencies};
+    for (int head = 0; head < rotatedHeads; ++head) {
         float room[maxHeadSize];
         const HeadNorm& norm = head < problem.heads ? problem.queryNorm : problem.keyNorm;
-        turn.copy(normalized(qkv + head * size, size, norm, room), placeOf(head));
+        rotation.copy(normalized(qkv + head * size, size, norm, room), placeOf(head));
     }
-    for (int head = turnedHeads; head < turnedHeads + problem.kvHeads; ++head) {
+    for (int head = rotatedHeads; head < rotatedHeads + problem.kvHeads; ++head) {
         copyElements(qkv + head * size, placeOf(head), size);
     }
 }

@@ -9,7 +9,7 @@ namespace keel::kernels {
 
 /// Decodes, cache update included, a problem that splitsKeys accepts.
 void launchSplitDecode(const CudaQueue& queue, const AttentionProblem& problem);
-/// Normalizes and turns queries and keys, stores keys and values in the cache, and zeroes the padding rows of y.
+/// Normalizes and rotates queries and keys, stores keys and values in the KV cache, and zeroes the padding rows of y.
 void launchAppend(const CudaQueue& queue, const AttentionProblem& problem);
 /// After launchAppend, for a problem with offsets that usesTensorCores accepts.
 void launchFlashPrefill(const CudaQueue& queue, const AttentionProblem& problem);

@@ -2,7 +2,7 @@
 
 #include "Kernels/Attention/AttentionCuda.cuh"
 
-// The side of SplitDecode.cu that joins the running softmaxes of warps, and then of splits.
+// The side of SplitDecode.cu that merges the online softmax states of warps, and then of splits.
 namespace keel::kernels::decode {
 
 /// A thread's pairs of adjacent elements in a head, and the head's largest score and total weight.

@@ -42,7 +42,7 @@ struct StagedRow {
     static constexpr int headsAtOnce = threads<D> / (D / 2);
     static constexpr int rounds = ceilDiv(value + 1, headsAtOnce);
 
-    alignas(16) T heads[value + 1][D];  ///< The row's turned queries, and then its key and its value.
+    alignas(16) T heads[value + 1][D];  ///< The row's rotated queries, and then its key and its value.
     float squares[rounds * headsAtOnce][D / 2 / runLanes];
 };
 

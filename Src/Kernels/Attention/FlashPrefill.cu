@@ -1,8 +1,8 @@
 // Flash attention on mma.sync, for any card from sm_80 on.
 //
-// A block takes 128 queries of one head and walks their windows a page at a time, keeping a running softmax. Each of
-// its four warps owns two 16-row tiles, so that a key or value read from shared memory is used twice. A page's values
-// arrive while its scores are computed, and the next page's keys while its values are summed.
+// A block takes 128 queries of one head and walks their windows a page at a time, with an online softmax. Each of its
+// four warps owns two 16-row tiles, so that a key or value read from shared memory is used twice. A page's values
+// arrive by cp.async while its scores are computed, and the next page's keys while its values are summed.
 
 #include "Kernels/Attention/AttentionCuda.cuh"
 #include "Kernels/Cuda/Fetch.cuh"
@@ -21,7 +21,7 @@ struct Tiles {
     static constexpr int warpRows = warpTiles * 16;
     static constexpr int blockRows = threads / warpLanes * warpRows;
 
-    // The extra 16 bytes put the eight rows of a matrix in different banks.
+    // The extra 16 bytes avoid bank conflicts among the eight rows of an ldmatrix.
     alignas(16) T queries[blockRows][D + 8];
     T keys[stepKeys][D + 8];
     T values[stepKeys][D + 8];
@@ -116,7 +116,7 @@ struct WarpRows {
         }
     }
 
-    /// Turns scores into weights, and rescales what has been summed to their new base.
+    /// Turns scores into weights, and rescales what has been summed to the new maximum.
     __device__ void weigh(Scores& scores, float scale) {
 #pragma unroll
         for (int tile = 0; tile < warpTiles; ++tile) {

@@ -3,7 +3,7 @@
 #include "Kernels/Attention/AttentionCuda.cuh"
 #include "Kernels/Cuda/Hopper.cuh"
 
-// The side of HopperPrefill.cu that shares the work out and brings it into shared memory.
+// The producer side of HopperPrefill.cu, which schedules the work and loads it into shared memory by TMA.
 namespace keel::kernels::hopper {
 
 inline constexpr int subtileRows = 64;
@@ -47,7 +47,7 @@ struct Shared {
 
     Panel<T, subtileRows> queries[Tiling<D>::querySlots][consumers][panels];
     Panel<T, Tiling<D>::tileKeys> tiles[2][Tiling<D>::tileSlots][panels];  ///< By CachePart.
-    /// Results pass through here to leave in whole lines. The extra 16 bytes put eight rows in different banks.
+    /// Results are staged here so that the stores to y are coalesced. The extra 16 bytes avoid bank conflicts.
     T leaving[consumers * warpgroupWarps][warpRows][panelWidth + 8];
     Job<consumers> jobs[Tiling<D>::jobSlots];
     Ring<Tiling<D>::jobSlots> jobRing;
@@ -73,9 +73,9 @@ struct TensorMaps {
     CUtensorMap cache;
 };
 
-/// Walks through one block's jobs. A sequence's subtiles are ordered by row and then by head, and each run of
-/// `Subtiles` of them is a job. Sequences go from light jobs to heavy and back in turn, and the blocks take jobs from
-/// left to right and back in turn, which gives all blocks nearly the same work with no counter to share.
+/// A static tile scheduler for one block's jobs. A sequence's subtiles are ordered by row and then by head, and each
+/// run of `Subtiles` of them is a job. Sequences go from light jobs to heavy and back in turn, and the blocks take jobs
+/// from left to right and back in turn, which gives all blocks nearly the same work with no counter to share.
 template <int Subtiles>
 class Schedule {
 public:

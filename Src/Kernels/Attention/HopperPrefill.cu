@@ -1,10 +1,11 @@
-// Flash attention for Hopper, after FlashAttention-3: the copy engine loads, and warpgroups multiply.
+// Flash attention for Hopper, after FlashAttention-3: TMA loads, and warpgroups multiply with wgmma.
 //
-// One block stays on each multiprocessor and works through jobs. Its first warpgroup feeds it (HopperFeed.cuh). Each of
-// the others, the consumers, takes 64 queries of one head and walks their windows a tile at a time, keeping a running
-// softmax. A consumer alternates between two products, for this tile's scores and the last tile's weighted values, and
-// turning the scores into weights. That runs on from one job into the next, and the consumers start their products in
-// turn, so that one keeps the tensor cores busy while the others take exponents.
+// The kernel is persistent and warp-specialized: one block on each multiprocessor works through jobs. Its first
+// warpgroup is the producer (HopperFeed.cuh). Each of the others, the consumers, takes 64 queries of one head and walks
+// their windows a tile at a time, with an online softmax. A consumer alternates between two products, for this tile's
+// scores and the last tile's weighted values, and turning the scores into weights. That runs on from one job into the
+// next, and the consumers start their products in turn (ping-pong scheduling), so that one keeps the tensor cores busy
+// while the others take exponents.
 
 #include <cfloat>
 
@@ -95,7 +96,7 @@ private:
         ++tile_;
     }
 
-    // Barrier 0 is the whole block's.
+    // Named barriers order the consumers' turns. Barrier 0 is the whole block's.
     __device__ void awaitTurn() const {
         asm volatile("bar.sync %0, %1;" ::"r"(1 + index_), "n"(2 * warpgroupThreads) : "memory");
     }
@@ -209,7 +210,7 @@ private:
                 packPair<T>(c[4] * upperScale, c[5] * upperScale), packPair<T>(c[6] * lowerScale, c[7] * lowerScale)};
     }
 
-    /// Writes the job's live rows, and clears the sums for the next.
+    /// The epilogue: writes the job's live rows, and clears the sums for the next.
     __device__ void finishJob(unsigned job) {
         const float upperScale = __fdividef(1, reduceLanes<1, 4>(total_[0], Sum{}));
         const float lowerScale = __fdividef(1, reduceLanes<1, 4>(total_[1], Sum{}));

@@ -1,4 +1,5 @@
-// A thread to each pack in the first half of a head, which also takes the matching pack in the second half.
+// Rotary embedding (RoPE), alone or fused with the append to the KV cache. A thread takes a pack in the first half of a
+// head, and the matching pack in the second half.
 
 #include "Kernels/Attention/AttentionCuda.cuh"
 
@@ -11,7 +12,7 @@ struct Pairs {
     Floats<N> high;
 };
 
-/// Where a thread's pairs lie in every head. The last element of an odd head, which is never turned, pairs with itself.
+/// Where a thread's pairs lie in every head. An odd head's last element, which is never rotated, pairs with itself.
 template <class T, int N>
 class PairPlace {
 public:
@@ -34,10 +35,10 @@ private:
 
 /// The rotation of N pairs of a head, from pair `first` on, at one position.
 template <int N>
-class Turn {
+class Rotation {
 public:
-    Turn() = default;
-    __device__ Turn(int first, std::int32_t position, const std::uint64_t* frequencies, float magnitude = 1) {
+    Rotation() = default;
+    __device__ Rotation(int first, std::int32_t position, const std::uint64_t* frequencies, float magnitude = 1) {
 #pragma unroll
         for (int i = 0; i < N; ++i) {
             sincospif(rotaryHalfTurns(position, frequencies[first + i]), &sines_[i], &cosines_[i]);
@@ -47,13 +48,13 @@ public:
     }
 
     __device__ Pairs<N> operator()(const Pairs<N>& pairs) const {
-        Pairs<N> turned;
+        Pairs<N> rotated;
 #pragma unroll
         for (int i = 0; i < N; ++i) {
-            turned.low[i] = pairs.low[i] * cosines_[i] - pairs.high[i] * sines_[i];
-            turned.high[i] = pairs.high[i] * cosines_[i] + pairs.low[i] * sines_[i];
+            rotated.low[i] = pairs.low[i] * cosines_[i] - pairs.high[i] * sines_[i];
+            rotated.high[i] = pairs.high[i] * cosines_[i] + pairs.low[i] * sines_[i];
         }
-        return turned;
+        return rotated;
     }
 
 private:
@@ -67,9 +68,9 @@ __global__ void rotaryKernel(RotaryProblem p) {
     const auto [head, pair] = placeOfThread<N>(p.headSize / 2);
     if (head >= p.rows * p.heads) return;
     const PairPlace<T, N> place{p.headSize, static_cast<int>(pair)};
-    const Turn<N> turn{static_cast<int>(pair), p.positions[head / p.heads], p.frequencies, p.magnitude};
+    const Rotation<N> rotation{static_cast<int>(pair), p.positions[head / p.heads], p.frequencies, p.magnitude};
     place.store(static_cast<T*>(p.y) + head * p.headSize,
-                turn(place.load(static_cast<const T*>(p.x) + head * p.headSize)));
+                rotation(place.load(static_cast<const T*>(p.x) + head * p.headSize)));
 }
 
 /// For a whole block to call, in which each run of `packs` threads holds a head. A norm with no gain changes nothing.
@@ -117,7 +118,7 @@ __global__ void appendKernel(AttentionProblem p) {
     const int pair = threadIdx.x % packs * N;
     const PairPlace<T, N> place{p.headSize, pair};
     const std::int32_t position = p.positions[row];
-    const Turn<N> turn = p.frequencies != nullptr ? Turn<N>{pair, position, p.frequencies} : Turn<N>{};
+    const Rotation<N> rotation = p.frequencies != nullptr ? Rotation<N>{pair, position, p.frequencies} : Rotation<N>{};
     T* const token = cached<T>(p, sequence, keyPart, 0, position);
     const int firstValueHead = p.heads + p.kvHeads;
     const int headsInRow = firstValueHead + p.kvHeads;
@@ -133,7 +134,7 @@ __global__ void appendKernel(AttentionProblem p) {
         // In a page, as in a row, the value heads follow the key heads.
         T* const to = head < p.heads ? static_cast<T*>(p.queries) + row * queryWidth + head * p.headSize
                                      : token + p.cacheIndex(0, keyPart, head - p.heads, 0);
-        place.store(to, p.frequencies != nullptr && head < firstValueHead ? turn(pairs) : pairs);
+        place.store(to, p.frequencies != nullptr && head < firstValueHead ? rotation(pairs) : pairs);
     }
 }
 

@@ -1,9 +1,9 @@
-// Decoding in one kernel: the heads' norms, rotary, the cache update, attention, and the merge of its splits.
+// Split-KV decoding (flash decoding) in one kernel: the heads' norms, the rotary embedding, the KV cache update,
+// attention, and the merge of its splits.
 //
-// A block takes one split of one key head's window, for up to eight of the queries that share it. Its warps take
-// 16 keys at a time, straight from the cache into tensor-core registers, with keys as the rows of the product and
-// heads as its columns. The warps merge through shared memory, and the splits through scratch, by whichever block
-// ends last.
+// A block takes one split of one key head's window, for up to eight of the queries that share it. Its warps take 16
+// keys at a time, straight from the cache into mma.sync fragments, with keys as the rows of the product and heads as
+// its columns. The warps merge through shared memory, and the splits through scratch, by whichever block ends last.
 
 #include "Kernels/Attention/DecodeMerge.cuh"
 #include "Kernels/Attention/DecodeRow.cuh"
@@ -40,8 +40,8 @@ struct Shared {
     bool endsLast;
 };
 
-/// One warp's running softmax. A lane holds eight adjacent elements out of every 32; a dot product does not mind
-/// their order, so no shuffle is needed to match the order that the instruction names.
+/// One warp's online softmax. A lane holds eight adjacent elements out of every 32; a dot product does not mind their
+/// order, so no shuffle is needed to match the order that the instruction names.
 template <class T, int D>
 struct WarpKeys {
     static constexpr int chunks = D / 32;
@@ -186,7 +186,7 @@ __global__ __launch_bounds__(threads<D>, 2) void splitDecodeKernel(AttentionProb
     const KeyRange<D> range{p, share.split, position};
     if (share.split >= range.splits) return;
 
-    // All that does not need the new row is done while the predecessor makes it.
+    // All that does not need the new row is done while the previous kernel makes it (PDL).
     int first = range.begin + warpIndex() * tileKeys;
     KeyTile<T, D> tile;
     const auto keysFrom = [&](int key) { return cached<T>(p, share.row, keyPart, share.kvHead, min(key, position)); };

@@ -15,7 +15,7 @@ constexpr int teams = threads / teamLanes;
 constexpr int stepKeys = 4 * teamLanes;
 constexpr int chunkWidth = 4 * teamLanes;
 
-/// Floats from one row to the next in shared memory. The extra four put neighbouring rows in different banks.
+/// Floats from one row to the next in shared memory. The extra four avoid bank conflicts between rows.
 KEEL_HOST_DEVICE constexpr int strideFor(int width) {
     return roundUp(width, chunkWidth) + 4;
 }
@@ -95,11 +95,11 @@ private:
                 if (k * teamLanes + member() >= keys) scores[i][k] = -INFINITY;
                 largest = max(largest, scores[i][k]);
             }
-            const float fade = softmax_[i].raise(largest * scale);
+            const float decay = softmax_[i].raise(largest * scale);
 #pragma unroll
             for (int k = 0; k < 4; ++k) weightsOf(i)[k * teamLanes + member()] = softmax_[i].weigh(scores[i][k], scale);
 #pragma unroll
-            for (float& sum : sums_[i]) sum *= fade;
+            for (float& sum : sums_[i]) sum *= decay;
         }
     }
 

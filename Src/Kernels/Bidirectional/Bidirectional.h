@@ -9,8 +9,8 @@
 
 namespace keel::kernels {
 
-/// Attention of every row to all the rows of its sequence. Work is cut from each sequence's own start, so a sequence
-/// gives the same bits wherever it lies, and whatever its neighbours hold.
+/// Non-causal attention over packed sequences: every row attends to all the rows of its sequence. Work is cut from each
+/// sequence's own start, so a sequence gives the same bits wherever it lies, and whatever its neighbours hold.
 struct BidirectionalProblem {
     DType type = DType::F32;
     std::int64_t rows = 0;  ///< They fit int32, as does the width of qkv.

@@ -1,8 +1,9 @@
-// Flash attention for Hopper: the copy engine loads, and warpgroups multiply.
+// Flash attention for Hopper: TMA loads, and warpgroups multiply with wgmma.
 //
-// One block stays on each multiprocessor. A warp feeds it, running ahead from one sequence into the next. It cuts a
-// tile of queries into subtiles of 64 and deals them out in turn to the consumers, which are warpgroups. So a long
-// sequence's keys are loaded once for all of them, and short sequences are worked on side by side.
+// The kernel is persistent, with one block on each multiprocessor, and warp-specialized. A producer warp feeds the
+// block, running ahead from one sequence into the next. It cuts a tile of queries into subtiles of 64 and deals them
+// out in turn to the consumers, which are warpgroups. So a long sequence's keys are loaded once for all of them, and
+// short sequences are worked on side by side.
 
 #include "Kernels/Bidirectional/WarpQueries.cuh"
 #include "Kernels/Cuda/TensorMap.cuh"

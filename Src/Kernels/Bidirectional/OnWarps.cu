@@ -1,7 +1,7 @@
 // Flash attention on mma.sync, for any card from sm_80 on.
 //
 // An encoder's sequences are short: memory is the limit, and no tile lasts long enough to hide its own start. So a
-// block takes several tiles, and its copies run a step ahead, from one sequence into the next.
+// block takes several tiles, and its double-buffered cp.async runs a step ahead, from one sequence into the next.
 
 #include "Kernels/Bidirectional/WarpQueries.cuh"
 #include "Kernels/Cuda/Fetch.cuh"

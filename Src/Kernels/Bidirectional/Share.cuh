@@ -14,7 +14,7 @@ using Problem = BidirectionalProblem;
 bool launchOnWarps(const CudaQueue& queue, const Problem& problem);
 bool launchOnWarpgroups(const CudaQueue& queue, const Problem& problem);
 
-/// Offsets are bounded by the rows, so that bad ones lead nowhere outside.
+/// Offsets are bounded by the rows, so that bad ones cause no access out of bounds.
 __device__ inline unsigned offsetOf(const Problem& p, unsigned sequence) {
     const auto* const offsets = reinterpret_cast<const unsigned*>(p.offsets);
     return min(__ldg(offsets + min(sequence, p.sequences)), static_cast<unsigned>(p.rows));
@@ -47,7 +47,7 @@ inline std::int64_t sharesFor(const Problem& p, int blocks) {
 
 /// A block's work. Each sequence is cut into tiles of queries from its start. The live rows are split evenly into as
 /// many shares as the grid has blocks for each head, and a block takes the tiles that begin in its share. So the grid
-/// owes nothing to the number of sequences or their lengths. Whole warps must make the calls.
+/// does not depend on the number of sequences or their lengths. Whole warps must make the calls.
 class Share {
 public:
     __device__ Share(const Problem& p, int tileRows) : p_(p), tileRows_(tileRows) {

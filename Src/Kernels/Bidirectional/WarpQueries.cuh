@@ -17,7 +17,7 @@ __device__ void keepInRegister(T*& pointer) {
 }
 
 /// Rows of D elements in shared memory, with zeros past the end of their sequence. Their 16-byte packs are swizzled, so
-/// that the eight rows of a matrix lie in different banks. Rows of 64 and 128 then form the panels of Hopper.cuh.
+/// that the eight rows of an ldmatrix have no bank conflicts. Rows of 64 and 128 then form the panels of Hopper.cuh.
 template <class T, int D>
 class Tile {
 public:
@@ -37,7 +37,7 @@ private:
     T panels_[D / width][tileRows][width];
 };
 
-/// The meeting of some queries with a tile of their keys.
+/// One step of the main loop: some queries against one tile of their keys.
 struct alignas(16) Step {
     int firstQuery;
     int queries;   ///< Zero says that no step is left.
@@ -56,7 +56,7 @@ class WarpQueries {
 
 public:
     __device__ explicit WarpQueries(const Problem& p)
-        : p_(p), y_(static_cast<T*>(p.y) + p.yIndex(firstRow_ + leavingRow(), headOfBlock(p)) + leavingColumn()) {
+        : p_(p), y_(static_cast<T*>(p.y) + p.yIndex(firstRow_ + outputRow(), headOfBlock(p)) + outputColumn()) {
         keepInRegister(y_);
     }
 
@@ -74,7 +74,7 @@ public:
         liveKeys > 16 ? attend<32>(keys, values, rows, liveKeys) : attend<16>(keys, values, rows, liveKeys);
     }
 
-    /// The results pass through this warp's rows of a tile, to leave in whole lines.
+    /// The epilogue. Results are staged in this warp's rows of a tile, so that the stores to y are coalesced.
     __device__ void store(Tile& tile, int firstQuery, int rows) const {
         __syncwarp();
 #pragma unroll
@@ -90,15 +90,15 @@ public:
         }
         __syncwarp();
 
-        if (leavingColumn() >= heads * headSize) return;
+        if (outputColumn() >= heads * headSize) return;
         constexpr int rowsAtOnce = warpLanes / rowLanes;
         T* y = y_ + p_.yIndex(firstQuery, 0);
 #pragma unroll
         for (int down = 0; down < warpRows; down += rowsAtOnce, y += p_.yIndex(rowsAtOnce, 0)) {
             keepInRegister(y);
-            const T* const from = tile.at(firstRow_ + down / 8 * 8, down % 8 + leavingRow(), leavingColumn());
+            const T* const from = tile.at(firstRow_ + down / 8 * 8, down % 8 + outputRow(), outputColumn());
             const uint4 pack = *reinterpret_cast<const uint4*>(from);
-            if (down < rows - firstRow_ - leavingRow()) *reinterpret_cast<uint4*>(y) = pack;
+            if (down < rows - firstRow_ - outputRow()) *reinterpret_cast<uint4*>(y) = pack;
         }
     }
 
@@ -107,8 +107,8 @@ private:
     static constexpr int headSize = Products::headSize;
     static constexpr int rowLanes = Tile::rowLanes;
 
-    __device__ static int leavingRow() { return laneIndex() / rowLanes; }
-    __device__ static int leavingColumn() { return laneIndex() % rowLanes * 8; }
+    __device__ static int outputRow() { return laneIndex() / rowLanes; }
+    __device__ static int outputColumn() { return laneIndex() % rowLanes * 8; }
 
     template <int Keys>
     __device__ void attend(Tile& keys, Tile& values, int rows, int liveKeys) {

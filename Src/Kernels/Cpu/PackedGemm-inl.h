@@ -102,7 +102,7 @@ HWY_INLINE Vector multiplyAdd(Vector a, Vector b, Vector sum) {
     }
 }
 
-/// Multiplies from one to tileRows rows.
+/// The GEMM microkernel. It multiplies from one to tileRows rows.
 template <Words words = Words::Float, int rows = tileRows>
 HWY_NOINLINE void multiplyTile(const TileProduct& product, int liveRows) {
     if constexpr (rows > 1) {

@@ -1,4 +1,4 @@
-// The arithmetic of attention, wherever its operands lie. Included once for each target.
+// Flash attention on the CPU, shared by the causal and bidirectional kernels. Included once for each target.
 #if defined(KEEL_RUNNING_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KEEL_RUNNING_ATTENTION_INL_H
 #undef KEEL_RUNNING_ATTENTION_INL_H
@@ -36,7 +36,7 @@ HWY_INLINE Vector powerOfTwo(Vector x) {
     return hn::IfThenZeroElse(x < splat(-100), fit * whole);
 }
 
-/// A block of queries that meets its keys a page at a time, and keeps a running softmax. It is a thread's workspace.
+/// A block of queries that takes its keys a page at a time, with an online softmax. It is a thread's workspace.
 class RunningAttention {
 public:
     static constexpr int mostQueries = 24 * tileRows;
@@ -64,7 +64,7 @@ public:
     }
 
     void loadPage(Source keys, Source values, std::int64_t tokenStride, int tokens) {
-        // Pages are too short, and packing too scattered, for the processor to see these reads coming.
+        // Pages are too short, and packing too scattered, for the hardware prefetcher.
         for (int token = 0; token < tokens; ++token) {
             for (std::size_t offset = 0; offset < keys.elementBytes() * size_; offset += 64) {
                 hwy::Prefetch((keys + token * tokenStride).as<std::byte>() + offset);
@@ -104,10 +104,10 @@ public:
         shifts_[query] = hn::GetLane(shift);
 
         // Rescaling every time costs less than the mispredicted branches that would avoid it.
-        const Vector fade = powerOfTwo(before - shift);
+        const Vector decay = powerOfTwo(before - shift);
         float* const result = results_ + query * stride_;
-        for (int i = 0, size = size_; i < size; i += lanes) storeVector(loadVector(result + i) * fade, result + i);
-        Vector total = loadVector(totals_[query]) * fade;
+        for (int i = 0, size = size_; i < size; i += lanes) storeVector(loadVector(result + i) * decay, result + i);
+        Vector total = loadVector(totals_[query]) * decay;
         for (int i = 0; i < seen.end; i += lanes) {
             const Vector weights = powerOfTwo(loadVector(scores + i) - shift);
             storeVector(weights, scores + i);

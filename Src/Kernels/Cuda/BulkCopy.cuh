@@ -2,7 +2,8 @@
 
 #include "Kernels/Cuda/Fetch.cuh"
 
-// The copy engine of Hopper and later cards, and the barriers that it reports to. Use them only where hasBulkCopy.
+// Bulk copies by the Tensor Memory Accelerator (TMA) of Hopper and later cards, and the mbarriers that track them. Use
+// them only where hasBulkCopy.
 namespace keel::kernels {
 
 #if __CUDA_ARCH__ >= 900
@@ -11,7 +12,7 @@ inline constexpr bool hasBulkCopy = true;
 inline constexpr bool hasBulkCopy = false;
 #endif
 
-/// A phase ends once its arrivals, and the bytes announced with them, are all in.
+/// An mbarrier. A phase ends once its arrivals, and the bytes announced with them (expect_tx), are all in.
 class Barrier {
 public:
     __device__ void initialise(int arrivals) {
@@ -42,7 +43,7 @@ private:
     std::uint64_t state_;
 };
 
-/// Guards a ring of buffers in shared memory. Writers and readers each count the items that have passed.
+/// The full and empty mbarriers of a ring buffer in shared memory. Writers and readers each count their items.
 template <int Slots>
 class Ring {
 public:
@@ -77,7 +78,8 @@ __device__ inline bool isElected() {
     return elected != 0;
 }
 
-/// Starts a copy of weights to shared memory, whose bytes the barrier expects. Addresses and size are multiples of 16.
+/// Starts a TMA copy of weights to shared memory, whose bytes the barrier expects. The addresses and the size are
+/// multiples of 16.
 __device__ inline void streamInBulk(void* to, const void* from, int bytes, Barrier& arrival) {
     asm volatile(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::

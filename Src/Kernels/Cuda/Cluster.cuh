@@ -4,8 +4,8 @@
 
 #include "Kernels/Cuda/BulkCopy.cuh"
 
-// From Hopper on, the blocks of a cluster run together and can reach each other's shared memory. A block must not end
-// while another may still reach it.
+// From Hopper on, the blocks of a thread block cluster run together and can reach each other's shared memory
+// (distributed shared memory). A block must not end while another may still reach it.
 namespace keel::kernels {
 
 /// Waits for every thread of the cluster. Barriers that were initialised before it can then be used from any block.
@@ -29,8 +29,8 @@ __device__ inline void sendTo(int block, float4& place, const float4& value, Bar
                  : "memory");
 }
 
-/// A Ring whose one writer in each block may fill the same slot of all the blocks, and so waits for all their readers.
-/// The readers are whole warps.
+/// A Ring whose one writer in each block may fill the same slot of all the blocks by TMA multicast, and so waits for
+/// all their readers. The readers are whole warps.
 template <int Slots, int Blocks>
 class ClusterRing : public Ring<Slots> {
 public:

@@ -4,7 +4,7 @@
 
 #include "Kernels/Cuda/TensorCores.cuh"
 
-// Loads that do not hold a thread up, or that spare the caches.
+// Asynchronous copies to shared memory (cp.async), L2 prefetches and L2 eviction hints.
 namespace keel::kernels {
 
 inline constexpr int cacheLineBytes = 128;

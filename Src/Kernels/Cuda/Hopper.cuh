@@ -7,7 +7,7 @@
 #include "Kernels/Cuda/BulkCopy.cuh"
 #include "Kernels/Cuda/TensorCores.cuh"
 
-// The asynchronous instructions of sm_90a: the tensor copy engine, and the shared memory that it fills.
+// The asynchronous instructions of sm_90a: TMA (bulk tensor copies), and the shared memory that it fills for wgmma.
 namespace keel::kernels {
 
 inline constexpr int warpgroupWarps = 4;
@@ -29,7 +29,7 @@ __device__ void claimRegisters() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Wanted));
 }
 
-/// Rows of 128 bytes, swizzled as the copy engine writes them and the tensor cores read them.
+/// A panel has rows of 128 bytes, in the 128-byte swizzle that TMA writes and wgmma reads.
 inline constexpr int panelWidth = 64;
 
 template <class T, int Rows>
@@ -37,7 +37,7 @@ struct alignas(1024) Panel {
     T rows[Rows][panelWidth];
 };
 
-/// Starts to copy a box of a three-dimensional tensor. What lies outside the tensor is not read, and arrives as zeros.
+/// Starts a TMA copy of a box of a 3D tensor. What lies outside the tensor is not read, and arrives as zeros.
 __device__ inline void copyBox(void* to, const CUtensorMap& from, int3 corner, Barrier& arrived) {
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
@@ -46,14 +46,14 @@ __device__ inline void copyBox(void* to, const CUtensorMap& from, int3 corner, B
         : "memory");
 }
 
-/// How the tensor cores find a matrix in a run of panels.
+/// Makes the wgmma matrix descriptors for a run of panels.
 class SharedMatrix {
 public:
     template <class T, int Rows>
     __device__ explicit SharedMatrix(const Panel<T, Rows>* panels)
         : place_(sharedAddress(panels) / 16 | sizeof *panels / 16 << 16), panelUnits_(sizeof *panels / 16) {}
 
-    /// Describes the part from this row and column on.
+    /// The descriptor of the part from this row and column on.
     __device__ std::uint64_t at(int row, int column) const {
         constexpr std::uint64_t swizzled = std::uint64_t{1} << 62;
         constexpr std::uint64_t eightRows = std::uint64_t{1024 / 16} << 32;

@@ -4,7 +4,7 @@
 #include "Devices/Cuda/Elements.cuh"
 #include "Devices/Cuda/Launch.cuh"
 
-// For kernels that give a thread to each pack of a matrix.
+// For kernels that give a thread to each pack of a matrix: the elements of one vector load.
 namespace keel::kernels {
 
 inline LaunchShape threadPerPack(std::int64_t packs) {
@@ -17,7 +17,7 @@ struct Place {
     std::int64_t column;
 };
 
-/// The row is past the last for the threads that a grid has too many.
+/// A grid's surplus threads get a row past the last.
 template <int N>
 __device__ Place placeOfThread(std::int64_t width) {
     const std::int64_t element = gridThread() * N;

@@ -4,7 +4,7 @@
 
 #include "Kernels/Cuda/TensorCores.cuh"
 
-// A softmax that meets its scores a tile at a time. They are scaled to base two, so a weight costs one instruction.
+// Online softmax, which takes scores a tile at a time. They are scaled to base two, so a weight costs one instruction.
 namespace keel::kernels {
 
 inline constexpr float log2OfE = 1.44269504F;
@@ -20,13 +20,13 @@ struct RunningRow {
     float shift = -FLT_MAX;  ///< The largest scaled score so far. Minus infinity, less itself, would be NaN.
     float total = 0;         ///< Of this lane's weights.
 
-    /// Takes this lane's largest scaled score of a tile. Gives the factor by which the earlier sums fade.
+    /// Takes this lane's largest scaled score of a tile. Gives the factor that rescales the earlier sums.
     __device__ float raise(float largest) {
         const float raised = max(shift, reduceLanes<1, Lanes>(largest, Max{}));
-        const float fade = powerOfTwo(shift - raised);
+        const float decay = powerOfTwo(shift - raised);
         shift = raised;
-        total *= fade;
-        return fade;
+        total *= decay;
+        return decay;
     }
 
     __device__ float weigh(float score, float scale) {
@@ -48,20 +48,20 @@ struct RunningFragment {
     /// Makes the weights of the first 16 * Groups scores, as the left operand of their product with the values.
     template <int Groups, int N>
     __device__ void weigh(const float (&scores)[N], float scale, uint4 (&weights)[N / 8]) {
-        float fades[2];
+        float decays[2];
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
             float2 top{scores[2 * row], scores[2 * row + 1]};
 #pragma unroll
             for (int i = 4 + 2 * row; i < 8 * Groups; i += 4) top = {max(top.x, scores[i]), max(top.y, scores[i + 1])};
-            fades[row] = rows[row].raise(max(top.x, top.y) * scale);
+            decays[row] = rows[row].raise(max(top.x, top.y) * scale);
         }
 #pragma unroll
         for (int group = 0; group < Groups; ++group) {
             weights[group] = pack([&](int i) { return rows[i / 2 % 2].weigh(scores[8 * group + i], scale); });
         }
 #pragma unroll
-        for (int i = 0; i < HeadSize / 2; ++i) sums[i] *= fades[i / 2 % 2];
+        for (int i = 0; i < HeadSize / 2; ++i) sums[i] *= decays[i / 2 % 2];
     }
 
     /// Calls take(column, matrices) with each 16 columns of the rounded result.

@@ -6,8 +6,8 @@
 #include "Devices/Cuda/Elements.cuh"
 #include "Kernels/Cuda/Reduce.cuh"
 
-// Warp-wide matrix instructions, from sm_80 on. A register holds a pair from an 8 x 8 matrix: the lane's row is
-// laneIndex() / 4, and its columns are 2 * (laneIndex() % 4) and the next.
+// Warp-wide matrix instructions (mma.sync, ldmatrix), from sm_80 on. A register holds a pair from an 8 x 8 matrix: the
+// lane's row is laneIndex() / 4, and its columns are 2 * (laneIndex() % 4) and the next.
 namespace keel::kernels {
 
 /// Calls `body.template operator()<T>()` with the CUDA type of fp16 or bf16.

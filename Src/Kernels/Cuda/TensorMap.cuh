@@ -8,7 +8,7 @@
 #include "Devices/Cuda/LibraryError.h"
 #include "Kernels/Cuda/Hopper.cuh"
 
-// What a kernel that uses Hopper.cuh needs before it starts.
+// TMA tensor maps, and the check for sm_90a: what a kernel that uses Hopper.cuh needs before it starts.
 namespace keel::kernels {
 
 /// Whether the card runs sm_90a.
@@ -26,7 +26,7 @@ struct MapAxis {
     int box;
 };
 
-/// A map of rows of 16-bit elements, from which each copy takes one panel. The axes go outwards from the rows.
+/// A tensor map of rows of 16-bit elements, from which each copy takes one panel. The axes go outwards from the rows.
 template <int Axes>
 CUtensorMap mapPanels(const void* data, int width, const MapAxis (&axes)[Axes]) {
     const auto encode = KEEL_DRIVER(cuTensorMapEncodeTiled, 12000);

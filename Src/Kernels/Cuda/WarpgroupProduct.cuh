@@ -5,7 +5,8 @@
 
 #include "Kernels/Cuda/Hopper.cuh"
 
-// A warpgroup's product has 64 rows. Each warp holds 16 of them, as a run of the tiles that multiplyAdd uses.
+// wgmma: the asynchronous matrix product of a warpgroup, which is four warps. It has 64 rows, and each warp holds 16 of
+// them, as a run of mma.sync accumulator fragments.
 namespace keel::kernels {
 
 /// Tells the compiler that these registers change here, so that it moves no use of them past a product.
@@ -15,7 +16,7 @@ __device__ void pin(float (&registers)[N]) {
     for (int i = 0; i < N; ++i) asm volatile("" : "+f"(registers[i])::"memory");
 }
 
-/// Starts the products that `issue` names, as one batch.
+/// Starts the products that `issue` names, as one wgmma group.
 template <int N, class Issue>
 __device__ void startProducts(float (&result)[N], Issue issue) {
     pin(result);
@@ -24,7 +25,7 @@ __device__ void startProducts(float (&result)[N], Issue issue) {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/// Waits for a batch, after which `Later` more have been started.
+/// Waits for a group, after which `Later` more have been started.
 template <int Later, int N>
 __device__ void awaitProducts(float (&result)[N]) {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Later) : "memory");
@@ -64,7 +65,7 @@ __device__ void awaitProducts(float (&result)[N]) {
         KEEL_WGMMA_OF("bf16", __VA_ARGS__);    \
     }
 
-/// c[64 x 2N] = a[64 x 16] * b[2N x 16]^T, plus c if it accumulates. Both operands are in shared memory.
+/// c[64 x 2N] = a[64 x 16] * b[2N x 16]^T, plus c if it accumulates. a and b are shared memory descriptors.
 template <class T, bool Accumulates, int N>
 __device__ void multiplyTransposed(float* c, std::uint64_t a, std::uint64_t b) {
     static_assert(N == 16 || N == 32 || N == 48 || N == 64 || N == 96);

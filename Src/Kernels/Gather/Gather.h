@@ -8,7 +8,8 @@
 
 namespace keel::kernels {
 
-/// y[row] = table[ids[row]] * scale + addend[row]. An id outside the table, as on a padding row, reads as zeros.
+/// Embedding lookup: y[row] = table[ids[row]] * scale + addend[row]. An id outside the table, as on a padding row,
+/// reads as zeros.
 struct GatherProblem {
     DType type = DType::F32;
     std::int64_t rows = 0;
@@ -21,7 +22,8 @@ struct GatherProblem {
     float scale = 1;  ///< It is rounded to `type` first.
 };
 
-/// Each patch of each image becomes a row, with its elements in the order of a convolution's weight.
+/// im2col for patch embedding: each patch of each image becomes a row, with its elements in the order of a
+/// convolution's weight.
 struct PatchProblem {
     DType type = DType::F32;
     std::int64_t images = 0;

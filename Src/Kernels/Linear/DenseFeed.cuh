@@ -4,7 +4,7 @@
 #include "Kernels/Cuda/TensorMap.cuh"
 #include "Kernels/Linear/DenseTiling.h"
 
-// The side of DenseLinear.cu that brings x and the weights into shared memory.
+// The producer side of DenseLinear.cu, which loads x and the weights into shared memory by TMA.
 namespace keel::kernels::dense {
 
 static_assert(stepInputs == panelWidth);
@@ -66,7 +66,7 @@ inline CUtensorMap mapShuffledWeight(const LinearProblem& p, int boxRows) {
                          {p.outputs / denseGroup, denseGroup * row, boxRows / denseGroup}});
 }
 
-/// Starts to copy a box of that map to the same place in each of the sharers.
+/// Starts a TMA copy of a box of that map, multicast to the same place in each of the sharers.
 template <int Sharers>
 __device__ void copyWeights(void* to, const CUtensorMap& from, int input, int output, Barrier& arrived) {
 #define KEEL_COPY(modifier, mask)                                                                       \
@@ -83,7 +83,7 @@ __device__ void copyWeights(void* to, const CUtensorMap& from, int input, int ou
 #undef KEEL_COPY
 }
 
-/// A thread that fills the ring. Its first round of weights is under way before the previous kernel has ended.
+/// The producer thread, which fills the ring. With PDL, its first weights load before the previous kernel has ended.
 template <class T, Tiling Tile>
 __device__ void feed(const Cut& cut, const TensorMaps& maps, Shared<T, Tile>& shared) {
     auto& ring = shared.ring;

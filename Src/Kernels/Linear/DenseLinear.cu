@@ -1,9 +1,10 @@
-// Unquantized 16-bit layers on Hopper, with the bias and either the residual or the exact GELU fused in.
+// The warp-specialized GEMM for unquantized 16-bit layers on Hopper, with the bias and either the residual or the exact
+// GELU fused in.
 //
-// One thread feeds a ring of stages through the copy engine, and a consumer warpgroup multiplies a tile at a time. With
-// many rows the blocks are persistent, and two consumers take turns at the tensor cores, so that one stores its tile
-// while the other multiplies. With few rows the time goes to latency: tiles are small, each has a block of its own, and
-// a cluster may split the inputs.
+// One producer thread fills a ring buffer of stages by TMA, and a consumer warpgroup multiplies a tile at a time with
+// wgmma. With many rows the blocks are persistent, and two consumers take turns at the tensor cores (ping-pong), so
+// that one runs its epilogue while the other multiplies. With few rows the time goes to latency: tiles are small, each
+// has a block of its own, and a thread block cluster may split the inputs (split-K).
 
 #include <array>
 #include <utility>
@@ -28,7 +29,7 @@ __device__ float gelu(float x) {
     return x * (x < 0 ? tail : 1 - tail);
 }
 
-/// Unlike a branch, it lets the work on neighbouring packs interleave.
+/// A predicated store. Unlike a branch, it lets the work on neighbouring packs interleave.
 __device__ void storeIf(bool condition, void* to, const uint4& bits) {
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4}; }" ::"l"(to),
                  "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w), "r"(int{condition}));
@@ -111,7 +112,7 @@ public:
         shared.ring.release(item - 1);
     }
 
-    /// Brings the splits' sums to their owner, which adds them in a fixed order.
+    /// The split-K reduction: sums go through distributed shared memory to their owner, which adds them in fixed order.
     __device__ void gather(Shared<T, Tile>& shared) {
         constexpr int others = Tile.splits - 1;
         auto* const parts = &shared.parts[warp_ / Tile.splits * others];
@@ -205,7 +206,7 @@ __device__ void consume(const LinearProblem& p, const Cut& cut, Shared<T, Tile>&
     }
 }
 
-/// A persistent block's feed gives up registers, which change hands only between whole warpgroups.
+/// A persistent block's producer gives up registers, which change hands only between whole warpgroups.
 template <int Choice>
 constexpr int blockThreads = tilings[Choice].persistent ? 3 * warpgroupThreads : warpgroupThreads + warpLanes;
 

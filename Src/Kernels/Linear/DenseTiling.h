@@ -20,9 +20,9 @@ struct Tiling {
     int rows;
     int outputs;
     int stages;
-    /// The blocks of a cluster, if each takes a part of the inputs of one tile.
+    /// Split-K: the blocks of a cluster, if each takes a part of the inputs of one tile.
     int splits = 1;
-    /// Whether blocks stay for many tiles, each with two consumers, in pairs that share their weights.
+    /// Whether blocks stay for many tiles, each with two consumers, in pairs ("sharers") that multicast their weights.
     bool persistent = false;
 
     KEEL_HOST_DEVICE constexpr int sharers() const { return persistent ? 2 : 1; }
@@ -44,7 +44,7 @@ inline constexpr Tiling tilings[]{
 
 /// A product under one tiling. A job is a tile for each sharer of a cluster, one above the other.
 struct Cut {
-    /// Rows are spread evenly, because the copy engine fills in missing ones more slowly than it loads real ones.
+    /// Rows are spread evenly, because TMA zero-fills out-of-bounds ones more slowly than it loads real ones.
     int tileRows;
     int jobsAcross;
     int jobs;

@@ -4,7 +4,7 @@
 #include "Kernels/Cuda/Activate.cuh"
 #include "Kernels/Linear/Linear.h"
 
-// What happens to a finished dot product, in the kernels that do not leave it to cuBLASLt.
+// The GEMM epilogue: what happens to a finished dot product, in the kernels that do not leave it to cuBLASLt.
 namespace keel::kernels {
 
 /// An element of the bias or the residual, or zero if there is none. It is kept as bits until it is used, since

@@ -1,9 +1,9 @@
-// With few rows a linear layer is a matter of reading its weights once, and of never letting the memory rest.
+// With few rows a linear layer is like a GEMV, bound by memory bandwidth: it reads its weights once, with no pause.
 //
 // Each multiprocessor runs one block, which holds x in shared memory and takes 16 weight rows at a time. Its warps
-// share out the slabs of those rows, and their sums are added up after a round of several tiles. A block's ring takes
-// over half of the shared memory, so no multiprocessor is given two. As each block ends, one of the next layer takes
-// its place, and fills its ring while the stragglers finish.
+// share out the slabs of those rows, and their sums are added up after a round of several tiles. A block's ring buffer
+// takes over half of the shared memory, so no multiprocessor is given two. As each block ends, one of the next layer
+// takes its place, and fills its ring while the stragglers finish (PDL).
 
 #include "Kernels/Linear/Epilogue.cuh"
 #include "Kernels/Linear/LinearCuda.h"

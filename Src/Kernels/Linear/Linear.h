@@ -23,7 +23,7 @@ struct LinearProblem {
     const void* bias = nullptr;      ///< [outputs], or null
     const void* residual = nullptr;  ///< [rows, outputs], or null
     void* y = nullptr;               ///< [rows, outputs]
-    /// If it is quantized, the weight is a QuantizedMatrix on 16 bytes, and `type` has 16 bits.
+    /// If it is quantized, the weight is a QuantizedMatrix aligned to 16 bytes, and `type` has 16 bits.
     Quantization quantization = Quantization::None;
 
     // The rest is only for CUDA.
@@ -48,11 +48,11 @@ struct LinearProblem {
 
 enum class LinearPath : std::uint8_t {
     FewRows,    ///< Streams the weights past x held in shared memory, and fuses the norm and the gate.
-    Dense,      ///< Hopper's warpgroup products, with the bias and the residual or the exact GELU fused in.
+    Dense,      ///< Hopper's wgmma, with the bias and the residual or the exact GELU fused in.
     Library,    ///< cuBLASLt.
-    Tiled,      ///< Unpacks quantized weights straight into the tensor cores.
+    Tiled,      ///< Dequantizes weights straight into the tensor cores.
     ScaledFp8,  ///< Rounds x to FP8 in scratch, with a scale for each row, for cuBLASLt.
-    Expanded,   ///< Unpacks the weights into scratch, for cuBLASLt.
+    Expanded,   ///< Dequantizes the weights into scratch, for cuBLASLt.
 };
 
 inline constexpr std::int64_t fewRowLimit = 8;
@@ -95,8 +95,7 @@ inline LinearPath cudaPathFor(const LinearProblem& p) {
 
 struct CudaLinearPlan {
     std::int64_t scratchBytes = 0;
-    int splits =
-        1;  ///< Into how many parts the tiled kernel cuts the inputs, to have a block for every multiprocessor.
+    int splits = 1;  ///< The tiled kernel's split-K factor, to have a block for every multiprocessor.
 };
 
 inline CudaLinearPlan planCudaLinear(const LinearProblem& p, int multiprocessors) {

@@ -18,7 +18,7 @@ namespace {
 
 using namespace kernels;
 
-/// Adds the bias to a stretch of a row's sums, activates them, adds the residual and stores them.
+/// The epilogue: adds the bias to a stretch of a row's sums, activates them, adds the residual and stores them.
 HWY_NOINLINE void finish(const LinearProblem& problem, std::int64_t row, std::int64_t column, int width,
                          const float* sums) {
     const Source bias = Source{problem.bias, problem.outputType} + column;
@@ -33,7 +33,7 @@ HWY_NOINLINE void finish(const LinearProblem& problem, std::int64_t row, std::in
     });
 }
 
-// Few rows: memory sets the pace, so the weights stream past x once, just as they lie.
+// Few rows (GEMV): memory bandwidth is the limit, so the weights stream past x once, just as they lie.
 
 constexpr int mostStreamedRows = 8;
 constexpr int rowsPerPass = 4;
@@ -142,7 +142,7 @@ void streamWeights(ThreadPool& threads, const LinearProblem& problem) {
     });
 }
 
-// Many rows: arithmetic sets the pace, so a panel of weights is packed in the cache and used by a block of rows.
+// Many rows (packed GEMM): compute is the limit, so a cache-sized panel of weights is packed for a block of rows.
 
 constexpr int panelWidth = 64;
 constexpr int mostBlockRows = 86 * tileRows;

@@ -5,15 +5,15 @@
 // The kernels behind each LinearPath.
 namespace keel::kernels {
 
-/// x, the weight and the norm's parameters must start on 16 bytes.
+/// x, the weight and the norm's parameters must be aligned to 16 bytes.
 void launchFewRows(const CudaQueue& queue, const LinearProblem& problem);
-/// Returns false, having done nothing, for what only the launch can tell: a card without sm_90a, an operand that does
-/// not start on 16 bytes, an activation with a residual, or many rows with neither an activation nor a bias.
+/// Returns false, having done nothing, for what only the launch can tell: a card without sm_90a, an operand that is not
+/// aligned to 16 bytes, an activation with a residual, or many rows with neither an activation nor a bias.
 bool tryDense(const CudaQueue& queue, const LinearProblem& problem);
 void launchTiled(const CudaQueue& queue, const LinearProblem& problem);
 /// Writes x to the scratch as an FP8 QuantizedMatrix.
 void launchRoundInputToFp8(const CudaQueue& queue, const LinearProblem& problem);
-/// Writes the weight to the scratch in the type of x.
+/// Dequantizes the weight into the scratch in the type of x.
 void launchExpandWeight(const CudaQueue& queue, const LinearProblem& problem);
 
 }  // namespace keel::kernels

@@ -1,8 +1,8 @@
-// Quantized weights for a batch that is too large to hold whole in shared memory.
+// A GEMM on mma.sync that dequantizes weights in registers, for a batch too large to hold whole in shared memory.
 //
 // A block computes 128 outputs for up to 64 rows. Each warp takes 16 weight rows, a slab at a time, and all share the
-// matching columns of x. If that makes too few blocks the inputs are split among more, and a second kernel adds up
-// their parts in order.
+// matching columns of x. If that makes too few blocks the inputs are split among more (split-K), and a second kernel
+// adds up their parts in order.
 
 #include "Kernels/Cuda/Packs.cuh"
 #include "Kernels/Linear/Epilogue.cuh"

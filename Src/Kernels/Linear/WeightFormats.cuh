@@ -3,8 +3,8 @@
 #include "Kernels/Cuda/TensorCores.cuh"
 #include "Kernels/Linear/Linear.h"
 
-// Each format says how 16 bytes of a weight row become runs of eight 16-bit elements, exactly and in a few
-// instructions, and where those runs lie in the 64 bytes that four lanes read together.
+// Dequantization. Each format says how 16 bytes of a weight row become runs of eight 16-bit elements, exactly and in a
+// few instructions, and where those runs lie in the 64 bytes that four lanes read together.
 namespace keel::kernels {
 
 template <class T>
@@ -12,7 +12,7 @@ struct Dense {
     using Element = T;
     static constexpr int runs = 1;
     static constexpr int runElements = widePack<T>;
-    static constexpr int inputPadding = 64;  ///< Bytes that put a staged input's next row in other banks.
+    static constexpr int inputPadding = 64;  ///< Bytes after each staged row of x, to avoid bank conflicts.
     static constexpr bool hasRowScale = false;
     static constexpr bool hasGroups = false;
 

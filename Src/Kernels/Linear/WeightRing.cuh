@@ -3,9 +3,9 @@
 #include "Kernels/Cuda/BulkCopy.cuh"
 #include "Kernels/Linear/WeightSlab.cuh"
 
-// How the few-row kernel's weights reach shared memory. A tile is 16 whole weight rows, and a stage is as much of a
-// tile as gives each warp one slab. From Hopper on the copy engine fills the stages. Ordinary asynchronous copies,
-// which older cards use, cost more instructions and hold up every other load on the multiprocessor while they queue.
+// The ring buffer through which the few-row kernel's weights reach shared memory. A tile is 16 whole weight rows, and a
+// stage is as much of a tile as gives each warp one slab. From Hopper on TMA bulk copies fill the stages. Older cards
+// use cp.async, which costs more instructions and holds up every other load on the multiprocessor while it queues.
 namespace keel::kernels {
 
 inline constexpr int ringWarps = slabRows;

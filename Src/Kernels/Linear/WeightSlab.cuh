@@ -29,7 +29,7 @@ struct WeightRows {
                                                                          : p.quantized().rowBytes())),
           slabs(ceilDiv(rowBytes, cacheLineBytes)) {}
 
-    /// Whether every row's groups start on 16 bytes, as the copy engine needs.
+    /// Whether every row's groups are aligned to 16 bytes, as TMA needs.
     bool allowsBulkCopies() const { return groups == nullptr || rowBytes % (16 * codeBytesPerGroupByte) == 0; }
     __device__ const char* codesOf(int row) const { return codes + std::int64_t{row} * rowBytes; }
 };
@@ -98,7 +98,7 @@ private:
 /// Slabs side by side in shared memory. A warp fills and reads the one at its own `place`.
 template <class Format, int Count>
 struct alignas(16) Slabs {
-    // Rows are padded, so that a warp's reads meet every bank once.
+    // Rows are padded, so that a warp's reads have no bank conflicts.
     uint4 packs[slabRows][Count * slabPacks + 4];
     Int4Group groups[Format::hasGroups ? slabRows : 1][Format::hasGroups ? 2 * Count + 4 : 1];
 

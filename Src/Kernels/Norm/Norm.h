@@ -8,7 +8,7 @@
 
 namespace keel::kernels {
 
-/// y = normalize(x + residual) * (gain + gainOffset) + bias + addend, over each row.
+/// LayerNorm or RMSNorm: y = normalize(x + residual) * (gain + gainOffset) + bias + addend, over each row.
 struct NormProblem {
     NormKind kind = NormKind::Rms;
     DType type = DType::F32;

@@ -11,7 +11,8 @@ namespace keel::kernels {
 
 inline constexpr int marksPerByte = 8;
 
-/// Marks each row's token as seen, and penalizes the logits of all that are. A row with no penalty is only copied.
+/// The repetition penalty. Marks each row's token in the bitmap `seen`, and penalizes the logits of all marked tokens.
+/// A row with no penalty is only copied.
 struct PenaltyProblem {
     DType type = DType::F32;
     std::int64_t rows = 0;

@@ -26,7 +26,7 @@ struct PoolProblem {
     const std::int32_t* offsets = nullptr;  ///< [sequences + 1]
     void* y = nullptr;                      ///< [sequences, poolingCount, width]
 
-    /// Bounded by the rows, so that a bad offset leads nowhere outside.
+    /// Bounded by the rows, so that a bad offset causes no access out of bounds.
     KEEL_HOST_DEVICE std::int32_t offsetOf(std::int64_t sequence) const {
         const std::int32_t offset = offsets[sequence];
         return offset < 0 ? 0 : offset < rows ? offset : static_cast<std::int32_t>(rows);
@@ -63,7 +63,7 @@ struct PoolRule {
     float scale = 1;
 };
 
-/// What brings a vector with this sum of squares to unit length. Zeros stay zeros.
+/// The factor that L2-normalizes a vector with this sum of squares. Zeros stay zeros.
 KEEL_HOST_DEVICE inline float unitScale(float squares) {
     return 1 / std::fmax(std::sqrt(squares), 1e-12F);
 }

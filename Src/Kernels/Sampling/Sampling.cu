@@ -1,7 +1,7 @@
-// Sampling without a sort. Many blocks each find the winner of a slice of the row, and one block picks among those.
-// That settles greedy and unfiltered draws. For top-k, that block finds the k-th largest logit by radix selection.
-// For top-p it tests the winner, and while it falls outside the nucleus draws again among the likelier tokens: the
-// noise is fixed, so the first winner to pass is the winner of the nucleus.
+// Gumbel-max sampling, without a sort. Many blocks each find the winner of a slice of the row, and one block picks
+// among those. That settles greedy and unfiltered draws. For top-k, that block finds the k-th largest logit by radix
+// selection. For top-p it tests the winner, and while it falls outside the nucleus draws again among the likelier
+// tokens: the noise is fixed, so the first winner to pass is the winner of the nucleus.
 
 #include <cfloat>
 #include <cub/block/block_scan.cuh>

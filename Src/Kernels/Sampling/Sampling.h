@@ -9,8 +9,8 @@
 
 namespace keel::kernels {
 
-/// Picks a token from each row: the largest of logit / temperature + gumbelNoise among the tokens that top-k and
-/// top-p keep, which is a draw from their softmax. Ties go to the lowest id. Minus infinity is never
+/// Picks a token from each row: the largest of logit / temperature + gumbelNoise among the tokens that top-k and top-p
+/// keep, which is a draw from their softmax (the Gumbel-max trick). Ties go to the lowest id. Minus infinity is never
 /// picked. A row that has nothing else, or has any NaN or plus infinity, gives -1.
 struct SampleProblem {
     DType type = DType::F32;

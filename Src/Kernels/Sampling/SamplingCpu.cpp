@@ -52,7 +52,7 @@ HWY_INLINE void forLanes(hn::Mask<Floats> mask, const Use& use) {
     for (std::uint64_t bits = hn::BitsFromMask(floats, mask); bits != 0; bits &= bits - 1) use(std::countr_zero(bits));
 }
 
-/// The draw from one row: first which tokens take part, and then which of them wins.
+/// The Gumbel-max draw from one row: first which tokens take part, and then which of them wins.
 class Draw {
 public:
     Draw() = default;

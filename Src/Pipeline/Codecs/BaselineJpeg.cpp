@@ -55,7 +55,7 @@ void copyTables(const jpeg_decompress_struct& info, std::uint8_t* to) {
     }
 }
 
-/// Copies codes, without the zero that follows each 0xFF, up to a marker. Returns it, or zero if the file ends first.
+/// Copies codes, without the zero stuffed after each 0xFF, up to a marker. Returns it, or zero if the file ends first.
 int copyToMarker(Bytes& unread, std::uint8_t*& to) {
     for (;;) {
         const auto* const escape = static_cast<const std::uint8_t*>(std::memchr(unread.data(), 0xFF, unread.size()));

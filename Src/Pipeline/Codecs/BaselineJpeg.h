@@ -14,7 +14,7 @@ struct BaselineJpeg {
     /// Four tables, DC 0, DC 1, AC 0 and AC 1. Each has the counts of 16 code lengths, and then 256 symbols.
     static constexpr std::size_t tableBytes = std::size_t{4} * (16 + 256);
 
-    /// The codes from one restart to the next.
+    /// A restart interval: the codes from one restart marker to the next. A unit is an MCU (minimum coded unit).
     struct Interval {
         std::uint32_t end = 0;  ///< In bytes from the first interval's start.
         std::uint32_t units = 0;
@@ -22,7 +22,7 @@ struct BaselineJpeg {
 
     Bytes bytes;  ///< Without whatever follows the image.
     bool hasChroma = false;
-    // How many pixels share a sample of chroma.
+    // Chroma subsampling: how many pixels share a sample of chroma.
     int chromaAcross = 1;
     int chromaDown = 1;
 

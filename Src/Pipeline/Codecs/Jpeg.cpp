@@ -59,7 +59,7 @@ J_COLOR_SPACE colourSpaceOf(PixelFormat format) {
     return std::array{JCS_GRAYSCALE, JCS_EXT_RGB, JCS_EXT_BGR, JCS_EXT_RGBA}[static_cast<int>(format)];
 }
 
-/// Adobe's files store the light that each ink lets through, and others the ink.
+/// Converts CMYK. Adobe's files store it inverted, as the light that each ink lets through.
 void convertInks(Bytes inks, bool isAdobe, PixelFormat format, std::uint8_t* pixels) {
     for (std::size_t at = 0; at < inks.size(); at += 4) {
         const auto light = [&](int ink) { return isAdobe ? inks[at + ink] : 255 - inks[at + ink]; };
@@ -73,7 +73,7 @@ void convertInks(Bytes inks, bool isAdobe, PixelFormat format, std::uint8_t* pix
     }
 }
 
-/// An image of several scans is held whole, as coefficients, until the last.
+/// An image of several scans, such as a progressive one, is held whole, as coefficients, until the last.
 std::size_t heldBytes(jpeg_decompress_struct& info) {
     if (jpeg_has_multiple_scans(&info) == FALSE) return 0;
     std::size_t blocks = 0;

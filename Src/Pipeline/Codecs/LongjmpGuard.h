@@ -9,7 +9,7 @@
 
 namespace keel::image {
 
-/// Turns the errors of a C library, whose handler must not return, into exceptions.
+/// Turns the errors of a C library, whose handler must not return, into exceptions, by setjmp and longjmp.
 class LongjmpGuard {
 public:
     explicit LongjmpGuard(const char* format) : format_(format) {}

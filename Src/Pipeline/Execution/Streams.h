@@ -11,7 +11,7 @@ struct CUstream_st;
 // All that the executor asks of CUDA. In a build without it, whatever needs a stream throws std::runtime_error.
 namespace keel::pipeline {
 
-/// The point that a stream has reached when the mark is made. Copies refer to the same point. Thread-safe.
+/// A CUDA event, recorded on a stream when the mark is made. Copies refer to the same event. Thread-safe.
 class StreamMark {
 public:
     /// The stream's device must be current. If no mark can be made it waits for the stream before it throws, since
@@ -20,7 +20,7 @@ public:
 
     void wait() const;
     bool isPassed() const;
-    /// Makes the work that is enqueued on a stream from now on wait for the mark.
+    /// Makes the work that is enqueued on a stream from now on wait for the mark (cudaStreamWaitEvent).
     void holdUp(CUstream_st* stream) const;
 
 private:

@@ -65,8 +65,9 @@ struct ChainConstant {
     std::int64_t whole = 0;
 };
 
-/// Computes each element of a batch as a running value that goes through a few steps, of which the first is a Take.
-/// Each step rounds, so nothing is fused. An integer result wraps into the output, and a floating one saturates.
+/// Elementwise arithmetic. Computes each element of a batch as a running value that goes through a few steps, of which
+/// the first is a Take. Each step rounds, so nothing is fused. An integer result wraps into the output, and a floating
+/// one saturates.
 struct ChainProblem {
     static constexpr int maxSteps = 4;
 

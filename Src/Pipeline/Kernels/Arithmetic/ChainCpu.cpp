@@ -1,4 +1,4 @@
-// A stretch of the output goes through one step at a time while it stays in the first cache. Each step is then a plain
+// A stretch of the output goes through one step at a time while it stays in the L1 cache. Each step is then a plain
 // loop over one type, which the compiler vectorizes, and types and functions add to the code without multiplying it.
 
 #include <algorithm>

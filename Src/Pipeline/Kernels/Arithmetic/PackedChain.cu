@@ -1,5 +1,5 @@
-// Chains that only memory should hold up. A thread keeps sixteen running values in registers, so that one branch on a
-// type or a function serves them all, and two kernels cover every combination.
+// Chains that should be bound by memory bandwidth. A thread keeps sixteen running values in registers, so that one
+// branch on a type or a function serves them all, and two kernels cover every combination.
 
 #include "Devices/Cuda/Launch.cuh"
 #include "Pipeline/Kernels/Arithmetic/ChainPlan.h"
@@ -85,7 +85,7 @@ __device__ void gather(const Chain& chain, DType type, const ChainOperand& opera
 }
 
 /// Whether the whole tile has one value, as it mostly does with one for each plane of an image.
-__device__ bool isLevel(const Chain& chain, const ChainOperand& operand, const Tile& tile) {
+__device__ bool isConstantInTile(const Chain& chain, const ChainOperand& operand, const Tile& tile) {
     if (operand.axes == 0) return true;
     const Divisor stride = chain.axes[operand.firstAxis].stride;
     return stride.quotientOf(tile.clamped(tile.begin)) ==
@@ -114,7 +114,7 @@ __device__ void load(const Chain& chain, const Chain::Step& step, std::int64_t f
         if (tile.isWhole() && (address & (packElements * step.bytes - 1)) == 0) {
             return loadPacks(step.type, operand.data, tile, values);
         }
-    } else if (isLevel(chain, operand, tile)) {
+    } else if (isConstantInTile(chain, operand, tile)) {
         return gather<1>(chain, step.type, operand, [&](int) { return tile.clamped(tile.begin); }, values);
     } else if (isPeriodic(chain, operand)) {
         const auto onePeriodOn = [&](int value) { return tile.elementOf(value) + packStride; };  // Never negative.

@@ -7,7 +7,7 @@
 
 namespace keel::kernels {
 
-/// Divides numbers below 2^31 with a multiplication.
+/// Fast division of numbers below 2^31 by a fixed divisor, with a magic-number multiplication and a shift.
 class Reciprocal {
 public:
     explicit Reciprocal(std::int64_t divisor)

@@ -4,7 +4,7 @@
 
 namespace keel::kernels {
 
-/// A product that no compiler fuses with a sum.
+/// A product that no compiler contracts with a sum into a fused multiply-add (FMA).
 KEEL_HOST_DEVICE inline float roundedProduct(float a, float b) {
 #ifdef __CUDA_ARCH__
     return __fmul_rn(a, b);

@@ -8,8 +8,8 @@ namespace {
 
 constexpr int rowsPerBlock = 8;  // A warp to each.
 
-/// The chroma at a pixel. An axis that is halved blends the two nearest samples 3 to 1, and any other repeats them.
-/// Neighbouring pixels round their halves in opposite ways, so that the blend has no bias.
+/// Chroma upsampling, as libjpeg's "fancy upsampling". An axis that is halved blends the two nearest samples 3 to 1,
+/// and any other repeats them. Neighbouring pixels round their halves in opposite ways, so that the blend has no bias.
 class ChromaRow {
 public:
     __device__ ChromaRow(const PlanarImage& image, int y)

@@ -1,5 +1,6 @@
-// Where a code starts depends on all before it, but a reader that starts in the wrong place soon falls into step. So
-// each thread reads a stretch from a guess, and again from where its neighbour ended, until no start changes.
+// Parallel Huffman decoding by self-synchronization. Where a code starts depends on all before it, but a reader that
+// starts in the wrong place soon falls into step. So each thread reads a stretch from a guess, and again from where its
+// neighbour ended, until no start changes.
 
 #include "Devices/Cuda/Launch.cuh"
 #include "Pipeline/Kernels/Huffman/Huffman.h"

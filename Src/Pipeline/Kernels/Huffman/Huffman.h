@@ -12,7 +12,7 @@ namespace keel::kernels {
 /// Codes are read in words, so they start at a multiple of this, and this much after them must be readable.
 inline constexpr std::size_t huffmanPadding = 8;
 
-/// The codes from one restart to the next.
+/// A restart interval: the codes from one restart marker to the next. A unit is an MCU (minimum coded unit).
 struct HuffmanInterval {
     /// DC 0, DC 1, AC 0 and AC 1. Each has the counts of 16 code lengths, and then 256 symbols.
     const std::uint8_t* tables = nullptr;

@@ -9,8 +9,8 @@
 
 namespace keel::kernels {
 
-/// Sums of the distances of some values from one of them, so that a large mean cannot cancel their variance. For small
-/// integers they are exact, and so the same in any order.
+/// Sums for the shifted-data variance: values are measured from one of them, the pivot, so that a large mean causes no
+/// catastrophic cancellation. For small integers they are exact, and so the same in any order.
 struct Moments {
     double count;
     double pivot;

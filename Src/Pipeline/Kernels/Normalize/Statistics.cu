@@ -1,5 +1,5 @@
-// A task is a warp's. Its lanes are dealt out to a few groups in turn, and those of a group take its members in turn,
-// so that a warp reads neighbouring elements whichever axes are reduced.
+// Each warp takes one task. Its lanes are dealt out to a few groups in turn, and those of a group take its members in
+// turn, so that a warp reads neighbouring elements (coalesced) whichever axes are reduced.
 
 #include <algorithm>
 

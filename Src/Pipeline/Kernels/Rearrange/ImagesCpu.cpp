@@ -55,7 +55,7 @@ void writeRows(const ImageWindow image, std::int64_t firstRow, std::int64_t endR
         for (std::int64_t next = 0; next < image.width; next += lanes) {
             // The last vector of a row overlaps the one before it.
             const std::int64_t column = std::min<std::int64_t>(next, image.width - lanes);
-            // The hardware does not foresee short rows that are read backwards.
+            // The hardware prefetcher misses short rows that are read backwards.
             hwy::Prefetch(from + rowsAhead + column * image.pixelStride);
             hn::Vec<decltype(bytes)> first, second, third;
             hn::LoadInterleaved3(bytes, from + (isMirrored ? column + lanes - 1 : column) * image.pixelStride, first,

@@ -14,7 +14,7 @@ namespace keel::kernels {
 namespace {
 
 constexpr std::int64_t largestPiece = 1 << 18;
-/// Elements that stay in the nearest cache, whether as carriers or as the lines that a transposition reads.
+/// Elements that stay in the L1 cache, whether as CarrierOf values or as the lines that a transposition reads.
 constexpr std::int64_t stretch = 256;
 
 /// One of four types that holds every T exactly, so that converting by way of it changes no result.

@@ -8,7 +8,7 @@
 
 namespace keel::kernels {
 
-/// A view of a tensor that may skip, reverse, reorder and overhang its axes.
+/// A strided view of a tensor that may skip, reverse, reorder and overhang its axes.
 struct Window {
     struct Axis {
         std::int64_t extent = 1;

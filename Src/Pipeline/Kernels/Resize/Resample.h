@@ -27,7 +27,7 @@ struct Resampling {
     int channels = 1;
 };
 
-/// Filters down the columns and then along the rows.
+/// Separable resampling: filters down the columns and then along the rows.
 ///
 /// With a ResampledAxis that is in fp32, with no rounding between the two. The types are uint8, int16, uint16 or fp32,
 /// and if they differ one is fp32. With a PillowAxis it is in fixed point, and each of the two rounds to uint8.

@@ -29,8 +29,8 @@ public:
         return argument_.isPerSample() && argument_.shape(workspace, 0).rank() > 0;
     }
 
-    /// Those along which no sample's has more or less than one value.
-    AxisSet levelAxes(const Workspace& workspace) const {
+    /// The axes on which the argument has extent one for every sample.
+    AxisSet singletonAxes(const Workspace& workspace) const {
         AxisSet axes = ~AxisSet{};
         for (std::size_t sample = 0; sample < workspace.batchSize; ++sample) {
             const TensorShape shape = argument_.shape(workspace, sample);
@@ -108,8 +108,8 @@ private:
     AxisSet reducedAxes(const Workspace& workspace) const {
         if (!axes_.empty()) return setOf(numberedAxes(axes_, workspace.inputs[0].shape().rank()));
         if (axisNames_) return setOf(namedAxes(*axisNames_, workspace.inputs[0].layout()));
-        if (mean_.isTensor(workspace)) return mean_.levelAxes(workspace);
-        return deviation_.isTensor(workspace) ? deviation_.levelAxes(workspace) : ~AxisSet{};
+        if (mean_.isTensor(workspace)) return mean_.singletonAxes(workspace);
+        return deviation_.isTensor(workspace) ? deviation_.singletonAxes(workspace) : ~AxisSet{};
     }
 
     static void checkGroupsAgree(const TensorListShape& shape, AxisSet reduced) {

@@ -32,7 +32,7 @@ image::Bytes fileOf(const Workspace& workspace, std::size_t sample) {
 
 ImageDecoder::ImageDecoder(const OperatorSetup& setup)
     : space_(requestedSpace(setup)),
-      // nvJPEG, and DALI's route to YCbCr, have only the accurate transform.
+      // nvJPEG, and DALI's route to YCbCr, have only the accurate inverse DCT.
       fastIdct_(setup.flag("use_fast_idct", false) && space_ != ColourSpace::YCbCr && setup.backend() == Backend::Cpu),
       reserve_(std::bind_front(setup.allocator(), MemoryKind::Host)) {}
 

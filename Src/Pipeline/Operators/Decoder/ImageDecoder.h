@@ -36,7 +36,7 @@ private:
 /// Decodes from the host to the GPU. It exists only in a build with nvJPEG.
 std::unique_ptr<BatchOperator> makeMixedDecoder(const OperatorSetup& setup);
 
-/// Makes a decoder turn each image as its file's orientation tag says.
+/// Makes a decoder rotate or flip each image as its file's EXIF or XMP orientation tag says.
 std::unique_ptr<BatchOperator> makeUpright(std::unique_ptr<BatchOperator> decoder);
 
 }  // namespace keel::pipeline

@@ -19,7 +19,7 @@ using kernels::PlanarImage;
 constexpr int pitchAlignment = 64;
 
 /// nvJPEG decodes to planes, and a kernel makes pixels of them as libjpeg would. nvJPEG does not notice damage, so it
-/// gets only files that have been verified. All others are decoded, or refused, on the host.
+/// gets only files that validateJpegs has passed. All others are decoded, or refused, on the host.
 class MixedDecoder final : public ImageDecoder {
 public:
     explicit MixedDecoder(const OperatorSetup& setup) : ImageDecoder(setup) {

@@ -8,8 +8,8 @@
 
 namespace keel::pipeline {
 
-/// Those samples that are baseline JPEGs with no sign of damage, which a decoder that notices none can be trusted
-/// with. The GPU checks their codes, and the stream is idle when this returns.
+/// Finds the samples that are baseline JPEGs with no sign of damage. Only these may go to nvJPEG, which does not notice
+/// damage. The GPU checks their Huffman codes, and the stream is idle when this returns.
 std::vector<std::optional<image::BaselineJpeg>> validateJpegs(const Workspace& workspace);
 
 }  // namespace keel::pipeline
