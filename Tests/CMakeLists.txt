@@ -16,7 +16,7 @@ add_executable(keel-tests
     Models/FamilyTests.cpp
     Models/GeneratorTests.cpp
     Models/ModelConfigTests.cpp
-    Models/SchedulerChecks.cpp
+    Models/SchedulerTests.cpp
     Models/WindowTests.cpp
     Operations/AttentionTests.cpp
     Operations/BidirectionalTests.cpp
@@ -39,11 +39,6 @@ target_include_directories(keel-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(keel-tests PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(keel-tests PRIVATE Keel::Keel Catch2::Catch2WithMain)
 keel_enable_warnings(keel-tests)
-
-# Some tests reach below the public interface, so they compile the parts that they import for themselves.
-set(internals Kernels/Keel.Kernels.ixx Models/Cache.ixx Models/Engine.ixx Models/Scheduler.ixx Models/ShapeBuckets.ixx)
-list(TRANSFORM internals PREPEND ${PROJECT_SOURCE_DIR}/Src/)
-target_sources(keel-tests PRIVATE FILE_SET partitions TYPE CXX_MODULES BASE_DIRS ${PROJECT_SOURCE_DIR}/Src FILES ${internals})
 
 # Sends the calls to these functions through the wrappers of the tests.
 function(keel_wrap)

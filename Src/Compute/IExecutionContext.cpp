@@ -27,7 +27,9 @@ constexpr std::size_t smallestPinnedHalf = std::size_t{64} << 10;
 }  // namespace
 
 IExecutionContext::IExecutionContext(DeviceId device, DeviceSpec spec, std::shared_ptr<detail::Allocator> allocator)
-    : device_(device), spec_(std::move(spec)), allocator_(std::move(allocator)), scratch_(std::make_shared<Buffer>()) {}
+    : device_(device), spec_(std::move(spec)), allocator_(std::move(allocator)), scratch_(std::make_shared<Buffer>()) {
+    runsAhead = device.type != DeviceType::Cpu;
+}
 
 IExecutionContext::~IExecutionContext() = default;
 

@@ -74,6 +74,10 @@ public:
     /// An upload that a capture can hold, because the bytes become part of the work itself. It is for small data.
     virtual void uploadByValue(void* to, std::span<const std::byte> from) = 0;
 
+    /// Whether the host gains by enqueuing work before it has the results of earlier work. A CPU's runs as it is
+    /// enqueued.
+    bool runsAhead = false;
+
 protected:
     ~ContextInternals() = default;
 };

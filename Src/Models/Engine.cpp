@@ -46,8 +46,7 @@ Engine::Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan
       cache_(plan_.cache) {}
 
 int Engine::usefulStepsInFlight() const noexcept {
-    // A CPU step runs as it is enqueued, so a second would only delay the first one's token.
-    return plan_.plan.target().type == DeviceType::Cpu ? 1 : maxStepsInFlight;
+    return detail::internalsOf(network_.context()).runsAhead ? maxStepsInFlight : 1;
 }
 
 std::int32_t Engine::prefill(Pages& pages, std::span<const std::int32_t> prompt, std::int64_t first,
@@ -56,7 +55,8 @@ std::int32_t Engine::prefill(Pages& pages, std::span<const std::int32_t> prompt,
     network_.write("chunk.lastPosition", std::array{static_cast<std::int32_t>(prompt.size() - 1)});
     if (sampling.repetitionPenalty != 1) {
         network_.write("chunk.lastToken", prompt.last(1));
-        writeSeen("chunk.seen", plan_.prefill.holding(1).graph, std::array{BatchSlot{.text = prompt, .sampling = sampling}});
+        writeSeen("chunk.seen", plan_.prefill.holding(1).graph,
+                  std::array{BatchSlot{.text = prompt, .sampling = sampling}});
     }
     while (first < std::ssize(prompt)) {
         const auto left = std::ssize(prompt.subspan(first));

@@ -15,11 +15,6 @@ import Keel.Test;
 using namespace keel;
 using namespace keel::test;
 
-// From SchedulerChecks.cpp.
-void checkRandomMix(IExecutionContext& context, IExecutionContext& other, int stepsInFlight, unsigned seed,
-                    bool slides);
-void checkLookAhead(IExecutionContext& context);
-
 namespace {
 
 using Ids = std::vector<std::int32_t>;
@@ -138,18 +133,6 @@ TEMPLATE_TEST_CASE("Bad input is refused, and the generator works afterwards", "
         generator.generate(good, [&](std::int32_t) { return ++calls < 3 || generator.score(expected).empty(); }),
         std::logic_error, "its own callback");
     CHECK(generator.generate(good).ids == expected);
-}
-
-TEMPLATE_TEST_CASE("Any mix of requests gives each the tokens that it gets alone", "[generator]", Cpu, Cuda) {
-    const int stepsInFlight = GENERATE(1, 2);
-    const unsigned seed = GENERATE(1U, 2U);
-    const bool slides = GENERATE(false, true);
-    CAPTURE(stepsInFlight, seed, slides);
-    checkRandomMix(*contextOn(TestType::id), *contextOn(TestType::id), stepsInFlight, seed, slides);
-}
-
-TEMPLATE_TEST_CASE("One step is in flight beyond those delivered, and none past a limit", "[generator]", Cpu, Cuda) {
-    checkLookAhead(*contextOn(TestType::id));
 }
 
 TEMPLATE_TEST_CASE("Requests wait in order for room in a shared cache", "[generator]", Cpu, Cuda) {

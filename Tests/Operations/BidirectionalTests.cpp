@@ -19,7 +19,6 @@
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
 
-import Keel.Kernels;
 import Keel.Test.Trial;
 
 using namespace keel;
@@ -199,8 +198,8 @@ TEMPLATE_TEST_CASE("Bidirectional attention runs on operands moved by one elemen
     context->upload(at[0], encode(type, qkv.values));
     context->upload(at[2], std::as_bytes(std::span{offsets}));
     context->enqueue("shifted", [&] {
-        kernels::run(*context, kernels::BidirectionalProblem{type, qkv.rows, 2, 1, 64, 0.125F, at[0],
-                                                             reinterpret_cast<const std::int32_t*>(at[2]), at[1]});
+        launchOn(*context, kernels::BidirectionalProblem{type, qkv.rows, 2, 1, 64, 0.125F, at[0],
+                                                         reinterpret_cast<const std::int32_t*>(at[2]), at[1]});
     });
     const std::vector<double> found = download(*context, {at[1], type, {exact.rows, exact.width}});
     CHECK(std::ranges::equal(found, exact.values, [](double a, double b) { return std::abs(a - b) <= 0x1p-9; }));

@@ -15,7 +15,6 @@
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
 
-import Keel.Kernels;
 import Keel.Test.Trial;
 
 using namespace keel;
@@ -278,7 +277,7 @@ TEMPLATE_TEST_CASE("A linear layer runs with any operand moved by one element", 
         kernels::LinearProblem problem{type,  type,  rows,  64,    outputs, Activation::None,
                                        at[0], at[1], at[2], at[3], at[4]};
         problem.architecture = context->getSpec().architecture;
-        context->enqueue("shifted", [&] { kernels::run(*context, problem); });
+        context->enqueue("shifted", [&] { launchOn(*context, problem); });
         CHECK(download(*context, {at[4], type, {rows, outputs}}) == expected.values);
     }
 }

@@ -15,6 +15,15 @@ export import Keel.Test;
 
 export namespace keel::test {
 
+/// Runs a problem from one of the kernel headers, for cases that no operation would make.
+template <class Problem>
+void launchOn(IExecutionContext& context, const Problem& problem) {
+#if KEEL_HAS_CUDA
+    if (context.getDeviceId().type == DeviceType::Cuda) return launch(detail::queueOf(context), problem);
+#endif
+    launch(dynamic_cast<CpuExecutionContext&>(context).getThreads(), problem);
+}
+
 /// An input of the graph, and its exact values.
 struct Operand {
     Value value;

@@ -45,8 +45,7 @@ CUtensorMap mapPanels(const void* data, int width, const MapAxis (&axes)[Axes]) 
                                    strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (status != CUDA_SUCCESS) {
-        throwLibraryError("CUDA", "describing a kernel's operands to the copy engine",
-                          "status " + std::to_string(status));
+        throwLibraryError("CUDA", "describing a kernel's operands to the TMA", "status " + std::to_string(status));
     }
     return map;
 }

@@ -1,25 +1,20 @@
-// Part of the module, so that the CPU too can be made to run a step ahead, as a GPU does. Such a unit may not
-// import Keel.Test, which imports the module, so the test cases that call these checks are in GeneratorTests.cpp.
-module;
+// The CPU is made to run a step ahead here, as a GPU does, so that CI covers that too.
 
 #include <algorithm>
 #include <cstdint>
-#include <deque>
 #include <filesystem>
 #include <iterator>
 #include <map>
 #include <optional>
 #include <random>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "Support/Checks.h"
 #include "Support/Files.h"
 
-module Keel.Models;
-
-import :Engine;
-import :Scheduler;
+import Keel.Test;
 
 using namespace keel;
 using namespace keel::test;
@@ -37,17 +32,17 @@ struct Scale {
 constexpr Scale plain{"Tests/Data/Models/llama", 96, 150};
 constexpr Scale sliding{"Tests/Data/Models/qwen2", 84, 500};
 
-/// Does things to a scheduler at random, and checks each result against a generator that runs it alone.
+/// Does things to a generator at random, and checks each result against another that runs it alone.
 class RandomClient {
 public:
-    RandomClient(Scheduler& scheduler, Generator& alone, const Scale& scale, unsigned seed)
-        : scheduler_(scheduler), alone_(alone), scale_(scale), random_(seed) {}
+    RandomClient(Generator& generator, Generator& alone, const Scale& scale, unsigned seed)
+        : generator_(generator), alone_(alone), scale_(scale), random_(seed) {}
 
     void act() {
         const int choice = below(100);
         if (choice < 8 && open_.size() < 6) return submit({});
         if (choice < 16 && !kept_.empty()) return resume(pick(kept_));
-        if (choice < 18 && !open_.empty()) return scheduler_.cancel(pick(open_));
+        if (choice < 18 && !open_.empty()) return generator_.cancel(pick(open_));
         if (choice == 18 && !open_.empty()) return release(pick(open_));
         if (choice == 19 && !kept_.empty()) return release(pick(kept_));
         if (choice == 20) return score();
@@ -55,7 +50,7 @@ public:
     }
 
     void finish() {
-        while (!scheduler_.isIdle()) step();
+        while (!generator_.isIdle()) step();
         CHECK(open_.empty());
         while (!kept_.empty()) release(pick(kept_));
     }
@@ -89,7 +84,7 @@ private:
             .stopIds = Ids{below(scale_.vocabulary), below(scale_.vocabulary), below(scale_.vocabulary)},
             .keep = continues || below(3) == 0,
             .continues = continues};
-        open_[scheduler_.submit(request)] = {request};
+        open_[generator_.submit(request)] = {request};
     }
 
     void resume(SequenceId sequence) {
@@ -99,7 +94,7 @@ private:
     }
 
     void release(SequenceId sequence) {
-        scheduler_.release(sequence);
+        generator_.release(sequence);
         kept_.erase(sequence);
         if (open_.contains(sequence)) open_[sequence].request.keep = false;
     }
@@ -108,7 +103,7 @@ private:
         const Ids text = extended({}, scale_.context * 2 / 3);
         const std::vector<float> expected = alone_.score(text);
         try {
-            const std::vector<float> logProbs = scheduler_.score(text);
+            const std::vector<float> logProbs = generator_.score(text);
             CHECK(logProbs == expected);
         } catch (const CacheFull&) {
             CHECK(keepsAny());
@@ -118,7 +113,7 @@ private:
     void step() {
         Progress progress;
         try {
-            progress = scheduler_.step();
+            progress = generator_.step();
         } catch (const CacheFull&) {
             REQUIRE(keepsAny());
             return release(kept_.empty() ? pick(open_) : pick(kept_));
@@ -150,7 +145,7 @@ private:
         return !kept_.empty() || std::ranges::any_of(open_, [](const auto& open) { return open.second.request.keep; });
     }
 
-    Scheduler& scheduler_;
+    Generator& generator_;
     Generator& alone_;
     Scale scale_;
     std::mt19937 random_;
@@ -158,70 +153,74 @@ private:
     std::map<SequenceId, Ids> kept_;
 };
 
-struct Rig {
-    Rig(IExecutionContext& on, const Scale& of, int stepsInFlight)
-        : context(on), scale(of), scheduler(engine, {}, stepsInFlight) {}
-
-    IExecutionContext& context;
-    Scale scale;
-    std::filesystem::path folder = sourcePath(scale.folder);
-    ModelConfig model = ModelConfig::read(folder);
-    GeneratorOptions options = Generator::resolve(context.getSpec(), model,
-                                                  {.type = DType::F32,
-                                                   .context = scale.context,
-                                                   .sequences = 3,
-                                                   .cacheTokens = 2 * (scale.context + 63) / 128 * 128,
-                                                   .chunk = 32});
-    Engine engine{context, model, DecoderPlan::make(context.getSpec(), model, options), SafeTensors{folder}, {}};
-    Scheduler scheduler;
-};
+GeneratorOptions optionsFor(const Scale& scale) {
+    return {.type = DType::F32,
+            .context = scale.context,
+            .sequences = 3,
+            .cacheTokens = 2 * (scale.context + 63) / 128 * 128,
+            .chunk = 32};
+}
 
 }  // namespace
 
-extern "C++" void checkRandomMix(IExecutionContext& context, IExecutionContext& other, int stepsInFlight, unsigned seed,
-                                 bool slides) {
-    Rig rig{context, slides ? sliding : plain, stepsInFlight};
-    REQUIRE(rig.engine.plan().cache.hasRings() == slides);
-    // This cache is too small to be worth rings.
-    Generator alone{other,
-                    rig.folder,
-                    {.type = DType::F32,
-                     .context = rig.scale.context,
-                     .sequences = 3,
-                     .cacheTokens = rig.scale.context,
-                     .chunk = 32}};
-    const MemoryUse loaded = context.getMemoryUse();
+TEMPLATE_TEST_CASE("Any mix of requests gives each the tokens that it gets alone", "[generator]", Cpu, Cuda) {
+    const bool runsAhead = GENERATE(false, true);
+    const unsigned seed = GENERATE(1U, 2U);
+    const bool slides = GENERATE(false, true);
+    CAPTURE(runsAhead, seed, slides);
+    const auto context = contextOn(TestType::id);
+    detail::internalsOf(*context).runsAhead = runsAhead;
+    const Scale scale = slides ? sliding : plain;
+    GeneratorOptions options = optionsFor(scale);
+    Generator generator{*context, sourcePath(scale.folder), options};
 
-    RandomClient client{rig.scheduler, alone, rig.scale, seed};
+    // A chunk as long as the context makes rings pointless.
+    options.chunk = scale.context;
+    REQUIRE((generator.footprint().state <
+             Generator::footprint(context->getSpec(), generator.config(), options).state) == slides);
+    // This cache is too small to be worth them.
+    options = optionsFor(scale);
+    options.cacheTokens = scale.context;
+    const auto other = contextOn(TestType::id);
+    Generator alone{*other, sourcePath(scale.folder), options};
+    const MemoryUse loaded = context->getMemoryUse();
+
+    RandomClient client{generator, alone, scale, seed};
     for (int action = 0; action < 1000; ++action) client.act();
     client.finish();
 
     CHECK(client.endings.size() == 4);
     CHECK(client.savedTokens > 500);
-    CHECK(context.getMemoryUse().allocations == loaded.allocations);
+    CHECK(context->getMemoryUse().allocations == loaded.allocations);
 
     // Two whole contexts run together only if every page has come back.
-    for (int i = 0; i < 2; ++i) rig.scheduler.submit({.prompt = Ids(rig.scale.context - 1), .keep = true});
-    CHECK(rig.scheduler.step().completions.size() == 2);
+    for (int i = 0; i < 2; ++i) generator.submit({.prompt = Ids(scale.context - 1), .keep = true});
+    CHECK(generator.step().completions.size() == 2);
 }
 
-extern "C++" void checkLookAhead(IExecutionContext& context) {
-    Rig rig{context, plain, 2};
-    const Request request{.prompt = {1, 2, 3}, .maxTokens = 8, .sampling = {.temperature = 1}};
-    rig.scheduler.submit(request);
+TEMPLATE_TEST_CASE("One step is in flight beyond those delivered, and none past a limit", "[generator]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    detail::internalsOf(*context).runsAhead = true;
+    Generator generator{*context, sourcePath(plain.folder), optionsFor(plain)};
+    std::int32_t sampled = 0;
+    context->setActivationObserver(
+        [&](std::string_view node, const TensorView&) { sampled += node == "sample" ? 1 : 0; });
+    const Request request{.prompt = {1, 2, 3}, .maxTokens = 8, .sampling = {.temperature = 1}, .stopIds = Ids{}};
+    generator.submit(request);
     Ids inFlight;
     Ids expected;
-    while (!rig.scheduler.isIdle()) {
-        for (const auto& token : rig.scheduler.step().tokens) expected.push_back(token.id);
-        inFlight.push_back(static_cast<std::int32_t>(rig.engine.stepsInFlight()));
+    while (!generator.isIdle()) {
+        for (const auto& token : generator.step().tokens) expected.push_back(token.id);
+        inFlight.push_back(sampled - static_cast<std::int32_t>(expected.size()));
     }
     CHECK(inFlight == Ids{1, 1, 1, 1, 1, 1, 0});
+    context->setActivationObserver({});
 
     // A profile takes the place of the step in flight.
-    rig.scheduler.submit(request);
-    rig.scheduler.step();
-    rig.scheduler.profile(Ids(64));
+    generator.submit(request);
+    generator.step();
+    generator.profile(Ids(64));
     Progress last;
-    while (!rig.scheduler.isIdle()) last = rig.scheduler.step();
+    while (!generator.isIdle()) last = generator.step();
     CHECK(last.completions.at(0).ids == expected);
 }
