@@ -67,12 +67,11 @@ ModelSpec readOpt(const JsonValue& config) {
     config.optional("word_embed_proj_dim").integer(model.width, model.width, model.width);
     if (model.width % model.heads != 0) config["num_attention_heads"].expected("a divisor of hidden_size");
 
+    const CheckpointNames names{
+        .blocks = "layers.", .prefixes = {"model.decoder.", "decoder."}, .head = "lm_head", .tiedTo = "embed_tokens"};
     return {.layers = model.layers,
-            .names = {.blocks = "layers.",
-                      .prefixes = {"model.decoder.", "decoder."},
-                      .head = "lm_head",
-                      .tiedTo = "embed_tokens"},
-            .decoder = DecoderSpec{.vocabulary = model.vocabulary,
+            .decoder = DecoderSpec{.names = names,
+                                   .vocabulary = model.vocabulary,
                                    .contextLimit = model.contextLimit,
                                    .stopIds = {2},
                                    .hidden = std::bind_front(&Opt::hidden, model),

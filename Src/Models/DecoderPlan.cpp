@@ -3,12 +3,15 @@ module;
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "Common/Require.h"
 #include "Compute/Arithmetic.h"
 
 module Keel.Models;
@@ -79,8 +82,11 @@ struct DecoderGraphs {
         };
         const Sequences paged = sequences(".pageTable", cache.pages);
         const Sequences rings = cache.hasRings() ? sequences(".ringTable", cache.ringPages + cache.sparePages) : paged;
+        const auto names = std::make_shared<std::set<std::string>>();
         const auto attend = [=, ringWindow = cache.window](const Value& qkv, std::string_view name,
                                                            const AttentionOptions& layer) {
+            require(names->emplace(name).second, "two layers' attention is called '{}', so they would share a KV cache",
+                    name);
             return attention(qkv, name, layer.window && *layer.window <= ringWindow ? rings : paged, layer);
         };
         return {options.type.value(), tokens, positions, attend};
@@ -109,7 +115,7 @@ struct DecoderGraphs {
     const ModelConfig& model;
     const GeneratorOptions& options;
     const DecoderSpec& decoder = model.spec().decoder.value();
-    PolicyByName policy = policyOf(model.spec().names, options.quantization);
+    PolicyByName policy = policyOf(decoder.names, options.quantization);
     CacheSizes cache{decoder, options};
 };
 
@@ -126,7 +132,7 @@ DecoderPlan DecoderPlan::make(const DeviceSpec& target, const ModelConfig& model
     graphs.push_back(decoder.score(score.rows));
 
     const Plan plan{graphs};
-    requireBlocks(model, plan);
+    requireBlocks(model, model.spec().decoder.value().names, plan);
     Footprint footprint = plan.footprint();
     footprint.pinned += sizeof(std::int32_t) * Engine::maxStepsInFlight * options.sequences;
     return {plan,          footprint,          options.context.value(), options.sequences,

@@ -22,7 +22,7 @@ Plan planImages(const DeviceSpec& target, const ModelConfig& model, const ImageE
     const ImageEncoderOptions options = ImageEncoder::resolve(target, model, given);
     const ImageEncoderSpec& encoder = model.spec().imageEncoder.value();
     const auto graphOf = [&](std::int64_t images) {
-        Graph graph{target, quantizeBlocks(model.spec().names, options.quantization)};
+        Graph graph{target, quantizeBlocks(encoder.names, options.quantization)};
         const auto [channels, height, width] = encoder.image;
         const Value logits =
             encoder.classify(graph.input("pixels", options.type.value(), {images, channels, height, width}));
@@ -33,8 +33,15 @@ Plan planImages(const DeviceSpec& target, const ModelConfig& model, const ImageE
     std::vector<Graph> graphs;
     const ShapeBuckets buckets{graphs, 1, options.batch.value(), graphOf};
     Plan plan{graphs};
-    requireBlocks(model, plan);
+    requireBlocks(model, encoder.names, plan);
     return plan;
+}
+
+Network load(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
+             const ImageEncoderOptions& options) {
+    const Plan plan = planImages(context.getSpec(), model, options);
+    return bindCheckpoint(context, model.spec().imageEncoder.value().names, plan, weights,
+                          {options.replay, options.onProgress, options.memory});
 }
 
 }  // namespace
@@ -45,8 +52,7 @@ void ImageEncoderOptions::setWeights(std::string_view format) {
 
 ImageEncoder::ImageEncoder(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
                            const ImageEncoderOptions& options)
-    : network_(bindCheckpoint(context, model.spec().names, planImages(context.getSpec(), model, options), weights,
-                              {options.replay, options.onProgress, options.memory})) {}
+    : network_(load(context, model, weights, options)) {}
 
 Footprint ImageEncoder::footprint(const DeviceSpec& target, const ModelConfig& model,
                                   const ImageEncoderOptions& options) {

@@ -54,11 +54,11 @@ void checkSpec(const ModelSpec& spec, std::string_view type) {
     const auto requireText = [&](const auto& part) {
         requireCount("vocabulary", part.vocabulary, maxVocabulary);
         requireCount("contextLimit", part.contextLimit, maxContext);
+        requireGiven("names.blocks", !part.names.blocks.empty());
         requireGiven("hidden", part.hidden != nullptr);
     };
     requireGiven("decoder, textEncoder or imageEncoder", spec.decoder || spec.textEncoder || spec.imageEncoder);
     requireCount("layers", spec.layers, maxCount);
-    requireGiven("names.blocks", !spec.names.blocks.empty());
     if (const auto& decoder = spec.decoder) {
         requireText(*decoder);
         requireCount("window", decoder->window.value_or(1), maxContext);
@@ -74,6 +74,7 @@ void checkSpec(const ModelSpec& spec, std::string_view type) {
         requireCount("image.height", encoder->image.height, maxImageSide);
         requireCount("image.width", encoder->image.width, maxImageSide);
         requireCount("tokens", encoder->tokens, maxContext);
+        requireGiven("names.blocks", !encoder->names.blocks.empty());
         requireGiven("classify", encoder->classify != nullptr);
     }
 }
@@ -183,6 +184,11 @@ auto fromEither(const std::optional<First>& first, const std::optional<Second>& 
     return second ? get(*second) : decltype(get(*first)){};
 }
 
+std::int64_t contextLimitOf(const ModelSpec& spec) {
+    if (spec.decoder) return spec.decoder->contextLimit;
+    return spec.textEncoder ? spec.textEncoder->contextLimit : spec.imageEncoder.value().tokens;
+}
+
 }  // namespace
 
 ModelConfig ModelConfig::read(const std::filesystem::path& folder, const Families& families) {
@@ -203,7 +209,7 @@ ModelConfig::ModelConfig(std::string_view ofType, DType weightType, ModelSpec sp
       type(weightType),
       layers(spec.layers),
       vocabulary(fromEither(spec.decoder, spec.textEncoder, [](const auto& part) { return part.vocabulary; })),
-      contextLimit(fromEither(spec.decoder, spec.textEncoder, [](const auto& part) { return part.contextLimit; })),
+      contextLimit(contextLimitOf(spec)),
       stopIds(spec.decoder ? spec.decoder->stopIds : std::vector<std::int32_t>{}),
       labels(fromEither(spec.textEncoder, spec.imageEncoder, [](const auto& part) { return part.labels.names; })),
       spec_(std::make_shared<const ModelSpec>(std::move(spec))) {}

@@ -33,7 +33,7 @@ public:
     const DType type;  ///< What the folder says its weights are. Each tensor's own type is the truth.
     const int layers;
     const std::int64_t vocabulary;    ///< Zero if it takes no text.
-    const std::int64_t contextLimit;  ///< Likewise.
+    const std::int64_t contextLimit;  ///< The most tokens in a sequence, or else those of an image.
     const std::vector<std::int32_t> stopIds;
     const std::vector<std::string> labels;
 

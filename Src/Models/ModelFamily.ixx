@@ -16,7 +16,7 @@ import Keel.Operations;
 
 export namespace keel {
 
-/// How the names in a family's checkpoints differ from those in its graphs.
+/// How the names in a checkpoint differ from those in the graph of one part of a model.
 struct CheckpointNames {
     /// What the names in the repeated blocks start with, such as "layers.". The linear layers there are the ones that
     /// get quantized, and a stored tensor there that the graph does not use is an error.
@@ -42,6 +42,7 @@ struct DecoderInputs {
 
 /// What a Generator runs.
 struct DecoderSpec {
+    CheckpointNames names;
     std::int64_t vocabulary = 0;
     std::int64_t contextLimit = 0;
     /// Layers with a sliding window no longer than this get a KV cache that does not grow with the context.
@@ -70,6 +71,7 @@ struct TextInputs {
 
 /// What a TextEncoder runs.
 struct TextEncoderSpec {
+    CheckpointNames names;
     std::int64_t vocabulary = 0;
     std::int64_t contextLimit = 0;
     std::optional<int> segments;  ///< How many the model has embeddings for, if it uses them.
@@ -89,6 +91,7 @@ struct ImageShape {
 
 /// What an ImageEncoder or an ImageClassifier runs.
 struct ImageEncoderSpec {
+    CheckpointNames names;
     ImageShape image;
     std::int64_t tokens = 1;  ///< The rows that an image becomes. A batch may have 2^24.
     ClassLabels labels;
@@ -99,7 +102,6 @@ struct ImageEncoderSpec {
 /// One model, by the parts that it has. Their functions add nodes to a graph, once for each size that is planned.
 struct ModelSpec {
     int layers = 0;
-    CheckpointNames names;
     std::optional<DecoderSpec> decoder;
     std::optional<TextEncoderSpec> textEncoder;
     std::optional<ImageEncoderSpec> imageEncoder;

@@ -59,8 +59,8 @@ void requireLogits(const ModelConfig& model, const Value& logits, const TensorSh
             toString(shape), toString(logits.type()), toString(logits.shape()));
 }
 
-void requireBlocks(const ModelConfig& model, const Plan& plan) {
-    const std::string& blocks = model.spec().names.blocks;
+void requireBlocks(const ModelConfig& model, const CheckpointNames& names, const Plan& plan) {
+    const std::string& blocks = names.blocks;
     require(std::ranges::any_of(plan.storedNames(), [&](const std::string& name) { return name.starts_with(blocks); }),
             "the {} family's names.blocks is '{}', and none of its weights starts with that", model.modelType, blocks);
 }

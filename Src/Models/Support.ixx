@@ -27,7 +27,7 @@ PolicyByName quantizeBlocks(const CheckpointNames& names, Quantization quantizat
 void requireHidden(const ModelConfig& model, const Value& hidden, std::int64_t rows);
 void requireLogits(const ModelConfig& model, const Value& logits, const TensorShape& shape);
 /// Otherwise nothing would be quantized, and no stray tensor noticed.
-void requireBlocks(const ModelConfig& model, const Plan& plan);
+void requireBlocks(const ModelConfig& model, const CheckpointNames& names, const Plan& plan);
 
 /// Throws std::runtime_error about the model's results, which `what` names.
 [[noreturn]] void failNotFinite(std::string_view what);

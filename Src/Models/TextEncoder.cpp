@@ -42,7 +42,7 @@ std::int64_t textsIn(std::int64_t rows) {
 Graph graphOf(const DeviceSpec& target, const ModelConfig& model, const TextEncoderOptions& options,
               std::int64_t rows) {
     const TextEncoderSpec& encoder = model.spec().textEncoder.value();
-    Graph graph{target, quantizeBlocks(model.spec().names, options.quantization)};
+    Graph graph{target, quantizeBlocks(encoder.names, options.quantization)};
     const auto input = [&](const char* name, std::int64_t count) { return graph.input(name, DType::I32, {count}); };
     const TextInputs in{options.type.value(), input("tokens", rows), input("positions", rows), input("segments", rows),
                         input("offsets", textsIn(rows) + 1)};
@@ -64,7 +64,7 @@ struct TextPlan {
         ShapeBuckets buckets{graphs, smallestPass, options.chunk.value(),
                              [&](std::int64_t rows) { return graphOf(target, model, options, rows); }};
         const Plan plan{graphs};
-        requireBlocks(model, plan);
+        requireBlocks(model, model.spec().textEncoder.value().names, plan);
         return {plan, std::move(buckets), options.context.value()};
     }
 
@@ -216,7 +216,7 @@ TextEncoder::TextEncoder(IExecutionContext& context, const std::filesystem::path
 TextEncoder::TextEncoder(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
                          const TextEncoderOptions& options) {
     TextPlan plan = TextPlan::make(context.getSpec(), model, resolve(context.getSpec(), model, options));
-    Network network = bindCheckpoint(context, model.spec().names, plan.plan, weights,
+    Network network = bindCheckpoint(context, model.spec().textEncoder.value().names, plan.plan, weights,
                                      {options.replay, options.onProgress, options.memory});
     state_ = std::make_unique<State>(model, std::move(plan), std::move(network));
 }

@@ -242,7 +242,7 @@ TEMPLATE_TEST_CASE("Other calls between steps leave a submitted request alone", 
 TEMPLATE_TEST_CASE("Logits that are not finite end only their own sequence", "[generator]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const ModelConfig model = ModelConfig::read(tinyLlama());
-    REQUIRE_FALSE(model.spec().names.tiedTo.has_value());
+    REQUIRE_FALSE(model.spec().decoder->names.tiedTo.has_value());
     HostWeights weights{SafeTensors{tinyLlama()}};
     std::vector<double> table(model.vocabulary * 48);
     for (std::size_t i = 0; i < table.size(); ++i) table[i] = std::sin(static_cast<double>(i * i));

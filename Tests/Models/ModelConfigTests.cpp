@@ -180,7 +180,7 @@ TEST_CASE("Gemma 3 reads the same in version 4, in version 5 and beside a vision
         CHECK(rotaryOf(config, 5) == Rotary{1e6, RotaryScaling::Linear, 8});
         CHECK(rotaryOf(config, 0) == Rotary{1e4});
         CHECK(attentionOf(config).at(0).scale == 1.0F / 16);
-        CHECK(config.spec().names.tiedTo == "embed_tokens");
+        CHECK(config.spec().decoder->names.tiedTo == "embed_tokens");
     }
     CHECK(readConfig(nested).stopIds == Ids{1, 106});
     CHECK(readConfig(nested).type == DType::BF16);

@@ -100,11 +100,12 @@ TEST_CASE("A window that a family misstates costs memory, and changes no result"
 TEMPLATE_TEST_CASE("A text encoder of the application's own embeds texts", "[models][own]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const auto bagOfWords = [](const TextInputs& in) { return embedding(in.tokens, "table", {4, 2, in.type}); };
-    const ModelSpec spec{
-        .layers = 1,
-        .names = {.blocks = "table"},
-        .textEncoder = TextEncoderSpec{
-            .vocabulary = 4, .contextLimit = 8, .sentence = {.poolings = {Pooling::Max}}, .hidden = bagOfWords}};
+    const ModelSpec spec{.layers = 1,
+                         .textEncoder = TextEncoderSpec{.names = {.blocks = "table"},
+                                                        .vocabulary = 4,
+                                                        .contextLimit = 8,
+                                                        .sentence = {.poolings = {Pooling::Max}},
+                                                        .hidden = bagOfWords}};
     HostWeights weights;
     weights.add("table.weight", DType::F32, {4, 2}, std::vector<double>{0, 7, 1, 6, 2, 5, 3, 4});
     TextEncoder encoder{*context, ModelConfig::fromJson(R"({"model_type": "bag"})", familyOf("bag", spec)), weights};
@@ -120,8 +121,8 @@ TEMPLATE_TEST_CASE("An image model of the application's own classifies files", "
     };
     const ModelSpec spec{
         .layers = 1,
-        .names = {.blocks = "fc"},
-        .imageEncoder = ImageEncoderSpec{.image = image, .labels = {{"no", "yes"}}, .classify = classify}};
+        .imageEncoder = ImageEncoderSpec{
+            .names = {.blocks = "fc"}, .image = image, .labels = {{"no", "yes"}}, .classify = classify}};
     const TemporaryFolder folder{folderOf("vit")};
     const TensorShape filters{2, image.channels, image.height, image.width};
     HostWeights weights;
@@ -144,8 +145,18 @@ TEST_CASE("A family's mistakes are named before anything is allocated", "[models
     using Refusal = std::invalid_argument;
     CHECK_REFUSED(planWith([](auto& spec) { spec.decoder.reset(); }), Refusal, "gives no decoder");
     CHECK_REFUSED(planWith([](auto& spec) { spec.decoder->head = {}; }), Refusal, "gives no head");
-    CHECK_REFUSED(planWith([](auto& spec) { spec.names.blocks = ""; }), Refusal, "gives no names.blocks");
-    CHECK_REFUSED(planWith([](auto& spec) { spec.names.blocks = "h."; }), Refusal, "none of its weights starts");
+    CHECK_REFUSED(planWith([](auto& spec) { spec.decoder->names.blocks = ""; }), Refusal, "gives no names.blocks");
+    CHECK_REFUSED(planWith([](auto& spec) { spec.decoder->names.blocks = "h."; }), Refusal,
+                  "none of its weights starts");
+    const auto nameAllAlike = [](ModelSpec& spec) {
+        spec.decoder->hidden = [hidden = spec.decoder->hidden](const DecoderInputs& in) {
+            const auto attend = [&](const Value& qkv, std::string_view, const AttentionOptions& options) {
+                return in.attention(qkv, "same", options);
+            };
+            return hidden({in.type, in.tokens, in.positions, attend});
+        };
+    };
+    CHECK_REFUSED(planWith(nameAllAlike), Refusal, "would share a KV cache");
     CHECK_REFUSED(planWith([](auto& spec) { ++spec.decoder->vocabulary; }), Refusal, "logits of fp32 [1, 84]");
     CHECK_REFUSED(
         planWith([](auto& spec) { spec.decoder->hidden = [](const DecoderInputs& in) { return in.tokens; }; }), Refusal,

@@ -17,8 +17,9 @@ std::string fromUtf16(const std::filesystem::path& path, std::string_view bytes,
     if (bytes.size() % 2 != 0) fail(path, "is UTF-16 that ends in the middle of a character");
     const std::span units{reinterpret_cast<const char16_t*>(bytes.data()), bytes.size() / 2};
     std::string text(3 * units.size(), '\0');
-    const simdutf::result result = isBigEndian ? simdutf::convert_utf16be_to_utf8_with_errors(units, text)
-                                               : simdutf::convert_utf16le_to_utf8_with_errors(units, text);
+    const simdutf::result result =
+        isBigEndian ? simdutf::convert_utf16be_to_utf8_with_errors(units.data(), units.size(), text.data())
+                    : simdutf::convert_utf16le_to_utf8_with_errors(units.data(), units.size(), text.data());
     if (result.error != simdutf::SUCCESS) fail(path, "is not valid UTF-16 at byte " + std::to_string(2 * result.count));
     text.resize(result.count);
     return text;
@@ -34,8 +35,8 @@ std::string readText(const std::filesystem::path& path, std::uint64_t maxBytes) 
         text = fromUtf16(path, text, marked == simdutf::UTF16_BE);
 
     if (const std::size_t nul = text.find('\0'); nul != std::string::npos) {
-        fail(path, "line " + std::to_string(1 + std::count(text.data(), &text[nul], '\n')) +
-                       " has a NUL byte, so the file is not text, or it is UTF-16 with no byte order mark; save it as UTF-8");
+        const std::string line = std::to_string(1 + std::count(text.data(), &text[nul], '\n'));
+        fail(path, "line " + line + " has a NUL byte; if the file is UTF-16 with no byte order mark, save it as UTF-8");
     }
     if (const auto offset = findInvalidUtf8(text)) {
         const bool endsEarly = *offset + unfinishedUtf8(text) == text.size();

@@ -62,12 +62,14 @@ ModelSpec readBert(const JsonValue& config) {
                      .contextLimit = config["max_position_embeddings"].integer(1, formats::maxContext, 512),
                      .segments = readCount(config["type_vocab_size"], 2),
                      .labels = std::ssize(labels.names)};
+    const CheckpointNames names{
+        .blocks = "encoder.",
+        .prefixes = {"bert."},
+        .head = "classifier",
+        .spellings = {{"LayerNorm.gamma", "LayerNorm.weight"}, {"LayerNorm.beta", "LayerNorm.bias"}}};
     return {.layers = model.sizes.layers,
-            .names = {.blocks = "encoder.",
-                      .prefixes = {"bert."},
-                      .head = "classifier",
-                      .spellings = {{"LayerNorm.gamma", "LayerNorm.weight"}, {"LayerNorm.beta", "LayerNorm.bias"}}},
-            .textEncoder = TextEncoderSpec{.vocabulary = model.vocabulary,
+            .textEncoder = TextEncoderSpec{.names = names,
+                                           .vocabulary = model.vocabulary,
                                            .contextLimit = model.contextLimit,
                                            .segments = model.segments,
                                            .hidden = std::bind_front(&Bert::hidden, model),

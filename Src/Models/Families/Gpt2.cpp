@@ -91,8 +91,8 @@ ModelSpec readGpt2(const JsonValue& config) {
                           .ignored = {".attn.bias", ".attn.masked_bias"}};
     if (model.tiedEmbeddings) names.tiedTo = "wte";
     return {.layers = model.layers,
-            .names = names,
-            .decoder = DecoderSpec{.vocabulary = model.vocabulary,
+            .decoder = DecoderSpec{.names = names,
+                                   .vocabulary = model.vocabulary,
                                    .contextLimit = model.contextLimit,
                                    .stopIds = {50256},
                                    .hidden = std::bind_front(&Gpt2::hidden, model),

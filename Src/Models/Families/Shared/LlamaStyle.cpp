@@ -109,18 +109,19 @@ Value gatedMlp(const Value& x, const std::string& name, const GatedMlpOptions& o
 }
 
 ModelSpec withLlamaHead(const LlamaSizes& sizes, const Norm& lastNorm, DecoderSpec decoder) {
-    CheckpointNames names{.blocks = "layers.",
-                          .prefixes = {"language_model.model.", "model.language_model.", "language_model.", "model."},
-                          .head = "lm_head",
-                          .spellings = {{"language_model.lm_head", "lm_head"}},
-                          .ignored = {".rotary_emb.inv_freq"}};
+    CheckpointNames& names = decoder.names;
+    names = {.blocks = "layers.",
+             .prefixes = {"language_model.model.", "model.language_model.", "language_model.", "model."},
+             .head = "lm_head",
+             .spellings = {{"language_model.lm_head", "lm_head"}},
+             .ignored = {".rotary_emb.inv_freq"}};
     if (sizes.tiedEmbeddings) names.tiedTo = "embed_tokens";
     decoder.vocabulary = sizes.vocabulary;
     decoder.contextLimit = sizes.contextLimit;
     decoder.head = [=, name = names.tiedTo.value_or(names.head)](const Value& x) {
         return linear(x, name, {.features = sizes.vocabulary, .bias = false, .norm = lastNorm, .fp32Output = true});
     };
-    return {.layers = sizes.layers, .names = std::move(names), .decoder = std::move(decoder)};
+    return {.layers = sizes.layers, .decoder = std::move(decoder)};
 }
 
 }  // namespace keel
