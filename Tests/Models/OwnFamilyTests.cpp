@@ -66,12 +66,13 @@ TEMPLATE_TEST_CASE("The sample family agrees with transformers, alone and in a b
 
 TEMPLATE_TEST_CASE("The sample family is quantized without saying how", "[models][own]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
+    const auto other = contextOn(TestType::id);
     const json expected = json::parse(readFile(folderOf("opt") / "expected.json"));
-    const auto load = [&](Quantization format) {
-        return Generator{*context, folderOf("opt"), {.type = DType::F16, .quantization = format}, {optFamily()}};
+    const auto load = [&](IExecutionContext& on, Quantization format) {
+        return Generator{on, folderOf("opt"), {.type = DType::F16, .quantization = format}, {optFamily()}};
     };
-    Generator exact = load(Quantization::None);
-    Generator quantized = load(Quantization::Fp8);
+    Generator exact = load(*context, Quantization::None);
+    Generator quantized = load(*other, Quantization::Fp8);
     const auto errorOf = [&](Generator& generator) {
         return worstError(generator.score(expected["ids"].get<Ids>()), expected["logProbs"]);
     };
