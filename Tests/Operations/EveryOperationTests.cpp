@@ -194,7 +194,8 @@ void checkAgainstCpu(IExecutionContext& context, const Record& record, DType typ
 void checkRecords(DeviceId device, int rows, bool withProducts = true) {
     const auto context = contextOn(device);
     for (const Record& record : records(device.type)) {
-        if (!withProducts && (record.name.starts_with("linear") || record.name.ends_with("Linear") || record.name == "matmul")) continue;
+        const std::string& name = record.name;
+        if (!withProducts && (name.starts_with("linear") || name.ends_with("Linear") || name == "matmul")) continue;
         for (const DType type : {DType::F32, DType::BF16}) {
             CAPTURE(record.name, toString(type), rows);
             if (type != DType::F32 || record.takesFp32) checkAgainstCpu(*context, record, type, rows);

@@ -12,9 +12,13 @@ struct JsonDocument {
     /// nlohmann's destructor first copies a container's members into a list. For a huge container that is a huge
     /// allocation, and its failure would end the process.
     static void clearFromLeaves(nlohmann::json& value) noexcept {
-        if (!value.is_structured()) return;
-        for (nlohmann::json& member : value) clearFromLeaves(member);
-        value.clear();
+        if (auto* const elements = value.get_ptr<nlohmann::json::array_t*>()) {
+            for (nlohmann::json& element : *elements) clearFromLeaves(element);
+            elements->clear();
+        } else if (auto* const members = value.get_ptr<nlohmann::json::object_t*>()) {
+            for (auto& [key, member] : *members) clearFromLeaves(member);
+            members->clear();
+        }
     }
 
     std::filesystem::path origin;

@@ -20,15 +20,7 @@ struct Mistral {
     Value operator()(const DecoderInputs& in) const {
         Value x = embedding(in.tokens, "embed_tokens", {sizes.vocabulary, sizes.width, in.type});
         for (int layer = 0; layer < sizes.layers; ++layer) {
-            const std::string block = formatted("layers.{}.", layer);
-            x = selfAttention(
-                x, block + "self_attn", in,
-                {.attention = attention.layers[layer], .norm = sizes.norm(block + "input_layernorm"), .residual = x});
-            x = gatedMlp(x, block + "mlp",
-                         {.width = sizes.mlpWidth,
-                          .activation = activation,
-                          .norm = sizes.norm(block + "post_attention_layernorm"),
-                          .residual = x});
+            x = llamaBlock(x, formatted("layers.{}.", layer), in, sizes, {attention.layers[layer], activation});
         }
         return x;
     }

@@ -24,17 +24,11 @@ struct Qwen3 {
             AttentionOptions options = attention.layers[layer];
             options.queryNorm = sizes.norm(block + "self_attn.q_norm");
             options.keyNorm = sizes.norm(block + "self_attn.k_norm");
-            x = selfAttention(x, block + "self_attn", in,
-                              {.attention = options,
-                               .norm = sizes.norm(block + "input_layernorm"),
-                               .qkvBias = attentionBias,
-                               .outputBias = attentionBias,
-                               .residual = x});
-            x = gatedMlp(x, block + "mlp",
-                         {.width = sizes.mlpWidth,
-                          .activation = activation,
-                          .norm = sizes.norm(block + "post_attention_layernorm"),
-                          .residual = x});
+            x = llamaBlock(x, block, in, sizes,
+                           {.attention = options,
+                            .activation = activation,
+                            .qkvBias = attentionBias,
+                            .outputBias = attentionBias});
         }
         return x;
     }

@@ -108,6 +108,22 @@ Value gatedMlp(const Value& x, const std::string& name, const GatedMlpOptions& o
     return linear(hidden, name + ".down_proj", {.features = x.shape().width(), .bias = bias, .residual = residual});
 }
 
+Value llamaBlock(Value x, const std::string& block, const DecoderInputs& in, const LlamaSizes& sizes,
+                 const LlamaBlockOptions& options) {
+    x = selfAttention(x, block + "self_attn", in,
+                      {.attention = options.attention,
+                       .norm = sizes.norm(block + "input_layernorm"),
+                       .qkvBias = options.qkvBias,
+                       .outputBias = options.outputBias,
+                       .residual = x});
+    return gatedMlp(x, block + "mlp",
+                    {.width = sizes.mlpWidth,
+                     .activation = options.activation,
+                     .norm = sizes.norm(block + "post_attention_layernorm"),
+                     .bias = options.mlpBias,
+                     .residual = x});
+}
+
 ModelSpec withLlamaHead(const LlamaSizes& sizes, const Norm& lastNorm, DecoderSpec decoder) {
     CheckpointNames& names = decoder.names;
     names = {.blocks = "layers.",

@@ -77,6 +77,18 @@ struct GatedMlpOptions {
 /// The layers `name`.gate_proj, .up_proj and .down_proj.
 Value gatedMlp(const Value& x, const std::string& name, const GatedMlpOptions& options);
 
+struct LlamaBlockOptions {
+    AttentionOptions attention;
+    Activation activation = Activation::Silu;
+    bool qkvBias = false;
+    bool outputBias = false;
+    bool mlpBias = false;
+};
+
+/// Those two in turn, each after a norm and added to the residual stream. `block` is a name such as "layers.0.".
+Value llamaBlock(Value x, const std::string& block, const DecoderInputs& in, const LlamaSizes& sizes,
+                 const LlamaBlockOptions& options);
+
 /// Completes a decoder that has its `hidden`: its sizes, Llama's names for tensors, and a head after the last norm.
 ModelSpec withLlamaHead(const LlamaSizes& sizes, const Norm& lastNorm, DecoderSpec decoder);
 
