@@ -23,8 +23,8 @@ import :ReadAhead;
 namespace keel {
 namespace {
 
-// Unless Launch is instantiated before Node is used, GCC 15 deletes the copy constructor of an imported Node.
-static_assert(std::is_copy_constructible_v<Launch>);
+// Unless these are instantiated first, GCC 15 deletes the copy constructors of the imported structs that hold them.
+static_assert(std::is_copy_constructible_v<Launch> && std::is_copy_constructible_v<PolicyByName>);
 
 Block blockOf(Role role) {
     switch (role) {

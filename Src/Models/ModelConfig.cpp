@@ -163,10 +163,11 @@ void readStopIds(const JsonValue& config, const std::optional<std::filesystem::p
 
 ModelSpec readSpec(const JsonValue& config, const std::optional<std::filesystem::path>& folder,
                    const Families& families) {
-    const ModelFamily& family = findFamily(config["model_type"], families);
-    require(family.read != nullptr, "the {} family gives no read", config["model_type"].text());
+    const JsonValue modelType = config["model_type"];
+    const ModelFamily& family = findFamily(modelType, families);
+    require(family.read != nullptr, "the {} family gives no read", modelType.text());
     ModelSpec spec = family.read(config);
-    checkSpec(spec, config["model_type"].text());
+    checkSpec(spec, modelType.text());
     for (const JsonValue& section : sectionsOf(config)) requireRunnable(section, spec.decoder.has_value());
     if (!family.classPrefixes.empty()) requireStockClasses(config, families);
 
