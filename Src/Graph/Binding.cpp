@@ -72,7 +72,7 @@ std::size_t Binding::findNamed(std::string_view name) const {
     return found->second;
 }
 
-void Binding::place(std::span<std::byte> memory, std::shared_ptr<const LoadedWeights> shared) {
+void Binding::place(std::span<std::byte> memory, const std::shared_ptr<const LoadedWeights>& shared) {
     if (shared && shared->device != context.getDeviceId()) {
         refuse("weights on {} cannot be shared with {}", toString(shared->device), toString(context.getDeviceId()));
     }
@@ -82,7 +82,7 @@ void Binding::place(std::span<std::byte> memory, std::shared_ptr<const LoadedWei
     } else {
         divide(memory, !shared);
     }
-    weights = shared ? std::move(shared)
+    weights = shared ? shared
                      : std::make_shared<const LoadedWeights>(context.getDeviceId(), plan.data_, std::move(ownWeights),
                                                              Location{Block::Weights}.in(blocks));
     context.getPinnedStagingBuffer(plan.footprint().pinnedStaging);
@@ -95,7 +95,8 @@ void Binding::place(std::span<std::byte> memory, std::shared_ptr<const LoadedWei
     }
     for (std::size_t i = 0; i < namedAddresses.size(); ++i) {
         const auto& [info, location] = data().named[i];
-        move(i, info.role == Role::Weight ? weights->addressOf(info) : location.in(blocks));
+        namedAddresses[i] = location.in(blocks);
+        if (shared && info.role == Role::Weight) move(i, shared->addressOf(info));
     }
 }
 
@@ -119,6 +120,10 @@ void Binding::uploadConstants() {
     for (const auto& [info, location] : data().named) {
         if (info.role == Role::Constant) context.upload(location.in(blocks), info.constant);
     }
+}
+
+std::unique_ptr<WeightSource> Binding::storedWeights() const {
+    return readBackWeights(context, plan.data_, weights);
 }
 
 void Binding::recordIfNeeded(BoundGraph& graph) {

@@ -41,11 +41,12 @@ struct Binding {
 
     /// Takes the blocks from `memory`, or allocates them if that is null. Given weights to share, it needs no such
     /// block.
-    void place(std::span<std::byte> memory, std::shared_ptr<const LoadedWeights> shared);
+    void place(std::span<std::byte> memory, const std::shared_ptr<const LoadedWeights>& shared);
     /// Points every graph at a named tensor's new address.
     void move(std::size_t named, std::byte* address);
     void zero(Role role);
     void uploadConstants();
+    std::unique_ptr<WeightSource> storedWeights() const;
     void recordIfNeeded(BoundGraph& graph);
 
     IExecutionContext& context;

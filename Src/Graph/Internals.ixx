@@ -122,7 +122,9 @@ void checkWeights(const PlanData& plan, const WeightsView& weights);
 void loadWeights(IExecutionContext& context, const PlanData& plan, const BlockAddresses& blocks,
                  const WeightsView& weights, const LoadProgress& onProgress);
 
-std::unique_ptr<WeightSource> readBackWeights(IExecutionContext& context, std::shared_ptr<const LoadedWeights> weights);
+/// Those of the weights that the plan uses.
+std::unique_ptr<WeightSource> readBackWeights(IExecutionContext& context, std::shared_ptr<const PlanData> plan,
+                                              std::shared_ptr<const LoadedWeights> weights);
 
 // Guarded placement.
 

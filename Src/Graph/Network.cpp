@@ -80,7 +80,7 @@ Weights Network::weights() const noexcept {
 }
 
 std::unique_ptr<WeightSource> Network::storedWeights() const {
-    return readBackWeights(context(), binding_->weights);
+    return binding_->storedWeights();
 }
 
 TensorView Network::view(std::string_view name, std::size_t graph) const {

@@ -63,9 +63,10 @@ struct LoadedPart {
 /// turned back, and quantized ones are unpacked.
 class StoredWeights final : public WeightSource {
 public:
-    StoredWeights(IExecutionContext& context, std::shared_ptr<const LoadedWeights> weights)
-        : context_(context), weights_(std::move(weights)) {
-        for (const auto& [weight, location] : weights_->plan->named) {
+    StoredWeights(IExecutionContext& context, std::shared_ptr<const PlanData> plan,
+                  std::shared_ptr<const LoadedWeights> weights)
+        : context_(context), plan_(std::move(plan)), weights_(std::move(weights)) {
+        for (const auto& [weight, location] : plan_->named) {
             std::int64_t firstRow = 0;
             for (const WeightOptions::Part& part : weight.stored.parts) {
                 // A part that is the whole tensor needs no other.
@@ -143,6 +144,7 @@ private:
     }
 
     IExecutionContext& context_;
+    std::shared_ptr<const PlanData> plan_;
     std::shared_ptr<const LoadedWeights> weights_;
     std::map<std::string, Parts, std::less<>> tensors_;
     mutable const Parts* restoredParts_ = nullptr;
@@ -151,9 +153,9 @@ private:
 
 }  // namespace
 
-std::unique_ptr<WeightSource> readBackWeights(IExecutionContext& context,
+std::unique_ptr<WeightSource> readBackWeights(IExecutionContext& context, std::shared_ptr<const PlanData> plan,
                                               std::shared_ptr<const LoadedWeights> weights) {
-    return std::make_unique<StoredWeights>(context, std::move(weights));
+    return std::make_unique<StoredWeights>(context, std::move(plan), std::move(weights));
 }
 
 }  // namespace keel

@@ -34,9 +34,10 @@ kernels::LinearProblem checkedProblem(const Value& x, const Value& weight, const
     requireRows(name, "the input", x);
     const auto [type, shape, quantization] = checkedLayout(name, "the matrix", weight, x.type());
     const int halves = options.gated ? 2 : 1;
-    require(shape.rank() == 2 && shape[0] > 0 && shape[0] % halves == 0 && shape[1] == x.shape().width(),
-            "node '{}': expected a matrix of [{}outputs, {}], found {}", name, options.gated ? "2 * " : "",
-            x.shape().width(), toString(shape));
+    if (shape.rank() != 2 || shape[0] <= 0 || shape[0] % halves != 0 || shape[1] != x.shape().width()) {
+        refuse("node '{}': expected a matrix of [{}outputs, {}], found {}", name, options.gated ? "2 * " : "",
+               x.shape().width(), toString(shape));
+    }
     for (const std::int64_t side : shape.extents()) requireMatrixSide(name, side);
     require(quantization == Quantization::None || type != DType::F32,
             "node '{}': quantized weights need an input of bf16 or fp16, found fp32", name);
@@ -44,8 +45,9 @@ kernels::LinearProblem checkedProblem(const Value& x, const Value& weight, const
     const DType outputType = options.fp32Output ? DType::F32 : type;
     if (options.bias) {
         const TensorShape found = checkedLayout(name, "the bias", *options.bias, outputType).shape;
-        require(found == TensorShape{shape[0]}, "node '{}': expected a bias of [{}], found {}", name, shape[0],
-                toString(found));
+        if (found != TensorShape{shape[0]}) {
+            refuse("node '{}': expected a bias of [{}], found {}", name, shape[0], toString(found));
+        }
     }
     return {.type = type,
             .outputType = outputType,

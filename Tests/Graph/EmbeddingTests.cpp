@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <stdexcept>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -95,6 +96,11 @@ TEMPLATE_TEST_CASE("Shared weights are held once, and outlive the network that l
     CHECK(second->getMemoryUse().peakDeviceBytes == plan.footprint().total() - plan.footprint().weights);
     owner.reset();
     CHECK(resultOf(sharer) == expected);
+
+    Graph part{second->getSpec()};
+    part.weight("last.bias", DType::F32, {4});
+    CHECK(Network{*second, Plan{part}, sharer.weights()}.storedWeights()->names() ==
+          std::vector<std::string>{"last.bias"});
 
     Graph other{second->getSpec()};
     other.weight("last.bias", DType::F16, {4});

@@ -61,10 +61,12 @@ LayerAttention LayerAttention::read(const JsonValue& config, int layers, const A
     }
 
     LayerAttention attention{std::vector(layers, full)};
+    if (std::ranges::count(sliding, true) == 0) return attention;
+    AttentionOptions windowed = full;
+    attention.window = windowed.window = window;
+    windowed.rotary = slidingRotary();
     for (int layer = 0; layer < layers; ++layer) {
-        if (!sliding[layer]) continue;
-        attention.window = attention.layers[layer].window = window;
-        attention.layers[layer].rotary = slidingRotary();
+        if (sliding[layer]) attention.layers[layer] = windowed;
     }
     return attention;
 }
