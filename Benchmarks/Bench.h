@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,8 @@ struct Result {
     double value = 0;
     std::string unit;
     std::string beside;  ///< How the value stands to a ceiling measured in the same run.
+    /// Of a serving row: the median request's milliseconds for each of its tokens, from when it was sent.
+    std::optional<double> latency;
 };
 
 /// What was asked for, and what has been measured.

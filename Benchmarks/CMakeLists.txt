@@ -1,10 +1,10 @@
-add_executable(keel-bench Main.cpp ModelRows.cpp Photographs.cpp PipelineRows.cpp)
+add_executable(keel-bench Main.cpp Decoders.cpp ModelRows.cpp Photographs.cpp PipelineRows.cpp)
 target_link_libraries(keel-bench PRIVATE Keel::Keel CLI11::CLI11 nlohmann_json::nlohmann_json libjpeg-turbo::turbojpeg)
 keel_enable_warnings(keel-bench)
 keel_precompile(keel-bench nlohmann/json.hpp)
 if(KEEL_HAS_CUDA)
     target_sources(keel-bench PRIVATE Ceilings.cu EncoderRows.cpp HistogramRows.cpp KernelRows.cpp LoadRows.cpp
-        ScratchpadRows.cpp)
+        ScratchpadRows.cpp ServingRows.cpp)
     target_link_libraries(keel-bench PRIVATE CUDA::cublasLt histogram)
 endif()
 

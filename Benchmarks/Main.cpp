@@ -57,9 +57,10 @@ int main(int argc, char** argv) try {
 
     nlohmann::ordered_json report{{"device", device.name}};
     std::string table = device.name + "\n";
-    for (const auto& [name, value, unit, beside] : run.results) {
+    for (const auto& [name, value, unit, beside, latency] : run.results) {
         report["results"].push_back({{"name", name}, {"value", value}, {"unit", unit}, {"beside", beside}});
-        table += std::format("{:<26}{:>10.2f} {:<10}{}\n", name, value, unit, beside);
+        if (latency) report["results"].back()["latency"] = *latency;
+        table += std::format("{:<30}{:>10.2f} {:<10}{}\n", name, value, unit, beside);
     }
     std::cout << (json ? report.dump() + "\n" : table);
 } catch (const std::exception& error) {

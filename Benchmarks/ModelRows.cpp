@@ -1,43 +1,21 @@
-#include <cmath>
 #include <filesystem>
 #include <format>
 #include <functional>
 #include <memory>
 #include <numeric>
 #include <optional>
-#include <random>
 #include <stdexcept>
 #include <vector>
 
 #include "Bench.h"
 #include "Ceilings.h"
 
-import Keel;
+#include "Decoders.h"
 
 namespace keel::bench {
 namespace {
 
 constexpr std::int64_t decodePromptTokens = 128;
-
-Request randomRequest(const ModelConfig& model, std::int64_t promptTokens, std::int64_t newTokens,
-                      std::size_t seed = 0) {
-    std::mt19937 random{seed};
-    std::vector<std::int32_t> prompt(promptTokens);
-    for (std::int32_t& id : prompt) id = static_cast<std::int32_t>(random() % model.vocabulary);
-    return {.prompt = prompt, .maxTokens = newTokens, .stopIds = std::vector<std::int32_t>{}};
-}
-
-/// Scoring runs other kernels than decoding does, and must find each greedy token far likelier than chance.
-void checkGeneration(Generator& generator, const ModelConfig& model, Request request) {
-    request.maxTokens = 8;
-    std::vector<std::int32_t> ids = request.prompt;
-    for (const std::int32_t id : generator.generate(request).ids) ids.push_back(id);
-    const std::vector<float> logProbs = generator.score(ids);
-    const auto isLikely = [&](float logProb) { return logProb > 2 - std::log(static_cast<double>(model.vocabulary)); };
-    if (!std::all_of(logProbs.end() - request.maxTokens, logProbs.end(), isLikely)) {
-        throw std::runtime_error("generation and scoring disagree");
-    }
-}
 
 /// Tokens a second as the host receives them, from when every sequence has its first.
 double decodeRate(Generator& generator, const ModelConfig& model, std::int64_t tokens,
@@ -45,7 +23,7 @@ double decodeRate(Generator& generator, const ModelConfig& model, std::int64_t t
     std::vector<Request> requests;
     while (requests.size() < sequences)
         requests.push_back(randomRequest(model, promptTokens, tokens + 1, requests.size()));
-    checkGeneration(generator, model, randomRequest(model, std::min<std::int64_t>(promptTokens, 2048), 1));
+    checkGeneration(generator, randomRequest(model, std::min<std::int64_t>(promptTokens, 2048), 1));
     return median(sequences * promptTokens > 4096 ? 1 : 3, [&] {
         std::vector<bool> started(sequences);
         Clock::time_point start;
@@ -63,10 +41,10 @@ double decodeRate(Generator& generator, const ModelConfig& model, std::int64_t t
     });
 }
 
-/// Prompt tokens a second, until the first new token has reached the host.
+/// Prompt tokens a second, until the first new token has reached the host. The generator must share no prefixes.
 double prefillRate(Generator& generator, const ModelConfig& model, std::int64_t tokens) {
     const Request request = randomRequest(model, tokens, 1);
-    checkGeneration(generator, model, request);
+    checkGeneration(generator, request);
     return static_cast<double>(tokens) / medianSeconds(7, [&] { generator.generate(request); });
 }
 
@@ -76,7 +54,7 @@ void measureFolder(Run& run) {
     const std::filesystem::path folder = findModelFolder(run.model);
     const ModelConfig model = ModelConfig::read(folder);
     const auto context = makeContext(DeviceId::parse(run.device));
-    GeneratorOptions options;
+    GeneratorOptions options{.sharePrefixes = false};
     if (!run.weights.empty()) options.setWeights(run.weights);
     Generator generator{*context, folder, options};
     if (run.wants("decode.model")) {
@@ -94,31 +72,6 @@ Quantization quantizationOf(std::string_view weights) {
     return options.quantization;
 }
 
-struct Llama3Shape {
-    static constexpr int heads = 32;
-    static constexpr int kvHeads = 8;
-
-    ModelConfig config() const {
-        return ModelConfig::fromJson(std::format(
-            R"({{"model_type": "llama", "dtype": "bfloat16", "vocab_size": 128256, "max_position_embeddings": 131072,
-                "hidden_size": {}, "intermediate_size": {}, "num_hidden_layers": {}, "num_attention_heads": {},
-                "num_key_value_heads": {}, "tie_word_embeddings": {}, "rms_norm_eps": 1e-5, "eos_token_id": null,
-                "rope_parameters": {{"rope_type": "llama3", "rope_theta": 500000, "factor": 8, "low_freq_factor": 1,
-                                    "high_freq_factor": 4, "original_max_position_embeddings": 8192}}}})",
-            width, mlpWidth, layers, heads, kvHeads, tiedEmbeddings));
-    }
-
-    std::int64_t keyWidth() const { return width / heads * kvHeads; }
-    double blockParameters() const {
-        return static_cast<double>(layers * width * (2 * (width + keyWidth()) + 3 * mlpWidth));
-    }
-
-    std::int64_t width;
-    std::int64_t mlpWidth;
-    int layers;
-    bool tiedEmbeddings;
-};
-
 /// One shape in one form of weights, which is loaded only if a row needs it.
 class ShapeRows {
 public:
@@ -133,7 +86,7 @@ public:
     void overhead(const std::string& name) {
         if (!run_.wants(name)) return;
         const std::size_t freeWhenBare = driverFreeBytes(device_.index);
-        checkGeneration(load(), model_, randomRequest(model_, prefillTokens, 1));
+        checkGeneration(load(), randomRequest(model_, prefillTokens, 1));
         const std::size_t planned = generator_->footprint().total();
         const auto taken = static_cast<double>(freeWhenBare - driverFreeBytes(device_.index));
         run_.add({name, (taken - static_cast<double>(planned)) / 0x1p20, "MiB",
@@ -182,13 +135,17 @@ public:
         run_.add({name, rate, "tok/s", shareOfBandwidth(rate / sequences * bytes, streamingReadRate(device_.index))});
     }
 
+    void serving() {
+        if (wantsServing(run_, suffix_)) measureServing(run_, suffix_, load(), quantization_);
+    }
+
 private:
     static constexpr std::int64_t prefillTokens = 2048;
 
     Generator& load() {
         if (!generator_) {
             generator_.emplace(context_.emplace(device_), model_, RandomWeights{},
-                               GeneratorOptions{.quantization = quantization_});
+                               GeneratorOptions{.quantization = quantization_, .sharePrefixes = false});
         }
         return *generator_;
     }
@@ -213,7 +170,8 @@ void measureShapes(Run& run) {
         rows.firstToken();
         rows.decode();
         // Prompts of 384 make the mean context 512.
-        for (const int sequences : {4, 16, 64}) rows.decode(std::format(".x{}", sequences), 384, sequences);
+        for (const int sequences : {4, 16, 64, 256}) rows.decode(std::format(".x{}", sequences), 384, sequences);
+        rows.serving();
         if (weights != "bf16") continue;
         rows.decode(".8k", 8192);
         rows.decode(".32k", 32768);

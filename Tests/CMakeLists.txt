@@ -17,7 +17,9 @@ add_executable(keel-tests
     Models/FamilyTests.cpp
     Models/GeneratorTests.cpp
     Models/ModelConfigTests.cpp
+    Models/PrefixTests.cpp
     Models/SchedulerTests.cpp
+    Models/SpeculationTests.cpp
     Models/WindowTests.cpp
     Operations/AttentionTests.cpp
     Operations/BidirectionalTests.cpp

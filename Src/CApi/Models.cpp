@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "Common/Require.h"
+
 #include "CApi/Model.h"
 
 using namespace keel;
@@ -41,6 +43,23 @@ Options optionsOf(const KeelModelOptions& given) {
     return options;
 }
 
+GeneratorOptions generatorOptionsOf(const KeelModelOptions& given) {
+    auto options = optionsOf<GeneratorOptions>(given);
+    if (given.cache != nullptr) {
+        require(std::string_view{given.cache} == "fp8", "unknown cache '{}': expected fp8", given.cache);
+        options.cacheQuantization = Quantization::Fp8;
+    }
+    if (given.draft != nullptr) options.draft.emplace(findModelFolder(given.draft));
+    if (given.speculativeTokens != 0) options.speculativeTokens = given.speculativeTokens;
+    options.sharePrefixes = given.noPrefixSharing == 0;
+    return options;
+}
+
+void requireEncoderOptions(const KeelModelOptions& given) {
+    require(given.cache == nullptr && given.draft == nullptr && given.speculativeTokens == 0,
+            "only a language model has 'cache', 'draft' and 'speculativeTokens'");
+}
+
 ImageClassifierOptions imageOptionsOf(const KeelModelOptions& given) {
     if (given.context != 0 || given.chunk != 0)
         throw std::invalid_argument("an image model has no 'context' or 'chunk'");
@@ -52,15 +71,16 @@ ImageClassifierOptions imageOptionsOf(const KeelModelOptions& given) {
 }
 
 Footprint footprintOf(const DeviceSpec& target, const ModelConfig& model, const KeelModelOptions& given) {
-    if (model.isDecoder()) return Generator::footprint(target, model, optionsOf<GeneratorOptions>(given));
+    if (model.isDecoder()) return Generator::footprint(target, model, generatorOptionsOf(given));
+    requireEncoderOptions(given);
     if (model.spec().imageEncoder) return ImageClassifier::footprint(target, model, imageOptionsOf(given));
     return TextEncoder::footprint(target, model, optionsOf<TextEncoderOptions>(given));
 }
 
 KeelModel::Runner load(IExecutionContext& context, const ModelFiles& files, const ModelConfig& model,
                        const KeelModelOptions& given) {
-    if (model.isDecoder())
-        return Generator{context, model, SafeTensors{files.base()}, optionsOf<GeneratorOptions>(given)};
+    if (model.isDecoder()) return Generator{context, model, SafeTensors{files.base()}, generatorOptionsOf(given)};
+    requireEncoderOptions(given);
     if (model.spec().imageEncoder) return ImageClassifier{context, files, imageOptionsOf(given)};
     return TextEncoder{context, files, optionsOf<TextEncoderOptions>(given)};
 }
@@ -180,6 +200,7 @@ KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, size_t pro
                         .sampling = {given.temperature, given.topK, given.topP != 0 ? given.topP : 1, given.seed}};
         if (given.repetitionPenalty != 0)
             request.sampling.repetitionPenalty = static_cast<float>(given.repetitionPenalty);
+        if (given.scope != nullptr) request.scope = given.scope;
         if (given.stopIds != nullptr || given.stopIdCount > 0) {
             request.stopIds = idsOf(given.stopIds, given.stopIdCount, "stopIds");
         }

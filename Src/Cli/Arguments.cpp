@@ -90,6 +90,21 @@ void addRunning(CLI::App& command, Arguments& to) {
     command.add_flag("--no-replay", to.noReplay, "Launch kernels one by one instead of as a CUDA graph");
 }
 
+void addCache(CLI::App& command, Arguments& to) {
+    command.add_option("--cache", to.cache, "fp8 about halves a language model's KV cache [the weights' type]")
+        ->check(CLI::IsMember({"fp8"}));
+}
+
+void addSpeculation(CLI::App& command, Arguments& to) {
+    command
+        .add_option("--speculate", to.speculate,
+                    "Guess up to this many tokens ahead, and check them in one pass [0, or 7 with --draft]")
+        ->transform(within(0, 15));
+    command
+        .add_option("--draft", to.draft, "A small model with the same tokenizer, to guess [guesses repeat the text]")
+        ->type_name("MODEL");
+}
+
 void addFile(CLI::App& command, Arguments& to) {
     command.add_option("--file", to.file, "The text, in UTF-8 or marked UTF-16; - is standard input")->required();
 }
@@ -117,6 +132,8 @@ void addImageMemory(CLI::App& command, Arguments& to) {
 void addFootprint(CLI::App& command, Arguments& to) {
     const CLI::Validator size{toBytes, ""};
     addPlanning(command, to);
+    addCache(command, to);
+    addSpeculation(command, to);
     addImageMemory(command, to);
     command.add_option("--target", to.target, "Plan for a card that need not be here, such as h100 or 24GiB")
         ->excludes("--device");
@@ -134,6 +151,8 @@ void addFootprint(CLI::App& command, Arguments& to) {
 
 void addGenerate(CLI::App& command, Arguments& to) {
     addRunning(command, to);
+    addCache(command, to);
+    addSpeculation(command, to);
     const CLI::Option* const prompt = command.add_option("--prompt", to.prompt, "The text to continue");
     const CLI::Option* const file =
         command.add_option("--prompt-file", to.file, "The same from a file; - is standard input")->excludes("--prompt");
@@ -181,7 +200,7 @@ void addClassify(CLI::App& command, Arguments& to) {
 /// it.
 std::string escapeBrackets(std::string_view word) {
     const bool hasName =
-        std::ranges::any_of(std::array{"--prompt=", "--prompt-file=", "--query=", "--file=", "--adapter="},
+        std::ranges::any_of(std::array{"--prompt=", "--prompt-file=", "--query=", "--file=", "--adapter=", "--draft="},
                             [&](const char* name) { return word.starts_with(name); });
     const std::string_view value = word.substr(hasName ? word.find('=') + 1 : 0);
     if (!value.starts_with('[') || !value.ends_with(']')) return std::string{word};
@@ -224,6 +243,7 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
     addGenerate(add("generate", Command::Generate, "Continue a prompt"), arguments);
     CLI::App& score = add("score", Command::Score, "Give the log-probability of each token after the first");
     addRunning(score, arguments);
+    addCache(score, arguments);
     addWholeText(score, arguments);
     CLI::App& embed = add("embed", Command::Embed, "Give a vector for each line of a file");
     addEncoding(embed, arguments);

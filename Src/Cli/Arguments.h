@@ -23,6 +23,9 @@ struct Arguments {
     std::optional<std::int64_t> chunk;
     std::optional<int> sequences;
     bool noReplay = false;
+    std::optional<std::string> cache;
+    std::optional<int> speculate;
+    std::optional<std::string> draft;
 
     std::optional<std::string> target;
     std::optional<std::size_t> budget;

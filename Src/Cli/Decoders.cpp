@@ -126,6 +126,8 @@ void generate(const Arguments& arguments) {
                      {"device", device.name()},
                      {"secondsToFirstToken", secondsToFirst},
                      {"tokensPerSecond", tokensPerSecond},
+                     {"draftedTokens", completion.draftedTokens},
+                     {"acceptedTokens", completion.acceptedTokens},
                      {"plannedBytes", planned},
                      {"allocatedBytes", use.deviceBytes},
                      {"allocationsWhileRunning", use.allocations - allocationsBefore}});
@@ -138,6 +140,11 @@ void generate(const Arguments& arguments) {
     printMessage(formatted("on {}", device.describe()));
     printMessage(formatted("{} tokens at {:.1f} tokens/s, the first after {:.1f} ms; stopped by {}", tokens,
                            tokensPerSecond, secondsToFirst * 1e3, toString(completion.stopReason)));
+    if (completion.draftedTokens > 0) {
+        printMessage(formatted("{} of {} guesses were right, for {:.2f} tokens a pass", completion.acceptedTokens,
+                               completion.draftedTokens,
+                               static_cast<double>(tokens) / static_cast<double>(tokens - completion.acceptedTokens)));
+    }
     printMessage(formatted("planned {} bytes, allocated {} bytes, and {} allocations while running", planned,
                            use.deviceBytes, use.allocations - allocationsBefore));
     if (!arguments.profile) return;

@@ -42,8 +42,11 @@ GeneratorOptions generatorOptionsOf(const Arguments& arguments) {
     GeneratorOptions options{.context = arguments.context,
                              .sequences = arguments.sequences.value_or(1),
                              .chunk = arguments.chunk,
-                             .replay = !arguments.noReplay};
+                             .replay = !arguments.noReplay,
+                             .cacheQuantization = arguments.cache ? Quantization::Fp8 : Quantization::None,
+                             .speculativeTokens = arguments.speculate};
     if (arguments.weights) options.setWeights(*arguments.weights);
+    if (arguments.draft) options.draft.emplace(findModelFolder(*arguments.draft));
     return options;
 }
 

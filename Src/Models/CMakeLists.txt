@@ -1,14 +1,20 @@
 keel_sources(keel-core
     INTERFACES
-        Classification.ixx Generator.ixx ImageEncoder.ixx Keel.Models.ixx ModelConfig.ixx ModelFamily.ixx Settings.ixx
-        TextEncoder.ixx
+        Classification.ixx DraftModel.ixx Generator.ixx ImageEncoder.ixx Keel.Models.ixx ModelConfig.ixx ModelFamily.ixx
+        Settings.ixx TextEncoder.ixx
     PARTITIONS
-        Adapter.ixx Amendments.ixx Cache.ixx Checkpoint.ixx Engine.ixx Merger.ixx Scheduler.ixx ShapeBuckets.ixx
-        Support.ixx Families/Shared/BertStyle.ixx Families/Shared/LlamaStyle.ixx
+        Adapter.ixx Amendments.ixx Checkpoint.ixx Merger.ixx ShapeBuckets.ixx Support.ixx
+        Decoding/Cache.ixx Decoding/DecoderPlan.ixx Decoding/Engine.ixx Decoding/ModelDrafter.ixx Decoding/PagePool.ixx
+        Decoding/PassLoop.ixx Decoding/PrefixIndex.ixx Decoding/Scheduler.ixx Decoding/Sequence.ixx Decoding/Span.ixx
+        Decoding/Speculator.ixx
+        Families/Shared/BertStyle.ixx Families/Shared/LlamaStyle.ixx
     MODULE_UNITS
-        Adapter.cpp Amendments.cpp BuiltInFamilies.cpp Cache.cpp Checkpoint.cpp Classification.cpp DecoderPlan.cpp
-        Engine.cpp Generator.cpp ImageEncoder.cpp Merger.cpp ModelConfig.cpp Scheduler.cpp Settings.cpp
-        ShapeBuckets.cpp Support.cpp TextEncoder.cpp Families/Shared/BertStyle.cpp Families/Shared/LlamaStyle.cpp
+        Adapter.cpp Amendments.cpp BuiltInFamilies.cpp Checkpoint.cpp Classification.cpp Generator.cpp ImageEncoder.cpp
+        Merger.cpp ModelConfig.cpp Settings.cpp ShapeBuckets.cpp Support.cpp TextEncoder.cpp
+        Decoding/Batching.cpp Decoding/Cache.cpp Decoding/DecoderPlan.cpp Decoding/Engine.cpp Decoding/ModelDrafter.cpp
+        Decoding/NGramDrafter.cpp Decoding/PagePool.cpp Decoding/PassLoop.cpp Decoding/PrefixIndex.cpp
+        Decoding/Scheduler.cpp Decoding/Speculator.cpp
+        Families/Shared/BertStyle.cpp Families/Shared/LlamaStyle.cpp
     SOURCES LowRank.cpp)
 
 # BuiltInFamilies.cpp has the one list of these.

@@ -3,8 +3,8 @@ module;
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <deque>
-#include <format>
 #include <functional>
 #include <limits>
 #include <map>
@@ -23,8 +23,13 @@ module;
 module Keel.Models;
 
 import Keel.Operations;
+import :DecoderPlan;
 import :Engine;
+import :ModelDrafter;
+import :PassLoop;
 import :Scheduler;
+import :Span;
+import :Speculator;
 import :Support;
 
 namespace keel {
@@ -32,6 +37,9 @@ namespace {
 
 constexpr std::int64_t usualContext = 4096;
 constexpr int mostSequences = 4096;
+constexpr int usualDraftTokens = 7;
+constexpr int mostSpeculativeTokens = 15;
+constexpr std::size_t longestScope = 1024;
 constexpr std::int64_t mostCacheTokens = std::int64_t{std::numeric_limits<std::int32_t>::max()} * cachePageTokens;
 
 using Claim = detail::ExclusiveUse::Claim;
@@ -39,8 +47,8 @@ using Claim = detail::ExclusiveUse::Claim;
 /// One call's requests on their way through the scheduler, beside any that were submitted.
 class Batch {
 public:
-    Batch(Scheduler& scheduler, const Claim& claim, std::span<const Request> requests)
-        : scheduler_(scheduler), claim_(claim), requests_(requests) {}
+    Batch(PassLoop& loop, const Claim& claim, std::span<const Request> requests)
+        : loop_(loop), claim_(claim), requests_(requests) {}
 
     std::vector<Completion> run(const BatchCallback& onToken) && {
         try {
@@ -48,8 +56,9 @@ public:
                 indexOf_.emplace(scheduler_.submit(request, &progress_), indexOf_.size());
             }
             while (ended_ < requests_.size()) {
-                scheduler_.advance();
+                loop_.advance();
                 deliver(onToken);
+                if (ended_ < requests_.size()) scheduler_.requireProgress();
             }
         } catch (...) {
             claim_.requireAlive();
@@ -66,6 +75,8 @@ private:
     void deliver(const BatchCallback& onToken) {
         for (const auto [sequence, id] : progress_.tokens) {
             const std::size_t index = indexOf_.at(sequence);
+            if (declined_[index]) continue;  // A pass that checks drafts may have got further.
+            ++delivered_[index];
             declined_[index] = onToken && !onToken(index, id);
             claim_.requireAlive();
             if (declined_[index]) scheduler_.cancel(sequence);
@@ -73,8 +84,12 @@ private:
         for (Completion& completion : progress_.completions) {
             const std::size_t index = indexOf_.at(completion.sequence);
             StopReason& reason = completion.stopReason;
+            const bool endsAtStopToken = reason == StopReason::StopToken && completion.ids.size() == delivered_[index];
+            if (declined_[index] && !endsAtStopToken) reason = StopReason::Callback;
             if (reason == StopReason::NotFinite) failNotFinite("logits");
-            if (declined_[index] && reason != StopReason::StopToken) reason = StopReason::Callback;
+            const auto undelivered = static_cast<std::int64_t>(completion.ids.size() - delivered_[index]);
+            completion.acceptedTokens -= undelivered;
+            completion.ids.resize(delivered_[index]);
             completions_[index] = std::move(completion);
             ++ended_;
         }
@@ -82,33 +97,78 @@ private:
         progress_.completions.clear();
     }
 
-    Scheduler& scheduler_;
+    PassLoop& loop_;
+    Scheduler& scheduler_ = loop_.scheduler();
     const Claim& claim_;
     std::span<const Request> requests_;
     std::map<SequenceId, std::size_t> indexOf_;
     Progress progress_;
     std::vector<bool> declined_ = std::vector<bool>(requests_.size());
+    std::vector<std::size_t> delivered_ = std::vector<std::size_t>(requests_.size());
     std::vector<Completion> completions_ = std::vector<Completion>(requests_.size());
     std::size_t ended_ = 0;
 };
 
+/// Vocabularies are padded to different sizes, but a tokenizer of another size is another tokenizer.
+void requireSuitableDraft(const ModelConfig& model, const ModelConfig& draft) {
+    require(draft.isDecoder(), "expected a draft model that generates text, found a {} model, which is an encoder",
+            draft.modelType);
+    require(std::abs(draft.vocabulary - model.vocabulary) <= model.vocabulary / 100,
+            "a draft model needs the model's tokenizer, but their vocabularies have {} and {} tokens", draft.vocabulary,
+            model.vocabulary);
+}
+
+/// A model's plan, and that of any draft model.
+struct Plans {
+    Plans(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& given)
+        : options(Generator::resolve(target, model, given)),
+          own(DecoderPlan::make(target, model, options)),
+          draft(options.draft ? std::optional{DraftPlan::make(target, options)} : std::nullopt) {}
+
+    Footprint footprint() const noexcept { return draft ? draft->addTo(own.footprint) : own.footprint; }
+
+    GeneratorOptions options;
+    DecoderPlan own;
+    std::optional<DraftPlan> draft;
+};
+
+/// A draft model takes its share of the caller's memory out of the options.
+std::unique_ptr<Speculator> makeSpeculator(IExecutionContext& context, const ModelConfig& model, Plans& plans) {
+    const int tokens = plans.options.speculativeTokens.value();
+    if (tokens == 0) return nullptr;
+    auto drafter = plans.draft ? makeModelDrafter(context, std::move(*plans.draft), model, plans.own.footprint,
+                                                  plans.options.memory)
+                               : makeNGramDrafter();
+    return std::make_unique<Speculator>(std::move(drafter), tokens, context.getSpec());
+}
+
 }  // namespace
 
 struct Generator::State {
+    State(IExecutionContext& context, const ModelConfig& config, const WeightsView& weights,
+          const GeneratorOptions& options)
+        : State(context, config, weights, Plans{context.getSpec(), config, options}) {}
+
+    State(IExecutionContext& context, const ModelConfig& config, const WeightsView& weights, Plans plans)
+        : model(config),
+          footprint(plans.footprint()),
+          speculator(makeSpeculator(context, model, plans)),
+          loop(context, model, std::move(plans.own), weights, plans.options, speculator.get()) {}
+
     template <class Work>
     auto use(const Work& work) {
-        return useWithClaim([&](Scheduler& claimed, const Claim&) { return work(claimed); });
+        return useWithClaim([&](PassLoop& claimed, const Claim&) { return work(claimed); });
     }
 
     template <class Work>
     auto useWithClaim(const Work& work) {
         const Claim claim{exclusiveUse};
-        const Claim onContext{detail::internalsOf(engine.network().context()).use};
-        return badAllocGuard.run([&] { return work(scheduler, claim); });
+        const Claim onContext{detail::internalsOf(loop.engine().network().context()).use};
+        return badAllocGuard.run([&] { return work(loop, claim); });
     }
 
     void check(std::string_view what, std::span<const std::int32_t> ids) const {
-        const std::int64_t context = engine.plan().context;
+        const std::int64_t context = loop.engine().plan().limits.context;
         require(std::ssize(ids) <= context, "{} has {} tokens, past the context of {} (the model allows up to {})",
                 what, ids.size(), context, model.contextLimit);
         for (const std::int32_t id : ids) {
@@ -127,11 +187,14 @@ struct Generator::State {
         require(topK >= 0, "expected a top-k of zero or more, found {}", topK);
         require(topP > 0 && topP <= 1, "expected a top-p above 0 and up to 1, found {}", topP);
         require(penalty > 0 && std::isfinite(penalty), "expected a repetition penalty above zero, found {}", penalty);
+        require(request.scope.size() <= longestScope, "expected a scope of up to {} bytes, found {}", longestScope,
+                request.scope.size());
     }
 
     ModelConfig model;
-    Engine engine;
-    Scheduler scheduler{engine, model.stopIds, engine.usefulStepsInFlight()};
+    Footprint footprint;
+    std::unique_ptr<Speculator> speculator;
+    PassLoop loop;
     BadAllocGuard badAllocGuard{"a generator"};
     detail::ExclusiveUse exclusiveUse{"this generator"};
 };
@@ -160,15 +223,8 @@ Generator::Generator(IExecutionContext& context, const ModelFiles& files, const 
 }
 
 Generator::Generator(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
-                     const GeneratorOptions& options) {
-    const DeviceSpec& target = context.getSpec();
-    // NOLINTNEXTLINE(modernize-make-unique): built in place, because its members refer to each other.
-    state_.reset(new State{model, Engine{context,
-                                         model,
-                                         DecoderPlan::make(target, model, resolve(target, model, options)),
-                                         weights,
-                                         {options.replay, options.onProgress, options.memory}}});
-}
+                     const GeneratorOptions& options)
+    : state_(std::make_unique<State>(context, model, weights, options)) {}
 
 Generator::Generator(Generator&&) noexcept = default;
 Generator& Generator::operator=(Generator&&) noexcept = default;
@@ -187,15 +243,25 @@ GeneratorOptions Generator::resolve(const DeviceSpec& target, const ModelConfig&
     const std::int64_t cache = options.cacheTokens.value_or(options.sequences * roundUp(context, cachePageTokens));
     require(cache > 0 && cache <= mostCacheTokens, "expected a cache of 1 to {} tokens, found {}", mostCacheTokens,
             cache);
-    options.type = resolveType(model, options.type, options.quantization);
+    const int guesses = options.speculativeTokens.value_or(options.draft ? usualDraftTokens : 0);
+    require(guesses >= (options.draft ? 1 : 0) && guesses <= mostSpeculativeTokens,
+            "expected {} to {} speculative tokens, found {}", options.draft ? "a draft model to guess 1" : "0",
+            mostSpeculativeTokens, guesses);
+    if (options.draft) requireSuitableDraft(model, options.draft->config());
+    require(options.cacheQuantization == Quantization::None || options.cacheQuantization == Quantization::Fp8,
+            "a KV cache can be quantized only to FP8");
+    const bool hasQuantizedWeights = options.quantization != Quantization::None;
+    options.type =
+        resolveType(model, options.type, hasQuantizedWeights ? options.quantization : options.cacheQuantization);
+    options.speculativeTokens = guesses;
     options.context = context;
     options.cacheTokens = roundUp(cache, cachePageTokens);
-    options.chunk = std::min(chunk, context);
+    options.chunk = std::min(chunk, context * options.sequences);
     return options;
 }
 
 Footprint Generator::footprint(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options) {
-    return DecoderPlan::make(target, model, resolve(target, model, options)).footprint;
+    return Plans{target, model, options}.footprint();
 }
 
 std::optional<std::int64_t> Generator::longestContext(const DeviceSpec& target, const ModelConfig& model,
@@ -215,25 +281,28 @@ const ModelConfig& Generator::config() const noexcept {
 }
 
 std::int64_t Generator::contextTokens() const noexcept {
-    return state_->engine.plan().context;
+    return state_->loop.engine().plan().limits.context;
 }
 
 const Footprint& Generator::footprint() const noexcept {
-    return state_->engine.plan().footprint;
+    return state_->footprint;
 }
 
 Weights Generator::weights() const noexcept {
-    return state_->engine.network().weights();
+    return state_->loop.engine().network().weights();
 }
 
 void Generator::warmUp() {
-    state_->use([](Scheduler& scheduler) { scheduler.warmUp(); });
+    state_->use([this](PassLoop& loop) {
+        loop.warmUp();
+        if (state_->speculator) state_->speculator->drafter().warmUp();
+    });
     generate({.prompt = {0}, .maxTokens = 3, .stopIds = std::vector<std::int32_t>{}});  // The host's side, too.
 }
 
 GeneratorProfile Generator::profile(std::span<const std::int32_t> prompt) {
     state_->check({{prompt.begin(), prompt.end()}});
-    return state_->use([&](Scheduler& scheduler) { return scheduler.profile(prompt); });
+    return state_->use([&](PassLoop& loop) { return loop.profile(prompt); });
 }
 
 Completion Generator::generate(const Request& request, const TokenCallback& onToken) {
@@ -243,33 +312,33 @@ Completion Generator::generate(const Request& request, const TokenCallback& onTo
 std::vector<Completion> Generator::generateAll(std::span<const Request> requests, const BatchCallback& onToken) {
     for (const Request& request : requests) state_->check(request);
     return state_->useWithClaim(
-        [&](Scheduler& scheduler, const Claim& claim) { return Batch{scheduler, claim, requests}.run(onToken); });
+        [&](PassLoop& loop, const Claim& claim) { return Batch{loop, claim, requests}.run(onToken); });
 }
 
 SequenceId Generator::submit(const Request& request) {
     state_->check(request);
-    return state_->use([&](Scheduler& scheduler) { return scheduler.submit(request); });
+    return state_->use([&](PassLoop& loop) { return loop.scheduler().submit(request); });
 }
 
 Progress Generator::step() {
-    return state_->use([](Scheduler& scheduler) { return scheduler.step(); });
+    return state_->use([](PassLoop& loop) { return loop.step(); });
 }
 
 bool Generator::isIdle() const noexcept {
-    return state_->scheduler.isIdle();
+    return state_->loop.scheduler().isIdle();
 }
 
 void Generator::cancel(SequenceId sequence) {
-    state_->use([&](Scheduler& scheduler) { scheduler.cancel(sequence); });
+    state_->use([&](PassLoop& loop) { loop.scheduler().cancel(sequence); });
 }
 
 void Generator::release(SequenceId sequence) {
-    state_->use([&](Scheduler& scheduler) { scheduler.release(sequence); });
+    state_->use([&](PassLoop& loop) { loop.scheduler().release(sequence); });
 }
 
 std::vector<float> Generator::score(std::span<const std::int32_t> ids) {
     state_->check("the text", ids);
-    std::vector<float> logProbs = state_->use([&](Scheduler& scheduler) { return scheduler.score(ids); });
+    std::vector<float> logProbs = state_->use([&](PassLoop& loop) { return loop.score(ids); });
     if (std::ranges::any_of(logProbs, [](float logProb) { return std::isnan(logProb); })) failNotFinite("logits");
     return logProbs;
 }

@@ -7,6 +7,7 @@ module;
 #include <optional>
 #include <span>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -14,6 +15,7 @@ export module Keel.Models:Generator;
 
 import Keel.Formats;
 import Keel.Graph;
+import :DraftModel;
 import :ModelConfig;
 import :ModelFamily;
 
@@ -27,7 +29,8 @@ struct GeneratorOptions {
     int sequences = 1;  ///< How many are decoded together.
     /// The cache that all sequences share, in whole pages of 64 tokens. By default, a full context for each.
     std::optional<std::int64_t> cacheTokens;
-    /// The most prompt tokens in one pass, which sizes the activations. By default 2,048 on a GPU and 256 on a CPU.
+    /// The most prompt tokens in one pass. It sizes the activations, and bounds how long prompts hold up the sequences
+    /// that are decoding. By default 2,048 on a GPU and 256 on a CPU.
     std::optional<std::int64_t> chunk;
     bool replay = true;
     LoadProgress onProgress;
@@ -35,6 +38,15 @@ struct GeneratorOptions {
     /// by default it is bf16, unless the configuration names fp16.
     Quantization quantization = Quantization::None;
     std::span<std::byte> memory;  ///< As for a network.
+    /// Of the KV cache: None or Fp8, which about halves it. `type` must have 16 bits, as for `quantization`.
+    Quantization cacheQuantization = Quantization::None;
+    /// Whether a request reuses the cache of any earlier one in its scope, as far as they start with the same tokens.
+    bool sharePrefixes = true;
+    /// The most tokens of a sequence to guess and check in one pass, up to 15. By default none, or 7 with a draft
+    /// model.
+    std::optional<int> speculativeTokens;
+    /// Makes the guesses, and is part of the footprint. Without one they are n-grams from earlier in the sequence.
+    std::optional<DraftModel> draft;
 
     /// Sets `type` or `quantization` from "fp32", "bf16", "fp16", "fp8" or "int4". Any other name throws
     /// std::invalid_argument.
@@ -53,6 +65,9 @@ struct Request {
     /// A kept sequence to go on with, which stays kept. The prompt is still the whole text: the sequence is rewound to
     /// where the two first differ, and only the rest is prefilled.
     std::optional<SequenceId> continues;
+    /// Prefixes are shared only within a scope, of up to 1,024 bytes. A quick answer shows that a prefix was known, so
+    /// give each user their own if they must not learn of each other's prompts.
+    std::string scope;
 };
 
 enum class StopReason : std::uint8_t { StopToken, MaxTokens, ContextFull, Callback, Cancelled, NotFinite };
@@ -65,6 +80,8 @@ struct Completion {
     StopReason stopReason = StopReason::MaxTokens;
     std::int64_t prefilledTokens = 0;  ///< Of the prompt, leaving out those that were in the cache already.
     SequenceId sequence{};
+    std::int64_t draftedTokens = 0;   ///< Guesses that were checked.
+    std::int64_t acceptedTokens = 0;  ///< Those that were right, and so saved a pass each.
 };
 
 /// What submitted requests have produced. A sequence's tokens come in order, and none comes after its completion.
@@ -134,10 +151,10 @@ public:
     /// Decodes up to `sequences` requests together, and starts a waiting one whenever another ends.
     std::vector<Completion> generateAll(std::span<const Request> requests, const BatchCallback& onToken = {});
 
-    /// Queues a request for step() to run. Requests start in order, each once there is room for all that it may
-    /// generate.
+    /// Queues a request for step() to run. Requests start in order, each once there is room for its prompt.
     SequenceId submit(const Request& request);
-    /// Starts the requests that fit, decodes a token for those that run, and returns what is new since the last call.
+    /// Runs one pass, with a token for each sequence that is decoding and chunks of the prompts that fit, and returns
+    /// what is new since the last call. That is nothing while only long prompts are on their way.
     /// After CacheFull the request still waits: release a sequence, or cancel it.
     Progress step();
     /// Whether step() has nothing left to do or to report.

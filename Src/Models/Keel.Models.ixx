@@ -5,6 +5,7 @@ export import Keel.Formats;
 export import Keel.Operations;
 
 export import :Classification;
+export import :DraftModel;
 export import :Generator;
 export import :ImageEncoder;
 export import :ModelConfig;

@@ -76,7 +76,7 @@ struct TextPlan {
 /// The first texts of a list, and the graph that they run in.
 struct Pass {
     Pass(const TextPlan& plan, std::span<const Encoding> left, std::int64_t tokensLeft) {
-        const std::int64_t usual = plan.buckets.nextPass(tokensLeft, plan.plan.target()).rows;
+        const std::int64_t usual = plan.buckets.nextPass(tokensLeft, cheapPaddingOn(plan.plan.target())).rows;
         bucket = plan.buckets.holding(std::max(usual, std::ssize(left.front().ids)));
         for (const Encoding& text : left) {
             if (tokens + std::ssize(text.ids) > bucket.rows || std::ssize(texts) == textsIn(bucket.rows)) break;

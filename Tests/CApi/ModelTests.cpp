@@ -194,6 +194,21 @@ TEST_CASE("A model's failures through keel.h leave it usable", "[capi][models]")
     CHECK_FAILS(keelModelLoad(tiny.folder.c_str(), "tpu", nullptr, tiny.model.reset()), KEEL_INVALID_ARGUMENT, "'tpu'");
 }
 
+TEST_CASE("keel.h plans an FP8 cache and a draft model", "[capi][models]") {
+    const std::string folder = sourcePath("Models/keel-tiny");
+    KeelModelOptions options{.size = sizeof options, .cache = "fp8", .draft = folder.c_str(), .speculativeTokens = 3};
+    KeelFootprint found = KEEL_INIT(KeelFootprint);
+    REQUIRE_OK(keelModelFootprint(folder.c_str(), "h100", &options, &found));
+    const GeneratorOptions same{
+        .cacheQuantization = Quantization::Fp8, .speculativeTokens = 3, .draft = DraftModel{folder}};
+    CHECK(found.total == Generator::footprint(DeviceSpec::named("h100"), ModelConfig::read(folder), same).total());
+
+    CHECK_FAILS(keelModelFootprint(sourcePath("Tests/Data/Models/bert").c_str(), "h100", &options, &found),
+                KEEL_INVALID_ARGUMENT, "only a language model has");
+    options.cache = "int4";
+    CHECK_FAILS(keelModelFootprint(folder.c_str(), "h100", &options, &found), KEEL_INVALID_ARGUMENT, "expected fp8");
+}
+
 TEST_CASE("keel.h gives a footprint for a card that is not here, from the configuration alone", "[capi][models]") {
     const TemporaryFolder folder;
     writeFile(folder / "config.json", readFile(sourcePath("Models/keel-tiny/config.json")));

@@ -74,6 +74,25 @@ TEMPLATE_TEST_CASE("keel generate gives transformers' text in the memory that ke
     CHECK_THAT(streamed.messages, ContainsSubstring(device) && ContainsSubstring("tokens/s"));
 }
 
+TEST_CASE("keel generate guesses ahead, and a draft model is in the footprint", "[cli]") {
+    const auto run = [](const char* command, std::vector<std::string> words) {
+        words.insert(words.begin(), {command, model(), "--weights", "fp32"});
+        if (words.front() != "generate") return resultOf(words);
+        words.insert(words.end(),
+                     {"--prompt", "and so and so and so", "--temperature", "0", "--repetition-penalty", "0.1"});
+        return resultOf(words);
+    };
+    const json plain = run("generate", {});
+    const json guessed = run("generate", {"--speculate", "7"});
+    CHECK(guessed["ids"] == plain["ids"]);
+    CHECK(guessed["acceptedTokens"] > 32);
+
+    const json drafted = run("generate", {"--draft", model()});
+    CHECK(drafted["ids"] == plain["ids"]);
+    CHECK(drafted["allocatedBytes"] > plain["allocatedBytes"]);
+    CHECK(drafted["allocatedBytes"] == run("footprint", {"--draft", model()})["total"]);
+}
+
 TEST_CASE("keel generate repeats a seed, and keeps a prompt as text", "[cli]") {
     const std::string prompt = "\"She said\" \\ $(no) — ü\n";
     const auto run = [&](const char* seed) {

@@ -10,33 +10,21 @@
 #include "Support/Checks.h"
 #include "Support/Files.h"
 
-import Keel.Test;
+#include "Support/Requests.h"
 
 using namespace keel;
 using namespace keel::test;
 
 namespace {
 
-using Ids = std::vector<std::int32_t>;
-
 std::filesystem::path tinyLlama() {
-    return sourcePath("Tests/Data/Models/llama");
+    return tinyModel("llama");
 }
 
 Request requestFor(int promptTokens, int newTokens, Sampling sampling = {}) {
     Ids prompt(promptTokens);
     for (int i = 0; i < promptTokens; ++i) prompt[i] = (i * i + promptTokens) % 90;
     return {prompt, newTokens, sampling, Ids{}};
-}
-
-Progress drain(Generator& generator) {
-    Progress all;
-    while (!generator.isIdle()) {
-        const Progress progress = generator.step();
-        all.tokens.insert(all.tokens.end(), progress.tokens.begin(), progress.tokens.end());
-        all.completions.insert(all.completions.end(), progress.completions.begin(), progress.completions.end());
-    }
-    return all;
 }
 
 ModelConfig llama8b() {
@@ -137,7 +125,7 @@ TEMPLATE_TEST_CASE("Bad input is refused, and the generator works afterwards", "
 
 TEMPLATE_TEST_CASE("Requests wait in order for room in a shared cache", "[generator]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
-    Generator generator{*context, tinyLlama(), {.sequences = 3, .cacheTokens = 130}};
+    Generator generator{*context, tinyLlama(), {.sequences = 3, .cacheTokens = 130, .sharePrefixes = false}};
     const MemoryUse loaded = context->getMemoryUse();
     CHECK(loaded.deviceBytes == generator.footprint().total());
     CHECK_REFUSED(generator.submit(requestFor(100, 93)), std::invalid_argument,
@@ -165,6 +153,7 @@ TEMPLATE_TEST_CASE("Requests wait in order for room in a shared cache", "[genera
 TEMPLATE_TEST_CASE("A kept sequence is continued and rewound without another prefill", "[generator]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     Generator generator{*context, tinyLlama(), {.sequences = 2}};
+    Generator other{*context, tinyLlama()};
     Request request = requestFor(70, 10);
     request.keep = true;
     const Completion first = generator.generate(request);
@@ -172,7 +161,7 @@ TEMPLATE_TEST_CASE("A kept sequence is continued and rewound without another pre
 
     const auto checkContinuation = [&](const Ids& prompt, int newTokens, std::int64_t prefilled) {
         Request next{prompt, newTokens, {.temperature = 1, .seed = prompt.size()}, Ids{}};
-        const Ids fresh = generator.generate(next).ids;
+        const Ids fresh = other.generate(next).ids;
         next.continues = first.sequence;
         const Completion continued = generator.generate(next);
         CHECK(continued.ids == fresh);
@@ -264,7 +253,7 @@ TEMPLATE_TEST_CASE("Logits that are not finite end only their own sequence", "[g
 TEMPLATE_TEST_CASE("A first prompt that fills no chunk runs in exactly the planned scratch", "[generator]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const std::filesystem::path folder = sourcePath("Models/keel-tiny");
-    const GeneratorOptions options{.chunk = 512};
+    const GeneratorOptions options{.chunk = 512, .sharePrefixes = false};
     const std::size_t scratch = Generator::footprint(context->getSpec(), ModelConfig::read(folder), options).scratch;
     context->reserveScratch(scratch);
     Generator generator{*context, folder, options};

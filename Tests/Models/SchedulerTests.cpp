@@ -1,6 +1,7 @@
 // The CPU is made to run a step ahead here, as a GPU does, so that CI covers that too.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <iterator>
@@ -8,20 +9,18 @@
 #include <optional>
 #include <random>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "Support/Checks.h"
-#include "Support/Files.h"
 
-import Keel.Test;
+#include "Support/Requests.h"
 
 using namespace keel;
 using namespace keel::test;
 
 namespace {
-
-using Ids = std::vector<std::int32_t>;
 
 /// A model, with a cache of two contexts.
 struct Scale {
@@ -29,8 +28,16 @@ struct Scale {
     int vocabulary;
     int context;
 };
-constexpr Scale plain{"Tests/Data/Models/llama", 96, 150};
-constexpr Scale sliding{"Tests/Data/Models/qwen2", 84, 500};
+constexpr Scale plain{"llama", 96, 150};
+constexpr Scale sliding{"qwen2", 84, 500};
+
+struct Tally {
+    std::map<StopReason, int> endings;
+    std::int64_t savedTokens = 0;   ///< By continuing.
+    std::int64_t sharedTokens = 0;  ///< By any other request.
+    std::int64_t acceptedTokens = 0;
+    int longestStall = 0;  ///< Steps in a row that gave the oldest request nothing.
+};
 
 /// Does things to a generator at random, and checks each result against another that runs it alone.
 class RandomClient {
@@ -40,7 +47,9 @@ public:
 
     void act() {
         const int choice = below(100);
-        if (choice < 8 && open_.size() < 6) return submit({});
+        if (choice < 1 && open_.size() < 6) return submit(randomIds(scale_.context - 20, 0));
+        if (choice < 4 && open_.size() < 6) return submit({});
+        if (choice < 8 && open_.size() < 6) return submit(randomIds(64 + below(scale_.context / 2), below(3)));
         if (choice < 16 && !kept_.empty()) return resume(pick(kept_));
         if (choice < 18 && !open_.empty()) return generator_.cancel(pick(open_));
         if (choice == 18 && !open_.empty()) return release(pick(open_));
@@ -55,12 +64,12 @@ public:
         while (!kept_.empty()) release(pick(kept_));
     }
 
-    std::map<StopReason, int> endings;
-    std::int64_t savedTokens = 0;
+    Tally tally;
 
 private:
     struct Open {
         Request request;
+        std::size_t order = 0;
         Ids streamed;
     };
 
@@ -75,16 +84,18 @@ private:
 
     void submit(const Ids& start, std::optional<SequenceId> continues = {}) {
         const Request request{
-            .prompt = extended(start, continues ? 20 : scale_.context),
-            .maxTokens = below(30),
+            .prompt = extended(start, start.empty() ? scale_.context : 20),
+            .maxTokens = below(4) == 0 ? 1'000'000 : below(30),
             .sampling = {.temperature = static_cast<float>(below(3)),
                          .topK = below(2) * 20,
                          .seed = random_(),
-                         .repetitionPenalty = below(3) == 0 ? 1.5F : 1},
+                         // The last rewards repeats, so that guesses come true.
+                         .repetitionPenalty = std::array{1.0F, 1.5F, 0.05F}[below(3)]},
             .stopIds = Ids{below(scale_.vocabulary), below(scale_.vocabulary), below(scale_.vocabulary)},
             .keep = continues || below(3) == 0,
-            .continues = continues};
-        open_[generator_.submit(request)] = {request};
+            .continues = continues,
+            .scope = below(5) == 0 ? "other" : ""};
+        open_[generator_.submit(request)] = {request, ++submitted_};
     }
 
     void resume(SequenceId sequence) {
@@ -118,15 +129,25 @@ private:
             REQUIRE(keepsAny());
             return release(kept_.empty() ? pick(open_) : pick(kept_));
         }
+        noteStall(progress);
         for (const auto& token : progress.tokens) open_.at(token.sequence).streamed.push_back(token.id);
         for (const Completion& completion : progress.completions) check(completion);
     }
 
+    void noteStall(const Progress& progress) {
+        const auto oldest = std::ranges::min_element(open_, {}, [](const auto& open) { return open.second.order; });
+        const bool isServed = oldest == open_.end() ||
+                              std::ranges::count(progress.tokens, oldest->first, &Progress::Token::sequence) > 0 ||
+                              std::ranges::count(progress.completions, oldest->first, &Completion::sequence) > 0;
+        stall_ = isServed ? 0 : stall_ + 1;
+        tally.longestStall = std::max(tally.longestStall, stall_);
+    }
+
     void check(const Completion& completion) {
-        auto [request, streamed] = open_.at(completion.sequence);
+        auto [request, order, streamed] = open_.at(completion.sequence);
         open_.erase(completion.sequence);
         CHECK(streamed == completion.ids);
-        ++endings[completion.stopReason];
+        ++tally.endings[completion.stopReason];
 
         Completion expected = alone_.generate({request.prompt, request.maxTokens, request.sampling, request.stopIds});
         if (completion.stopReason == StopReason::Cancelled) {
@@ -135,7 +156,11 @@ private:
             CHECK(completion.stopReason == expected.stopReason);
         }
         CHECK(completion.ids == expected.ids);
-        if (!streamed.empty()) savedTokens += expected.prefilledTokens - completion.prefilledTokens;
+        if (!streamed.empty()) {
+            (request.continues ? tally.savedTokens : tally.sharedTokens) +=
+                expected.prefilledTokens - completion.prefilledTokens;
+        }
+        tally.acceptedTokens += completion.acceptedTokens;
 
         request.prompt.insert(request.prompt.end(), streamed.begin(), streamed.end());
         if (request.keep) kept_[completion.sequence] = request.prompt;
@@ -151,6 +176,8 @@ private:
     std::mt19937 random_;
     std::map<SequenceId, Open> open_;
     std::map<SequenceId, Ids> kept_;
+    std::size_t submitted_ = 0;
+    int stall_ = 0;
 };
 
 GeneratorOptions optionsFor(const Scale& scale) {
@@ -161,47 +188,101 @@ GeneratorOptions optionsFor(const Scale& scale) {
             .chunk = 32};
 }
 
-}  // namespace
-
-TEMPLATE_TEST_CASE("Any mix of requests gives each the tokens that it gets alone", "[generator]", Cpu, Cuda) {
-    const bool runsAhead = GENERATE(false, true);
-    const unsigned seed = GENERATE(1U, 2U);
-    const bool slides = GENERATE(false, true);
-    CAPTURE(runsAhead, seed, slides);
-    const auto context = contextOn(TestType::id);
+Tally runRandomClient(DeviceId device, bool runsAhead, bool slides, bool guesses, unsigned seed) {
+    CAPTURE(runsAhead, slides, guesses, seed);
+    const auto context = contextOn(device);
     detail::internalsOf(*context).runsAhead = runsAhead;
     const Scale scale = slides ? sliding : plain;
     GeneratorOptions options = optionsFor(scale);
-    Generator generator{*context, sourcePath(scale.folder), options};
+    options.speculativeTokens = guesses ? 7 : 0;
+    Generator generator{*context, tinyModel(scale.folder), options};
 
-    // A chunk as long as the context makes rings pointless.
+    // With a chunk as long as the context, sliding layers gain nothing by a cache of their own.
     options.chunk = scale.context;
     REQUIRE((generator.footprint().state <
              Generator::footprint(context->getSpec(), generator.config(), options).state) == slides);
-    // This cache is too small to be worth them.
+    // Nor do they in a cache as small as this.
     options = optionsFor(scale);
     options.cacheTokens = scale.context;
-    const auto other = contextOn(TestType::id);
-    Generator alone{*other, sourcePath(scale.folder), options};
+    options.sharePrefixes = false;
+    const auto other = contextOn(device);
+    Generator alone{*other, tinyModel(scale.folder), options};
     const MemoryUse loaded = context->getMemoryUse();
 
     RandomClient client{generator, alone, scale, seed};
     for (int action = 0; action < 1000; ++action) client.act();
     client.finish();
 
-    CHECK(client.endings.size() == 4);
-    CHECK(client.savedTokens > 500);
+    // It waits for nothing but its own prefill, in chunks of at least 16.
+    CHECK(client.tally.longestStall <= scale.context / 16 + 2);
     CHECK(context->getMemoryUse().allocations == loaded.allocations);
 
-    // Two whole contexts run together only if every page has come back.
-    for (int i = 0; i < 2; ++i) generator.submit({.prompt = Ids(scale.context - 1), .keep = true});
-    CHECK(generator.step().completions.size() == 2);
+    // Two whole contexts can be kept only if every page has come back.
+    for (int i = 0; i < 2; ++i) generator.submit({.prompt = Ids(scale.context - 1, i), .keep = true});
+    CHECK(drain(generator).completions.size() == 2);
+    return client.tally;
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("Any mix of requests gives each the tokens that it gets alone", "[generator]", Cpu, Cuda) {
+    const bool runsAhead = GENERATE(false, true);
+    const bool slides = GENERATE(false, true);
+    const bool guesses = GENERATE(false, true);
+    const Tally tally = runRandomClient(TestType::id, runsAhead, slides, guesses, guesses ? 2 : 1);
+    CHECK(tally.endings.size() == 4);
+    CHECK(tally.savedTokens > 200);
+    CHECK(tally.sharedTokens > 0);
+    CHECK((tally.acceptedTokens > 0) == guesses);
+}
+
+TEST_CASE("The same holds for many more mixes", "[.][soak]") {
+    for (unsigned seed = 0; seed < 200; ++seed)
+        runRandomClient(Cpu::id, (seed & 1) != 0, (seed & 2) != 0, (seed & 4) != 0, seed);
+}
+
+TEMPLATE_TEST_CASE("Running sequences get a token from every pass while long prompts arrive", "[generator]", Cpu,
+                   Cuda) {
+    const auto context = contextOn(TestType::id);
+    Generator generator{*context, tinyModel("llama"), {.sequences = 4, .chunk = 32}};
+    const SequenceId running = generator.submit(drawnFrom({1, 2, 3}, 100));
+    generator.step();
+    for (unsigned i = 0; i < 3; ++i) generator.submit(drawnFrom(randomIds(100, i), 1));
+    int passes = 0;
+    for (std::size_t ended = 0; ended < 3; ++passes) {
+        const Progress progress = generator.step();
+        CHECK(std::ranges::count(progress.tokens, running, &Progress::Token::sequence) == 1);
+        ended += progress.completions.size();
+    }
+    // A pass has 31 rows for the prompts, which share it. One more may have been in flight when they came.
+    CHECK(passes >= 10);
+    CHECK(passes <= 11);
+}
+
+TEMPLATE_TEST_CASE("A request with no limit holds only the cache that it uses", "[generator]", Cpu, Cuda) {
+    const bool shares = GENERATE(false, true);
+    const auto context = contextOn(TestType::id);
+    Generator generator{*context, tinyModel("llama"), {.sequences = 3, .cacheTokens = 320, .sharePrefixes = shares}};
+    Generator alone{*context, tinyModel("llama")};
+    std::map<SequenceId, Ids> expected;
+    for (int i = 0; i < 3; ++i) {
+        const Request request = drawnFrom(randomIds(10 + i, i), 1'000'000);
+        expected[generator.submit(request)] = alone.generate(request).ids;
+    }
+    CHECK(generator.step().tokens.size() == 3);
+
+    // Each goes on to fill the whole cache, so the younger ones must make way, and lose nothing by it.
+    const Progress progress = drain(generator);
+    REQUIRE(progress.completions.size() == 3);
+    CHECK(std::ranges::is_sorted(progress.completions, {}, &Completion::sequence));
+    for (const Completion& completion : progress.completions) CHECK(completion.ids == expected[completion.sequence]);
+    CHECK(progress.tokens.size() + 3 == 310 + 309 + 308);
 }
 
 TEMPLATE_TEST_CASE("One step is in flight beyond those delivered, and none past a limit", "[generator]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     detail::internalsOf(*context).runsAhead = true;
-    Generator generator{*context, sourcePath(plain.folder), optionsFor(plain)};
+    Generator generator{*context, tinyModel(plain.folder), optionsFor(plain)};
     std::int32_t sampled = 0;
     context->setActivationObserver(
         [&](std::string_view node, const TensorView&) { sampled += node == "sample" ? 1 : 0; });
@@ -213,10 +294,10 @@ TEMPLATE_TEST_CASE("One step is in flight beyond those delivered, and none past 
         for (const auto& token : generator.step().tokens) expected.push_back(token.id);
         inFlight.push_back(sampled - static_cast<std::int32_t>(expected.size()));
     }
-    CHECK(inFlight == Ids{1, 1, 1, 1, 1, 1, 0});
+    CHECK(inFlight == Ids{1, 1, 1, 1, 1, 1, 1, 0});
     context->setActivationObserver({});
 
-    // A profile takes the place of the step in flight.
+    // A profile comes between the steps.
     generator.submit(request);
     generator.step();
     generator.profile(Ids(64));

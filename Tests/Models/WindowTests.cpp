@@ -12,21 +12,15 @@
 #include "Support/Configs.h"
 #include "Support/Files.h"
 
-import Keel.Test;
+#include "Support/Requests.h"
 
 using namespace keel;
 using namespace keel::test;
 
 namespace {
 
-using Ids = std::vector<std::int32_t>;
-
-std::filesystem::path folderOf(const std::string& name) {
-    return sourcePath("Tests/Data/Models/" + name);
-}
-
 Ids textOf(const std::string& name, std::size_t tokens) {
-    Ids ids = nlohmann::json::parse(readFile(folderOf(name) / "expected.json"))["ids"];
+    Ids ids = nlohmann::json::parse(readFile(tinyModel(name) / "expected.json"))["ids"];
     ids.resize(tokens);
     return ids;
 }
@@ -49,18 +43,18 @@ TEST_CASE("A sliding layer's cache does not grow with the context", "[models][wi
     CHECK(cacheTokens("gemma3", 4096) == std::size_t{2} * (3 + 2) * 64 + 4096);
 }
 
-TEMPLATE_TEST_CASE("Decoding goes round the ring as if the cache were whole", "[models][window]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("Decoding goes past the window as if the cache were whole", "[models][window]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     for (const std::string name : {"mistral", "gemma3"}) {
         const Request request{textOf(name, 50), 600, {.temperature = 1, .seed = 7}, Ids{}};
-        // A chunk as long as the context makes rings pointless.
-        Generator whole{*context, folderOf(name), {.chunk = 768}};
+        // A chunk as long as the context makes a cache of their own pointless for sliding layers.
+        Generator whole{*context, tinyModel(name), {.chunk = 768}};
         const std::size_t before = context->getMemoryUse().deviceBytes;
-        Generator ring{*context, folderOf(name), {.chunk = 64}};
+        Generator sliding{*context, tinyModel(name), {.chunk = 64}};
         const MemoryUse loaded = context->getMemoryUse();
-        CHECK(loaded.deviceBytes - before == ring.footprint().networkBytes() - ring.footprint().scratch);
-        CHECK(ring.footprint().state < whole.footprint().state);
-        CHECK(ring.generate(request).ids == whole.generate(request).ids);
+        CHECK(loaded.deviceBytes - before == sliding.footprint().networkBytes() - sliding.footprint().scratch);
+        CHECK(sliding.footprint().state < whole.footprint().state);
+        CHECK(sliding.generate(request).ids == whole.generate(request).ids);
         CHECK(context->getMemoryUse().allocations == loaded.allocations);
     }
 }
@@ -68,8 +62,8 @@ TEMPLATE_TEST_CASE("Decoding goes round the ring as if the cache were whole", "[
 TEMPLATE_TEST_CASE("A chunk's padding pushes no key out of a window", "[models][window]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const std::string name = GENERATE("mistral", "gemma3");
-    Generator padded{*context, folderOf(name), {.type = DType::F32, .chunk = 256}};
-    Generator unpadded{*context, folderOf(name), {.type = DType::F32, .chunk = 1}};
+    Generator padded{*context, tinyModel(name), {.type = DType::F32, .chunk = 256, .sharePrefixes = false}};
+    Generator unpadded{*context, tinyModel(name), {.type = DType::F32, .chunk = 1}};
     for (const std::size_t tokens : {65, 129, 241, 256 + 65, 256 + 129}) {
         CAPTURE(name, tokens);
         const Request request{textOf(name, tokens), 12, {.temperature = 1, .seed = tokens}, Ids{}};
@@ -77,11 +71,11 @@ TEMPLATE_TEST_CASE("A chunk's padding pushes no key out of a window", "[models][
     }
 }
 
-TEMPLATE_TEST_CASE("A rewind past what the ring holds prefills again", "[models][window]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("A rewind past what the window holds prefills again", "[models][window]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
-    const GeneratorOptions options{.type = DType::F32, .chunk = 100};
-    Generator generator{*context, folderOf("mistral"), options};
-    Generator fresh{*context, folderOf("mistral"), options};
+    const GeneratorOptions options{.type = DType::F32, .chunk = 100, .sharePrefixes = false};
+    Generator generator{*context, tinyModel("mistral"), options};
+    Generator fresh{*context, tinyModel("mistral"), options};
     const SequenceId kept =
         generator.generate({.prompt = textOf("mistral", 400), .maxTokens = 0, .keep = true}).sequence;
 
@@ -103,10 +97,11 @@ TEMPLATE_TEST_CASE("A rewind past what the ring holds prefills again", "[models]
 
 TEST_CASE("Kept sequences can fill the sliding layers' cache alone", "[models][window]") {
     CpuExecutionContext context;
-    Generator generator{context, folderOf("mistral"), {.chunk = 64}};
+    Generator generator{context, tinyModel("mistral"), {.chunk = 64}};
     const Request request{.prompt = textOf("mistral", 150), .maxTokens = 2, .keep = true};
     const SequenceId first = generator.generate(request).sequence;
-    CHECK_REFUSED(generator.generate(request), CacheFull, "192 of the 256 in sliding layers");
+    const Request another = drawnFrom(randomIds(150, 1));
+    CHECK_REFUSED(generator.generate(another), CacheFull, "192 of the 320 in sliding layers");
     generator.release(first);
-    CHECK(generator.generate(request).prefilledTokens == 150);
+    CHECK(generator.generate(another).prefilledTokens == 150);
 }

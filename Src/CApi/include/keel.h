@@ -295,6 +295,14 @@ typedef struct KeelModelOptions {
     /// GPU. Large pictures go fewer at a time. By default 1 GiB, which holds a photograph of 100 megapixels.
     size_t imageMemory;
     const char* adapter;  ///< The folder of a LoRA adapter to merge in. By default, any that is in the model's folder.
+
+    // The rest is for language models.
+
+    const char* cache;  ///< "fp8" about halves the KV cache. By default it has the type that the model computes in.
+    /// The folder of a small model with the same tokenizer, to guess tokens. By default guesses repeat the text.
+    const char* draft;
+    int32_t speculativeTokens;  ///< The most to guess in a pass, up to 15. By default none, or 7 with a draft model.
+    int32_t noPrefixSharing;    ///< Unless this is set, a prompt reuses the cache of any earlier one that starts alike.
 } KeelModelOptions;
 
 /// The bytes that Keel will request, exactly. What the driver takes for itself comes on top.
@@ -332,6 +340,7 @@ typedef struct KeelGenerateOptions {
     void* user;
     const KeelTokenizer* tokenizer;  ///< Gives `onToken` its text.
     double repetitionPenalty;        ///< Above one, discourages tokens that the text already has. By default, none.
+    const char* scope;  ///< Prefixes are shared only between calls with the same scope. By default it is empty.
 } KeelGenerateOptions;
 
 typedef int32_t KeelStopReason;

@@ -1,0 +1,46 @@
+#include <algorithm>
+#include <cmath>
+#include <format>
+#include <functional>
+#include <random>
+#include <stdexcept>
+#include <vector>
+
+#include "Decoders.h"
+
+namespace keel::bench {
+
+ModelConfig Llama3Shape::config() const {
+    return ModelConfig::fromJson(std::format(
+        R"({{"model_type": "llama", "dtype": "bfloat16", "vocab_size": 128256, "max_position_embeddings": 131072,
+            "hidden_size": {}, "intermediate_size": {}, "num_hidden_layers": {}, "num_attention_heads": {},
+            "num_key_value_heads": {}, "tie_word_embeddings": {}, "rms_norm_eps": 1e-5, "eos_token_id": null,
+            "rope_parameters": {{"rope_type": "llama3", "rope_theta": 500000, "factor": 8, "low_freq_factor": 1,
+                                "high_freq_factor": 4, "original_max_position_embeddings": 8192}}}})",
+        width, mlpWidth, layers, heads, kvHeads, tiedEmbeddings));
+}
+
+Request randomRequest(const ModelConfig& model, std::int64_t promptTokens, std::int64_t newTokens, std::size_t seed) {
+    std::mt19937 random{seed};
+    std::vector<std::int32_t> prompt(promptTokens);
+    for (std::int32_t& id : prompt) id = static_cast<std::int32_t>(random() % model.vocabulary);
+    return {.prompt = prompt, .maxTokens = newTokens, .stopIds = std::vector<std::int32_t>{}};
+}
+
+void checkTokens(Generator& generator, std::span<const std::int32_t> prompt, std::span<const std::int32_t> tokens) {
+    std::vector ids(prompt.begin(), prompt.end());
+    ids.insert(ids.end(), tokens.begin(), tokens.end());
+    const std::vector<float> logProbs = generator.score(ids);
+    const double byChance = -std::log(static_cast<double>(generator.config().vocabulary));
+    const auto isLikely = [&](float logProb) { return logProb > 2 + byChance; };
+    if (!std::all_of(logProbs.end() - std::ssize(tokens), logProbs.end(), isLikely)) {
+        throw std::runtime_error("generation and scoring disagree");
+    }
+}
+
+void checkGeneration(Generator& generator, Request request) {
+    request.maxTokens = 8;
+    checkTokens(generator, request.prompt, generator.generate(request).ids);
+}
+
+}  // namespace keel::bench

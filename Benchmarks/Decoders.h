@@ -1,0 +1,45 @@
+#pragma once
+
+// It imports Keel, so it comes after every other header.
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "Bench.h"
+
+import Keel;
+
+namespace keel::bench {
+
+struct Llama3Shape {
+    static constexpr int heads = 32;
+    static constexpr int kvHeads = 8;
+
+    ModelConfig config() const;
+    std::int64_t keyWidth() const { return width / heads * kvHeads; }
+    double blockParameters() const {
+        return static_cast<double>(layers * width * (2 * (width + keyWidth()) + 3 * mlpWidth));
+    }
+
+    std::int64_t width;
+    std::int64_t mlpWidth;
+    int layers;
+    bool tiedEmbeddings;
+};
+
+/// Greedy, and with no stop token.
+Request randomRequest(const ModelConfig& model, std::int64_t promptTokens, std::int64_t newTokens,
+                      std::size_t seed = 0);
+
+/// Scoring runs other kernels than decoding does, and must find each greedy token far likelier than chance.
+void checkTokens(Generator& generator, std::span<const std::int32_t> prompt, std::span<const std::int32_t> tokens);
+/// The same for the first few tokens of a request.
+void checkGeneration(Generator& generator, Request request);
+
+/// The rows for many requests at once, and for speculation, on this generator's weights. `shape` is as "8b.bf16".
+bool wantsServing(const Run& run, const std::string& shape);
+void measureServing(Run& run, const std::string& shape, const Generator& loaded, Quantization quantization);
+
+}  // namespace keel::bench

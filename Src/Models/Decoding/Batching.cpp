@@ -1,0 +1,200 @@
+// Continuous batching with chunked prefill. Every running sequence gets its next row, and prompts share what is left of
+// the pass, in the order they came. Pages are taken as rows need them; when there are none, the youngest sequence gives
+// up its own, so the oldest always moves on and none starves.
+module;
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "Compute/Arithmetic.h"
+
+module Keel.Models;
+
+import Keel.Operations;
+import :Cache;
+import :Scheduler;
+import :Sequence;
+import :ShapeBuckets;
+import :Span;
+import :Speculator;
+
+namespace keel {
+namespace {
+
+bool isDecoding(const Sequence* sequence) {
+    return sequence->rowsReady() == 1;
+}
+
+bool mayNeedAnotherPage(const Sequence* sequence) {
+    return roundUp(sequence->cached, cachePageTokens) < sequence->longest;
+}
+
+}  // namespace
+
+std::span<const Span> Scheduler::nextPass(bool startsRequests) {
+    spans_.clear();
+    isStuck_ = false;
+    // Until drafts have been checked, nobody knows where their sequences stand.
+    if (!inFlight_.empty() && inFlight_.back().hasDrafts) return {};
+    if (!makeRoom()) return {};
+    const std::int64_t backlog = promptBacklog(startsRequests);
+    if (backlog == 0 && !speculate()) return {};
+
+    Pass pass;
+    std::int64_t budget = promptBudget(backlog);
+    for (Sequence* sequence : running_) {
+        if (isDecoding(sequence)) {
+            addSpan(pass, *sequence, 1);
+        } else if (sequence->rowsReady() > 0) {
+            budget = addSpan(pass, *sequence, budget);
+        }
+    }
+    while (startsRequests && budget > 0 && !waiting_.empty() && std::ssize(running_) < limits_.sequences) {
+        const std::size_t before = running_.size();
+        if (!startFirstWaiting()) break;
+        if (running_.size() > before) budget = addSpan(pass, *running_.back(), budget);
+    }
+    if (!spans_.empty()) inFlight_.push_back(std::move(pass));
+    return spans_;
+}
+
+/// Gives each running sequence a page for its next row. Returns false if that must wait for the pass in flight, which
+/// may free some.
+bool Scheduler::makeRoom() {
+    for (Sequence* sequence : running_) {
+        cache_.publish(sequence->pages, sequence->cachedText());
+        cache_.slide(sequence->pages, sequence->cached);
+    }
+    for (std::size_t i = 0; i < running_.size();) {
+        Sequence& sequence = *running_[i];
+        const std::int64_t tokens = sequence.cached + std::min<std::int64_t>(sequence.rowsReady(), 1);
+        if (cache_.reach(sequence.pages) >= tokens) {
+            cache_.grow(sequence.pages, tokens);
+            ++i;
+        } else if (inFlight_.empty()) {
+            preemptYoungest();
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
+/// It keeps its tokens and waits at the head of the queue. Whatever of its pages is not evicted meanwhile, it finds
+/// again.
+void Scheduler::preemptYoungest() {
+    Sequence& sequence = *running_.back();
+    waiting_.push_front(&sequence);
+    running_.pop_back();
+    sequence.stage = Sequence::Stage::Waiting;
+    sequence.cached = sequence.drawsInFlight = 0;
+    sequence.drafts.clear();
+    cache_.shrink(sequence.pages, 0);
+    if (speculator_ != nullptr) speculator_->forget(sequence.id());
+}
+
+/// The rows of prompts that could join the pass, up to a chunk, if none of them finds a prefix to share.
+std::int64_t Scheduler::promptBacklog(bool startsRequests) const {
+    std::int64_t rows = running_.empty() || isDecoding(running_.back()) ? 0 : running_.back()->rowsReady();
+    const std::int64_t places = std::min(std::ssize(waiting_), limits_.sequences - std::ssize(running_));
+    for (std::int64_t i = 0; startsRequests && i < places && rows < limits_.chunk; ++i) {
+        rows += std::max<std::int64_t>(waiting_[i]->rowsReady(), 1);
+    }
+    return std::min(rows, limits_.chunk);
+}
+
+/// Stops at the end of a shape bucket, where the padding of the next would cost more than leaving some rows for later.
+std::int64_t Scheduler::promptBudget(std::int64_t backlog) const {
+    const std::int64_t decoding = std::ranges::count_if(running_, isDecoding);
+    // With sequences decoding there will be another pass anyway, so far less padding is worth while.
+    const std::int64_t cheapPadding = decoding > 0 ? limits_.cheapPadding / 8 : limits_.cheapPadding;
+    const std::int64_t trimmed = limits_.mixed.nextPass(decoding + backlog, cheapPadding).rows - decoding;
+    const std::int64_t whole = limits_.mixed.holding(decoding + backlog).rows - decoding;
+    return std::min(2 * trimmed >= backlog ? trimmed : whole, backlog > 0 ? limits_.chunk : 0);
+}
+
+/// Gives drafts to the sequences that should gain by them. Returns false if that must wait for the pass in flight,
+/// since a guess starts from the latest token.
+bool Scheduler::speculate() {
+    if (speculator_ == nullptr || !speculator_->suits(std::ssize(running_))) return true;
+    std::vector<Guess> guesses;
+    for (const Sequence* sequence : running_) {
+        if (!isDecoding(sequence)) continue;
+        const std::int64_t room = std::min(sequence->longest - 1, cache_.reach(sequence->pages)) - sequence->cached - 1;
+        guesses.push_back({sequence->id(), &sequence->request, sequence->text, std::max<std::int64_t>(room, 0)});
+    }
+    if (guesses.empty() || !speculator_->chooseLengths(guesses, limits_)) return true;
+    if (!inFlight_.empty()) return false;
+
+    speculator_->drafter().draft(guesses);
+    for (Guess& guess : guesses) {
+        Sequence& sequence = sequences_.at(guess.sequence);
+        if (guess.length > 0 && guess.tokens.empty()) speculator_->learn(guess.sequence, 0);
+        sequence.drafts = std::move(guess.tokens);
+        const std::int64_t tokens = std::ssize(sequence.text);
+        sequence.drafts.resize(std::min(std::ssize(sequence.drafts), cache_.reach(sequence.pages) - tokens));
+        cache_.grow(sequence.pages, tokens + std::ssize(sequence.drafts));
+    }
+    return true;
+}
+
+/// Returns false if there is no room for it. One that has nothing to compute ends at once.
+bool Scheduler::startFirstWaiting() {
+    Sequence& sequence = *waiting_.front();
+    const bool generates = sequence.tokensLeft() > 0;
+    if (!generates && !sequence.request.keep) return endIfAtLimit(sequence);
+
+    // The first new token comes from the text's last row, so that row runs even if the cache holds it.
+    const auto reusable = std::span{sequence.text}.first(sequence.text.size() - (generates ? 1 : 0));
+    const std::int64_t own = cache_.rewind(sequence.pages, std::min(sequence.cached, std::ssize(reusable)));
+    sequence.cached = cache_.share(sequence.pages, reusable, own);
+
+    // Beside others it needs room for its text, and leaves each a page to go on with. Alone, it must be able to finish.
+    const std::int64_t tokens = running_.empty() ? sequence.longest : std::ssize(sequence.text);
+    const bool hasRoom = cache_.hasRoom(sequence.pages, tokens, std::ranges::count_if(running_, mayNeedAnotherPage));
+    if (!hasRoom || (sequence.rowsReady() > 0 && cache_.reach(sequence.pages) <= sequence.cached)) {
+        if (sequence.cached > own) cache_.shrink(sequence.pages, sequence.cached = 0);
+        isStuck_ = running_.empty();
+        return false;
+    }
+    if (sequence.rowsReady() == 0) return endIfAtLimit(sequence);
+    if (sequence.completion.ids.empty()) sequence.completion.prefilledTokens = sequence.rowsReady();
+    running_.push_back(&sequence);
+    waiting_.pop_front();
+    sequence.stage = Sequence::Stage::Running;
+    return true;
+}
+
+/// Returns how many of the rows are left for later prompts: none, unless this one's text is now all planned.
+std::int64_t Scheduler::addSpan(Pass& pass, Sequence& sequence, std::int64_t mostRows) {
+    const std::int64_t first = sequence.cached;
+    sequence.cached = std::min(first + std::min(sequence.rowsReady(), mostRows), cache_.reach(sequence.pages));
+    cache_.grow(sequence.pages, sequence.cached);
+    const bool endsText = sequence.cached >= std::ssize(sequence.text);
+    const Span& span = spans_.emplace_back(
+        Span{.pages = &sequence.pages,
+             .text = sequence.cachedText(),
+             .first = first,
+             .fedFrom = sequence.drawsInFlight > 0 ? std::optional{sequence.lastDraw} : std::nullopt,
+             .drafts = sequence.drafts,
+             .samples = endsText && sequence.tokensLeft() > 0,
+             .sampling = sequence.request.sampling});
+    // Requests that arrive together share too: a pass with a chunk in it stores every key before it reads any.
+    if (sequence.cached - first > 1) cache_.publish(sequence.pages, span.text);
+    if (!endsText) return 0;
+
+    pass.awaited.push_back({&sequence, pass.draws});
+    pass.hasDrafts |= !span.drafts.empty();
+    sequence.lastDraw = std::exchange(pass.draws, pass.draws + span.draws());
+    sequence.drawsInFlight += span.samples ? 1 : 0;
+    return mostRows - (sequence.cached - first);
+}
+
+}  // namespace keel

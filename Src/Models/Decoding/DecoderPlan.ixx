@@ -1,0 +1,38 @@
+module;
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+module Keel.Models:DecoderPlan;
+
+import Keel.Graph;
+import :Cache;
+import :Generator;
+import :ModelConfig;
+import :ShapeBuckets;
+import :Span;
+
+namespace keel {
+
+inline constexpr int mostPassesInFlight = 2;
+inline constexpr std::array<std::string_view, mostCacheGroups> pageTableNames{"pass.pageTable", "pass.windowTable"};
+
+/// A model planned at every size that will run.
+///
+/// A step is one graph, whose last node readies the next step. Any other pass is two, so that each is planned at its
+/// own sizes: the blocks, which end by picking the rows to draw from, and the head.
+struct DecoderPlan {
+    /// The options must be resolved. Any draft model is left out.
+    static DecoderPlan make(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options);
+
+    Plan plan;
+    Footprint footprint;  ///< The plan's, and the engine's pinned buffer for drawn tokens.
+    std::vector<CacheGroup> cache;
+    PassLimits limits;
+    ShapeBuckets heads;
+    ShapeBucket score;
+};
+
+}  // namespace keel

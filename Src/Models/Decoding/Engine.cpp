@@ -1,0 +1,246 @@
+module;
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+module Keel.Models;
+
+import :Cache;
+import :Checkpoint;
+import :DecoderPlan;
+import :Engine;
+import :ShapeBuckets;
+import :Span;
+
+namespace keel {
+namespace {
+
+/// As a token, a position or a row.
+constexpr std::int32_t padding = -1;
+
+/// Among a pass's tokens, draw i of the pass before is written as padding - 1 - i. This function is its own inverse.
+std::int32_t flipFed(std::int64_t value) {
+    return static_cast<std::int32_t>(padding - 1 - value);
+}
+
+std::int32_t tokenAt(const Span& span, std::int64_t position) {
+    if (position < std::ssize(span.text)) return span.text[position];
+    return span.fedFrom ? flipFed(*span.fedFrom) : span.drafts[position - std::ssize(span.text)];
+}
+
+/// Calls `visit(span, row, position)` for each row of the pass that a token is drawn after.
+template <class Visit>
+void forEachDraw(std::span<const Span> spans, const Visit& visit) {
+    std::int64_t firstRow = 0;
+    for (const Span& span : spans) {
+        for (std::int64_t row = span.rows() - span.draws(); row < span.rows(); ++row) {
+            visit(span, static_cast<std::int32_t>(firstRow + row), static_cast<std::int32_t>(span.first + row));
+        }
+        firstRow += span.rows();
+    }
+}
+
+std::vector<std::int32_t> padded(std::vector<std::int32_t> values, std::int64_t rows) {
+    values.resize(rows, padding);
+    return values;
+}
+
+}  // namespace
+
+Engine::Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan plan, const WeightsView& weights,
+               const NetworkOptions& options)
+    : plan_(std::move(plan)),
+      drawn_(context.allocate(plan_.footprint.pinned - plan_.footprint.pinnedStaging, MemoryKind::Pinned)),
+      delivered_{context.makeFence(), context.makeFence()},
+      network_(bindCheckpoint(context, model, model.spec().decoder.value().names, plan_.plan, weights, options)) {}
+
+bool Engine::wantsPass() const noexcept {
+    return passesInFlight() < (detail::internalsOf(network_.context()).runsAhead ? mostPassesInFlight : 1);
+}
+
+void Engine::enqueue(std::span<const Span> spans) {
+    std::int64_t rows = 0;
+    std::int64_t draws = 0;
+    for (const Span& span : spans) {
+        rows += span.rows();
+        draws += span.draws();
+    }
+    lastGraphs_.clear();
+    rows == std::ssize(spans) && draws == rows ? enqueueStep(spans) : enqueueMixed(spans, rows, draws);
+    if (draws > 0) {
+        network_.context().copy(drawnBy(enqueued_).data(), drawnOnDevice().data, draws * sizeof(std::int32_t));
+    }
+    delivered_[enqueued_++ % mostPassesInFlight]->place();
+}
+
+std::span<const std::int32_t> Engine::collect() {
+    delivered_[collected_ % mostPassesInFlight]->wait();
+    return drawnBy(collected_++);
+}
+
+void Engine::abandon() noexcept {
+    collected_ = enqueued_;
+    selfFedRows_ = 0;
+    pageTables_ = {};
+}
+
+std::vector<float> Engine::score(const Span& span, std::span<const std::int32_t> targets) {
+    const ShapeBucket& bucket = plan_.score;
+    writeRows({&span, 1}, bucket);
+    writeOffsets({&span, 1}, bucket.graph);
+    writePageTables({&span, 1}, bucket.graph);
+    network_.write("score.targets", padded({targets.begin(), targets.end()}, bucket.rows));
+    network_.run(bucket.graph);
+    std::vector<float> logProbs = network_.read<float>("score.logProbs", bucket.graph);
+    logProbs.resize(targets.size());
+    return logProbs;
+}
+
+std::vector<NodeProfile> Engine::profileLastPass() {
+    selfFedRows_ = 0;
+    std::vector<NodeProfile> nodes;
+    for (const std::size_t graph : lastGraphs_) {
+        for (NodeProfile& node : network_.profile(graph)) nodes.push_back(std::move(node));
+    }
+    return nodes;
+}
+
+void Engine::warmUp() {
+    abandon();
+    network_.warmUp();
+}
+
+// While the same sequences go on, each step feeds the next, and the host has only new pages to tell of.
+void Engine::enqueueStep(std::span<const Span> spans) {
+    const ShapeBucket bucket = plan_.limits.steps.holding(std::ssize(spans));
+    const auto feedsItself = [&](const Span& span) { return span.fedFrom == &span - spans.data(); };
+    if (spans.size() != selfFedRows_ || !std::ranges::all_of(spans, feedsItself)) {
+        writeRows(spans, bucket);
+        writeSampling(spans, bucket);
+    }
+    writePageTables(spans, bucket.graph);
+    run(bucket.graph);
+    selfFedRows_ = spans.size();
+}
+
+void Engine::enqueueMixed(std::span<const Span> spans, std::int64_t rows, std::int64_t draws) {
+    const ShapeBucket blocks = plan_.limits.mixed.holding(rows);
+    writeRows(spans, blocks);
+    writeOffsets(spans, blocks.graph);
+    writePageTables(spans, blocks.graph);
+    if (draws == 0) return run(blocks.graph);
+
+    const ShapeBucket head = plan_.heads.holding(draws);
+    writeDraws(spans, blocks, head);
+    run(blocks.graph);
+    const TensorView picked = network_.view("pass.picked", blocks.graph);
+    network_.context().copy(network_.view("head.hidden", head.graph).data, picked.data,
+                            picked.bytes() / picked.shape.rows() * draws);
+    run(head.graph);
+}
+
+void Engine::run(std::size_t graph) {
+    network_.run(graph);
+    lastGraphs_.push_back(graph);
+}
+
+void Engine::writeRows(std::span<const Span> spans, const ShapeBucket& bucket) {
+    selfFedRows_ = 0;
+    Ids tokens;
+    Ids positions;
+    for (const Span& span : spans) {
+        for (std::int64_t position = span.first; position < span.first + span.rows(); ++position) {
+            tokens.push_back(tokenAt(span, position));
+            positions.push_back(static_cast<std::int32_t>(position));
+        }
+    }
+    network_.write("pass.positions", padded(std::move(positions), bucket.rows));
+    writeTokens("pass.tokens", padded(std::move(tokens), bucket.rows), bucket.graph);
+}
+
+void Engine::writeOffsets(std::span<const Span> spans, std::size_t graph) {
+    Ids offsets{0};
+    for (const Span& span : spans) offsets.push_back(offsets.back() + static_cast<std::int32_t>(span.rows()));
+    offsets.resize(network_.view("pass.offsets", graph).shape.elements(), std::int32_t{offsets.back()});
+    network_.write("pass.offsets", offsets);
+}
+
+void Engine::writePageTables(std::span<const Span> spans, std::size_t graph) {
+    for (std::size_t group = 0; group < plan_.cache.size(); ++group) {
+        const TensorShape shape = network_.view(pageTableNames[group], graph).shape;
+        Ids table(shape.elements(), PageList::none);
+        for (std::int64_t i = 0; i < std::ssize(spans); ++i) {
+            std::ranges::copy(spans[i].pages->groups[group].inOrder, table.begin() + i * shape.width());
+        }
+        if (table == pageTables_[group]) continue;
+        pageTables_[group].clear();  // In case the write fails half done.
+        network_.write(pageTableNames[group], table);
+        pageTables_[group] = std::move(table);
+    }
+}
+
+void Engine::writeDraws(std::span<const Span> spans, const ShapeBucket& blocks, const ShapeBucket& head) {
+    Ids rows;
+    Ids tokens;
+    Ids positions;
+    forEachDraw(spans, [&](const Span& span, std::int32_t row, std::int32_t position) {
+        rows.push_back(row);
+        tokens.push_back(tokenAt(span, position));
+        positions.push_back(position);
+    });
+    network_.write("pass.picks", padded(std::move(rows), std::min(blocks.rows, plan_.limits.draws)));
+    network_.write("head.positions", padded(std::move(positions), head.rows));
+    if (writeSampling(spans, head)) writeTokens("head.tokens", padded(std::move(tokens), head.rows), head.graph);
+}
+
+bool Engine::writeSampling(std::span<const Span> spans, const ShapeBucket& bucket) {
+    std::vector<Sampling> settings;
+    forEachDraw(spans, [&](const Span& span, std::int32_t, std::int32_t) { settings.push_back(span.sampling); });
+    settings.resize(bucket.rows);
+    network_.write("head.sampling", settings);
+    if (std::ranges::all_of(settings, [](const Sampling& row) { return row.repetitionPenalty == 1; })) return false;
+
+    // The device marks each row's own token.
+    const TensorShape shape = network_.view("head.seen", bucket.graph).shape;
+    std::vector<std::uint8_t> marks(shape.elements());
+    auto row = marks.begin();
+    forEachDraw(spans, [&](const Span& span, std::int32_t, std::int32_t position) {
+        for (std::int64_t before = 0; span.sampling.repetitionPenalty != 1 && before < position; ++before) {
+            const std::int32_t id = tokenAt(span, before);
+            if (id / 8 < shape.width()) row[id / 8] |= 1U << id % 8;  // A draft model's vocabulary may be smaller.
+        }
+        row += shape.width();
+    });
+    network_.write("head.seen", marks);
+    return true;
+}
+
+void Engine::writeTokens(std::string_view input, const Ids& tokens, std::size_t graph) {
+    network_.write(input, tokens);
+    auto* const to = static_cast<std::int32_t*>(network_.view(input, graph).data);
+    const auto* const drawn = static_cast<const std::int32_t*>(drawnOnDevice().data);
+    for (std::size_t row = 0, end = 1; row < tokens.size(); row = end++) {
+        if (tokens[row] >= padding) continue;
+        while (end < tokens.size() && tokens[end] == tokens[end - 1] - 1) ++end;
+        network_.context().copy(to + row, drawn + flipFed(tokens[row]), (end - row) * sizeof(std::int32_t));
+    }
+}
+
+std::span<std::int32_t> Engine::drawnBy(std::int64_t pass) const {
+    const auto draws = static_cast<std::size_t>(plan_.limits.draws);
+    return {reinterpret_cast<std::int32_t*>(drawn_.data()) + pass % mostPassesInFlight * draws, draws};
+}
+
+TensorView Engine::drawnOnDevice() const {
+    return network_.view("head.drawn", plan_.heads.holding(plan_.limits.draws).graph);
+}
+
+}  // namespace keel

@@ -1,0 +1,77 @@
+/// Runs a decoder's passes. What goes into them is the scheduler's business.
+module;
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+module Keel.Models:Engine;
+
+import Keel.Graph;
+import :Cache;
+import :DecoderPlan;
+import :Generator;
+import :ModelConfig;
+import :ShapeBuckets;
+import :Span;
+
+namespace keel {
+
+class Engine {
+public:
+    Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan plan, const WeightsView& weights,
+           const NetworkOptions& options);
+
+    const DecoderPlan& plan() const noexcept { return plan_; }
+    const Network& network() const noexcept { return network_; }
+    std::int64_t passesInFlight() const noexcept { return enqueued_ - collected_; }
+    /// Whether another pass is worth enqueuing before the oldest is collected.
+    bool wantsPass() const noexcept;
+
+    /// Waits for nothing, and keeps no reference to the spans.
+    void enqueue(std::span<const Span> spans);
+    /// Waits for the oldest pass, and returns its draws in order. They last until the next is enqueued.
+    std::span<const std::int32_t> collect();
+    /// Forgets the passes in flight.
+    void abandon() noexcept;
+
+    /// Waits, and returns the log-probability of each row's target. It may come between passes in flight.
+    std::vector<float> score(const Span& span, std::span<const std::int32_t> targets);
+    /// Times the nodes of the last pass, which must have been collected.
+    std::vector<NodeProfile> profileLastPass();
+    void warmUp();
+
+private:
+    using Ids = std::vector<std::int32_t>;
+
+    void enqueueStep(std::span<const Span> spans);
+    void enqueueMixed(std::span<const Span> spans, std::int64_t rows, std::int64_t draws);
+    void run(std::size_t graph);
+
+    void writeRows(std::span<const Span> spans, const ShapeBucket& bucket);
+    void writeOffsets(std::span<const Span> spans, std::size_t graph);
+    void writePageTables(std::span<const Span> spans, std::size_t graph);
+    void writeDraws(std::span<const Span> spans, const ShapeBucket& blocks, const ShapeBucket& head);
+    /// Returns whether any draw has a repetition penalty.
+    bool writeSampling(std::span<const Span> spans, const ShapeBucket& bucket);
+    /// Tokens that the host has not seen are copied on the device, from the draws of the pass before.
+    void writeTokens(std::string_view input, const Ids& tokens, std::size_t graph);
+    std::span<std::int32_t> drawnBy(std::int64_t pass) const;
+    TensorView drawnOnDevice() const;
+
+    DecoderPlan plan_;
+    Buffer drawn_;  // Ahead of the network, whose destructor waits for the passes that write here.
+    std::array<std::unique_ptr<Fence>, mostPassesInFlight> delivered_;
+    Network network_;
+    std::array<Ids, mostCacheGroups> pageTables_;  ///< As the device has them.
+    std::size_t selfFedRows_ = 0;                  ///< That the last pass has readied for a step.
+    std::vector<std::size_t> lastGraphs_;
+    std::int64_t enqueued_ = 0;
+    std::int64_t collected_ = 0;
+};
+
+}  // namespace keel

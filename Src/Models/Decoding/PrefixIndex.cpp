@@ -1,0 +1,49 @@
+module;
+
+#include <algorithm>
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+module Keel.Models;
+
+import Keel.Operations;
+import :PrefixIndex;
+
+namespace keel {
+
+std::vector<PrefixId> PrefixIndex::find(std::string_view scope, std::span<const std::int32_t> text) const {
+    std::vector<PrefixId> known;
+    while (known.size() < text.size() / cachePageTokens) {
+        const auto child = children_.find(edgeAfter(scope, text, known));
+        if (child == children_.end()) break;
+        known.push_back(child->second);
+    }
+    return known;
+}
+
+PrefixId PrefixIndex::add(std::string_view scope, std::span<const std::int32_t> text, std::span<const PrefixId> known) {
+    const auto [child, isNew] = children_.emplace(edgeAfter(scope, text, known), PrefixId{++named_});
+    if (isNew) edgeTo_.emplace(child->second, child);
+    return child->second;
+}
+
+void PrefixIndex::erase(PrefixId prefix) {
+    children_.erase(edgeTo_.at(prefix));
+    edgeTo_.erase(prefix);
+}
+
+PrefixIndex::Edge PrefixIndex::edgeAfter(std::string_view scope, std::span<const std::int32_t> text,
+                                         std::span<const PrefixId> known) {
+    Edge edge = known.empty() ? Edge{.scope = std::string{scope}} : Edge{.parent = known.back()};
+    std::ranges::copy(text.subspan(known.size() * cachePageTokens, cachePageTokens), edge.tokens.begin());
+    return edge;
+}
+
+}  // namespace keel
