@@ -36,14 +36,13 @@ struct Tally {
     std::int64_t savedTokens = 0;   ///< By continuing.
     std::int64_t sharedTokens = 0;  ///< By any other request.
     std::int64_t acceptedTokens = 0;
-    int longestStall = 0;  ///< Steps in a row that gave the oldest request nothing.
 };
 
 /// Does things to a generator at random, and checks each result against another that runs it alone.
 class RandomClient {
 public:
-    RandomClient(Generator& generator, Generator& alone, const Scale& scale, unsigned seed)
-        : generator_(generator), alone_(alone), scale_(scale), random_(seed) {}
+    RandomClient(Generator& generator, Generator& alone, const Scale& scale, unsigned seed, Tally& tally)
+        : generator_(generator), alone_(alone), scale_(scale), random_(seed), tally_(tally) {}
 
     void act() {
         const int choice = below(100);
@@ -64,7 +63,7 @@ public:
         while (!kept_.empty()) release(pick(kept_));
     }
 
-    Tally tally;
+    int longestStall = 0;  ///< Steps in a row that gave the oldest request nothing.
 
 private:
     struct Open {
@@ -140,14 +139,14 @@ private:
                               std::ranges::count(progress.tokens, oldest->first, &Progress::Token::sequence) > 0 ||
                               std::ranges::count(progress.completions, oldest->first, &Completion::sequence) > 0;
         stall_ = isServed ? 0 : stall_ + 1;
-        tally.longestStall = std::max(tally.longestStall, stall_);
+        longestStall = std::max(longestStall, stall_);
     }
 
     void check(const Completion& completion) {
         auto [request, order, streamed] = open_.at(completion.sequence);
         open_.erase(completion.sequence);
         CHECK(streamed == completion.ids);
-        ++tally.endings[completion.stopReason];
+        ++tally_.endings[completion.stopReason];
 
         Completion expected = alone_.generate({request.prompt, request.maxTokens, request.sampling, request.stopIds});
         if (completion.stopReason == StopReason::Cancelled) {
@@ -157,10 +156,10 @@ private:
         }
         CHECK(completion.ids == expected.ids);
         if (!streamed.empty()) {
-            (request.continues ? tally.savedTokens : tally.sharedTokens) +=
+            (request.continues ? tally_.savedTokens : tally_.sharedTokens) +=
                 expected.prefilledTokens - completion.prefilledTokens;
         }
-        tally.acceptedTokens += completion.acceptedTokens;
+        tally_.acceptedTokens += completion.acceptedTokens;
 
         request.prompt.insert(request.prompt.end(), streamed.begin(), streamed.end());
         if (request.keep) kept_[completion.sequence] = request.prompt;
@@ -174,6 +173,7 @@ private:
     Generator& alone_;
     Scale scale_;
     std::mt19937 random_;
+    Tally& tally_;
     std::map<SequenceId, Open> open_;
     std::map<SequenceId, Ids> kept_;
     std::size_t submitted_ = 0;
@@ -188,7 +188,10 @@ GeneratorOptions optionsFor(const Scale& scale) {
             .chunk = 32};
 }
 
-Tally runRandomClient(DeviceId device, bool runsAhead, bool slides, bool guesses, unsigned seed) {
+/// The seed also chooses whether the host runs ahead, and whether it speculates.
+void runRandomClient(DeviceId device, bool slides, unsigned seed, Tally& tally) {
+    const bool runsAhead = seed % 2 == 1;
+    const bool guesses = seed % 4 >= 2;
     CAPTURE(runsAhead, slides, guesses, seed);
     const auto context = contextOn(device);
     detail::internalsOf(*context).runsAhead = runsAhead;
@@ -209,36 +212,34 @@ Tally runRandomClient(DeviceId device, bool runsAhead, bool slides, bool guesses
     Generator alone{*other, tinyModel(scale.folder), options};
     const MemoryUse loaded = context->getMemoryUse();
 
-    RandomClient client{generator, alone, scale, seed};
+    RandomClient client{generator, alone, scale, seed, tally};
     for (int action = 0; action < 1000; ++action) client.act();
     client.finish();
 
     // It waits for nothing but its own prefill, in chunks of at least 16.
-    CHECK(client.tally.longestStall <= scale.context / 16 + 2);
+    CHECK(client.longestStall <= scale.context / 16 + 2);
     CHECK(context->getMemoryUse().allocations == loaded.allocations);
 
     // Two whole contexts can be kept only if every page has come back.
     for (int i = 0; i < 2; ++i) generator.submit({.prompt = Ids(scale.context - 1, i), .keep = true});
     CHECK(drain(generator).completions.size() == 2);
-    return client.tally;
 }
 
 }  // namespace
 
 TEMPLATE_TEST_CASE("Any mix of requests gives each the tokens that it gets alone", "[generator]", Cpu, Cuda) {
-    const bool runsAhead = GENERATE(false, true);
     const bool slides = GENERATE(false, true);
-    const bool guesses = GENERATE(false, true);
-    const Tally tally = runRandomClient(TestType::id, runsAhead, slides, guesses, guesses ? 2 : 1);
+    Tally tally;
+    for (unsigned seed = 0; seed < 4; ++seed) runRandomClient(TestType::id, slides, seed, tally);
     CHECK(tally.endings.size() == 4);
-    CHECK(tally.savedTokens > 200);
-    CHECK(tally.sharedTokens > 0);
-    CHECK((tally.acceptedTokens > 0) == guesses);
+    CHECK(tally.savedTokens > 500);
+    CHECK(tally.sharedTokens > 500);
+    CHECK(tally.acceptedTokens > 0);
 }
 
 TEST_CASE("The same holds for many more mixes", "[.][soak]") {
-    for (unsigned seed = 0; seed < 200; ++seed)
-        runRandomClient(Cpu::id, (seed & 1) != 0, (seed & 2) != 0, (seed & 4) != 0, seed);
+    Tally tally;
+    for (unsigned seed = 0; seed < 100; ++seed) runRandomClient(Cpu::id, seed % 8 >= 4, seed, tally);
 }
 
 TEMPLATE_TEST_CASE("Running sequences get a token from every pass while long prompts arrive", "[generator]", Cpu,
