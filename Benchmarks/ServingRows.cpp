@@ -16,6 +16,8 @@
 namespace keel::bench {
 namespace {
 
+constexpr std::int64_t longPrompt = 16384;
+
 struct Lengths {
     int prompt;
     int answer;
@@ -68,42 +70,16 @@ public:
         : run_(run), loaded_(loaded), quantization_(quantization) {}
 
     void serve(const std::string& shape, Quantization cache) {
-        std::optional<Generator> generator;
+        if (!run_.wantsAnyOf("serve." + shape)) return;
+        Generator generator =
+            make({.context = longPrompt + 64, .sequences = 256, .cacheTokens = 320'000, .cacheQuantization = cache});
         for (const Workload& work : workloads) {
             const std::string name = std::format("serve.{}.{}", shape, work.name);
-            if (!run_.wants(name)) continue;
-            if (!generator) {
-                generator =
-                    make({.context = 2048, .sequences = 256, .cacheTokens = 320'000, .cacheQuantization = cache});
-            }
-            serve(name, *generator, work);
+            if (run_.wants(name)) serve(name, generator, work);
         }
-    }
-
-    /// The longest wait of 16 running sequences while a long prompt arrives.
-    void gap(const std::string& name) {
-        constexpr int running = 16;
-        constexpr std::int64_t longPrompt = 16384;
-        if (!run_.wants(name)) return;
-        Generator generator =
-            make({.context = longPrompt + 1, .sequences = running + 1, .cacheTokens = 2 * longPrompt});
-        const double longest = median(3, [&] {
-            std::vector<SequenceId> others(running);
-            for (SequenceId& id : others) id = generator.submit(nextRequest(128, 512));
-            for (int step = 0; step < 8; ++step) generator.step();
-            Gaps gaps;
-            Progress progress = generator.step();
-            gaps.note(progress, Clock::now());
-            generator.submit(nextRequest(longPrompt, 1));
-            while (progress.completions.empty()) {
-                progress = generator.step();
-                gaps.note(progress, Clock::now());
-            }
-            for (const SequenceId id : others) generator.release(id);
-            generator.step();
-            return gaps.at(1);
-        });
-        run_.add({name, longest, "ms"});
+        if (const std::string name = "serve." + shape + ".gap"; run_.wants(name)) {
+            run_.add({name, median(3, [&] { return longestGap(generator); }), "ms"});
+        }
     }
 
     /// The time of a pass that checks three guesses after a token, over that of a plain step.
@@ -191,6 +167,24 @@ private:
                   latency});
     }
 
+    /// The longest wait of 16 running sequences while a long prompt arrives.
+    double longestGap(Generator& generator) {
+        std::vector<SequenceId> running(16);
+        for (SequenceId& id : running) id = generator.submit(nextRequest(128, 512));
+        for (int step = 0; step < 8; ++step) generator.step();
+        Gaps gaps;
+        Progress progress = generator.step();
+        gaps.note(progress, Clock::now());
+        generator.submit(nextRequest(longPrompt, 1));
+        while (progress.completions.empty()) {
+            progress = generator.step();
+            gaps.note(progress, Clock::now());
+        }
+        for (const SequenceId id : running) generator.release(id);
+        generator.step();
+        return gaps.at(1);
+    }
+
     Run& run_;
     const Generator& loaded_;
     Quantization quantization_;
@@ -208,7 +202,6 @@ void measureServing(Run& run, const std::string& shape, const Generator& loaded,
     ServingRows rows{run, loaded, quantization};
     rows.serve(shape, Quantization::None);
     if (quantization == Quantization::Fp8) rows.serve(shape + ".kv8", Quantization::Fp8);
-    rows.gap("serve." + shape + ".gap");
     rows.verify("verify4." + shape);
 }
 

@@ -223,6 +223,7 @@ void runRandomClient(DeviceId device, bool slides, unsigned seed, Tally& tally) 
     // Two whole contexts can be kept only if every page has come back.
     for (int i = 0; i < 2; ++i) generator.submit({.prompt = Ids(scale.context - 1, i), .keep = true});
     CHECK(drain(generator).completions.size() == 2);
+    if (slides) CHECK_REFUSED(generator.generate({{2}}), CacheFull, "384 of the 640 in sliding layers");
 }
 
 }  // namespace
@@ -278,6 +279,25 @@ TEMPLATE_TEST_CASE("A request with no limit holds only the cache that it uses", 
     CHECK(std::ranges::is_sorted(progress.completions, {}, &Completion::sequence));
     for (const Completion& completion : progress.completions) CHECK(completion.ids == expected[completion.sequence]);
     CHECK(progress.tokens.size() + 3 == 310 + 309 + 308);
+}
+
+TEST_CASE("A request that has started finishes, even if later ones are kept in its room", "[generator]") {
+    const bool shares = GENERATE(false, true);
+    CpuExecutionContext context;
+    Generator alone{context, tinyModel("llama"), {.context = 256}};
+    Generator generator{context,
+                        tinyModel("llama"),
+                        {.context = 256, .sequences = 3, .cacheTokens = 256, .chunk = 64, .sharePrefixes = shares}};
+    std::vector requests{drawnFrom(randomIds(10, 1), 246), drawnFrom(randomIds(11, 2), 4),
+                         drawnFrom(randomIds(12, 3), 240)};
+    requests[1].keep = true;
+    const std::vector<Completion> together = generator.generateAll(requests);
+    for (const int i : {0, 2}) CHECK(together[i].ids == alone.generate(requests[i]).ids);
+
+    Request more = drawnFrom(joined(requests[1].prompt, together[1].ids));
+    const Ids expected = alone.generate(more).ids;
+    more.continues = together[1].sequence;
+    CHECK(generator.generate(more).ids == expected);
 }
 
 TEMPLATE_TEST_CASE("One step is in flight beyond those delivered, and none past a limit", "[generator]", Cpu, Cuda) {

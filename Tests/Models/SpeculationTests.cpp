@@ -111,6 +111,41 @@ TEMPLATE_TEST_CASE("A draft model gives a plain run's tokens, within the footpri
     CHECK(context->getMemoryUse().allocations == loaded.allocations);
 }
 
+TEST_CASE("A draft model reads a long text a chunk at a time, and goes along with preemption", "[speculation]") {
+    const Deepened deep{"llama", 0.01};
+    CpuExecutionContext context;
+    Generator plain{context, deep.model, deep.weights, {.type = DType::F32}};
+    Generator guessing{
+        context,
+        deep.model,
+        deep.weights,
+        {.type = DType::F32, .sequences = 3, .cacheTokens = 320, .chunk = 32, .draft = DraftModel{tinyModel("llama")}}};
+    CHECK(guessing.generate(drawnFrom(randomIds(200, 1), 6)).draftedTokens == 0);
+    CHECK(guessing.generate(drawnFrom(randomIds(200, 1), 16)).draftedTokens > 0);
+
+    std::vector<Request> requests;
+    for (int i = 0; i < 3; ++i) requests.push_back(drawnFrom(joined(randomIds(64, 1), randomIds(i + 1, i)), 150));
+    const std::vector<Completion> together = guessing.generateAll(requests);
+    for (int i = 0; i < 3; ++i) CHECK(together[i].ids == plain.generate(requests[i]).ids);
+}
+
+TEST_CASE("A draft model's vocabulary may be padded to another size", "[speculation]") {
+    const auto modelOf = [](int layers, int vocabulary) {
+        const std::string patch = R"({"num_hidden_layers": )" + std::to_string(layers) + R"(, "vocab_size": )" +
+                                  std::to_string(vocabulary) + "}";
+        return ModelConfig::fromJson(patchedConfig("llama", patch));
+    };
+    CpuExecutionContext context;
+    Generator plain{context, modelOf(24, 1000), RandomWeights{}, {.type = DType::F32}};
+    const DraftModel draft{modelOf(1, GENERATE(990, 1010)), RandomWeights{}};
+    Generator guessing{context, plain.config(), plain.weights(), {.type = DType::F32, .draft = draft}};
+    // At this heat both draw by the noise alone, and so agree, except on the ids that one lacks.
+    const Request request{{999, 995}, 300, {.temperature = 100, .repetitionPenalty = 1.1F}, Ids{}};
+    const Completion guessed = guessing.generate(request);
+    CHECK(guessed.ids == plain.generate(request).ids);
+    CHECK(tokensPerPass(guessed) > 2);
+}
+
 TEST_CASE("Guessing backs off where it misses, and where the batch is full", "[speculation]") {
     CpuExecutionContext context;
     const Deepened deep{"mistral", 1};

@@ -7,6 +7,7 @@ module;
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -57,9 +58,9 @@ std::span<const Span> Scheduler::nextPass(bool startsRequests) {
         }
     }
     while (startsRequests && budget > 0 && !waiting_.empty() && std::ssize(running_) < limits_.sequences) {
-        const std::size_t before = running_.size();
-        if (!startFirstWaiting()) break;
-        if (running_.size() > before) budget = addSpan(pass, *running_.back(), budget);
+        const Start start = startFirstWaiting();
+        if (start == Start::NoRoom) break;
+        if (start == Start::Running) budget = addSpan(pass, *running_.back(), budget);
     }
     if (!spans_.empty()) inFlight_.push_back(std::move(pass));
     return spans_;
@@ -78,10 +79,10 @@ bool Scheduler::makeRoom() {
         if (cache_.reach(sequence.pages) >= tokens) {
             cache_.grow(sequence.pages, tokens);
             ++i;
-        } else if (inFlight_.empty()) {
-            preemptYoungest();
-        } else {
+        } else if (!inFlight_.empty()) {
             return false;
+        } else if (running_.size() > 1 || !evictKept(sequence)) {
+            preemptYoungest();
         }
     }
     return true;
@@ -94,10 +95,25 @@ void Scheduler::preemptYoungest() {
     waiting_.push_front(&sequence);
     running_.pop_back();
     sequence.stage = Sequence::Stage::Waiting;
-    sequence.cached = sequence.drawsInFlight = 0;
+    sequence.drawsInFlight = 0;
     sequence.drafts.clear();
-    cache_.shrink(sequence.pages, 0);
+    dropCache(sequence);
     if (speculator_ != nullptr) speculator_->forget(sequence.id());
+}
+
+/// The last resort of a request that has started: the youngest kept sequence will be computed again when it goes on.
+bool Scheduler::evictKept(const Sequence& except) {
+    const auto kept = std::find_if(sequences_.rbegin(), sequences_.rend(), [&](const auto& entry) {
+        return &entry.second != &except && entry.second.cached > 0;
+    });
+    if (kept == sequences_.rend()) return false;
+    dropCache(kept->second);
+    return true;
+}
+
+void Scheduler::dropCache(Sequence& sequence) {
+    cache_.shrink(sequence.pages, 0);
+    sequence.cached = 0;
 }
 
 /// The rows of prompts that could join the pass, up to a chunk, if none of them finds a prefix to share.
@@ -112,12 +128,14 @@ std::int64_t Scheduler::promptBacklog(bool startsRequests) const {
 
 /// Stops at the end of a shape bucket, where the padding of the next would cost more than leaving some rows for later.
 std::int64_t Scheduler::promptBudget(std::int64_t backlog) const {
+    if (backlog == 0) return 0;
     const std::int64_t decoding = std::ranges::count_if(running_, isDecoding);
     // With sequences decoding there will be another pass anyway, so far less padding is worth while.
     const std::int64_t cheapPadding = decoding > 0 ? limits_.cheapPadding / 8 : limits_.cheapPadding;
     const std::int64_t trimmed = limits_.mixed.nextPass(decoding + backlog, cheapPadding).rows - decoding;
     const std::int64_t whole = limits_.mixed.holding(decoding + backlog).rows - decoding;
-    return std::min(2 * trimmed >= backlog ? trimmed : whole, backlog > 0 ? limits_.chunk : 0);
+    const bool leavesMost = 2 * trimmed < backlog;  // Such a prompt would crawl through the ends of many passes.
+    return std::min(leavesMost ? whole : trimmed, limits_.chunk);
 }
 
 /// Gives drafts to the sequences that should gain by them. Returns false if that must wait for the pass in flight,
@@ -145,31 +163,41 @@ bool Scheduler::speculate() {
     return true;
 }
 
-/// Returns false if there is no room for it. One that has nothing to compute ends at once.
-bool Scheduler::startFirstWaiting() {
+/// One that has nothing to compute ends at once.
+Scheduler::Start Scheduler::startFirstWaiting() {
     Sequence& sequence = *waiting_.front();
-    const bool generates = sequence.tokensLeft() > 0;
-    if (!generates && !sequence.request.keep) return endIfAtLimit(sequence);
-
-    // The first new token comes from the text's last row, so that row runs even if the cache holds it.
-    const auto reusable = std::span{sequence.text}.first(sequence.text.size() - (generates ? 1 : 0));
-    const std::int64_t own = cache_.rewind(sequence.pages, std::min(sequence.cached, std::ssize(reusable)));
-    sequence.cached = cache_.share(sequence.pages, reusable, own);
-
-    // Beside others it needs room for its text, and leaves each a page to go on with. Alone, it must be able to finish.
-    const std::int64_t tokens = running_.empty() ? sequence.longest : std::ssize(sequence.text);
-    const bool hasRoom = cache_.hasRoom(sequence.pages, tokens, std::ranges::count_if(running_, mayNeedAnotherPage));
-    if (!hasRoom || (sequence.rowsReady() > 0 && cache_.reach(sequence.pages) <= sequence.cached)) {
-        if (sequence.cached > own) cache_.shrink(sequence.pages, sequence.cached = 0);
+    const bool needsCache = sequence.tokensLeft() > 0 || sequence.request.keep;
+    while (needsCache && !findRoom(sequence)) {
+        if (running_.empty() && sequence.hasStarted() && evictKept(sequence)) continue;
         isStuck_ = running_.empty();
-        return false;
+        return Start::NoRoom;
     }
-    if (sequence.rowsReady() == 0) return endIfAtLimit(sequence);
-    if (sequence.completion.ids.empty()) sequence.completion.prefilledTokens = sequence.rowsReady();
+    if (!needsCache || sequence.rowsReady() == 0) {
+        endIfAtLimit(sequence);
+        return Start::Ended;
+    }
+    if (!sequence.hasStarted()) sequence.completion.prefilledTokens = sequence.rowsReady();
     running_.push_back(&sequence);
     waiting_.pop_front();
     sequence.stage = Sequence::Stage::Running;
-    return true;
+    return Start::Running;
+}
+
+/// Gives a waiting sequence all of its text that the cache has, provided that there is room for the rest.
+bool Scheduler::findRoom(Sequence& sequence) {
+    // The first new token comes from the text's last row, so that row runs even if the cache holds it.
+    const auto reusable = std::span{sequence.text}.first(sequence.text.size() - (sequence.tokensLeft() > 0 ? 1 : 0));
+    const std::int64_t own = cache_.rewind(sequence.pages, std::min(sequence.cached, std::ssize(reusable)));
+    sequence.cached = cache_.share(sequence.pages, reusable, own);
+
+    // If only kept sequences could keep it from finishing, the caller hears of that before it starts.
+    const std::int64_t tokens =
+        running_.empty() && !sequence.hasStarted() ? sequence.longest : std::ssize(sequence.text);
+    const bool canBegin = sequence.rowsReady() == 0 || cache_.reach(sequence.pages) > sequence.cached;
+    if (canBegin && cache_.hasRoom(sequence.pages, tokens, std::ranges::count_if(running_, mayNeedAnotherPage)))
+        return true;
+    if (sequence.cached > own) dropCache(sequence);
+    return false;
 }
 
 /// Returns how many of the rows are left for later prompts: none, unless this one's text is now all planned.

@@ -17,6 +17,7 @@ import :Cache;
 import :Checkpoint;
 import :DecoderPlan;
 import :Engine;
+import :PageTable;
 import :ShapeBuckets;
 import :Span;
 
@@ -34,6 +35,10 @@ std::int32_t flipFed(std::int64_t value) {
 std::int32_t tokenAt(const Span& span, std::int64_t position) {
     if (position < std::ssize(span.text)) return span.text[position];
     return span.fedFrom ? flipFed(*span.fedFrom) : span.drafts[position - std::ssize(span.text)];
+}
+
+bool isPenalized(const Span& span) {
+    return span.samples && span.sampling.repetitionPenalty != 1;
 }
 
 /// Calls `visit(span, row, position)` for each row of the pass that a token is drawn after.
@@ -60,7 +65,11 @@ Engine::Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan
     : plan_(std::move(plan)),
       drawn_(context.allocate(plan_.footprint.pinned - plan_.footprint.pinnedStaging, MemoryKind::Pinned)),
       delivered_{context.makeFence(), context.makeFence()},
-      network_(bindCheckpoint(context, model, model.spec().decoder.value().names, plan_.plan, weights, options)) {}
+      network_(bindCheckpoint(context, model, model.spec().decoder.value().names, plan_.plan, weights, options)) {
+    for (std::size_t group = 0; group < plan_.cache.size(); ++group) {
+        pageTables_.emplace_back(network_.view(pageTableNames[group]), group);
+    }
+}
 
 bool Engine::wantsPass() const noexcept {
     return passesInFlight() < (detail::internalsOf(network_.context()).runsAhead ? mostPassesInFlight : 1);
@@ -89,14 +98,14 @@ std::span<const std::int32_t> Engine::collect() {
 void Engine::abandon() noexcept {
     collected_ = enqueued_;
     selfFedRows_ = 0;
-    pageTables_ = {};
+    for (PageTable& table : pageTables_) table.forget();
 }
 
 std::vector<float> Engine::score(const Span& span, std::span<const std::int32_t> targets) {
     const ShapeBucket& bucket = plan_.score;
     writeRows({&span, 1}, bucket);
     writeOffsets({&span, 1}, bucket.graph);
-    writePageTables({&span, 1}, bucket.graph);
+    writePageTables({&span, 1});
     network_.write("score.targets", padded({targets.begin(), targets.end()}, bucket.rows));
     network_.run(bucket.graph);
     std::vector<float> logProbs = network_.read<float>("score.logProbs", bucket.graph);
@@ -126,7 +135,7 @@ void Engine::enqueueStep(std::span<const Span> spans) {
         writeRows(spans, bucket);
         writeSampling(spans, bucket);
     }
-    writePageTables(spans, bucket.graph);
+    writePageTables(spans);
     run(bucket.graph);
     selfFedRows_ = spans.size();
 }
@@ -135,7 +144,7 @@ void Engine::enqueueMixed(std::span<const Span> spans, std::int64_t rows, std::i
     const ShapeBucket blocks = plan_.limits.mixed.holding(rows);
     writeRows(spans, blocks);
     writeOffsets(spans, blocks.graph);
-    writePageTables(spans, blocks.graph);
+    writePageTables(spans);
     if (draws == 0) return run(blocks.graph);
 
     const ShapeBucket head = plan_.heads.holding(draws);
@@ -173,18 +182,8 @@ void Engine::writeOffsets(std::span<const Span> spans, std::size_t graph) {
     network_.write("pass.offsets", offsets);
 }
 
-void Engine::writePageTables(std::span<const Span> spans, std::size_t graph) {
-    for (std::size_t group = 0; group < plan_.cache.size(); ++group) {
-        const TensorShape shape = network_.view(pageTableNames[group], graph).shape;
-        Ids table(shape.elements(), PageList::none);
-        for (std::int64_t i = 0; i < std::ssize(spans); ++i) {
-            std::ranges::copy(spans[i].pages->groups[group].inOrder, table.begin() + i * shape.width());
-        }
-        if (table == pageTables_[group]) continue;
-        pageTables_[group].clear();  // In case the write fails half done.
-        network_.write(pageTableNames[group], table);
-        pageTables_[group] = std::move(table);
-    }
+void Engine::writePageTables(std::span<const Span> spans) {
+    for (PageTable& table : pageTables_) table.write(network_.context(), spans);
 }
 
 void Engine::writeDraws(std::span<const Span> spans, const ShapeBucket& blocks, const ShapeBucket& head) {
@@ -206,21 +205,34 @@ bool Engine::writeSampling(std::span<const Span> spans, const ShapeBucket& bucke
     forEachDraw(spans, [&](const Span& span, std::int32_t, std::int32_t) { settings.push_back(span.sampling); });
     settings.resize(bucket.rows);
     network_.write("head.sampling", settings);
-    if (std::ranges::all_of(settings, [](const Sampling& row) { return row.repetitionPenalty == 1; })) return false;
-
-    // The device marks each row's own token.
-    const TensorShape shape = network_.view("head.seen", bucket.graph).shape;
-    std::vector<std::uint8_t> marks(shape.elements());
-    auto row = marks.begin();
-    forEachDraw(spans, [&](const Span& span, std::int32_t, std::int32_t position) {
-        for (std::int64_t before = 0; span.sampling.repetitionPenalty != 1 && before < position; ++before) {
-            const std::int32_t id = tokenAt(span, before);
-            if (id / 8 < shape.width()) row[id / 8] |= 1U << id % 8;  // A draft model's vocabulary may be smaller.
-        }
-        row += shape.width();
-    });
-    network_.write("head.seen", marks);
+    if (std::ranges::none_of(spans, isPenalized)) return false;
+    writeSeen(spans, bucket.graph);
     return true;
+}
+
+// Only draws with a penalty read their marks, and each marks its own token on the device.
+void Engine::writeSeen(std::span<const Span> spans, std::size_t graph) {
+    const TensorView seen = network_.view("head.seen", graph);
+    const std::int64_t width = seen.shape.width();
+    auto* to = static_cast<std::byte*>(seen.data);
+    std::vector<std::byte> run;  // The marks of adjacent draws, which go in one upload.
+    const auto send = [&] {
+        network_.context().upload(to - run.size(), run);
+        run.clear();
+    };
+    for (const Span& span : spans) {
+        if (!isPenalized(span) && span.samples) send();
+        std::vector<std::byte> marks(isPenalized(span) ? width : 0);
+        const std::int64_t end = span.first + span.rows();
+        for (std::int64_t position = 0; !marks.empty() && position < end; ++position) {
+            if (position >= end - span.draws()) run.insert(run.end(), marks.begin(), marks.end());
+            // A draft model's vocabulary may be the smaller.
+            const std::int32_t id = tokenAt(span, position);
+            if (id >= 0 && id / 8 < width) marks[id / 8] |= std::byte{1} << id % 8;
+        }
+        to += span.draws() * width;
+    }
+    send();
 }
 
 void Engine::writeTokens(std::string_view input, const Ids& tokens, std::size_t graph) {

@@ -16,6 +16,7 @@ import :Cache;
 import :DecoderPlan;
 import :Generator;
 import :ModelConfig;
+import :PageTable;
 import :ShapeBuckets;
 import :Span;
 
@@ -54,10 +55,11 @@ private:
 
     void writeRows(std::span<const Span> spans, const ShapeBucket& bucket);
     void writeOffsets(std::span<const Span> spans, std::size_t graph);
-    void writePageTables(std::span<const Span> spans, std::size_t graph);
+    void writePageTables(std::span<const Span> spans);
     void writeDraws(std::span<const Span> spans, const ShapeBucket& blocks, const ShapeBucket& head);
     /// Returns whether any draw has a repetition penalty.
     bool writeSampling(std::span<const Span> spans, const ShapeBucket& bucket);
+    void writeSeen(std::span<const Span> spans, std::size_t graph);
     /// Tokens that the host has not seen are copied on the device, from the draws of the pass before.
     void writeTokens(std::string_view input, const Ids& tokens, std::size_t graph);
     std::span<std::int32_t> drawnBy(std::int64_t pass) const;
@@ -67,8 +69,8 @@ private:
     Buffer drawn_;  // Ahead of the network, whose destructor waits for the passes that write here.
     std::array<std::unique_ptr<Fence>, mostPassesInFlight> delivered_;
     Network network_;
-    std::array<Ids, mostCacheGroups> pageTables_;  ///< As the device has them.
-    std::size_t selfFedRows_ = 0;                  ///< That the last pass has readied for a step.
+    std::vector<PageTable> pageTables_;
+    std::size_t selfFedRows_ = 0;  ///< That the last pass has readied for a step.
     std::vector<std::size_t> lastGraphs_;
     std::int64_t enqueued_ = 0;
     std::int64_t collected_ = 0;

@@ -27,6 +27,8 @@ namespace {
 constexpr double usualOdds = 2;
 /// In steps of the larger model: a small one spends more of its time on launches than on reading weights.
 constexpr double leastCostPerToken = 0.05;
+/// That one sequence can gain. Each may always read so many, or it would never catch up.
+constexpr std::int64_t mostTokensOfAPass = 16;
 
 /// The draft model is a generator of its own, which keeps a sequence for each that it guesses for and continues it.
 /// It draws with the request's seed, so where the two models nearly agree they draw the same token.
@@ -55,17 +57,30 @@ public:
     void forget(SequenceId sequence) override {
         const auto entry = kept_.extract(sequence);
         if (entry.empty()) return;
-        loop_.scheduler().release(entry.mapped());
+        loop_.scheduler().release(entry.mapped().sequence);
         loop_.scheduler().takeProgress();
     }
 
     void warmUp() override { loop_.warmUp(); }
 
 private:
+    struct Kept {
+        SequenceId sequence{};
+        std::int64_t tokens = 0;  ///< Of the text, that it has read.
+    };
+
+    // Every stream waits for a round, so a long text is read over several, a chunk in each.
     void run(std::span<Guess> guesses) {
         std::map<SequenceId, Guess*> open;
+        std::int64_t budget = loop_.engine().plan().limits.chunk;
         for (Guess& guess : guesses) {
-            if (guess.length > 0) open.emplace(submit(guess), &guess);
+            if (guess.length == 0) continue;
+            const auto kept = kept_.find(guess.sequence);
+            const std::int64_t read = kept != kept_.end() ? kept->second.tokens : 0;
+            const std::int64_t tokens = std::min(std::ssize(guess.text), read + std::max(budget, mostTokensOfAPass));
+            budget -= tokens - read;
+            if (tokens < std::ssize(guess.text)) guess.length = 0;
+            open.emplace(submit(guess, guess.text.first(tokens)), &guess);
         }
         while (!loop_.scheduler().isIdle()) {
             for (Completion& completion : loop_.step().completions) {
@@ -76,17 +91,17 @@ private:
         }
     }
 
-    SequenceId submit(const Guess& guess) {
+    SequenceId submit(const Guess& guess, std::span<const std::int32_t> text) {
         const auto kept = kept_.find(guess.sequence);
-        const SequenceId id =
-            loop_.scheduler().submit({.prompt = {guess.text.begin(), guess.text.end()},
-                                      .maxTokens = guess.length,
-                                      .sampling = guess.request->sampling,
-                                      .stopIds = std::vector<std::int32_t>{},
-                                      .keep = true,
-                                      .continues = kept != kept_.end() ? std::optional{kept->second} : std::nullopt,
-                                      .scope = guess.request->scope});
-        kept_.emplace(guess.sequence, id);
+        const SequenceId id = loop_.scheduler().submit(
+            {.prompt = {text.begin(), text.end()},
+             .maxTokens = guess.length,
+             .sampling = guess.request->sampling,
+             .stopIds = std::vector<std::int32_t>{},
+             .keep = true,
+             .continues = kept != kept_.end() ? std::optional{kept->second.sequence} : std::nullopt,
+             .scope = guess.request->scope});
+        kept_[guess.sequence] = {id, std::ssize(text)};
         return id;
     }
 
@@ -94,7 +109,7 @@ private:
     PassLoop loop_;
     std::int64_t vocabulary_;  ///< The larger model's.
     double costPerToken_;
-    std::map<SequenceId, SequenceId> kept_;  ///< By the larger model's sequence.
+    std::map<SequenceId, Kept> kept_;  ///< By the larger model's sequence.
 };
 
 }  // namespace

@@ -21,8 +21,8 @@ struct Match {
     std::int64_t length = 0;
 };
 
-/// The latest of the longest earlier occurrences of the text's last tokens. A scan costs a microsecond for each few
-/// thousand tokens, so there is no index to keep.
+/// The latest of the longest earlier occurrences of the text's last tokens. Scanning a text costs far less than
+/// attending to it, so there is no index to keep.
 Match findMatch(std::span<const std::int32_t> text) {
     Match best;
     for (std::int64_t end = std::ssize(text) - 1; end > best.length && best.length < longestNGram; --end) {

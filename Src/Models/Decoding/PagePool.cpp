@@ -47,7 +47,14 @@ std::optional<std::int32_t> PagePool::find(PrefixId prefix) const {
 }
 
 void PagePool::label(std::int32_t page, PrefixId prefix) {
-    if (labelled_.emplace(prefix, page).second) pages_[page].prefix = prefix;
+    if (const std::optional<std::int32_t> twin = find(prefix)) {
+        if (pages_[*twin].holders > 0) return;
+        evictable_.erase(pages_[*twin].releasedAt);
+        free_.push_back(*twin);
+        unlabel(*twin);
+    }
+    labelled_.emplace(prefix, page);
+    pages_[page].prefix = prefix;
 }
 
 std::optional<PrefixId> PagePool::unlabel(std::int32_t page) {

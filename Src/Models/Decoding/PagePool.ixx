@@ -33,7 +33,7 @@ public:
     void release(std::int32_t page);
 
     std::optional<std::int32_t> find(PrefixId prefix) const;
-    /// Labels a page that is held, unless the prefix has a page already.
+    /// Labels a page that is held, unless another that is held has that label.
     void label(std::int32_t page, PrefixId prefix);
     /// Returns the label that a held page had.
     std::optional<PrefixId> unlabel(std::int32_t page);

@@ -95,10 +95,7 @@ void Scheduler::completePass(std::span<const std::int32_t> draws) {
 void Scheduler::restart() {
     inFlight_.clear();
     while (!running_.empty()) preemptYoungest();
-    for (auto& [id, sequence] : sequences_) {
-        cache_.shrink(sequence.pages, 0);
-        sequence.cached = 0;
-    }
+    for (auto& [id, sequence] : sequences_) dropCache(sequence);
     cache_.clear();
 }
 

@@ -62,6 +62,8 @@ private:
         bool hasDrafts = false;
     };
 
+    enum class Start : std::uint8_t { Running, Ended, NoRoom };
+
     // In Scheduler.cpp: a request's life.
     Sequence* find(SequenceId id);
     void requireContinuable(SequenceId id);
@@ -73,10 +75,13 @@ private:
     // In Batching.cpp: what goes into a pass.
     bool makeRoom();
     void preemptYoungest();
+    bool evictKept(const Sequence& except);
+    void dropCache(Sequence& sequence);
     std::int64_t promptBacklog(bool startsRequests) const;
     std::int64_t promptBudget(std::int64_t backlog) const;
     bool speculate();
-    bool startFirstWaiting();
+    Start startFirstWaiting();
+    bool findRoom(Sequence& sequence);
     std::int64_t addSpan(Pass& pass, Sequence& sequence, std::int64_t mostRows);
 
     const PassLimits& limits_;

@@ -24,6 +24,7 @@ struct Sequence {
     std::int64_t rowsReady() const noexcept {
         return drawsInFlight == 0 ? std::ssize(text) - cached : tokensLeft() > drawsInFlight ? 1 : 0;
     }
+    bool hasStarted() const noexcept { return completion.prefilledTokens > 0; }
     std::span<const std::int32_t> cachedText() const noexcept {
         return std::span{text}.first(std::min(cached, std::ssize(text)));
     }

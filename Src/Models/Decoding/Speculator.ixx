@@ -35,7 +35,7 @@ public:
     virtual double costPerToken() const noexcept { return 0; }
     /// For each token that it could guess, the odds that it is right if those before it are. This must be quick.
     virtual std::vector<double> odds(const Guess& guess) const = 0;
-    /// Fills in each guess's tokens, and may give fewer than its length.
+    /// Fills in each guess's tokens, up to its length. It zeroes the length of any that it is not ready for.
     virtual void draft(std::span<Guess> guesses) = 0;
     virtual void forget(SequenceId /*sequence*/) {}
     virtual void warmUp() {}
