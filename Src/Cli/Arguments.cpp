@@ -75,7 +75,7 @@ void addPlanning(CLI::App& command, Arguments& to) {
         });
     command
         .add_option("--weights", to.weights, "The form of the weights; fp8 and int4 compute in 16 bits [the folder's]")
-        ->check(CLI::IsMember({"fp32", "bf16", "fp16", "fp8", "int4"}));
+        ->check(CLI::IsMember({"fp32", "bf16", "fp16", "fp8", "int4", "int4-g64", "int4-g32"}));
     command
         .add_option("--context", to.context, "The most tokens in a sequence [the folder's, up to 4096 when generating]")
         ->transform(within<std::int64_t>(1));

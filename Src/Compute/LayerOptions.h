@@ -1,6 +1,9 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 // The choices that a model's configuration, an operation and its kernels all need to name.
 namespace keel {
@@ -19,9 +22,18 @@ enum class NormKind : std::uint8_t { Rms, Layer };
 /// A smaller form that a weight matrix takes as it is loaded.
 enum class Quantization : std::uint8_t {
     None,
-    Fp8,   ///< E4M3, with a scale for each output row.
-    Int4,  ///< Four bits, with a scale and a zero point for each 128 inputs.
+    Fp8,          ///< E4M3, with a scale for each output row.
+    Int4,         ///< Four bits, with a scale and a zero point for each 128 inputs.
+    Int4Group64,  ///< The same, for each 64.
+    Int4Group32,  ///< The same, for each 32.
+    Int8,         ///< Whole numbers from -127 to 127, with a scale for each output row. Only the CPU has it.
 };
+
+/// "none", "fp8", "int4", "int4-g64", "int4-g32" or "int8".
+constexpr std::string_view toString(Quantization format) {
+    constexpr std::array names{"none", "fp8", "int4", "int4-g64", "int4-g32", "int8"};
+    return names[static_cast<std::size_t>(format)];
+}
 
 enum class RotaryScaling : std::uint8_t { None, Linear, Llama3, Yarn };
 

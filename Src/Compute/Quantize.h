@@ -33,11 +33,11 @@ KEEL_HOST_DEVICE inline float int4Steps(float value, float inverseScale, float z
     return raised < 15 - zero ? raised : 15 - zero;
 }
 
-/// Quantizes the `count` values that `load(i)` gives. Of some scales near the one that spans the values, it takes the
-/// one with the least squared error, counting large weights for more because they matter more to a model. It takes
-/// none whose plain squared error is worse than the spanning scale's.
+/// The scale and zero point for the `count` values that `load(i)` gives. Of some scales near the one that spans the
+/// values, it takes the one with the least squared error, counting large weights for more because they matter more to a
+/// model. It takes none whose plain squared error is worse than the spanning scale's.
 template <class Load>
-KEEL_HOST_DEVICE Int4Group quantizeGroup(const Load& load, int count, std::uint32_t* words) {
+KEEL_HOST_DEVICE Int4Group fitGroup(const Load& load, int count) {
     float lowest = 0;
     float highest = 0;
     float magnitudes = 0;
@@ -78,18 +78,7 @@ KEEL_HOST_DEVICE Int4Group quantizeGroup(const Load& load, int count, std::uint3
         bestScale = scales[c];
         leastError = weightedErrors[c];
     }
-    const Int4Group best{bitsAs<std::uint32_t>(bestScale) | static_cast<std::uint32_t>(zero)};
-
-    const float inverse = 1 / best.scale();
-    for (int first = 0; first < Int4Group::size; first += 8) {
-        std::uint32_t word = 0;
-        for (int i = first; i < first + 8; ++i) {
-            const float steps = i < count ? int4Steps(load(i), inverse, zero) : 0;
-            word |= static_cast<std::uint32_t>(steps + zero) << Int4Group::shiftOf(i);
-        }
-        words[Int4Group::wordOf(first)] = word;
-    }
-    return best;
+    return {bitsAs<std::uint32_t>(bestScale) | static_cast<std::uint32_t>(zero)};
 }
 
 /// Where a task's results go. `row` counts from the task's first.
@@ -102,6 +91,32 @@ KEEL_HOST_DEVICE Code* codesOf(const RowsToQuantize& task, std::int64_t row) {
 template <class Scale>
 KEEL_HOST_DEVICE Scale* scalesOf(const RowsToQuantize& task, std::int64_t row) {
     return const_cast<Scale*>(task.layout.scales<Scale>(task.to)) + (task.firstRow + row) * task.layout.scalesPerRow();
+}
+
+/// Writes the codes and the groups of one Int4 block, whose element i is `load(i)`. It loads no padding.
+template <class Load>
+KEEL_HOST_DEVICE void quantizeBlock(const RowsToQuantize& task, std::int64_t row, std::int64_t block,
+                                    const Load& load) {
+    const int groupSize = task.layout.groupSize();
+    std::uint32_t* const words = codesOf<std::uint32_t>(task, row) + block * Int4Group::words;
+    Int4Group* groups = scalesOf<Int4Group>(task, row) + block * task.layout.groupsPerBlock();
+    for (int start = 0; start < Int4Group::size; start += groupSize) {
+        const std::int64_t left = task.layout.columns - block * Int4Group::size - start;
+        const int count = left < groupSize ? static_cast<int>(left) : groupSize;
+        const Int4Group group = count > 0 ? fitGroup([&](int i) { return load(start + i); }, count) : Int4Group{};
+        *groups++ = group;
+
+        const auto zero = static_cast<float>(group.zero());
+        const float inverse = count > 0 ? 1 / group.scale() : 0;
+        for (int first = start; first < start + groupSize; first += 8) {
+            std::uint32_t word = 0;
+            for (int i = first; i < first + 8; ++i) {
+                const float steps = i < start + count ? int4Steps(load(i), inverse, zero) : 0;
+                word |= static_cast<std::uint32_t>(steps + zero) << Int4Group::shiftOf(i);
+            }
+            words[Int4Group::wordOf(first)] = word;
+        }
+    }
 }
 
 }  // namespace keel

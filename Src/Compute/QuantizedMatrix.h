@@ -28,6 +28,7 @@ KEEL_HOST_DEVICE inline float decodeFp8(std::uint8_t code) {
 
 /// A 4-bit group's weights are (code - zero) * scale. The zero point takes the last four bits of the fp32 scale.
 struct Int4Group {
+    /// Codes lie in blocks of this many columns, which hold one, two or four groups.
     static constexpr int size = 128;
     static constexpr int words = size / 8;
 
@@ -43,17 +44,27 @@ struct Int4Group {
 };
 
 /// The layout of a quantized weight: the codes of every row, padded with zero weights, and then the scales of every
-/// row. FP8 has one fp32 scale for a row, and Int4 an Int4Group for every 128 columns.
+/// row. FP8 and Int8 have one fp32 scale for a row, and Int4 an Int4Group for every groupSize() columns, padding
+/// included.
 struct QuantizedMatrix {
     Quantization format = Quantization::None;
     std::int64_t rows = 0;
     std::int64_t columns = 0;
 
+    KEEL_HOST_DEVICE constexpr bool isInt4() const {
+        return format == Quantization::Int4 || format == Quantization::Int4Group64 ||
+               format == Quantization::Int4Group32;
+    }
+    /// The columns that share an Int4Group.
+    KEEL_HOST_DEVICE constexpr int groupSize() const { return Int4Group::size / groupsPerBlock(); }
+    KEEL_HOST_DEVICE constexpr int groupsPerBlock() const {
+        return format == Quantization::Int4Group32 ? 4 : format == Quantization::Int4Group64 ? 2 : 1;
+    }
     KEEL_HOST_DEVICE std::int64_t scalesPerRow() const {
-        return format == Quantization::Int4 ? ceilDiv(columns, Int4Group::size) : 1;
+        return isInt4() ? ceilDiv(columns, Int4Group::size) * groupsPerBlock() : 1;
     }
     KEEL_HOST_DEVICE std::int64_t rowBytes() const {
-        return format == Quantization::Int4 ? roundUp(columns, Int4Group::size) / 2 : roundUp(columns, 16);
+        return isInt4() ? roundUp(columns, Int4Group::size) / 2 : roundUp(columns, 16);
     }
     KEEL_HOST_DEVICE std::int64_t scalesOffset() const { return rows * rowBytes(); }
     KEEL_HOST_DEVICE std::int64_t bytes() const { return scalesOffset() + rows * scalesPerRow() * 4; }
@@ -66,12 +77,14 @@ struct QuantizedMatrix {
     KEEL_HOST_DEVICE float at(const void* data, std::int64_t row, std::int64_t column) const {
         const std::uint8_t* const codes = static_cast<const std::uint8_t*>(data) + row * rowBytes();
         if (format == Quantization::Fp8) return decodeFp8(codes[column]) * scales<float>(data)[row];
+        if (format == Quantization::Int8)
+            return static_cast<float>(bitsAs<std::int8_t>(codes[column])) * scales<float>(data)[row];
 
-        const std::int64_t index = column / Int4Group::size;
+        const std::int64_t block = column / Int4Group::size;
         const auto element = static_cast<int>(column % Int4Group::size);
-        const Int4Group group = scales<Int4Group>(data)[row * scalesPerRow() + index];
+        const Int4Group group = scales<Int4Group>(data)[row * scalesPerRow() + column / groupSize()];
         const std::uint32_t word =
-            reinterpret_cast<const std::uint32_t*>(codes)[index * Int4Group::words + Int4Group::wordOf(element)];
+            reinterpret_cast<const std::uint32_t*>(codes)[block * Int4Group::words + Int4Group::wordOf(element)];
         return static_cast<float>(static_cast<int>(word >> Int4Group::shiftOf(element) & 15) - group.zero()) *
                group.scale();
     }

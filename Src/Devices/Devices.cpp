@@ -53,16 +53,16 @@ DeviceList listDevices() {
     return list;
 }
 
-DeviceSpec describeDevice(DeviceId device) {
-    return device.type == DeviceType::Cpu ? CpuExecutionContext::describe() : describeGpu(device);
+DeviceSpec describeDevice(DeviceId device, int cpuThreads) {
+    return device.type == DeviceType::Cpu ? CpuExecutionContext::describe(cpuThreads) : describeGpu(device);
 }
 
-std::unique_ptr<IExecutionContext> makeContext(DeviceId device) {
-    if (device.type == DeviceType::Cpu) return std::make_unique<CpuExecutionContext>(device);
+std::unique_ptr<IExecutionContext> makeContext(DeviceId device, int cpuThreads) {
+    if (device.type == DeviceType::Cpu) return std::make_unique<CpuExecutionContext>(device, cpuThreads);
     return makeGpuContext(device);
 }
 
-std::unique_ptr<IExecutionContext> makeBestContext(std::string* whyNoGpu) {
+std::unique_ptr<IExecutionContext> makeBestContext(std::string* whyNoGpu, int cpuThreads) {
     try {
         return makeContext(DeviceId::cuda(0));
     } catch (const FatalDeviceError&) {
@@ -71,7 +71,7 @@ std::unique_ptr<IExecutionContext> makeBestContext(std::string* whyNoGpu) {
         throw;
     } catch (const std::runtime_error& error) {
         if (whyNoGpu != nullptr) *whyNoGpu = error.what();
-        return makeContext(DeviceId::cpu());
+        return makeContext(DeviceId::cpu(), cpuThreads);
     }
 }
 

@@ -32,9 +32,9 @@ int append(GraphData& graph, TensorInfo tensor) {
 
 std::string describe(const TensorInfo& tensor) {
     constexpr std::array roles{"input", "output", "weight", "constant", "state", "activation", "scratch"};
-    constexpr std::array forms{"", " as fp8", " as int4"};
     return formatted("{} {} {}{}", roles[static_cast<std::size_t>(tensor.role)], toString(tensor.type),
-                     toString(tensor.shape), forms[static_cast<std::size_t>(tensor.stored.quantization)]);
+                     toString(tensor.shape),
+                     tensor.isQuantized() ? formatted(" as {}", toString(tensor.stored.quantization)) : "");
 }
 
 void refuseSecondMeaning(const TensorInfo& first, const TensorInfo& second) {
@@ -155,6 +155,9 @@ Value Graph::weight(std::string_view name, DType type, const TensorShape& shape,
     if (shape.rank() == 0 || shape.elements() == 0 ||
         ((options.transposed || options.quantization != Quantization::None) && shape.rank() != 2)) {
         refuse("weight '{}' cannot have the shape {}", name, toString(shape));
+    }
+    if (options.quantization == Quantization::Int8 && target().type != DeviceType::Cpu) {
+        refuse("weight '{}': int8 is only for the CPU, so use fp8", name);
     }
     if (options.parts.empty()) options.parts.push_back({std::string{name}, shape[0]});
     std::int64_t unfilled = shape[0];

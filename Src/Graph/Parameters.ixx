@@ -39,7 +39,7 @@ struct WeightOptions {
     bool transposed = false;  ///< Whether a matrix is stored with its axes swapped.
     float mean = 0;           ///< Of the normal distribution that RandomWeights draws it from.
     float deviation = 0.02F;
-    Quantization quantization = Quantization::None;  ///< For a matrix, which only matmul can then read.
+    Quantization quantization = Quantization::None;  ///< For a matrix, which only matmul and embedding can then read.
 
     bool operator==(const WeightOptions&) const = default;
 };

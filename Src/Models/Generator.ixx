@@ -36,8 +36,8 @@ struct GeneratorOptions {
     Quantization quantization = Quantization::None;
     std::span<std::byte> memory;  ///< As for a network.
 
-    /// Sets `type` or `quantization` from "fp32", "bf16", "fp16", "fp8" or "int4". Any other name throws
-    /// std::invalid_argument.
+    /// Sets `type` or `quantization` from "fp32", "bf16", "fp16", "fp8", "int4", "int4-g64" or "int4-g32". Any other
+    /// name throws std::invalid_argument.
     void setWeights(std::string_view format);
 };
 

@@ -27,9 +27,13 @@ void readWeightsName(std::string_view format, std::optional<DType>& type, Quanti
         quantization = Quantization::None;
         return;
     }
-    require(format == "fp8" || format == "int4", "unknown weights '{}': expected fp32, bf16, fp16, fp8 or int4",
-            format);
-    quantization = format == "fp8" ? Quantization::Fp8 : Quantization::Int4;
+    using enum Quantization;
+    for (const Quantization quantized : {Fp8, Int4, Int4Group64, Int4Group32}) {
+        if (format != toString(quantized)) continue;
+        quantization = quantized;
+        return;
+    }
+    refuse("unknown weights '{}': expected fp32, bf16, fp16, fp8, int4, int4-g64 or int4-g32", format);
 }
 
 DType resolveType(const ModelConfig& model, std::optional<DType> type, Quantization quantization) {

@@ -14,7 +14,8 @@ import :ModelFamily;
 
 namespace keel {
 
-/// Sets one of the two from "fp32", "bf16", "fp16", "fp8" or "int4". Any other name throws std::invalid_argument.
+/// Sets one of the two from "fp32", "bf16", "fp16", "fp8", "int4", "int4-g64" or "int4-g32". Any other name throws
+/// std::invalid_argument.
 void readWeightsName(std::string_view format, std::optional<DType>& type, Quantization& quantization);
 /// The type that the model computes in. Throws std::invalid_argument if the one asked for will not do.
 DType resolveType(const ModelConfig& model, std::optional<DType> type, Quantization quantization);

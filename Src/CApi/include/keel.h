@@ -285,8 +285,9 @@ typedef struct KeelModel KeelModel;
 
 typedef struct KeelModelOptions {
     size_t size;
-    const char* weights;  ///< "fp32", "bf16", "fp16", "fp8" or "int4". By default, the folder's type.
-    int64_t context;      ///< The most tokens in a sequence. By default the folder's, up to 4,096 for a language model.
+    /// "fp32", "bf16", "fp16", "fp8", "int4", "int4-g64" or "int4-g32". By default, the folder's type.
+    const char* weights;
+    int64_t context;  ///< The most tokens in a sequence. By default the folder's, up to 4,096 for a language model.
     /// How many sequences a language model's cache holds, or how many images or full-length texts an encoder's pass
     /// does.
     int32_t sequences;

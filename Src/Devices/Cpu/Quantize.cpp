@@ -27,33 +27,40 @@ float loadChecked(const RowsToQuantize& task, std::int64_t row, std::int64_t col
     return 0;
 }
 
-HWY_FLATTEN void quantizeFp8Row(const RowsToQuantize& task, std::int64_t row) {
+/// For the formats with a byte for each weight and a scale for each row.
+template <class Encode>
+void quantizeBytes(const RowsToQuantize& task, std::int64_t row, float (&scaleFor)(float), const Encode& encode) {
     float largest = 0;
     for (std::int64_t column = 0; column < task.layout.columns; ++column) {
         largest = std::max(largest, std::abs(loadChecked(task, row, column)));
     }
-    const float scale = *scalesOf<float>(task, row) = fp8ScaleFor(largest);
-    auto* const codes = codesOf<std::uint8_t>(task, row);
+    const float scale = *scalesOf<float>(task, row) = scaleFor(largest);
+    auto* const codes = codesOf<decltype(encode(0))>(task, row);
     for (std::int64_t column = 0; column < task.layout.rowBytes(); ++column) {
-        codes[column] = column < task.layout.columns ? encodeFp8(loadChecked(task, row, column) / scale) : 0;
+        codes[column] = column < task.layout.columns ? encode(loadChecked(task, row, column) / scale) : 0;
     }
 }
 
-HWY_FLATTEN void quantizeInt4Row(const RowsToQuantize& task, std::int64_t row) {
-    for (std::int64_t group = 0; group < task.layout.scalesPerRow(); ++group) {
-        const std::int64_t first = group * Int4Group::size;
+float int8ScaleFor(float largestMagnitude) {
+    return std::max(largestMagnitude / 127, FLT_MIN);
+}
+
+HWY_FLATTEN void quantizeRow(const RowsToQuantize& task, std::int64_t row) {
+    if (task.layout.format == Quantization::Fp8) return quantizeBytes(task, row, fp8ScaleFor, encodeFp8);
+    if (task.layout.format == Quantization::Int8) {
+        return quantizeBytes(task, row, int8ScaleFor,
+                             [](float steps) { return static_cast<std::int8_t>(std::rint(steps)); });
+    }
+    for (std::int64_t first = 0; first < task.layout.columns; first += Int4Group::size) {
         const auto count = static_cast<int>(std::min<std::int64_t>(Int4Group::size, task.layout.columns - first));
         std::array<float, Int4Group::size> values{};
         for (int i = 0; i < count; ++i) values[i] = loadChecked(task, row, first + i);
-        scalesOf<Int4Group>(task, row)[group] = quantizeGroup(
-            [&](int i) { return values[i]; }, count, codesOf<std::uint32_t>(task, row) + group * Int4Group::words);
+        quantizeBlock(task, row, first / Int4Group::size, [&](int i) { return values[i]; });
     }
 }
 
 void quantizeRows(ThreadPool& threads, const RowsToQuantize& task) {
-    threads.forRows(task.rows, task.layout.columns, [&](std::int64_t row) {
-        task.layout.format == Quantization::Fp8 ? quantizeFp8Row(task, row) : quantizeInt4Row(task, row);
-    });
+    threads.forRows(task.rows, task.layout.columns, [&](std::int64_t row) { quantizeRow(task, row); });
 }
 
 }  // namespace

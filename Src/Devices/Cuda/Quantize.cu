@@ -39,30 +39,25 @@ __global__ void fp8Kernel(RowsToQuantize task) {
     }
 }
 
-/// A thread to a group, which fixes the order of its sums. The block's groups pass through shared memory, so that they
+/// A thread to a block of codes, which fixes the order of its sums. The values pass through shared memory, so that they
 /// are read once, with coalesced loads.
 template <class T>
 __global__ void int4Kernel(RowsToQuantize task) {
     extern __shared__ float staged[][Int4Group::size + 1];
     pdlWait();
-    const std::int64_t groups = task.layout.scalesPerRow();
+    const std::int64_t blocks = ceilDiv(task.layout.columns, Int4Group::size);
     const std::int64_t first = std::int64_t{blockIdx.x} * threads;
-    std::int64_t row = first / groups;
-    std::int64_t group = first % groups;
+    std::int64_t row = first / blocks;
+    std::int64_t block = first % blocks;
     for (int i = 0; i < threads && row < task.rows; ++i) {
-        const std::int64_t column = group * Int4Group::size + threadIdx.x;
+        const std::int64_t column = block * Int4Group::size + threadIdx.x;
         if (column < task.layout.columns) staged[i][threadIdx.x] = loadChecked<T>(task, row, column);
-        if (++group == groups) group = 0, ++row;
+        if (++block == blocks) block = 0, ++row;
     }
     __syncthreads();
 
-    row = gridThread() / groups;
-    group = gridThread() % groups;
-    if (row >= task.rows) return;
-    const auto count =
-        static_cast<int>(min(std::int64_t{Int4Group::size}, task.layout.columns - group * Int4Group::size));
-    scalesOf<Int4Group>(task, row)[group] = quantizeGroup([](int i) { return staged[threadIdx.x][i]; }, count,
-                                                          codesOf<std::uint32_t>(task, row) + group * Int4Group::words);
+    row = gridThread() / blocks;
+    if (row < task.rows) quantizeBlock(task, row, gridThread() % blocks, [](int i) { return staged[threadIdx.x][i]; });
 }
 
 }  // namespace
@@ -73,7 +68,7 @@ void enqueueQuantization(const CudaQueue& queue, const RowsToQuantize& task) {
         if (task.layout.format == Quantization::Fp8)
             return launchKernel(queue, fp8Kernel<T>, {.blocks = task.rows, .threads = threads, .feedsEarlyReads = true},
                                 task);
-        const LaunchShape shape{.blocks = ceilDiv(task.rows * task.layout.scalesPerRow(), threads),
+        const LaunchShape shape{.blocks = ceilDiv(task.rows * ceilDiv(task.layout.columns, Int4Group::size), threads),
                                 .threads = threads,
                                 .sharedBytes = threads * (Int4Group::size + 1) * sizeof(float),
                                 .feedsEarlyReads = true};
