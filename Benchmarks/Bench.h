@@ -20,6 +20,7 @@ struct Result {
 struct Run {
     std::vector<std::string> only{""};
     std::string device = "auto";
+    int threads = 0;
     std::string model;
     std::string weights;
     std::string imageFolder;

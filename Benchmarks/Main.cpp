@@ -24,6 +24,8 @@ int main(int argc, char** argv) try {
     app.add_option("--model", run.model, "Measure decode.model and prefill.model on this folder or cached name");
     app.add_option("--weights", run.weights, "With --model")
         ->check(CLI::IsMember({"fp32", "bf16", "fp16", "fp8", "int4", "int4-g64", "int4-g32"}));
+    app.add_option("--threads", run.threads, "With --model, on the CPU [one for each core]")
+        ->check(CLI::Range(1, 1024));
     app.add_option("--decode-tokens", run.decodeTokens, "How many tokens decoding times")->check(CLI::PositiveNumber);
     app.add_option("--save-images", run.imageFolder, "Write the JPEG files of the pipeline rows to this folder");
     try {

@@ -75,7 +75,7 @@ double prefillRate(Generator& generator, const ModelConfig& model, std::int64_t 
 void measureFolder(Run& run) {
     const std::filesystem::path folder = findModelFolder(run.model);
     const ModelConfig model = ModelConfig::read(folder);
-    const auto context = makeContext(DeviceId::parse(run.device));
+    const auto context = makeContext(DeviceId::parse(run.device), run.threads);
     GeneratorOptions options;
     if (!run.weights.empty()) options.setWeights(run.weights);
     Generator generator{*context, folder, options};

@@ -89,7 +89,7 @@ def compare(options: argparse.Namespace, name: str, text: str) -> list[str]:
     """Prints the figures and returns what is wrong with them."""
     windows = cut_windows(text, name, options.windows)
     keel: dict[str, float] = {}
-    for weights in ("bf16", "fp8", "int4"):
+    for weights in ("bf16", "fp8", "int4", "int4-g64", "int4-g32"):
         scores = [score_in_keel(options, name, weights, window) for window in windows]
         keel[weights] = perplexity([value for _, log_probs in scores for value in log_probs])
     ids = [window for window, _ in scores]

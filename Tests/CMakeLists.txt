@@ -22,6 +22,7 @@ add_executable(keel-tests
     Operations/AttentionTests.cpp
     Operations/BidirectionalTests.cpp
     Operations/EveryOperationTests.cpp
+    Operations/IntegerLinearTests.cpp
     Operations/OperatorTests.cpp
     Operations/Reference.cpp
     Operations/RowOperatorTests.cpp

@@ -135,8 +135,9 @@ KeelStatus keelModelFootprint(const char* folder, const char* target, const Keel
                               KeelFootprint* footprint) {
     return guarded([&] {
         const std::string_view name = required(target, "target");
-        const DeviceSpec spec = name == "cpu" ? describeDevice(DeviceId::cpu()) : DeviceSpec::named(name);
         const KeelModelOptions given = readStruct(options, "options");
+        const DeviceSpec spec =
+            name == "cpu" ? describeDevice(DeviceId::cpu(), given.threads) : DeviceSpec::named(name);
         const Footprint bytes = footprintOf(spec, ModelConfig::read(filesOf(folder, given)), given);
         writeStruct(footprint, "footprint",
                     {.weights = bytes.weights,
@@ -158,8 +159,9 @@ KeelStatus keelModelFootprint(const char* folder, const char* target, const Keel
 KeelStatus keelModelLoad(const char* folder, const char* device, const KeelModelOptions* options, KeelModel** model) {
     return guarded([&] {
         KeelModel*& made = handleSlot(model, "model");
-        auto context = device != nullptr ? makeContext(DeviceId::parse(device)) : makeBestContext();
         const KeelModelOptions given = readStruct(options, "options");
+        auto context = device != nullptr ? makeContext(DeviceId::parse(device), given.threads)
+                                         : makeBestContext(nullptr, given.threads);
         const ModelFiles files = filesOf(folder, given);
         KeelModel::Runner runner = load(*context, files, ModelConfig::read(files), given);
         made = new KeelModel{std::move(context), std::move(runner)};

@@ -74,6 +74,9 @@ void addPlanning(CLI::App& command, Arguments& to) {
             return known ? "" : "expected auto, cpu, cuda or cuda:N, found " + text;
         });
     command
+        .add_option("--threads", to.threads, "How many threads compute, if the device is the CPU [one for each core]")
+        ->transform(within(1, 1024));
+    command
         .add_option("--weights", to.weights, "The form of the weights; fp8 and int4 compute in 16 bits [the folder's]")
         ->check(CLI::IsMember({"fp32", "bf16", "fp16", "fp8", "int4", "int4-g64", "int4-g32"}));
     command

@@ -18,6 +18,7 @@ struct Arguments {
     std::string model;
     std::optional<std::string> adapter;
     std::string device = "auto";
+    int threads = 0;  ///< Zero is one for each core.
     std::optional<std::string> weights;
     std::optional<std::int64_t> context;
     std::optional<std::int64_t> chunk;

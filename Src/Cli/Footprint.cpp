@@ -17,10 +17,11 @@ namespace keel::cli {
 namespace {
 
 DeviceSpec targetOf(const Arguments& arguments) {
-    if (arguments.target == "cpu") return describeDevice(DeviceId::cpu());
+    if (arguments.target == "cpu") return describeDevice(DeviceId::cpu(), arguments.threads);
     if (arguments.target) return DeviceSpec::named(*arguments.target);
-    return describeDevice(arguments.device == "auto" ? listDevices().devices.front()
-                                                     : DeviceId::parse(arguments.device));
+    return describeDevice(
+        arguments.device == "auto" ? listDevices().devices.front() : DeviceId::parse(arguments.device),
+        arguments.threads);
 }
 
 std::int64_t fitContext(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model) {

@@ -68,8 +68,8 @@ ImageClassifierOptions imageOptionsOf(const Arguments& arguments) {
 }
 
 ChosenDevice::ChosenDevice(const Arguments& arguments)
-    : context(arguments.device == "auto" ? makeBestContext(&whyNoGpu)
-                                         : makeContext(DeviceId::parse(arguments.device))) {}
+    : context(arguments.device == "auto" ? makeBestContext(&whyNoGpu, arguments.threads)
+                                         : makeContext(DeviceId::parse(arguments.device), arguments.threads)) {}
 
 std::string ChosenDevice::describe() const {
     return formatted("{} ({}){}", name(), context->getSpec().name, whyNoGpu.empty() ? "" : ", since " + whyNoGpu);

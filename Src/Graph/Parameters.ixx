@@ -39,7 +39,7 @@ struct WeightOptions {
     bool transposed = false;  ///< Whether a matrix is stored with its axes swapped.
     float mean = 0;           ///< Of the normal distribution that RandomWeights draws it from.
     float deviation = 0.02F;
-    Quantization quantization = Quantization::None;  ///< For a matrix, which only matmul and embedding can then read.
+    Quantization quantization = Quantization::None;  ///< For a matrix that matmul reads, or in Int8 pickRows.
 
     bool operator==(const WeightOptions&) const = default;
 };
@@ -58,7 +58,7 @@ struct ParameterPolicy {
     bool operator==(const ParameterPolicy&) const = default;
 };
 
-/// Linear layers ask it about their weights, by stored names such as "layers.0.mlp.up_proj.weight".
+/// Linear layers and embeddings ask it about their weights, by stored names such as "layers.0.mlp.up_proj.weight".
 using PolicyByName = std::function<ParameterPolicy(std::string_view name)>;
 
 }  // namespace keel

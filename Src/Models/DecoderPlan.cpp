@@ -29,12 +29,15 @@ namespace {
 constexpr std::int64_t scoreRows = 128;
 constexpr std::int64_t smallestChunk = 8;
 
-/// The blocks take the format asked for. The head's errors reach the logits directly, so it keeps eight bits, or all if
-/// it is the embedding too.
-PolicyByName policyOf(const CheckpointNames& names, Quantization quantization) {
-    return [=, ofBlocks = quantizeBlocks(names, quantization)](std::string_view name) {
-        const bool isQuantizedHead = quantization != Quantization::None && name == names.head + ".weight";
-        return isQuantizedHead ? ParameterPolicy{Quantization::Fp8} : ofBlocks(name);
+/// The blocks take the format asked for. The head's errors reach the logits directly, so it keeps eight bits: Int8 on a
+/// CPU, where that is the more exact and the faster. A GPU has only FP8, which is too coarse for a tied head.
+PolicyByName policyOf(const DeviceSpec& target, const CheckpointNames& names, Quantization quantization) {
+    const Quantization ofHead = target.type == DeviceType::Cpu ? Quantization::Int8
+                                : names.tiedTo                 ? Quantization::None
+                                                               : Quantization::Fp8;
+    return [=, head = names.tiedTo.value_or(names.head) + ".weight",
+            ofBlocks = quantizeBlocks(names, quantization)](std::string_view name) {
+        return quantization != Quantization::None && name == head ? ParameterPolicy{ofHead} : ofBlocks(name);
     };
 }
 
@@ -115,7 +118,7 @@ struct DecoderGraphs {
     const ModelConfig& model;
     const GeneratorOptions& options;
     const DecoderSpec& decoder = model.spec().decoder.value();
-    PolicyByName policy = policyOf(decoder.names, options.quantization);
+    PolicyByName policy = policyOf(target, decoder.names, options.quantization);
     CacheSizes cache{decoder, options};
 };
 

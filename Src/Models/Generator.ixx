@@ -31,8 +31,8 @@ struct GeneratorOptions {
     std::optional<std::int64_t> chunk;
     bool replay = true;
     LoadProgress onProgress;
-    /// Of the blocks' matrices. An untied output projection, but for GPT-2's, then takes FP8. `type` must have 16 bits:
-    /// by default it is bf16, unless the configuration names fp16.
+    /// Of the blocks' matrices. The output projection, but for GPT-2's, then takes Int8 on a CPU, and on a GPU FP8 if
+    /// it is untied. `type` must have 16 bits: by default it is bf16, unless the configuration names fp16.
     Quantization quantization = Quantization::None;
     std::span<std::byte> memory;  ///< As for a network.
 

@@ -16,6 +16,8 @@ struct EmbeddingOptions {
     DType type = DType::F32;
     std::optional<Value> addend;  ///< Added to the result.
     float scale = 1;              ///< Of each row. It is first rounded to `type`.
+    /// Whether the table takes Int8 if the graph's policy gives that. It never takes another format.
+    bool mayQuantize = true;
 };
 
 /// A row of the layer's table for each int32 id. An id outside the table, as on a padding row, reads as zeros.

@@ -10,6 +10,7 @@ module;
 
 #include "Common/Require.h"
 #include "Kernels/Linear/Linear.h"
+#include "Kernels/Linear/LinearCpu.h"
 
 module Keel.Operations;
 
@@ -73,7 +74,7 @@ Value addProduct(const Value& x, const Value& weight, const MatmulOptions& optio
         if (options.residual) node.require("the residual", *options.residual, sizes.outputType, shape);
 
         const auto plan = targetsCuda(node) ? kernels::planCudaLinear(sizes, node.target().multiprocessors)
-                                            : kernels::CudaLinearPlan{};
+                                            : kernels::CudaLinearPlan{kernels::cpuScratchBytes(sizes)};
         const Slot scratch = plan.scratchBytes > 0 ? node.scratch(DType::U8, {plan.scratchBytes}) : Slot{};
         sizes.splits = plan.splits;
         const NormSlots norm = options.norm ? readNorm(node, x, sizes.inputs, *options.norm) : NormSlots{};

@@ -210,5 +210,10 @@ TEST_CASE("keel.h gives a footprint for a card that is not here, from the config
 
     REQUIRE_OK(keelModelFootprint(folder.path().c_str(), "cpu", nullptr, &found));
     CHECK(found.workspace == describeDevice(Cpu::id).workspaceBytes);
+    KeelModelOptions threaded{.size = sizeof threaded, .threads = 5};
+    REQUIRE_OK(keelModelFootprint(folder.path().c_str(), "cpu", &threaded, &found));
+    CHECK(found.workspace == 5 << 20);
+    threaded.threads = -1;
+    CHECK_FAILS(keelModelFootprint(folder.path().c_str(), "cpu", &threaded, &found), KEEL_INVALID_ARGUMENT, "threads");
     CHECK_FAILS(keelModelFootprint(folder.path().c_str(), "abacus", nullptr, &found), KEEL_INVALID_ARGUMENT, "h100");
 }

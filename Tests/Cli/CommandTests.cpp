@@ -69,6 +69,13 @@ TEMPLATE_TEST_CASE("keel generate gives transformers' text in the memory that ke
     CHECK(result["allocationsWhileRunning"] == 0);
     CHECK(resultOf({"footprint", model(), "--device", device, "--weights", "fp32"})["total"] == result["plannedBytes"]);
 
+    std::vector<std::string> threaded = command;
+    threaded.insert(threaded.end(), {"--threads", "5"});
+    const json onFive = resultOf(threaded);
+    CHECK(onFive["ids"] == expected["greedy"]);
+    CHECK(onFive["allocatedBytes"] ==
+          resultOf({"footprint", model(), "--device", device, "--weights", "fp32", "--threads", "5"})["total"]);
+
     const Outcome streamed = runProgram("keel", command);
     CHECK(streamed.output == expected["greedyText"].get<std::string>() + "\n");
     CHECK_THAT(streamed.messages, ContainsSubstring(device) && ContainsSubstring("tokens/s"));
@@ -164,7 +171,9 @@ TEST_CASE("keel footprint needs only config.json, and fits a budget", "[cli]") {
     CHECK(whole["total"] == sum);
     CHECK(whole["peak"] == sum + whole["loadStaging"].get<std::size_t>());
     CHECK(whole["pinned"] > 0);
-    CHECK(resultOf({"footprint", folder.path(), "--weights", "int4"})["weightFormat"] == "int4");
+    for (const std::string weights : {"int4", "int4-g64", "int4-g32"})
+        CHECK(resultOf({"footprint", folder.path(), "--weights", weights})["weightFormat"] == weights);
+    CHECK(resultOf({"footprint", folder.path(), "--target", "cpu", "--threads", "5"})["workspace"] == 5 << 20);
 
     const std::string budget = std::to_string(whole["peak"].get<std::size_t>() + 1023);
     const json fitted =

@@ -36,6 +36,10 @@ Plan planFor(const IExecutionContext& context, const TensorShape& shape, const W
     return Plan{graph};
 }
 
+std::int64_t groupSizeOf(Quantization format) {
+    return format == Quantization::Int4Group32 ? 32 : format == Quantization::Int4Group64 ? 64 : 128;
+}
+
 /// The E4M3 value nearest to x, found by trying them all.
 double nearestFp8(double x) {
     double best = 0;
@@ -50,7 +54,8 @@ double nearestFp8(double x) {
 
 TEMPLATE_TEST_CASE("Quantized weights are near their originals, with zeros kept", "[quantization][small]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
-    const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4);
+    const Quantization format =
+        GENERATE(Quantization::Fp8, Quantization::Int4, Quantization::Int4Group64, Quantization::Int4Group32);
     const std::int64_t columns = GENERATE(1, 127, 128, 300);
     constexpr std::int64_t rows = 9;
     const std::vector<double> values = awkwardValues(rows, columns);
@@ -60,7 +65,7 @@ TEMPLATE_TEST_CASE("Quantized weights are near their originals, with zeros kept"
     std::vector<float> found(values.size());
     network.storedWeights()->read("w", 0, std::as_writable_bytes(std::span{found}));
 
-    const std::int64_t span = format == Quantization::Fp8 ? columns : 128;
+    const std::int64_t span = format == Quantization::Fp8 ? columns : groupSizeOf(format);
     for (std::int64_t first = 0, end = 0; first < rows * columns; first = end) {
         end = std::min(first + span, (first / columns + 1) * columns);
         const auto [lowest, highest] = std::minmax_element(&values[first], &values[end - 1] + 1);
@@ -107,7 +112,8 @@ TEMPLATE_TEST_CASE("A quantized layer keeps zeros, and stays finite, in its inpu
 
 TEMPLATE_TEST_CASE("Quantizing gives the same bits in any blocks and on either device", "[quantization]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
-    const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4);
+    const Quantization format =
+        GENERATE(Quantization::Fp8, Quantization::Int4, Quantization::Int4Group64, Quantization::Int4Group32);
     constexpr std::int64_t rows = 50257;  // In fp32 this takes two blocks of staging, and in bf16 one.
     constexpr std::int64_t columns = 131;
     const std::vector<double> values = awkwardValues(rows, columns);
@@ -126,7 +132,7 @@ TEMPLATE_TEST_CASE("Quantizing gives the same bits in any blocks and on either d
     };
     CpuExecutionContext cpu;
     const std::vector<std::byte> expected = bitsOf(cpu, DType::BF16, false);
-    CHECK(expected.size() == rows * (format == Quantization::Fp8 ? 144 + 4 : 128 + 8));
+    CHECK(std::ssize(expected) == rows * (format == Quantization::Fp8 ? 144 + 4 : 128 + 4 * 256 / groupSizeOf(format)));
     CHECK((bitsOf(*context, DType::F32, false) == expected));
     CHECK((bitsOf(*context, DType::F32, true) == expected));
 }

@@ -182,16 +182,19 @@ TEMPLATE_TEST_CASE("Every family computes with quantized weights what it does wi
         const auto scores = [&](const WeightsView& weights, const GeneratorOptions& options) {
             return Generator{*context, ModelConfig::read(folder), weights, options}.score(expected["ids"].get<Ids>());
         };
-        for (const Quantization format : {Quantization::Fp8, Quantization::Int4}) {
+        const bool onCpu = TestType::id.type == DeviceType::Cpu;
+        const bool isTied = ModelConfig::read(folder).spec().decoder.value().names.tiedTo.has_value();
+        const Quantization ofHead = onCpu ? Quantization::Int8 : isTied ? Quantization::None : Quantization::Fp8;
+        for (const Quantization format : {Quantization::Fp8, Quantization::Int4, Quantization::Int4Group32}) {
             // Of each matrix that a generator quantizes, the values that are left.
             const SafeTensors stored{folder};
             HostWeights rounded{stored};
             for (const std::string& tensor : stored.names()) {
-                if (!tensor.ends_with("proj.weight") && tensor != "lm_head.weight") continue;
+                const bool isHead = tensor.ends_with(isTied ? "embed_tokens.weight" : "lm_head.weight");
+                if (!tensor.ends_with("proj.weight") && !isHead) continue;
                 Graph graph{context->getSpec()};
                 const TensorShape shape = stored.describe(tensor).shape;
-                graph.weight(tensor, DType::F16, shape,
-                             {.quantization = tensor == "lm_head.weight" ? Quantization::Fp8 : format});
+                graph.weight(tensor, DType::F16, shape, {.quantization = isHead ? ofHead : format});
                 std::vector<float> values(shape.elements());
                 Network{*context, Plan{graph}, stored}.storedWeights()->read(tensor, 0,
                                                                              std::as_writable_bytes(std::span{values}));
@@ -202,7 +205,10 @@ TEMPLATE_TEST_CASE("Every family computes with quantized weights what it does wi
                 CAPTURE(name, format, chunk);
                 const std::vector<float> found =
                     scores(stored, {.type = DType::F16, .chunk = chunk, .quantization = format});
-                CHECK(rootMeanSquare(found, exact) < 2 * expected["fp16Error"].get<double>());
+                // The CPU rounds Int4's inputs to eight bits, which err a sixteenth as much as four do.
+                const double ofInputs =
+                    onCpu && format != Quantization::Fp8 ? rootMeanSquare(found, expected["logProbs"]) / 8 : 0;
+                CHECK(rootMeanSquare(found, exact) < 2 * expected["fp16Error"].get<double>() + ofInputs);
                 CHECK(rootMeanSquare(found, expected["logProbs"]) > 5 * expected["fp16Error"].get<double>());
             }
         }

@@ -156,15 +156,17 @@ void quantizedLinears(Trial& trial, Size rows, Size inputs, Size features) {
         };
         // Many rows go to cuBLASLt, with x rounded to FP8 or the weights rounded to the type.
         const bool onGpu = trial.target().type == DeviceType::Cuda;
+        // The CPU rounds x to eight bits for Int4, and IntegerLinearTests.cpp holds that to closer bounds.
+        const bool alwaysRounds = !onGpu && format != Quantization::Fp8;
         const bool roundsInput =
-            onGpu && format == Quantization::Fp8 && rows > 64 && features % 8 == 0 && inputs >= 2048;
+            alwaysRounds || (onGpu && format == Quantization::Fp8 && rows > 64 && features % 8 == 0 && inputs >= 2048);
         const Rounded often = roundsInput ? Rounded::ThroughFp8 : Rounded::Repeatedly;
         const Rounded least = roundsInput || (onGpu && rows > 256) ? often : Rounded::Once;
 
         trial.expect(linear(x, prefix + "plain", {.features = features, .quantization = format}),
                      layer("plain", values), least);
         trial.expect(linear(x, prefix + "wide", {.features = features, .fp32Output = true, .quantization = format}),
-                     layer("wide", values));
+                     layer("wide", values), alwaysRounds ? least : Rounded::Once);
         LinearOptions all{features, true, Activation::Silu, norm, residual.value};
         all.quantization = format;
         trial.expect(linear(x, prefix + "all", all), activated(layer("all", normed), Activation::Silu) + residual.exact,
@@ -295,6 +297,7 @@ TEMPLATE_TEST_CASE("A linear layer runs with any operand moved by one element", 
 
     constexpr std::size_t room = 8192;
     const Buffer memory = context->allocate(operands.size() * room);
+    const Buffer staged = context->allocate(room);
     for (int shifted = -1; shifted < std::ssize(operands); ++shifted) {  // Aligned first, so that its plan is cached.
         std::array<std::byte*, 5> at{};
         for (int i = 0; i < std::ssize(operands); ++i) {
@@ -304,6 +307,7 @@ TEMPLATE_TEST_CASE("A linear layer runs with any operand moved by one element", 
         kernels::LinearProblem problem{type,  type,  rows,  64,    outputs, Activation::None,
                                        at[0], at[1], at[2], at[3], at[4]};
         problem.architecture = context->getSpec().architecture;
+        problem.scratch = staged.data();
         context->enqueue("shifted", [&] { launchOn(*context, problem); });
         CHECK(download(*context, {at[4], type, {rows, outputs}}) == expected.values);
     }

@@ -296,6 +296,7 @@ typedef struct KeelModelOptions {
     /// GPU. Large pictures go fewer at a time. By default 1 GiB, which holds a photograph of 100 megapixels.
     size_t imageMemory;
     const char* adapter;  ///< The folder of a LoRA adapter to merge in. By default, any that is in the model's folder.
+    int32_t threads;      ///< How many compute, if the device is the CPU. By default one for each core.
 } KeelModelOptions;
 
 /// The bytes that Keel will request, exactly. What the driver takes for itself comes on top.

@@ -74,7 +74,8 @@ CpuExecutionContext::CpuExecutionContext(DeviceId device, int threads)
 CpuExecutionContext::~CpuExecutionContext() = default;
 
 DeviceSpec CpuExecutionContext::describe(int threads) {
-    if (threads < 0) throw std::invalid_argument(formatted("a CPU context cannot have {} threads", threads));
+    if (threads < 0 || threads > 1024)
+        throw std::invalid_argument(formatted("a CPU context cannot have {} threads: the most is 1024", threads));
     const Machine machine;
     if (threads == 0) threads = machine.usableCores();
     return {.name = machine.processorName(),

@@ -21,7 +21,7 @@ export namespace keel {
 class CpuExecutionContext final : public IExecutionContext {
 public:
     /// Zero threads means one for each core that the process may use. Throws std::invalid_argument unless the
-    /// device is a CPU and `threads` is zero or more.
+    /// device is a CPU and `threads` is from 0 to 1,024.
     explicit CpuExecutionContext(DeviceId device = DeviceId::cpu(), int threads = 0);
     ~CpuExecutionContext() override;
 

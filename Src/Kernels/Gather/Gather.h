@@ -19,7 +19,8 @@ struct GatherProblem {
     const std::int32_t* ids = nullptr;
     const void* addend = nullptr;  ///< Or null.
     void* y = nullptr;
-    float scale = 1;  ///< It is rounded to `type` first.
+    float scale = 1;      ///< It is rounded to `type` first.
+    bool isInt8 = false;  ///< Whether the table is a QuantizedMatrix of Int8, which only the CPU has.
 };
 
 /// im2col for patch embedding: each patch of each image becomes a row, with its elements in the order of a

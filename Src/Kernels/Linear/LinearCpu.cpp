@@ -1,8 +1,11 @@
+#include <hwy/cache_control.h>
+
 #include <algorithm>
+#include <cstring>
 #include <type_traits>
 
 #include "Compute/ThreadPool.h"
-#include "Kernels/Linear/Linear.h"
+#include "Kernels/Linear/LinearCpu.h"
 
 #define KEEL_WANTS_BF16_TARGETS
 #undef HWY_TARGET_INCLUDE
@@ -10,7 +13,7 @@
 #include "Devices/Cpu/Targets.h"
 #include "Kernels/Cpu/Math-inl.h"
 #include "Kernels/Cpu/PackedGemm-inl.h"
-#include "Kernels/Linear/WeightRows-inl.h"
+#include "Kernels/Linear/WeightBlocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
@@ -33,116 +36,174 @@ HWY_NOINLINE void finish(const LinearProblem& problem, std::int64_t row, std::in
     });
 }
 
-// Few rows (GEMV): memory bandwidth is the limit, so the weights stream past x once, just as they lie.
+// Streaming (GEMV): the weights pass x just as they lie, and each block is decoded once for a few rows. An output's sum
+// has the same terms in the same order whatever is computed beside it, so a row's bits do not depend on its batch.
 
-constexpr int mostStreamedRows = 8;
 constexpr int rowsPerPass = 4;
-/// Weight rows read at once, from the two halves of a band of outputs: long, separate streams arrive fastest.
-constexpr int streams = 2;
-constexpr int bandWidth = 256 * streams;
+constexpr int mostBandWidth = 512;
+constexpr int prefetchBytes = 4096;
+constexpr int cacheLineBytes = 64;
 
-/// The dot products of up to rowsPerPass rows of x with each stream's weights.
-template <class T, class Row>
-struct Pass {
-    const T* x;
-    std::int64_t inputs;
-    Row weights[streams];
-    float dots[rowsPerPass][streams];
+/// Where the rows of the weight and of the staged x lie.
+struct Operands {
+    explicit Operands(const LinearProblem& problem)
+        : codes(static_cast<const std::uint8_t*>(problem.weight)),
+          staged(static_cast<std::byte*>(problem.scratch)),
+          rowBytes(problem.inputs * static_cast<std::int64_t>(sizeOf(problem.type))),
+          stagedBytes(stagedRowBytes(problem)) {
+        if (problem.quantization == Quantization::None) return;
+        const QuantizedMatrix layout = problem.quantized();
+        rowBytes = layout.rowBytes();
+        scales = layout.scales<float>(codes);
+        scalesPerRow = layout.scalesPerRow();
+    }
+
+    float& scaleOfX(std::int64_t row) const { return *reinterpret_cast<float*>(staged + row * stagedBytes); }
+    template <class Block>
+    auto* x(std::int64_t row) const {
+        return reinterpret_cast<typename Block::Input*>(staged + row * stagedBytes + stagedHeaderBytes);
+    }
+
+    const std::uint8_t* codes;
+    const float* scales = nullptr;  ///< Or Int4's groups, which are as large.
+    std::byte* staged;
+    std::int64_t rowBytes;
+    std::int64_t stagedBytes;
+    std::int64_t scalesPerRow = 0;
 };
 
-/// Adds the products of a block's first `length` weights, a whole number of vectors, and scales them together.
-template <class T, class Row, int count>
-HWY_INLINE void addBlock(const Pass<T, Row>& pass, std::int64_t block, int length, Vector (&sums)[count]) {
-    HWY_UNROLL(2)
-    for (const Row& row : pass.weights) row.prefetch(block);
-    Vector parts[count];
-    HWY_UNROLL(8)
-    for (int n = 0; n < count; ++n) parts[n] = Row::quantized ? splat(0) : sums[n];
-    HWY_UNROLL(8)
-    for (int i = 0; i < length; i += lanes) {
+/// The dot products of some rows of x with some rows of the weight, in registers.
+template <class Block, int rows>
+struct DotTile {
+    /// Weight rows read at once: enough sums to hide an addition's latency.
+    static constexpr int streams = rows == 1 ? 4 : 2;
+
+    /// Calls body(row, stream) for each sum.
+    template <class Body>
+    HWY_INLINE static void forSums(const Body& body) {
         HWY_UNROLL(8)
-        for (int n = 0; n < count; ++n) {
-            const Vector x = loadVector(pass.x + n / streams * pass.inputs + block * Row::blockSize + i);
-            parts[n] = hn::MulAdd(x, pass.weights[n % streams].steps(block, i), parts[n]);
-        }
+        for (int n = 0; n < rows * streams; ++n) body(n / streams, n % streams);
     }
-    HWY_UNROLL(8)
-    for (int n = 0; n < count; ++n) {
-        if constexpr (Row::quantized)
-            parts[n] = hn::MulAdd(parts[n], splat(pass.weights[n % streams].scale(block)), sums[n]);
-        sums[n] = parts[n];
-    }
-}
 
-template <class T, class Row, int rows = rowsPerPass>
-HWY_INLINE void multiplyPass(Pass<T, Row>& pass, int liveRows, DType type) {
-    if constexpr (rows > 1) {
-        if (liveRows < rows) return multiplyPass<T, Row, rows - 1>(pass, liveRows, type);
-    }
-    const std::int64_t inputs = pass.inputs;
-    const std::int64_t blocks = inputs / Row::blockSize;
-    const int left = static_cast<int>(inputs % Row::blockSize);
-    const int rest = left % lanes;
-
-    Vector sums[rows * streams];
-    HWY_UNROLL(8)
-    for (Vector& sum : sums) sum = splat(0);
-    for (std::int64_t block = 0; block < blocks; ++block) addBlock(pass, block, Row::blockSize, sums);
-    if (left > rest) addBlock(pass, blocks, left - rest, sums);
-    HWY_UNROLL(8)
-    for (int n = 0; n < rows * streams; ++n) pass.dots[n / streams][n % streams] = hn::ReduceSum(floats, sums[n]);
-
-    for (int n = 0; rest > 0 && n < rows * streams; ++n) {
-        const Row& row = pass.weights[n % streams];
-        Vector terms = Source{pass.x + n / streams * inputs, type}.load(inputs - rest, rest);
-        if constexpr (Row::quantized) {
-            terms *= row.steps(blocks, left - rest) * splat(row.scale(blocks));
-        } else {
-            terms *= Source{row.values, type}.load(inputs - rest, rest);
-        }
-        pass.dots[n / streams][n % streams] += hn::ReduceSum(floats, terms);
-    }
-}
-
-template <class T, class Row>
-HWY_NOINLINE void streamBand(const LinearProblem& problem, std::int64_t column, int width) {
-    const int rows = static_cast<int>(problem.rows);
-    const int spacing = ceilDiv(width, streams);
-    HWY_ALIGN float sums[mostStreamedRows][bandWidth];
-    std::fill_n(sums[0], rows * bandWidth, 0.0F);
-    for (int i = 0; i < spacing; ++i) {
-        // A stream that would pass the end repeats the last output.
-        const auto outputOf = [&](int stream) { return std::min(i + stream * spacing, width - 1); };
-        Pass<T, Row> pass{.inputs = problem.inputs};
-        for (int s = 0; s < streams; ++s) pass.weights[s] = Row::of(problem, column + outputOf(s));
-        for (int top = 0; top < rows; top += rowsPerPass) {
-            pass.x = static_cast<const T*>(problem.x) + top * problem.inputs;
-            multiplyPass(pass, rows - top, problem.type);
-            for (int row = top; row < std::min(rows, top + rowsPerPass); ++row) {
-                for (int s = 0; s < streams; ++s) sums[row][outputOf(s)] = pass.dots[row - top][s];
+    HWY_INLINE void multiply(std::int64_t rowBytes) {
+        const std::int64_t blocks = rowBytes / Block::bytes;
+        forSums([&](int row, int s) { sums[row][s] = splat(0); });
+        for (std::int64_t block = 0; block < blocks; ++block) {
+            Block weights[streams];
+            HWY_UNROLL(4)
+            for (int s = 0; s < streams; ++s) {
+                const std::uint8_t* const from = codes[s] + block * Block::bytes;
+                for (int i = 0; i < Block::bytes; i += cacheLineBytes) hwy::Prefetch(from + prefetchBytes + i);
+                weights[s].decode(from, scales[s], block);
             }
+            add(weights, block);
+        }
+        if constexpr (requires { Block::groupsPerBlock; }) {
+            subtractZeroPoints(blocks);
+        } else if (rowBytes % Block::bytes > 0) {
+            addPartOfBlock(blocks, rowBytes % Block::bytes);
         }
     }
-    for (int row = 0; row < rows; ++row) finish(problem, row, column, width, sums[row]);
+
+    HWY_INLINE void add(const Block (&weights)[streams], std::int64_t block) {
+        forSums([&](int row, int s) { sums[row][s] = weights[s].addProduct(x[row][block], sums[row][s]); });
+    }
+
+    HWY_INLINE void addPartOfBlock(std::int64_t block, std::size_t bytes) {
+        HWY_ALIGN std::uint8_t padded[streams][Block::bytes] = {};
+        for (int s = 0; s < streams; ++s) std::memcpy(padded[s], codes[s] + block * Block::bytes, bytes);
+        Block weights[streams];
+        for (int s = 0; s < streams; ++s) weights[s].decode(padded[s], scales[s], block);
+        add(weights, block);
+    }
+
+    HWY_INLINE void subtractZeroPoints(std::int64_t blocks) {
+        forVectors(blocks * Block::groupsPerBlock, [&](std::int64_t first, int count) {
+            Vector offsets[streams];
+            for (int s = 0; s < streams; ++s) offsets[s] = Block::offsetsOf(scales[s], first, count);
+            forSums([&](int row, int s) {
+                const auto* const totals = reinterpret_cast<const float*>(x[row] + blocks);
+                sums[row][s] = hn::NegMulAdd(offsets[s], loadVector(totals + first), sums[row][s]);
+            });
+        });
+    }
+
+    const typename Block::Input* x[rows];
+    const std::uint8_t* codes[streams];
+    const float* scales[streams];
+    Vector sums[rows][streams];
+};
+
+/// Computes `width` outputs from `column` on, for up to rowsPerPass rows from `top` on.
+template <class Block, int rows = rowsPerPass>
+HWY_NOINLINE HWY_FLATTEN void streamBand(const LinearProblem& problem, std::int64_t top, std::int64_t column,
+                                         int width) {
+    if constexpr (rows > 1) {
+        if (problem.rows - top < rows) return streamBand<Block, rows - 1>(problem, top, column, width);
+    }
+    const Operands operands{problem};
+    DotTile<Block, rows> tile;
+    HWY_ALIGN float dots[rows][mostBandWidth];
+    for (int row = 0; row < rows; ++row) {
+        tile.x[row] = operands.x<Block>(top + row);
+        storeVector(splat(0), dots[row] + roundUp(width, lanes) - lanes);
+    }
+    // Each stream has its own part of the band, since long, separate streams arrive fastest. One that would pass the
+    // end repeats the last output.
+    const int spacing = ceilDiv(width, tile.streams);
+    for (int i = 0; i < spacing; ++i) {
+        const auto outputOf = [&](int stream) { return std::min(i + stream * spacing, width - 1); };
+        for (int s = 0; s < tile.streams; ++s) {
+            tile.codes[s] = operands.codes + (column + outputOf(s)) * operands.rowBytes;
+            tile.scales[s] = operands.scales + (column + outputOf(s)) * operands.scalesPerRow;
+        }
+        tile.multiply(operands.rowBytes);
+        tile.forSums([&](int row, int s) {
+            dots[row][outputOf(s)] = hn::ReduceSum(floats, tile.sums[row][s]) * Block::rowScale(tile.scales[s]) *
+                                     operands.scaleOfX(top + row);
+        });
+    }
+    for (int row = 0; row < rows; ++row) finish(problem, top + row, column, width, dots[row]);
 }
 
+template <class Block>
 void streamWeights(ThreadPool& threads, const LinearProblem& problem) {
-    threads.forRanges(problem.outputs, 8 * streams, [&](std::int64_t begin, std::int64_t end) {
+    const Operands operands{problem};
+    threads.forRows(problem.rows, problem.inputs, [&](std::int64_t row) {
+        const PaddedRow x{Source{problem.x, problem.type} + row * problem.inputs, problem.inputs};
+        operands.scaleOfX(row) = Block::stage(x, operands.x<Block>(row));
+    });
+
+    // A band that several passes read must stay in the second-level cache.
+    constexpr std::int64_t cachedBytes = 128 << 10;
+    constexpr std::int64_t grain = 16;
+    const std::int64_t cachedWidth = roundUp(ceilDiv(cachedBytes, operands.rowBytes), grain);
+    const std::int64_t bandWidth =
+        problem.rows > rowsPerPass ? std::min<std::int64_t>(cachedWidth, mostBandWidth) : mostBandWidth;
+    threads.forRanges(problem.outputs, grain, [&](std::int64_t begin, std::int64_t end) {
         for (std::int64_t column = begin; column < end; column += bandWidth) {
-            const int width = static_cast<int>(std::min<std::int64_t>(bandWidth, end - column));
-            Source{problem.x, problem.type}.visit([&]<class T>(const T*) {
-                if constexpr (sizeof(T) == 2) {
-                    if (problem.quantization == Quantization::Fp8) return streamBand<T, Fp8Row>(problem, column, width);
-                    if (problem.quantization == Quantization::Int4)
-                        return streamBand<T, Int4Row>(problem, column, width);
-                }
-                streamBand<T, PlainRow<T>>(problem, column, width);
-            });
+            const int width = static_cast<int>(std::min(bandWidth, end - column));
+            for (std::int64_t top = 0; top < problem.rows; top += rowsPerPass)
+                streamBand<Block>(problem, top, column, width);
         }
     });
 }
 
-// Many rows (packed GEMM): compute is the limit, so a cache-sized panel of weights is packed for a block of rows.
+void streamAnyFormat(ThreadPool& threads, const LinearProblem& problem) {
+    switch (problem.quantization) {
+        case Quantization::Fp8: return streamWeights<Fp8Block>(threads, problem);
+        case Quantization::Int8: return streamWeights<Int8Block>(threads, problem);
+        case Quantization::Int4: return streamWeights<Int4Block<1>>(threads, problem);
+        case Quantization::Int4Group64: return streamWeights<Int4Block<2>>(threads, problem);
+        case Quantization::Int4Group32: return streamWeights<Int4Block<4>>(threads, problem);
+        case Quantization::None:
+            Source{problem.x, problem.type}.visit(
+                [&]<class T>(const T*) { streamWeights<PlainBlock<T>>(threads, problem); });
+    }
+}
+
+// Many rows in floating point (packed GEMM): compute is the limit, so a cache-sized panel of weights is packed for a
+// block of rows.
 
 constexpr int panelWidth = 64;
 constexpr int mostBlockRows = 86 * tileRows;
@@ -153,51 +214,29 @@ struct LinearWorkspace {
     float sums[mostBlockRows][panelWidth];
     float widened[tileRows][mostDepth];
     float unpacked[panelWidth][mostDepth];
-    float scales[2 * mostDepth / Int4Group::size][panelWidth];
+    float scales[panelWidth];
 };
 
 template <Words words>
 constexpr int inputsPerWord = words == Words::Float ? 1 : 2;
 
-/// Unpacks `depth` words from word k of a panel's rows. The scales stay apart, so that bf16 holds the rest exactly.
-template <Words words, class Row>
+/// Unpacks `depth` words from word k of a panel's FP8 rows. The scales stay apart, so that bf16 holds the rest exactly.
+template <Words words>
 HWY_NOINLINE void unpack(const LinearProblem& problem, std::int64_t column, int width, std::int64_t k, int depth,
                          LinearWorkspace& work) {
     using Element = std::conditional_t<words == Words::Float, float, hwy::bfloat16_t>;
-    const int count = depth * inputsPerWord<words>;
-    for (auto& scales : work.scales) std::fill(scales + width, scales + panelWidth, 0.0F);
+    const Operands operands{problem};
+    std::fill(work.scales + width, work.scales + panelWidth, 0.0F);
     for (int c = 0; c < width; ++c) {
-        const Row row = Row::of(problem, column + c);
+        work.scales[c] = Fp8Block::rowScale(operands.scales + column + c);
+        const std::uint8_t* const codes = operands.codes + (column + c) * operands.rowBytes + k * inputsPerWord<words>;
         auto* const to = reinterpret_cast<Element*>(work.unpacked[c]);
-        for (int first = 0; first < count; first += Row::blockSize) {
-            const std::int64_t block = (k * inputsPerWord<words> + first) / Row::blockSize;
-            work.scales[first / Int4Group::size][c] = row.scale(block);
-            HWY_UNROLL(8)
-            for (int i = 0; i < Row::blockSize; i += lanes) {
-                if (first + i < count) storeVector(row.steps(block, i), to + first + i);
-            }
-        }
+        for (int i = 0; i < depth * inputsPerWord<words>; i += lanes) storeVector(Fp8Block::inOrder(codes + i), to + i);
     }
 }
 
-/// Like multiplyTile, but the product of each `groupDepth` words is multiplied by the next of its columns' scales.
-template <Words words>
-void multiplyScaledTile(const TileProduct& whole, int liveRows, int groupDepth, const float* scales) {
-    HWY_ALIGN float part[tileRows][micropanelWidth];
-    for (std::int64_t k = 0; k < whole.depth; k += groupDepth, scales += panelWidth) {
-        const int depth = static_cast<int>(std::min<std::int64_t>(groupDepth, whole.depth - k));
-        multiplyTile<words>({whole.left + k, whole.leftStride, whole.micropanel + k * micropanelWidth, depth, part[0],
-                             micropanelWidth, false},
-                            liveRows);
-        for (int row = 0; row < liveRows; ++row) {
-            float* const sums = whole.sums + row * whole.sumStride;
-            HWY_UNROLL(4)
-            for (int c = 0; c < micropanelWidth; c += lanes) {
-                const Vector before = whole.accumulates || k > 0 ? loadVector(sums + c) : splat(0);
-                storeVector(hn::MulAdd(loadVector(part[row] + c), loadVector(scales + c), before), sums + c);
-            }
-        }
-    }
+void scaleSums(float* sums, const float* scales, int width) {
+    for (int c = 0; c < width; c += lanes) storeVector(loadVector(sums + c) * loadVector(scales + c), sums + c);
 }
 
 template <Words words>
@@ -206,18 +245,15 @@ void multiplyBlock(const LinearProblem& problem, std::int64_t top, int rows, std
     const DType type = words == Words::Float ? problem.type : DType::F32;
     const std::int64_t inputs = problem.inputs / inputsPerWord<words>;
     const Source x = Source{problem.x, type} + top * inputs;
-    const bool quantized = problem.quantization != Quantization::None && inputs > 0;
-    const bool grouped = problem.quantization == Quantization::Int4;
-    constexpr int groupDepth = Int4Group::size / inputsPerWord<words>;
+    const bool quantized = problem.quantization == Quantization::Fp8;
     const int width = static_cast<int>(std::min<std::int64_t>(panelWidth, problem.outputs - column));
     const std::int64_t passes = std::max<std::int64_t>(ceilDiv(inputs, mostDepth), 1);
-    const std::int64_t step = roundUp(ceilDiv(inputs, passes), quantized ? groupDepth : lanes);
+    const std::int64_t step = roundUp(ceilDiv(inputs, passes), lanes);
 
     for (std::int64_t pass = 0; pass < passes; ++pass) {
         const std::int64_t k = pass * step;
         const int depth = static_cast<int>(std::min(step, inputs - k));
-        if (quantized)
-            (grouped ? unpack<words, Int4Row> : unpack<words, Fp8Row>)(problem, column, width, k, depth, work);
+        if (quantized) unpack<words>(problem, column, width, k, depth, work);
         const Source weight =
             quantized ? Source{work.unpacked, DType::F32} : Source{problem.weight, type} + (column * inputs + k);
         const std::int64_t stride = quantized ? mostDepth : inputs;
@@ -236,14 +272,13 @@ void multiplyBlock(const LinearProblem& problem, std::int64_t top, int rows, std
             for (int c = 0; c < width; c += micropanelWidth) {
                 product.micropanel = work.panel + c * step;
                 product.sums = work.sums[row] + c;
-                if (quantized) {
-                    multiplyScaledTile<words>(product, live, grouped ? groupDepth : depth, work.scales[0] + c);
-                } else {
-                    multiplyTile<words>(product, live);
-                }
+                multiplyTile<words>(product, live);
             }
             if (k + depth < inputs) continue;
-            for (int i = row; i < row + live; ++i) finish(problem, top + i, column, width, work.sums[i]);
+            for (int i = row; i < row + live; ++i) {
+                if (quantized) scaleSums(work.sums[i], work.scales, width);
+                finish(problem, top + i, column, width, work.sums[i]);
+            }
         }
     }
 }
@@ -276,7 +311,7 @@ void multiplyPanels(ThreadPool& threads, const LinearProblem& problem) {
 
 void linear(ThreadPool& threads, const LinearProblem& problem) {
     if (problem.rows == 0) return;
-    if (problem.rows <= mostStreamedRows) return streamWeights(threads, problem);
+    if (streamsWeights(problem)) return streamAnyFormat(threads, problem);
 #if HWY_NATIVE_DOT_BF16
     if (problem.type == DType::BF16 && problem.inputs % 2 == 0)
         return multiplyPanels<Words::Bf16Pair>(threads, problem);

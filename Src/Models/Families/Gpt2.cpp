@@ -21,7 +21,8 @@ using namespace formats;
 struct Gpt2 {
     Value hidden(const DecoderInputs& in) const {
         const float scale = scalesScores ? 1 / std::sqrt(static_cast<float>(headSize)) : 1;
-        Value x = embedding(in.tokens, "wte", {vocabulary, width, in.type});
+        Value x =
+            embedding(in.tokens, "wte", {.entries = vocabulary, .width = width, .type = in.type, .mayQuantize = false});
         x = embedding(in.positions, "wpe", {contextLimit, width, in.type, x});
         for (int layer = 0; layer < layers; ++layer) {
             const std::string block = formatted("h.{}.", layer);
@@ -40,7 +41,7 @@ struct Gpt2 {
         return x;
     }
 
-    /// A few huge activations meet it, so quantizing it would double the perplexity.
+    /// A few huge activations meet it, so FP8 here would double the perplexity, and Int8 add 5%.
     Value head(const Value& x) const {
         return linear(x, tiedEmbeddings ? "wte" : "lm_head",
                       {.features = vocabulary,

@@ -1,5 +1,3 @@
-#include <hwy/targets.h>
-
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
@@ -12,22 +10,16 @@
 #include <vector>
 
 import Keel.Compute;
+#include "Support/HiddenTargets.h"
+
 import Keel.Cpu;
 
 using namespace keel;
+using namespace keel::test;
 
 namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
-
-/// Hides some instruction sets while it lives, so that the code for older processors runs too.
-struct HiddenTargets {
-    explicit HiddenTargets(std::int64_t targets) { hwy::DisableTargets(targets); }
-    ~HiddenTargets() { hwy::DisableTargets(0); }
-};
-
-constexpr std::int64_t fromAvx512 = HWY_AVX3 * 2 - 1;
-constexpr std::int64_t fromAvx2 = HWY_AVX2 * 2 - 1;
 
 /// A 16-bit float's value, from the definition of the format.
 float decode(DType type, std::uint16_t bits) {
