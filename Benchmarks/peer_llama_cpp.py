@@ -7,6 +7,7 @@ weights are random, and are kept in the folder for the next run.
 import argparse
 import ctypes
 import json
+import logging
 import os
 import shutil
 import statistics
@@ -118,7 +119,7 @@ def main() -> None:
         parser.error("--tokens and --threads must be at least 1")
 
     torch.set_grad_enabled(False)
-    llama_cpp.set_verbose(False)
+    logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
     llama_cpp.llama_backend_init()
     if not (options.folder / "BF16.gguf").exists():
         save_model(options.folder)

@@ -179,8 +179,11 @@ TEMPLATE_TEST_CASE("A quantized ViT computes what the values of its weights do",
         *context, model, SafeTensors{folderOf("vit")}, {.type = DType::F16, .batch = 4, .quantization = format}};
     ImageEncoder unpacked{*context, model, *quantized.network().storedWeights(), {.type = DType::F32, .batch = 4}};
     const Rows found = logitsOf(quantized, 2);
-    CHECK(errorsOf(found, logitsOf(unpacked, 2)).rootMeanSquare < rounding);
-    CHECK(errorsOf(found, expected["values"]).rootMeanSquare > rounding);
+    const double ofWeights = errorsOf(found, expected["values"]).rootMeanSquare;
+    // The CPU rounds Int4's inputs to eight bits, which err a sixteenth as much as four do.
+    const bool roundsInputs = TestType::id.type == DeviceType::Cpu && format == Quantization::Int4;
+    CHECK(errorsOf(found, logitsOf(unpacked, 2)).rootMeanSquare < rounding + (roundsInputs ? ofWeights / 8 : 0));
+    CHECK(ofWeights > rounding);
 }
 
 TEMPLATE_TEST_CASE("A ViT's weights are shared at another batch size", "[models][encoder]", Cpu, Cuda) {

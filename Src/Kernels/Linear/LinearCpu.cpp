@@ -89,14 +89,12 @@ struct DotTile {
         const std::int64_t blocks = rowBytes / Block::bytes;
         forSums([&](int row, int s) { sums[row][s] = splat(0); });
         for (std::int64_t block = 0; block < blocks; ++block) {
-            Block weights[streams];
             HWY_UNROLL(4)
-            for (int s = 0; s < streams; ++s) {
-                const std::uint8_t* const from = codes[s] + block * Block::bytes;
-                for (int i = 0; i < Block::bytes; i += cacheLineBytes) hwy::Prefetch(from + prefetchBytes + i);
-                weights[s].decode(from, scales[s], block);
+            for (const std::uint8_t* stream : codes) {
+                for (int i = 0; i < Block::bytes; i += cacheLineBytes)
+                    hwy::Prefetch(stream + block * Block::bytes + prefetchBytes + i);
             }
-            add(weights, block);
+            addBlock(block, [&](int s) { return codes[s] + block * Block::bytes; });
         }
         if constexpr (requires { Block::groupsPerBlock; }) {
             subtractZeroPoints(blocks);
@@ -105,16 +103,26 @@ struct DotTile {
         }
     }
 
-    HWY_INLINE void add(const Block (&weights)[streams], std::int64_t block) {
-        forSums([&](int row, int s) { sums[row][s] = weights[s].addProduct(x[row][block], sums[row][s]); });
+    /// Two streams at a time, since more decoded blocks would not fit the registers.
+    template <class CodesOf>
+    HWY_INLINE void addBlock(std::int64_t block, const CodesOf& codesOf) {
+        HWY_UNROLL(2)
+        for (int first = 0; first < streams; first += 2) {
+            Block pair[2];
+            pair[0].decode(codesOf(first), scales[first], block);
+            pair[1].decode(codesOf(first + 1), scales[first + 1], block);
+            HWY_UNROLL(8)
+            for (int n = 0; n < 2 * rows; ++n) {
+                Vector& sum = sums[n / 2][first + n % 2];
+                sum = pair[n % 2].addProduct(x[n / 2][block], sum);
+            }
+        }
     }
 
     HWY_INLINE void addPartOfBlock(std::int64_t block, std::size_t bytes) {
         HWY_ALIGN std::uint8_t padded[streams][Block::bytes] = {};
         for (int s = 0; s < streams; ++s) std::memcpy(padded[s], codes[s] + block * Block::bytes, bytes);
-        Block weights[streams];
-        for (int s = 0; s < streams; ++s) weights[s].decode(padded[s], scales[s], block);
-        add(weights, block);
+        addBlock(block, [&](int s) { return padded[s]; });
     }
 
     HWY_INLINE void subtractZeroPoints(std::int64_t blocks) {
