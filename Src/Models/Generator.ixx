@@ -34,8 +34,8 @@ struct GeneratorOptions {
     std::optional<std::int64_t> chunk;
     bool replay = true;
     LoadProgress onProgress;
-    /// Of the blocks' matrices. An untied output projection, but for GPT-2's, then takes FP8. `type` must have 16 bits:
-    /// by default it is bf16, unless the configuration names fp16.
+    /// Of the blocks' matrices. The output projection, but for GPT-2's, then takes Int8 on a CPU, and on a GPU FP8 if
+    /// it is untied. `type` must have 16 bits: by default it is bf16, unless the configuration names fp16.
     Quantization quantization = Quantization::None;
     std::span<std::byte> memory;  ///< As for a network.
     /// Of the KV cache: None or Fp8, which about halves it. `type` must have 16 bits, as for `quantization`.
@@ -48,8 +48,8 @@ struct GeneratorOptions {
     /// Makes the guesses, and is part of the footprint. Without one they are n-grams from earlier in the sequence.
     std::optional<DraftModel> draft;
 
-    /// Sets `type` or `quantization` from "fp32", "bf16", "fp16", "fp8" or "int4". Any other name throws
-    /// std::invalid_argument.
+    /// Sets `type` or `quantization` from "fp32", "bf16", "fp16", "fp8", "int4", "int4-g64" or "int4-g32". Any other
+    /// name throws std::invalid_argument.
     void setWeights(std::string_view format);
 };
 
