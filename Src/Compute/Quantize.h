@@ -108,9 +108,11 @@ KEEL_HOST_DEVICE void quantizeBlock(const RowsToQuantize& task, std::int64_t row
 
         const auto zero = static_cast<float>(group.zero());
         const float inverse = count > 0 ? 1 / group.scale() : 0;
-        for (int first = start; first < start + groupSize; first += 8) {
+        for (int index = start / 8; index < (start + groupSize) / 8; ++index) {
+            const int first = index / 4 * 32 + index % 4 * 2;
             std::uint32_t word = 0;
-            for (int i = first; i < first + 8; ++i) {
+            for (int code = 0; code < 8; ++code) {
+                const int i = first + code / 2 * 8 + code % 2;
                 const float steps = i < start + count ? int4Steps(load(i), inverse, zero) : 0;
                 word |= static_cast<std::uint32_t>(steps + zero) << Int4Group::shiftOf(i);
             }

@@ -37,10 +37,10 @@ struct Int4Group {
     KEEL_HOST_DEVICE int zero() const { return static_cast<int>(bits & 15); }
     KEEL_HOST_DEVICE float scale() const { return bitsAs<float>(bits & ~15U); }
 
-    // The order of the codes suits tensor cores: 16 adjacent bytes hold a run of eight from each 32, and one shift
-    // and one mask make a pair of 16-bit neighbours.
-    KEEL_HOST_DEVICE static constexpr int wordOf(int element) { return element / 8 % 4 * 4 + element / 32; }
-    KEEL_HOST_DEVICE static constexpr int shiftOf(int element) { return element % 2 * 16 + element % 8 / 2 * 4; }
+    // The order of the codes suits tensor cores: 16 adjacent bytes hold the four pairs that one lane needs from each
+    // run of 32, and one shift and one mask make such a pair of 16-bit neighbours.
+    KEEL_HOST_DEVICE static constexpr int wordOf(int element) { return element % 8 / 2 * 4 + element / 32; }
+    KEEL_HOST_DEVICE static constexpr int shiftOf(int element) { return element % 2 * 16 + element % 32 / 8 * 4; }
 };
 
 /// The layout of a quantized weight: the codes of every row, padded with zero weights, and then the scales of every

@@ -5,7 +5,6 @@ module;
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "Common/Require.h"
@@ -62,6 +61,7 @@ kernels::LinearProblem checkedProblem(const Value& x, const Value& weight, const
             .hasScaledFp8 = kernels::libraryHasScaledFp8(),
 #endif
             .gated = options.gated,
+            .hasNorm = options.norm.has_value(),
             .normKind = options.norm ? options.norm->kind : NormKind::Rms,
             .normEpsilon = options.norm ? options.norm->epsilon : 0,
             .normGainOffset = options.norm ? options.norm->gainOffset : 0};
@@ -97,21 +97,23 @@ Value addProduct(const Value& x, const Value& weight, const MatmulOptions& optio
 
 }  // namespace
 
-// One node where CUDA's few-row kernel takes all of it. Elsewhere the norm and the gate are nodes of their own.
+// One node where a CUDA kernel takes all of it. Elsewhere the gate, and the norm, are nodes of their own.
 Value matmul(const Value& x, const Value& weight, const MatmulOptions& options, std::string_view name) {
-    const kernels::LinearProblem whole = checkedProblem(x, weight, options, name);
+    const kernels::LinearPath path = kernels::cudaPathFor(checkedProblem(x, weight, options, name));
+    const bool onCuda = x.graph().target().type == DeviceType::Cuda;
     const detail::GraphRollback rollback{x.graph()};
-    if (x.graph().target().type == DeviceType::Cuda && kernels::cudaPathFor(whole) == kernels::LinearPath::FewRows) {
-        return addProduct(x, weight, options, name);
+    if (options.gated && !(onCuda && kernels::takesGate(path))) {
+        const std::string gateName = std::string{name} + ".gated";
+        const MatmulOptions bare{.bias = options.bias, .norm = options.norm, .fp32Output = options.fp32Output};
+        const Value y = gate(matmul(x, weight, bare, name), options.activation, gateName);
+        return options.residual ? add(y, *options.residual, gateName + ".sum") : y;
     }
-    MatmulOptions rest = options;
-    const Value normalized = rest.norm ? normalize(x, *std::exchange(rest.norm, std::nullopt)) : x;
-    if (!options.gated) return addProduct(normalized, weight, rest, name);
-
-    const std::string gateName = std::string{name} + ".gated";
-    const Value both = addProduct(normalized, weight, {.bias = options.bias, .fp32Output = options.fp32Output}, name);
-    const Value y = gate(both, options.activation, gateName);
-    return options.residual ? add(y, *options.residual, gateName + ".sum") : y;
+    if (options.norm && !(onCuda && kernels::takesNorm(path))) {
+        MatmulOptions rest = options;
+        rest.norm.reset();
+        return addProduct(normalize(x, *options.norm), weight, rest, name);
+    }
+    return addProduct(x, weight, options, name);
 }
 
 }  // namespace keel

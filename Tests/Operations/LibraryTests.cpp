@@ -58,11 +58,11 @@ TEST_CASE("A long product counts its last inputs", "[operations][library][cuda]"
     trial.run();
 }
 
-TEST_CASE("FP8 prefill expands its weights where cuBLASLt has no scales for rows", "[operations][library]") {
+TEST_CASE("FP8 prefill has a kernel of its own where cuBLASLt has no scales for rows", "[operations][library]") {
     kernels::LinearProblem problem{DType::BF16, DType::BF16, 2048, 4096, 4096};
     problem.quantization = Quantization::Fp8;
     problem.architecture = 90;
     CHECK(kernels::cudaPathFor(problem) == kernels::LinearPath::ScaledFp8);
     problem.hasScaledFp8 = false;
-    CHECK(kernels::cudaPathFor(problem) == kernels::LinearPath::Expanded);
+    CHECK(kernels::cudaPathFor(problem) == kernels::LinearPath::Swapped);
 }

@@ -154,14 +154,17 @@ void quantizedLinears(Trial& trial, Size rows, Size inputs, Size features) {
             return product(in, trial.quantized(prefix + name + ".weight", features, inputs, format)) +
                    trial.vector(prefix + name + ".bias", features);
         };
-        // Many rows go to cuBLASLt, with x rounded to FP8 or the weights rounded to the type.
+        // With many rows, x is rounded to FP8 or the weights are rounded to the type.
         const bool onGpu = trial.target().type == DeviceType::Cuda;
         // The CPU rounds x to eight bits for Int4, and IntegerLinearTests.cpp holds that to closer bounds.
         const bool alwaysRounds = !onGpu && format != Quantization::Fp8;
         const bool roundsInput =
             alwaysRounds || (onGpu && format == Quantization::Fp8 && rows > 64 && features % 8 == 0 && inputs >= 2048);
         const Rounded often = roundsInput ? Rounded::ThroughFp8 : Rounded::Repeatedly;
-        const Rounded least = roundsInput || (onGpu && rows > 256) ? often : Rounded::Once;
+        const bool isSwapped =
+            trial.target().architecture == 90 && rows > 8 && inputs >= 128 && (inputs | features) % 8 == 0;
+        const bool roundsWeights = (onGpu && rows > 256) || (isSwapped && format != Quantization::Fp8);
+        const Rounded least = roundsInput || roundsWeights ? often : Rounded::Once;
 
         trial.expect(linear(x, prefix + "plain", {.features = features, .quantization = format}),
                      layer("plain", values), least);

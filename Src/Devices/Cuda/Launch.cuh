@@ -16,7 +16,8 @@
 // - A kernel waits before it writes, and before it reads anything but weights, positions, offsets, page tables and
 //   caches. Those are its early reads.
 // - A kernel triggers its successor only after it has waited, so at most two run together. One that appends to a cache
-//   also fences first, unless a second kernel of the same operation follows it.
+//   also fences first, unless a second kernel of the same operation follows it. A kernel may trigger at once only if
+//   its successor belongs to the same operation, and reads nothing early but weights.
 // - After any other work that may write what is read early, the next kernel is launched without PDL, and so starts when
 //   that work is complete. That is all of an application's work, and Keel's kernels that say `feedsEarlyReads`.
 namespace keel {
@@ -51,6 +52,7 @@ struct LaunchShape {
     bool sharesMultiprocessor = false;
     /// Whether the kernel may write weights, positions, offsets or page tables.
     bool feedsEarlyReads = false;
+    int clusterBlocks = 1;  ///< For a kernel that does not fix the size of its clusters.
 };
 
 template <class... Parameters, class... Arguments>
@@ -73,14 +75,22 @@ void launchKernel(const CudaQueue& queue, void (*kernel)(Parameters...), const L
                                        cudaSharedmemCarveoutMaxShared),
                   "setting a kernel's shared memory");
     }
-    cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-    overlap.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchAttribute attributes[2]{};
+    unsigned count = 0;
+    if (queue.overlapsKernels && queue.allowsEarlyReads) {
+        attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (shape.clusterBlocks > 1) {
+        attributes[count].id = cudaLaunchAttributeClusterDimension;
+        attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.clusterBlocks), 1, 1};
+    }
     const cudaLaunchConfig_t config{.gridDim = static_cast<unsigned>(shape.blocks),
                                     .blockDim = static_cast<unsigned>(shape.threads),
                                     .dynamicSmemBytes = shape.sharedBytes,
                                     .stream = queue.stream,
-                                    .attrs = &overlap,
-                                    .numAttrs = queue.overlapsKernels && queue.allowsEarlyReads ? 1U : 0U};
+                                    .attrs = attributes,
+                                    .numAttrs = count};
     checkCuda(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
     queue.allowsEarlyReads = !shape.feedsEarlyReads;
 }

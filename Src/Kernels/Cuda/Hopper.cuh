@@ -46,6 +46,15 @@ __device__ inline void copyBox(void* to, const CUtensorMap& from, int3 corner, B
         : "memory");
 }
 
+/// The same, under an L2 eviction policy.
+__device__ inline void copyBox(void* to, const CUtensorMap& from, int3 corner, Barrier& arrived, std::uint64_t policy) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+        "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(sharedAddress(to)),
+        "l"(&from), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(sharedAddress(&arrived)), "l"(policy)
+        : "memory");
+}
+
 /// Makes the wgmma matrix descriptors for a run of panels.
 class SharedMatrix {
 public:
@@ -66,10 +75,19 @@ private:
 };
 
 /// The reverse of loadMatrices.
-__device__ inline void storeMatrices(void* row, const uint4& m) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(sharedAddress(row)), "r"(m.x),
-                 "r"(m.y), "r"(m.z), "r"(m.w)
-                 : "memory");
+template <bool Transposed = false>
+__device__ void storeMatrices(void* row, const uint4& m) {
+#define KEEL_STORE(modifier)                                                      \
+    asm volatile("stmatrix.sync.aligned.m8n8.x4" modifier                         \
+                 ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(sharedAddress(row)), \
+                 "r"(m.x), "r"(m.y), "r"(m.z), "r"(m.w)                           \
+                 : "memory")
+    if constexpr (Transposed) {
+        KEEL_STORE(".trans");
+    } else {
+        KEEL_STORE("");
+    }
+#undef KEEL_STORE
 }
 
 }  // namespace keel::kernels

@@ -56,6 +56,18 @@ public:
         forEachPack<N>(width_, [&](std::int64_t column) { visit(column, loadPack<T, N>(row_, column)); }, heldPacks);
     }
 
+    /// Calls `visit(column, pack, otherPack)`. The other row is as wide, or is null and empty, and then reads as zeros.
+    template <class Visit>
+    __device__ void forEachWith(const RowShare& other, Visit visit) const {
+        forEachHeld([&](int i, int column) {
+            visit(column, loadPack<T, N>(&held_[i], 0), loadPack<T, N>(&other.held_[i], 0));
+        });
+        const auto visitRest = [&](std::int64_t column) {
+            visit(column, loadPack<T, N>(row_, column), loadPackOrZeros<T, N>(other.row_, column));
+        };
+        forEachPack<N>(width_, visitRest, heldPacks);
+    }
+
     /// result = step(result, element), for each element.
     template <class Step>
     __device__ float fold(float result, Step step) const {

@@ -66,4 +66,14 @@ __device__ uint4 loadMatrices(const void* row) {
     return m;
 }
 
+/// The same for two, whose rows the first 16 lanes point to.
+__device__ inline uint2 loadTwoMatrices(const void* row) {
+    uint2 m;
+    asm("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+        : "=r"(m.x), "=r"(m.y)
+        : "r"(sharedAddress(row))
+        : "memory");
+    return m;
+}
+
 }  // namespace keel::kernels

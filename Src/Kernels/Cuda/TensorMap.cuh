@@ -27,12 +27,13 @@ struct MapAxis {
 };
 
 /// A tensor map of rows of 16-bit elements, from which each copy takes one panel. The axes go outwards from the rows.
+/// A narrower box is not swizzled.
 template <int Axes>
-CUtensorMap mapPanels(const void* data, int width, const MapAxis (&axes)[Axes]) {
+CUtensorMap mapPanels(const void* data, int width, const MapAxis (&axes)[Axes], int boxWidth = panelWidth) {
     const auto encode = KEEL_DRIVER(cuTensorMapEncodeTiled, 12000);
     cuuint64_t sizes[Axes + 1]{cuuint64_t(width)};
     cuuint64_t strides[Axes];
-    cuuint32_t box[Axes + 1]{panelWidth};
+    cuuint32_t box[Axes + 1]{cuuint32_t(boxWidth)};
     cuuint32_t steps[Axes + 1]{1};
     for (int axis = 0; axis < Axes; ++axis) {
         sizes[axis + 1] = axes[axis].size;
@@ -40,9 +41,10 @@ CUtensorMap mapPanels(const void* data, int width, const MapAxis (&axes)[Axes]) 
         box[axis + 1] = axes[axis].box;
         steps[axis + 1] = 1;
     }
+    const auto swizzle = boxWidth == panelWidth ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE;
     CUtensorMap map;
     const CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, Axes + 1, const_cast<void*>(data), sizes,
-                                   strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                   strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (status != CUDA_SUCCESS) {
         throwLibraryError("CUDA", "describing a kernel's operands to the TMA", "status " + std::to_string(status));

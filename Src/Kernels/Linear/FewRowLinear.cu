@@ -94,10 +94,13 @@ private:
     OutputOperand<T> residual_;
 };
 
+/// It leaves half of the registers to its neighbours in time, unless it needs them for small groups.
 template <class Format, bool Bulk>
-__global__ __launch_bounds__(threads, 2) void fewRowKernel(const __grid_constant__ LinearProblem p,
-                                                           const __grid_constant__ WeightRows weight,
-                                                           const __grid_constant__ Tiling tiling, Layout layout) {
+__global__ __launch_bounds__(threads, Format::groupsPerPack > 1
+                                          ? 1
+                                          : 2) void fewRowKernel(const __grid_constant__ LinearProblem p,
+                                                                 const __grid_constant__ WeightRows weight,
+                                                                 const __grid_constant__ Tiling tiling, Layout layout) {
     using T = typename Format::Element;
     extern __shared__ uint4 memory[];
     char* const shared = reinterpret_cast<char*>(memory);
@@ -118,7 +121,8 @@ __global__ __launch_bounds__(threads, 2) void fewRowKernel(const __grid_constant
     stageInput<T>(p, shared, layout.inputStride, gainPacks > 0 ? shared + layout.gain : p.normGain);
 
     // Lanes past the last row of x repeat it, and their sums are dropped.
-    const T* const x = reinterpret_cast<const T*>(shared + min(fragmentRow(), rows - 1) * layout.inputStride);
+    const T* const x = reinterpret_cast<const T*>(shared + min(Format::inputRow(), rows - 1) * layout.inputStride) +
+                       Format::inputColumn();
     for (int tile = blockIdx.x; tile < tiling.tiles;) {
         const Output<Format> output{p, tiling, tile, layout.tilesPerRound};
         for (int turn = 0; turn < layout.tilesPerRound && tile < tiling.tiles; ++turn, tile += gridDim.x) {
@@ -155,9 +159,8 @@ void launchFormat(const CudaQueue& queue, const LinearProblem& p) {
                   .tilesPerRound = roundSlots / rows};
     layout.gain = rows * layout.inputStride;
     layout.partialSums =
-        layout.gain + (p.normGain != nullptr && rows == 1 && p.inputs * elementBytes <= largestStagedGain
-                           ? p.inputs * elementBytes
-                           : 0);
+        layout.gain +
+        (p.hasNorm && rows == 1 && p.inputs * elementBytes <= largestStagedGain ? p.inputs * elementBytes : 0);
     layout.ring = layout.partialSums + sizeof(PartialSums);
     layout.ringDepth = std::min(countStages(queue, sizeof(Stage<Format>), staticBytes + layout.ring), fullRingDepth);
     const bool bulk = queue.overlapsKernels && layout.ringDepth == fullRingDepth && weight.allowsBulkCopies();

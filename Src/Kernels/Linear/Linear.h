@@ -33,11 +33,11 @@ struct LinearProblem {
     int splits = 1;            ///< What planCudaLinear chose.
     void* scratch = nullptr;   ///< As much as it asked for.
 
-    // These need LinearPath::FewRows.
+    // These need a path that takesGate, or takesNorm.
 
     /// Weight and bias hold `outputs` gate rows and then as many more; the activated gate multiplies the second half.
     bool gated = false;
-    /// With a gain, x is normalized first.
+    bool hasNorm = false;  ///< Whether x is normalized first.
     const void* normGain = nullptr;
     const void* normBias = nullptr;
     NormKind normKind = NormKind::Rms;
@@ -45,16 +45,27 @@ struct LinearProblem {
     float normGainOffset = 0;
 
     KEEL_HOST_DEVICE QuantizedMatrix quantized() const { return {quantization, gated ? 2 * outputs : outputs, inputs}; }
+    /// The layout of x in the scratch, where it is rounded to FP8.
+    KEEL_HOST_DEVICE QuantizedMatrix roundedInput() const { return {Quantization::Fp8, rows, inputs}; }
 };
 
 enum class LinearPath : std::uint8_t {
     FewRows,    ///< Streams the weights past x held in shared memory, and fuses the norm and the gate.
+    Swapped,    ///< Hopper's wgmma with the weights as its rows, dequantized on the way, and the gate fused in.
     Dense,      ///< Hopper's wgmma, with the bias and the residual or the exact GELU fused in.
     Library,    ///< cuBLASLt.
     Tiled,      ///< Dequantizes weights straight into the tensor cores.
     ScaledFp8,  ///< Rounds x to FP8 in scratch, with a scale for each row, for cuBLASLt.
     Expanded,   ///< Dequantizes the weights into scratch, for cuBLASLt.
 };
+
+constexpr bool takesGate(LinearPath path) {
+    return path == LinearPath::FewRows || path == LinearPath::Swapped;
+}
+
+constexpr bool takesNorm(LinearPath path) {
+    return takesGate(path) || path == LinearPath::ScaledFp8;
+}
 
 inline constexpr std::int64_t fewRowLimit = 8;
 /// The part of y that a block of the tiled kernel computes.
@@ -71,7 +82,7 @@ inline bool suitsDenseKernel(const LinearProblem& p) {
     if (p.activation != Activation::None) return p.activation == Activation::Gelu;
     // Otherwise the gain is at a product's start and end, which matter only while it is short.
     const std::int64_t mostWeights = (p.rows <= 256 ? 4 : 3) << 20;
-    return p.inputs * p.outputs <= mostWeights || (p.rows <= 64 && p.outputs <= 8192);
+    return p.inputs * p.outputs <= mostWeights;
 }
 
 /// The most bytes of x that the few-row kernel can hold beside its ring. A block has 163 KiB of shared memory or more
@@ -80,23 +91,46 @@ constexpr std::int64_t mostHeldBytes(int architecture) {
     return (architecture == 80 || architecture == 90 || architecture / 10 == 10 ? 64 : 40) << 10;
 }
 
-inline LinearPath cudaPathFor(const LinearProblem& p) {
-    constexpr std::int64_t rowsWorthExpanding = 257;
-    // Rounding x adds about 1% to a small model's perplexity, and its products are too short to gain much by it.
-    constexpr std::int64_t inputsWorthRounding = 2048;
+inline bool fitsFewRowKernel(const LinearProblem& p) {
     const auto elementBytes = static_cast<std::int64_t>(sizeOf(p.type));
-    if (p.rows <= fewRowLimit && p.inputs * elementBytes % 16 == 0 &&
-        p.rows * roundUp(p.inputs, 256) * elementBytes <= mostHeldBytes(p.architecture)) {
-        return LinearPath::FewRows;
-    }
+    const std::int64_t forSmallGroups = p.quantization == Quantization::Int4Group32 ? 4 << 10 : 0;
+    return p.rows <= fewRowLimit && p.inputs * elementBytes % 16 == 0 &&
+           p.rows * roundUp(p.inputs, 256) * elementBytes + forSmallGroups <= mostHeldBytes(p.architecture);
+}
+
+/// It rounds Int4 weights to the type of x, which an fp32 result would show.
+inline bool fitsSwappedKernel(const LinearProblem& p) {
+    return p.architecture == 90 && p.type != DType::F32 && p.inputs >= 128 && p.inputs % 8 == 0 && p.outputs % 8 == 0 &&
+           (p.outputType == p.type || p.quantization == Quantization::Fp8);
+}
+
+/// Whether x is rounded to FP8 for each row, so that the tensor cores work at twice the rate. That adds about 1% to a
+/// small model's perplexity, and its products are too short to gain much by it. Logits are spared a second rounding.
+inline bool roundsInputToFp8(const LinearProblem& p) {
+    return p.quantization == Quantization::Fp8 && p.rows > 64 && p.inputs >= 2048 && p.outputType == p.type &&
+           fitsSwappedKernel(p);
+}
+
+/// Whether the swapped kernel can take a product, and is then the fastest.
+inline bool suitsSwappedKernel(const LinearProblem& p) {
+    if (!fitsSwappedKernel(p)) return false;
+    const std::int64_t weights = p.quantized().rows * p.inputs;
+    // The few-row kernel spares the norm a kernel, but each of its blocks takes longer to start with each row.
+    if (fitsFewRowKernel(p) && (p.rows <= 2 || p.inputs < 4096 || weights < 16 << 20)) return false;
+    if (p.quantization == Quantization::None)
+        return p.rows <= 192 && weights > 4 << 20 && p.activation != Activation::Gelu;
+    if (roundsInputToFp8(p)) return p.rows <= 256 || !p.hasScaledFp8;
+    // Many rows share the cost of expanding the weights, and a short tile is mostly its start and its end. An output
+    // projection would be a great deal to expand.
+    return p.rows <= std::max<std::int64_t>(256, p.inputs / 2) || p.outputType == DType::F32;
+}
+
+inline LinearPath cudaPathFor(const LinearProblem& p) {
+    if (suitsSwappedKernel(p)) return LinearPath::Swapped;
+    if (fitsFewRowKernel(p)) return LinearPath::FewRows;
     if (p.quantization == Quantization::None) return suitsDenseKernel(p) ? LinearPath::Dense : LinearPath::Library;
-    // Logits are spared a second rounding, and an output projection would be a great deal to expand.
-    if (p.rows <= tiledRows || p.outputType == DType::F32) return LinearPath::Tiled;
-    if (p.quantization == Quantization::Fp8 && p.architecture == 90 && p.hasScaledFp8 && p.outputs % 16 == 0 &&
-        p.inputs >= inputsWorthRounding) {
-        return LinearPath::ScaledFp8;
-    }
-    return p.rows < rowsWorthExpanding ? LinearPath::Tiled : LinearPath::Expanded;
+    if (roundsInputToFp8(p)) return LinearPath::ScaledFp8;
+    return p.rows <= 256 || p.outputType == DType::F32 ? LinearPath::Tiled : LinearPath::Expanded;
 }
 
 struct CudaLinearPlan {
@@ -105,8 +139,10 @@ struct CudaLinearPlan {
 };
 
 inline CudaLinearPlan planCudaLinear(const LinearProblem& p, int multiprocessors) {
+    if (roundsInputToFp8(p)) return {p.roundedInput().bytes()};
     switch (cudaPathFor(p)) {
-        case LinearPath::ScaledFp8: return {QuantizedMatrix{Quantization::Fp8, p.rows, p.inputs}.bytes()};
+        case LinearPath::Swapped:
+            return {p.hasNorm ? p.rows * p.inputs * static_cast<std::int64_t>(sizeOf(p.type)) : 0};
         case LinearPath::Expanded: return {p.outputs * p.inputs * static_cast<std::int64_t>(sizeOf(p.type))};
         case LinearPath::Tiled: {
             const std::int64_t blocks =

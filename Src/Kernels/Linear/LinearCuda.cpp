@@ -41,11 +41,11 @@ bool tryLibrary(const CudaQueue& queue, const Matmul& whole) {
 }
 
 bool tryScaledFp8(const CudaQueue& queue, const LinearProblem& p) {
-    launchRoundInputToFp8(queue, p);
+    launchPrepareInput(queue, p, PdlTrigger::AfterWaiting);
     Matmul product = productOf(p);
     product.inputs = p.quantized().rowBytes();
     product.x = p.scratch;
-    product.xScales = QuantizedMatrix{Quantization::Fp8, p.rows, p.inputs}.scales<float>(p.scratch);
+    product.xScales = p.roundedInput().scales<float>(p.scratch);
     product.weightScales = p.quantized().scales<float>(p.weight);
     return tryLibrary(queue, product);
 }
@@ -68,9 +68,14 @@ int countStages(const CudaQueue& queue, std::size_t stageBytes, std::size_t othe
 void launch(const CudaQueue& queue, const LinearProblem& p) {
     if (p.rows == 0 || p.outputs == 0) return;
     const LinearPath path = cudaPathFor(p);
-    if (path == LinearPath::FewRows && startsOn16Bytes(p.x, p.weight, p.normGain, p.normBias))
-        return launchFewRows(queue, p);
-    if (p.gated || p.normGain != nullptr) {
+    const bool isAligned = startsOn16Bytes(p.x, p.weight, p.normGain, p.normBias);
+    if (path == LinearPath::FewRows && isAligned) return launchFewRows(queue, p);
+    if (path == LinearPath::ScaledFp8 && tryScaledFp8(queue, p)) return;
+    if ((path == LinearPath::Swapped || path == LinearPath::ScaledFp8) && isAligned &&
+        startsOn16Bytes(p.bias, p.residual, p.y)) {
+        return launchSwapped(queue, p, swapped::chooseTiling(p, queue.multiprocessors));
+    }
+    if (p.gated || p.hasNorm) {
         throw std::invalid_argument("a linear layer with a fused norm or gate needs operands that start on 16 bytes");
     }
     if (path == LinearPath::Dense && tryDense(queue, p)) return;
@@ -80,8 +85,7 @@ void launch(const CudaQueue& queue, const LinearProblem& p) {
         launchExpandWeight(queue, p);
         product.weight = p.scratch;
     } else if (p.quantization != Quantization::None) {
-        if (path != LinearPath::ScaledFp8 || !tryScaledFp8(queue, p)) launchTiled(queue, p);
-        return;
+        return launchTiled(queue, p);
     }
     if (tryLibrary(queue, product)) return;
     throwLibraryError("cuBLASLt", "choosing a kernel",

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "Kernels/Linear/Linear.h"
+#include "Kernels/Linear/SwappedTiling.h"
 
 // The kernels behind each LinearPath.
 namespace keel::kernels {
@@ -17,8 +19,14 @@ void launchFewRows(const CudaQueue& queue, const LinearProblem& problem);
 /// aligned to 16 bytes, an activation with a residual, or many rows with neither an activation nor a bias.
 bool tryDense(const CudaQueue& queue, const LinearProblem& problem);
 void launchTiled(const CudaQueue& queue, const LinearProblem& problem);
-/// Writes x to the scratch as an FP8 QuantizedMatrix.
-void launchRoundInputToFp8(const CudaQueue& queue, const LinearProblem& problem);
+/// Every operand must be aligned to 16 bytes.
+void launchSwapped(const CudaQueue& queue, const LinearProblem& problem, const swapped::Tiling& tiling);
+
+/// AtOnce lets a product of Keel's own fetch its weights while the previous operation still runs. See Launch.cuh.
+enum class PdlTrigger : std::uint8_t { AfterWaiting, AtOnce };
+
+/// Writes x to the scratch, for a problem that has a norm, or rounds its input to FP8, or both.
+void launchPrepareInput(const CudaQueue& queue, const LinearProblem& problem, PdlTrigger trigger);
 /// Dequantizes the weight into the scratch in the type of x.
 void launchExpandWeight(const CudaQueue& queue, const LinearProblem& problem);
 

@@ -1,30 +1,28 @@
-// Brings the two operands of a quantized product to one type, for cuBLASLt.
+// Writes an operand of a product to the scratch, in the form that its kernel reads.
 
 #include <cuda_fp8.h>
 
 #include "Compute/Quantize.h"
 #include "Kernels/Cuda/Packs.cuh"
-#include "Kernels/Cuda/Rows.cuh"
 #include "Kernels/Linear/LinearCuda.h"
 #include "Kernels/Linear/WeightFormats.cuh"
+#include "Kernels/Norm/NormalizeRow.cuh"
 
 namespace keel::kernels {
 namespace {
 
-template <class T, int N>
-__global__ __launch_bounds__(maxRowThreads) void roundToFp8Kernel(const T* x, QuantizedMatrix layout,
-                                                                  std::uint8_t* to) {
-    pdlWaitAndTrigger();
-    x += blockIdx.x * layout.columns;
-    std::uint8_t* const codes = to + blockIdx.x * layout.rowBytes();
-    const float share =
-        foldRow<T, N>(x, layout.columns, 0, [](float most, float value) { return fmaxf(most, fabsf(value)); });
-    const float scale = fp8ScaleFor(reduceBlock(share, Max{}));
-    if (threadIdx.x == 0) reinterpret_cast<float*>(to + layout.scalesOffset())[blockIdx.x] = scale;
-
+/// Rounds the block's row, whose packs `forEach` visits, into an FP8 QuantizedMatrix.
+template <int N, class ForEach>
+__device__ void roundRowToFp8(const QuantizedMatrix& layout, std::uint8_t* to, ForEach forEach) {
+    float most = 0;
+    forEach([&](std::int64_t, const Floats<N>& pack) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) most = fmaxf(most, fabsf(pack[i]));
+    });
+    const float scale = fp8ScaleFor(reduceBlock(most, Max{}));
     const float inverse = 1 / scale;
-    forEachPack<N>(layout.rowBytes(), [&](std::int64_t column) {
-        const Floats<N> pack = loadPackOrZeros<T, N>(column < layout.columns ? x : nullptr, column);
+    std::uint8_t* const codes = to + blockIdx.x * layout.rowBytes();
+    forEach([&](std::int64_t column, const Floats<N>& pack) {
         if constexpr (N == 8) {
             const auto four = [&](int i) {
                 return __nv_fp8x4_e4m3{
@@ -36,33 +34,80 @@ __global__ __launch_bounds__(maxRowThreads) void roundToFp8Kernel(const T* x, Qu
             codes[column] = __nv_fp8_e4m3{pack[0] * inverse}.__x;
         }
     });
+    if (layout.columns + threadIdx.x < layout.rowBytes()) codes[layout.columns + threadIdx.x] = 0;
+    if (threadIdx.x == 0) reinterpret_cast<float*>(to + layout.scalesOffset())[blockIdx.x] = scale;
+}
+
+/// A block to a row of x.
+template <class T, int N, bool Normalizes, bool Rounds>
+__global__ __launch_bounds__(maxRowThreads) void prepareInputKernel(const __grid_constant__ LinearProblem p,
+                                                                    PdlTrigger trigger) {
+    if (trigger == PdlTrigger::AtOnce) pdlTrigger();
+    const RowShare<T, N> gains{static_cast<const T*>(p.normGain), Normalizes ? p.inputs : 0};
+    pdlWaitAndTrigger();
+    const std::int64_t start = blockIdx.x * p.inputs;
+    const RowShare<T, N> row{static_cast<const T*>(p.x) + start, p.inputs};
+    const auto write = [&](auto forEach) {
+        if constexpr (Rounds) {
+            roundRowToFp8<N>(p.roundedInput(), static_cast<std::uint8_t*>(p.scratch), forEach);
+        } else {
+            forEach(
+                [&](std::int64_t column, const Floats<N>& pack) { storePack<T, N>(p.scratch, start + column, pack); });
+        }
+    };
+    if constexpr (Normalizes) {
+        const Normalizer<T, N> normalizer{
+            {p.normKind, p.normEpsilon, p.normGainOffset, p.normGain, p.normBias}, row, p.inputs};
+        write([&](auto visit) {
+            row.forEachWith(gains, [&](std::int64_t column, const Floats<N>& pack, const Floats<N>& gain) {
+                visit(column, normalizer(column, pack, gain));
+            });
+        });
+    } else {
+        write([&](auto visit) { row.forEach(visit); });
+    }
+}
+
+/// Of an Int4 block, the codes of one quarter of each run of 32, rearranged so that they unpack as eight neighbours.
+__device__ uint4 neighbouringCodes(const uint4* block, int quarter) {
+    std::uint32_t words[4]{};
+#pragma unroll
+    for (int i = 0; i < 16; ++i)
+        words[i % 4] |= (wordOf(block[i / 4], i % 4) >> 4 * quarter & 0x000f000fU) << i / 4 * 4;
+    return {words[0], words[1], words[2], words[3]};
 }
 
 /// A thread to 16 bytes of codes.
 template <class Format>
 __global__ void expandKernel(LinearProblem p) {
     using T = typename Format::Element;
+    constexpr bool isInt4 = Format::groupsPerPack > 0;
     pdlWaitAndTrigger();
     const QuantizedMatrix layout = p.quantized();
     const auto [row, pack] = placeOfThread<1>(layout.rowBytes() / 16);
     if (row >= p.outputs) return;
-    const uint4 codes = static_cast<const uint4*>(p.weight)[gridThread()];
-    const Int4Group group = Format::hasGroups ? layout.scales<Int4Group>(p.weight)[gridThread() / 4] : Int4Group{};
-    const float scale = [&, row = row] {
-        if constexpr (Format::hasGroups) {
-            return Format::scaleOf(group);
-        } else {
-            return layout.scales<float>(p.weight)[row];
-        }
-    }();
+    const auto quarter = static_cast<int>(pack % 4);
+    const uint4* const own = static_cast<const uint4*>(p.weight) + gridThread();
+    const uint4 codes = isInt4 ? neighbouringCodes(own - quarter, quarter) : *own;
+    Int4Group groups[Format::runs]{};
+    float scales[Format::runs];
 #pragma unroll
     for (int run = 0; run < Format::runs; ++run) {
-        const std::int64_t column =
-            pack / 4 * (32 * Format::runs) + Format::startOfRun(static_cast<int>(pack % 4), run);
-        Floats<8> values = unpack<T>(Format::unpackRun(codes, run, group));
+        if constexpr (isInt4) {
+            groups[run] = layout.scales<Int4Group>(
+                p.weight)[gridThread() / 4 * Format::groupsPerPack + run * Format::groupsPerPack / Format::runs];
+            scales[run] = Format::scaleOf(groups[run]);
+        } else {
+            scales[run] = layout.scales<float>(p.weight)[row];
+        }
+    }
+#pragma unroll
+    for (int run = 0; run < Format::runs; ++run) {
+        const std::int64_t column = isInt4 ? pack / 4 * Int4Group::size + run * 32 + quarter * 8 : pack * 16 + run * 8;
+        Floats<8> values = unpack<T>(Format::unpackRun(codes, run, groups[run]));
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
-            values[i] *= scale;
+            values[i] *= scales[run];
             if (p.inputs % 8 != 0 && column + i < p.inputs)
                 storeElement<T>(p.scratch, row * p.inputs + column + i, values[i]);
         }
@@ -72,11 +117,16 @@ __global__ void expandKernel(LinearProblem p) {
 
 }  // namespace
 
-void launchRoundInputToFp8(const CudaQueue& queue, const LinearProblem& p) {
-    withPack(p.type, allowsWidePacks(p.type, p.inputs, p.x), [&]<class T, int N>() {
+void launchPrepareInput(const CudaQueue& queue, const LinearProblem& p, PdlTrigger trigger) {
+    withPack(p.type, allowsWidePacks(p.type, p.inputs, p.x, p.normGain, p.normBias), [&]<class T, int N>() {
         if constexpr (sizeof(T) == 2) {
-            launchKernel(queue, roundToFp8Kernel<T, N>, blockPerRow(p.rows, p.inputs / N), static_cast<const T*>(p.x),
-                         QuantizedMatrix{Quantization::Fp8, p.rows, p.inputs}, static_cast<std::uint8_t*>(p.scratch));
+            LaunchShape shape = blockPerRow(p.rows, p.inputs / N);
+            shape.sharesMultiprocessor = true;
+            launchKernel(queue,
+                         !p.hasNorm            ? prepareInputKernel<T, N, false, true>
+                         : roundsInputToFp8(p) ? prepareInputKernel<T, N, true, true>
+                                               : prepareInputKernel<T, N, true, false>,
+                         shape, p, trigger);
         }
     });
 }

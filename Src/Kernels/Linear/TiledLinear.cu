@@ -90,7 +90,8 @@ __global__ __launch_bounds__(threads) void tiledKernel(const __grid_constant__ L
         awaitCopyGroups(stages - 1);
         __syncthreads();
         slabsAt(stage)->hold(warpIndex(), cacheLineBytes).multiply(sums, rows, [&](int tile) {
-            return inputAt(stage) + min(tile * 8 + fragmentRow(), rows - 1) * inputStride<Format>;
+            return inputAt(stage) + min(tile * 8 + Format::inputRow(), rows - 1) * inputStride<Format> +
+                   Format::inputColumn();
         });
         __syncthreads();
         fetch(stage, slab + stages);

@@ -81,12 +81,13 @@ private:
         const int offset = firstSlab_ * cacheLineBytes;
         const std::uint64_t start = std::int64_t{tiling_.weightRow(tile_, warp_)} * weight_.rowBytes + offset;
         const unsigned bytes = min(ringWarps * cacheLineBytes, weight_.rowBytes - offset);
-        const unsigned groupBytes = Format::hasGroups ? bytes / codeBytesPerGroupByte : 0;
+        const unsigned groupBytes = bytes / int4BlockBytes * Format::groupsPerPack * sizeof(Int4Group);
         if (!isElected()) return;
         arrival.arriveExpecting(bytes + groupBytes);
         streamInBulk(stage.packs[warp_], weight_.codes + start, bytes, arrival);
-        if constexpr (Format::hasGroups) {
-            streamInBulk(stage.groups[warp_], weight_.groups + start / (Int4Group::size / 2), groupBytes, arrival);
+        if constexpr (Format::groupsPerPack > 0) {
+            streamInBulk(stage.groups[warp_], weight_.groups + start / int4BlockBytes * Format::groupsPerPack,
+                         groupBytes, arrival);
         }
     }
 

@@ -10,7 +10,7 @@ namespace keel::kernels {
 
 inline constexpr int slabRows = 16;
 inline constexpr int slabPacks = cacheLineBytes / 16;
-inline constexpr int codeBytesPerGroupByte = Int4Group::size / 2 / sizeof(Int4Group);
+inline constexpr int int4BlockBytes = Int4Group::size / 2;
 
 template <class Format>
 inline constexpr int slabColumns = slabPacks * Format::runs * Format::runElements;
@@ -24,13 +24,13 @@ struct WeightRows {
 
     explicit WeightRows(const LinearProblem& p)
         : codes(static_cast<const char*>(p.weight)),
-          groups(p.quantization == Quantization::Int4 ? p.quantized().scales<Int4Group>(p.weight) : nullptr),
+          groups(p.quantized().isInt4() ? p.quantized().scales<Int4Group>(p.weight) : nullptr),
           rowBytes(static_cast<int>(p.quantization == Quantization::None ? p.inputs * sizeOf(p.type)
                                                                          : p.quantized().rowBytes())),
           slabs(ceilDiv(rowBytes, cacheLineBytes)) {}
 
     /// Whether every row's groups are aligned to 16 bytes, as TMA needs.
-    bool allowsBulkCopies() const { return groups == nullptr || rowBytes % (16 * codeBytesPerGroupByte) == 0; }
+    bool allowsBulkCopies() const { return groups == nullptr || rowBytes % (4 * int4BlockBytes) == 0; }
     __device__ const char* codesOf(int row) const { return codes + std::int64_t{row} * rowBytes; }
 };
 
@@ -39,31 +39,36 @@ template <class Format>
 struct HeldSlab {
     using T = typename Format::Element;
 
-    uint4 packs[2][2];
-    Int4Group groups[2][2];
+    static constexpr bool hasGroups = Format::groupsPerPack > 0;
+    /// Runs that share a scale, or all those of a pack.
+    static constexpr int spans = hasGroups ? Format::groupsPerPack : 1;
 
-    /// sums[n] += slab * x[8n .. 8n + 8]^T. `inputOf(n)` is the slab's first column in the
-    /// lane's row of x.
+    uint4 packs[2][2];
+    Int4Group groups[2][2][spans];
+
+    /// sums[n] += slab * x[8n .. 8n + 8]^T. `inputOf(n)` is the lane's place among those, at the format's inputRow and
+    /// inputColumn.
     template <int Tiles, class InputOf>
     __device__ void multiply(float (&sums)[Tiles][4], int rows, InputOf inputOf) const {
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
+        for (int part = 0; part < 2 * spans; ++part) {
+            const int half = part / spans;
+            const int span = part % spans;
             float ofGroup[Tiles][4]{};
 #pragma unroll
-            for (int run = 0; run < Format::runs; ++run) {
-                const uint4 upper = Format::unpackRun(packs[half][0], run, groups[half][0]);
-                const uint4 lower = Format::unpackRun(packs[half][1], run, groups[half][1]);
-                const int column = half * slabColumns<Format> / 2 + Format::startOfRun(fragmentPair(), run);
+            for (int run = span * Format::runs / spans; run < (span + 1) * Format::runs / spans; ++run) {
+                const uint4 upper = Format::unpackRun(packs[half][0], run, groups[half][0][span]);
+                const uint4 lower = Format::unpackRun(packs[half][1], run, groups[half][1][span]);
 #pragma unroll
                 for (int n = 0; n < Tiles; ++n) {
-                    multiplyRun(Format::hasGroups ? ofGroup[n] : sums[n], upper, lower,
-                                *reinterpret_cast<const uint4*>(inputOf(n) + column), rows);
+                    multiplyRun(hasGroups ? ofGroup[n] : sums[n], upper, lower,
+                                Format::loadInput(inputOf(n) + half * slabColumns<Format> / 2, run), rows);
                 }
             }
-            if constexpr (Format::hasGroups) {
+            if constexpr (hasGroups) {
 #pragma unroll
                 for (int i = 0; i < 4 * Tiles; ++i) {
-                    sums[i / 4][i % 4] += Format::scaleOf(groups[half][i / 2 % 2]) * ofGroup[i / 4][i % 4];
+                    sums[i / 4][i % 4] += Format::scaleOf(groups[half][i / 2 % 2][span]) * ofGroup[i / 4][i % 4];
                 }
             }
         }
@@ -98,9 +103,11 @@ private:
 /// Slabs side by side in shared memory. A warp fills and reads the one at its own `place`.
 template <class Format, int Count>
 struct alignas(16) Slabs {
+    static constexpr int slabGroups = 2 * Format::groupsPerPack;
+
     // Rows are padded, so that a warp's reads have no bank conflicts.
     uint4 packs[slabRows][Count * slabPacks + 4];
-    Int4Group groups[Format::hasGroups ? slabRows : 1][Format::hasGroups ? 2 * Count + 4 : 1];
+    Int4Group groups[slabGroups > 0 ? slabRows : 1][slabGroups > 0 ? slabGroups* Count + 4 : 1];
 
     /// These start the copy of slab `index` of the rows that `rowOf(0 .. 15)` names.
     template <class RowOf>
@@ -116,10 +123,12 @@ struct alignas(16) Slabs {
 
     template <class RowOf>
     __device__ void fetchGroups(int place, const WeightRows& weight, int index, RowOf rowOf) {
-        if constexpr (Format::hasGroups) {
-            const int rowGroups = static_cast<unsigned>(weight.rowBytes) / (Int4Group::size / 2);
-            const int group = 2 * index + laneIndex() % 2;
-            copyWordToShared(&groups[laneIndex() / 2][2 * place + laneIndex() % 2],
+        const int rowGroups = static_cast<unsigned>(weight.rowBytes) / int4BlockBytes * Format::groupsPerPack;
+#pragma unroll
+        for (int pair = 0; pair < Format::groupsPerPack; ++pair) {
+            const int inSlab = 2 * pair + laneIndex() % 2;
+            const int group = slabGroups * index + inSlab;
+            copyWordToShared(&groups[laneIndex() / 2][slabGroups * place + inSlab],
                              weight.groups + std::int64_t{rowOf(laneIndex() / 2)} * rowGroups + group,
                              group < rowGroups);
         }
@@ -128,14 +137,16 @@ struct alignas(16) Slabs {
     /// What lies past the end of the rows, `bytesLeft` on, meets zeros in x. Stale codes are harmless there, but a
     /// stale dense weight could be NaN, so it reads as zero.
     __device__ HeldSlab<Format> hold(int place, int bytesLeft) const {
-        HeldSlab<Format> held;
+        HeldSlab<Format> held{};
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const int row = fragmentRow() + i % 2 * 8;
             const int pack = i / 2 * 4 + fragmentPair();
             held.packs[i / 2][i % 2] =
                 Format::runs > 1 || pack * 16 < bytesLeft ? packs[row][place * slabPacks + pack] : uint4{};
-            held.groups[i / 2][i % 2] = Format::hasGroups ? groups[row][2 * place + i / 2] : Int4Group{};
+#pragma unroll
+            for (int span = 0; span < Format::groupsPerPack; ++span)
+                held.groups[i / 2][i % 2][span] = groups[row][(2 * place + i / 2) * Format::groupsPerPack + span];
         }
         return held;
     }
