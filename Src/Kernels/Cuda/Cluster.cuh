@@ -13,11 +13,6 @@ __device__ inline void meetCluster() {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
-/// The same, after which they can read what each other wrote.
-__device__ inline void publishInCluster() {
-    asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
-}
-
 /// Waits for every thread of the cluster. Barriers that were initialised before it can then be used from any block.
 __device__ inline void syncCluster() {
     __syncthreads();
@@ -29,14 +24,6 @@ __device__ inline std::uint32_t addressIn(int block, const void* variable) {
     std::uint32_t address;
     asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(sharedAddress(variable)), "r"(block));
     return address;
-}
-
-__device__ inline float4 loadFrom(int block, const float4& place) {
-    float4 value;
-    asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
-                 : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
-                 : "r"(addressIn(block, &place)));
-    return value;
 }
 
 /// Starts a store to another block, whose barrier expects the bytes.

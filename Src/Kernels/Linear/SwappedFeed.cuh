@@ -20,6 +20,8 @@ struct Cut {
     int stageBytes;
     int copiedBytes;  ///< Into a stage.
     int ringBytes;
+    int ownedWarps;    ///< Each block of a cluster finishes the outputs of this many warps.
+    int stagedStride;  ///< Bytes between the rows of those, in shared memory.
 };
 
 /// This block's part of the product. Blocks that share weights are neighbours, so that L2 serves all but the first.
@@ -47,6 +49,8 @@ struct TensorMaps {
 struct Trailer {
     Barrier filled[mostStages];
     Barrier drained[mostStages];
+    Barrier gathered;  ///< The other blocks' sums are in.
+    alignas(8) float inputScales[mostRows];
 };
 
 /// A place in a ring whose depth is chosen at launch. A stage holds the panels of x and then the weights.

@@ -20,7 +20,7 @@ template <class Operands, int Rows>
 constexpr bool tradesRegisters = Operands::widens && Rows == mostRows;
 
 template <class Operands, int Rows>
-constexpr int blockThreads(int consumers = mostConsumers(Rows)) {
+constexpr int blockThreads(int consumers = mostConsumers(Rows, Operands::widens)) {
     return consumers * warpgroupThreads + (tradesRegisters<Operands, Rows> ? warpgroupThreads : warpLanes);
 }
 
@@ -39,6 +39,7 @@ __global__ __launch_bounds__((blockThreads<Operands, Rows>()),
         start.trailer().drained[threadIdx.x].initialise(feedWarp);
     }
     if (threadIdx.x == warpLanes) prefetchMap(maps.weight);
+    if (threadIdx.x == 2 * warpLanes) start.trailer().gathered.initialise(1);
     const Place tile{cut};
     __syncthreads();
 

@@ -56,6 +56,7 @@ struct Alike {
     static constexpr bool widens = false;
     static constexpr bool hasRowScale = IsFp8;
     static constexpr bool roundsInput = IsFp8;
+    static constexpr bool allowsFp32 = false;
 
     template <int N>
     __device__ static void multiply(float (&sums)[N], const Share& share, const Cursor& start) {
@@ -112,6 +113,7 @@ struct WidenedFp8 {
     static constexpr int panels = 2;
     static constexpr bool widens = true;
     static constexpr bool hasRowScale = true;
+    static constexpr bool allowsFp32 = true;
     static constexpr bool roundsInput = false;
 
     template <int N>
@@ -191,6 +193,7 @@ struct WidenedInt4 {
     static constexpr int panels = 2;
     static constexpr bool widens = true;
     static constexpr bool hasRowScale = false;
+    static constexpr bool allowsFp32 = false;
     static constexpr bool roundsInput = false;
 
     template <int N>

@@ -18,8 +18,8 @@ inline constexpr int tileHeights[]{16, 32, 64, 96, 128, 192, mostRows};
 inline constexpr int leastRoundedHeight = 96;
 
 /// As many as there are registers for.
-constexpr int mostConsumers(int rows) {
-    return rows <= 64 ? 4 : 2;
+constexpr int mostConsumers(int rows, bool widens) {
+    return rows <= (widens ? 64 : 128) ? 4 : 2;
 }
 
 struct Tiling {
@@ -70,7 +70,7 @@ inline Tiling chooseTiling(const LinearProblem& p, int multiprocessors) {
     double least = std::numeric_limits<double>::infinity();
     for (const int rows : tileHeights) {
         if (roundsInputToFp8(p) && rows < leastRoundedHeight) continue;
-        for (int consumers = 1; consumers <= mostConsumers(rows); ++consumers) {
+        for (int consumers = 1; consumers <= mostConsumers(rows, widensWeights(p)); ++consumers) {
             for (int splits = 1; splits <= 4; ++splits) {
                 const double cost = costOf(p, {rows, consumers, splits}, multiprocessors);
                 if (cost >= least) continue;
