@@ -8,10 +8,15 @@
 // (distributed shared memory). A block must not end while another may still reach it.
 namespace keel::kernels {
 
+/// Waits for the cluster's threads that have not ended. It does not order their memory accesses.
+__device__ inline void meetCluster() {
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
 /// Waits for every thread of the cluster. Barriers that were initialised before it can then be used from any block.
 __device__ inline void syncCluster() {
     __syncthreads();
-    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+    meetCluster();
 }
 
 /// Where a variable of this block's shared memory lies in another block of the cluster.
