@@ -106,6 +106,9 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
         node.refuse(formatted("expected norms of both queries and keys or of neither, found only one of {}",
                               queryNorm ? "queries" : "keys"));
     }
+    if (sequences.quantization != Quantization::None && sequences.quantization != Quantization::Fp8) {
+        node.refuse("expected the cache's quantization to be None or Fp8");
+    }
     requireRows(node, "qkv", qkv);
     node.require("qkv", qkv, qkv.type(), qkv.shape().withWidth((heads + std::int64_t{2} * kvHeads) * headSize));
     const std::int64_t rows = qkv.shape().rows();
@@ -134,8 +137,14 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
             .pages = static_cast<std::int32_t>(sequences.pages),
             .window = static_cast<std::int32_t>(std::min(window.value_or(largestIndex), largestIndex)),
             .scale = scale.value_or(1 / std::sqrt(static_cast<float>(headSize))) * magnitude * magnitude,
+            .quantization = sequences.quantization,
             .queryNorm = checkedHeadNorm(node, queryNorm),
             .keyNorm = checkedHeadNorm(node, keyNorm)};
+}
+
+Value cacheState(Graph graph, const std::string& name, const kernels::AttentionProblem& p) {
+    return p.cachesFp8() ? graph.state(name, DType::U8, {p.pages, 2, p.kvHeads, p.elementsPerPageHead()})
+                         : graph.state(name, p.type, {p.pages, 2, p.kvHeads, cachePageTokens, p.headSize});
 }
 
 /// Enough splits for two blocks on every multiprocessor, if a row can use that many.
@@ -160,9 +169,7 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
         };
         const Slot queryGain = gainOf(options.queryNorm);
         const Slot keyGain = gainOf(options.keyNorm);
-        const Slot cache =
-            node.update(graph.state(std::string{name} + ".cache", sizes.type,
-                                    {sequences.pages, 2, sizes.kvHeads, cachePageTokens, sizes.headSize}));
+        const Slot cache = node.update(cacheState(graph, std::string{name} + ".cache", sizes));
         Slot queries;
         Slot partials;
         Slot arrivals;

@@ -21,11 +21,18 @@ struct Sequences {
     Value positions;
     /// [sequences + 1]: sequence s owns the rows from offsets[s] to offsets[s + 1], at consecutive positions, and rows
     /// past the last are padding. Absent when decoding, where row s is the one row of sequence s.
+    ///
+    /// With offsets, every row's key and value is stored before any row attends, so a sequence may read pages that
+    /// another fills in the same pass. Without, it may not.
     std::optional<Value> offsets;
     /// [sequences, pages of each]. An entry that is negative, or not below `pages`, names no page: keys and values are
-    /// not stored there, and read as zeros.
+    /// not stored there, and read as zeros. Sequences may name the same pages. Decoding is fastest if those
+    /// that start with the same pages are neighbours.
     Value pageTable;
     std::int64_t pages = 0;  ///< In the whole cache.
+    /// Of the cache: None or Fp8. FP8 rounds each head of a key or value to E4M3 under a scale of its own, which is a
+    /// power of two and takes one more byte. It holds magnitudes up to 57,344, and a head with a larger gives NaN.
+    Quantization quantization = Quantization::None;
 };
 
 struct AttentionOptions {

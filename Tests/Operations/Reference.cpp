@@ -127,6 +127,23 @@ Matrix rotated(const Matrix& x, const std::vector<std::int32_t>& positions, int 
     });
 }
 
+Matrix roundedToFp8(const Matrix& x, int headSize, double nudge) {
+    Matrix y = x;
+    for (std::size_t first = 0; first < y.values.size(); first += headSize) {
+        const std::span head = std::span{y.values}.subspan(first, headSize);
+        double largest = 0;
+        for (const double value : head) largest = std::max(largest, std::abs(value));
+        double scale = 0x1p-15;
+        while (largest > 448 * scale) scale *= 2;
+        for (double& value : head) {
+            value += nudge * largest;
+            const double step = std::ldexp(scale, std::max(std::ilogb(value / scale), -6) - 3);
+            value = std::nearbyint(value / step) * step;
+        }
+    }
+    return y;
+}
+
 Matrix attended(const Matrix& queries, const Matrix& keys, const Matrix& values, int headSize, double scale,
                 std::optional<std::int64_t> window) {
     Matrix y{queries.rows, queries.width};

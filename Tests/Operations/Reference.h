@@ -35,6 +35,9 @@ Matrix activated(const Matrix& x, Activation activation);
 Matrix normalized(const Matrix& x, NormKind kind, double epsilon);
 Matrix probabilities(const Matrix& x);
 Matrix rotated(const Matrix& x, const std::vector<std::int32_t>& positions, int headSize, const Rotary& rotary);
+/// Rounds each head to E4M3, under the smallest power of two from 2^-15 on that brings it within 448. Each value is
+/// first moved by `nudge` times its head's largest magnitude.
+Matrix roundedToFp8(const Matrix& x, int headSize, double nudge = 0);
 /// Causal attention over one whole sequence. A row sees the last `window` keys, its own included.
 Matrix attended(const Matrix& queries, const Matrix& keys, const Matrix& values, int headSize, double scale,
                 std::optional<std::int64_t> window = {});

@@ -4,12 +4,14 @@
 #include <cstdint>
 
 #include "Compute/Arithmetic.h"
+#include "Compute/LayerOptions.h"
 #include "Compute/Tensor.h"
 #include "Kernels/Queues.h"
 
 namespace keel::kernels {
 
-/// Tokens in a page of the KV cache, which is laid out as [page][key or value][head][token][element].
+/// Tokens in a page of the KV cache, which is laid out as [page][key or value][head][token][element]. In FP8
+/// (Fp8Cache.h), the scales of a head's tokens follow their codes.
 inline constexpr int pageTokens = 64;
 inline constexpr int maxHeadSize = 512;
 
@@ -45,7 +47,7 @@ struct HeadNorm {
 /// holds past that position, or in pages wholly before the windows of a sequence's rows, has no effect.
 ///
 /// A row whose position is negative, or beyond the page table, is padding: it leaves the cache alone and gives zeros. A
-/// page that the cache lacks is not written, and reads as zeros.
+/// page that the cache lacks is not written, and reads as zeros. With offsets, all rows are stored before any attends.
 struct AttentionProblem {
     DType type = DType::F32;
     std::int64_t rows = 0;
@@ -57,7 +59,8 @@ struct AttentionProblem {
     std::int32_t pages = INT32_MAX;   ///< In the cache.
     std::int32_t window = INT32_MAX;  ///< The most keys that a row sees.
     float scale = 1;
-    const void* qkv = nullptr;  ///< [rows, heads + 2 * kvHeads, headSize]
+    Quantization quantization = Quantization::None;  ///< Of the cache: None or Fp8.
+    const void* qkv = nullptr;                       ///< [rows, heads + 2 * kvHeads, headSize]
     const std::int32_t* positions = nullptr;
     /// [sequences + 1]: sequence s owns rows offsets[s] to offsets[s + 1], at consecutive positions, and rows past the
     /// last are padding. Null when decoding, where row s is the one row of sequence s.
@@ -78,16 +81,23 @@ struct AttentionProblem {
     float* partials = nullptr;          ///< Scratch: [rows, heads, splits, partialWidth(headSize)]
     std::uint32_t* arrivals = nullptr;  ///< [rows, heads], zero before and after.
 
+    KEEL_HOST_DEVICE bool cachesFp8() const { return quantization == Quantization::Fp8; }
+    /// Of one head's keys or values in a page. The elements of an FP8 cache are bytes.
+    KEEL_HOST_DEVICE int elementsPerPageHead() const { return pageTokens * (headSize + (cachesFp8() ? 1 : 0)); }
     /// Where a token's key (part 0) or value (part 1) starts in the cache, in elements.
     KEEL_HOST_DEVICE std::int64_t cacheIndex(std::int32_t page, int part, int kvHead, int tokenInPage) const {
-        return (((std::int64_t{page} * 2 + part) * kvHeads + kvHead) * pageTokens + tokenInPage) * headSize;
+        return ((std::int64_t{page} * 2 + part) * kvHeads + kvHead) * elementsPerPageHead() + tokenInPage * headSize;
+    }
+    /// The bytes from a token's first FP8 code to its scale.
+    KEEL_HOST_DEVICE int codesToScale(int tokenInPage) const {
+        return (pageTokens - tokenInPage) * headSize + tokenInPage;
     }
     KEEL_HOST_DEVICE bool hasPage(std::int32_t page) const {
         return static_cast<std::uint32_t>(page) < static_cast<std::uint32_t>(pages);
     }
     /// Bounded by the rows, so that a bad offset causes no access out of bounds.
     KEEL_HOST_DEVICE std::int32_t offsetOf(int sequence) const {
-        const std::int32_t offset = offsets[sequence];
+        const std::int32_t offset = offsets != nullptr ? offsets[sequence] : sequence;
         const auto last = static_cast<std::int32_t>(rows);
         return offset < 0 ? 0 : offset < last ? offset : last;
     }

@@ -2,9 +2,11 @@
 #include <cmath>
 #include <cstring>
 #include <numbers>
+#include <numeric>
 
 #include "Compute/ThreadPool.h"
 #include "Kernels/Attention/Attention.h"
+#include "Kernels/Attention/Fp8Cache.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "Kernels/Attention/AttentionCpu.cpp"
@@ -93,6 +95,32 @@ std::int32_t pageOf(const AttentionProblem& problem, int sequence, std::int32_t 
     return problem.pageTable[std::int64_t{sequence} * problem.pagesPerSequence + position / pageTokens];
 }
 
+void storeFp8(const float* head, int size, std::uint8_t* codes, std::uint8_t& scaleByte) {
+    std::uint32_t largest = 0;
+    for (int e = 0; e < size; ++e) largest = std::max(largest, magnitudeBits(head[e]));
+    const Fp8HeadScale scale = Fp8HeadScale::fitting(largest);
+    for (int e = 0; e < size; ++e) codes[e] = encodeFp8(head[e] * scale.inverse());
+    scaleByte = static_cast<std::uint8_t>(scale.biasedExponent);
+}
+
+/// The first tokens of one head in a page of an FP8 cache.
+void widenFp8(const std::uint8_t* codes, int size, int tokens, Destination to) {
+    const hn::Rebind<std::int16_t, Floats> shorts;
+    const std::uint8_t* const scales = codes + std::int64_t{pageTokens} * size;
+    for (std::int64_t token = 0; token < tokens; ++token) {
+        const Vector scale = splat(Fp8HeadScale{scales[token]}.value() * 0x1p8F);
+        // The last vector may reach past the token, but not past the scales.
+        forVectors(size, [&](std::int64_t i, int count) {
+            const auto* const from = reinterpret_cast<const std::int8_t*>(codes) + token * size + i;
+            const auto extended = hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<std::int8_t, Floats>{}, from));
+            // With a zero bit put ahead of its exponent, a code is the fp16 of its value over 2^8.
+            const auto halves = hn::AndNot(hn::Set(shorts, 0x4000), hn::ShiftLeft<7>(extended));
+            const Vector values = hn::PromoteTo(floats, hn::BitCast(hn::Rebind<hwy::float16_t, Floats>{}, halves));
+            to.store(values * scale, token * size + i, count);
+        });
+    }
+}
+
 /// Stores a row's queries in scratch and its keys and values in the KV cache, or zeroes its result if it is padding.
 void storeRow(const AttentionProblem& problem, std::int64_t row) {
     const std::int64_t size = problem.headSize;
@@ -106,33 +134,49 @@ void storeRow(const AttentionProblem& problem, std::int64_t row) {
     const std::int32_t position = problem.positions[row];
     const std::int32_t page = pageOf(problem, sequence, position);
     const Source qkv = Source{problem.qkv, problem.type} + row * (width + 2 * size * problem.kvHeads);
-    const auto placeOf = [&](std::int64_t head) {
-        if (head < problem.heads) return Destination{problem.queries, problem.type} + (row * width + head * size);
-        const int cached = static_cast<int>(head) - problem.heads;
-        return Destination{problem.cache, problem.type} +
-               problem.cacheIndex(page, cached / problem.kvHeads, cached % problem.kvHeads, position % pageTokens);
-    };
-    const int storedHeads = problem.hasPage(page) ? problem.kvHeads : 0;
-    const int rotatedHeads = problem.heads + storedHeads;
     const Rotation rotation{problem.headSize, position, problem.frequencies};
-    for (int head = 0; head < rotatedHeads; ++head) {
+    const auto prepare = [&](int head, Destination to) {
+        if (head >= problem.heads + problem.kvHeads) return copyElements(qkv + head * size, to, size);
         float room[maxHeadSize];
         const HeadNorm& norm = head < problem.heads ? problem.queryNorm : problem.keyNorm;
-        rotation.copy(normalized(qkv + head * size, size, norm, room), placeOf(head));
+        rotation.copy(normalized(qkv + head * size, size, norm, room), to);
+    };
+    for (int head = 0; head < problem.heads; ++head) {
+        prepare(head, Destination{problem.queries, problem.type} + (row * width + head * size));
     }
-    for (int head = rotatedHeads; head < rotatedHeads + storedHeads; ++head) {
-        copyElements(qkv + head * size, placeOf(head), size);
+    if (!problem.hasPage(page)) return;
+    const int token = position % pageTokens;
+    for (int head = 0; head < 2 * problem.kvHeads; ++head) {
+        const std::int64_t index = problem.cacheIndex(page, head / problem.kvHeads, head % problem.kvHeads, token);
+        if (problem.cachesFp8()) {
+            float unrounded[maxHeadSize];
+            prepare(problem.heads + head, {unrounded, DType::F32});
+            std::uint8_t* const codes = static_cast<std::uint8_t*>(problem.cache) + index;
+            storeFp8(unrounded, problem.headSize, codes, codes[problem.codesToScale(token)]);
+        } else {
+            prepare(problem.heads + head, Destination{problem.cache, problem.type} + index);
+        }
     }
 }
+
+struct Workspace {
+    RunningAttention running;
+    hwy::bfloat16_t widened[2][pageTokens * maxHeadSize];  ///< The keys and the values of an FP8 page.
+};
 
 /// Queries of one sequence that share a key head, and the pages of the cache that they see.
 ///
 /// A key head's queries are numbered by row, and then by head within its group.
 class QueryBlock {
 public:
-    QueryBlock(const AttentionProblem& problem, RunningAttention& running, int sequence, int kvHead, std::int64_t first,
+    QueryBlock(const AttentionProblem& problem, Workspace& workspace, int sequence, int kvHead, std::int64_t first,
                int count)
-        : problem_(problem), running_(running), sequence_(sequence), kvHead_(kvHead), first_(first), count_(count) {}
+        : problem_(problem),
+          workspace_(workspace),
+          sequence_(sequence),
+          kvHead_(kvHead),
+          first_(first),
+          count_(count) {}
 
     void attend() {
         running_.setHeadSize(problem_.headSize);
@@ -177,7 +221,11 @@ private:
             return running_.loadPage({zeros, problem_.type}, {zeros, problem_.type}, 0, tokens);
         }
         const auto cached = [&](int part) {
-            return Source{problem_.cache, problem_.type} + problem_.cacheIndex(page, part, kvHead_, 0);
+            const std::int64_t index = problem_.cacheIndex(page, part, kvHead_, 0);
+            if (!problem_.cachesFp8()) return Source{problem_.cache, problem_.type} + index;
+            widenFp8(static_cast<const std::uint8_t*>(problem_.cache) + index, problem_.headSize, tokens,
+                     {workspace_.widened[part], DType::BF16});
+            return Source{workspace_.widened[part], DType::BF16};
         };
         running_.loadPage(cached(0), cached(1), problem_.headSize, tokens);
     }
@@ -199,7 +247,8 @@ private:
     }
 
     const AttentionProblem& problem_;
-    RunningAttention& running_;
+    Workspace& workspace_;
+    RunningAttention& running_ = workspace_.running;
     int sequence_;
     int kvHead_;
     std::int64_t first_;
@@ -210,11 +259,24 @@ private:
 
 /// A larger block shares the unpacking of each page among more queries, and a smaller one keeps more threads busy.
 std::int64_t queriesPerBlock(const AttentionProblem& problem, int threads) {
-    const std::int64_t group = problem.heads / problem.kvHeads;
-    const std::int64_t perThread = ceilDiv(problem.rows * problem.heads, threads);
-    const std::int64_t wanted =
-        problem.offsets == nullptr ? std::min(group, perThread) : roundUp(ceilDiv(perThread, 4), 4 * tileRows);
+    constexpr int grain = 4 * tileRows;
+    const std::int64_t rows = std::max(problem.offsetOf(problem.sequences), 1);
+    const std::int64_t perThread = ceilDiv(rows * problem.heads, threads);
+    const std::int64_t wanted = perThread < grain ? perThread : roundUp(ceilDiv(perThread, 4), grain);
     return std::min<std::int64_t>(wanted, RunningAttention::mostQueries);
+}
+
+/// Some of the queries of one sequence and key head, which may hold padding.
+void attendRuns(const AttentionProblem& problem, Workspace& workspace, int sequence, int kvHead, std::int64_t begin,
+                std::int64_t end) {
+    const std::int64_t group = problem.heads / problem.kvHeads;
+    const auto positionOf = [&](std::int64_t query) { return problem.positions[query / group]; };
+    for (std::int64_t first = begin, next = first + 1; first < end; first = next++) {
+        if (!problem.isLive(positionOf(first))) continue;
+        // A block relies on its positions never falling.
+        while (next < end && problem.isLive(positionOf(next)) && positionOf(next) >= positionOf(next - 1)) ++next;
+        QueryBlock{problem, workspace, sequence, kvHead, first, static_cast<int>(next - first)}.attend();
+    }
 }
 
 void attention(ThreadPool& threads, const AttentionProblem& problem) {
@@ -222,26 +284,24 @@ void attention(ThreadPool& threads, const AttentionProblem& problem) {
     const std::int64_t rowWidth = std::int64_t{problem.heads + 2 * problem.kvHeads} * problem.headSize;
     threads.forRows(problem.rows, rowWidth, [&](std::int64_t row) { storeRow(problem, row); });
 
+    // No block holds two sequences, so that many short ones spread over the threads. Each adds at most one partial
+    // block.
     const std::int64_t group = problem.heads / problem.kvHeads;
-    const std::int64_t queries = problem.rows * group;
     const std::int64_t blockQueries = queriesPerBlock(problem, threads.size());
-    const std::int64_t blocks = ceilDiv(queries, blockQueries);
+    const auto firstQueryOf = [&](int sequence) { return problem.offsetOf(sequence) * group; };
+    const auto firstBlockOf = [&](int sequence) { return firstQueryOf(sequence) / blockQueries + sequence; };
+    const std::int64_t blocks = firstBlockOf(problem.sequences);
     threads.forEach(blocks * problem.kvHeads, [&](std::int64_t task, int thread) {
-        const int kvHead = static_cast<int>(task % problem.kvHeads);
         const std::int64_t block = blocks - 1 - task / problem.kvHeads;  // Late rows see the most keys, so start there.
-        const std::int64_t end = std::min(queries, (block + 1) * blockQueries);
-        for (std::int64_t first = block * blockQueries, next = first; first < end; first = next) {
-            const int sequence = sequenceOf(problem, first / group);
-            // A block relies on its positions never falling.
-            const auto continues = [&](std::int64_t query) {
-                return sequenceOf(problem, query / group) == sequence &&
-                       problem.positions[query / group] >= problem.positions[(query - 1) / group];
-            };
-            for (++next; next < end && continues(next);) ++next;
-            if (sequence == padding) continue;
-            auto& running = threads.workspace<RunningAttention>(thread);
-            QueryBlock{problem, running, sequence, kvHead, first, static_cast<int>(next - first)}.attend();
+        int sequence = 0;
+        for (int high = problem.sequences; high - sequence > 1;) {
+            const int middle = std::midpoint(sequence, high);
+            (firstBlockOf(middle) <= block ? sequence : high) = middle;
         }
+        if (block < firstBlockOf(sequence)) return;
+        const std::int64_t begin = firstQueryOf(sequence) + (block - firstBlockOf(sequence)) * blockQueries;
+        attendRuns(problem, threads.workspace<Workspace>(thread), sequence, static_cast<int>(task % problem.kvHeads),
+                   begin, std::min(begin + blockQueries, firstQueryOf(sequence + 1)));
     });
 }
 
