@@ -9,6 +9,7 @@ if(KEEL_HAS_CUDA)
     keel_sources(keel-core
         SOURCES
             Attention/Attention.cu Attention/FlashPrefill.cu Attention/Rotary.cu Attention/SplitDecode.cu
+            Attention/SplitSpans.cu Attention/StreamDecode.cu
             Bidirectional/Bidirectional.cu Bidirectional/OnWarps.cu Gather/Gather.cu Linear/FewRowLinear.cu
             Linear/LinearCuda.cpp Linear/Repack.cu Linear/TiledLinear.cu Norm/Norm.cu Penalty/Penalty.cu
             Pointwise/Pointwise.cu Pool/Pool.cu Sampling/Sampling.cu Softmax/Softmax.cu)

@@ -13,7 +13,7 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
-#include "Kernels/Attention/Attention.h"
+#include "Kernels/Attention/AttentionPlan.h"
 
 module Keel.Operations;
 
@@ -147,14 +147,6 @@ Value cacheState(Graph graph, const std::string& name, const kernels::AttentionP
                          : graph.state(name, p.type, {p.pages, 2, p.kvHeads, cachePageTokens, p.headSize});
 }
 
-/// Enough splits for two blocks on every multiprocessor, if a row can use that many.
-int chooseSplits(const kernels::AttentionProblem& problem, const DeviceSpec& target) {
-    const std::int64_t blocks = problem.rows * problem.kvHeads * kernels::splitBlocksPerKvHead(problem);
-    return static_cast<int>(
-        std::clamp<std::int64_t>(std::int64_t{2} * target.multiprocessors / std::max<std::int64_t>(blocks, 1), 1,
-                                 kernels::usefulSplits(problem)));
-}
-
 }  // namespace
 
 Value attention(const Value& qkv, std::string_view name, const Sequences& sequences, const AttentionOptions& options) {
@@ -170,20 +162,14 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
         const Slot queryGain = gainOf(options.queryNorm);
         const Slot keyGain = gainOf(options.keyNorm);
         const Slot cache = node.update(cacheState(graph, std::string{name} + ".cache", sizes));
-        Slot queries;
+        if (targetsCuda(node)) kernels::planForCuda(sizes, !sequences.offsets, node.target().multiprocessors);
+        const Slot queries = sizes.splits == 0 ? node.scratch(sizes.type, shape) : Slot{};
         Slot partials;
         Slot arrivals;
-        if (targetsCuda(node) && kernels::splitsKeys(sizes, !sequences.offsets)) {
-            sizes.splits = chooseSplits(sizes, node.target());
-        } else {
-            queries = node.scratch(sizes.type, shape);
-        }
-        if (sizes.splits > 1) {
-            partials = node.scratch(DType::F32,
-                                    {sizes.rows, sizes.heads, sizes.splits, kernels::partialWidth(sizes.headSize)});
+        if (const std::int64_t counters = kernels::arrivalCounters(sizes); counters > 0) {
+            partials = node.scratch(DType::F32, {kernels::partialFloats(sizes)});
             // Each launch leaves these at zero, so all layers share them.
-            arrivals = node.update(graph.state(formatted("attention.arrivals({})", sizes.rows * sizes.heads),
-                                               DType::I32, {sizes.rows * sizes.heads}));
+            arrivals = node.update(graph.state(formatted("attention.arrivals({})", counters), DType::I32, {counters}));
         }
         return
             [=, in = node.read(qkv), positions = node.read(sequences.positions), offsets = node.read(sequences.offsets),

@@ -64,11 +64,11 @@ public:
     Histories(Trial& trial, AttentionOptions settings, Quantization format)
         : options(std::move(settings)), quantization(format), trial_(trial) {}
 
-    /// Adds a sequence, whose first `shared` rows are those of the sequence `like`.
-    void add(int length, int shared = 0, int like = 0) {
+    /// Adds a sequence, whose first `shared` rows are those of the first.
+    void add(int length, int shared = 0) {
         Matrix all = trial_.random(length, queryWidth_ + 2 * keyWidth_);
         if (isFp8()) avoidTies(all);
-        if (shared > 0) std::copy_n(qkv[like].values.begin(), shared * all.width, all.values.begin());
+        if (shared > 0) std::copy_n(qkv[0].values.begin(), shared * all.width, all.values.begin());
         const auto cached = [&](const Matrix& x) { return isFp8() ? roundedToFp8(x, options.headSize) : x; };
         exact.push_back(attended(prepared(columns(all, 0, queryWidth_), options.queryNorm, queryGain_, 0),
                                  cached(keysOf(all, 0)), cached(columns(all, queryWidth_ + keyWidth_, keyWidth_)),
@@ -103,7 +103,8 @@ private:
     /// Draws again each row with a key so near a tie that fp32 might round it the other way.
     void avoidTies(Matrix& all) const {
         if (!options.rotary && !options.keyNorm) return;
-        for (int r = 0; r < all.rows; ++r) {
+        // The first row is not turned, so without a norm its ties are exact.
+        for (int r = options.keyNorm ? 0 : 1; r < all.rows; ++r) {
             Matrix row;
             Matrix keys;
             do {
@@ -274,14 +275,18 @@ std::vector<Case> servingCases(Quantization quantization) {
     mixed.insert(mixed.end(), {{0, 17}, {64, 70, 1}, {3, 16}, {135, 9}});
     std::vector<Request> many(530);
     for (int s = 0; s < std::ssize(many); ++s) many[s] = {s % 5, s % 3};
-    const std::vector<Request> fewAndLong{{700, 1, 3}, {200, 1, 3}, {830, 5}};
+    const std::vector<Request> fewAndLong{{700, 1, 3}, {200, 1, 3}, {830, 9}};
     return {servingCase({4, 1, 128, {}, llama3Rotary}, mixed, quantization),
             servingCase({3, 1, 64, {}, Rotary{}, 100}, mixed, quantization),
             servingCase({2, 2, 32}, mixed, quantization),
             servingCase(normed({2, 1, 256, {}, Rotary{}}), {{70, 1, 1}, {64, 1, 1}, {0, 40}, {66, 7}}, quantization),
-            servingCase({35, 1, 32}, {{30, 1}, {20, 3}}, quantization),
-            servingCase({2, 1, 32}, many, quantization),
-            servingCase({2, 1, 96}, fewAndLong, quantization)};
+            servingCase({35, 1, 32}, {{30, 1}, {20, 3}}, quantization), servingCase({2, 1, 32}, many, quantization),
+            servingCase({2, 1, 96}, fewAndLong, quantization),
+            // Passes of so few rows take one kernel.
+            servingCase({4, 1, 128, {}, llama3Rotary}, {{600, 4}}, quantization),
+            servingCase(normed({3, 1, 64, {}, Rotary{}, 40}), {{64, 1, 1}, {61, 3}}, quantization),
+            servingCase(normed({2, 2, 256, {}, Rotary{}}), {{64, 2, 1}, {62, 2}}, quantization),
+            servingCase({9, 1, 96, {}, Rotary{}}, {{15, 2}, {0, 2}}, quantization)};
 }
 
 std::vector<Case> fp8Cases() {
@@ -358,7 +363,17 @@ TEST_CASE("Attention for cards before Hopper agrees with float64", "[operations]
     const auto context = contextOn(Cuda::id);
     detail::queueOf(*context).overlapsKernels = false;
     runCases(*context, attentionCases());
+}
+
+TEST_CASE("Mixed passes for cards before Hopper agree with float64", "[operations][cuda]") {
+    const auto context = contextOn(Cuda::id);
+    detail::queueOf(*context).overlapsKernels = false;
     runCases(*context, servingCases(Quantization::None));
+}
+
+TEST_CASE("An FP8 cache for cards before Hopper agrees with float64", "[operations][cuda]") {
+    const auto context = contextOn(Cuda::id);
+    detail::queueOf(*context).overlapsKernels = false;
     runCases(*context, fp8Cases());
 }
 #endif
@@ -369,12 +384,71 @@ TEST_CASE("Small attention on tensor cores", "[.small]") {
 }
 
 TEST_CASE("Small attention in mixed passes", "[.small]") {
-    runSmallCases(servingCases(Quantization::None), {"serves 2 1 256 4 normed", "serves 2 1 96 3"});
-    runSmallCases(fp8Cases(), {"serves 4 1 128 22 fp8", "attentions 2 2 5 9 normed fp8"});
+    runSmallCases(servingCases(Quantization::None), {"serves 2 1 256 4 normed", "serves 3 1 64 2 window 40 normed"});
+}
+
+TEST_CASE("Small attention that splits a run", "[.small]") {
+    runSmallCases(servingCases(Quantization::None), {"serves 2 1 96 3"});
+}
+
+TEST_CASE("Small attention on an FP8 cache", "[.small]") {
+    runSmallCases(fp8Cases(), {"serves 2 1 256 4 normed fp8", "serves 3 1 64 2 window 40 normed fp8",
+                               "attentions 2 2 5 9 normed fp8"});
 }
 
 TEST_CASE("Small attention of other sizes", "[.small]") {
     runSmallCases(attentionCases(), {"attentions 2 2 5 9 normed", "attentions 6 2 96 70 normed", "rotations 5 6"});
+}
+
+TEMPLATE_TEST_CASE("Many rows decode against long histories of few pages", "[operations]", Cpu, Cuda) {
+    // Enough work for each block of a large card to go through several batches of pages, at little cost to the
+    // reference.
+    constexpr int headSize = 32;
+    constexpr int rows = 300;
+    constexpr int pages = 3;
+    constexpr int entries = 120;
+    const auto context = contextOn(TestType::id);
+    const Quantization quantization = GENERATE(Quantization::None, Quantization::Fp8);
+    Trial trial{*context, DType::BF16};
+    const AttentionOptions options{1, 1, headSize};
+    const auto cached = [&](const Matrix& x) {
+        return quantization == Quantization::Fp8 ? roundedToFp8(x, headSize) : x;
+    };
+    const Operand old = trial.input(Size{pages} * cachePageTokens, Size{3} * headSize);
+    Ids positions(old.exact.rows);
+    std::iota(positions.begin(), positions.end(), 0);
+    attention(old.value, "self",
+              {trial.indices(positions), trial.indices({0, pages * cachePageTokens}),
+               trial.indices({0, 1, 2}, {1, pages}), pages, quantization},
+              options);
+
+    // A row's own page is missing, so it sees one key and value of zeros after those of its history.
+    const Operand fresh = trial.input(rows, Size{3} * headSize);
+    const Matrix stored = cached(old.exact);
+    Ids table(Size{rows} * entries, -1);
+    positions.clear();
+    Matrix exact{rows, headSize};
+    for (int r = 0; r < rows; ++r) {
+        const int length = r * 37 % entries;
+        std::vector<int> visits(pages);
+        for (int entry = 0; entry < length; ++entry)
+            ++visits[table[r * entries + entry] = (r / 5 + entry * (r % 2)) % pages];
+        positions.push_back(length * cachePageTokens);
+        double total = 1;
+        for (Size key = 0; key < stored.rows; ++key) {
+            double score = 0;
+            for (int e = 0; e < headSize; ++e) score += fresh.exact(r, e) * stored(key, headSize + e);
+            const double weight = visits[key / cachePageTokens] * std::exp(score / std::sqrt(headSize));
+            for (int e = 0; e < headSize; ++e) exact(r, e) += weight * stored(key, 2 * headSize + e);
+            total += weight;
+        }
+        for (int e = 0; e < headSize; ++e) exact(r, e) /= total;
+    }
+    trial.expect(
+        attention(fresh.value, "self",
+                  {trial.indices(positions), {}, trial.indices(table, {rows, entries}), pages, quantization}, options),
+        exact, Rounded::Repeatedly);
+    trial.run();
 }
 
 TEMPLATE_TEST_CASE("A cache of NaN gives what a cache of zeros does", "[operations]", Cpu, Cuda) {
@@ -447,11 +521,13 @@ TEMPLATE_TEST_CASE("A page that the cache lacks is not written, and reads as zer
 TEMPLATE_TEST_CASE("Attention keeps to its own memory whatever its indices hold", "[operations][bounds]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const int headSize = GENERATE(8, 32, 64);
+    const Size rows = GENERATE(7, 70);
     Graph graph{context->getSpec()};
-    const Value qkv = graph.input("qkv", DType::BF16, {70, Size{3} * headSize});
+    const Value qkv = graph.input("qkv", DType::BF16, {rows, Size{3} * headSize});
     const Value offsets = graph.input("offsets", DType::I32, {4});
-    Sequences sequences{graph.input("positions", DType::I32, {70}), offsets, graph.input("table", DType::I32, {70, 2}),
-                        3, GENERATE(Quantization::None, Quantization::Fp8)};
+    Sequences sequences{graph.input("positions", DType::I32, {rows}), offsets,
+                        graph.input("table", DType::I32, {rows, 2}), 3,
+                        GENERATE(Quantization::None, Quantization::Fp8)};
     attention(qkv, "prefill", sequences, {1, 1, headSize, {}, Rotary{}, 50});
     sequences.offsets.reset();
     attention(qkv, "decode", sequences, {1, 1, headSize, {}, Rotary{}});
@@ -473,7 +549,7 @@ TEMPLATE_TEST_CASE("Attention keeps to its own memory whatever its indices hold"
 TEMPLATE_TEST_CASE("An FP8 cache keeps the precision of very small and very large heads", "[operations]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const int headSize = GENERATE(8, 64);
-    const int rows = GENERATE(7, 100);
+    const int rows = GENERATE(7, 20, 100);
     const double keySize = GENERATE(0x1p-9, 0x1p13);
     Trial trial{*context, GENERATE(DType::BF16, DType::F16)};
     CAPTURE(headSize, rows, keySize, toString(trial.type()));
@@ -498,21 +574,29 @@ TEMPLATE_TEST_CASE("A value beyond an FP8 cache's range spoils its own sequence 
                    Cuda) {
     const auto context = contextOn(TestType::id);
     constexpr Size headSize = 64;
+    const Size rows = GENERATE(2, 20);
     Graph graph{context->getSpec()};
-    const Sequences sequences{
-        graph.input("positions", DType::I32, {2}), {}, graph.input("table", DType::I32, {2, 2}), 3, Quantization::Fp8};
+    const Sequences sequences{graph.input("positions", DType::I32, {rows}),
+                              {},
+                              graph.input("table", DType::I32, {rows, 2}),
+                              3,
+                              Quantization::Fp8};
     graph.output("y",
-                 attention(graph.input("qkv", DType::BF16, {2, 3 * headSize}), "self", sequences, {1, 1, headSize}));
+                 attention(graph.input("qkv", DType::BF16, {rows, 3 * headSize}), "self", sequences, {1, 1, headSize}));
     Network network{*context, Plan{graph}};
     CHECK(network.view("self.cache").bytes() == 3 * 2 * 64 * (headSize + 1));
 
     // Queries of zero weigh the 65 values alike, of which the first 64 are a shared page of zeros.
-    std::vector<double> qkv(6 * headSize);
+    std::vector<double> qkv(rows * 3 * headSize);
     qkv[2 * headSize] = 57344;
     qkv[5 * headSize] = 57600;
     network.write("qkv", encode(DType::BF16, qkv));
-    network.write("positions", Ids{64, 64});
-    network.write("table", Ids{0, 1, 0, 2});
+    Ids positions{64, 64};
+    Ids table{0, 1, 0, 2};
+    positions.resize(rows, -1);
+    table.resize(2 * rows);
+    network.write("positions", positions);
+    network.write("table", table);
     network.run();
     const std::vector<double> y = download(*context, network.view("y"));
     CHECK(std::abs(y[0] - 57344.0 / 65) <= 2);

@@ -1,10 +1,30 @@
 #include "Kernels/Attention/AttentionCuda.cuh"
+#include "Kernels/Attention/Fp8Cache.h"
 #include "Kernels/Cuda/Reduce.cuh"
 
 namespace keel::kernels {
 namespace {
 
 constexpr int threads = 128;
+
+/// A token's key or value in a cache of either format.
+template <class T>
+struct CachedHead {
+    const void* data;  ///< Null if the cache lacks the page.
+    float fp8Scale;
+
+    __device__ static CachedHead of(const AttentionProblem& p, int sequence, int part, int kvHead, int position) {
+        if (!p.cachesFp8()) return {cached<T>(p, sequence, part, kvHead, position)};
+        const auto* const codes = cached<std::uint8_t>(p, sequence, part, kvHead, position);
+        return {codes, codes != nullptr ? Fp8HeadScale{codes[p.codesToScale(position % pageTokens)]}.value() : 0};
+    }
+
+    __device__ float at(const AttentionProblem& p, int e) const {
+        if (data == nullptr) return 0;
+        return p.cachesFp8() ? decodeFp8(static_cast<const std::uint8_t*>(data)[e]) * fp8Scale
+                             : loadElement<T>(data, e);
+    }
+};
 
 /// For fp32, and head sizes that the tensor-core kernels lack. A block serves one head of one row. Each thread scores
 /// a key of the tile, and then sums the tile's values for its own elements.
@@ -13,7 +33,7 @@ __global__ __launch_bounds__(threads) void plainAttentionKernel(AttentionProblem
     __shared__ float query[maxHeadSize];
     __shared__ float sums[maxHeadSize];
     __shared__ float weights[threads];
-    __shared__ const T* values[threads];
+    __shared__ CachedHead<T> values[threads];
     pdlWaitAndTrigger();
     const std::int64_t row = blockIdx.x / p.heads;
     const int sequence = sequenceOf(p, row);
@@ -33,12 +53,12 @@ __global__ __launch_bounds__(threads) void plainAttentionKernel(AttentionProblem
     float total = 0;
     for (int first = p.windowStart(length - 1); first < length; first += threads) {
         float score = -INFINITY;
-        const T* value = nullptr;
+        CachedHead<T> value{};
         if (const int position = first + threadIdx.x; position < length) {
-            const T* const key = cached<T>(p, sequence, keyPart, kvHead, position);
-            value = cached<T>(p, sequence, valuePart, kvHead, position);
+            const auto key = CachedHead<T>::of(p, sequence, keyPart, kvHead, position);
+            value = CachedHead<T>::of(p, sequence, valuePart, kvHead, position);
             score = 0;
-            for (int e = 0; key != nullptr && e < p.headSize; ++e) score += query[e] * loadElement<T>(key, e);
+            for (int e = 0; e < p.headSize; ++e) score += query[e] * key.at(p, e);
         }
         const float newLargest = max(largest, reduceBlock(score, Max{}, -INFINITY));
         const float decay = powerOfTwo(largest - newLargest);
@@ -50,9 +70,7 @@ __global__ __launch_bounds__(threads) void plainAttentionKernel(AttentionProblem
         const int keys = min(threads, length - first);
         for (int e = threadIdx.x; e < p.headSize; e += threads) {
             float sum = sums[e] * decay;
-            for (int key = 0; key < keys; ++key) {
-                sum += weights[key] * (values[key] != nullptr ? loadElement<T>(values[key], e) : 0);
-            }
+            for (int key = 0; key < keys; ++key) sum += weights[key] * values[key].at(p, e);
             sums[e] = sum;
         }
     }
@@ -62,14 +80,17 @@ __global__ __launch_bounds__(threads) void plainAttentionKernel(AttentionProblem
 }  // namespace
 
 void launch(const CudaQueue& queue, const AttentionProblem& p) {
-    const bool decoding = p.offsets == nullptr;
-    if (splitsKeys(p, decoding)) return launchSplitDecode(queue, p);
-    launchAppend(queue, p);
-    if (usesTensorCores(p)) {
-        return suitsHopperPrefill(queue, p) ? launchHopperPrefill(queue, p) : launchFlashPrefill(queue, p);
+    if (p.rows == 0) return;
+    if (p.splits > 0)
+        return p.offsets == nullptr && !p.cachesFp8() ? launchSplitDecode(queue, p) : launchSplitSpans(queue, p);
+    const bool prefills = p.offsets != nullptr && p.rows > p.shortRows;
+    launchAppend(queue, p, p.streamBlocks > 0 && !prefills);
+    if (!usesTensorCores(p)) {
+        return withElement(
+            p.type, [&]<class T>() { launchKernel(queue, plainAttentionKernel<T>, {p.rows * p.heads, threads}, p); });
     }
-    withElement(p.type,
-                [&]<class T>() { launchKernel(queue, plainAttentionKernel<T>, {p.rows * p.heads, threads}, p); });
+    if (prefills) suitsHopperPrefill(queue, p) ? launchHopperPrefill(queue, p) : launchFlashPrefill(queue, p);
+    if (p.streamBlocks > 0) launchStreamDecode(queue, p, prefills);
 }
 
 }  // namespace keel::kernels

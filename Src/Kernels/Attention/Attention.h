@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "Compute/Arithmetic.h"
@@ -75,11 +74,14 @@ struct AttentionProblem {
     /// Scratch for the rotated queries, shaped like y. Not needed where CUDA splits keys.
     void* queries = nullptr;
 
-    // Only for CUDA problems that splitsKeys accepts.
+    // Only for CUDA. AttentionPlan.h sets the numbers, and sizes the memory.
 
-    int splits = 0;
-    float* partials = nullptr;          ///< Scratch: [rows, heads, splits, partialWidth(headSize)]
-    std::uint32_t* arrivals = nullptr;  ///< [rows, heads], zero before and after.
+    int splits = 0;                     ///< Of each row's keys, if the split-KV kernel decodes.
+    int shortRows = 0;                  ///< The stream-K kernel takes sequences of up to this many rows,
+    int streamBlocks = 0;               ///< with this many blocks,
+    int streamQueries = 0;              ///< which take up to this many queries of a key head at a time.
+    float* partials = nullptr;          ///< Scratch for the results of blocks that share a row's keys.
+    std::uint32_t* arrivals = nullptr;  ///< Counts those blocks. Zero before and after.
 
     KEEL_HOST_DEVICE bool cachesFp8() const { return quantization == Quantization::Fp8; }
     /// Of one head's keys or values in a page. The elements of an FP8 cache are bytes.
@@ -110,44 +112,6 @@ struct AttentionProblem {
     }
     KEEL_HOST_DEVICE bool normalizesHeads() const { return queryNorm.gain != nullptr; }
 };
-
-constexpr bool usesTensorCores(const AttentionProblem& problem) {
-    const int size = problem.headSize;
-    return problem.type != DType::F32 && (size == 32 || size == 64 || size == 96 || size == 128 || size == 256);
-}
-
-/// Whether CUDA decodes this problem in one kernel that splits each sequence's keys among blocks (split-KV).
-constexpr bool splitsKeys(const AttentionProblem& problem, bool decoding) {
-    return decoding && usesTensorCores(problem);
-}
-
-/// A block of that kernel serves up to this many of the query heads that share a key head.
-inline constexpr int headsPerSplitBlock = 8;
-
-KEEL_HOST_DEVICE constexpr int splitBlocksPerKvHead(const AttentionProblem& problem) {
-    return ceilDiv(problem.heads / problem.kvHeads, headsPerSplitBlock);
-}
-
-/// That kernel takes keys in aligned runs of this many.
-inline constexpr int splitTileKeys = 16;
-
-/// A history is split once it has more keys than this: with fewer, merging would cost more than it saves.
-KEEL_HOST_DEVICE constexpr int keysPerSplit(int headSize) {
-    return headSize > 128 ? 64 : 512;
-}
-
-/// The most splits that a row can use.
-constexpr std::int64_t usefulSplits(const AttentionProblem& problem) {
-    constexpr std::int64_t mostWorthMerging = 64;  // One block merges them all.
-    const std::int64_t keys =
-        std::min(std::int64_t{problem.pagesPerSequence} * pageTokens, std::int64_t{problem.window} + splitTileKeys - 1);
-    return std::min(ceilDiv(keys, keysPerSplit(problem.headSize)), mostWorthMerging);
-}
-
-/// A split's result for one head: its weighted values, then its largest score and its total weight.
-KEEL_HOST_DEVICE constexpr int partialWidth(int headSize) {
-    return headSize + 2;
-}
 
 void launch(const CudaQueue& queue, const RotaryProblem& problem);
 void launch(ThreadPool& threads, const RotaryProblem& problem);

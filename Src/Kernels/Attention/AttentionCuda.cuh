@@ -1,17 +1,23 @@
 #pragma once
 
-#include "Kernels/Attention/Attention.h"
+#include "Kernels/Attention/AttentionPlan.h"
 #include "Kernels/Cuda/Packs.cuh"
 #include "Kernels/Cuda/RunningSoftmax.cuh"
 
 // What the attention kernels share.
 namespace keel::kernels {
 
-/// Decodes, cache update included, a problem that splitsKeys accepts.
+/// Decodes, cache update included, a problem that has splits, no offsets and a 16-bit cache.
 void launchSplitDecode(const CudaQueue& queue, const AttentionProblem& problem);
+/// The same for any other problem that has splits.
+void launchSplitSpans(const CudaQueue& queue, const AttentionProblem& problem);
 /// Normalizes and rotates queries and keys, stores keys and values in the KV cache, and zeroes the padding rows of y.
-void launchAppend(const CudaQueue& queue, const AttentionProblem& problem);
-/// After launchAppend, for a problem with offsets that usesTensorCores accepts.
+/// If it `triggersEarly`, the next kernel may start before the one ahead of this has ended, and must read no cache
+/// early.
+void launchAppend(const CudaQueue& queue, const AttentionProblem& problem, bool triggersEarly);
+/// After launchAppend, for the short spans of a problem that has stream blocks. A prefill kernel may come between.
+void launchStreamDecode(const CudaQueue& queue, const AttentionProblem& problem, bool followsPrefill);
+/// After launchAppend, for the long spans of a problem with offsets that usesTensorCores accepts.
 void launchFlashPrefill(const CudaQueue& queue, const AttentionProblem& problem);
 /// The same, faster, for those of them that suit it. It needs a Hopper card, and a build that targets one.
 bool suitsHopperPrefill(const CudaQueue& queue, const AttentionProblem& problem);
@@ -57,25 +63,51 @@ __device__ inline float shiftFor(float largest) {
     return largest == -INFINITY ? 0 : largest;
 }
 
-/// The sequence that a live row belongs to, or -1 for padding.
+/// The sequence that a live row belongs to, or -1 for padding. It is for a whole block to call, with the same row: each
+/// thread tries one offset, which waits for far fewer loads than a binary search.
 __device__ inline int sequenceOf(const AttentionProblem& p, std::int64_t row) {
-    if (!p.isLive(p.positions[row])) return -1;
-    if (p.offsets == nullptr) return static_cast<int>(row);
-    if (row < p.offsets[0] || row >= p.offsets[p.sequences]) return -1;
-    int low = 0;
-    for (int high = p.sequences; high - low > 1;) {
-        const int middle = (low + high) / 2;
-        (p.offsets[middle] <= row ? low : high) = middle;
+    const std::int32_t position = p.positions[row];
+    int first = p.offsets != nullptr ? 0 : static_cast<int>(row);
+    for (int count = p.offsets != nullptr ? p.sequences + 1 : 1; count > 1;) {
+        const int stride = ceilDiv<unsigned>(count, blockDim.x);
+        const int tried = threadIdx.x * stride;
+        const int passed = __syncthreads_count(tried < count && p.offsets[first + tried] <= row) - 1;
+        if (passed < 0) return -1;
+        first += passed * stride;
+        count = min(stride, count - passed * stride);
     }
-    return low;
+    return first < p.sequences && p.isLive(position) ? first : -1;
+}
+
+__device__ inline bool isLongSpan(const AttentionProblem& p, int sequence) {
+    return sequence < p.sequences && p.offsetOf(sequence + 1) - p.offsetOf(sequence) > p.shortRows;
+}
+
+/// For a whole warp to call. The first long span from this sequence on, or `sequences` if there is none.
+__device__ inline int nextLongSpan(const AttentionProblem& p, int sequence) {
+    for (; sequence < p.sequences; sequence += warpLanes) {
+        const unsigned found = __ballot_sync(wholeWarp, isLongSpan(p, sequence + laneIndex()));
+        if (found != 0) return sequence + __ffs(static_cast<int>(found)) - 1;
+    }
+    return p.sequences;
+}
+
+/// The most runs of `blockRows` that the long spans can need. Each further span adds at most one partial run.
+inline std::int64_t mostRowBlocks(const AttentionProblem& p, int blockRows) {
+    const std::int64_t spans = std::min<std::int64_t>(p.sequences, p.rows / (p.shortRows + 1));
+    return std::min(p.rows, ceilDiv(p.rows, blockRows) + spans - 1);
 }
 
 enum CachePart : int { keyPart = 0, valuePart = 1 };
 
-/// Null if the page table names a page that the cache lacks.
+__device__ inline std::int32_t pageOf(const AttentionProblem& p, std::int64_t sequence, int position) {
+    return p.pageTable[sequence * p.pagesPerSequence + position / pageTokens];
+}
+
+/// Null if the page table names a page that the cache lacks. For an FP8 cache, T is a byte.
 template <class T>
 __device__ T* cached(const AttentionProblem& p, std::int64_t sequence, int part, int kvHead, int position) {
-    const std::int32_t page = p.pageTable[sequence * p.pagesPerSequence + position / pageTokens];
+    const std::int32_t page = pageOf(p, sequence, position);
     return p.hasPage(page) ? static_cast<T*>(p.cache) + p.cacheIndex(page, part, kvHead, position % pageTokens)
                            : nullptr;
 }

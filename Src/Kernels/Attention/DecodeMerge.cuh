@@ -2,14 +2,14 @@
 
 #include "Kernels/Attention/AttentionCuda.cuh"
 
-// The side of SplitDecode.cu that merges the online softmax states of warps, and then of splits.
+// How the decoding kernels merge the online softmax states of warps, and then of blocks.
 namespace keel::kernels::decode {
 
 /// A thread's pairs of adjacent elements in a head, and the head's largest score and total weight.
-template <int D>
+template <int D, int Pairs>
 struct Merged {
-    /// With the largest heads a thread takes several, so that it seldom waits for more than one head's loads.
-    static constexpr int pairs = D > 128 ? 4 : 1;
+    static constexpr int headSize = D;
+    static constexpr int pairs = Pairs;
     static constexpr int step = D / pairs;
 
     float2 sums[pairs]{};
@@ -32,23 +32,23 @@ struct Merged {
     }
 };
 
-/// Merges consecutive partial results, a batch at a time so that their loads are in flight together.
-template <int D, int Batch, class Load>
-__device__ Merged<D> merge(const float* partials, int count, int element, Load load) {
-    constexpr int pairs = Merged<D>::pairs;
-    Merged<D> merged;
+/// Merges partial results in order, a batch at a time so that their loads are in flight together.
+template <class Result, int Batch, class PartialOf, class Load>
+__device__ Result merge(PartialOf partialOf, int count, int element, Load load) {
+    constexpr int pairs = Result::pairs;
+    Result merged;
 #pragma unroll 1
     for (int first = 0; first < count; first += Batch) {
         float2 sums[Batch][pairs];
         float2 weights[Batch];
-        float top = merged.largest;  // It ends up finite, since the first partial has a key.
+        float top = merged.largest;  // It ends up finite, as the first partial's is.
 #pragma unroll
         for (int i = 0; i < Batch; ++i) {
-            const float* const partial = partials + min(first + i, count - 1) * partialWidth(D);
+            const float* const partial = partialOf(min(first + i, count - 1));
 #pragma unroll
             for (int j = 0; j < pairs; ++j)
                 sums[i][j] = load(reinterpret_cast<const float2*>(partial + element + j * merged.step));
-            weights[i] = load(reinterpret_cast<const float2*>(partial + D));
+            weights[i] = load(reinterpret_cast<const float2*>(partial + Result::headSize));
             top = max(top, weights[i].x);
         }
         const float decay = powerOfTwo(merged.largest - top);
@@ -67,6 +67,18 @@ __device__ Merged<D> merge(const float* partials, int count, int element, Load l
         }
     }
     return merged;
+}
+
+/// For a whole block to call, after a barrier that follows its partial result. The last of the blocks to arrive sees
+/// all their results, and leaves the counter at zero. `answer` is in shared memory.
+__device__ inline bool arrivesLast(std::uint32_t* arrivals, int blocks, bool& answer) {
+    if (threadIdx.x == 0) {
+        __threadfence();
+        answer = atomicInc(arrivals, blocks - 1) == blocks - 1;
+        __threadfence();
+    }
+    __syncthreads();
+    return answer;
 }
 
 }  // namespace keel::kernels::decode

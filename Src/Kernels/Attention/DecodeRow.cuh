@@ -1,38 +1,12 @@
 #pragma once
 
-#include "Kernels/Attention/AttentionCuda.cuh"
+#include "Kernels/Attention/SplitKeys.cuh"
 
-// The side of SplitDecode.cu that finds a block's part of the new row, and makes it ready in shared memory.
+// The side of SplitDecode.cu that makes a block's part of the new row ready in shared memory.
 namespace keel::kernels::decode {
-
-/// The largest heads need twice the registers. Half the warps still leave room for another kernel's blocks.
-template <int D>
-inline constexpr int warps = D > 128 ? 4 : 8;
-template <int D>
-inline constexpr int threads = warps<D> * warpLanes;
 
 /// A head's threads come in runs of this many, which never straddle warps.
 inline constexpr int runLanes = 16;
-
-/// A block's part of the problem.
-struct Share {
-    std::int64_t row;
-    int kvHead;
-    int firstHead;
-    int heads;
-    int split;
-
-    __device__ explicit Share(const AttentionProblem& p) {
-        const int group = p.heads / p.kvHeads;
-        const int blocks = splitBlocksPerKvHead(p);
-        const int headBlock = blockIdx.x % blocks;
-        kvHead = blockIdx.x / blocks % p.kvHeads;
-        row = blockIdx.x / blocks / p.kvHeads % p.rows;
-        split = blockIdx.x / blocks / p.kvHeads / p.rows;
-        firstHead = kvHead * group + headBlock * headsPerSplitBlock;
-        heads = min(headsPerSplitBlock, group - headBlock * headsPerSplitBlock);
-    }
-};
 
 template <class T, int D>
 struct StagedRow {

@@ -5,6 +5,7 @@
 // arrive by cp.async while its scores are computed, and the next page's keys while its values are summed.
 
 #include "Kernels/Attention/AttentionCuda.cuh"
+#include "Kernels/Attention/Fp8Cache.cuh"
 #include "Kernels/Cuda/Fetch.cuh"
 #include "Kernels/Cuda/TensorCores.cuh"
 
@@ -40,6 +41,22 @@ __device__ void fetchTile(T (&tile)[Rows][Padded], const T* from, int rowStride,
     }
 }
 
+/// The same from an FP8 cache. The copy is done on return.
+template <class T, int Rows, int Padded>
+__device__ void widenTile(T (&tile)[Rows][Padded], const std::uint8_t* codes, int toScales, int liveRows) {
+    constexpr int size = Padded - 8;
+#pragma unroll 4
+    for (int first = 0; first < Rows * size; first += threads * 16) {
+        const unsigned e = first + threadIdx.x * 16;
+        const bool live = static_cast<int>(e / size) < liveRows;
+        const uint4 bits = live ? *reinterpret_cast<const uint4*>(codes + e) : uint4{};
+        const std::uint32_t multiplier = fp8Multiplier<T>(live ? codes[toScales + e / size] : 0, live);
+        auto* const to = reinterpret_cast<uint4*>(&tile[e / size][e % size]);
+        to[0] = widenPack<T>({bits.x, bits.y}, multiplier);
+        to[1] = widenPack<T>({bits.z, bits.w}, multiplier);
+    }
+}
+
 struct QueryBlock {
     int sequence = -1;
     int firstRow = 0;
@@ -47,10 +64,10 @@ struct QueryBlock {
 };
 
 __device__ QueryBlock findQueryBlock(const AttentionProblem& p, int blockRows, int index) {
-    for (int sequence = 0; sequence < p.sequences; ++sequence) {
+    for (int sequence = nextLongSpan(p, 0); sequence < p.sequences; sequence = nextLongSpan(p, sequence + 1)) {
         const int begin = p.offsetOf(sequence);
         const int end = p.offsetOf(sequence + 1);
-        const int blocks = ceilDiv(max(end - begin, 0), blockRows);
+        const int blocks = ceilDiv(end - begin, blockRows);
         const int firstRow = begin + index * blockRows;
         if (index < blocks) return {sequence, firstRow, min(blockRows, end - firstRow)};
         index -= blocks;
@@ -212,6 +229,11 @@ __global__ __launch_bounds__(threads, 2) void flashPrefillKernel(AttentionProble
     const int begin = -reduceBlock(-seenByAnyOfWarp.begin, Max{}, -INT32_MAX) / stepKeys * stepKeys;
 
     const auto fetchStep = [&](auto& tile, int part, int firstKey) {
+        if (p.cachesFp8()) {
+            const auto* const codes = cached<std::uint8_t>(p, block.sequence, part, kvHead, firstKey);
+            return widenTile(tile, codes, p.codesToScale(firstKey % pageTokens),
+                             codes != nullptr ? length - firstKey : 0);
+        }
         const T* const from = cached<T>(p, block.sequence, part, kvHead, firstKey);
         fetchTile(tile, from, D, from != nullptr ? length - firstKey : 0);
     };
@@ -241,8 +263,7 @@ __global__ __launch_bounds__(threads, 2) void flashPrefillKernel(AttentionProble
 
 void launchFlashPrefill(const CudaQueue& queue, const AttentionProblem& p) {
     withTensorCoreHead(p, [&]<class T, int D>() {
-        // However the rows are shared out, each further sequence adds at most one partial block.
-        const std::int64_t queryBlocks = std::min(p.rows, ceilDiv(p.rows, Tiles<T, D>::blockRows) + p.sequences - 1);
+        const std::int64_t queryBlocks = mostRowBlocks(p, Tiles<T, D>::blockRows);
         launchKernel(queue, flashPrefillKernel<T, D>, {queryBlocks * p.heads, threads, sizeof(Tiles<T, D>)}, p);
     });
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "Kernels/Attention/AttentionCuda.cuh"
+#include "Kernels/Attention/Fp8Cache.cuh"
 #include "Kernels/Cuda/Hopper.cuh"
 
 // The producer side of HopperPrefill.cu, which schedules the work and loads it into shared memory by TMA.
@@ -9,13 +10,15 @@ namespace keel::kernels::hopper {
 inline constexpr int subtileRows = 64;
 inline constexpr int warpRows = subtileRows / warpgroupWarps;
 
-template <int D>
+template <int D, bool Fp8>
 struct Tiling {
     /// Small heads spend as long on exponents as on products, and need a third consumer to hide them.
-    static constexpr int consumers = D == 64 ? 3 : 2;
-    static constexpr int threads = (1 + consumers) * warpgroupThreads;
-    static constexpr int feedRegisters = consumers == 3 ? 32 : 40;
-    static constexpr int consumerRegisters = consumers == 3 ? 160 : 232;
+    static constexpr int consumers = D == 64 && !Fp8 ? 3 : 2;
+    /// An FP8 cache takes a last warpgroup, which widens its tiles.
+    static constexpr int threads = (1 + consumers + Fp8) * warpgroupThreads;
+    static constexpr int feedRegisters = consumers + Fp8 == 3 ? 32 : 40;
+    static constexpr int widenerRegisters = 64;
+    static constexpr int consumerRegisters = Fp8 ? 208 : consumers == 3 ? 160 : 232;
     static constexpr int jobSlots = 2;
     /// The largest heads leave room for only one page in a tile, and for only one job's queries.
     static constexpr int tilePages = D == 256 ? 1 : 2;
@@ -40,24 +43,28 @@ struct Job {
     Subtile subtiles[Subtiles];
 };
 
-template <class T, int D>
+template <class T, int D, bool Fp8>
 struct Shared {
-    static constexpr int consumers = Tiling<D>::consumers;
+    static constexpr int consumers = Tiling<D, Fp8>::consumers;
     static constexpr int panels = D / panelWidth;
 
-    Panel<T, subtileRows> queries[Tiling<D>::querySlots][consumers][panels];
-    Panel<T, Tiling<D>::tileKeys> tiles[2][Tiling<D>::tileSlots][panels];  ///< By CachePart.
+    Panel<T, subtileRows> queries[Tiling<D, Fp8>::querySlots][consumers][panels];
+    Panel<T, Tiling<D, Fp8>::tileKeys> tiles[2][Tiling<D, Fp8>::tileSlots][panels];  ///< By CachePart.
     /// Results are staged here so that the stores to y are coalesced. The extra 16 bytes avoid bank conflicts.
     T leaving[consumers * warpgroupWarps][warpRows][panelWidth + 8];
-    Job<consumers> jobs[Tiling<D>::jobSlots];
-    Ring<Tiling<D>::jobSlots> jobRing;
-    Ring<Tiling<D>::querySlots> queryRings[consumers];
-    Ring<Tiling<D>::tileSlots> tileRings[2];
+    Job<consumers> jobs[Tiling<D, Fp8>::jobSlots];
+    Ring<Tiling<D, Fp8>::jobSlots> jobRing;
+    Ring<Tiling<D, Fp8>::querySlots> queryRings[consumers];
+    Ring<Tiling<D, Fp8>::tileSlots> tileRings[2];
+    /// An FP8 tile first holds its pages as the cache does, of which these many tokens are live.
+    Barrier codesArrived[2][Tiling<D, Fp8>::tileSlots];
+    int liveTokens[2][Tiling<D, Fp8>::tileSlots][Tiling<D, Fp8>::tilePages];
 
     __device__ void initialise() {
-        jobRing.initialise(warpLanes, consumers * warpgroupThreads + 2);  // The two tile loaders read jobs too.
+        jobRing.initialise(warpLanes, (consumers + Fp8) * warpgroupThreads + 2);  // The two tile loaders read jobs too.
         for (auto& ring : queryRings) ring.initialise(1, warpgroupWarps);
-        for (auto& ring : tileRings) ring.initialise(1, consumers * warpgroupWarps);
+        for (auto& ring : tileRings) ring.initialise(Fp8 ? warpgroupThreads : 1, consumers * warpgroupWarps);
+        for (int i = 0; Fp8 && i < 2 * Tiling<D, Fp8>::tileSlots; ++i) codesArrived[i % 2][i / 2].initialise(1);
     }
 
     __device__ const auto& awaitJob(unsigned item) {
@@ -73,29 +80,40 @@ struct TensorMaps {
     CUtensorMap cache;
 };
 
-/// A static tile scheduler for one block's jobs. A sequence's subtiles are ordered by row and then by head, and each
-/// run of `Subtiles` of them is a job. Sequences go from light jobs to heavy and back in turn, and the blocks take jobs
+/// A static tile scheduler for one block's jobs. A long span's subtiles are ordered by row and then by head, and each
+/// run of `Subtiles` of them is a job. Spans go from light jobs to heavy and back in turn, and the blocks take jobs
 /// from left to right and back in turn, which gives all blocks nearly the same work with no counter to share.
 template <int Subtiles>
 class Schedule {
 public:
+    /// The last span goes from heavy to light. All of these are for a whole warp to call.
+    __device__ explicit Schedule(const AttentionProblem& p) {
+        int spans = 0;
+#pragma unroll 4
+        for (int sequence = laneIndex(); sequence < p.sequences; sequence += warpLanes)
+            spans += isLongSpan(p, sequence);
+        heavyFirst_ = __reduce_add_sync(wholeWarp, spans) % 2 == 0;
+    }
+
     /// Returns false after the last job.
     __device__ bool advance(const AttentionProblem& p) {
         index_ += forwards_ ? 2 * (gridDim.x - blockIdx.x) - 1 : 2 * blockIdx.x + 1;
         forwards_ = !forwards_;
         while (index_ >= jobs_) {
-            if (++sequence_ == p.sequences) return false;
+            sequence_ = nextLongSpan(p, sequence_ + 1);
+            if (sequence_ == p.sequences) return false;
+            heavyFirst_ = !heavyFirst_;
             index_ -= jobs_;
             begin_ = p.offsetOf(sequence_);
             end_ = p.offsetOf(sequence_ + 1);
-            jobs_ = ceilDiv(ceilDiv(max(end_ - begin_, 0), subtileRows) * (p.heads / p.kvHeads), Subtiles) * p.kvHeads;
+            jobs_ = ceilDiv(ceilDiv(end_ - begin_, subtileRows) * (p.heads / p.kvHeads), Subtiles) * p.kvHeads;
         }
         return true;
     }
 
     /// A whole warp writes the job out, and gets its keys.
     __device__ KeySpan describe(const AttentionProblem& p, Job<Subtiles>& job) const {
-        const int rank = (p.sequences - sequence_) % 2 == 0 ? index_ : jobs_ - 1 - index_;
+        const int rank = heavyFirst_ ? jobs_ - 1 - index_ : index_;
         const int group = p.heads / p.kvHeads;
         const int kvHead = rank % p.kvHeads;
         unsigned first = UINT32_MAX;  // As is padding, without its sign.
@@ -128,6 +146,7 @@ public:
 private:
     int index_ = -1 - static_cast<int>(blockIdx.x);  ///< Among the sequence's jobs.
     bool forwards_ = false;
+    bool heavyFirst_;
     int sequence_ = -1;
     int jobs_ = 0;
     int begin_ = 0;
@@ -135,14 +154,15 @@ private:
 };
 
 /// A warp that posts the block's jobs, each with its queries.
-template <class T, int D>
-__device__ void postJobs(const AttentionProblem& p, const TensorMaps& maps, Shared<T, D>& shared) {
-    Schedule<Tiling<D>::consumers> schedule;
+template <class T, int D, bool Fp8>
+__device__ void postJobs(const AttentionProblem& p, const TensorMaps& maps, Shared<T, D, Fp8>& shared) {
+    Schedule<Tiling<D, Fp8>::consumers> schedule{p};
     for (unsigned item = 0;; ++item) {
         Barrier& posted = shared.jobRing.claim(item);
         auto& job = shared.jobs[shared.jobRing.slotOf(item)];
         KeySpan keys;
         while (keys.end == 0 && schedule.advance(p)) keys = schedule.describe(p, job);
+        if (item == 0) pdlWaitAndTrigger();
 
         if (laneIndex() == 0) job.keys = keys;
         posted.arrive();
@@ -160,11 +180,71 @@ __device__ void postJobs(const AttentionProblem& p, const TensorMaps& maps, Shar
     }
 }
 
-/// A thread that loads every job's keys, or its values.
+/// Starts a copy of an FP8 tile's pages, each with its scales, to the start of the tile.
 template <class T, int D>
-__device__ void loadTiles(const AttentionProblem& p, const TensorMaps& maps, Shared<T, D>& shared, int part) {
-    constexpr int tilePages = Tiling<D>::tilePages;
-    auto& ring = shared.tileRings[part];
+__device__ void loadCodes(const AttentionProblem& p, Shared<T, D, true>& shared, int part, unsigned item,
+                          const std::int32_t* pages, int kvHead, KeySpan keys) {
+    constexpr int tilePages = Tiling<D, true>::tilePages;
+    constexpr int pageBytes = pageTokens * (D + 1);
+    std::int32_t found[tilePages];
+#pragma unroll
+    for (int i = 0; i < tilePages; ++i) {
+        const int key = keys.begin + i * pageTokens;
+        found[i] = key < keys.end ? pages[key / pageTokens] : -1;
+    }
+    shared.tileRings[part].claim(item);
+    const unsigned slot = shared.tileRings[part].slotOf(item);
+    Barrier& arrived = shared.codesArrived[part][slot];
+    int bytes = 0;
+#pragma unroll
+    for (int i = 0; i < tilePages; ++i) {
+        shared.liveTokens[part][slot][i] = p.hasPage(found[i]) ? keys.end - keys.begin - i * pageTokens : 0;
+        bytes += p.hasPage(found[i]) ? pageBytes : 0;
+    }
+    arrived.arriveExpecting(bytes);
+#pragma unroll
+    for (int i = 0; i < tilePages; ++i) {
+        if (!p.hasPage(found[i])) continue;
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                         sharedAddress(shared.tiles[part][slot]) + i * pageBytes),
+                     "l"(static_cast<const std::uint8_t*>(p.cache) + p.cacheIndex(found[i], part, kvHead, 0)),
+                     "n"(pageBytes), "r"(sharedAddress(&arrived))
+                     : "memory");
+    }
+}
+
+/// Starts a copy of a tile's pages into its panels.
+template <class T, int D>
+__device__ void loadPanels(const AttentionProblem& p, const TensorMaps& maps, Shared<T, D, false>& shared, int part,
+                           unsigned item, const std::int32_t* pages, int kvHead, KeySpan keys) {
+    constexpr int tilePages = Tiling<D, false>::tilePages;
+    int3 corners[tilePages];
+#pragma unroll
+    for (int i = 0; i < tilePages; ++i) {
+        const int key = keys.begin + i * pageTokens;
+        const int page = pages[min(key, keys.end - 1) / pageTokens];
+        // A missing page is read from its end, which gives only zeros.
+        const int row = p.hasPage(page) ? ((page * 2 + part) * p.kvHeads + kvHead) * pageTokens : pageTokens;
+        const int tail = p.hasPage(page) ? min(max(key + pageTokens - keys.end, 0), pageTokens) : pageTokens;
+        // No start lies before the cache, so its very first keys come whole. The mask removes their tail.
+        const int unused = min(tail, row);
+        corners[i] = {0, unused, row - unused};
+    }
+    Barrier& loaded = shared.tileRings[part].claim(item);
+    auto& tile = shared.tiles[part][shared.tileRings[part].slotOf(item)];
+    loaded.arriveExpecting(sizeof tile);
+#pragma unroll
+    for (int i = 0; i < tilePages; ++i) {
+        for (auto& panel : tile) {
+            copyBox(panel.rows[i * pageTokens], maps.cache, corners[i], loaded);
+            corners[i].x += panelWidth;
+        }
+    }
+}
+
+/// A thread that loads every job's keys, or its values.
+template <class T, int D, bool Fp8>
+__device__ void loadTiles(const AttentionProblem& p, const TensorMaps& maps, Shared<T, D, Fp8>& shared, int part) {
     for (unsigned jobItem = 0, item = 0;; ++jobItem) {
         const auto& job = shared.awaitJob(jobItem);
         const auto [begin, end] = job.keys;
@@ -173,31 +253,62 @@ __device__ void loadTiles(const AttentionProblem& p, const TensorMaps& maps, Sha
         const std::int32_t* const pages = p.pageTable + std::int64_t{job.sequence} * p.pagesPerSequence;
         shared.jobRing.release(jobItem);
 
-        for (int firstKey = begin; firstKey < end; firstKey += Tiling<D>::tileKeys, ++item) {
-            int3 corners[tilePages];
-#pragma unroll
-            for (int i = 0; i < tilePages; ++i) {
-                const int key = firstKey + i * pageTokens;
-                const int page = pages[min(key, end - 1) / pageTokens];
-                // A missing page is read from its end, which gives only zeros.
-                const int row = p.hasPage(page) ? ((page * 2 + part) * p.kvHeads + kvHead) * pageTokens : pageTokens;
-                const int tail = p.hasPage(page) ? min(max(key + pageTokens - end, 0), pageTokens) : pageTokens;
-                // No start lies before the cache, so its very first keys come whole. The mask removes their tail.
-                const int unused = min(tail, row);
-                corners[i] = {0, unused, row - unused};
-            }
-            Barrier& loaded = ring.claim(item);
-            auto& tile = shared.tiles[part][ring.slotOf(item)];
-            loaded.arriveExpecting(sizeof tile);
-#pragma unroll
-            for (int i = 0; i < tilePages; ++i) {
-                for (auto& panel : tile) {
-                    copyBox(panel.rows[i * pageTokens], maps.cache, corners[i], loaded);
-                    corners[i].x += panelWidth;
-                }
+        for (int firstKey = begin; firstKey < end; firstKey += Tiling<D, Fp8>::tileKeys, ++item) {
+            if constexpr (Fp8) {
+                loadCodes(p, shared, part, item, pages, kvHead, {firstKey, end});
+            } else {
+                loadPanels(p, maps, shared, part, item, pages, kvHead, {firstKey, end});
             }
         }
     }
+}
+
+/// A warpgroup widens a tile of codes in place. A thread takes up to 128 of one token's, 16 at a time, in an order that
+/// avoids bank conflicts.
+template <class T, int D>
+__device__ void widenTile(Shared<T, D, true>& shared, int part, unsigned item) {
+    using Sizes = Tiling<D, true>;
+    constexpr int packs = Sizes::tileKeys * D / 16 / warpgroupThreads;
+    const unsigned slot = item % Sizes::tileSlots;
+    const unsigned key = threadIdx.x % Sizes::tileKeys;
+    const unsigned token = key % pageTokens;
+    const unsigned firstPack = threadIdx.x % warpgroupThreads / Sizes::tileKeys * packs + key % packs;
+    auto& tile = shared.tiles[part][slot];
+    const auto* const page = reinterpret_cast<const std::uint8_t*>(tile) + key / pageTokens * pageTokens * (D + 1);
+
+    shared.codesArrived[part][slot].awaitPhase(item / Sizes::tileSlots % 2);
+    const bool live = static_cast<int>(token) < shared.liveTokens[part][slot][key / pageTokens];
+    const std::uint32_t multiplier = fp8Multiplier<T>(page[pageTokens * D + token], live);
+    uint4 codes[packs];
+#pragma unroll
+    for (int i = 0; i < packs; ++i) codes[i] = reinterpret_cast<const uint4*>(page + token * D)[firstPack ^ i];
+    asm volatile("bar.sync %0, %1;" ::"n"(1 + Sizes::consumers), "n"(warpgroupThreads) : "memory");
+#pragma unroll
+    for (int i = 0; i < packs; ++i) {
+        const unsigned pack = firstPack ^ i;
+        auto* const row = reinterpret_cast<uint4*>(tile[pack / 4].rows[key]);
+        const unsigned swizzled = pack % 4 * 2 ^ key % 8;
+        row[swizzled] = widenPack<T>({codes[i].x, codes[i].y}, multiplier);
+        row[swizzled ^ 1] = widenPack<T>({codes[i].z, codes[i].w}, multiplier);
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    shared.tileRings[part].arrivalOf(item).arrive();
+}
+
+/// Goes in the order in which the consumers make room: a tile's keys, and then the last tile's values.
+template <class T, int D>
+__device__ void widenTiles(Shared<T, D, true>& shared) {
+    unsigned item = 0;
+    for (unsigned jobItem = 0;; ++jobItem) {
+        const auto [begin, end] = shared.awaitJob(jobItem).keys;
+        if (end == 0) break;
+        shared.jobRing.release(jobItem);
+        for (int firstKey = begin; firstKey < end; firstKey += Tiling<D, true>::tileKeys, ++item) {
+            widenTile(shared, keyPart, item);
+            if (item > 0) widenTile(shared, valuePart, item - 1);
+        }
+    }
+    if (item > 0) widenTile(shared, valuePart, item - 1);
 }
 
 }  // namespace keel::kernels::hopper

@@ -5,7 +5,7 @@
 // their windows a tile at a time, with an online softmax. A consumer alternates between two products, for this tile's
 // scores and the last tile's weighted values, and turning the scores into weights. That runs on from one job into the
 // next, and the consumers start their products in turn (ping-pong scheduling), so that one keeps the tensor cores busy
-// while the others take exponents.
+// while the others take exponents. With an FP8 cache, one more warpgroup widens each tile before the consumers see it.
 
 #include <cfloat>
 
@@ -20,10 +20,10 @@ namespace {
 enum class Edge { First, Last };
 
 /// A thread has a share of two rows. Element i of a product belongs to row i / 2 % 2.
-template <class T, int D>
+template <class T, int D, bool Fp8>
 class Consumer {
 public:
-    __device__ Consumer(const AttentionProblem& p, Shared<T, D>& shared, int index)
+    __device__ Consumer(const AttentionProblem& p, Shared<T, D, Fp8>& shared, int index)
         : p_(p), shared_(shared), index_(index) {}
 
     __device__ void run() {
@@ -51,8 +51,8 @@ public:
     }
 
 private:
-    static constexpr int consumers = Tiling<D>::consumers;
-    static constexpr int tileKeys = Tiling<D>::tileKeys;
+    static constexpr int consumers = Tiling<D, Fp8>::consumers;
+    static constexpr int tileKeys = Tiling<D, Fp8>::tileKeys;
 
     __device__ static int firstRowOfWarp() { return warpIndex() % warpgroupWarps * warpRows; }
     __device__ const Subtile& subtileOf(unsigned job) const {
@@ -78,9 +78,10 @@ private:
         keys_.begin += tileKeys;
         auto& [keyRing, valueRing] = shared_.tileRings;
         keyRing.await(tile_);
-        if constexpr (SumsLastTile) valueRing.await(tile_ - 1);
+        if constexpr (SumsLastTile && !Fp8) valueRing.await(tile_ - 1);
         awaitTurn();
         startScores();
+        if constexpr (SumsLastTile && Fp8) valueRing.await(tile_ - 1);  // These are the last to be widened.
         if constexpr (SumsLastTile) startSums();
         passTurn();
 
@@ -121,9 +122,17 @@ private:
 
     __device__ void startSums() {
         const SharedMatrix values = tileOf(valuePart, tile_ - 1);
+        // One instruction may not name more registers than a thread starts with, which a fourth warpgroup makes 128.
+        constexpr int width = Fp8 && D > 128 ? 128 : D;
         startProducts(sums_, [&] {
 #pragma unroll
-            for (int key = 0; key < tileKeys; key += 16) multiplyAdd<T>(sums_, weights_[key / 16], values.at(key, 0));
+            for (int key = 0; key < tileKeys; key += 16) {
+#pragma unroll
+                for (int e = 0; e < D; e += width) {
+                    multiplyAdd<T>(reinterpret_cast<float (&)[width / 2]>(sums_[e / 2]), weights_[key / 16],
+                                   values.at(key, e));
+                }
+            }
         });
     }
 
@@ -241,7 +250,7 @@ private:
     }
 
     const AttentionProblem& p_;
-    Shared<T, D>& shared_;
+    Shared<T, D, Fp8>& shared_;
     const int index_;
     unsigned job_ = 0;   ///< Counts the jobs that have passed through their ring.
     unsigned tile_ = 0;  ///< The same for the tiles of keys.
@@ -254,38 +263,43 @@ private:
     float sums_[D / 2];
 };
 
-template <class T, int D>
-__global__ __launch_bounds__(Tiling<D>::threads, 1) void hopperPrefillKernel(const __grid_constant__ AttentionProblem p,
-                                                                             const __grid_constant__ TensorMaps maps) {
+template <class T, int D, bool Fp8>
+__global__ __launch_bounds__(Tiling<D, Fp8>::threads,
+                             1) void hopperPrefillKernel(const __grid_constant__ AttentionProblem p,
+                                                         const __grid_constant__ TensorMaps maps) {
     extern __shared__ __align__(1024) uint4 memory[];
-    auto& shared = reinterpret_cast<Shared<T, D>&>(*memory);
+    auto& shared = reinterpret_cast<Shared<T, D, Fp8>&>(*memory);
     if (threadIdx.x == 0) shared.initialise();
     __syncthreads();
-    pdlWaitAndTrigger();
 
+    constexpr int poster = warpgroupWarps - 1;
     const int warp = uniform(warpIndex());
+    if (warp != poster) pdlWaitAndTrigger();  // That one first finds a job.
     if (warp < warpgroupWarps) {
-        yieldRegisters<Tiling<D>::feedRegisters>();
+        yieldRegisters<Tiling<D, Fp8>::feedRegisters>();
         if (warp == keyPart || warp == valuePart) {
             if (laneIndex() == 0) loadTiles(p, maps, shared, warp);
-        } else if (warp == warpgroupWarps - 1) {
+        } else if (warp == poster) {
             postJobs(p, maps, shared);
         }
+    } else if (Fp8 && warp / warpgroupWarps > Tiling<D, Fp8>::consumers) {
+        yieldRegisters<Tiling<D, Fp8>::widenerRegisters>();
+        if constexpr (Fp8) widenTiles(shared);
     } else {
-        claimRegisters<Tiling<D>::consumerRegisters>();
-        Consumer<T, D>{p, shared, warp / warpgroupWarps - 1}.run();
+        claimRegisters<Tiling<D, Fp8>::consumerRegisters>();
+        Consumer<T, D, Fp8>{p, shared, warp / warpgroupWarps - 1}.run();
     }
 }
 
-template <class T, int D>
+template <class T, int D, bool Fp8>
 void launchTiled(const CudaQueue& queue, const AttentionProblem& p) {
     const TensorMaps maps{
         mapPanels(readyQueries<T>(p, 0, 0), D, {p.heads, D, 1}, {p.rows, queryStride(p), subtileRows}),
-        mapPanels(p.cache, D, {pageTokens, D, pageTokens}, {INT32_MAX, D, 1})};
-    // No sequence has more jobs than subtiles, and each further sequence adds at most one partial subtile to a head.
-    const std::int64_t subtiles = (ceilDiv(p.rows, subtileRows) + p.sequences - 1) * p.heads;
+        Fp8 ? CUtensorMap{} : mapPanels(p.cache, D, {pageTokens, D, pageTokens}, {INT32_MAX, D, 1})};
+    const std::int64_t subtiles = mostRowBlocks(p, subtileRows) * p.heads;  // There are no more jobs than these.
     const std::int64_t blocks = std::min<std::int64_t>(subtiles, queue.multiprocessors);
-    launchKernel(queue, hopperPrefillKernel<T, D>, {blocks, Tiling<D>::threads, sizeof(Shared<T, D>)}, p, maps);
+    launchKernel(queue, hopperPrefillKernel<T, D, Fp8>, {blocks, Tiling<D, Fp8>::threads, sizeof(Shared<T, D, Fp8>)}, p,
+                 maps);
 }
 
 }  // namespace
@@ -296,9 +310,10 @@ bool suitsHopperPrefill(const CudaQueue& queue, const AttentionProblem& p) {
 }
 
 void launchHopperPrefill(const CudaQueue& queue, const AttentionProblem& p) {
-    if (p.rows == 0) return;
     withTensorCoreHead(p, [&]<class T, int D>() {
-        if constexpr (D % panelWidth == 0) hopper::launchTiled<T, D>(queue, p);
+        if constexpr (D % panelWidth == 0) {
+            (p.cachesFp8() ? hopper::launchTiled<T, D, true> : hopper::launchTiled<T, D, false>)(queue, p);
+        }
     });
 }
 

@@ -1,7 +1,11 @@
 // Rotary embedding (RoPE), alone or fused with the append to the KV cache. A thread takes a pack in the first half of a
 // head, and the matching pack in the second half.
 
+#include <cuda_fp8.h>
+
 #include "Kernels/Attention/AttentionCuda.cuh"
+#include "Kernels/Attention/Fp8Cache.h"
+#include "Kernels/Cuda/Fetch.cuh"
 
 namespace keel::kernels {
 namespace {
@@ -26,6 +30,22 @@ public:
     __device__ void store(void* head, const Pairs<N>& pairs) const {
         storePack<T, N>(head, low_, pairs.low);
         storePack<T, N>(head, high_, pairs.high);
+    }
+    __device__ void storeFp8(std::uint8_t* codes, const Pairs<N>& pairs, float inverseScale) const {
+        struct alignas(N) Codes {
+            std::uint8_t values[N];
+        };
+        Codes low;
+        Codes high;
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+            const float2 scaled{pairs.low[i] * inverseScale, pairs.high[i] * inverseScale};
+            const unsigned both = __nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, __NV_E4M3);
+            low.values[i] = both;
+            high.values[i] = both >> 8;
+        }
+        *reinterpret_cast<Codes*>(codes + low_) = low;
+        *reinterpret_cast<Codes*>(codes + high_) = high;
     }
 
 private:
@@ -73,21 +93,30 @@ __global__ void rotaryKernel(RotaryProblem p) {
                 rotation(place.load(static_cast<const T*>(p.x) + head * p.headSize)));
 }
 
-/// For a whole block to call, in which each run of `packs` threads holds a head. A norm with no gain changes nothing.
+constexpr int mostAppendThreads = 512;
+
+/// For a whole block to call, in which each run of `packs` threads holds a head.
+template <class Value, class Combine>
+__device__ Value reduceHead(Value value, int packs, Combine combine) {
+    __shared__ Value ofThread[mostAppendThreads];
+    __syncthreads();  // The last heads' may still be being read.
+    ofThread[threadIdx.x] = value;
+    __syncthreads();
+    Value result = 0;
+    for (int pack = 0; pack < packs; ++pack) result = combine(result, ofThread[threadIdx.x / packs * packs + pack]);
+    return result;
+}
+
+/// For a whole block to call. A norm with no gain changes nothing.
 template <class T, int N>
 __device__ void normalizeHeads(Pairs<N>& pairs, const PairPlace<T, N>& place, const HeadNorm& norm, int headSize,
                                int packs) {
-    __shared__ float squaresOfThread[maxHeadSize / 2];
     float squares = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) squares += pairs.low[i] * pairs.low[i] + pairs.high[i] * pairs.high[i];
-    __syncthreads();  // The last heads' may still be being read.
-    squaresOfThread[threadIdx.x] = place.isUnpaired() ? squares / 2 : squares;
-    __syncthreads();
+    const float total = reduceHead(place.isUnpaired() ? squares / 2 : squares, packs, Sum{});
     if (norm.gain == nullptr) return;
 
-    float total = 0;
-    for (int pack = 0; pack < packs; ++pack) total += squaresOfThread[threadIdx.x / packs * packs + pack];
     const float scale = rsqrtf(total / static_cast<float>(headSize) + norm.epsilon);
     const Pairs<N> gains = place.load(norm.gain);
 #pragma unroll
@@ -97,18 +126,37 @@ __device__ void normalizeHeads(Pairs<N>& pairs, const PairPlace<T, N>& place, co
     }
 }
 
+/// For a whole block to call.
+template <int N>
+__device__ Fp8HeadScale fp8ScaleOf(const Pairs<N>& pairs, int packs) {
+    std::uint32_t largest = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) largest = max(largest, max(magnitudeBits(pairs.low[i]), magnitudeBits(pairs.high[i])));
+    return Fp8HeadScale::fitting(reduceHead(largest, packs, Max{}));
+}
+
 KEEL_HOST_DEVICE int appendedHeads(const AttentionProblem& p) {
     return (copiesQueries(p) ? p.heads : 0) + 2 * p.kvHeads;
 }
 
 /// A block to each row. A thread keeps its place in the head and goes through several heads, which share its angles.
 template <class T, int N, bool Normalizes>
-__global__ void appendKernel(AttentionProblem p) {
-    pdlWaitAndTrigger();
+__global__ __launch_bounds__(mostAppendThreads) void appendKernel(AttentionProblem p, bool triggersEarly) {
+    if (triggersEarly) pdlTrigger();
     const std::int64_t row = blockIdx.x;
     const int queryWidth = p.heads * p.headSize;
+    const int firstValueHead = p.heads + p.kvHeads;
+    const int headsInRow = firstValueHead + p.kvHeads;
+    const int firstHead = headsInRow - appendedHeads(p);
+    const T* const qkv = static_cast<const T*>(p.qkv) + row * headsInRow * p.headSize;
+    constexpr int lineElements = cacheLineBytes / sizeof(T);
+    for (int e = firstHead * p.headSize + threadIdx.x * lineElements; e < headsInRow * p.headSize;
+         e += blockDim.x * lineElements) {
+        prefetchToL2(qkv + e);
+    }
     const int sequence = sequenceOf(p, row);
     if (sequence < 0) {
+        pdlWaitAndTrigger();
         for (int e = threadIdx.x * N; e < queryWidth; e += blockDim.x * N)
             storePack<T, N>(p.y, row * queryWidth + e, {});
         return;
@@ -118,24 +166,35 @@ __global__ void appendKernel(AttentionProblem p) {
     const int pair = threadIdx.x % packs * N;
     const PairPlace<T, N> place{p.headSize, pair};
     const std::int32_t position = p.positions[row];
+    const std::int32_t page = pageOf(p, sequence, position);
     const Rotation<N> rotation = p.frequencies != nullptr ? Rotation<N>{pair, position, p.frequencies} : Rotation<N>{};
-    T* const token = cached<T>(p, sequence, keyPart, 0, position);
-    const int firstValueHead = p.heads + p.kvHeads;
-    const int headsInRow = firstValueHead + p.kvHeads;
-    for (int first = headsInRow - appendedHeads(p); first < headsInRow; first += blockDim.x / packs) {
+    const int headsAtOnce = blockDim.x / packs;
+    pdlWaitAndTrigger();
+
+    for (int first = firstHead; first < headsInRow; first += headsAtOnce) {
         const int head = first + threadIdx.x / packs;
-        Pairs<N> pairs =
-            place.load(static_cast<const T*>(p.qkv) + (row * headsInRow + min(head, headsInRow - 1)) * p.headSize);
+        Pairs<N> pairs = place.load(qkv + min(head, headsInRow - 1) * p.headSize);
         if (Normalizes && first < firstValueHead) {
             const HeadNorm norm = head < p.heads ? p.queryNorm : head < firstValueHead ? p.keyNorm : HeadNorm{};
             normalizeHeads(pairs, place, norm, p.headSize, packs);
         }
-        if (head >= headsInRow) return;
-        if (head >= p.heads && token == nullptr) continue;
-        // In a page, as in a row, the value heads follow the key heads.
-        T* const to = head < p.heads ? static_cast<T*>(p.queries) + row * queryWidth + head * p.headSize
-                                     : token + p.cacheIndex(0, keyPart, head - p.heads, 0);
-        place.store(to, p.frequencies != nullptr && head < firstValueHead ? rotation(pairs) : pairs);
+        if (p.frequencies != nullptr && head < firstValueHead) pairs = rotation(pairs);
+        const Fp8HeadScale scale =
+            p.cachesFp8() && first + headsAtOnce > p.heads ? fp8ScaleOf(pairs, packs) : Fp8HeadScale{};
+
+        if (head < p.heads) {
+            place.store(static_cast<T*>(p.queries) + row * queryWidth + head * p.headSize, pairs);
+        } else if (head < headsInRow && p.hasPage(page)) {
+            // In a page, as in a row, the value heads follow the key heads.
+            const std::int64_t index = p.cacheIndex(page, keyPart, head - p.heads, position % pageTokens);
+            if (p.cachesFp8()) {
+                std::uint8_t* const codes = static_cast<std::uint8_t*>(p.cache) + index;
+                place.storeFp8(codes, pairs, scale.inverse());
+                if (pair == 0) codes[p.codesToScale(position % pageTokens)] = scale.biasedExponent;
+            } else {
+                place.store(static_cast<T*>(p.cache) + index, pairs);
+            }
+        }
     }
 }
 
@@ -147,15 +206,17 @@ void launch(const CudaQueue& queue, const RotaryProblem& p) {
     });
 }
 
-void launchAppend(const CudaQueue& queue, const AttentionProblem& p) {
+void launchAppend(const CudaQueue& queue, const AttentionProblem& p, bool triggersEarly) {
     const bool wide = p.headSize % 2 == 0 && allowsWidePacks(p.type, p.headSize / 2, p.qkv, p.queries, p.cache, p.y,
                                                              p.queryNorm.gain, p.keyNorm.gain);
     withPack(p.type, wide, [&]<class T, int N>() {
-        constexpr int wantedThreads = 128;
+        // Few rows are done soonest with all their heads at once.
+        const int wantedThreads = p.rows <= queue.multiprocessors ? mostAppendThreads : 128;
         const int packs = ceilDiv(p.headSize, 2) / N;
         const int headsAtOnce = std::clamp(wantedThreads / packs, 1, appendedHeads(p));
         launchKernel(queue, p.normalizesHeads() ? appendKernel<T, N, true> : appendKernel<T, N, false>,
-                     {p.rows, headsAtOnce * packs}, p);
+                     {.blocks = p.rows, .threads = headsAtOnce * packs, .sharesMultiprocessor = triggersEarly}, p,
+                     triggersEarly);
     });
 }
 

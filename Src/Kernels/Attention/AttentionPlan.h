@@ -1,0 +1,95 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "Kernels/Attention/Attention.h"
+
+// Which CUDA kernels serve a problem, and the memory that they need. It goes by capacities, and needs no GPU.
+//
+// A few rows take one split-KV kernel, which has the least latency: SplitDecode.cu or SplitSpans.cu. Otherwise a first
+// kernel stores the rows. Long spans then go to a prefill kernel, and short spans and decoding rows to StreamDecode.cu.
+namespace keel::kernels {
+
+constexpr bool usesTensorCores(const AttentionProblem& problem) {
+    const int size = problem.headSize;
+    return problem.type != DType::F32 && (size == 32 || size == 64 || size == 96 || size == 128 || size == 256);
+}
+
+/// The query heads that share a key head.
+KEEL_HOST_DEVICE constexpr int groupOf(const AttentionProblem& problem) {
+    return problem.heads / problem.kvHeads;
+}
+
+/// A block of a split-KV kernel serves up to this many of them.
+inline constexpr int headsPerSplitBlock = 8;
+
+KEEL_HOST_DEVICE constexpr int splitBlocksPerKvHead(const AttentionProblem& problem) {
+    return ceilDiv(groupOf(problem), headsPerSplitBlock);
+}
+
+/// A warp of any decoding kernel takes keys in aligned runs of this many.
+inline constexpr int splitTileKeys = 16;
+
+/// A history is split once it has more keys than this: with fewer, merging would cost more than it saves.
+KEEL_HOST_DEVICE constexpr int keysPerSplit(int headSize) {
+    return headSize > 128 ? 64 : 512;
+}
+
+/// The most rows, and sequences, in a pass of SplitSpans.cu.
+inline constexpr int mostSpanRows = 8;
+
+/// One block merges them all.
+inline constexpr std::int64_t mostSplits = 64;
+
+/// A split's result for one head: its weighted values, then its largest score and its total weight.
+KEEL_HOST_DEVICE constexpr int partialWidth(int headSize) {
+    return headSize + 2;
+}
+
+/// As many as a warp's registers hold the results of.
+KEEL_HOST_DEVICE constexpr int mostStreamQueries(int headSize) {
+    return headSize > 128 ? 16 : 32;
+}
+
+/// Enough splits for two blocks on every multiprocessor, if a row can use that many.
+inline void planSplits(AttentionProblem& p, int multiprocessors) {
+    const std::int64_t blocks = std::max<std::int64_t>(p.rows * p.kvHeads * splitBlocksPerKvHead(p), 1);
+    const std::int64_t keys =
+        std::min(std::int64_t{p.pagesPerSequence} * pageTokens, std::int64_t{p.window} + splitTileKeys - 1);
+    const std::int64_t useful = std::min(ceilDiv(keys, keysPerSplit(p.headSize)), mostSplits);
+    p.splits = static_cast<int>(std::clamp<std::int64_t>(std::int64_t{2} * multiprocessors / blocks, 1, useful));
+}
+
+inline void planStream(AttentionProblem& p, int multiprocessors) {
+    // With few rows, launching a prefill kernel costs more than it could save, and small units use more of the card.
+    constexpr int fewRows = 32;
+    constexpr int fewQueries = 64;
+    const int most = mostStreamQueries(p.headSize);
+    p.shortRows = p.rows <= fewRows ? fewRows : std::max(2 * most / groupOf(p), 8);
+    p.streamQueries = p.rows * groupOf(p) <= fewQueries ? 8 : most;
+    const std::int64_t leastUnits = p.kvHeads * ceilDiv(p.rows * groupOf(p), p.streamQueries);
+    const std::int64_t splits = std::min<std::int64_t>(mostSplits, std::int64_t{p.pagesPerSequence} * p.streamQueries);
+    p.streamBlocks = static_cast<int>(std::min(std::int64_t{2} * multiprocessors, leastUnits * splits));
+}
+
+inline void planForCuda(AttentionProblem& p, bool decoding, int multiprocessors) {
+    constexpr int fewRows = 32;
+    if (!usesTensorCores(p) || p.rows == 0) return;
+    const bool suitsSplits =
+        decoding && !p.cachesFp8() ? p.rows <= 8 : std::max<std::int64_t>(p.rows, p.sequences) <= mostSpanRows;
+    if (suitsSplits) return planSplits(p, multiprocessors);
+    if (p.sequences > 1 || p.rows <= fewRows) planStream(p, multiprocessors);
+}
+
+inline std::int64_t partialFloats(const AttentionProblem& p) {
+    const std::int64_t results =
+        p.splits > 1 ? p.rows * p.heads * p.splits : std::int64_t{2} * p.streamBlocks * p.streamQueries;
+    return results * partialWidth(p.headSize);
+}
+
+inline std::int64_t arrivalCounters(const AttentionProblem& p) {
+    return p.splits > 1 ? p.rows * p.heads : p.streamBlocks;
+}
+
+}  // namespace keel::kernels

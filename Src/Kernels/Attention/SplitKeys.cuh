@@ -1,0 +1,210 @@
+#pragma once
+
+#include "Kernels/Attention/DecodeMerge.cuh"
+#include "Kernels/Cuda/Fetch.cuh"
+
+// What the split-KV kernels share: how a block finds its keys, attends to them, and merges its results with others.
+namespace keel::kernels::decode {
+
+/// The largest heads need twice the registers. Half the warps still leave room for another kernel's blocks.
+template <int D>
+inline constexpr int warps = D > 128 ? 4 : 8;
+template <int D>
+inline constexpr int threads = warps<D> * warpLanes;
+
+template <int D>
+LaunchShape splitShape(const AttentionProblem& p) {
+    return {.blocks = p.rows * p.kvHeads * splitBlocksPerKvHead(p) * p.splits,
+            .threads = threads<D>,
+            .sharesMultiprocessor = true};
+}
+
+/// A block's part of the problem.
+struct Share {
+    std::int64_t row;
+    int kvHead;
+    int firstHead;
+    int heads;
+    int split;
+
+    __device__ explicit Share(const AttentionProblem& p) {
+        const int group = p.heads / p.kvHeads;
+        const int blocks = splitBlocksPerKvHead(p);
+        const int headBlock = blockIdx.x % blocks;
+        kvHead = blockIdx.x / blocks % p.kvHeads;
+        row = blockIdx.x / blocks / p.kvHeads % p.rows;
+        split = blockIdx.x / blocks / p.kvHeads / p.rows;
+        firstHead = kvHead * group + headBlock * headsPerSplitBlock;
+        heads = min(headsPerSplitBlock, group - headBlock * headsPerSplitBlock);
+    }
+};
+
+/// The keys of a split, once the positions are known. Short histories use fewer splits than the grid has.
+template <int D>
+struct KeyRange {
+    int splits;
+    int begin;
+    int end;
+
+    __device__ KeyRange(const AttentionProblem& p, int split, int firstPosition, int position) {
+        const int start = p.windowStart(firstPosition) & -splitTileKeys;
+        const int length = position + 1 - start;
+        const int keys = roundUp(ceilDiv(length, min(p.splits, ceilDiv(length, keysPerSplit(D)))), splitTileKeys);
+        splits = ceilDiv(length, keys);
+        begin = start + split * keys;
+        end = min(position + 1, begin + keys);
+    }
+};
+
+/// Warms L2 with a warp's next few tiles.
+template <class T, int D>
+__device__ void prefetchTiles(const AttentionProblem& p, std::int64_t sequence, int kvHead, int first, int end) {
+    const int bytes = p.cachesFp8() ? 1 : sizeof(T);
+    for (int tile = 0; tile < 3 && first < end; ++tile, first += warps<D> * splitTileKeys) {
+        const std::int32_t page = pageOf(p, sequence, first);
+        if (!p.hasPage(page)) continue;
+        const int token = first % pageTokens + laneIndex() % splitTileKeys;
+        const char* const head =
+            static_cast<const char*>(p.cache) + p.cacheIndex(page, laneIndex() / splitTileKeys, kvHead, token) * bytes;
+        for (int offset = 0; offset < D * bytes; offset += cacheLineBytes) prefetchToL2(head + offset);
+        if (p.cachesFp8()) prefetchToL2(head + p.codesToScale(token));
+    }
+}
+
+/// With the largest heads a thread takes several pairs, so that it seldom waits for more than one head's loads.
+template <int D>
+using Result = Merged<D, (D > 128 ? 4 : 1)>;
+
+/// Calls visit(column, element) for the thread's part of each column's result.
+template <int D, class Visit>
+__device__ void forEachResult(int columns, Visit visit) {
+    constexpr int step = Result<D>::step;
+#pragma unroll 1
+    for (unsigned item = 2 * threadIdx.x; item < columns * step; item += 2 * threads<D>)
+        visit(item / step, item % step);
+}
+
+/// Spare blocks leave at once. Those of the first split call pdlWait, which orders the whole grid.
+template <class T, int D>
+__device__ void zeroPadding(const AttentionProblem& p, const Share& share) {
+    if (share.split > 0) return;
+    pdlWaitAndTrigger();
+    T* const y = static_cast<T*>(p.y) + (share.row * p.heads + share.firstHead) * D;
+    forEachResult<D>(share.heads, [&](int head, int e) { Result<D>{.total = 1}.storeTo(y + head * D + e); });
+}
+
+template <int D>
+struct WarpResults {
+    alignas(8) float partials[headsPerSplitBlock][warps<D>][partialWidth(D)];
+    bool endsLast;
+};
+
+/// One warp's online softmax. A lane holds eight adjacent elements out of every 32; a dot product does not mind their
+/// order, so no shuffle is needed to match the order that the instruction names.
+template <class T, int D>
+struct WarpKeys {
+    static constexpr int chunks = D / 32;
+    using HeadRow = uint4[chunks];
+
+    float sums[chunks][2][4]{};
+    float largest[2]{-FLT_MAX, -FLT_MAX};  ///< For heads 2 * fragmentPair() and the next.
+    float total[2]{};
+
+    __device__ static void load(HeadRow& to, const T* from) {
+#pragma unroll
+        for (int chunk = 0; chunk < chunks; ++chunk) {
+            to[chunk] = reinterpret_cast<const uint4*>(from)[chunk * 4 + fragmentPair()];
+        }
+    }
+
+    /// Index 0 is the lane's key in the upper half of the tile, and 1 in the lower. sees(half, head) masks the
+    /// scores of the lane's two heads.
+    template <class Sees>
+    __device__ void attend(const T* queryRow, const HeadRow (&keys)[2], const HeadRow (&values)[2], Sees sees,
+                           float scale) {
+        HeadRow query;  // Read again each time, which frees its registers while the next keys arrive.
+        load(query, queryRow);
+        float scores[4]{};
+#pragma unroll
+        for (int c = 0; c < chunks; ++c) {
+            multiplyAdd<T>(scores, {keys[0][c].x, keys[1][c].x, keys[0][c].y, keys[1][c].y}, query[c].x, query[c].y);
+            multiplyAdd<T>(scores, {keys[0][c].z, keys[1][c].z, keys[0][c].w, keys[1][c].w}, query[c].z, query[c].w);
+        }
+#pragma unroll
+        for (int head = 0; head < 2; ++head) {
+            const float upper = sees(0, head) ? scores[head] * scale : -INFINITY;
+            const float lower = sees(1, head) ? scores[head + 2] * scale : -INFINITY;
+            const float top = reduceLanes<4>(max(largest[head], max(upper, lower)), Max{});
+            const float decay = powerOfTwo(largest[head] - top);
+            largest[head] = top;
+            scores[head] = powerOfTwo(upper - top);
+            scores[head + 2] = powerOfTwo(lower - top);
+            total[head] = total[head] * decay + scores[head] + scores[head + 2];
+#pragma unroll
+            for (int i = 0; i < 4 * chunks; ++i) sums[i / 4][i / 2 % 2][i % 2 * 2 + head] *= decay;
+        }
+        const std::uint32_t upperWeights = transposed(packPair<T>(scores[0], scores[1]));
+        const std::uint32_t lowerWeights = transposed(packPair<T>(scores[2], scores[3]));
+#pragma unroll
+        for (int c = 0; c < chunks; ++c) {
+            const uint4& upper = values[0][c];
+            const uint4& lower = values[1][c];
+            multiplyAdd<T>(sums[c][0],
+                           {transposed(upper.x), transposed(upper.y), transposed(lower.x), transposed(lower.y)},
+                           upperWeights, lowerWeights);
+            multiplyAdd<T>(sums[c][1],
+                           {transposed(upper.z), transposed(upper.w), transposed(lower.z), transposed(lower.w)},
+                           upperWeights, lowerWeights);
+        }
+    }
+
+    /// For the whole block to call. headOf(column) counts heads through all of y's rows, and is negative for a spare
+    /// column.
+    template <class HeadOf>
+    __device__ void finish(const AttentionProblem& p, WarpResults<D>& shared, int columns, int split, int splits,
+                           HeadOf headOf) const {
+        const auto resultOf = [&](int column) { return static_cast<T*>(p.y) + std::int64_t{headOf(column)} * D; };
+        const auto partialOf = [&](int column, int i) {
+            return p.partials + (std::int64_t{headOf(column)} * p.splits + i) * partialWidth(D);
+        };
+        publish(shared, columns);
+        __syncthreads();
+        forEachResult<D>(columns, [&](int column, int e) {
+            if (headOf(column) < 0) return;
+            const auto ofWarp = [&](int i) { return shared.partials[column][i]; };
+            const auto merged = merge<Result<D>, warps<D>>(ofWarp, warps<D>, e, [](const float2* at) { return *at; });
+            splits == 1 ? merged.storeTo(resultOf(column) + e) : merged.storePartial(partialOf(column, split), e);
+        });
+        if (splits == 1) return;
+
+        __syncthreads();
+        if (!arrivesLast(p.arrivals + headOf(0), splits, shared.endsLast)) return;
+        forEachResult<D>(columns, [&](int column, int e) {
+            if (headOf(column) < 0) return;
+            const auto ofSplit = [&](int i) { return partialOf(column, i); };
+            merge<Result<D>, 8>(ofSplit, splits, e, [](const float2* at) {
+                return __ldcg(at);
+            }).storeTo(resultOf(column) + e);
+        });
+    }
+
+    __device__ void publish(WarpResults<D>& shared, int heads) const {
+        const int firstElement = fragmentRow() / 2 * 8 + fragmentRow() % 2;
+#pragma unroll
+        for (int head = 0; head < 2; ++head) {
+            const float weight = reduceLanes<4>(total[head], Sum{});
+            if (2 * fragmentPair() + head >= heads) continue;
+            float* const partial = shared.partials[2 * fragmentPair() + head][warpIndex()];
+#pragma unroll
+            for (int i = 0; i < 4 * chunks; ++i) {
+                partial[i / 4 * 32 + firstElement + i % 4 * 2] = sums[i / 4][i / 2 % 2][i % 2 * 2 + head];
+            }
+            if (fragmentRow() == 0) {
+                partial[D] = largest[head];
+                partial[D + 1] = weight;
+            }
+        }
+    }
+};
+
+}  // namespace keel::kernels::decode
