@@ -143,7 +143,7 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
 }
 
 Value cacheState(Graph graph, const std::string& name, const kernels::AttentionProblem& p) {
-    return p.cachesFp8() ? graph.state(name, DType::U8, {p.pages, 2, p.kvHeads, p.elementsPerPageHead()})
+    return p.cachesFp8() ? graph.state(name, DType::U8, {p.pages, p.elementsPerPage()})
                          : graph.state(name, p.type, {p.pages, 2, p.kvHeads, cachePageTokens, p.headSize});
 }
 
@@ -162,7 +162,7 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
         const Slot queryGain = gainOf(options.queryNorm);
         const Slot keyGain = gainOf(options.keyNorm);
         const Slot cache = node.update(cacheState(graph, std::string{name} + ".cache", sizes));
-        if (targetsCuda(node)) kernels::planForCuda(sizes, !sequences.offsets, node.target().multiprocessors);
+        if (targetsCuda(node)) kernels::planForCuda(sizes, node.target().multiprocessors);
         const Slot queries = sizes.splits == 0 ? node.scratch(sizes.type, shape) : Slot{};
         Slot partials;
         Slot arrivals;

@@ -16,7 +16,8 @@ struct CachedHead {
     __device__ static CachedHead of(const AttentionProblem& p, int sequence, int part, int kvHead, int position) {
         if (!p.cachesFp8()) return {cached<T>(p, sequence, part, kvHead, position)};
         const auto* const codes = cached<std::uint8_t>(p, sequence, part, kvHead, position);
-        return {codes, codes != nullptr ? Fp8HeadScale{codes[p.codesToScale(position % pageTokens)]}.value() : 0};
+        if (codes == nullptr) return {};
+        return {codes, Fp8HeadScale{codes[p.codesToScale(part, kvHead, position % pageTokens)]}.value()};
     }
 
     __device__ float at(const AttentionProblem& p, int e) const {

@@ -10,7 +10,7 @@
 namespace keel::kernels {
 
 /// Tokens in a page of the KV cache, which is laid out as [page][key or value][head][token][element]. In FP8
-/// (Fp8Cache.h), the scales of a head's tokens follow their codes.
+/// (Fp8Cache.h), a page's scales follow all of its codes, in the same order.
 inline constexpr int pageTokens = 64;
 inline constexpr int maxHeadSize = 512;
 
@@ -84,15 +84,18 @@ struct AttentionProblem {
     std::uint32_t* arrivals = nullptr;  ///< Counts those blocks. Zero before and after.
 
     KEEL_HOST_DEVICE bool cachesFp8() const { return quantization == Quantization::Fp8; }
-    /// Of one head's keys or values in a page. The elements of an FP8 cache are bytes.
-    KEEL_HOST_DEVICE int elementsPerPageHead() const { return pageTokens * (headSize + (cachesFp8() ? 1 : 0)); }
+    /// The elements of an FP8 cache are bytes.
+    KEEL_HOST_DEVICE std::int64_t elementsPerPage() const {
+        return std::int64_t{2} * kvHeads * pageTokens * (headSize + (cachesFp8() ? 1 : 0));
+    }
     /// Where a token's key (part 0) or value (part 1) starts in the cache, in elements.
     KEEL_HOST_DEVICE std::int64_t cacheIndex(std::int32_t page, int part, int kvHead, int tokenInPage) const {
-        return ((std::int64_t{page} * 2 + part) * kvHeads + kvHead) * elementsPerPageHead() + tokenInPage * headSize;
+        return page * elementsPerPage() + ((part * kvHeads + kvHead) * pageTokens + tokenInPage) * headSize;
     }
-    /// The bytes from a token's first FP8 code to its scale.
-    KEEL_HOST_DEVICE int codesToScale(int tokenInPage) const {
-        return (pageTokens - tokenInPage) * headSize + tokenInPage;
+    /// The bytes from the first FP8 code of a token's key or value to its scale.
+    KEEL_HOST_DEVICE int codesToScale(int part, int kvHead, int tokenInPage) const {
+        const int place = (part * kvHeads + kvHead) * pageTokens + tokenInPage;
+        return (2 * kvHeads * pageTokens - place) * headSize + place;
     }
     KEEL_HOST_DEVICE bool hasPage(std::int32_t page) const {
         return static_cast<std::uint32_t>(page) < static_cast<std::uint32_t>(pages);

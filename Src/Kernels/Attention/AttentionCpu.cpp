@@ -104,12 +104,11 @@ void storeFp8(const float* head, int size, std::uint8_t* codes, std::uint8_t& sc
 }
 
 /// The first tokens of one head in a page of an FP8 cache.
-void widenFp8(const std::uint8_t* codes, int size, int tokens, Destination to) {
+void widenFp8(const std::uint8_t* codes, const std::uint8_t* scales, int size, int tokens, Destination to) {
     const hn::Rebind<std::int16_t, Floats> shorts;
-    const std::uint8_t* const scales = codes + std::int64_t{pageTokens} * size;
     for (std::int64_t token = 0; token < tokens; ++token) {
         const Vector scale = splat(Fp8HeadScale{scales[token]}.value() * 0x1p8F);
-        // The last vector may reach past the token, but not past the scales.
+        // The last vector may reach past the token, but not past the page's scales.
         forVectors(size, [&](std::int64_t i, int count) {
             const auto* const from = reinterpret_cast<const std::int8_t*>(codes) + token * size + i;
             const auto extended = hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<std::int8_t, Floats>{}, from));
@@ -147,12 +146,14 @@ void storeRow(const AttentionProblem& problem, std::int64_t row) {
     if (!problem.hasPage(page)) return;
     const int token = position % pageTokens;
     for (int head = 0; head < 2 * problem.kvHeads; ++head) {
-        const std::int64_t index = problem.cacheIndex(page, head / problem.kvHeads, head % problem.kvHeads, token);
+        const int part = head / problem.kvHeads;
+        const int kvHead = head % problem.kvHeads;
+        const std::int64_t index = problem.cacheIndex(page, part, kvHead, token);
         if (problem.cachesFp8()) {
             float unrounded[maxHeadSize];
             prepare(problem.heads + head, {unrounded, DType::F32});
             std::uint8_t* const codes = static_cast<std::uint8_t*>(problem.cache) + index;
-            storeFp8(unrounded, problem.headSize, codes, codes[problem.codesToScale(token)]);
+            storeFp8(unrounded, problem.headSize, codes, codes[problem.codesToScale(part, kvHead, token)]);
         } else {
             prepare(problem.heads + head, Destination{problem.cache, problem.type} + index);
         }
@@ -223,7 +224,8 @@ private:
         const auto cached = [&](int part) {
             const std::int64_t index = problem_.cacheIndex(page, part, kvHead_, 0);
             if (!problem_.cachesFp8()) return Source{problem_.cache, problem_.type} + index;
-            widenFp8(static_cast<const std::uint8_t*>(problem_.cache) + index, problem_.headSize, tokens,
+            const std::uint8_t* const codes = static_cast<const std::uint8_t*>(problem_.cache) + index;
+            widenFp8(codes, codes + problem_.codesToScale(part, kvHead_, 0), problem_.headSize, tokens,
                      {workspace_.widened[part], DType::BF16});
             return Source{workspace_.widened[part], DType::BF16};
         };

@@ -36,8 +36,8 @@ KEEL_HOST_DEVICE constexpr int keysPerSplit(int headSize) {
     return headSize > 128 ? 64 : 512;
 }
 
-/// The most rows, and sequences, in a pass of SplitSpans.cu.
-inline constexpr int mostSpanRows = 8;
+/// The most rows, and sequences, in a pass of a split-KV kernel.
+inline constexpr int mostSplitRows = 8;
 
 /// One block merges them all.
 inline constexpr std::int64_t mostSplits = 64;
@@ -61,25 +61,25 @@ inline void planSplits(AttentionProblem& p, int multiprocessors) {
     p.splits = static_cast<int>(std::clamp<std::int64_t>(std::int64_t{2} * multiprocessors / blocks, 1, useful));
 }
 
+/// In a pass of up to this many rows, launching a prefill kernel would cost more than it saves.
+inline constexpr int rowsWithoutPrefill = 64;
+
 inline void planStream(AttentionProblem& p, int multiprocessors) {
-    // With few rows, launching a prefill kernel costs more than it could save, and small units use more of the card.
-    constexpr int fewRows = 32;
-    constexpr int fewQueries = 64;
+    constexpr int fewQueries = 64;  // So few use more of the card in small units.
     const int most = mostStreamQueries(p.headSize);
-    p.shortRows = p.rows <= fewRows ? fewRows : std::max(2 * most / groupOf(p), 8);
+    p.shortRows = p.rows <= rowsWithoutPrefill ? rowsWithoutPrefill : std::max(2 * most / groupOf(p), 8);
     p.streamQueries = p.rows * groupOf(p) <= fewQueries ? 8 : most;
     const std::int64_t leastUnits = p.kvHeads * ceilDiv(p.rows * groupOf(p), p.streamQueries);
     const std::int64_t splits = std::min<std::int64_t>(mostSplits, std::int64_t{p.pagesPerSequence} * p.streamQueries);
     p.streamBlocks = static_cast<int>(std::min(std::int64_t{2} * multiprocessors, leastUnits * splits));
 }
 
-inline void planForCuda(AttentionProblem& p, bool decoding, int multiprocessors) {
-    constexpr int fewRows = 32;
+/// Sets the problem's numbers for CUDA.
+inline void planForCuda(AttentionProblem& p, int multiprocessors) {
     if (!usesTensorCores(p) || p.rows == 0) return;
-    const bool suitsSplits =
-        decoding && !p.cachesFp8() ? p.rows <= 8 : std::max<std::int64_t>(p.rows, p.sequences) <= mostSpanRows;
-    if (suitsSplits) return planSplits(p, multiprocessors);
-    if (p.sequences > 1 || p.rows <= fewRows) planStream(p, multiprocessors);
+    if (std::max<std::int64_t>(p.rows, p.sequences) <= mostSplitRows) return planSplits(p, multiprocessors);
+    // A lone sequence of more rows is taken to be a prompt.
+    if (p.sequences > 1 || p.rows <= rowsWithoutPrefill) planStream(p, multiprocessors);
 }
 
 inline std::int64_t partialFloats(const AttentionProblem& p) {

@@ -231,7 +231,7 @@ __global__ __launch_bounds__(threads, 2) void flashPrefillKernel(AttentionProble
     const auto fetchStep = [&](auto& tile, int part, int firstKey) {
         if (p.cachesFp8()) {
             const auto* const codes = cached<std::uint8_t>(p, block.sequence, part, kvHead, firstKey);
-            return widenTile(tile, codes, p.codesToScale(firstKey % pageTokens),
+            return widenTile(tile, codes, p.codesToScale(part, kvHead, firstKey % pageTokens),
                              codes != nullptr ? length - firstKey : 0);
         }
         const T* const from = cached<T>(p, block.sequence, part, kvHead, firstKey);

@@ -19,7 +19,8 @@ struct Tiling {
     static constexpr int feedRegisters = consumers + Fp8 == 3 ? 32 : 40;
     static constexpr int widenerRegisters = 64;
     static constexpr int consumerRegisters = Fp8 ? 208 : consumers == 3 ? 160 : 232;
-    static constexpr int jobSlots = 2;
+    /// A job is held until the next has begun, so with fewer the loads for a short one would start late.
+    static constexpr int jobSlots = 4;
     /// The largest heads leave room for only one page in a tile, and for only one job's queries.
     static constexpr int tilePages = D == 256 ? 1 : 2;
     static constexpr int querySlots = D == 256 ? 1 : 2;
@@ -56,7 +57,7 @@ struct Shared {
     Ring<Tiling<D, Fp8>::jobSlots> jobRing;
     Ring<Tiling<D, Fp8>::querySlots> queryRings[consumers];
     Ring<Tiling<D, Fp8>::tileSlots> tileRings[2];
-    /// An FP8 tile first holds its pages as the cache does, of which these many tokens are live.
+    /// An FP8 tile first holds each page's codes and scales, of which this many tokens are live.
     Barrier codesArrived[2][Tiling<D, Fp8>::tileSlots];
     int liveTokens[2][Tiling<D, Fp8>::tileSlots][Tiling<D, Fp8>::tilePages];
 
@@ -180,6 +181,14 @@ __device__ void postJobs(const AttentionProblem& p, const TensorMaps& maps, Shar
     }
 }
 
+/// streamInBulk for what other blocks will read too, which should stay in L2.
+__device__ inline void copyInBulk(void* to, const void* from, int bytes, Barrier& arrival) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                     sharedAddress(to)),
+                 "l"(from), "r"(bytes), "r"(sharedAddress(&arrival))
+                 : "memory");
+}
+
 /// Starts a copy of an FP8 tile's pages, each with its scales, to the start of the tile.
 template <class T, int D>
 __device__ void loadCodes(const AttentionProblem& p, Shared<T, D, true>& shared, int part, unsigned item,
@@ -205,11 +214,10 @@ __device__ void loadCodes(const AttentionProblem& p, Shared<T, D, true>& shared,
 #pragma unroll
     for (int i = 0; i < tilePages; ++i) {
         if (!p.hasPage(found[i])) continue;
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                         sharedAddress(shared.tiles[part][slot]) + i * pageBytes),
-                     "l"(static_cast<const std::uint8_t*>(p.cache) + p.cacheIndex(found[i], part, kvHead, 0)),
-                     "n"(pageBytes), "r"(sharedAddress(&arrived))
-                     : "memory");
+        const auto* const from = static_cast<const std::uint8_t*>(p.cache) + p.cacheIndex(found[i], part, kvHead, 0);
+        auto* const to = reinterpret_cast<std::uint8_t*>(shared.tiles[part][slot]) + i * pageBytes;
+        copyInBulk(to, from, pageTokens * D, arrived);
+        copyInBulk(to + pageTokens * D, from + p.codesToScale(part, kvHead, 0), pageTokens, arrived);
     }
 }
 

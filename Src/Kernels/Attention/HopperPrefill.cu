@@ -78,10 +78,9 @@ private:
         keys_.begin += tileKeys;
         auto& [keyRing, valueRing] = shared_.tileRings;
         keyRing.await(tile_);
-        if constexpr (SumsLastTile && !Fp8) valueRing.await(tile_ - 1);
+        if constexpr (SumsLastTile) valueRing.await(tile_ - 1);
         awaitTurn();
         startScores();
-        if constexpr (SumsLastTile && Fp8) valueRing.await(tile_ - 1);  // These are the last to be widened.
         if constexpr (SumsLastTile) startSums();
         passTurn();
 

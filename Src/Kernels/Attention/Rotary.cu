@@ -190,7 +190,8 @@ __global__ __launch_bounds__(mostAppendThreads) void appendKernel(AttentionProbl
             if (p.cachesFp8()) {
                 std::uint8_t* const codes = static_cast<std::uint8_t*>(p.cache) + index;
                 place.storeFp8(codes, pairs, scale.inverse());
-                if (pair == 0) codes[p.codesToScale(position % pageTokens)] = scale.biasedExponent;
+                if (pair == 0)
+                    codes[p.codesToScale(keyPart, head - p.heads, position % pageTokens)] = scale.biasedExponent;
             } else {
                 place.store(static_cast<T*>(p.cache) + index, pairs);
             }

@@ -64,10 +64,10 @@ __device__ void prefetchTiles(const AttentionProblem& p, std::int64_t sequence, 
         const std::int32_t page = pageOf(p, sequence, first);
         if (!p.hasPage(page)) continue;
         const int token = first % pageTokens + laneIndex() % splitTileKeys;
-        const char* const head =
-            static_cast<const char*>(p.cache) + p.cacheIndex(page, laneIndex() / splitTileKeys, kvHead, token) * bytes;
+        const int part = laneIndex() / splitTileKeys;
+        const char* const head = static_cast<const char*>(p.cache) + p.cacheIndex(page, part, kvHead, token) * bytes;
         for (int offset = 0; offset < D * bytes; offset += cacheLineBytes) prefetchToL2(head + offset);
-        if (p.cachesFp8()) prefetchToL2(head + p.codesToScale(token));
+        if (p.cachesFp8()) prefetchToL2(head + p.codesToScale(part, kvHead, token));
     }
 }
 

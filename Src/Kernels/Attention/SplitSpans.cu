@@ -13,7 +13,7 @@ namespace keel::kernels {
 namespace decode {
 namespace {
 
-static_assert(mostSpanRows == headsPerSplitBlock, "A warp takes a row for each column that it takes.");
+static_assert(mostSplitRows == headsPerSplitBlock, "A warp takes a row for each column that it takes.");
 
 /// A warp's way of preparing one head. It is made before the head is ready.
 template <class T, int D>
@@ -73,7 +73,9 @@ public:
         forEachElement([&](int i, int half, int e) { storeElement<T>(to, e, head.pairs[i][half]); });
     }
 
-    __device__ static void storeInCache(const AttentionProblem& p, std::int64_t index, int token, const Head& head) {
+    __device__ static void storeInCache(const AttentionProblem& p, std::int32_t page, int part, int kvHead, int token,
+                                        const Head& head) {
+        const std::int64_t index = p.cacheIndex(page, part, kvHead, token);
         if (!p.cachesFp8()) return store(static_cast<T*>(p.cache) + index, head);
         std::uint32_t largest = 0;
         for (const auto& pair : head.pairs) largest = max(largest, max(magnitudeBits(pair[0]), magnitudeBits(pair[1])));
@@ -81,7 +83,7 @@ public:
         std::uint8_t* const codes = static_cast<std::uint8_t*>(p.cache) + index;
         forEachElement(
             [&](int i, int half, int e) { codes[e] = __nv_fp8_e4m3{head.pairs[i][half] * scale.inverse()}.__x; });
-        if (laneIndex() == 0) codes[p.codesToScale(token)] = scale.biasedExponent;
+        if (laneIndex() == 0) codes[p.codesToScale(part, kvHead, token)] = scale.biasedExponent;
     }
 
 private:
@@ -154,7 +156,7 @@ struct CachedTile {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const std::uint8_t* const from = static_cast<const std::uint8_t*>(p.cache) + indexOf(i);
-            scales[i] = from[p.codesToScale(tokenOf(i))];
+            scales[i] = from[p.codesToScale(i / 2, kvHead, tokenOf(i))];
 #pragma unroll
             for (int c = 0; c < Warp::chunks; ++c)
                 codes[i][c] = reinterpret_cast<const uint2*>(from)[c * 4 + fragmentPair()];
@@ -235,10 +237,8 @@ __global__ __launch_bounds__(threads<D>, 2) void splitSpansKernel(AttentionProbl
         const auto key = load(p.hasPage(newPage) ? index : row, p.heads + share.kvHead);
         const auto value = load(p.hasPage(newPage) ? index : row, p.heads + p.kvHeads + share.kvHead);
         if (p.hasPage(newPage)) {
-            Recipe::storeInCache(p, p.cacheIndex(newPage, keyPart, share.kvHead, token), token,
-                                 keyRecipes[turn].prepared(key, p.keyNorm));
-            Recipe::storeInCache(p, p.cacheIndex(newPage, valuePart, share.kvHead, token), token,
-                                 Recipe::widened(value));
+            Recipe::storeInCache(p, newPage, keyPart, share.kvHead, token, keyRecipes[turn].prepared(key, p.keyNorm));
+            Recipe::storeInCache(p, newPage, valuePart, share.kvHead, token, Recipe::widened(value));
         }
         Recipe::store(shared.queries[index], queryRecipes[turn].prepared(query, p.queryNorm));
         if (laneIndex() == 0) shared.heads[index] = isLive(index) ? rowOf(index) * p.heads + head : -1;

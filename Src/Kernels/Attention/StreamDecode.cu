@@ -6,7 +6,6 @@
 // through shared memory. The parts of a unit that spans blocks merge through scratch, by whichever block ends last.
 
 #include <cfloat>
-#include <cstdlib>
 
 #include "Kernels/Attention/DecodeMerge.cuh"
 #include "Kernels/Attention/StreamTile.cuh"
@@ -170,7 +169,7 @@ public:
     __device__ Block(const AttentionProblem& p, const Slice& slice, Shared<T, D, Fp8>& shared)
         : p_(p), slice_(slice), shared_(shared) {
         const int total = shared.schedule.plan(p, slice);
-        stepsPerBlock_ = max(ceilDiv<unsigned>(total, gridDim.x), slice.leastShare);
+        stepsPerBlock_ = ceilDiv<unsigned>(total, gridDim.x);
         origin_ = blockIdx.x * stepsPerBlock_;
         const int left = total - origin_;
         if (left <= 0) return;
@@ -183,15 +182,15 @@ public:
         __syncthreads();
         // Merging the parts of a short unit would cost more than leaving the shares uneven.
         const auto edgeAt = [&](int step, const Unit& unit) {
-            const bool staysWhole =
-                origin_ + step > unit.firstStep && unit.endStep - unit.firstStep <= slice.wholeSteps;
-            return staysWhole ? unit.endStep - origin_ : step;
+            constexpr int fewProducts = 10;
+            const bool isShort = (unit.endStep - unit.firstStep) * ceilDiv(unit.queries, columnQueries) <= fewProducts;
+            return isShort && origin_ + step > unit.firstStep ? unit.endStep - origin_ : step;
         };
         begin_ = edgeAt(0, stepAt(0).unit);
         end_ = stepsPerBlock_ < left ? edgeAt(stepsPerBlock_, stepAt(batchSteps).unit) : left;
 
         constexpr int stepsThatFitL2 = (16 << 20) / sizeof shared.slots[0];
-        const int warmed = total <= stepsThatFitL2 ? batchSteps - begin_ : stages + slice.ahead;
+        const int warmed = total <= stepsThatFitL2 ? batchSteps - begin_ : stages;
         const int step = begin_ + warpIndex() + laneIndex() * warps;
         if (step < min(begin_ + warmed, end_)) KeyTile::prefetch(p, stepAt(step));
     }
@@ -209,7 +208,7 @@ public:
             const int lastStep = min(stepAt(step).unit.endStep - origin_, end_) - 1;
             WarpSoftmax<T, D, Fp8> softmax;
             for (;; fetch(step++ + stages)) {
-                lookAhead(step + stages + slice_.ahead);
+                if ((step + stages) % batchSteps == 0) describeFrom(step + stages);
                 const Step current = stepAt(step);
                 awaitCopyGroups<stages - 1>(stages - 1);
                 __syncwarp();
@@ -236,14 +235,12 @@ private:
         return shared_.schedule.stepAt(p_, slice_, origin_ + step, sizeof(typename KeyTile::Stored));
     }
 
-    __device__ void lookAhead(int step) {
-        if (step >= end_) return;
-        if (step % batchSteps == 0) {
-            __syncthreads();
-            if (const int own = step + threadIdx.x; threadIdx.x < batchSteps && own < end_) stepAt(own) = describe(own);
-            __syncthreads();
-        }
-        if (slice_.ahead > 0 && threadIdx.x == threads - 1) KeyTile::prefetch(p_, stepAt(step));
+    __device__ void describeFrom(int first) {
+        if (first >= end_) return;
+        __syncthreads();
+        if (const int step = first + threadIdx.x; threadIdx.x < batchSteps && step < end_)
+            stepAt(step) = describe(step);
+        __syncthreads();
     }
 
     __device__ void fetch(int step) {
@@ -328,9 +325,7 @@ template <class T, int D, bool Fp8>
 void launchSlices(const CudaQueue& queue, const AttentionProblem& p, bool followsPrefill) {
     const LaunchShape shape{p.streamBlocks, threads, sizeof(Shared<T, D, Fp8>), true};
     for (int first = 0; first < p.sequences; first += Slice::mostSequences) {
-        const Slice slice{first, std::min(p.sequences - first, Slice::mostSequences),
-                          getenv("WHOLE") ? atoi(getenv("WHOLE")) : 6, getenv("LEAST") ? atoi(getenv("LEAST")) : 3,
-                          getenv("AHEAD") ? atoi(getenv("AHEAD")) : 0};
+        const Slice slice{first, std::min(p.sequences - first, Slice::mostSequences)};
         launchKernel(queue, streamDecodeKernel<T, D, Fp8>, shape, p, slice, followsPrefill && first == 0);
     }
 }
@@ -340,8 +335,8 @@ void launchSlices(const CudaQueue& queue, const AttentionProblem& p, bool follow
 
 void launchStreamDecode(const CudaQueue& queue, const AttentionProblem& p, bool followsPrefill) {
     withTensorCoreHead(p, [&]<class T, int D>() {
-        (p.cachesFp8() ? stream::launchSlices<T, D, true> : stream::launchSlices<T, D, false>)(queue, p,
-                                                                                               followsPrefill);
+        const auto launchSlices = p.cachesFp8() ? stream::launchSlices<T, D, true> : stream::launchSlices<T, D, false>;
+        launchSlices(queue, p, followsPrefill);
     });
 }
 

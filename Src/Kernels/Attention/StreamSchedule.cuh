@@ -19,9 +19,6 @@ struct Slice {
 
     int first;
     int count;
-    int wholeSteps;
-    int leastShare;
-    int ahead;
 };
 
 /// A key head's queries are numbered by row, and then by head within its group.

@@ -11,6 +11,11 @@ inline constexpr int tileKeys = splitTileKeys;
 /// The columns of one product.
 inline constexpr int columnQueries = 8;
 
+/// Only cards that start kernels early have the instruction, and only they need it.
+__device__ inline void prefetchInBulk(const void* from, int bytes) {
+    if constexpr (hasBulkCopy) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
 /// A warp's 16 keys of a step, and their values.
 template <class T, int D, bool Fp8>
 class Tile {
@@ -24,24 +29,20 @@ public:
     /// It may be negative, or more than the tile holds.
     __device__ static int tokensOf(const Step& step) { return step.keys.end - firstKeyOf(step); }
 
-    /// One thread warms L2 with all of a step. Only cards that start kernels early have the instruction.
+    /// One thread warms L2 with all of a step.
     __device__ static void prefetch(const AttentionProblem& p, const Step& step) {
-        if (!hasBulkCopy || step.cached == nullptr) return;
-        const auto start = [](const Stored* from, int bytes) {
-            if constexpr (hasBulkCopy)
-                asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-        };
+        if (step.cached == nullptr) return;
 #pragma unroll
         for (int part = keyPart; part <= valuePart; ++part) {
-            start(sourceOf(p, step, part), (step.keys.end - step.keys.begin) * D * sizeof(Stored));
-            if (Fp8) start(sourceOf(p, step, part) + pageTokens * D, pageTokens);
+            prefetchInBulk(sourceOf(p, step, part), (step.keys.end - step.keys.begin) * D * sizeof(Stored));
+            if (Fp8) prefetchInBulk(scalesOf(p, step, part), pageTokens);
         }
     }
 
     /// Starts the copies. Past the end the cache may hold NaN, which a zero weight would not hide, so zeros arrive.
     __device__ void fetch(const AttentionProblem& p, const Step& step) {
-        constexpr int rowLanes =
-            D / pack & -(D / pack);  // A power of two, so that all offsets but the lane's are constants.
+        // A power of two, so that all offsets but the lane's are constants.
+        constexpr int rowLanes = D / pack & -(D / pack);
         const int tokens = step.cached != nullptr ? tokensOf(step) : 0;
         const int row = laneIndex() / rowLanes;
         const int column = laneIndex() % rowLanes * pack;
@@ -57,7 +58,7 @@ public:
             }
         }
         if (const int part = laneIndex(); Fp8 && part <= valuePart) {
-            copyToShared(scales_[part], sourceOf(p, step, part) + pageTokens * D + warpIndex() * tileKeys, tokens > 0);
+            copyToShared(scales_[part], scalesOf(p, step, part) + warpIndex() * tileKeys, tokens > 0);
         }
     }
 
@@ -107,7 +108,10 @@ private:
     static constexpr int pack = widePack<Stored>;
 
     __device__ static const Stored* sourceOf(const AttentionProblem& p, const Step& step, int part) {
-        return reinterpret_cast<const Stored*>(step.cached) + part * p.kvHeads * (pageTokens * (D + Fp8));
+        return reinterpret_cast<const Stored*>(step.cached) + part * p.kvHeads * pageTokens * D;
+    }
+    __device__ static const Stored* scalesOf(const AttentionProblem& p, const Step& step, int part) {
+        return sourceOf(p, step, part) + p.codesToScale(part, step.unit.kvHead, 0);
     }
 
     // The extra 16 bytes avoid bank conflicts among the eight rows of an ldmatrix.
