@@ -13,7 +13,7 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
-#include "Kernels/Attention/Attention.h"
+#include "Kernels/Attention/AttentionPlan.h"
 
 module Keel.Operations;
 
@@ -106,6 +106,9 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
         node.refuse(formatted("expected norms of both queries and keys or of neither, found only one of {}",
                               queryNorm ? "queries" : "keys"));
     }
+    if (sequences.quantization != Quantization::None && sequences.quantization != Quantization::Fp8) {
+        node.refuse("expected the cache's quantization to be None or Fp8");
+    }
     requireRows(node, "qkv", qkv);
     node.require("qkv", qkv, qkv.type(), qkv.shape().withWidth((heads + std::int64_t{2} * kvHeads) * headSize));
     const std::int64_t rows = qkv.shape().rows();
@@ -134,16 +137,14 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
             .pages = static_cast<std::int32_t>(sequences.pages),
             .window = static_cast<std::int32_t>(std::min(window.value_or(largestIndex), largestIndex)),
             .scale = scale.value_or(1 / std::sqrt(static_cast<float>(headSize))) * magnitude * magnitude,
+            .quantization = sequences.quantization,
             .queryNorm = checkedHeadNorm(node, queryNorm),
             .keyNorm = checkedHeadNorm(node, keyNorm)};
 }
 
-/// Enough splits for two blocks on every multiprocessor, if a row can use that many.
-int chooseSplits(const kernels::AttentionProblem& problem, const DeviceSpec& target) {
-    const std::int64_t blocks = problem.rows * problem.kvHeads * kernels::splitBlocksPerKvHead(problem);
-    return static_cast<int>(
-        std::clamp<std::int64_t>(std::int64_t{2} * target.multiprocessors / std::max<std::int64_t>(blocks, 1), 1,
-                                 kernels::usefulSplits(problem)));
+Value cacheState(Graph graph, const std::string& name, const kernels::AttentionProblem& p) {
+    return p.cachesFp8() ? graph.state(name, DType::U8, {p.pages, p.elementsPerPage()})
+                         : graph.state(name, p.type, {p.pages, 2, p.kvHeads, cachePageTokens, p.headSize});
 }
 
 }  // namespace
@@ -160,23 +161,15 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
         };
         const Slot queryGain = gainOf(options.queryNorm);
         const Slot keyGain = gainOf(options.keyNorm);
-        const Slot cache =
-            node.update(graph.state(std::string{name} + ".cache", sizes.type,
-                                    {sequences.pages, 2, sizes.kvHeads, cachePageTokens, sizes.headSize}));
-        Slot queries;
+        const Slot cache = node.update(cacheState(graph, std::string{name} + ".cache", sizes));
+        if (targetsCuda(node)) kernels::planForCuda(sizes, node.target().multiprocessors);
+        const Slot queries = sizes.splits == 0 ? node.scratch(sizes.type, shape) : Slot{};
         Slot partials;
         Slot arrivals;
-        if (targetsCuda(node) && kernels::splitsKeys(sizes, !sequences.offsets)) {
-            sizes.splits = chooseSplits(sizes, node.target());
-        } else {
-            queries = node.scratch(sizes.type, shape);
-        }
-        if (sizes.splits > 1) {
-            partials = node.scratch(DType::F32,
-                                    {sizes.rows, sizes.heads, sizes.splits, kernels::partialWidth(sizes.headSize)});
+        if (const std::int64_t counters = kernels::arrivalCounters(sizes); counters > 0) {
+            partials = node.scratch(DType::F32, {kernels::partialFloats(sizes)});
             // Each launch leaves these at zero, so all layers share them.
-            arrivals = node.update(graph.state(formatted("attention.arrivals({})", sizes.rows * sizes.heads),
-                                               DType::I32, {sizes.rows * sizes.heads}));
+            arrivals = node.update(graph.state(formatted("attention.arrivals({})", counters), DType::I32, {counters}));
         }
         return
             [=, in = node.read(qkv), positions = node.read(sequences.positions), offsets = node.read(sequences.offsets),

@@ -1,15 +1,16 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "Compute/Arithmetic.h"
+#include "Compute/LayerOptions.h"
 #include "Compute/Tensor.h"
 #include "Kernels/Queues.h"
 
 namespace keel::kernels {
 
-/// Tokens in a page of the KV cache, which is laid out as [page][key or value][head][token][element].
+/// Tokens in a page of the KV cache, which is laid out as [page][key or value][head][token][element]. In FP8
+/// (Fp8Cache.h), a page's scales follow all of its codes, in the same order.
 inline constexpr int pageTokens = 64;
 inline constexpr int maxHeadSize = 512;
 
@@ -45,7 +46,7 @@ struct HeadNorm {
 /// holds past that position, or in pages wholly before the windows of a sequence's rows, has no effect.
 ///
 /// A row whose position is negative, or beyond the page table, is padding: it leaves the cache alone and gives zeros. A
-/// page that the cache lacks is not written, and reads as zeros.
+/// page that the cache lacks is not written, and reads as zeros. With offsets, all rows are stored before any attends.
 struct AttentionProblem {
     DType type = DType::F32;
     std::int64_t rows = 0;
@@ -57,7 +58,8 @@ struct AttentionProblem {
     std::int32_t pages = INT32_MAX;   ///< In the cache.
     std::int32_t window = INT32_MAX;  ///< The most keys that a row sees.
     float scale = 1;
-    const void* qkv = nullptr;  ///< [rows, heads + 2 * kvHeads, headSize]
+    Quantization quantization = Quantization::None;  ///< Of the cache: None or Fp8.
+    const void* qkv = nullptr;                       ///< [rows, heads + 2 * kvHeads, headSize]
     const std::int32_t* positions = nullptr;
     /// [sequences + 1]: sequence s owns rows offsets[s] to offsets[s + 1], at consecutive positions, and rows past the
     /// last are padding. Null when decoding, where row s is the one row of sequence s.
@@ -72,22 +74,35 @@ struct AttentionProblem {
     /// Scratch for the rotated queries, shaped like y. Not needed where CUDA splits keys.
     void* queries = nullptr;
 
-    // Only for CUDA problems that splitsKeys accepts.
+    // Only for CUDA. AttentionPlan.h sets the numbers, and sizes the memory.
 
-    int splits = 0;
-    float* partials = nullptr;          ///< Scratch: [rows, heads, splits, partialWidth(headSize)]
-    std::uint32_t* arrivals = nullptr;  ///< [rows, heads], zero before and after.
+    int splits = 0;                     ///< Of each row's keys, if the split-KV kernel decodes.
+    int shortRows = 0;                  ///< The stream-K kernel takes sequences of up to this many rows,
+    int streamBlocks = 0;               ///< with this many blocks,
+    int streamQueries = 0;              ///< which take up to this many queries of a key head at a time.
+    float* partials = nullptr;          ///< Scratch for the results of blocks that share a row's keys.
+    std::uint32_t* arrivals = nullptr;  ///< Counts those blocks. Zero before and after.
 
+    KEEL_HOST_DEVICE bool cachesFp8() const { return quantization == Quantization::Fp8; }
+    /// The elements of an FP8 cache are bytes.
+    KEEL_HOST_DEVICE std::int64_t elementsPerPage() const {
+        return std::int64_t{2} * kvHeads * pageTokens * (headSize + (cachesFp8() ? 1 : 0));
+    }
     /// Where a token's key (part 0) or value (part 1) starts in the cache, in elements.
     KEEL_HOST_DEVICE std::int64_t cacheIndex(std::int32_t page, int part, int kvHead, int tokenInPage) const {
-        return (((std::int64_t{page} * 2 + part) * kvHeads + kvHead) * pageTokens + tokenInPage) * headSize;
+        return page * elementsPerPage() + ((part * kvHeads + kvHead) * pageTokens + tokenInPage) * headSize;
+    }
+    /// The bytes from the first FP8 code of a token's key or value to its scale.
+    KEEL_HOST_DEVICE int codesToScale(int part, int kvHead, int tokenInPage) const {
+        const int place = (part * kvHeads + kvHead) * pageTokens + tokenInPage;
+        return (2 * kvHeads * pageTokens - place) * headSize + place;
     }
     KEEL_HOST_DEVICE bool hasPage(std::int32_t page) const {
         return static_cast<std::uint32_t>(page) < static_cast<std::uint32_t>(pages);
     }
     /// Bounded by the rows, so that a bad offset causes no access out of bounds.
     KEEL_HOST_DEVICE std::int32_t offsetOf(int sequence) const {
-        const std::int32_t offset = offsets[sequence];
+        const std::int32_t offset = offsets != nullptr ? offsets[sequence] : sequence;
         const auto last = static_cast<std::int32_t>(rows);
         return offset < 0 ? 0 : offset < last ? offset : last;
     }
@@ -100,44 +115,6 @@ struct AttentionProblem {
     }
     KEEL_HOST_DEVICE bool normalizesHeads() const { return queryNorm.gain != nullptr; }
 };
-
-constexpr bool usesTensorCores(const AttentionProblem& problem) {
-    const int size = problem.headSize;
-    return problem.type != DType::F32 && (size == 32 || size == 64 || size == 96 || size == 128 || size == 256);
-}
-
-/// Whether CUDA decodes this problem in one kernel that splits each sequence's keys among blocks (split-KV).
-constexpr bool splitsKeys(const AttentionProblem& problem, bool decoding) {
-    return decoding && usesTensorCores(problem);
-}
-
-/// A block of that kernel serves up to this many of the query heads that share a key head.
-inline constexpr int headsPerSplitBlock = 8;
-
-KEEL_HOST_DEVICE constexpr int splitBlocksPerKvHead(const AttentionProblem& problem) {
-    return ceilDiv(problem.heads / problem.kvHeads, headsPerSplitBlock);
-}
-
-/// That kernel takes keys in aligned runs of this many.
-inline constexpr int splitTileKeys = 16;
-
-/// A history is split once it has more keys than this: with fewer, merging would cost more than it saves.
-KEEL_HOST_DEVICE constexpr int keysPerSplit(int headSize) {
-    return headSize > 128 ? 64 : 512;
-}
-
-/// The most splits that a row can use.
-constexpr std::int64_t usefulSplits(const AttentionProblem& problem) {
-    constexpr std::int64_t mostWorthMerging = 64;  // One block merges them all.
-    const std::int64_t keys =
-        std::min(std::int64_t{problem.pagesPerSequence} * pageTokens, std::int64_t{problem.window} + splitTileKeys - 1);
-    return std::min(ceilDiv(keys, keysPerSplit(problem.headSize)), mostWorthMerging);
-}
-
-/// A split's result for one head: its weighted values, then its largest score and its total weight.
-KEEL_HOST_DEVICE constexpr int partialWidth(int headSize) {
-    return headSize + 2;
-}
 
 void launch(const CudaQueue& queue, const RotaryProblem& problem);
 void launch(ThreadPool& threads, const RotaryProblem& problem);
