@@ -40,7 +40,7 @@ DType resolveType(const ModelConfig& model, std::optional<DType> type, Quantizat
     const bool quantizes = quantization != Quantization::None;
     const DType resolved = type.value_or(quantizes && model.type == DType::F32 ? DType::BF16 : model.type);
     require(isFloating(resolved), "expected weights of fp32, bf16 or fp16, found {}", toString(resolved));
-    require(!quantizes || resolved != DType::F32, "quantized weights compute in bf16 or fp16, not in {}",
+    require(!quantizes || resolved != DType::F32, "quantized weights and caches compute in bf16 or fp16, not in {}",
             toString(resolved));
     return resolved;
 }

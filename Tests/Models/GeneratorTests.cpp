@@ -265,6 +265,48 @@ TEMPLATE_TEST_CASE("A first prompt that fills no chunk runs in exactly the plann
     CHECK(generator.generate(requestFor(300, 8)).ids == first);
 }
 
+// In 16 bits a GPU has other kernels for each kind of span, and rounding may change a close choice.
+TEMPLATE_TEST_CASE("Under load in bf16, each token is as good as fp32's choice", "[generator]", Cpu, Cuda) {
+    const Quantization cache = GENERATE(Quantization::None, Quantization::Fp8);
+    const std::filesystem::path folder = sourcePath("Models/keel-tiny");
+    const auto context = contextOn(TestType::id);
+    const auto other = contextOn(TestType::id);
+    Generator exact{*other, folder, {.type = DType::F32}};
+    Generator generator{
+        *context,
+        folder,
+        {.type = DType::BF16, .sequences = 24, .chunk = 128, .cacheQuantization = cache, .speculativeTokens = 3}};
+    CHECK(context->getMemoryUse().deviceBytes == generator.footprint().total());
+
+    const Ids story = exact.generate(drawnFrom({1}, 300)).ids;
+    std::vector<Request> requests;
+    for (int i = 0; i < 30; ++i) {
+        requests.push_back({{story.begin() + i / 20, story.begin() + 3 + i * 79 % 290}, 4 + i % 13, {}, Ids{}});
+    }
+    const std::vector<Completion> completions = generator.generateAll(requests);
+    for (std::size_t i = 0; i < requests.size(); ++i) {
+        Ids text = requests[i].prompt;
+        for (const std::int32_t id : completions[i].ids) {
+            const Ids best = exact.generate({text, 1}).ids;
+            if (id != best.at(0)) {
+                CHECK(exact.score(joined(text, {id})).back() > exact.score(joined(text, best)).back() - 0.25F);
+            }
+            text.push_back(id);
+        }
+    }
+}
+
+TEST_CASE("An FP8 cache takes a byte for each element, and one for each head's scale", "[generator]") {
+    const auto plan = [](const GeneratorOptions& options) {
+        return Generator::footprint(DeviceSpec::named("h100"), llama8b(), options);
+    };
+    const std::size_t cache = std::size_t{131072} * 32 * 2 * 8 * (128 + 1);
+    CHECK(plan({.context = 131072, .cacheQuantization = Quantization::Fp8}).state - cache < 64 << 10);
+    CHECK_REFUSED(plan({.cacheQuantization = Quantization::Int4}), std::invalid_argument, "only to FP8");
+    CHECK_REFUSED(plan({.type = DType::F32, .cacheQuantization = Quantization::Fp8}), std::invalid_argument,
+                  "not in fp32");
+}
+
 TEST_CASE("The 8B shape is planned without a GPU, in little more than its weights and cache", "[generator]") {
     const DeviceSpec h100 = DeviceSpec::named("h100");
     const Footprint footprint = Generator::footprint(h100, llama8b(), {.context = 131072});

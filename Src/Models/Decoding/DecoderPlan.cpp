@@ -95,8 +95,8 @@ struct DecoderGraphs {
         std::vector<Sequences> groups;
         for (std::size_t group = 0; group < cache.size(); ++group) {
             const TensorShape table{spans.value_or(rows), cache.front().pagesKept};
-            groups.push_back(
-                {positions, offsets, graph.input(pageTableNames[group], DType::I32, table), cache[group].pages});
+            groups.push_back({positions, offsets, graph.input(pageTableNames[group], DType::I32, table),
+                              cache[group].pages, options.cacheQuantization});
         }
         const auto names = std::make_shared<std::set<std::string>>();
         const auto attend = [=, window = cache.back().window](const Value& qkv, std::string_view name,
