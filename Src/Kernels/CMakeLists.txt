@@ -10,8 +10,8 @@ if(KEEL_HAS_CUDA)
         SOURCES
             Attention/Attention.cu Attention/FlashPrefill.cu Attention/Rotary.cu Attention/SplitDecode.cu
             Bidirectional/Bidirectional.cu Bidirectional/OnWarps.cu Gather/Gather.cu Linear/FewRowLinear.cu
-            Linear/LinearCuda.cpp Linear/Repack.cu Linear/TiledLinear.cu Norm/Norm.cu Penalty/Penalty.cu
-            Pointwise/Pointwise.cu Pool/Pool.cu Sampling/Sampling.cu Softmax/Softmax.cu)
+            Linear/LinearCuda.cpp Linear/OneRowLinear.cu Linear/Repack.cu Linear/TiledLinear.cu Norm/Norm.cu
+            Penalty/Penalty.cu Pointwise/Pointwise.cu Pool/Pool.cu Sampling/Sampling.cu Softmax/Softmax.cu)
 
     # Warpgroup products exist only in sm_90a, which no other card runs, and CMake chooses architectures by target.
     add_library(keel-hopper OBJECT Attention/HopperPrefill.cu Bidirectional/OnWarpgroups.cu Linear/DenseLinear.cu)

@@ -41,6 +41,14 @@ __device__ void multiplyAdd(float (&c)[4], const uint4& a, std::uint32_t b0, std
 #undef KEEL_MMA
 }
 
+/// The same for a[16 x 32] of unsigned bytes and b[8 x 32] of signed ones, four to a register.
+__device__ inline void multiplyAddBytes(int (&c)[4], const uint4& a, std::uint32_t b0, std::uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+        "%3};"
+        : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
 __device__ inline std::uint32_t transposed(std::uint32_t matrix) {
     asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(matrix));
     return matrix;

@@ -5,19 +5,15 @@
 // takes over half of the shared memory, so no multiprocessor is given two. As each block ends, one of the next layer
 // takes its place, and fills its ring while the stragglers finish (PDL).
 
-#include "Kernels/Linear/Epilogue.cuh"
 #include "Kernels/Linear/LinearCuda.h"
-#include "Kernels/Linear/WeightRing.cuh"
+#include "Kernels/Linear/RoundOutput.cuh"
 #include "Kernels/Norm/NormalizeRow.cuh"
 
 namespace keel::kernels {
 namespace {
 
 constexpr int threads = ringWarps * warpLanes;
-
-/// A round has a slot for each row of x in each of its tiles.
-constexpr int roundSlots = 16;
-using PartialSums = float[roundSlots][ringWarps + 1][slabRows];
+constexpr int fullRingDepth = 4;
 
 /// Where things lie in shared memory, in bytes. The rows of x come first.
 struct Layout {
@@ -55,45 +51,6 @@ __device__ void stageInput(const LinearProblem& p, char* to, int stride, const v
     __syncthreads();
 }
 
-/// One element of y, from the start of its round, when its operands are requested, to the end. It is kept small,
-/// since the registers that it holds meanwhile are those that would let the products overlap.
-template <class Format>
-class Output {
-    using T = typename Format::Element;
-
-public:
-    __device__ Output(const LinearProblem& p, const Tiling& tiling, int firstTile, int tilesPerRound) {
-        const int turn = p.rows == 1 ? slot() : slot() / static_cast<int>(p.rows);
-        const int column = (firstTile + turn * gridDim.x) * tiling.outputsPerTile + tileRow();
-        if (turn >= tilesPerRound || tileRow() >= tiling.outputsPerTile || column >= tiling.outputs) return;
-        place_ = (slot() - turn * static_cast<int>(p.rows)) * tiling.outputs + column;
-        terms_ = {p, column};
-        if (p.gated) factorTerms_ = {p, column + tiling.outputs};
-        residual_ = {p, p.residual, place_};
-    }
-
-    __device__ void finish(const LinearProblem& p, const PartialSums& partialSums) const {
-        if (place_ < 0) return;
-        const auto sumOf = [&](int row) {
-            float sum = 0;
-#pragma unroll
-            for (int warp = 0; warp < ringWarps; ++warp) sum += partialSums[slot()][warp][row];
-            return sum;
-        };
-        const float factor = p.gated ? factorTerms_(p, sumOf(tileRow() + slabRows / 2)) : 1;
-        storeOutput<T>(p, place_, activate(p.activation, terms_(p, sumOf(tileRow()))) * factor + residual_.value(p));
-    }
-
-private:
-    __device__ static int slot() { return static_cast<int>(threadIdx.x / slabRows); }
-    __device__ static int tileRow() { return static_cast<int>(threadIdx.x % slabRows); }
-
-    int place_ = -1;
-    RowTerms<Format> terms_;
-    RowTerms<Format> factorTerms_;
-    OutputOperand<T> residual_;
-};
-
 /// It leaves half of the registers to its neighbours in time, unless it needs them for small groups.
 template <class Format, bool Bulk>
 __global__ __launch_bounds__(threads, Format::groupsPerPack > 1
@@ -104,7 +61,7 @@ __global__ __launch_bounds__(threads, Format::groupsPerPack > 1
     using T = typename Format::Element;
     extern __shared__ uint4 memory[];
     char* const shared = reinterpret_cast<char*>(memory);
-    auto& partialSums = *reinterpret_cast<PartialSums*>(shared + layout.partialSums);
+    auto* const partialSums = reinterpret_cast<PartialSums*>(shared + layout.partialSums);
     const int rows = static_cast<int>(p.rows);
 
     // Loads return in order, so the gain is requested ahead of the weights.
@@ -114,8 +71,9 @@ __global__ __launch_bounds__(threads, Format::groupsPerPack > 1
         copyToShared(shared + layout.gain + pack * 16, static_cast<const uint4*>(p.normGain) + pack, true);
     }
     closeCopyGroup();
-    WeightRing<Format, Bulk> ring{reinterpret_cast<Stage<Format>*>(shared + layout.ring), layout.ringDepth, weight,
-                                  tiling};
+    WeightRing<Format, Bulk ? fullRingDepth : 0> ring{reinterpret_cast<Stage<Format>*>(shared + layout.ring),
+                                                      layout.ringDepth, weight, tiling};
+    ring.fill(0, Bulk ? fullRingDepth : layout.ringDepth);
     pdlWaitAndTrigger();
     ring.awaitEarlierCopies();
     stageInput<T>(p, shared, layout.inputStride, gainPacks > 0 ? shared + layout.gain : p.normGain);
@@ -124,7 +82,7 @@ __global__ __launch_bounds__(threads, Format::groupsPerPack > 1
     const T* const x = reinterpret_cast<const T*>(shared + min(Format::inputRow(), rows - 1) * layout.inputStride) +
                        Format::inputColumn();
     for (int tile = blockIdx.x; tile < tiling.tiles;) {
-        const Output<Format> output{p, tiling, tile, layout.tilesPerRound};
+        const RoundOutput<Format> output{p, tiling, tile, layout.tilesPerRound};
         for (int turn = 0; turn < layout.tilesPerRound && tile < tiling.tiles; ++turn, tile += gridDim.x) {
             float sums[1][4]{};
 #pragma unroll 1
@@ -161,7 +119,7 @@ void launchFormat(const CudaQueue& queue, const LinearProblem& p) {
     layout.partialSums =
         layout.gain +
         (p.hasNorm && rows == 1 && p.inputs * elementBytes <= largestStagedGain ? p.inputs * elementBytes : 0);
-    layout.ring = layout.partialSums + sizeof(PartialSums);
+    layout.ring = layout.partialSums + roundSlots * sizeof(PartialSums);
     layout.ringDepth = std::min(countStages(queue, sizeof(Stage<Format>), staticBytes + layout.ring), fullRingDepth);
     const bool bulk = queue.overlapsKernels && layout.ringDepth == fullRingDepth && weight.allowsBulkCopies();
     launchKernel(queue, bulk ? fewRowKernel<Format, true> : fewRowKernel<Format, false>,
@@ -175,6 +133,7 @@ void launchFormat(const CudaQueue& queue, const LinearProblem& p) {
 }  // namespace
 
 void launchFewRows(const CudaQueue& queue, const LinearProblem& p) {
+    if (tryOneRow(queue, p)) return;
     if (p.quantization != Quantization::None)
         return withQuantizedFormat(p, [&]<class Format>() { launchFormat<Format>(queue, p); });
     withElement(p.type, [&]<class T>() { launchFormat<Dense<T>>(queue, p); });

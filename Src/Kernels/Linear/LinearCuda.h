@@ -15,6 +15,9 @@ int countStages(const CudaQueue& queue, std::size_t stageBytes, std::size_t othe
 
 /// x, the weight and the norm's parameters must be aligned to 16 bytes.
 void launchFewRows(const CudaQueue& queue, const LinearProblem& problem);
+/// The special case of launchFewRows for one row and Int4 weights. Returns false, having done nothing, for any other
+/// problem, or if the norm does more than scale x.
+bool tryOneRow(const CudaQueue& queue, const LinearProblem& problem);
 /// Returns false, having done nothing, for what only the launch can tell: a card without sm_90a, an operand that is not
 /// aligned to 16 bytes, an activation with a residual, or many rows with neither an activation nor a bias.
 bool tryDense(const CudaQueue& queue, const LinearProblem& problem);

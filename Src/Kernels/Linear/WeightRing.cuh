@@ -3,13 +3,12 @@
 #include "Kernels/Cuda/BulkCopy.cuh"
 #include "Kernels/Linear/WeightSlab.cuh"
 
-// The ring buffer through which the few-row kernel's weights reach shared memory. A tile is 16 whole weight rows, and a
+// The ring buffer through which the few-row kernels' weights reach shared memory. A tile is 16 whole weight rows, and a
 // stage is as much of a tile as gives each warp one slab. From Hopper on TMA bulk copies fill the stages. Older cards
 // use cp.async, which costs more instructions and holds up every other load on the multiprocessor while it queues.
 namespace keel::kernels {
 
 inline constexpr int ringWarps = slabRows;
-inline constexpr int fullRingDepth = 4;
 
 /// With a gate, a tile is eight gate rows and the eight rows that they multiply.
 struct Tiling {
@@ -31,19 +30,29 @@ struct Tiling {
 template <class Format>
 using Stage = Slabs<Format, ringWarps>;
 
-/// The stages of a block's tiles, in the order of their use. Every thread of the block makes every call. With
-/// `WantsBulk` the ring has its full depth.
-template <class Format, bool WantsBulk>
+/// The stages of a block's tiles, in the order of their use. Every thread of the block makes every call. A ring that
+/// is filled in bulk has a fixed depth, `BulkDepth`, which is otherwise zero.
+template <class Format, int BulkDepth>
 class WeightRing {
 public:
-    __device__ WeightRing(Stage<Format>* stages, int depth, const WeightRows& weight, const Tiling& tiling)
-        : stages_(stages), depth_(WantsBulk ? fullRingDepth : depth), weight_(weight), tiling_(tiling) {
+    /// It takes the same columns of `tilesAbreast` tiles before it moves along their rows.
+    __device__ WeightRing(Stage<Format>* stages, int depth, const WeightRows& weight, const Tiling& tiling,
+                          int tilesAbreast = 1)
+        : stages_(stages),
+          depth_(BulkDepth > 0 ? BulkDepth : depth),
+          weight_(weight),
+          tiling_(tiling),
+          tilesAbreast_(tilesAbreast) {
         if constexpr (bulk) {
             if (threadIdx.x == 0) guard().initialise(slabRows, ringWarps * warpLanes);
             __syncthreads();
         }
+    }
+
+    /// Starts the first copies to these stages. All must be started, in order, before the ring is used.
+    __device__ void fill(int first, int end) {
 #pragma unroll 1
-        for (int stage = 0; stage < depth_; ++stage) fetch(stage);
+        for (int stage = first; stage < end; ++stage) fetch(stage);
     }
 
     /// Waits for the copies that this thread began before the ring's.
@@ -69,10 +78,10 @@ public:
     }
 
 private:
-    static constexpr bool bulk = WantsBulk && hasBulkCopy;
+    static constexpr bool bulk = BulkDepth > 0 && hasBulkCopy;
 
-    __device__ static Ring<fullRingDepth>& guard() {
-        __shared__ Ring<fullRingDepth> barriers;
+    __device__ static auto& guard() {
+        __shared__ Ring<BulkDepth> barriers;
         return barriers;
     }
 
@@ -103,19 +112,30 @@ private:
             }
         }
         if constexpr (!bulk) closeCopyGroup();
-        if ((firstSlab_ += ringWarps) < weight_.slabs) return;
-        firstSlab_ = 0;
+        advance();
+    }
+
+    __device__ void advance() {
         tile_ += gridDim.x;
+        if (++turn_ < tilesAbreast_ && tile_ < tiling_.tiles) return;
+        if ((firstSlab_ += ringWarps) < weight_.slabs) {
+            tile_ -= turn_ * gridDim.x;
+        } else {
+            firstSlab_ = 0;
+        }
+        turn_ = 0;
     }
 
     Stage<Format>* stages_;
     int depth_;
     const WeightRows& weight_;
     const Tiling& tiling_;
+    int tilesAbreast_;
     int warp_ = uniformWarpIndex();
     unsigned oldest_ = 0;
     int tile_ = blockIdx.x;  ///< Of the next fetch.
     int firstSlab_ = 0;
+    int turn_ = 0;  ///< Among the tiles abreast.
 };
 
 }  // namespace keel::kernels
