@@ -249,7 +249,7 @@ GeneratorOptions Generator::resolve(const DeviceSpec& target, const ModelConfig&
             mostSpeculativeTokens, guesses);
     if (options.draft) requireSuitableDraft(model, options.draft->config());
     require(options.cacheQuantization == Quantization::None || options.cacheQuantization == Quantization::Fp8,
-            "a KV cache can be quantized only to FP8");
+            "a KV cache can be quantized only to FP8, not to {}", toString(options.cacheQuantization));
     const bool hasQuantizedWeights = options.quantization != Quantization::None;
     options.type =
         resolveType(model, options.type, hasQuantizedWeights ? options.quantization : options.cacheQuantization);

@@ -107,7 +107,8 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
                               queryNorm ? "queries" : "keys"));
     }
     if (sequences.quantization != Quantization::None && sequences.quantization != Quantization::Fp8) {
-        node.refuse("expected the cache's quantization to be None or Fp8");
+        node.refuse(formatted("expected the cache's quantization to be None or Fp8, found {}",
+                              toString(sequences.quantization)));
     }
     requireRows(node, "qkv", qkv);
     node.require("qkv", qkv, qkv.type(), qkv.shape().withWidth((heads + std::int64_t{2} * kvHeads) * headSize));

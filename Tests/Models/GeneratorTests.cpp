@@ -310,8 +310,8 @@ TEST_CASE("An FP8 cache takes a byte for each element, and one for each head's s
 TEST_CASE("The 8B shape is planned without a GPU, in little more than its weights and cache", "[generator]") {
     const DeviceSpec h100 = DeviceSpec::named("h100");
     const Footprint footprint = Generator::footprint(h100, llama8b(), {.context = 131072});
-    CHECK(footprint.weights == 2 * 8'030'261'248);  // The published count of parameters.
-    CHECK(footprint.state - std::size_t{131072} * 32 * 2 * 1024 * 2 < 1024);
+    CHECK(footprint.weights == 2 * 8'030'261'248);                                // The published count of parameters.
+    CHECK(footprint.state - std::size_t{131072} * 32 * 2 * 1024 * 2 < 16 << 10);  // Attention has counters there.
     CHECK(footprint.activations + footprint.scratch + footprint.workspace < 512 << 20);
 
     const Footprint shared =

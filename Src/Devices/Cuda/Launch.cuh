@@ -17,7 +17,7 @@
 //   caches. Those are its early reads.
 // - A kernel triggers its successor only after it has waited, so at most two run together. One that appends to a cache
 //   also fences first, unless a second kernel of the same operation follows it. A kernel may trigger at once only if
-//   its successor belongs to the same operation, and reads nothing early but weights.
+//   its successor belongs to the same operation and reads no cache early, or if every append is already complete.
 // - After any other work that may write what is read early, the next kernel is launched without PDL, and so starts when
 //   that work is complete. That is all of an application's work, and Keel's kernels that say `feedsEarlyReads`.
 namespace keel {

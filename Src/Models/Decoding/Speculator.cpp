@@ -20,17 +20,6 @@ import :Speculator;
 namespace keel {
 namespace {
 
-/// Times are in plain steps. They are fixed and not measured, so that runs repeat.
-struct Costs {
-    std::int64_t mostRows;
-    double any;  ///< Of a pass with guesses, which the host cannot run ahead of.
-    double perRow;
-};
-
-Costs costsOn(const DeviceSpec& target) {
-    return target.type == DeviceType::Cpu ? Costs{16, 0.02, 0.15} : Costs{64, 0.10, 0.01};
-}
-
 /// The estimates are rough, so a smaller gain is not worth the risk.
 constexpr double leastGain = 1.03;
 constexpr double learningRate = 0.4;
@@ -44,8 +33,16 @@ struct Candidate {
 
 }  // namespace
 
+Speculator::Costs Speculator::Costs::on(const DeviceSpec& target) noexcept {
+    return target.type == DeviceType::Cpu ? Costs{16, 0.08, 2, 0.25} : Costs{64, 0.10, 1, 0.01};
+}
+
+double Speculator::Costs::ofPass(std::int64_t rows) const noexcept {
+    return 1 + perRow * static_cast<double>(std::max<std::int64_t>(rows - freeRows, 0));
+}
+
 std::int64_t Speculator::mostRows(const DeviceSpec& target) noexcept {
-    return costsOn(target).mostRows;
+    return Costs::on(target).mostRows;
 }
 
 int Speculator::mostSequences(const DeviceSpec& target) noexcept {
@@ -56,8 +53,7 @@ Speculator::Speculator(std::unique_ptr<Drafter> drafter, int mostTokens, const D
     : drafter_(std::move(drafter)),
       mostTokens_(mostTokens),
       mostSequences_(mostSequences(target)),
-      costOfAny_(costsOn(target).any),
-      costPerRow_(costsOn(target).perRow) {}
+      costs_(Costs::on(target)) {}
 
 bool Speculator::chooseLengths(std::span<Guess> guesses, const PassLimits& limits) {
     const std::int64_t sequences = std::ssize(guesses);
@@ -72,19 +68,16 @@ bool Speculator::chooseLengths(std::span<Guess> guesses, const PassLimits& limit
     candidates.resize(std::min(std::ssize(candidates), limits.draws - sequences));
 
     // Of the passes that take the likeliest candidates, the one with the most tokens for its time.
-    const auto timeOf = [&](const ShapeBucket& bucket) {
-        return 1 + costPerRow_ * static_cast<double>(bucket.rows - 1);
-    };
     auto tokens = static_cast<double>(sequences);
-    double bestRate = leastGain * tokens / timeOf(limits.steps.holding(sequences));
+    double bestRate = leastGain * tokens / costs_.ofPass(limits.steps.holding(sequences).rows);
     std::int64_t best = 0;
     std::vector<int> lengths(guesses.size());
     int longest = 0;
     for (std::int64_t taken = 0; const Candidate& candidate : candidates) {
         tokens += candidate.chance;
         longest = std::max(longest, ++lengths[candidate.guess]);
-        const double time =
-            timeOf(limits.mixed.holding(sequences + ++taken)) + costOfAny_ + drafter_->costPerToken() * longest;
+        const double time = costs_.ofPass(limits.mixed.holding(sequences + ++taken).rows) + costs_.ofAnyGuess +
+                            drafter_->costPerToken() * longest;
         if (tokens / time <= bestRate) continue;
         bestRate = tokens / time;
         best = taken;

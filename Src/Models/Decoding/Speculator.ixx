@@ -63,6 +63,17 @@ public:
     void forget(SequenceId sequence);
 
 private:
+    /// In plain steps. They are fixed and not measured, so that runs repeat.
+    struct Costs {
+        static Costs on(const DeviceSpec& target) noexcept;
+        double ofPass(std::int64_t rows) const noexcept;
+
+        std::int64_t mostRows;
+        double ofAnyGuess;  ///< The host cannot run ahead of such a pass.
+        std::int64_t freeRows;
+        double perRow;
+    };
+
     struct Record {
         double bias = 0;  ///< Added to the logarithm of the drafter's odds.
         std::int64_t position = 0;
@@ -74,8 +85,7 @@ private:
     std::unique_ptr<Drafter> drafter_;
     std::int64_t mostTokens_;
     int mostSequences_;
-    double costOfAny_;
-    double costPerRow_;
+    Costs costs_;
     std::map<SequenceId, Record> records_;
 };
 
