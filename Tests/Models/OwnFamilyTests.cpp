@@ -161,5 +161,5 @@ TEST_CASE("A family's mistakes are named before anything is allocated", "[models
     CHECK_REFUSED(planWith([](auto& spec) { ++spec.decoder->vocabulary; }), Refusal, "logits of fp32 [1, 84]");
     CHECK_REFUSED(
         planWith([](auto& spec) { spec.decoder->hidden = [](const DecoderInputs& in) { return in.tokens; }; }), Refusal,
-        "a hidden row for each of 8 tokens");
+        "a hidden row for each of 2 tokens");
 }

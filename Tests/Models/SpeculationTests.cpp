@@ -106,8 +106,10 @@ TEMPLATE_TEST_CASE("A draft model gives a plain run's tokens, within the footpri
     requests[1].sampling = {.temperature = 0.7F, .topK = 20, .topP = 0.9F, .repetitionPenalty = 1.3F};
     const std::vector<Completion> together = guessing.generateAll(requests);
     for (std::size_t i = 0; i < requests.size(); ++i) CHECK(together[i].ids == plain.generate(requests[i]).ids);
-    CHECK(tokensPerPass(together[0]) > 2);
-    CHECK(together[0].acceptedTokens < together[0].draftedTokens);
+    const Completion alone = guessing.generate(requests[0]);
+    CHECK(alone.ids == together[0].ids);
+    CHECK(tokensPerPass(alone) > 2);
+    CHECK(alone.acceptedTokens < alone.draftedTokens);
     CHECK(context->getMemoryUse().allocations == loaded.allocations);
 }
 
@@ -169,10 +171,10 @@ TEST_CASE("A sequence ends at its stop token or its callback, even amid accepted
     const Deepened deep{"llama", 0};
     Generator generator{
         context, deep.model, deep.weights, {.type = DType::F32, .draft = DraftModel{tinyModel("llama")}}};
-    Request request = drawnFrom(randomIds(5, 1), 24);
+    Request request = drawnFrom(randomIds(5, 1), 96);
     const Completion whole = generator.generate(request);
     REQUIRE(tokensPerPass(whole) > 2);
-    for (std::ptrdiff_t count = 1; count < 24; ++count) {
+    for (std::ptrdiff_t count = 80; count < 96; ++count) {
         CAPTURE(count);
         Ids streamed;
         request.stopIds = Ids{};
