@@ -190,7 +190,8 @@ TEMPLATE_TEST_CASE("Every family computes with quantized weights what it does wi
             const SafeTensors stored{folder};
             HostWeights rounded{stored};
             for (const std::string& tensor : stored.names()) {
-                const bool isHead = tensor.ends_with(isTied ? "embed_tokens.weight" : "lm_head.weight");
+                const bool isHead =
+                    ofHead != Quantization::None && tensor.ends_with(isTied ? "embed_tokens.weight" : "lm_head.weight");
                 if (!tensor.ends_with("proj.weight") && !isHead) continue;
                 Graph graph{context->getSpec()};
                 const TensorShape shape = stored.describe(tensor).shape;

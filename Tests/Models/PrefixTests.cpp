@@ -19,7 +19,7 @@ namespace {
 
 /// A generator that shares, held to the tokens of one that does not.
 struct Sharing {
-    Sharing(DeviceId device, const std::string& model, GeneratorOptions options)
+    Sharing(DeviceId device, const std::string& model, const GeneratorOptions& options)
         : context(contextOn(device)),
           other(contextOn(device)),
           generator(*context, tinyModel(model), inFp32(options)),

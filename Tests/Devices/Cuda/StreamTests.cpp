@@ -126,7 +126,8 @@ TEST_CASE("A captured upload replays the same bytes after other work has used th
     std::vector<float> offsets(16 * 1000);
     std::iota(offsets.begin(), offsets.end(), 1.0F);
     const Plan plan = withUpload(context.getSpec(), offsets);
-    context.reserveScratch(1 << 20);
+    const ModelConfig model = ModelConfig::read(sourcePath("Models/keel-tiny"));
+    context.reserveScratch(combine(plan.footprint(), Generator::footprint(context.getSpec(), model)).scratch);
     Network network{context, plan, RandomWeights{}, {.replay = GENERATE(true, false)}};
 
     cudaGraph_t graph = nullptr;
