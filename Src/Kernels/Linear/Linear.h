@@ -118,7 +118,7 @@ inline bool suitsSwappedKernel(const LinearProblem& p) {
     // The few-row kernel spares the norm a kernel, but each of its blocks takes longer to start with each row.
     if (fitsFewRowKernel(p) && (p.rows <= 2 || p.inputs < 4096 || weights < 16 << 20)) return false;
     if (p.quantization == Quantization::None)
-        return p.rows <= 192 && weights > 4 << 20 && p.activation != Activation::Gelu;
+        return p.rows <= 256 && weights > 4 << 20 && p.activation != Activation::Gelu;
     if (roundsInputToFp8(p)) return p.rows <= 256 || !p.hasScaledFp8;
     // Many rows share the cost of expanding the weights, and a short tile is mostly its start and its end. An output
     // projection would be a great deal to expand.
