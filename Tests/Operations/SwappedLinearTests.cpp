@@ -58,7 +58,7 @@ constexpr auto cases = std::to_array<Product>({
     {Quantization::Fp8, 121, 2056, 200, 1},        {Quantization::Fp8, 185, 2056, 72, 1},
     {Quantization::Fp8, 251, 2056, 72, 1},         {Quantization::Fp8, 70, 4104, 72, 4},
     {Quantization::None, 11, 2056, 2056, 132},     {Quantization::None, 49, 2056, 2056, 9},
-    {Quantization::None, 131, 2056, 2056, 66},
+    {Quantization::None, 131, 2056, 2056, 66},     {Quantization::None, 251, 2056, 2056, 1},
 });
 
 /// Checks a layer that is bare, one with a residual, one that is gated behind a norm, and one with fp32 results.
