@@ -17,9 +17,11 @@ dependencies:
   # Libraries
   - catch2=3.16.0
   - cli11=2.7.2
+  - cpp-httplib=0.43.2
   - dlpack=1.3
   - giflib=6.1.3
   - libhwy=1.4.0
+  - libedit=3.1
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
   - libtiff=4.7.2
@@ -30,8 +32,15 @@ dependencies:
   - protobuf-c=1.5.2
   - simdutf=8.2.0
   - zlib=1.3.2
-  # Model downloads and the Python linters
+  # The Python package, and what tests it and the server
   - python=3.12
+  - jsonschema=4.26.0
+  - nanobind=2.12.0
+  - numpy=2
+  - openai=2.29.0
+  - pytest=9.1.1
+  - scikit-build-core=1.1.1
+  # Model downloads and the Python linters
   - huggingface_hub=1.32.0
   - mypy=1.20.0
   - ruff=0.16.9

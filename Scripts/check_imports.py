@@ -10,7 +10,7 @@ UMBRELLA = "Keel.ixx"
 HEADERS = "Keel"
 COMMON = "Common"
 FOUNDATIONS = {"Compute", "Devices", "Graph", "Formats", "Kernels", "Operations"}
-PUBLIC = (FOUNDATIONS - {"Kernels"}) | {"Models", "Pipeline", "Vision"}
+PUBLIC = (FOUNDATIONS - {"Kernels"}) | {"Models", "Chat", "Pipeline", "Vision"}
 
 # The library's layers, each with those that it may use besides itself.
 LIBRARY = {
@@ -22,13 +22,14 @@ LIBRARY = {
     "Kernels": {"Compute", "Devices"},
     "Operations": {"Compute", "Graph", "Kernels"},
     "Models": FOUNDATIONS,
+    "Chat": {"Compute", "Formats", "Graph", "Models"},
     "Pipeline": FOUNDATIONS,
     "Vision": FOUNDATIONS | {"Models", "Pipeline"},
     UMBRELLA: PUBLIC,
     HEADERS: PUBLIC,
 }
 # These see the library as a user does: its public modules, and only the headers meant for users.
-CLIENTS = {"CApi", "Cli", "Samples"}
+CLIENTS = {"CApi", "Cli", "Python", "Samples", "Server"}
 
 SUFFIXES = {".cpp", ".cu", ".cuh", ".h", ".ixx"}
 DECLARATION = re.compile(r"^export\s+module\s+([\w.]+)\s*;", re.MULTILINE)

@@ -9,13 +9,17 @@ keel_library(keel-pipeline Pipeline)
 target_link_libraries(keel-pipeline PUBLIC keel-core)
 add_subdirectory(Pipeline)
 
+keel_library(keel-chat Chat)
+target_link_libraries(keel-chat PUBLIC keel-core)
+add_subdirectory(Chat)
+
 keel_library(keel Keel)
-target_link_libraries(keel PUBLIC keel-core keel-pipeline)
+target_link_libraries(keel PUBLIC keel-core keel-chat keel-pipeline)
 keel_sources(keel INTERFACES Keel.ixx)
 keel_install_headers(keel Keel/Kernel.h)
 add_subdirectory(Vision)
 
-foreach(target IN ITEMS keel-core keel-pipeline keel)
+foreach(target IN ITEMS keel-core keel-chat keel-pipeline keel)
     keel_precompile(${target})
     # Anywhere but in the target's own folder, this would export the sources' paths instead of the installed ones.
     # A compiled interface suits one compiler and one set of flags, so an application compiles its own.

@@ -53,6 +53,7 @@ endfunction()
 keel_wrap(open read pread _Znwm _ZnwmSt11align_val_tRKSt9nothrow_t _ZdlPvSt11align_val_t
     _ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_deleteIS1_EEPFvvE)
 
+add_subdirectory(Chat)
 add_subdirectory(Formats)
 add_subdirectory(Fuzz)
 add_subdirectory(Devices/Cpu)

@@ -42,5 +42,6 @@ using keel::TensorListView;
 using keel::TensorShape;
 using keel::TensorView;
 using keel::ThreadPool;
+using keel::TokenLogProb;
 using keel::toString;
 }  // namespace keel

@@ -75,6 +75,14 @@ struct Sampling {
     std::uint64_t seed = 0;
     /// Ahead of all these, a token that the text already has gets its logit divided by this, or multiplied if negative.
     float repetitionPenalty = 1;
+    float minP =
+        0;  ///< Last of all, keeps only the tokens whose probability is at least this share of the likeliest's.
+};
+
+/// A token, and the natural logarithm of its probability.
+struct TokenLogProb {
+    std::int32_t id = 0;
+    float logProb = 0;
 };
 
 }  // namespace keel

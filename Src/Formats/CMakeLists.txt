@@ -1,9 +1,9 @@
 keel_sources(keel-core
     INTERFACES
-        DLPack.ixx Keel.Formats.ixx ModelFiles.ixx ModelFolder.ixx SafeTensors.ixx SamplingDefaults.ixx TextFile.ixx
+        DLPack.ixx GenerationConfig.ixx Keel.Formats.ixx ModelFiles.ixx ModelFolder.ixx SafeTensors.ixx TextFile.ixx
         Tokenizer.ixx
     MODULE_UNITS
-        DLPack.cpp ModelFiles.cpp ModelFolder.cpp SafeTensors.cpp SafeTensorsWriter.cpp SamplingDefaults.cpp
+        DLPack.cpp GenerationConfig.cpp ModelFiles.cpp ModelFolder.cpp SafeTensors.cpp SafeTensorsWriter.cpp
         TextFile.cpp Tokenizer.cpp
     SOURCES
         JsonValue.cpp SafeTensorsHeader.cpp SentenceConfig.cpp TextSettings.cpp Support/Advice.cpp Support/File.cpp

@@ -8,10 +8,10 @@ module;
 export module Keel.Formats;
 
 export import :DLPack;
+export import :GenerationConfig;
 export import :ModelFiles;
 export import :ModelFolder;
 export import :SafeTensors;
-export import :SamplingDefaults;
 export import :TextFile;
 export import :Tokenizer;
 

@@ -15,6 +15,7 @@ module;
 #include <variant>
 #include <vector>
 
+#include "Common/Require.h"
 #include "Formats/AdapterFolder.h"
 #include "Formats/Support/File.h"
 #include "Formats/Support/JsonFile.h"
@@ -48,6 +49,23 @@ void requireUtf8(std::string_view text, std::string_view name) {
     }
 }
 
+/// Whether any of the ranges of a text has a byte in this part of it.
+bool overlaps(std::span<const TextRange> ranges, std::string_view text, std::string_view part) {
+    const auto begin = static_cast<std::size_t>(part.data() - text.data());
+    const auto first = std::ranges::upper_bound(ranges, begin, {}, &TextRange::end);
+    return first != ranges.end() && first->begin < begin + part.size();
+}
+
+/// Where the part occurs in the text, the last first.
+std::vector<std::size_t> placesOf(std::string_view part, std::string_view text) {
+    std::vector<std::size_t> places;
+    for (auto at = text.find(part); at != std::string_view::npos; at = text.find(part, at + part.size())) {
+        places.push_back(at);
+    }
+    std::ranges::reverse(places);
+    return places;
+}
+
 /// An adapter's base model need not be at hand unless the tokenizer is its.
 std::filesystem::path ownOrBase(const std::filesystem::path& path) {
     return formats::hasAdapter(path) && !formats::hasTokenizer(path) ? ModelFiles{path}.tokenizer() : path;
@@ -70,13 +88,30 @@ struct Tokenizer::Stages : TokenizerParts {
     }
 
     /// The tokens of one text, with nothing around them.
-    std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options) const {
+    std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options,
+                                std::span<const TextRange> quoted = {}) const {
         const AddedTokenFinder& laterTokens = options.lowercase ? lowercasedTokens : normalizedTokens;
         const bool matchSpecial = options.matchSpecialTokens && matchesSpecialTokens;
+        const auto countsRaw = [&](std::string_view part, const AddedToken&) {
+            return matchSpecial && !overlaps(quoted, text, part);
+        };
         std::vector<TokenId> ids;
-        rawTokens.split(text, matchSpecial, ids, [&](std::string_view raw) {
+        rawTokens.split(text, countsRaw, ids, [&](std::string_view raw) {
             const std::string normalized = options.lowercase ? normalize(lowercaseCharacters(raw)) : normalize(raw);
-            laterTokens.split(normalized, matchSpecial, ids, [&](std::string_view plain) {
+            // Normalizing moves bytes, so a token is traced to the raw text by its place among those spelt like it.
+            std::unordered_map<TokenId, std::vector<std::size_t>> placesLeft;
+            const auto counts = [&](std::string_view, const AddedToken& token) {
+                if (!matchSpecial || !overlaps(quoted, text, raw)) return matchSpecial;
+                const auto [entry, isNew] = placesLeft.try_emplace(token.id);
+                std::vector<std::size_t>& places = entry->second;
+                if (isNew) places = placesOf(token.content, raw);
+                if (isNew && places.size() != placesOf(token.text, normalized).size()) places.clear();
+                if (places.empty()) return false;
+                const std::string_view part = raw.substr(places.back(), token.content.size());
+                places.pop_back();
+                return !overlaps(quoted, text, part);
+            };
+            laterTokens.split(normalized, counts, ids, [&](std::string_view plain) {
                 const Pieces pieces =
                     preTokenize(plain, raw.data() == text.data() && plain.data() == normalized.data());
                 std::visit([&](const auto& kind) { kind.encode(pieces, ids); }, model);
@@ -111,6 +146,17 @@ std::vector<std::int32_t> Tokenizer::encode(std::string_view text, EncodeOptions
     return stages_->postProcessor.single().fill(ids, {}, options.addSpecialTokens, options.truncateTo);
 }
 
+std::vector<std::int32_t> Tokenizer::encodeQuoting(std::string_view text, std::span<const TextRange> quoted) const {
+    requireUtf8(text, "the text");
+    std::size_t reached = 0;
+    for (const auto [begin, end] : quoted) {
+        require(reached <= begin && begin <= end && end <= text.size(),
+                "expected quoted ranges in order, within the text's {} bytes; found {} to {}", text.size(), begin, end);
+        reached = end;
+    }
+    return stages_->encode(text, {}, quoted);
+}
+
 Encoding Tokenizer::encodePair(std::string_view first, std::string_view second, EncodeOptions options) const {
     requireUtf8(first, "the first text");
     requireUtf8(second, "the second text");
@@ -130,6 +176,23 @@ std::string Tokenizer::decode(std::span<const std::int32_t> ids, DecodeOptions o
 
 std::int64_t Tokenizer::size() const noexcept {
     return stages_->size;
+}
+
+std::optional<std::int32_t> Tokenizer::find(std::string_view token) const {
+    const auto added = stages_->addedList.find(token);
+    return added ? added : stages_->vocabulary().find(token);
+}
+
+bool Tokenizer::isSpecial(std::int32_t id) const noexcept {
+    const auto found = stages_->addedById.find(id);
+    return found != stages_->addedById.end() && found->second->special;
+}
+
+std::string Tokenizer::bytesOf(std::int32_t id) const {
+    const auto added = stages_->addedById.find(id);
+    if (added != stages_->addedById.end()) return stages_->decoder.bytesOf(added->second->text);
+    const auto token = stages_->vocabulary().token(id);
+    return token ? stages_->decoder.bytesOf(*token) : std::string{};
 }
 
 StreamingDecoder::StreamingDecoder(Tokenizer tokenizer, DecodeOptions options)

@@ -14,6 +14,14 @@ export module Keel.Formats:Tokenizer;
 
 export namespace keel {
 
+/// The bytes of a text from `begin` up to, and without, `end`.
+struct TextRange {
+    std::size_t begin = 0;
+    std::size_t end = 0;
+
+    bool operator==(const TextRange&) const = default;
+};
+
 struct EncodeOptions {
     /// Puts around the text what the tokenizer's template asks for, such as a beginning-of-text token.
     bool addSpecialTokens = true;
@@ -52,12 +60,21 @@ public:
     /// The file's own truncation and padding are ignored. Throws std::invalid_argument, giving the offset, if the text
     /// is not valid UTF-8.
     std::vector<std::int32_t> encode(std::string_view text, EncodeOptions options = {}) const;
+    /// For a text that quotes others, as a chat's prompt does. No special token is matched that would overlap one of
+    /// the `quoted` ranges, which are in order, and none is added.
+    std::vector<std::int32_t> encodeQuoting(std::string_view text, std::span<const TextRange> quoted) const;
     /// Two texts in the tokenizer's template for a pair, such as a question and a passage.
     Encoding encodePair(std::string_view first, std::string_view second, EncodeOptions options = {}) const;
     /// Always valid UTF-8: bytes that make no character become U+FFFD. An unknown id decodes to nothing.
     std::string decode(std::span<const std::int32_t> ids, DecodeOptions options = {}) const;
     /// One more than the largest id, added tokens included. A model's vocabulary may be larger.
     std::int64_t size() const noexcept;
+
+    /// The id of an added token or of one in the vocabulary, spelt as the tokenizer's file spells it.
+    std::optional<std::int32_t> find(std::string_view token) const;
+    bool isSpecial(std::int32_t id) const noexcept;
+    /// What a token adds in the middle of a text, which may be only a part of a character. An unknown id adds nothing.
+    std::string bytesOf(std::int32_t id) const;
 
 private:
     friend class StreamingDecoder;

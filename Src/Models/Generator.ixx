@@ -56,6 +56,13 @@ struct GeneratorOptions {
 /// Names a sequence of one generator, which never gives the name to another.
 enum class SequenceId : std::uint64_t {};
 
+/// Says which tokens may come after those generated so far, by clearing the bits of the others. Token t is bit t % 32
+/// of word t / 32, and all are set on entry. It is called for each token in order, while a GPU already computes the
+/// logits.
+using TokenMask = std::function<void(std::span<const std::int32_t> generated, std::span<std::uint32_t> allowed)>;
+
+inline constexpr int mostAlternatives = 20;
+
 struct Request {
     std::vector<std::int32_t> prompt;
     std::int64_t maxTokens = 256;
@@ -68,12 +75,31 @@ struct Request {
     /// Prefixes are shared only within a scope, of up to 1,024 bytes. A quick answer shows that a prefix was known, so
     /// give each user their own if they must not learn of each other's prompts.
     std::string scope;
+    Steering steering;
+    TokenMask mask;  ///< If it throws, the request is cancelled, and the call that was running it throws that.
+    /// Asks for each new token's log-probability, and for this many of the likeliest tokens with theirs. They are the
+    /// model's own, before steering, penalties and temperature.
+    std::optional<int> logProbs;
 };
 
-enum class StopReason : std::uint8_t { StopToken, MaxTokens, ContextFull, Callback, Cancelled, NotFinite };
+enum class StopReason : std::uint8_t {
+    StopToken,
+    MaxTokens,
+    ContextFull,
+    Callback,
+    Cancelled,
+    NotFinite,
+    NothingAllowed,  ///< The mask and the bans left no token.
+    StopString,      ///< Only a service has stop strings, since a generator sees no text.
+};
 
-/// "stopToken", "maxTokens", "contextFull", "callback", "cancelled" or "notFinite".
+/// Its name, with a small first letter: "stopToken".
 std::string_view toString(StopReason reason) noexcept;
+
+struct LogProbs {
+    TokenLogProb chosen;
+    std::vector<TokenLogProb> likeliest;  ///< The likeliest first.
+};
 
 struct Completion {
     std::vector<std::int32_t> ids;  ///< The new tokens, with the stop token if there was one.
@@ -82,6 +108,7 @@ struct Completion {
     SequenceId sequence{};
     std::int64_t draftedTokens = 0;   ///< Guesses that were checked.
     std::int64_t acceptedTokens = 0;  ///< Those that were right, and so saved a pass each.
+    std::vector<LogProbs> logProbs;   ///< For each of the ids, if the request asked for them.
 };
 
 /// What submitted requests have produced. A sequence's tokens come in order, and none comes after its completion.
@@ -92,6 +119,7 @@ struct Progress {
     };
     std::vector<Token> tokens;
     std::vector<Completion> completions;
+    std::vector<LogProbs> logProbs;  ///< In order, for those of the tokens whose requests asked for them.
 };
 
 /// Kept sequences hold so much of the cache that a wait for room would never end.
@@ -151,6 +179,9 @@ public:
     /// Decodes up to `sequences` requests together, and starts a waiting one whenever another ends.
     std::vector<Completion> generateAll(std::span<const Request> requests, const BatchCallback& onToken = {});
 
+    /// Throws std::invalid_argument for a request that submit() would refuse, whatever else is running. Any thread may
+    /// call this at any time.
+    void check(const Request& request) const;
     /// Queues a request for step() to run. Requests start in order, each once there is room for its prompt.
     SequenceId submit(const Request& request);
     /// Runs one pass, with a token for each sequence that is decoding and chunks of the prompts that fit, and returns

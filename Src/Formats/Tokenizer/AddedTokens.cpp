@@ -89,7 +89,7 @@ const AddedToken* AddedTokenFinder::longestAtStart(std::string_view text) const 
     return longest;
 }
 
-void AddedTokenFinder::split(std::string_view text, bool matchSpecial, std::vector<TokenId>& ids,
+void AddedTokenFinder::split(std::string_view text, const SpecialTest& counts, std::vector<TokenId>& ids,
                              const std::function<void(std::string_view)>& between) const {
     std::size_t taken = 0;
     for (std::size_t at = tokens_.empty() ? text.size() : 0; at < text.size();) {
@@ -100,7 +100,7 @@ void AddedTokenFinder::split(std::string_view text, bool matchSpecial, std::vect
             continue;
         }
         const std::size_t begin = std::exchange(at, at + token->text.size());
-        if (token->special && !matchSpecial) continue;
+        if (token->special && !counts(text.substr(begin, at - begin), *token)) continue;
         if (token->singleWord && touchesWord(text.substr(0, begin), text.substr(at))) continue;
 
         // As in the tokenizers library, the search goes on inside white space that the last token has swallowed.

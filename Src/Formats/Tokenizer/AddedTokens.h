@@ -55,8 +55,11 @@ public:
     /// Looks for those of the tokens that are, or are not, normalized.
     AddedTokenFinder(const std::vector<AddedToken>& tokens, bool normalized);
 
+    /// Says whether a part of the text that spells a special token counts as that token.
+    using SpecialTest = std::function<bool(std::string_view part, const AddedToken& token)>;
+
     /// Goes through the text in order, appending each token's id and passing on each stretch between them.
-    void split(std::string_view text, bool matchSpecial, std::vector<TokenId>& ids,
+    void split(std::string_view text, const SpecialTest& counts, std::vector<TokenId>& ids,
                const std::function<void(std::string_view)>& between) const;
 
 private:

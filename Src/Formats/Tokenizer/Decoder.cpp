@@ -169,6 +169,15 @@ void Decoder::settle(State state, std::string& text) const {
     state.pending.clear();
 }
 
+std::string Decoder::bytesOf(std::string_view token) const {
+    std::string bytes{token};
+    for (const Edit& edit : editsBeforeBytes_) edit(bytes, false);
+    if (bytes_ == Bytes::Spelt) return unspellBytes(bytes);
+    if (const auto byte = bytes_ == Bytes::Fallback ? parseByteToken(bytes) : std::nullopt) return {*byte};
+    for (const Edit& edit : edits_) edit(bytes, false);
+    return bytes;
+}
+
 void Decoder::write(std::string token, State state, std::string& text) const {
     for (const Edit& edit : edits_) edit(token, !state.started);
     if (!strippedStart_.empty() && !state.started) {

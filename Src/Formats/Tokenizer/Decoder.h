@@ -32,6 +32,8 @@ public:
     void push(std::string_view token, State state, std::string& text) const;
     /// Appends what was held back.
     void settle(State state, std::string& text) const;
+    /// What the token adds in the middle of a text, before bytes are gathered into characters.
+    std::string bytesOf(std::string_view token) const;
 
 private:
     enum class Bytes : std::uint8_t { None, Spelt, Fallback };

@@ -1,0 +1,5 @@
+# Templates
+
+# Structured output and tool calls
+
+# The service
