@@ -24,6 +24,7 @@ include(CMake/Library.cmake)
 include(CMake/Messages.cmake)
 include(CMake/Precompile.cmake)
 include(CMake/Warnings.cmake)
+include(CMake/XGrammar.cmake)
 
 add_subdirectory(Src)
 
