@@ -93,6 +93,11 @@ std::int64_t JsonValue::integer(std::int64_t low, std::int64_t high, std::option
     expected("a whole number from " + std::to_string(low) + " to " + std::to_string(high));
 }
 
+std::uint64_t JsonValue::bits() const {
+    if (!exists() || !node().is_number_integer()) expected("a whole number of up to 64 bits");
+    return node().get<std::uint64_t>();
+}
+
 double JsonValue::number(double low, double high, std::optional<double> fallback) const {
     if (!exists() && fallback) return *fallback;
     if (exists() && node().is_number()) {

@@ -38,6 +38,8 @@ public:
     bool boolean(std::optional<bool> fallback = {}) const;
     /// Within [low, high]. A real number with no fraction will do.
     std::int64_t integer(std::int64_t low, std::int64_t high, std::optional<std::int64_t> fallback = {}) const;
+    /// Any whole number of 64 bits, signed or not, as those bits.
+    std::uint64_t bits() const;
     /// Within [low, high], so never NaN.
     double number(double low, double high, std::optional<double> fallback = {}) const;
     /// Views, here and in members(), last as long as any JsonValue of the same file.

@@ -88,7 +88,9 @@ private:
 
             TensorInfo& known = plan_.named[entry->second].info;
             const bool resizable = tensor.role == Role::Input || tensor.role == Role::Output;
-            if (resizable ? known.role != tensor.role || known.type != tensor.type : known != tensor) {
+            const bool readsOutput = known.role == Role::Output && tensor.role == Role::Input;
+            const bool sameRole = known.role == tensor.role || readsOutput;
+            if (resizable ? !sameRole || known.type != tensor.type : known != tensor) {
                 refuseSecondMeaning(known, tensor);
             }
             if (tensor.bytes() > known.bytes()) known.shape = tensor.shape;

@@ -3,7 +3,7 @@ keel_sources(keel-core
     SOURCES
         Attention/AttentionCpu.cpp Bidirectional/BidirectionalCpu.cpp Gather/GatherCpu.cpp Linear/LinearCpu.cpp
         Norm/NormCpu.cpp Penalty/PenaltyCpu.cpp Pointwise/PointwiseCpu.cpp Pool/PoolCpu.cpp Sampling/SamplingCpu.cpp
-        Softmax/SoftmaxCpu.cpp)
+        Softmax/SoftmaxCpu.cpp Steering/SteeringCpu.cpp)
 
 if(KEEL_HAS_CUDA)
     keel_sources(keel-core
@@ -12,7 +12,8 @@ if(KEEL_HAS_CUDA)
             Attention/SplitSpans.cu Attention/StreamDecode.cu
             Bidirectional/Bidirectional.cu Bidirectional/OnWarps.cu Gather/Gather.cu Linear/FewRowLinear.cu
             Linear/LinearCuda.cpp Linear/OneRowLinear.cu Linear/Repack.cu Linear/TiledLinear.cu Norm/Norm.cu
-            Penalty/Penalty.cu Pointwise/Pointwise.cu Pool/Pool.cu Sampling/Sampling.cu Softmax/Softmax.cu)
+            Penalty/Penalty.cu Pointwise/Pointwise.cu Pool/Pool.cu Sampling/Sampling.cu Softmax/Softmax.cu
+            Steering/Steering.cu)
 
     # Warpgroup products exist only in sm_90a, which no other card runs, and CMake chooses architectures by target.
     add_library(keel-hopper OBJECT Attention/HopperPrefill.cu Bidirectional/OnWarpgroups.cu Linear/DenseLinear.cu)

@@ -30,6 +30,7 @@ import :PassLoop;
 import :Scheduler;
 import :Span;
 import :Speculator;
+import :Steerer;
 import :Support;
 
 namespace keel {
@@ -90,10 +91,12 @@ private:
             const auto undelivered = static_cast<std::int64_t>(completion.ids.size() - delivered_[index]);
             completion.acceptedTokens -= undelivered;
             completion.ids.resize(delivered_[index]);
+            completion.logProbs.resize(std::min(completion.logProbs.size(), delivered_[index]));
             completions_[index] = std::move(completion);
             ++ended_;
         }
         progress_.tokens.clear();
+        progress_.logProbs.clear();
         progress_.completions.clear();
     }
 
@@ -178,7 +181,7 @@ struct Generator::State {
     }
 
     void check(const Request& request) const {
-        const auto& [temperature, topK, topP, seed, penalty] = request.sampling;
+        const auto& [temperature, topK, topP, seed, penalty, minP] = request.sampling;
         require(!request.prompt.empty(), "the prompt has no tokens");
         check("the prompt", request.prompt);
         require(request.maxTokens >= 0, "expected zero or more tokens to generate, found {}", request.maxTokens);
@@ -186,9 +189,11 @@ struct Generator::State {
                 temperature);
         require(topK >= 0, "expected a top-k of zero or more, found {}", topK);
         require(topP > 0 && topP <= 1, "expected a top-p above 0 and up to 1, found {}", topP);
+        require(minP >= 0 && minP <= 1, "expected a min-p from 0 to 1, found {}", minP);
         require(penalty > 0 && std::isfinite(penalty), "expected a repetition penalty above zero, found {}", penalty);
         require(request.scope.size() <= longestScope, "expected a scope of up to {} bytes, found {}", longestScope,
                 request.scope.size());
+        checkSteering(request, model.vocabulary);
     }
 
     ModelConfig model;
@@ -211,6 +216,8 @@ std::string_view toString(StopReason reason) noexcept {
         case StopReason::Callback: return "callback";
         case StopReason::Cancelled: return "cancelled";
         case StopReason::NotFinite: return "notFinite";
+        case StopReason::NothingAllowed: return "nothingAllowed";
+        case StopReason::StopString: return "stopString";
     }
     return "unknown";
 }
@@ -284,6 +291,14 @@ std::int64_t Generator::contextTokens() const noexcept {
     return state_->loop.engine().plan().limits.context;
 }
 
+int Generator::sequences() const noexcept {
+    return state_->loop.engine().plan().limits.sequences;
+}
+
+std::int64_t Generator::cacheTokens() const noexcept {
+    return state_->loop.engine().plan().cache.front().pages * cachePageTokens;
+}
+
 const Footprint& Generator::footprint() const noexcept {
     return state_->footprint;
 }
@@ -313,6 +328,11 @@ std::vector<Completion> Generator::generateAll(std::span<const Request> requests
     for (const Request& request : requests) state_->check(request);
     return state_->useWithClaim(
         [&](PassLoop& loop, const Claim& claim) { return Batch{loop, claim, requests}.run(onToken); });
+}
+
+void Generator::check(const Request& request) const {
+    state_->check(request);
+    state_->loop.scheduler().lengthOf(request);
 }
 
 SequenceId Generator::submit(const Request& request) {

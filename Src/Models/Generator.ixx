@@ -165,6 +165,10 @@ public:
     const ModelConfig& config() const noexcept;
     /// The most tokens in a sequence.
     std::int64_t contextTokens() const noexcept;
+    /// How many are decoded together.
+    int sequences() const noexcept;
+    /// The tokens that the cache holds for all sequences together.
+    std::int64_t cacheTokens() const noexcept;
     const Footprint& footprint() const noexcept;
     /// For another generator of this model and type to share, on any context of this device.
     Weights weights() const noexcept;

@@ -9,6 +9,7 @@
 #include "Kernels/Cuda/Packs.cuh"
 #include "Kernels/Cuda/Reduce.cuh"
 #include "Kernels/Sampling/GumbelNoise.h"
+#include "Kernels/Sampling/Ranking.cuh"
 #include "Kernels/Sampling/Sampling.h"
 
 namespace keel::kernels {
@@ -17,25 +18,8 @@ namespace {
 constexpr int sliceThreads = 256;
 constexpr int rowThreads = 1024;
 
-/// An integer that orders as the float does. Zero is for what can never be picked.
-__device__ std::uint32_t rankOf(float value) {
-    const std::uint32_t bits = __float_as_uint(value + 0.0F);  // The sum joins the two zeros.
-    return value > -INFINITY ? bits ^ (bits >> 31 != 0 ? 0xffffffffU : 0x80000000U) : 0;
-}
-
-/// The largest of these has the best score, and among equals the lowest id.
-using Entry = unsigned long long;
-
 /// Outranks every token, and has the id -1.
 constexpr Entry notFinite = Entry{~0U} << 32;
-
-__device__ Entry entryOf(float score, std::int64_t id) {
-    return Entry{rankOf(score)} << 32 | ~static_cast<std::uint32_t>(id);
-}
-
-__device__ std::int32_t idOf(Entry entry) {
-    return entry >> 32 == 0 ? -1 : static_cast<std::int32_t>(~static_cast<std::uint32_t>(entry));
-}
 
 template <class T>
 struct Row {
@@ -175,7 +159,9 @@ __global__ __launch_bounds__(rowThreads) void pickTokens(SampleProblem p) {
         const int k = row.settings.topK;
         const std::uint32_t lowestRank = max(1U, k > 0 && k < p.width ? kthRank(row, k) : 0);
         id = winnerOfSlices(1);
-        if (rankOf(row[id]) < lowestRank) id = drawFromRank(row, lowestRank);
+        // Min-p narrows the draw, but not the total that top-p measures against.
+        const std::uint32_t lowestDrawn = max(lowestRank, rankOf(minPCutoff(row.settings, largest)));
+        if (rankOf(row[id]) < lowestDrawn) id = drawFromRank(row, lowestDrawn);
         while (row.settings.topP < 1 && row[id] < largest && !isInNucleus(row, row[id], largest, lowestRank)) {
             id = drawFromRank(row, rankOf(row[id]) + 1);
         }

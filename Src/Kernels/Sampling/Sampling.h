@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "Compute/Arithmetic.h"
@@ -9,9 +10,9 @@
 
 namespace keel::kernels {
 
-/// Picks a token from each row: the largest of logit / temperature + gumbelNoise among the tokens that top-k and top-p
-/// keep, which is a draw from their softmax (the Gumbel-max trick). Ties go to the lowest id. Minus infinity is never
-/// picked. A row that has nothing else, or has any NaN or plus infinity, gives -1.
+/// Picks a token from each row: the largest of logit / temperature + gumbelNoise among the tokens that top-k, top-p
+/// and min-p keep, which is a draw from their softmax (the Gumbel-max trick). Ties go to the lowest id. Minus infinity
+/// is never picked. A row that has nothing else, or has any NaN or plus infinity, gives -1.
 struct SampleProblem {
     DType type = DType::F32;
     std::int64_t rows = 0;
@@ -22,6 +23,12 @@ struct SampleProblem {
     std::int32_t* ids = nullptr;
     std::uint64_t* partials = nullptr;  ///< CUDA only. Scratch: [rows, sampleSlices(width), 2]
 };
+
+/// The lowest logit that min-p keeps.
+KEEL_HOST_DEVICE inline float minPCutoff(const Sampling& settings, float largest) {
+    if (!(settings.minP > 0)) return -INFINITY;
+    return fminf(largest + settings.temperature * logf(settings.minP), largest);
+}
 
 /// CUDA searches a row in this many slices at once.
 KEEL_HOST_DEVICE constexpr std::int64_t sampleSlices(std::int64_t width) {

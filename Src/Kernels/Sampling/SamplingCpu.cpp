@@ -71,6 +71,7 @@ public:
             cutoff_ = cutoffWhere([&](Vector values) { return exp(scaled(values)); },
                                   [&](double total) { return settings.topP * total; });
         }
+        cutoff_ = std::max(cutoff_, minPCutoff(settings, largest_));
     }
 
     bool isGreedy() const { return greedy_; }

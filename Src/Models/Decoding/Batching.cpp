@@ -25,6 +25,7 @@ import :Sequence;
 import :ShapeBuckets;
 import :Span;
 import :Speculator;
+import :Steerer;
 
 namespace keel {
 namespace {
@@ -144,7 +145,8 @@ bool Scheduler::speculate() {
     if (speculator_ == nullptr || !speculator_->suits(std::ssize(running_))) return true;
     std::vector<Guess> guesses;
     for (const Sequence* sequence : running_) {
-        if (!isDecoding(sequence)) continue;
+        // A mask follows the text token by token, and cannot take back a wrong guess.
+        if (!isDecoding(sequence) || sequence->request.mask) continue;
         const std::int64_t room = std::min(sequence->longest - 1, cache_.reach(sequence->pages)) - sequence->cached - 1;
         guesses.push_back({sequence->id(), &sequence->request, sequence->text, std::max<std::int64_t>(room, 0)});
     }
@@ -206,14 +208,17 @@ std::int64_t Scheduler::addSpan(Pass& pass, Sequence& sequence, std::int64_t mos
     sequence.cached = std::min(first + std::min(sequence.rowsReady(), mostRows), cache_.reach(sequence.pages));
     cache_.grow(sequence.pages, sequence.cached);
     const bool endsText = sequence.cached >= std::ssize(sequence.text);
+    const bool samples = endsText && sequence.tokensLeft() > 0;
+    const std::int64_t generated = std::ssize(sequence.completion.ids) + sequence.drawsInFlight;
     const Span& span = spans_.emplace_back(
         Span{.pages = &sequence.pages,
              .text = sequence.cachedText(),
              .first = first,
              .fedFrom = sequence.drawsInFlight > 0 ? std::optional{sequence.lastDraw} : std::nullopt,
              .drafts = sequence.drafts,
-             .samples = endsText && sequence.tokensLeft() > 0,
-             .sampling = sequence.request.sampling});
+             .samples = samples,
+             .sampling = sequence.request.sampling,
+             .isSteered = samples && isSteered(sequence.request, generated)});
     // Requests that arrive together share too: a pass with a chunk in it stores every key before it reads any.
     if (sequence.cached - first > 1) cache_.publish(sequence.pages, span.text);
     if (!endsText) return 0;

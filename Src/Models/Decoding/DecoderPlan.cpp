@@ -24,6 +24,7 @@ import :DecoderPlan;
 import :ShapeBuckets;
 import :Span;
 import :Speculator;
+import :Steerer;
 import :Support;
 
 namespace keel {
@@ -126,7 +127,9 @@ struct DecoderGraphs {
         const std::int64_t count = rows.shape().rows();
         const Value settings = samplingInput(graph, "head.sampling", count);
         const Value seen = graph.input("head.seen", DType::U8, {count, ceilDiv(model.vocabulary, 8)});
-        Value drawn = sample(penalizeRepeats(logits(rows), settings, seen, tokens), settings, positions);
+        const Value scores = logits(rows);
+        graph.output("head.logits", scores);
+        Value drawn = sample(penalizeRepeats(scores, settings, seen, tokens), settings, positions);
         graph.output("head.drawn", drawn);
         return drawn;
     }
@@ -156,19 +159,25 @@ DecoderPlan DecoderPlan::make(const DeviceSpec& target, const ModelConfig& model
     ShapeBuckets mixed{graphs, smallestMixedPass, mostRows, std::bind_front(&DecoderGraphs::blocks, &decoder), spacing};
     ShapeBuckets heads{graphs, 1, decoder.draws, std::bind_front(&DecoderGraphs::head, &decoder), spacing};
     ShapeBuckets steps{graphs, 1, options.sequences, std::bind_front(&DecoderGraphs::step, &decoder), spacing};
+    const auto steer = [&](std::int64_t rows) {
+        return steeredDraws(target, rows, model.vocabulary, options.context.value());
+    };
+    ShapeBuckets steered{graphs, 1, decoder.draws, steer, spacing};
     const ShapeBucket score{graphs.size(), std::min(scoreRows, chunk)};
     graphs.push_back(decoder.score(score.rows));
 
     const Plan plan{graphs};
     requireBlocks(model, model.spec().decoder.value().names, plan);
     Footprint footprint = plan.footprint();
-    footprint.pinned += sizeof(std::int32_t) * mostPassesInFlight * decoder.draws;
+    footprint.pinned +=
+        (sizeof(std::int32_t) + logProbsPerDraw * sizeof(TokenLogProb)) * mostPassesInFlight * decoder.draws;
     return {.plan = plan,
             .footprint = footprint,
             .cache = decoder.cache,
             .limits = {options.context.value(), options.sequences, chunk, decoder.draws, std::move(steps),
                        std::move(mixed), cheapPaddingOn(target)},
             .heads = std::move(heads),
+            .steered = std::move(steered),
             .score = score};
 }
 

@@ -22,16 +22,18 @@ inline constexpr std::array<std::string_view, mostCacheGroups> pageTableNames{"p
 /// A model planned at every size that will run.
 ///
 /// A step is one graph, whose last node readies the next step. Any other pass is two, so that each is planned at its
-/// own sizes: the blocks, which end by picking the rows to draw from, and the head.
+/// own sizes: the blocks, which end by picking the rows to draw from, and the head. Either kind may be followed
+/// by a graph that steers its draws.
 struct DecoderPlan {
     /// The options must be resolved. Any draft model is left out.
     static DecoderPlan make(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options);
 
     Plan plan;
-    Footprint footprint;  ///< The plan's, and the engine's pinned buffer for drawn tokens.
+    Footprint footprint;  ///< The plan's, and the engine's pinned buffer for its draws.
     std::vector<CacheGroup> cache;
     PassLimits limits;
     ShapeBuckets heads;
+    ShapeBuckets steered;
     ShapeBucket score;
 };
 

@@ -20,6 +20,7 @@ import :Engine;
 import :PageTable;
 import :ShapeBuckets;
 import :Span;
+import :Steerer;
 
 namespace keel {
 namespace {
@@ -84,20 +85,40 @@ void Engine::enqueue(std::span<const Span> spans) {
     }
     lastGraphs_.clear();
     rows == std::ssize(spans) && draws == rows ? enqueueStep(spans) : enqueueMixed(spans, rows, draws);
-    if (draws > 0) {
-        network_.context().copy(drawnBy(enqueued_).data(), drawnOnDevice().data, draws * sizeof(std::int32_t));
-    }
-    delivered_[enqueued_++ % mostPassesInFlight]->place();
+    ++enqueued_;
+    if (std::ranges::none_of(spans, &Span::isSteered)) return deliver(draws);
+    forEachDraw(spans, [&](const Span&, std::int32_t, std::int32_t at) { unsteeredPositions_.push_back(at); });
 }
 
-std::span<const std::int32_t> Engine::collect() {
-    delivered_[collected_ % mostPassesInFlight]->wait();
-    return drawnBy(collected_++);
+void Engine::steer(Steerer& steerer) {
+    const std::int64_t draws = std::ssize(unsteeredPositions_);
+    const ShapeBucket bucket = plan_.steered.holding(draws);
+    network_.write("head.positions", padded(std::exchange(unsteeredPositions_, {}), bucket.rows));
+    steerer.write(network_, bucket.graph, bucket.rows);
+    run(bucket.graph);
+
+    IExecutionContext& context = network_.context();
+    if (selfFedRows_ > 0) {
+        void* const nextTokens = network_.view("pass.tokens", lastGraphs_.front()).data;
+        context.copy(nextTokens, drawnOnDevice().data, draws * sizeof(std::int32_t));
+    }
+    if (steerer.wantsLogProbs()) {
+        context.copy(logProbsOf(enqueued_ - 1).data(), network_.view("head.logProbs", bucket.graph).data,
+                     draws * logProbsPerDraw * sizeof(TokenLogProb));
+    }
+    deliver(draws);
+}
+
+Draws Engine::collect() {
+    const std::int64_t pass = collected_++;
+    delivered_[pass % mostPassesInFlight]->wait();
+    return {drawnBy(pass), logProbsOf(pass)};
 }
 
 void Engine::abandon() noexcept {
     collected_ = enqueued_;
     selfFedRows_ = 0;
+    unsteeredPositions_.clear();
     for (PageTable& table : pageTables_) table.forget();
 }
 
@@ -159,6 +180,13 @@ void Engine::enqueueMixed(std::span<const Span> spans, std::int64_t rows, std::i
 void Engine::run(std::size_t graph) {
     network_.run(graph);
     lastGraphs_.push_back(graph);
+}
+
+/// Ends the latest pass.
+void Engine::deliver(std::int64_t draws) {
+    const std::int64_t pass = enqueued_ - 1;
+    if (draws > 0) network_.context().copy(drawnBy(pass).data(), drawnOnDevice().data, draws * sizeof(std::int32_t));
+    delivered_[pass % mostPassesInFlight]->place();
 }
 
 void Engine::writeRows(std::span<const Span> spans, const ShapeBucket& bucket) {
@@ -249,6 +277,13 @@ void Engine::writeTokens(std::string_view input, const Ids& tokens, std::size_t 
 std::span<std::int32_t> Engine::drawnBy(std::int64_t pass) const {
     const auto draws = static_cast<std::size_t>(plan_.limits.draws);
     return {reinterpret_cast<std::int32_t*>(drawn_.data()) + pass % mostPassesInFlight * draws, draws};
+}
+
+/// They follow all the passes' tokens.
+std::span<TokenLogProb> Engine::logProbsOf(std::int64_t pass) const {
+    const auto count = static_cast<std::size_t>(plan_.limits.draws * logProbsPerDraw);
+    auto* const all = reinterpret_cast<TokenLogProb*>(std::to_address(drawnBy(mostPassesInFlight - 1).end()));
+    return {all + pass % mostPassesInFlight * count, count};
 }
 
 TensorView Engine::drawnOnDevice() const {

@@ -19,6 +19,7 @@ import :ModelConfig;
 import :PageTable;
 import :ShapeBuckets;
 import :Span;
+import :Steerer;
 
 namespace keel {
 
@@ -35,8 +36,11 @@ public:
 
     /// Waits for nothing, and keeps no reference to the spans.
     void enqueue(std::span<const Span> spans);
-    /// Waits for the oldest pass, and returns its draws in order. They last until the next is enqueued.
-    std::span<const std::int32_t> collect();
+    /// Whether the latest pass has steered spans. It is then not whole, and none may follow it, until steer().
+    bool awaitsSteering() const noexcept { return !unsteeredPositions_.empty(); }
+    void steer(Steerer& steerer);
+    /// Waits for the oldest pass. Its draws last until the next is enqueued.
+    Draws collect();
     /// Forgets the passes in flight.
     void abandon() noexcept;
 
@@ -52,6 +56,7 @@ private:
     void enqueueStep(std::span<const Span> spans);
     void enqueueMixed(std::span<const Span> spans, std::int64_t rows, std::int64_t draws);
     void run(std::size_t graph);
+    void deliver(std::int64_t draws);
 
     void writeRows(std::span<const Span> spans, const ShapeBucket& bucket);
     void writeOffsets(std::span<const Span> spans, std::size_t graph);
@@ -63,6 +68,7 @@ private:
     /// Tokens that the host has not seen are copied on the device, from the draws of the pass before.
     void writeTokens(std::string_view input, const Ids& tokens, std::size_t graph);
     std::span<std::int32_t> drawnBy(std::int64_t pass) const;
+    std::span<TokenLogProb> logProbsOf(std::int64_t pass) const;
     TensorView drawnOnDevice() const;
 
     DecoderPlan plan_;
@@ -71,6 +77,7 @@ private:
     Network network_;
     std::vector<PageTable> pageTables_;
     std::size_t selfFedRows_ = 0;  ///< That the last pass has readied for a step.
+    Ids unsteeredPositions_;       ///< Of the draws of the latest pass, while it awaits steering.
     std::vector<std::size_t> lastGraphs_;
     std::int64_t enqueued_ = 0;
     std::int64_t collected_ = 0;

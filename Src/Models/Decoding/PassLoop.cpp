@@ -20,6 +20,7 @@ import :Scheduler;
 import :ShapeBuckets;
 import :Span;
 import :Speculator;
+import :Steerer;
 
 namespace keel {
 
@@ -27,7 +28,19 @@ PassLoop::PassLoop(IExecutionContext& context, const ModelConfig& model, Decoder
                    const GeneratorOptions& options, Speculator* speculator)
     : engine_(context, model, std::move(plan), weights, {options.replay, options.onProgress, options.memory}),
       cache_(engine_.plan().cache, options.sharePrefixes),
-      scheduler_(engine_.plan().limits, cache_, speculator, model.stopIds) {}
+      scheduler_(engine_.plan().limits, cache_, speculator, model.stopIds),
+      steerer_(model.vocabulary) {}
+
+void PassLoop::steerIfDue() {
+    if (!engine_.awaitsSteering() || engine_.passesInFlight() > 1) return;
+    scheduler_.steerPass(steerer_);
+    engine_.steer(steerer_);
+}
+
+void PassLoop::completeOldestPass() {
+    steerIfDue();
+    scheduler_.completePass(engine_.collect());
+}
 
 template <class Work>
 void PassLoop::restartOnFailure(const Work& work) try {
@@ -51,7 +64,7 @@ void PassLoop::forEachChunk(std::string_view what, std::span<const std::int32_t>
         advance(false);
     }
     restartOnFailure([&] {
-        while (engine_.passesInFlight() > 0) scheduler_.completePass(engine_.collect());
+        while (engine_.passesInFlight() > 0) completeOldestPass();
     });
     try {
         for (std::int64_t first = 0, end = 0; first < tokens; first = end) {
@@ -71,11 +84,12 @@ void PassLoop::forEachChunk(std::string_view what, std::span<const std::int32_t>
 void PassLoop::advance(bool startsRequests) {
     restartOnFailure([&] {
         while (engine_.wantsPass()) {
+            steerIfDue();
             const std::span<const Span> spans = scheduler_.nextPass(startsRequests);
             if (spans.empty()) break;
             engine_.enqueue(spans);
         }
-        if (engine_.passesInFlight() > 0) scheduler_.completePass(engine_.collect());
+        if (engine_.passesInFlight() > 0) completeOldestPass();
     });
 }
 

@@ -17,6 +17,7 @@ import :ModelConfig;
 import :Scheduler;
 import :Span;
 import :Speculator;
+import :Steerer;
 
 namespace keel {
 
@@ -43,6 +44,8 @@ public:
     void warmUp();
 
 private:
+    void steerIfDue();
+    void completeOldestPass();
     /// Does this to passes in flight, and starts afresh if it throws.
     template <class Work>
     void restartOnFailure(const Work& work);
@@ -54,6 +57,7 @@ private:
     Engine engine_;
     Cache cache_;
     Scheduler scheduler_;
+    Steerer steerer_;
 };
 
 }  // namespace keel

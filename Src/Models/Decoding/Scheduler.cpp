@@ -23,6 +23,7 @@ import :Scheduler;
 import :Sequence;
 import :Span;
 import :Speculator;
+import :Steerer;
 
 namespace keel {
 namespace {
@@ -45,9 +46,7 @@ SequenceId Scheduler::submit(Request request, Progress* report) {
         requireContinuable(*request.continues);
         request.keep = true;
     }
-    const std::int64_t promptTokens = std::ssize(request.prompt);
-    const std::int64_t longest = promptTokens + std::min(request.maxTokens, limits_.context - promptTokens);
-    if (longest > promptTokens || request.keep) requireCapacity("the prompt with its maxTokens", longest);
+    const std::int64_t longest = lengthOf(request);
     if (request.sampling.temperature < coldestTemperature) request.sampling.temperature = 0;
 
     const SequenceId id = request.continues ? *request.continues : SequenceId{++named_};
@@ -64,6 +63,15 @@ SequenceId Scheduler::submit(Request request, Progress* report) {
     sequence.report = report != nullptr ? report : &unreported_;
     waiting_.push_back(&sequence);
     return id;
+}
+
+std::int64_t Scheduler::lengthOf(const Request& request) const {
+    const std::int64_t promptTokens = std::ssize(request.prompt);
+    const std::int64_t longest = promptTokens + std::min(request.maxTokens, limits_.context - promptTokens);
+    if (longest > promptTokens || request.keep || request.continues) {
+        requireCapacity("the prompt with its maxTokens", longest);
+    }
+    return longest;
 }
 
 void Scheduler::cancel(SequenceId id) {
@@ -85,9 +93,31 @@ bool Scheduler::isIdle() const noexcept {
     return waiting_.empty() && running_.empty() && unreported_.tokens.empty() && unreported_.completions.empty();
 }
 
-void Scheduler::completePass(std::span<const std::int32_t> draws) {
+void Scheduler::steerPass(Steerer& steerer) {
+    steerer.reset(inFlight_.front().draws);
     for (const auto [sequence, firstDraw] : inFlight_.front().awaited) {
-        if (sequence != nullptr && !endIfAtLimit(*sequence)) takeDraws(*sequence, draws.subspan(firstDraw));
+        if (sequence == nullptr || sequence->tokensLeft() == 0) continue;
+        const std::int64_t generated = std::ssize(sequence->completion.ids);
+        if (!isSteered(sequence->request, generated)) continue;
+        std::vector<std::int32_t> drafted = sequence->drafts;
+        if (!drafted.empty()) drafted.insert(drafted.begin(), sequence->text.begin(), sequence->text.end());
+        const std::span<const std::int32_t> whole = drafted.empty() ? sequence->text : drafted;
+        sequence->allowsNothing = false;
+        try {
+            for (std::int64_t i = 0; i <= std::ssize(sequence->drafts); ++i) {
+                sequence->allowsNothing |= !steerer.steer(firstDraw + i, sequence->request, stopIdsOf(*sequence),
+                                                          whole.first(sequence->text.size() + i), generated + i);
+            }
+        } catch (...) {
+            end(*sequence, StopReason::Cancelled);
+            throw;
+        }
+    }
+}
+
+void Scheduler::completePass(const Draws& draws) {
+    for (const auto [sequence, firstDraw] : inFlight_.front().awaited) {
+        if (sequence != nullptr && !endIfAtLimit(*sequence)) takeDraws(*sequence, draws, firstDraw);
     }
     inFlight_.pop_front();
 }
@@ -129,32 +159,43 @@ void Scheduler::requireContinuable(SequenceId id) {
             numberOf(id));
 }
 
+std::span<const std::int32_t> Scheduler::stopIdsOf(const Sequence& sequence) const noexcept {
+    return sequence.request.stopIds ? *sequence.request.stopIds : modelStopIds_;
+}
+
 /// A draw depends only on its logits, its seed and its position. So a draft that equals the draw before it is just the
 /// token that a plain run would have fed back, and the draw after it stands too.
-void Scheduler::takeDraws(Sequence& sequence, std::span<const std::int32_t> draws) {
+void Scheduler::takeDraws(Sequence& sequence, const Draws& draws, std::int64_t first) {
+    const std::span<const std::int32_t> ids = draws.ids.subspan(first);
     const std::vector<std::int32_t> drafts = std::exchange(sequence.drafts, {});
-    const std::int64_t accepted = std::ranges::mismatch(drafts, draws).in1 - drafts.begin();
+    const std::int64_t accepted = std::ranges::mismatch(drafts, ids).in1 - drafts.begin();
     if (!drafts.empty()) speculator_->learn(sequence.id(), accepted);
     sequence.completion.draftedTokens += std::ssize(drafts);
     --sequence.drawsInFlight;
-    for (std::int64_t i = 0; deliver(sequence, draws[i]) && i < accepted; ++i) {
-        sequence.completion.acceptedTokens += draws[i + 1] >= 0 ? 1 : 0;
+    for (std::int64_t i = 0; deliver(sequence, draws, first + i) && i < accepted; ++i) {
+        sequence.completion.acceptedTokens += ids[i + 1] >= 0 ? 1 : 0;
         ++sequence.cached;
     }
 }
 
 /// Returns whether the sequence goes on.
-bool Scheduler::deliver(Sequence& sequence, std::int32_t token) {
+bool Scheduler::deliver(Sequence& sequence, const Draws& draws, std::int64_t draw) {
+    const std::int32_t token = draws.ids[draw];
     if (token < 0) {
-        end(sequence, StopReason::NotFinite);
+        end(sequence, sequence.allowsNothing ? StopReason::NothingAllowed : StopReason::NotFinite);
         return false;
     }
     sequence.text.push_back(token);
     sequence.completion.ids.push_back(token);
     sequence.report->tokens.push_back({sequence.id(), token});
+    if (const std::optional<int> alternatives = sequence.request.logProbs) {
+        const auto found = draws.logProbs.subspan(draw * logProbsPerDraw, 1 + *alternatives);
+        const LogProbs logProbs{found.front(), {found.begin() + 1, std::ranges::find(found, -1, &TokenLogProb::id)}};
+        sequence.completion.logProbs.push_back(logProbs);
+        sequence.report->logProbs.push_back(logProbs);
+    }
 
-    const auto& stopIds = sequence.request.stopIds;
-    if (std::ranges::count(stopIds ? *stopIds : modelStopIds_, token) == 0) return !endIfAtLimit(sequence);
+    if (std::ranges::count(stopIdsOf(sequence), token) == 0) return !endIfAtLimit(sequence);
     end(sequence, StopReason::StopToken);
     return false;
 }
@@ -184,6 +225,7 @@ void Scheduler::end(Sequence& sequence, StopReason reason) {
     sequence.cached = std::ssize(sequence.cachedText());
     sequence.drawsInFlight = 0;
     sequence.drafts.clear();
+    sequence.allowsNothing = false;
     cache_.publish(sequence.pages, sequence.cachedText());
     cache_.slide(sequence.pages, sequence.cached);
     cache_.shrink(sequence.pages, sequence.request.keep ? sequence.cached : 0);

@@ -16,6 +16,7 @@ import :Generator;
 import :Sequence;
 import :Span;
 import :Speculator;
+import :Steerer;
 
 namespace keel {
 
@@ -30,6 +31,8 @@ public:
 
     /// The request's progress goes to `report`, which must last until it ends, or by default to takeProgress().
     SequenceId submit(Request request, Progress* report = nullptr);
+    /// The length at which it must end. Refuses one that the whole cache cannot hold, and reads nothing that changes.
+    std::int64_t lengthOf(const Request& request) const;
     void cancel(SequenceId id);
     void release(SequenceId id);
     Progress takeProgress();
@@ -40,8 +43,10 @@ public:
     /// Plans a pass, while at most one is in flight. It is empty if nothing can run, or not before that one is
     /// complete. The spans last until the next call of any member.
     std::span<const Span> nextPass(bool startsRequests);
+    /// For the only pass in flight, whose sequences' texts are therefore known.
+    void steerPass(Steerer& steerer);
     /// Takes the draws of the oldest pass in flight.
-    void completePass(std::span<const std::int32_t> draws);
+    void completePass(const Draws& draws);
     /// After a pass has failed, nothing in the cache can be trusted. Every sequence will be computed again.
     void restart();
 
@@ -67,8 +72,9 @@ private:
     // In Scheduler.cpp: a request's life.
     Sequence* find(SequenceId id);
     void requireContinuable(SequenceId id);
-    void takeDraws(Sequence& sequence, std::span<const std::int32_t> draws);
-    bool deliver(Sequence& sequence, std::int32_t token);
+    std::span<const std::int32_t> stopIdsOf(const Sequence& sequence) const noexcept;
+    void takeDraws(Sequence& sequence, const Draws& draws, std::int64_t first);
+    bool deliver(Sequence& sequence, const Draws& draws, std::int64_t draw);
     bool endIfAtLimit(Sequence& sequence);
     void end(Sequence& sequence, StopReason reason);
 

@@ -41,6 +41,7 @@ struct Sequence {
     int drawsInFlight = 0;
     std::int64_t lastDraw = 0;  ///< The place of the latest among its pass's.
     std::vector<std::int32_t> drafts;
+    bool allowsNothing = false;  ///< Whether its steering left no token for one of its draws.
 };
 
 }  // namespace keel

@@ -27,6 +27,13 @@ struct Span {
     std::span<const std::int32_t> drafts;
     bool samples = false;
     Sampling sampling;
+    bool isSteered = false;
+};
+
+/// What a pass has drawn, in order.
+struct Draws {
+    std::span<const std::int32_t> ids;
+    std::span<const TokenLogProb> logProbs;  ///< A fixed number for each draw. Only those asked for mean anything.
 };
 
 /// What one pass can take.
