@@ -124,7 +124,7 @@ use_cuda() {
 }
 
 described_by=(--include '*.json' --include vocab.txt --include merges.txt --include tokenizer.model
-    --include adapter_model.safetensors)
+    --include '*.jinja' --include adapter_model.safetensors)
 revision_of() { if [[ $1 == *@* ]]; then echo "${1#*@}"; else echo main; fi; }
 
 # Prints the folder in the Hugging Face cache that holds the named model, after downloading the files that Keel reads.
