@@ -1,0 +1,30 @@
+/// Include it after every standard header.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "Server/Model.h"
+
+import Keel.Chat;
+import Keel.Compute;
+import Keel.Formats;
+import Keel.Models;
+
+namespace keel::server {
+
+/// For chats and completions.
+std::unique_ptr<Model> loadDecoder(ModelName name, std::unique_ptr<IExecutionContext> context, const ModelFiles& files,
+                                   const ServiceOptions& options);
+
+struct EncoderOptions {
+    TextEncoderOptions encoder;
+    std::size_t queue = 0;  ///< How many requests may wait while one runs.
+    bool warmsUp = false;
+};
+
+/// It reranks if it has a label, and otherwise embeds.
+std::unique_ptr<Model> loadEncoder(ModelName name, std::unique_ptr<IExecutionContext> context, const ModelFiles& files,
+                                   const EncoderOptions& options);
+
+}  // namespace keel::server
