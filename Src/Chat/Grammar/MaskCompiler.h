@@ -18,10 +18,10 @@ struct VocabularyEntry {
 };
 
 struct MaskSpec {
-    std::string grammar;                  ///< In xgrammar's EBNF.
-    std::vector<std::string> markers;     ///< A special token is allowed only if it starts one of these.
-    std::vector<std::int32_t> stopIds;    ///< Allowed where the grammar may end, and nowhere else.
-    std::string lead;                     ///< The grammar reads this before the reply.
+    std::string grammar;                ///< In xgrammar's EBNF.
+    std::vector<std::string> markers;   ///< A special token is allowed only if it starts one of these.
+    std::vector<std::int32_t> stopIds;  ///< Allowed where the grammar may end, and nowhere else.
+    std::string lead;                   ///< The grammar reads this before the reply.
     /// Once a reply has begun with `opener`, the grammar starts again, with this lead in its place. That rules out
     /// other readings of the same text, which a grammar alone cannot do.
     std::string opener;

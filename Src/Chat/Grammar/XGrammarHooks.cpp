@@ -14,12 +14,16 @@
 
 namespace xgrammar {
 
-void LogFatalImpl(const std::string&, int, const std::string& message) { throw std::runtime_error(message); }
+void LogFatalImpl(const std::string&, int, const std::string& message) {
+    throw std::runtime_error(message);
+}
 void LogMessageImpl(const std::string&, int, int, const std::string&) {}
 
 // The converters that the build leaves out. Keel never calls them, but the linker asks for them.
 
-[[noreturn]] static void failAsLeftOut() { throw std::logic_error("Keel's xgrammar reads only EBNF"); }
+[[noreturn]] static void failAsLeftOut() {
+    throw std::logic_error("Keel's xgrammar reads only EBNF");
+}
 
 // NOLINTBEGIN(performance-unnecessary-value-param): The signature is xgrammar's.
 Grammar JSONSchemaToGrammar(const std::string&, bool, std::optional<int>,
@@ -33,7 +37,9 @@ Grammar LarkToGrammar(const std::string&, const std::optional<TokenizerInfo>&, c
     failAsLeftOut();
 }
 
-std::string RegexToEBNF(const std::string&, bool) { failAsLeftOut(); }
+std::string RegexToEBNF(const std::string&, bool) {
+    failAsLeftOut();
+}
 
 Result<Grammar, StructuralTagError> StructuralTagToGrammar(const std::string&, const std::optional<TokenizerInfo>&) {
     failAsLeftOut();
