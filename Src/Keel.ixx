@@ -1,6 +1,7 @@
 /// All of Keel. Put standard includes ahead of the import.
 export module Keel;
 
+export import Keel.Chat;
 export import Keel.Compute;
 export import Keel.Devices;
 export import Keel.Formats;

@@ -4,6 +4,7 @@ export module Keel.Chat;
 export import :ChatTemplate;
 export import :Conversation;
 export import :Grammar;
+export import :PromptEncoder;
 export import :Query;
 export import :Reply;
 export import :Service;

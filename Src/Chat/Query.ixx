@@ -32,16 +32,19 @@ struct ToolChoice {
 
 /// What a service is asked.
 struct Query {
+    using Prompt = std::variant<Conversation, RawText, std::vector<std::int32_t>>;
+
     /// From the body of one of OpenAI's requests: for a chat if it has `messages`, and for a completion if it has
     /// `prompt`. Throws std::invalid_argument, naming the key. `model`, `stream` and `n` are left to the caller.
     static Query fromJson(std::string_view json);
 
-    std::variant<Conversation, RawText, std::vector<std::int32_t>> prompt;
+    Prompt prompt;
     std::optional<std::int64_t> maxTokens;  ///< By default, as many as the context holds.
     DecodingOptions decoding;
     OutputFormat format;
     ToolChoice toolChoice;
-    std::optional<std::vector<std::int32_t>> stopIds;  ///< By default the model's, and in a chat its template's too.
+    std::vector<std::int32_t> extraStopIds;
+    bool ignoresEnd = false;  ///< Whether to go on past the model's own stop tokens, and its template's.
 
     // As in a Request. The mask is called on the service's thread, and must not wait for the service.
 

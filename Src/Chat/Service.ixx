@@ -15,8 +15,7 @@ import Keel.Compute;
 import Keel.Formats;
 import Keel.Graph;
 import Keel.Models;
-import :ChatTemplate;
-import :Conversation;
+import :PromptEncoder;
 import :Query;
 import :Reply;
 
@@ -27,8 +26,10 @@ class Exchange;
 export namespace keel {
 
 struct ServiceOptions {
-    GeneratorOptions generator;  ///< Its `sequences` says how many queries are answered together.
-    std::size_t queue = 1024;    ///< How many more may wait.
+    static constexpr std::size_t usualQueue = 1024;
+
+    GeneratorOptions generator;      ///< Its `sequences` says how many queries are answered together.
+    std::size_t queue = usualQueue;  ///< How many more may wait.
     bool usesGenerationConfig = true;
     std::optional<std::string> chatTemplate;  ///< Jinja, in place of the folder's.
     bool warmsUp = false;                     ///< Whether to run every pass once, so that the first query is quick too.
@@ -40,7 +41,7 @@ public:
     using std::runtime_error::runtime_error;
 };
 
-/// The prompt leaves no room in the context for an answer.
+/// The prompt has more tokens than the context, or a chat's leaves none for the answer.
 class PromptTooLong : public std::invalid_argument {
 public:
     using std::invalid_argument::invalid_argument;
@@ -88,6 +89,9 @@ class Service {
 public:
     Service(IExecutionContext& context, const ModelFiles& files, const ServiceOptions& options = {},
             const std::vector<ModelFamily>& families = builtInFamilies());
+    /// From parts that you have made. No request of the generator's may be under way.
+    Service(Generator generator, PromptEncoder prompts, GenerationConfig defaults = {},
+            std::size_t queue = ServiceOptions::usualQueue);
     Service(Service&&) noexcept;
     Service& operator=(Service&&) noexcept;
     /// Cancels what has not ended.
@@ -101,8 +105,9 @@ public:
     const ModelConfig& config() const noexcept;
     const Footprint& footprint() const noexcept;
     std::int64_t contextTokens() const noexcept;
-    const Tokenizer& tokenizer() const noexcept;
-    bool hasChatTemplate() const noexcept;
+    const PromptEncoder& prompts() const noexcept;
+    const Tokenizer& tokenizer() const noexcept { return prompts().tokenizer(); }
+    bool hasChatTemplate() const noexcept { return prompts().hasChatTemplate(); }
     ServiceStats stats() const;
 
 private:
