@@ -1,5 +1,6 @@
 # Finds the libraries that Keel is built from, and names all the missing ones at once.
 
+list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
 set(keel_missing "")
 set(keel_missing_packages "")
 
@@ -27,6 +28,8 @@ keel_find("giflib 5.2 or later" giflib GIF 5.2)
 keel_find("protobuf-c 1.5 or later, with protoc" protobuf-c protobuf-c 1.5)
 if(KEEL_BUILD_PROGRAMS)
     keel_find("CLI11 2.7 or later (or set KEEL_BUILD_PROGRAMS=OFF)" cli11 CLI11 2.7)
+    keel_find("libedit (or set KEEL_BUILD_PROGRAMS=OFF)" libedit EditLine)
+    keel_find("cpp-httplib 0.43 (or set KEEL_BUILD_PROGRAMS=OFF)" cpp-httplib httplib 0.43)
 endif()
 if(KEEL_BUILD_TESTS)
     keel_find("Catch2 3 (or set KEEL_BUILD_TESTS=OFF)" catch2 Catch2 3)

@@ -2,7 +2,6 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <limits>
 #include <map>
@@ -12,6 +11,7 @@
 
 #include "Common/Format.h"
 
+#include "Cli/Examples.h"
 #include "Cli/Output.h"
 
 namespace keel::cli {
@@ -51,11 +51,18 @@ CLI::Validator within(T lowest, T highest = std::numeric_limits<T>::max()) {
     return {check, ""};
 }
 
-void requireEither(CLI::App& command, const CLI::Option* first, const CLI::Option* second) {
-    command.parse_complete_callback([first, second] {
-        if (first->empty() && second->empty())
-            throw CLI::RequiredError(first->get_name() + " or " + second->get_name());
+void requireAnyOf(CLI::App& command, const std::vector<const CLI::Option*>& options) {
+    command.parse_complete_callback([options] {
+        if (!std::ranges::all_of(options, &CLI::Option::empty)) return;
+        const auto nameOf = [](const CLI::Option* option) { return option->get_name(); };
+        throw CLI::RequiredError(CLI::detail::join(options, nameOf, " or "));
     });
+}
+
+/// One value each time that it is given, so that it cannot swallow the model's name.
+template <class T>
+CLI::Option* addRepeatable(CLI::App& command, const char* name, std::vector<T>& to, const char* description) {
+    return command.add_option(name, to, description)->allow_extra_args(false);
 }
 
 void addModel(CLI::App& command, Arguments& to) {
@@ -65,8 +72,7 @@ void addModel(CLI::App& command, Arguments& to) {
         ->type_name("FOLDER");
 }
 
-void addPlanning(CLI::App& command, Arguments& to) {
-    addModel(command, to);
+void addDeviceAndSizes(CLI::App& command, Arguments& to) {
     command.add_option("--device", to.device, "auto, cpu, cuda or cuda:N")
         ->capture_default_str()
         ->check([](const std::string& text) {
@@ -88,14 +94,26 @@ void addPlanning(CLI::App& command, Arguments& to) {
     command.add_option("--chunk", to.chunk, "The most tokens in one pass")->transform(within<std::int64_t>(1));
 }
 
+void addPlanning(CLI::App& command, Arguments& to) {
+    addModel(command, to);
+    addDeviceAndSizes(command, to);
+}
+
+void addReplay(CLI::App& command, Arguments& to) {
+    command.add_flag("--no-replay", to.noReplay, "Launch kernels one by one instead of as a CUDA graph");
+}
+
 void addRunning(CLI::App& command, Arguments& to) {
     addPlanning(command, to);
-    command.add_flag("--no-replay", to.noReplay, "Launch kernels one by one instead of as a CUDA graph");
+    addReplay(command, to);
 }
 
 void addCache(CLI::App& command, Arguments& to) {
     command.add_option("--cache", to.cache, "fp8 about halves a language model's KV cache [the weights' type]")
         ->check(CLI::IsMember({"fp8"}));
+    command
+        .add_option("--cache-tokens", to.cacheTokens, "The KV cache that all sequences share [a full context for each]")
+        ->transform(within<std::int64_t>(1));
 }
 
 void addSpeculation(CLI::App& command, Arguments& to) {
@@ -152,32 +170,121 @@ void addFootprint(CLI::App& command, Arguments& to) {
         ->needs("--budget");
 }
 
-void addGenerate(CLI::App& command, Arguments& to) {
-    addRunning(command, to);
-    addCache(command, to);
-    addSpeculation(command, to);
-    const CLI::Option* const prompt = command.add_option("--prompt", to.prompt, "The text to continue");
-    const CLI::Option* const file =
-        command.add_option("--prompt-file", to.file, "The same from a file; - is standard input")->excludes("--prompt");
-    requireEither(command, prompt, file);
-    addLineEnds(command, to);
-    addSpecialTokens(command, to);
-    command.add_option("--max-tokens", to.maxTokens, "The most new tokens")
-        ->capture_default_str()
-        ->transform(within<std::int64_t>(0));
+void addChatTemplate(CLI::App& command, Arguments& to) {
+    command.add_option("--chat-template", to.chatTemplate, "A Jinja template [the folder's]")->type_name("FILE");
+}
+
+CLI::Option* addConversation(CLI::App& command, Arguments& to) {
+    addChatTemplate(command, to);
+    command.add_flag("--think,!--no-think", to.think, "Whether a model that can reason first does [the template's]");
+    return command.add_option("--messages", to.messages, "A JSON object with OpenAI's messages, and perhaps tools")
+        ->type_name("FILE");
+}
+
+void addSystem(CLI::App& command, Arguments& to) {
+    command.add_option("--system", to.system, "A system message to begin with")->excludes("--messages");
+}
+
+void addGenerationConfig(CLI::App& command, Arguments& to) {
+    command.add_flag("--no-generation-config", to.noGenerationConfig, "Ignore the folder's decoding settings");
+}
+
+void addSampling(CLI::App& command, Arguments& to) {
     command.add_option("--temperature", to.temperature, "0 is greedy [the folder's]")->transform(within(0.0F));
     command.add_option("--top-k", to.topK, "Draw among this many likeliest tokens; 0 is all [the folder's]")
         ->transform(within(0));
     command.add_option("--top-p", to.topP, "Draw among the likeliest tokens that add up to this [the folder's]")
         ->transform(within(1e-9F, 1.0F));
+    command.add_option("--min-p", to.minP, "Draw among tokens with this share of the likeliest's odds [the folder's]")
+        ->transform(within(0.0F, 1.0F));
+    command.add_option("--seed", to.seed, "Makes the draws repeatable [a new one each run]")
+        ->transform(within<std::uint64_t>(0));
+}
+
+void addSteering(CLI::App& command, Arguments& to) {
     command
         .add_option("--repetition-penalty", to.repetitionPenalty,
                     "Above 1, discourages tokens already in the text [the folder's]")
         ->transform(within(1e-6F, 1e6F));
-    command.add_option("--seed", to.seed, "Makes the draws repeatable [a new one each run]")
-        ->transform(within<std::uint64_t>(0));
+    command.add_option("--presence-penalty", to.presencePenalty, "Taken from the logit of a token already generated")
+        ->transform(within(-1e6F, 1e6F));
+    command.add_option("--frequency-penalty", to.frequencyPenalty, "The same, for each time that it was")
+        ->transform(within(-1e6F, 1e6F));
+    addRepeatable(command, "--logit-bias", to.biases, "Add to a token's logit; repeat it for more")
+        ->delimiter('=')
+        ->type_name("ID=BIAS");
+    addRepeatable(command, "--ban", to.bannedTokens, "Never draw this token; repeat it for more")
+        ->transform(within(0))
+        ->type_name("ID");
+}
+
+void addDecoding(CLI::App& command, Arguments& to) {
+    addRunning(command, to);
+    addCache(command, to);
+    addSpeculation(command, to);
+    command.add_option("--max-tokens", to.maxTokens, "The most new tokens [a whole answer, or 128 of a continuation]")
+        ->transform(within<std::int64_t>(0));
+    command.add_option("--min-tokens", to.minTokens, "The fewest [the folder's]")->transform(within<std::int64_t>(0));
+    addRepeatable(command, "--stop", to.stopStrings, "End before this text; repeat it for more [the folder's]");
+    addSampling(command, to);
+    addSteering(command, to);
+    command.add_option("--schema", to.schema, "Answer in JSON that follows this JSON Schema")->type_name("FILE");
+    command.add_option("--regex", to.regex, "Answer with a match of this regular expression")->excludes("--schema");
+    addGenerationConfig(command, to);
+}
+
+void addGenerate(CLI::App& command, Arguments& to) {
+    const CLI::Option* const prompt =
+        command.add_option("--prompt", to.prompt, "A user's message, or with no chat template a text to continue");
+    const CLI::Option* const file =
+        command.add_option("--prompt-file", to.file, "The same from a file; - is standard input")->excludes("--prompt");
+    CLI::Option* const messages = addConversation(command, to)->excludes("--prompt", "--prompt-file");
+    requireAnyOf(command, {prompt, file, messages});
+    addSystem(command, to);
+    command.add_flag("--raw", to.raw, "Continue the text as it stands, with no chat template");
+    addSpecialTokens(command, to);
+    for (const char* const raw : {"--raw", "--no-special-tokens"}) {
+        command.get_option(raw)->excludes("--messages", "--system", "--chat-template", "--think");
+    }
+    addLineEnds(command, to);
+    addDecoding(command, to);
+    command.add_option("--logprobs", to.logProbs, "Give each token's log-probability, with this many alternatives")
+        ->transform(within(0, 20))
+        ->needs("--json");
     command.add_flag("--profile", to.profile, "Afterwards, print each node's time and bandwidth");
-    command.add_flag("--no-generation-config", to.noGenerationConfig, "Ignore the folder's sampling settings");
+}
+
+void addChat(CLI::App& command, Arguments& to) {
+    addConversation(command, to);
+    addSystem(command, to);
+    addDecoding(command, to);
+}
+
+void addTokenize(CLI::App& command, Arguments& to) {
+    addPlanning(command, to);
+    addWholeText(command, to);
+    const CLI::Option* const file = command.get_option("--file")->required(false);
+    requireAnyOf(command, {file, addConversation(command, to)->excludes("--file")});
+    for (const char* const name : {"--chat-template", "--think"}) command.get_option(name)->needs("--messages");
+}
+
+void addServe(CLI::App& command, Arguments& to) {
+    command.add_option("MODEL", to.models, "Hugging Face folders, or names in the Hugging Face cache")->required();
+    command.add_option("--host", to.host, "The address to listen on. Beyond loopback it needs an API key")
+        ->capture_default_str();
+    command.add_option("--port", to.port, "0 is any that is free")->capture_default_str()->transform(within(0, 65535));
+    command.add_option("--api-key-file", to.apiKeyFile, "Holds the key that clients must send [$KEEL_API_KEY]")
+        ->type_name("FILE");
+    addRepeatable(command, "--allow-origin", to.allowedOrigins, "A web page's origin to answer; repeat it for more");
+    addRepeatable(command, "--allow-host", to.allowedHosts, "Another name that clients reach this server by");
+    command.add_option("--queue", to.queue, "How many requests may wait for a model")
+        ->transform(within<std::size_t>(0, 1 << 20));
+    addDeviceAndSizes(command, to);
+    addReplay(command, to);
+    addCache(command, to);
+    addSpeculation(command, to);
+    addChatTemplate(command, to);
+    addGenerationConfig(command, to);
 }
 
 void addEncoding(CLI::App& command, Arguments& to) {
@@ -196,15 +303,13 @@ void addClassify(CLI::App& command, Arguments& to) {
         command.add_option("IMAGE", to.images, "Image files, or folders of them")->excludes("--file");
     addTop(command, to, "How many labels to give for each [5]");
     addImageMemory(command, to);
-    requireEither(command, images, file);
+    requireAnyOf(command, {images, file});
 }
 
 /// CLI11 reads "[a,b]" as a list, and "[[aa]]" as its way to write "[a]". So that is how text in brackets is given to
 /// it.
 std::string escapeBrackets(std::string_view word) {
-    const bool hasName =
-        std::ranges::any_of(std::array{"--prompt=", "--prompt-file=", "--query=", "--file=", "--adapter=", "--draft="},
-                            [&](const char* name) { return word.starts_with(name); });
+    const bool hasName = word.starts_with("--");
     const std::string_view value = word.substr(hasName ? word.find('=') + 1 : 0);
     if (!value.starts_with('[') || !value.ends_with(']')) return std::string{word};
     std::string escaped{word.substr(0, word.size() - value.size())};
@@ -230,12 +335,15 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
     Arguments arguments;
     CLI::App app{"Runs neural networks from a memory footprint that is known in advance.", "keel"};
     app.require_subcommand(1);
+    app.get_formatter()->enable_footer_formatting(false);
     app.set_version_flag("--version", KEEL_VERSION);
     app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
         return "keel: " + escapeControls(describeMistake(*failed, error)) + " (see --help)\n";
     });
+    app.footer(examplesOf({}));
     const auto add = [&](const char* name, Command command, const char* description) -> CLI::App& {
         CLI::App& added = *app.add_subcommand(name, description);
+        added.footer(examplesOf(name));
         added.callback([&arguments, command] { arguments.command = command; });
         added.add_flag("--json", arguments.json, "Print the result as one JSON object");
         return added;
@@ -243,7 +351,9 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
 
     add("devices", Command::Devices, "List the devices, or say why there is no GPU");
     addFootprint(add("footprint", Command::Footprint, "State a model's memory, from its config.json alone"), arguments);
-    addGenerate(add("generate", Command::Generate, "Continue a prompt"), arguments);
+    addGenerate(add("generate", Command::Generate, "Answer a prompt, or continue a text"), arguments);
+    addChat(add("chat", Command::Chat, "Talk with a model"), arguments);
+    addServe(add("serve", Command::Serve, "Serve models over HTTP, with OpenAI's API"), arguments);
     CLI::App& score = add("score", Command::Score, "Give the log-probability of each token after the first");
     addRunning(score, arguments);
     addCache(score, arguments);
@@ -258,9 +368,7 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
     addFile(rerank, arguments);
     rerank.add_option("--query", arguments.query, "What the lines are compared with")->required();
     addTop(rerank, arguments, "How many lines to give [all]");
-    CLI::App& tokenize = add("tokenize", Command::Tokenize, "Give a text's token ids");
-    addPlanning(tokenize, arguments);
-    addWholeText(tokenize, arguments);
+    addTokenize(add("tokenize", Command::Tokenize, "Give the token ids of a text or a conversation"), arguments);
 
     std::vector<std::string> lastFirst;
     for (int i = argc - 1; i > 0; --i) lastFirst.push_back(escapeBrackets(argv[i]));

@@ -4,12 +4,24 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
 namespace keel::cli {
 
-enum class Command : std::uint8_t { Classify, Devices, Embed, Footprint, Generate, Rerank, Score, Tokenize };
+enum class Command : std::uint8_t {
+    Chat,
+    Classify,
+    Devices,
+    Embed,
+    Footprint,
+    Generate,
+    Rerank,
+    Score,
+    Serve,
+    Tokenize
+};
 
 struct Arguments {
     Command command = Command::Devices;
@@ -23,6 +35,7 @@ struct Arguments {
     std::optional<std::int64_t> context;
     std::optional<std::int64_t> chunk;
     std::optional<int> sequences;
+    std::optional<std::int64_t> cacheTokens;
     bool noReplay = false;
     std::optional<std::string> cache;
     std::optional<int> speculate;
@@ -33,12 +46,28 @@ struct Arguments {
     std::optional<std::size_t> headroom;
 
     bool noSpecialTokens = false;
-    std::optional<std::string> prompt;  ///< Otherwise it is in the file.
-    std::int64_t maxTokens = 128;
+    bool raw = false;
+    std::optional<std::string> prompt;  ///< Otherwise it is in a file.
+    std::optional<std::string> messages;
+    std::optional<std::string> system;
+    std::optional<std::string> chatTemplate;
+    std::optional<bool> think;
+
+    std::optional<std::int64_t> maxTokens;
+    std::optional<std::int64_t> minTokens;
     std::optional<float> temperature;
     std::optional<std::int32_t> topK;
     std::optional<float> topP;
+    std::optional<float> minP;
     std::optional<float> repetitionPenalty;
+    std::optional<float> presencePenalty;
+    std::optional<float> frequencyPenalty;
+    std::vector<std::pair<std::int32_t, float>> biases;
+    std::vector<std::int32_t> bannedTokens;
+    std::vector<std::string> stopStrings;
+    std::optional<int> logProbs;
+    std::optional<std::string> schema;
+    std::optional<std::string> regex;
     std::optional<std::uint64_t> seed;
     bool noGenerationConfig = false;
     bool profile = false;
@@ -50,6 +79,14 @@ struct Arguments {
     std::string query;
     std::optional<std::size_t> top;
     bool truncate = false;
+
+    std::vector<std::string> models;
+    std::string host = "127.0.0.1";
+    int port = 8000;  ///< Zero is any that is free.
+    std::optional<std::string> apiKeyFile;
+    std::vector<std::string> allowedOrigins;
+    std::vector<std::string> allowedHosts;
+    std::optional<std::size_t> queue;
 };
 
 /// Gives an exit status instead once it has printed the help, or what is wrong with the usage.

@@ -6,7 +6,7 @@
 
 #include "Common/Format.h"
 
-#include "Cli/Running.h"
+#include "Cli/Queries.h"
 
 namespace keel::cli {
 namespace {
@@ -34,14 +34,26 @@ void devices(const Arguments& arguments) {
     arguments.json ? printJson(result) : printResult(text);
 }
 
+std::vector<std::int32_t> idsOf(const Arguments& arguments, Json& more) {
+    if (!arguments.messages) {
+        const Tokenizer tokenizer{arguments.adapter ? filesOf(arguments).tokenizer()
+                                                    : findModelFolder(arguments.model)};
+        return tokenizer.encode(readWholeText(arguments), encodeOptionsOf(arguments));
+    }
+    const PromptEncoder prompts{filesOf(arguments), chatTemplateOf(arguments)};
+    const ChatPrompt prompt = prompts.chatTemplate().render(conversationOf(arguments));
+    more["text"] = prompt.text;
+    return prompt.encode(prompts.tokenizer());
+}
+
 void tokenize(const Arguments& arguments) {
-    const Tokenizer tokenizer{arguments.adapter ? filesOf(arguments).tokenizer() : findModelFolder(arguments.model)};
-    const std::vector<std::int32_t> ids = tokenizer.encode(readWholeText(arguments), encodeOptionsOf(arguments));
+    Json more = Json::object();
+    const std::vector<std::int32_t> ids = idsOf(arguments, more);
     ResultStream results{arguments.json, "ids"};
     for (std::size_t i = 0; i < ids.size(); ++i)
         results.add(formatted("{}{}", i > 0 && !arguments.json ? " " : "", ids[i]));
     if (!arguments.json) results.add("\n");
-    results.finish(Json::object());
+    results.finish(more);
 }
 
 }  // namespace
@@ -49,12 +61,14 @@ void tokenize(const Arguments& arguments) {
 void runCommand(const Arguments& arguments) {
     switch (arguments.command) {
         case Command::Devices: return devices(arguments);
+        case Command::Chat: return chat(arguments);
         case Command::Classify: return classify(arguments);
         case Command::Embed: return embed(arguments);
         case Command::Footprint: return footprint(arguments);
         case Command::Generate: return generate(arguments);
         case Command::Rerank: return rerank(arguments);
         case Command::Score: return score(arguments);
+        case Command::Serve: return serve(arguments);
         case Command::Tokenize: return tokenize(arguments);
     }
 }

@@ -16,6 +16,8 @@ struct ReportedFailure : std::exception {};
 
 void footprint(const Arguments& arguments);
 void generate(const Arguments& arguments);
+void chat(const Arguments& arguments);
+void serve(const Arguments& arguments);
 void score(const Arguments& arguments);
 void embed(const Arguments& arguments);
 void classify(const Arguments& arguments);

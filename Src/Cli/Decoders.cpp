@@ -1,58 +1,46 @@
-// The commands that run a language model.
+// The commands that run a language model once.
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cmath>
 #include <filesystem>
 #include <functional>
 #include <numeric>
-#include <random>
 #include <regex>
 #include <stdexcept>
+#include <string>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include "Common/Format.h"
 
 #include "Cli/Commands.h"
-#include "Cli/Running.h"
+#include "Cli/Queries.h"
 
 namespace keel::cli {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+constexpr std::int64_t usualContinuation = 128;
+constexpr std::int64_t roomForAnswer = 2048;
 
-ModelConfig readDecoder(const ModelFiles& files) {
-    ModelConfig model = ModelConfig::read(files);
-    if (model.isDecoder()) return model;
-    throw std::runtime_error(formatted("{}: a {} model does not generate text; see embed, classify and rerank",
-                                       files.base().string(), model.modelType));
+Query::Prompt promptOf(const Arguments& arguments, const PromptEncoder& prompts) {
+    Conversation conversation = conversationOf(arguments);
+    if (arguments.messages) return conversation;
+    std::string text = arguments.prompt ? *arguments.prompt : readWholeText(arguments);
+    const bool isChat = arguments.system || (prompts.hasChatTemplate() && !arguments.raw && !arguments.noSpecialTokens);
+    if (!isChat) return RawText{std::move(text), !arguments.noSpecialTokens};
+    conversation.add({"user", std::move(text)});
+    return conversation;
 }
 
-/// With a context of `tokens` if the default is too short.
-Generator load(const Arguments& arguments, IExecutionContext& context, const ModelFiles& files,
-               const ModelConfig& model, std::int64_t tokens) {
-    GeneratorOptions options = generatorOptionsOf(arguments);
-    const std::int64_t usual = Generator::resolve(context.getSpec(), model, options).context.value();
-    if (!options.context) options.context = std::clamp(tokens, usual, model.contextLimit);
-    return withProgress([&](const LoadProgress& show) {
-        options.onProgress = show;
-        return Generator{context, model, SafeTensors{files.base()}, options};
-    });
-}
-
-Sampling samplingOf(const Arguments& arguments, const std::filesystem::path& folder) {
-    Sampling sampling;
-    try {
-        if (!arguments.noGenerationConfig) sampling = readSamplingDefaults(folder);
-    } catch (const std::runtime_error& error) {
-        throw std::runtime_error(formatted("{} (--no-generation-config ignores these settings)", error.what()));
+Json toJson(const std::vector<LogProbs>& tokens) {
+    Json rows = Json::array();
+    for (const auto& [chosen, likeliest] : tokens) {
+        Json& row = rows.emplace_back(Json{{"id", chosen.id}, {"logProb", chosen.logProb}, {"top", Json::array()}});
+        for (const auto [id, logProb] : likeliest) row["top"].push_back({{"id", id}, {"logProb", logProb}});
     }
-    // A filter says that draws are wanted, even if the folder's default is greedy.
-    if (sampling.temperature == 0 && (arguments.topK || arguments.topP)) sampling.temperature = 1;
-    return {arguments.temperature.value_or(sampling.temperature), arguments.topK.value_or(sampling.topK),
-            arguments.topP.value_or(sampling.topP), arguments.seed.value_or(std::random_device{}()),
-            arguments.repetitionPenalty.value_or(sampling.repetitionPenalty)};
+    return rows;
 }
 
 Json toJson(const std::vector<NodeProfile>& nodes) {
@@ -89,64 +77,53 @@ void printProfile(const std::string& title, const std::vector<NodeProfile>& node
 void generate(const Arguments& arguments) {
     const ModelFiles files = filesOf(arguments);
     const ModelConfig config = readDecoder(files);
-    const Tokenizer tokenizer{files.tokenizer()};
-    const std::string prompt = arguments.prompt ? *arguments.prompt : readWholeText(arguments);
-    const Request request{tokenizer.encode(prompt, encodeOptionsOf(arguments)), arguments.maxTokens,
-                          samplingOf(arguments, files.generationConfig())};
+    const PromptEncoder prompts{files, chatTemplateOf(arguments)};
+    Query query = queryOf(arguments);
+    query.prompt = promptOf(arguments, prompts);
+    if (!query.maxTokens && std::holds_alternative<RawText>(query.prompt)) query.maxTokens = usualContinuation;
+    const GenerationConfig defaults = generationConfigOf(arguments, files, query);
+    const std::vector<std::int32_t> ids = prompts.encode(query.prompt);
+
     const ChosenDevice device{arguments};
-    Generator generator = load(arguments, *device.context, files, config,
-                               std::ssize(request.prompt) + std::min(request.maxTokens, config.contextLimit));
-
-    const DecodeOptions decoding{.continues = !tokenizer.decode(request.prompt).empty()};
-    StreamingDecoder decoder{tokenizer, decoding};
-    const std::size_t allocationsBefore = device.context->getMemoryUse().allocations;
-    const Clock::time_point start = Clock::now();
-    Clock::time_point first;
-    Clock::time_point last;
-    const Completion completion = generator.generate(request, [&](std::int32_t id) {
-        last = Clock::now();
-        if (first == Clock::time_point{}) first = last;
-        if (!arguments.json) printGenerated(decoder.push(id));
-        return true;
-    });
-
-    const auto seconds = [](Clock::duration time) { return std::chrono::duration<double>(time).count(); };
-    const std::size_t tokens = completion.ids.size();
-    const double tokensPerSecond = tokens > 1 ? static_cast<double>(tokens - 1) / seconds(last - first) : 0;
-    const double secondsToFirst = tokens > 0 ? seconds(first - start) : 0;
-    const MemoryUse use = device.context->getMemoryUse();
+    const std::int64_t room = std::min(query.maxTokens.value_or(roomForAnswer), config.contextLimit);
+    Generator generator = loadGenerator(arguments, *device.context, files, config, std::ssize(ids) + room);
     const std::size_t planned = generator.footprint().total();
-    const GeneratorProfile profile = arguments.profile ? generator.profile(request.prompt) : GeneratorProfile{};
+    const std::size_t allocationsBefore = device.context->getMemoryUse().allocations;
+    const GeneratorProfile profile = arguments.profile ? generator.profile(ids) : GeneratorProfile{};
+    Service service{std::move(generator), prompts, defaults};
+    const Reply reply = receive(service.submit(query), !arguments.json);
+
+    const std::size_t tokens = reply.ids.size();
+    const double tokensPerSecond =
+        tokens > 1 ? static_cast<double>(tokens - 1) / (reply.secondsToLastToken - reply.secondsToFirstToken) : 0;
+    const MemoryUse use = device.context->getMemoryUse();
     if (arguments.json) {
-        Json result({{"promptIds", request.prompt},
-                     {"ids", completion.ids},
-                     {"text", tokenizer.decode(completion.ids, decoding)},
-                     {"stopReason", toString(completion.stopReason)},
-                     {"seed", request.sampling.seed},
+        Json result({{"promptIds", reply.promptIds},
+                     {"ids", reply.ids},
+                     {"text", reply.text},
+                     {"reasoning", reply.reasoning},
+                     {"toolCalls", Json::array()},
+                     {"stopReason", toString(reply.stopReason)},
+                     {"seed", reply.seed},
                      {"device", device.name()},
-                     {"secondsToFirstToken", secondsToFirst},
+                     {"secondsToFirstToken", reply.secondsToFirstToken},
                      {"tokensPerSecond", tokensPerSecond},
-                     {"draftedTokens", completion.draftedTokens},
-                     {"acceptedTokens", completion.acceptedTokens},
+                     {"draftedTokens", reply.draftedTokens},
+                     {"acceptedTokens", reply.acceptedTokens},
                      {"plannedBytes", planned},
                      {"allocatedBytes", use.deviceBytes},
                      {"allocationsWhileRunning", use.allocations - allocationsBefore}});
+        for (const ToolCall& call : reply.toolCalls) result["toolCalls"].push_back(cli::toJson(call));
+        if (arguments.logProbs) result["logProbs"] = toJson(reply.logProbs);
         if (arguments.profile)
             result["profile"] = {{"prefill", toJson(profile.prefill)}, {"step", toJson(profile.step)}};
         return printJson(result);
     }
-    printGenerated(decoder.finish() + "\n");
-    printMessage("");
-    printMessage(formatted("on {}", device.describe()));
-    printMessage(formatted("{} tokens at {:.1f} tokens/s, the first after {:.1f} ms; stopped by {}", tokens,
-                           tokensPerSecond, secondsToFirst * 1e3, toString(completion.stopReason)));
-    if (completion.draftedTokens > 0) {
-        printMessage(formatted("{} of {} guesses were right, for {:.2f} tokens a pass", completion.acceptedTokens,
-                               completion.draftedTokens,
-                               static_cast<double>(tokens) / static_cast<double>(tokens - completion.acceptedTokens)));
-    }
-    printMessage(formatted("planned {} bytes, allocated {} bytes, and {} allocations while running", planned,
-                           use.deviceBytes, use.allocations - allocationsBefore));
+    const std::string guesses =
+        reply.draftedTokens > 0 ? formatted("; {} of {} guesses were right", reply.acceptedTokens, reply.draftedTokens)
+                                : "";
+    printMessage(formatted("{} tokens at {:.1f} tokens/s{}; stopped by {}; {} on {}", tokens, tokensPerSecond, guesses,
+                           toString(reply.stopReason), formatBytes(use.deviceBytes), device.describe()));
     if (!arguments.profile) return;
     printProfile(formatted("prefill of {} tokens", profile.prefillTokens), profile.prefill);
     printProfile("decode step", profile.step);
@@ -162,7 +139,7 @@ void score(const Arguments& arguments) {
             formatted("{}: a score needs two tokens or more, found {}", inputOf(arguments).string(), ids.size()));
     }
     const ChosenDevice device{arguments};
-    Generator generator = load(arguments, *device.context, files, config, std::ssize(ids));
+    Generator generator = loadGenerator(arguments, *device.context, files, config, std::ssize(ids));
     const std::vector<float> logProbs = generator.score(ids);
     const double perplexity =
         std::exp(-std::accumulate(logProbs.begin(), logProbs.end(), 0.0) / static_cast<double>(logProbs.size()));

@@ -76,6 +76,12 @@ void printGenerated(std::string_view text) {
     printResult(isOutputTerminal() ? escapeControls(text, "\n\t") : text);
 }
 
+void printAside(std::string_view text) {
+    if (text.empty()) return;
+    const std::string escaped = escapeControls(text, "\n\t");
+    std::fputs((isatty(STDERR_FILENO) != 0 ? "\033[2m" + escaped + "\033[0m" : escaped).c_str(), stderr);
+}
+
 void printMessage(std::string_view line) {
     eraseProgress();
     std::fputs((escapeControls(line) + '\n').c_str(), stderr);

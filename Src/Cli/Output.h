@@ -16,6 +16,8 @@ std::string escapeControls(std::string_view text, std::string_view kept = {});
 void printResult(std::string_view text);
 /// For a model's own text, which only a terminal must be spared.
 void printGenerated(std::string_view text);
+/// For a model's own text that is no part of the result: to standard error, and faint on a terminal.
+void printAside(std::string_view text);
 /// Writes one line to standard error, whatever it quotes.
 void printMessage(std::string_view line);
 

@@ -17,8 +17,12 @@ ModelFiles filesOf(const Arguments& arguments) {
     return {folder, arguments.adapter ? std::optional{findModelFolder(*arguments.adapter)} : std::nullopt};
 }
 
+std::filesystem::path pathOf(const std::string& file) {
+    return file == "-" ? "/dev/stdin" : file;
+}
+
 std::filesystem::path inputOf(const Arguments& arguments) {
-    return arguments.file == "-" ? "/dev/stdin" : arguments.file;
+    return pathOf(arguments.file);
 }
 
 std::string readWholeText(const Arguments& arguments) {
@@ -41,6 +45,7 @@ EncodeOptions encodeOptionsOf(const Arguments& arguments) {
 GeneratorOptions generatorOptionsOf(const Arguments& arguments) {
     GeneratorOptions options{.context = arguments.context,
                              .sequences = arguments.sequences.value_or(1),
+                             .cacheTokens = arguments.cacheTokens,
                              .chunk = arguments.chunk,
                              .replay = !arguments.noReplay,
                              .cacheQuantization = arguments.cache ? Quantization::Fp8 : Quantization::None,
@@ -48,6 +53,17 @@ GeneratorOptions generatorOptionsOf(const Arguments& arguments) {
     if (arguments.weights) options.setWeights(*arguments.weights);
     if (arguments.draft) options.draft.emplace(findModelFolder(*arguments.draft));
     return options;
+}
+
+std::optional<std::string> chatTemplateOf(const Arguments& arguments) {
+    return arguments.chatTemplate ? std::optional{readTextFile(pathOf(*arguments.chatTemplate))} : std::nullopt;
+}
+
+ServiceOptions serviceOptionsOf(const Arguments& arguments) {
+    return {.generator = generatorOptionsOf(arguments),
+            .queue = arguments.queue.value_or(ServiceOptions::usualQueue),
+            .usesGenerationConfig = !arguments.noGenerationConfig,
+            .chatTemplate = chatTemplateOf(arguments)};
 }
 
 TextEncoderOptions textOptionsOf(const Arguments& arguments) {

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "Cli/Arguments.h"
@@ -15,13 +16,17 @@ namespace keel::cli {
 
 ModelFiles filesOf(const Arguments& arguments);
 
-/// Of --file or --prompt-file, where "-" is standard input.
+/// "-" is standard input.
+std::filesystem::path pathOf(const std::string& file);
+/// Of --file or --prompt-file.
 std::filesystem::path inputOf(const Arguments& arguments);
 /// The file as one text. If all its lines end in CRLF, they are Windows' doing and no part of it.
 std::string readWholeText(const Arguments& arguments);
 
 EncodeOptions encodeOptionsOf(const Arguments& arguments);
 GeneratorOptions generatorOptionsOf(const Arguments& arguments);
+std::optional<std::string> chatTemplateOf(const Arguments& arguments);
+ServiceOptions serviceOptionsOf(const Arguments& arguments);
 TextEncoderOptions textOptionsOf(const Arguments& arguments);
 ImageClassifierOptions imageOptionsOf(const Arguments& arguments);
 

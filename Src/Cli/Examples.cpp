@@ -1,0 +1,51 @@
+#include "Cli/Examples.h"
+
+#include <array>
+
+#include "Common/Format.h"
+
+namespace keel::cli {
+namespace {
+
+struct Example {
+    std::string_view command;
+    std::string_view model;
+    std::string_view options;
+    bool isMain = false;
+};
+
+constexpr std::string_view chatModel = " HuggingFaceTB/SmolLM2-135M-Instruct";
+constexpr std::string_view anyModel = " MODEL";
+
+constexpr std::array examples{
+    Example{"devices", "", " --json"},
+    Example{"footprint", chatModel, " --target h100", true},
+    Example{"footprint", anyModel, " --weights int4 --budget 12GiB"},
+    Example{"generate", chatModel, " --prompt 'What is the capital of France?'", true},
+    Example{"generate", anyModel, " --raw --prompt 'Once upon a time' --temperature 0.8"},
+    Example{"generate", anyModel, " --messages chat.json --schema answer.json"},
+    Example{"generate", anyModel, " --prompt 'Is the sea salty?' --regex 'Yes|No'"},
+    Example{"chat", chatModel, "", true},
+    Example{"chat", anyModel, " --system 'Answer in one sentence.' --json > chat.json"},
+    Example{"serve", chatModel, "", true},
+    Example{"serve", anyModel, " sentence-transformers/all-MiniLM-L6-v2 --port 8080"},
+    Example{"score", " openai-community/gpt2", " --file essay.txt"},
+    Example{"embed", " sentence-transformers/all-MiniLM-L6-v2", " --file lines.txt --json"},
+    Example{"classify", " google/vit-base-patch16-224", " photos/ --top 1"},
+    Example{"rerank", " cross-encoder/ms-marco-MiniLM-L6-v2", " --query 'Which GPUs work?' --file notes.txt"},
+    Example{"tokenize", anyModel, " --file essay.txt"},
+    Example{"tokenize", anyModel, " --messages chat.json --json"},
+};
+
+}  // namespace
+
+std::string examplesOf(std::string_view command) {
+    std::string text = "EXAMPLES:";
+    for (const Example& example : examples) {
+        if (command.empty() ? !example.isMain : example.command != command) continue;
+        text += formatted("\n  keel {}{}{}", example.command, example.model, example.options);
+    }
+    return text;
+}
+
+}  // namespace keel::cli

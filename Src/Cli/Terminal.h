@@ -1,0 +1,43 @@
+#pragma once
+
+#include <csignal>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace keel::cli {
+
+/// While one lives, Ctrl-C is noted instead of ending the program.
+class Interruption {
+public:
+    Interruption();
+    Interruption(const Interruption&) = delete;
+    Interruption& operator=(const Interruption&) = delete;
+    ~Interruption();
+
+    static bool hasHappened() noexcept;
+
+private:
+    struct sigaction outer_{};
+};
+
+bool isInputTerminal();
+
+/// Reads messages from the terminal, with line editing and a history.
+class MessageEditor {
+public:
+    MessageEditor();
+    MessageEditor(const MessageEditor&) = delete;
+    MessageEditor& operator=(const MessageEditor&) = delete;
+    ~MessageEditor();
+
+    /// Lines that are pasted together, or that end in a backslash, make one message. Ctrl-C empties it, and Ctrl-D
+    /// gives nothing.
+    std::optional<std::string> read();
+
+private:
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace keel::cli
