@@ -38,6 +38,7 @@ dependencies:
   - nanobind=2.12.0
   - numpy=2
   - openai=2.29.0
+  - patchelf=0.19.2
   - pytest=9.1.1
   - scikit-build-core=1.1.1
   # Model downloads and the Python linters

@@ -20,6 +20,7 @@ add_executable(keel-tests
     Models/PrefixTests.cpp
     Models/SchedulerTests.cpp
     Models/SpeculationTests.cpp
+    Models/SteeringTests.cpp
     Models/WindowTests.cpp
     Operations/AttentionTests.cpp
     Operations/BidirectionalTests.cpp
@@ -60,8 +61,13 @@ add_subdirectory(Devices/Cpu)
 add_subdirectory(Pipeline)
 add_subdirectory(Vision)
 
+if(KEEL_BUILD_PYTHON)
+    add_subdirectory(Python)
+endif()
+
 if(KEEL_BUILD_PROGRAMS)
     add_subdirectory(CApi)
+    add_subdirectory(Server)
     target_sources(keel-tests PRIVATE
         Cli/CommandTests.cpp Cli/LineTests.cpp Cli/TerminalTests.cpp
         Models/OwnFamilyTests.cpp Pipeline/HistogramTests.cpp Support/Programs.cpp)
@@ -85,7 +91,7 @@ if(KEEL_HAS_CUDA)
         cudaGraphExecDestroy cublasLtCreate cublasLtDestroy curandCreateGenerator curandDestroyGenerator
         cublasLtMatmulDescCreate cublasLtMatmulDescDestroy cublasLtMatrixLayoutCreate cublasLtMatrixLayoutDestroy
         cublasLtMatmulPreferenceCreate cublasLtMatmulPreferenceDestroy cudaGetDriverEntryPointByVersion
-        cudaStreamBeginCapture cudaStreamEndCapture cudaGraphDestroy)
+        cudaStreamBeginCapture cudaStreamEndCapture cudaGraphDestroy _ZNK4keel14ToolkitLibrary4findEPKc)
     add_executable(keel-test-exit Devices/Cuda/HeldAtExit.cpp)
     target_link_libraries(keel-test-exit PRIVATE Keel::Keel)
     add_dependencies(keel-tests keel-test-exit)

@@ -1,0 +1,153 @@
+// What every kind of model shares: devices, options and footprints.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "Python/Bindings.h"
+
+namespace keel::python {
+namespace {
+
+namespace fs = std::filesystem;
+
+ModelFiles filesOf(const fs::path& name, const std::optional<fs::path>& adapter) {
+    return {folderOf(name), adapter ? std::optional{folderOf(*adapter)} : std::nullopt};
+}
+
+/// The options of a generator or an encoder that have the same names in each.
+template <class Options>
+Options commonOptionsOf(Keywords& keywords) {
+    Options options{.onProgress = [](std::size_t, std::size_t) { checkInterrupts(); }};
+    if (const auto weights = keywords.take<std::string>("weights")) options.setWeights(*weights);
+    return options;
+}
+
+DeviceSpec targetOf(std::string_view name, int threads) {
+    if (name == "auto") return describeDevice(listDevices().devices.front(), threads);
+    if (name == "cpu" || name.starts_with("cuda")) return describeDevice(DeviceId::parse(name), threads);
+    return DeviceSpec::named(name);
+}
+
+nb::dict footprintOf(const fs::path& name, std::string_view targetName, const nb::dict& given) {
+    Keywords keywords{given};
+    const ModelSource source{name, keywords};
+    const DeviceSpec target = withoutGil([&] { return targetOf(targetName, source.threads); });
+    const ModelConfig model = withoutGil([&] { return ModelConfig::read(source.files); });
+    if (model.isDecoder()) {
+        const GeneratorOptions options = serviceOptionsOf(keywords).generator;
+        return fieldsOf(withoutGil([&] { return Generator::footprint(target, model, options); }), target);
+    }
+    if (model.spec().imageEncoder) {
+        const ImageClassifierOptions options = imageOptionsOf(keywords);
+        return fieldsOf(withoutGil([&] { return ImageClassifier::footprint(target, model, options); }), target);
+    }
+    const TextEncoderOptions options = textOptionsOf(keywords);
+    return fieldsOf(withoutGil([&] { return TextEncoder::footprint(target, model, options); }), target);
+}
+
+std::optional<std::int64_t> longestContext(const fs::path& name, std::string_view targetName,
+                                           std::optional<std::size_t> budget, const nb::dict& given) {
+    Keywords keywords{given};
+    const ModelSource source{name, keywords};
+    const GeneratorOptions options = serviceOptionsOf(keywords).generator;
+    return withoutGil([&] {
+        const DeviceSpec target = targetOf(targetName, source.threads);
+        const std::size_t spare = target.memoryBytes - std::min(driverShare(target), target.memoryBytes);
+        return Generator::longestContext(target, ModelConfig::read(source.files), budget.value_or(spare), options);
+    });
+}
+
+nb::list describeDevices() {
+    nb::list all;
+    for (const DeviceId device : withoutGil(listDevices).devices) {
+        const DeviceSpec spec = withoutGil([&] { return describeDevice(device); });
+        all.append(nb::make_tuple(toString(device), spec.name, spec.memoryBytes));
+    }
+    return all;
+}
+
+}  // namespace
+
+ModelSource::ModelSource(const fs::path& name, Keywords& keywords)
+    : files(filesOf(name, keywords.take<fs::path>("adapter"))), threads(keywords.take<int>("threads").value_or(0)) {
+    constexpr int mostThreads = 1024;
+    require(threads >= 0 && threads <= mostThreads, "expected up to {} threads, found {}", mostThreads, threads);
+}
+
+std::unique_ptr<IExecutionContext> ModelSource::makeContext(std::string_view device) const {
+    return device == "auto" ? makeBestContext(nullptr, threads) : keel::makeContext(DeviceId::parse(device), threads);
+}
+
+ServiceOptions serviceOptionsOf(Keywords& keywords) {
+    // A caller's list of prompts is in memory already, so nothing is gained by refusing part of it.
+    constexpr std::size_t longestQueue = 1 << 20;
+    ServiceOptions options{commonOptionsOf<GeneratorOptions>(keywords), longestQueue};
+    GeneratorOptions& generator = options.generator;
+    generator.context = keywords.take<std::int64_t>("context");
+    generator.sequences = keywords.take<int>("sequences").value_or(generator.sequences);
+    generator.chunk = keywords.take<std::int64_t>("chunk");
+    generator.cacheTokens = keywords.take<std::int64_t>("cache_tokens");
+    generator.speculativeTokens = keywords.take<int>("speculate");
+    if (const auto draft = keywords.take<fs::path>("draft")) generator.draft.emplace(folderOf(*draft));
+    if (const auto cache = keywords.take<std::string>("cache")) {
+        require(*cache == "fp8", "'cache' must be 'fp8', not '{}'", *cache);
+        generator.cacheQuantization = Quantization::Fp8;
+    }
+    options.chatTemplate = keywords.take<std::string>("chat_template");
+    options.usesGenerationConfig = keywords.take<bool>("generation_config").value_or(true);
+    options.warmsUp = keywords.take<bool>("warm_up").value_or(false);
+    keywords.finish("a language model");
+    return options;
+}
+
+TextEncoderOptions textOptionsOf(Keywords& keywords) {
+    auto options = commonOptionsOf<TextEncoderOptions>(keywords);
+    options.context = keywords.take<std::int64_t>("context");
+    options.sequences = keywords.take<int>("sequences");
+    options.chunk = keywords.take<std::int64_t>("chunk");
+    keywords.finish("a text encoder");
+    return options;
+}
+
+ImageClassifierOptions imageOptionsOf(Keywords& keywords) {
+    ImageClassifierOptions options{commonOptionsOf<ImageEncoderOptions>(keywords)};
+    options.model.batch = keywords.take<int>("sequences");
+    options.imageMemory = keywords.take<std::size_t>("image_memory").value_or(options.imageMemory);
+    keywords.finish("an image classifier");
+    return options;
+}
+
+nb::dict fieldsOf(const Footprint& footprint, const DeviceSpec& target) {
+    nb::dict fields;
+    fields["target"] = target.name;
+    fields["weights"] = footprint.weights;
+    fields["state"] = footprint.state;
+    fields["activations"] = footprint.activations;
+    fields["scratch"] = footprint.scratch;
+    fields["workspace"] = footprint.workspace;
+    fields["total"] = footprint.total();
+    fields["load_staging"] = footprint.loadStaging;
+    fields["images"] = footprint.images;
+    fields["peak"] = footprint.peak();
+    fields["pinned"] = footprint.pinned;
+    fields["host_images"] = footprint.hostImages;
+    fields["driver"] = driverShare(target);
+    fields["capacity"] = target.memoryBytes;
+    fields["fits"] = footprint.fits(target);
+    return fields;
+}
+
+void bindModels(nb::module_& module) {
+    module.def("devices", describeDevices);
+    module.def("footprint", footprintOf, "model"_a, "target"_a, "options"_a);
+    module.def("longest_context", longestContext, "model"_a, "target"_a, "budget"_a.none(), "options"_a);
+}
+
+}  // namespace keel::python
