@@ -52,7 +52,7 @@ def torchvision_chain(files: Sequence[torch.Tensor]) -> Any:
 
 def pillow_chain(files: Sequence[bytes]) -> Any:
     batch = np.empty((len(files), 3, CROP, CROP), np.float32)
-    mean, scale = np.float32(MEAN).reshape(3, 1, 1), 1 / np.float32(STD).reshape(3, 1, 1)
+    mean, scale = np.array(MEAN, np.float32).reshape(3, 1, 1), 1 / np.array(STD, np.float32).reshape(3, 1, 1)
     for file, output in zip(files, batch, strict=True):
         image = Image.open(io.BytesIO(file))
         width, height = (round(side * SHORTER / min(image.size)) for side in image.size)

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 from scikit_build_core import build as backend
-from scikit_build_core.build import build_sdist, get_requires_for_build_sdist, prepare_metadata_for_build_wheel
+from scikit_build_core.build import build_sdist, get_requires_for_build_sdist
 
 __all__ = [
     "build_sdist",
@@ -38,6 +38,8 @@ def has_own_compiler() -> bool:
 
 
 def enter_toolchain() -> None:
+    if has_own_compiler():
+        return
     # pip's PYTHONPATH isolates the build, and would confuse the toolchain's own Python while that is installed.
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     if not environment.get("KEEL_TOOLCHAIN") and not (ROOT / ".toolchain").is_dir():
@@ -57,7 +59,11 @@ def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
     return backend.get_requires_for_build_wheel(config_settings) if has_own_compiler() else []
 
 
+def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: Settings = None) -> str:
+    enter_toolchain()
+    return backend.prepare_metadata_for_build_wheel(metadata_directory, config_settings)
+
+
 def build_wheel(wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None) -> str:
-    if not has_own_compiler():
-        enter_toolchain()
+    enter_toolchain()
     return backend.build_wheel(wheel_directory, config_settings, metadata_directory)
