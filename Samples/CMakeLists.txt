@@ -14,7 +14,7 @@ function(keel_sample name expected)
     keel_sample_sources(sample-${name} ${ARGN})
     add_test(NAME sample-${name} COMMAND sample-${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
     set_tests_properties(sample-${name} PROPERTIES
-        PASS_REGULAR_EXPRESSION "${expected}" SKIP_REGULAR_EXPRESSION "needs a GPU")
+        PASS_REGULAR_EXPRESSION "${expected}" SKIP_REGULAR_EXPRESSION "needs a GPU|nor a model in the Hugging Face cache")
 endfunction()
 
 # The tests use these two libraries too.
@@ -35,6 +35,7 @@ target_sources(opt-family PUBLIC FILE_SET CXX_MODULES FILES Family/Opt.ixx)
 keel_sample(context "draws: 0\\.[45].*4001 bytes" Context.cpp)
 keel_sample(classifier "probability 0\\.[01].*allocated" Classifier.cpp)
 keel_sample(generate " (the|her|she) .* (and|of|to) .*\n$" Generate.cpp)
+keel_sample(chat "Paris.*\"capital\": ?\"" Chat.cpp)
 keel_sample(serve "maxTokens.*cancelled.*maxTokens.*prefilled [1-9] of [1-9][0-9].*generator adds" Serve.cpp)
 keel_sample(speculate "[0-9]+ of [0-9]+ guesses were right" Speculate.cpp)
 keel_sample(adapter "adapted -6\\.39" Adapter.cpp)

@@ -29,6 +29,8 @@ KeelStatus reportFailure() noexcept {
         return report(KEEL_OUT_OF_MEMORY, error.what());
     } catch (const std::bad_alloc&) {
         return report(KEEL_OUT_OF_MEMORY, "the host is out of memory");
+    } catch (const QueueFull& error) {
+        return report(KEEL_BUSY, error.what());
     } catch (const BatchError& error) {
         return report(KEEL_BATCH_FAILED, error.what());
     } catch (const std::invalid_argument& error) {

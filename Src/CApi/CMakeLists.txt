@@ -48,7 +48,8 @@ function(keel_c_library name folder header_destination)
         list(APPEND built_libraries \"$<TARGET_FILE:${target}>\")")
 endfunction()
 
-keel_c_library(C . ${CMAKE_INSTALL_INCLUDEDIR} Boundary.cpp Encoders.cpp Graphs.cpp Models.cpp Pipelines.cpp)
+keel_c_library(C . ${CMAKE_INSTALL_INCLUDEDIR}
+    Boundary.cpp Encoders.cpp Graphs.cpp Models.cpp Pipelines.cpp Services.cpp)
 target_compile_definitions(keel-c PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
 
 # In a folder of their own, these headers cannot displace DALI's.

@@ -1,4 +1,4 @@
-/// What the functions on a KeelModel share. Include it after every standard header.
+/// What the functions on models and services share. Include it after every standard header.
 #pragma once
 
 #include <filesystem>
@@ -21,6 +21,11 @@ struct KeelModel {
 };
 
 namespace keel::capi {
+
+ModelFiles filesOf(const char* folder, const KeelModelOptions& given);
+GeneratorOptions generatorOptionsOf(const KeelModelOptions& given);
+std::unique_ptr<IExecutionContext> contextOf(const char* device, const KeelModelOptions& given);
+KeelStopReason reasonOf(StopReason reason);
 
 /// Throws unless the model is of the kind that can do this job.
 template <class Runner>

@@ -24,11 +24,6 @@ struct KeelTokenizer {
 
 namespace {
 
-ModelFiles filesOf(const char* folder, const KeelModelOptions& given) {
-    return {findModelFolder(required(folder, "folder")),
-            given.adapter != nullptr ? std::optional{findModelFolder(given.adapter)} : std::nullopt};
-}
-
 constexpr KeelFlags tokenizerFlags = KEEL_NO_SPECIAL_TOKENS | KEEL_PLAIN_TEXT | KEEL_KEEP_SPECIAL | KEEL_CONTINUES;
 
 /// For a generator or a text encoder.
@@ -40,18 +35,6 @@ Options optionsOf(const KeelModelOptions& given) {
     if (given.context != 0) options.context = given.context;
     if (given.sequences != 0) options.sequences = given.sequences;
     if (given.chunk != 0) options.chunk = given.chunk;
-    return options;
-}
-
-GeneratorOptions generatorOptionsOf(const KeelModelOptions& given) {
-    auto options = optionsOf<GeneratorOptions>(given);
-    if (given.cache != nullptr) {
-        require(std::string_view{given.cache} == "fp8", "unknown cache '{}': expected fp8", given.cache);
-        options.cacheQuantization = Quantization::Fp8;
-    }
-    if (given.draft != nullptr) options.draft.emplace(findModelFolder(given.draft));
-    if (given.speculativeTokens != 0) options.speculativeTokens = given.speculativeTokens;
-    options.sharePrefixes = given.noPrefixSharing == 0;
     return options;
 }
 
@@ -107,16 +90,41 @@ TokenCallback callbackOf(const KeelGenerateOptions& options, const Generator& ge
     };
 }
 
-KeelStopReason reasonOf(StopReason reason) {
+}  // namespace
+
+ModelFiles capi::filesOf(const char* folder, const KeelModelOptions& given) {
+    return {findModelFolder(required(folder, "folder")),
+            given.adapter != nullptr ? std::optional{findModelFolder(given.adapter)} : std::nullopt};
+}
+
+GeneratorOptions capi::generatorOptionsOf(const KeelModelOptions& given) {
+    auto options = optionsOf<GeneratorOptions>(given);
+    if (given.cache != nullptr) {
+        require(std::string_view{given.cache} == "fp8", "unknown cache '{}': expected fp8", given.cache);
+        options.cacheQuantization = Quantization::Fp8;
+    }
+    if (given.draft != nullptr) options.draft.emplace(findModelFolder(given.draft));
+    if (given.speculativeTokens != 0) options.speculativeTokens = given.speculativeTokens;
+    options.sharePrefixes = given.noPrefixSharing == 0;
+    return options;
+}
+
+std::unique_ptr<IExecutionContext> capi::contextOf(const char* device, const KeelModelOptions& given) {
+    return device != nullptr ? makeContext(DeviceId::parse(device), given.threads)
+                             : makeBestContext(nullptr, given.threads);
+}
+
+KeelStopReason capi::reasonOf(StopReason reason) {
     switch (reason) {
         case StopReason::StopToken: return KEEL_STOP_TOKEN;
         case StopReason::MaxTokens: return KEEL_STOP_MAX_TOKENS;
         case StopReason::ContextFull: return KEEL_STOP_CONTEXT_FULL;
-        default: return KEEL_STOP_CALLBACK;  // The other reasons are for submitted requests.
+        case StopReason::Callback: return KEEL_STOP_CALLBACK;
+        case StopReason::StopString: return KEEL_STOP_STRING;
+        case StopReason::NothingAllowed: return KEEL_STOP_NOTHING_ALLOWED;
+        default: return KEEL_STOP_CANCELLED;  // Logits that are not finite are an error.
     }
 }
-
-}  // namespace
 
 KeelStatus keelTokenizerLoad(const char* folder, KeelTokenizer** tokenizer) {
     return guarded([&] {
@@ -180,8 +188,7 @@ KeelStatus keelModelLoad(const char* folder, const char* device, const KeelModel
     return guarded([&] {
         KeelModel*& made = handleSlot(model, "model");
         const KeelModelOptions given = readStruct(options, "options");
-        auto context = device != nullptr ? makeContext(DeviceId::parse(device), given.threads)
-                                         : makeBestContext(nullptr, given.threads);
+        auto context = contextOf(device, given);
         const ModelFiles files = filesOf(folder, given);
         KeelModel::Runner runner = load(*context, files, ModelConfig::read(files), given);
         made = new KeelModel{std::move(context), std::move(runner)};

@@ -1,4 +1,4 @@
-/// Keel's C API: data pipelines, language models and encoders. It is C11, and valid C++. Link with -lkeel_c.
+/// Keel's C API: data pipelines, language models, chat and encoders. It is C11, and valid C++. Link with -lkeel_c.
 ///
 /// These rules hold throughout:
 /// - A function that can fail returns a status, and keelLastError() gives the cause. None throws, prints or exits.
@@ -43,6 +43,7 @@ enum {
     KEEL_BATCH_FAILED = 4,   ///< One batch is lost, and the pipeline goes on with the next.
     KEEL_FAILED = 5,         ///< Anything else, such as a file that cannot be read or a GPU that is absent.
     KEEL_DEVICE_LOST = 6,    ///< After a fatal CUDA error. The GPU cannot be used until the process restarts.
+    KEEL_BUSY = 7,           ///< A service's queue is full. Try again later.
 };
 
 /// The library's release, such as "0.1.0".
@@ -346,7 +347,15 @@ typedef struct KeelGenerateOptions {
 } KeelGenerateOptions;
 
 typedef int32_t KeelStopReason;
-enum { KEEL_STOP_TOKEN = 0, KEEL_STOP_MAX_TOKENS = 1, KEEL_STOP_CONTEXT_FULL = 2, KEEL_STOP_CALLBACK = 3 };
+enum {
+    KEEL_STOP_TOKEN = 0,
+    KEEL_STOP_MAX_TOKENS = 1,
+    KEEL_STOP_CONTEXT_FULL = 2,
+    KEEL_STOP_CALLBACK = 3,
+    KEEL_STOP_CANCELLED = 4,  ///< This and the rest come only from a service.
+    KEEL_STOP_STRING = 5,
+    KEEL_STOP_NOTHING_ALLOWED = 6,  ///< The format, the mask and the bans left no token.
+};
 
 /// The memory that a model would take on a `target` that need not be here: a card such as "h100" or "24GiB", or
 /// "cpu". It needs only the folder's configuration.
@@ -365,6 +374,83 @@ KEEL_API KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, s
 /// Gives the log-probability of each token after the first.
 KEEL_API KeelStatus keelModelScore(KeelModel* model, const int32_t* ids, size_t idCount, float** logProbs,
                                    size_t* count);
+
+// A service: a language model with its tokenizer and chat template, which batches the queries of all its callers.
+
+/// Any number of threads may use one at once.
+typedef struct KeelService KeelService;
+/// A reply on its way. It may outlive its service. One thread may cancel it while another waits for it.
+typedef struct KeelReply KeelReply;
+
+/// Clears the bit of each token that may not come after those generated: token t is bit t % 32 of word t / 32. It runs
+/// on the service's thread, and must not wait for the service. It returns 0 to fail the query.
+typedef int32_t (*KeelMaskCallback)(void* user, const int32_t* generated, size_t count, uint32_t* allowed,
+                                    size_t words);
+
+typedef struct KeelServiceOptions {
+    size_t size;
+    size_t queue;                ///< How many queries may wait, beyond the model's `sequences`. By default 1,024.
+    const char* chatTemplate;    ///< Jinja, in place of the folder's.
+    int64_t noGenerationConfig;  ///< Set it to ignore the folder's decoding settings.
+} KeelServiceOptions;
+
+typedef struct KeelQueryOptions {
+    size_t size;
+    KeelMaskCallback mask;
+    void* user;  ///< It must last until the reply is complete or destroyed.
+} KeelQueryOptions;
+
+typedef struct KeelToolCall {
+    const char* id;
+    const char* name;
+    const char* arguments;  ///< A JSON object.
+} KeelToolCall;
+
+typedef struct KeelLogProb {
+    int32_t id;
+    float logProb;
+} KeelLogProb;
+
+/// Some or all of a reply. What it points to lasts until the next part is taken, or the reply is destroyed.
+typedef struct KeelReplyPart {
+    size_t size;
+    const char* text;
+    size_t textSize;
+    const char* reasoning;
+    size_t reasoningSize;
+    const KeelToolCall* toolCalls;
+    size_t toolCallCount;
+    const int32_t* ids;
+    size_t idCount;
+    /// If the query asked for them, a row for each id: its own, and then the likeliest tokens'. Those that are lacking
+    /// have the id -1.
+    const KeelLogProb* logProbs;
+    size_t logProbsPerId;
+    int32_t isComplete;  ///< Whether no more will come. Only then are the rest set.
+    KeelStopReason stopReason;
+    size_t promptTokens;
+    size_t cachedTokens;  ///< Of the prompt's: those that were in the cache already.
+    uint64_t seed;
+} KeelReplyPart;
+
+/// Allocates what keelModelFootprint() states. `device` is as for a model, and either options may be null.
+KEEL_API KeelStatus keelServiceLoad(const char* folder, const char* device, const KeelModelOptions* modelOptions,
+                                    const KeelServiceOptions* options, KeelService** service);
+/// Cancels the replies that are not complete. No other call on the service may be under way.
+KEEL_API void keelServiceDestroy(KeelService* service);
+/// Queues the JSON body of one of OpenAI's requests: a chat's, with `messages`, or a completion's, with `prompt`.
+KEEL_API KeelStatus keelServiceSubmit(KeelService* service, const char* request, const KeelQueryOptions* options,
+                                      KeelReply** reply);
+
+/// Gives all that is new since the last call. It waits for some, or for the end, up to this many milliseconds unless
+/// that is negative.
+KEEL_API KeelStatus keelReplyNext(KeelReply* reply, int64_t milliseconds, KeelReplyPart* part);
+/// Waits for the end, and gives the whole reply.
+KEEL_API KeelStatus keelReplyWait(KeelReply* reply, KeelReplyPart* whole);
+/// The reply soon ends, with what it has so far. Null does nothing.
+KEEL_API void keelReplyCancel(KeelReply* reply);
+/// Cancels it too. Once this returns, its mask is not called again.
+KEEL_API void keelReplyDestroy(KeelReply* reply);
 
 // Encoders, which are loaded as models too. Results have a row for each input, back to back, and `size` counts all
 // their numbers. Texts have their sizes in `sizes`, or end with a zero if that is null. A call that does not suit the
