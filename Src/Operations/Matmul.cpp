@@ -58,7 +58,9 @@ kernels::LinearProblem checkedProblem(const Value& x, const Value& weight, const
             .quantization = quantization,
             .architecture = x.graph().target().architecture,
 #if KEEL_HAS_CUDA
-            .hasScaledFp8 = kernels::libraryHasScaledFp8(),
+            // Asking loads the library.
+            .hasScaledFp8 = quantization == Quantization::Fp8 && x.graph().target().type == DeviceType::Cuda &&
+                            kernels::libraryHasScaledFp8(),
 #endif
             .gated = options.gated,
             .hasNorm = options.norm.has_value(),

@@ -7,35 +7,60 @@
 #include <cstdlib>
 #include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <tuple>
 #include <utility>
 
 #include "Devices/Cuda/CublasLtFaults.h"
 #include "Devices/Cuda/LibraryError.h"
+#include "Devices/Cuda/ToolkitLibrary.h"
 
 namespace keel {
 namespace {
 
-using Description = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
-using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
-using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
+const ToolkitLibrary& library() {
+    static const ToolkitLibrary loaded{"cuBLASLt", "libcublasLt.so." + std::to_string(CUBLAS_VER_MAJOR),
+                                       KEEL_CUBLAS_FOLDER};
+    return loaded;
+}
+
+#define KEEL_CUBLASLT(function) KEEL_FROM(library, function)
+
+struct Destroy {
+    cublasStatus_t operator()(cublasLtHandle_t handle) const { return KEEL_CUBLASLT(cublasLtDestroy)(handle); }
+    cublasStatus_t operator()(cublasLtMatmulDesc_t description) const {
+        return KEEL_CUBLASLT(cublasLtMatmulDescDestroy)(description);
+    }
+    cublasStatus_t operator()(cublasLtMatrixLayout_t layout) const {
+        return KEEL_CUBLASLT(cublasLtMatrixLayoutDestroy)(layout);
+    }
+    cublasStatus_t operator()(cublasLtMatmulPreference_t preference) const {
+        return KEEL_CUBLASLT(cublasLtMatmulPreferenceDestroy)(preference);
+    }
+};
+
+using Description = Owned<cublasLtMatmulDesc_t, Destroy{}>;
+using Layout = Owned<cublasLtMatrixLayout_t, Destroy{}>;
+using Preference = Owned<cublasLtMatmulPreference_t, Destroy{}>;
 
 void check(cublasStatus_t status, std::string_view action) {
     if (status == CUBLAS_STATUS_ALLOC_FAILED)
         throwOutOfMemory("cuBLASLt ran out of memory while " + std::string{action});
-    if (status != CUBLAS_STATUS_SUCCESS) throwLibraryError("cuBLASLt", action, cublasLtGetStatusString(status));
+    if (status != CUBLAS_STATUS_SUCCESS)
+        throwLibraryError("cuBLASLt", action, KEEL_CUBLASLT(cublasLtGetStatusString)(status));
 }
 
 template <class T>
 void set(const Description& description, cublasLtMatmulDescAttributes_t attribute, T value) {
-    check(cublasLtMatmulDescSetAttribute(description.get(), attribute, static_cast<const void*>(&value), sizeof value),
+    check(KEEL_CUBLASLT(cublasLtMatmulDescSetAttribute)(description.get(), attribute, static_cast<const void*>(&value),
+                                                        sizeof value),
           "describing a product");
 }
 
 template <class T>
 void set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t attribute, T value) {
-    check(cublasLtMatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof value),
+    check(KEEL_CUBLASLT(cublasLtMatmulPreferenceSetAttribute)(preference.get(), attribute, &value, sizeof value),
           "describing a product");
 }
 
@@ -93,7 +118,7 @@ void useRowScales([[maybe_unused]] const Description& description) {
 /// A row-major matrix, which cuBLASLt sees as its column-major transpose.
 Layout layoutOf(int device, cudaDataType_t element, std::int64_t rows, std::int64_t width) {
     cublasLtMatrixLayout_t layout = nullptr;
-    check(cublasLtMatrixLayoutCreate(&layout, element, width, rows, width), "describing a matrix");
+    check(KEEL_CUBLASLT(cublasLtMatrixLayoutCreate)(&layout, element, width, rows, width), "describing a matrix");
     return {layout, {device}};
 }
 
@@ -109,7 +134,7 @@ template <class T>
 T settingOf(const cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoConfigAttributes_t attribute) {
     T value{};
     std::size_t written = 0;
-    check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof value, &written),
+    check(KEEL_CUBLASLT(cublasLtMatmulAlgoConfigGetAttribute)(&algorithm, attribute, &value, sizeof value, &written),
           "choosing a kernel");
     return value;
 }
@@ -124,7 +149,7 @@ bool isSound(const cublasLtMatmulAlgo_t& algorithm, const Matmul& p, int archite
                                                cluster != CUBLASLT_CLUSTER_SHAPE_1x2x1,
                            .inputs = p.inputs,
                            .architecture = architecture,
-                           .version = cublasLtGetVersion(),
+                           .version = KEEL_CUBLASLT(cublasLtGetVersion)(),
                            .hasMpsLimit = mpsShare != nullptr && std::string_view{mpsShare} != "100"});
 }
 
@@ -135,7 +160,8 @@ std::optional<MatmulPlan> makePlan(int device, int architecture, cublasLtHandle_
     if (!epilogue || (p.xScales != nullptr && !CublasLt::hasRowScales())) return std::nullopt;
 
     cublasLtMatmulDesc_t description = nullptr;
-    check(cublasLtMatmulDescCreate(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describing a product");
+    check(KEEL_CUBLASLT(cublasLtMatmulDescCreate)(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+          "describing a product");
     const cudaDataType_t operand = p.xScales != nullptr ? CUDA_R_8F_E4M3 : elementOf(p.type);
     MatmulPlan plan{{description, {device}},
                     layoutOf(device, operand, p.outputs, p.inputs),
@@ -147,7 +173,7 @@ std::optional<MatmulPlan> makePlan(int device, int architecture, cublasLtHandle_
     setPointers(plan.description, p);
 
     cublasLtMatmulPreference_t created = nullptr;
-    check(cublasLtMatmulPreferenceCreate(&created), "describing a product");
+    check(KEEL_CUBLASLT(cublasLtMatmulPreferenceCreate)(&created), "describing a product");
     const Preference preference{created, {device}};
     set<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspaceBytes);
     // Otherwise a split-K product may add its parts up in 16 bits.
@@ -163,9 +189,9 @@ std::optional<MatmulPlan> makePlan(int device, int architecture, cublasLtHandle_
         set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, std::min(alignmentOf(p.weight), alignment));
         std::array<cublasLtMatmulHeuristicResult_t, mostChoices> choices{};
         int found = 0;
-        const cublasStatus_t status =
-            cublasLtMatmulAlgoGetHeuristic(handle, description, plan.weight.get(), plan.x.get(), plan.y.get(),
-                                           plan.y.get(), created, wanted, choices.data(), &found);
+        const cublasStatus_t status = KEEL_CUBLASLT(cublasLtMatmulAlgoGetHeuristic)(
+            handle, description, plan.weight.get(), plan.x.get(), plan.y.get(), plan.y.get(), created, wanted,
+            choices.data(), &found);
         if (status == CUBLAS_STATUS_NOT_SUPPORTED) break;
         check(status, "choosing a kernel");
         for (const cublasLtMatmulHeuristicResult_t& choice : std::span{choices}.first(found)) {
@@ -183,7 +209,7 @@ struct CublasLt::State {
     int device;
     int architecture;
     std::span<std::byte> workspace;
-    Owned<cublasLtHandle_t, cublasLtDestroy> handle;
+    Owned<cublasLtHandle_t, Destroy{}> handle;
     std::map<decltype(keyOf({})), std::optional<MatmulPlan>> plans;
 };
 
@@ -193,14 +219,14 @@ CublasLt::CublasLt(int device, int architecture, std::span<std::byte> workspace)
 CublasLt::~CublasLt() = default;
 
 bool CublasLt::hasRowScales() {
-    return CUDART_VERSION >= 12090 && cublasLtGetVersion() >= 120900;
+    return CUDART_VERSION >= 12090 && KEEL_CUBLASLT(cublasLtGetVersion)() >= 120900;
 }
 
 cublasLtContext* CublasLt::handle() {
     if (!state_->handle) {
         const DeviceScope scope{state_->device};
         cublasLtHandle_t created = nullptr;
-        check(cublasLtCreate(&created), "starting");
+        check(KEEL_CUBLASLT(cublasLtCreate)(&created), "starting");
         state_->handle = {created, {state_->device}};
     }
     return state_->handle.get();
@@ -222,9 +248,10 @@ bool CublasLt::tryEnqueue(CUstream_st* stream, const Matmul& product) {
     const bool adds = product.addend != nullptr;
     const float alpha = 1;
     const float beta = adds ? 1 : 0;
-    check(cublasLtMatmul(handle(), plan->description.get(), &alpha, product.weight, plan->weight.get(), product.x,
-                         plan->x.get(), &beta, adds ? product.addend : product.y, plan->y.get(), product.y,
-                         plan->y.get(), &plan->algorithm, state_->workspace.data(), state_->workspace.size(), stream),
+    check(KEEL_CUBLASLT(cublasLtMatmul)(handle(), plan->description.get(), &alpha, product.weight, plan->weight.get(),
+                                        product.x, plan->x.get(), &beta, adds ? product.addend : product.y,
+                                        plan->y.get(), product.y, plan->y.get(), &plan->algorithm,
+                                        state_->workspace.data(), state_->workspace.size(), stream),
           "enqueuing a product");
     return true;
 }

@@ -22,15 +22,17 @@ public:
     /// Bound to the stream that the queue has now.
     curandGenerator_t generator();
     /// For an application that holds the generator, once the stream of a capture is gone.
-    void returnToQueue() noexcept { curandSetStream(generator_.get(), queue_.stream); }
+    void returnToQueue() noexcept;
     void restart(std::uint64_t seed);
     /// Writes draw * scale + shift, where a draw is uniform in (0, 1] or standard normal.
     void fill(const TensorView& tensor, Distribution distribution, float scale, float shift);
 
 private:
+    static curandStatus_t destroy(curandGenerator_t generator);
+
     const CudaQueue& queue_;
     std::span<float> draws_;
-    Owned<curandGenerator_t, curandDestroyGenerator> generator_;
+    Owned<curandGenerator_t, destroy> generator_;
 };
 
 }  // namespace keel

@@ -2,17 +2,19 @@
 
 #include <nvjpeg.h>
 
+#include "Devices/Cuda/ToolkitLibrary.h"
+
 namespace keel::pipeline {
 
-/// nvJPEG's functions. The library is loaded on demand, so that only programs that decode on the GPU need it, and stays
-/// loaded. Making one throws std::runtime_error if it is absent or too old.
+/// nvJPEG's functions. Making one throws std::runtime_error if the library is absent or too old.
 class NvjpegLibrary {
     // Declared first, because the functions are found in it.
-    void* library_ = open();
+    ToolkitLibrary library_ = open();
 
 public:
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
-#define KEEL_NVJPEG_FUNCTION(member, name) decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(find(#name))
+#define KEEL_NVJPEG_FUNCTION(member, name) \
+    decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(library_.find(#name))
     KEEL_NVJPEG_FUNCTION(create, nvjpegCreateExV2);
     KEEL_NVJPEG_FUNCTION(destroy, nvjpegDestroy);
     KEEL_NVJPEG_FUNCTION(createState, nvjpegJpegStateCreate);
@@ -26,8 +28,7 @@ public:
 #undef KEEL_NVJPEG_FUNCTION
 
 private:
-    static void* open();
-    void* find(const char* name) const;
+    static ToolkitLibrary open();
 };
 
 }  // namespace keel::pipeline
