@@ -8,11 +8,7 @@
 namespace keel::chat {
 namespace {
 
-// xgrammar works out a mask for each state. For a wide one, which most words can go on from, it tries nearly every
-// token.
-constexpr std::size_t mostStates = 100'000;
-constexpr std::size_t mostWideStates = 400;
-constexpr std::size_t mostRegexStates = 4096;
+constexpr GrammarCost mostCost{.states = 100'000, .passes = 256};
 
 /// Past this, xgrammar counts a regex's repeats as it goes, and then has to try every token at every step.
 constexpr std::int64_t longestRepeat = 128;
@@ -33,56 +29,43 @@ std::string quantifier(Count count) {
     return count.least == 0 ? "*" : formatted("{{{},}}", count.least);
 }
 
-/// Writes a regex in xgrammar's syntax, and counts its states.
-class RegexWriter {
-public:
-    void write(const Regex& regex, std::size_t copies = 1) {
-        states += copies;
-        require(states <= mostRegexStates, "the regular expression is too large once its repeats are written out");
-        if (regex.kind == Regex::Kind::Character) return writeClass(regex.characters, copies);
-        if (regex.kind == Regex::Kind::Repeat) return writeRepeat(regex.parts[0], regex.count, copies);
-        text += '(';
-        for (const Regex& part : regex.parts) {
-            if (regex.kind == Regex::Kind::Choice && &part != regex.parts.data()) text += '|';
-            write(part, copies);
-        }
-        text += ')';
-    }
-
+std::string classOf(const CharacterSet& characters) {
+    // xgrammar lets overlong UTF-8 into a range whose characters differ in length, so each length has its own class.
     std::string text;
-    std::size_t states = 0;
-    std::size_t wideStates = 0;
-
-private:
-    void writeClass(const CharacterSet& characters, std::size_t copies) {
-        text += '[';
+    char32_t first = 0;
+    for (const char32_t last : {U'\x7F', U'\u07FF', U'\uFFFF', CharacterSet::last}) {
+        std::string ranges;
         for (const auto& [low, high] : characters.ranges()) {
-            text += low == high ? escaped(low) : escaped(low) + '-' + escaped(high);
-            if (high > 0x7F) states += copies;  // For the bytes after the first.
+            if (low <= last && high >= first) ranges += escaped(std::max(low, first)) + '-' + escaped(std::min(high, last));
         }
-        text += ']';
-        const bool hasWords = characters.contains('e') && characters.contains('t');
-        if (hasWords || characters.contains(U'\u4E00')) wideStates += copies;
+        if (!ranges.empty()) text += (text.empty() ? "[" : "|[") + ranges + ']';
+        first = last + 1;
     }
+    return '(' + text + ')';
+}
 
-    void writeRepeat(const Regex& part, Count count, std::size_t copies) {
-        const std::int64_t times = count.most == unbounded ? count.least : count.most;
-        text += '(';
-        if (times <= longestRepeat) {
-            write(part, copies * static_cast<std::size_t>(std::max<std::int64_t>(times, 1)));
-            text += quantifier(count);
-        } else {
-            if (count.least < longestRepeat) {
-                writeRepeat(part, {count.least, longestRepeat - 1}, copies);
-                text += '|';
-            }
-            writeRepeat(part, {longestRepeat, longestRepeat}, copies);
-            const std::int64_t most = count.most == unbounded ? unbounded : count.most - longestRepeat;
-            writeRepeat(part, {std::max<std::int64_t>(count.least - longestRepeat, 0), most}, copies);
-        }
-        text += ')';
+std::string repeatOf(const std::string& part, Count count) {
+    // xgrammar's {n,} can match too much, by going back into the middle of the part.
+    if (count.most == unbounded && count.least > 0) {
+        return '(' + repeatOf(part, {count.least, count.least}) + repeatOf(part, {}) + ')';
     }
-};
+    if (count.most == unbounded || count.most <= longestRepeat) return '(' + part + quantifier(count) + ')';
+    const Count rest{std::max<std::int64_t>(count.least - longestRepeat, 0), count.most - longestRepeat};
+    const std::string fewer = count.least < longestRepeat ? repeatOf(part, {count.least, longestRepeat - 1}) + '|' : "";
+    return '(' + fewer + repeatOf(part, {longestRepeat, longestRepeat}) + repeatOf(part, rest) + ')';
+}
+
+/// In xgrammar's syntax, as one group.
+std::string textOf(const Regex& regex) {
+    if (regex.kind == Regex::Kind::Character) return classOf(regex.characters);
+    if (regex.kind == Regex::Kind::Repeat) return repeatOf(textOf(regex.parts[0]), regex.count);
+    std::string text;
+    for (const Regex& part : regex.parts) {
+        if (regex.kind == Regex::Kind::Choice && !text.empty()) text += '|';
+        text += textOf(part);
+    }
+    return '(' + text + ')';
+}
 
 std::string bodyOf(const Ebnf::Choices& choices) {
     std::string body;
@@ -125,7 +108,7 @@ Ebnf::Symbol Ebnf::rule(Choices choices) {
 }
 
 Ebnf::Symbol Ebnf::declare() {
-    charge(1);
+    charge({1});
     rules_.emplace_back();
     return {formatted("r{}", rules_.size() - 1), rules_.size() - 1};
 }
@@ -135,19 +118,25 @@ void Ebnf::define(const Symbol& rule, Choices choices) {
         for (const Symbol& symbol : sequence) {
             const bool isLiteral = symbol.text.starts_with('"');
             const bool isRepeat = symbol.rule && symbol.text.ends_with('}');
-            charge(isLiteral ? symbol.text.size() - 2 : isRepeat ? longestRepeat : 1);
+            charge({isLiteral ? symbol.text.size() - 2 : isRepeat ? std::size_t{longestRepeat} : 1});
         }
     }
     rules_[rule.rule.value()] = std::move(choices);
 }
 
-Ebnf::Symbol Ebnf::regex(const Regex& regex) {
+Ebnf::Symbol Ebnf::regex(const Regex& regex) { return regexBefore(regex, ""); }
+
+Ebnf::Symbol Ebnf::finalRegex(const Regex& regex) {
+    // Told that no real text follows, xgrammar rules out the tokens that run past the end once, and not at every step.
+    return regexBefore(regex, R"( (="\u0000"))");
+}
+
+Ebnf::Symbol Ebnf::regexBefore(const Regex& regex, std::string_view lookahead) {
     if (regex.matchesNothing()) return rule({});
-    RegexWriter writer;
-    writer.write(regex);
+    const GrammarCost cost = costOf(regex);
     const std::size_t before = rules_.size();
-    Symbol symbol = rule({{{"Regex(" + literal(writer.text).text + ")"}}});
-    if (rules_.size() > before) charge(writer.states, writer.wideStates);
+    Symbol symbol = rule({{{formatted("Regex({}){}", literal(textOf(regex)).text, lookahead)}}});
+    if (rules_.size() > before) charge(cost);
     return symbol;
 }
 
@@ -161,7 +150,7 @@ Ebnf::Symbol Ebnf::counted(const CharacterSet& characters, Count count, std::str
     for (const auto& [low, high] : excluded.ranges()) {
         others += formatted("\\U{:08x}-\\U{:08x}", std::uint32_t{low}, std::uint32_t{high});
     }
-    if (known_.try_emplace(others).second) charge(8 * excluded.ranges().size(), 4);
+    if (known_.try_emplace(others).second) charge({8 * excluded.ranges().size(), 4});
     return rule({{{others + ']' + quantifier(count)}, literal(close)}});
 }
 
@@ -169,13 +158,12 @@ Ebnf::Symbol Ebnf::textWithout(std::string_view marker) {
     return rule({{{"TagDispatch(excludes=(" + literal(marker).text + ",), loop_after_dispatch=false)"}}});
 }
 
-void Ebnf::charge(std::size_t states, std::size_t wideStates) {
-    states_ += states;
-    wideStates_ += wideStates;
-    require(states_ <= mostStates, "the format is too large: its grammar has more than {} states", mostStates);
-    require(wideStates_ <= mostWideStates,
-            "the format is too large: its patterns count out more than {} letters. Use * or + for a long run",
-            mostWideStates);
+void Ebnf::charge(GrammarCost cost) {
+    cost_ = {cost_.states + cost.states, cost_.passes + cost.passes};
+    require(cost_.states <= mostCost.states, "the format is too large: its grammar has more than {} states", mostCost.states);
+    require(cost_.passes <= mostCost.passes,
+            "the format is too large: its patterns count out more than {} letters, or can match in too many ways",
+            mostCost.passes);
 }
 
 std::vector<bool> Ebnf::findMatchable() const {

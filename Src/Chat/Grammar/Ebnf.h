@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "Chat/Grammar/Regex.h"
+#include "Chat/Grammar/RegexCost.h"
 
 namespace keel::chat {
 
@@ -34,6 +35,8 @@ public:
     void define(const Symbol& rule, Choices choices);
 
     Symbol regex(const Regex& regex);
+    /// For one that ends the reply.
+    Symbol finalRegex(const Regex& regex);
     /// Some of these characters, and then `close`, whose first is not among them. A large count costs nothing.
     Symbol counted(const CharacterSet& characters, Count count, std::string_view close);
     /// Any bytes that do not contain the marker.
@@ -45,13 +48,13 @@ public:
     std::string write(const Symbol& root) const;
 
 private:
-    void charge(std::size_t states, std::size_t wideStates = 0);
+    Symbol regexBefore(const Regex& regex, std::string_view lookahead);
+    void charge(GrammarCost cost);
     std::vector<bool> findMatchable() const;
 
     std::vector<Choices> rules_;
     std::map<std::string, Symbol> known_;
-    std::size_t states_ = 0;
-    std::size_t wideStates_ = 0;
+    GrammarCost cost_;
 };
 
 }  // namespace keel::chat

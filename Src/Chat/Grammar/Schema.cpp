@@ -383,6 +383,21 @@ int Schema::typeOf(const Json& value) {
     return typesNamed(value.type_name());
 }
 
+int Schema::typesAllowedWhole(const Json& part, int depth) {
+    if (std::cmp_greater(depth, mostDepth)) return 0;
+    const Json flat = flatten(part);
+    int types = declaredTypes(flat);
+    for (const auto& [name, value] : flat.items()) {
+        int some = 0;
+        if (name == "anyOf" || name == "oneOf") {
+            for (const Json& choice : value) some |= typesAllowedWhole(choice, depth + 1);
+        }
+        if (name == "enum" && has(value, nullptr)) some = Null;
+        if (name != "type") types &= some | ~keywordNamed(name)->constrains;
+    }
+    return types;
+}
+
 int Schema::typesToWrite(const Json& flat) {
     if (flat.contains("type")) return declaredTypes(flat);
     int types = 0;

@@ -47,6 +47,8 @@ public:
     /// The same, for one of the root's properties.
     int typesOfProperty(const std::string& name) const;
     static int typeOf(const Json& value);
+    /// Types of which a part accepts every value.
+    int typesAllowedWhole(const Json& part, int depth = 0);
 
     /// The types to write for a flat part. With no `type`, they are those that its keywords speak of.
     static int typesToWrite(const Json& flat);

@@ -209,6 +209,7 @@ private:
             Choices after = spaced(std::string(notation.comma), {rest}, notation);
             if (mayClose) after.push_back({close});
             const Symbol member = value(property.value(), innerOf(notation), '.' + property.key());
+            requireReadable(property.key(), property.value(), notation);
             Choices choices = spaced(spellKey(property.key(), notation), {member, grammar_.rule(after)}, notation);
             if (required.contains(property.key())) {
                 mayClose = false;
@@ -218,6 +219,15 @@ private:
             rest = grammar_.rule(std::move(choices));
         }
         return mayClose && count.least == 0 ? grammar_.rule({{rest}, {close}}) : rest;
+    }
+
+    /// Where strings have no quotes, one such as 12 is read as another type if the property may have that type. It must
+    /// then be valid as that too.
+    void requireReadable(const std::string& key, const Json& part, const Notation& notation) {
+        if (!innerOf(notation).stringOpen.empty() || !(schema_.typesOf(part) & Schema::String)) return;
+        const int readable = schema_.typesOfProperty(key) & ~Schema::String;
+        require((readable & ~schema_.typesAllowedWhole(part)) == 0,
+                "the model's calls cannot tell the strings of {:.100} from its other values", Json(key).dump());
     }
 
     /// Whether a keyword about keys plainly allows these properties, as those of Zod's records do.
@@ -250,6 +260,7 @@ private:
         const Symbol key = notation.quotesKeys ? value(keys, plainJson) : grammar_.regex(Regex::parse(R"([\w.-]+)"));
         const Symbol afterKey =
             grammar_.rule(spaced(std::string(notation.keyClose), {value(values, innerOf(notation), ".*")}, notation));
+        requireReadable("", values, notation);
         const Symbol member = grammar_.rule({{Ebnf::literal(notation.keyOpen), key, afterKey}});
         const std::string close = closeOfObject(notation);
         Choices choices;

@@ -62,7 +62,7 @@ ReplyPlan ReplyPlanner::plan(const Query& query, std::span<const std::int32_t> s
         std::optional<chat::Ebnf::Symbol> answer;
         const auto& [kind, definition] = query.format;
         if (kind == OutputFormat::Kind::JsonSchema) answer = chat::addSchema(grammar, definition);
-        if (kind == OutputFormat::Kind::Regex) answer = grammar.regex(chat::Regex::parse(definition));
+        if (kind == OutputFormat::Kind::Regex) answer = grammar.finalRegex(chat::Regex::parse(definition));
         chat::MaskSpec spec = chat::specOfReply(std::move(grammar), answer, rules);
         spec.stopIds.assign(stopIds.begin(), stopIds.end());
         mask = masks_->compile(spec);
