@@ -69,6 +69,8 @@ class Checkout:
             return
         headers = {layer, *LIBRARY.get(layer, [HEADERS])}
         modules = {layer, UMBRELLA, *PUBLIC} if layer in CLIENTS else headers
+        if layer == "Cli":
+            headers = headers | {"Server"}
         # These small helpers know nothing of Keel. They are not installed, so users cannot have them.
         if layer not in ("Samples", HEADERS):
             headers = headers | {COMMON}

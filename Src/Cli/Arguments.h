@@ -87,6 +87,7 @@ struct Arguments {
     std::vector<std::string> allowedOrigins;
     std::vector<std::string> allowedHosts;
     std::optional<std::size_t> queue;
+    int clientTimeout = 30;  ///< In seconds.
 };
 
 /// Gives an exit status instead once it has printed the help, or what is wrong with the usage.

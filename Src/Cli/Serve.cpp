@@ -151,12 +151,14 @@ void announce(const Plan& plan, const ChosenDevice& device) {
     }
 }
 
-server::Models load(Plan plan, DeviceId device, int threads) {
+/// The first model takes the context that is given, since even an idle one holds a workspace.
+server::Models load(Plan plan, std::unique_ptr<IExecutionContext> first, int threads) {
+    const DeviceId device = first->getDeviceId();
     server::Models models;
     for (const Planned& model : plan.models) {
         models.push_back(withProgress([&](const LoadProgress& show) {
             plan.decoders.generator.onProgress = plan.encoders.encoder.onProgress = show;
-            auto context = makeContext(device, threads);
+            auto context = first ? std::exchange(first, nullptr) : makeContext(device, threads);
             return model.config.isDecoder()
                        ? server::loadDecoder(model.name, std::move(context), model.files, plan.decoders)
                        : server::loadEncoder(model.name, std::move(context), model.files, plan.encoders);
@@ -203,14 +205,15 @@ void serve(const Arguments& arguments) {
         {arguments.host, address, apiKeyOf(arguments), arguments.allowedOrigins, arguments.allowedHosts}};
     const server::Listener listener{address, arguments.port};
 
-    const ChosenDevice device{arguments};
+    ChosenDevice device{arguments};
     const Plan plan = makePlan(arguments, device.context->getSpec());
     announce(plan, device);
-    server::Api api{load(plan, device.context->getDeviceId(), arguments.threads), std::move(guard), printMessage};
+    const Json summary = toJson(plan, device, listener);
+    server::Api api{load(plan, std::move(device.context), arguments.threads), std::move(guard), printMessage};
 
-    server::HttpServer http{listener, api, std::chrono::seconds{30}};
+    server::HttpServer http{listener, api, std::chrono::seconds{arguments.clientTimeout}};
     const StopOnSignals signals{http};
-    arguments.json ? printJson(toJson(plan, device, listener)) : printResult("listening on " + listener.url() + '\n');
+    arguments.json ? printJson(summary) : printResult("listening on " + listener.url() + '\n');
     http.run();
 }
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <bit>
 #include <charconv>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -145,8 +146,9 @@ private:
                                  [&](std::size_t index) { return scores[index].logits.front(); });
         order.resize(std::min(top, order.size()));
         const std::string results = listOf(order, [&](std::size_t index) {
+            const float logit = scores[index].logits.front();
             return formatted(
-                R"({{"index":{},"relevance_score":{}{}}})", index, scores[index].probabilities.front(),
+                R"({{"index":{},"relevance_score":{},"logit":{}{}}})", index, 1 / (1 + std::exp(-logit)), logit,
                 returnsDocuments ? formatted(R"(,"document":{{"text":{}}})", quote(documents[index])) : "");
         });
         return formatted(R"({{"id":"{}","results":[{}],{}}})", newId("rerank"), results, modelAndUsage(work));

@@ -61,15 +61,27 @@ std::string Shapes::answer(std::string_view choices, const Usage& usage) const {
 
 std::string Shapes::event(std::size_t index, const ReplyPart& part) {
     if (part.text.empty() && part.reasoning.empty() && part.toolCalls.empty() && part.logProbs.empty()) return {};
-    return eventWith(entry(index, part, "null"));
+    return opening() + eventWith(entry(index, part, "null"));
 }
 
 std::string Shapes::lastEvent(std::size_t index, const Reply& reply) {
-    return eventWith(entry(index, {}, finishReasonOf(reply)));
+    return opening() + eventWith(entry(index, {}, finishReasonOf(reply)));
 }
 
 std::string Shapes::endOfStream(const Usage& usage) const {
     return (options_.streamsUsage ? formatted("data: {}\n\n", answer("", usage)) : "") + "data: [DONE]\n\n";
+}
+
+/// OpenAI's client needs each choice of a chat to start in order, with an event that has only its role.
+std::string Shapes::opening() {
+    if (std::exchange(hasOpened_, true) || options_.task != Task::Chat) return {};
+    std::string events;
+    for (std::size_t index = 0; index < options_.choices; ++index) {
+        events += eventWith(formatted(
+            R"({{"index":{},"delta":{{"role":"assistant","content":""}},"logprobs":null,"finish_reason":null}})",
+            index));
+    }
+    return events;
 }
 
 std::string Shapes::eventWith(std::string_view entry) const {
@@ -89,10 +101,8 @@ std::string Shapes::entry(std::size_t index, const ReplyPart& part, std::string_
 }
 
 std::string Shapes::message(const ReplyPart& part, Written& written) const {
-    std::string members;
-    const bool isFirst = !std::exchange(written.role, true);
-    if (isFirst) members = R"("role":"assistant")";
-    if (isFirst || !part.text.empty())
+    std::string members = options_.streams ? "" : R"("role":"assistant")";
+    if (!options_.streams || !part.text.empty())
         addEntry(members, R"("content":)" + (part.text.empty() && !part.toolCalls.empty() ? "null" : quote(part.text)));
     if (!part.reasoning.empty()) addEntry(members, R"("reasoning_content":)" + quote(part.reasoning));
     if (!part.toolCalls.empty()) {

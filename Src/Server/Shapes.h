@@ -46,12 +46,12 @@ public:
 private:
     /// How much of a choice has been written.
     struct Written {
-        bool role = false;
         std::size_t toolCalls = 0;
         std::size_t characters = 0;
     };
 
     std::string entry(std::size_t index, const ReplyPart& part, std::string_view finishReason);
+    std::string opening();
     std::string eventWith(std::string_view entry) const;
     std::string message(const ReplyPart& part, Written& written) const;
     std::string chatLogProbs(std::span<const LogProbs> tokens) const;
@@ -61,6 +61,7 @@ private:
     Options options_;
     std::string head_;  ///< The members that every object starts with.
     std::vector<Written> written_;
+    bool hasOpened_ = false;
 };
 
 }  // namespace keel::server

@@ -1,0 +1,126 @@
+"""Starting and stopping."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from serving import (
+    DATA,
+    EMBEDDER,
+    KEEL,
+    TINY,
+    Server,
+    command,
+    environment,
+    events,
+    patch_config,
+    post_bytes,
+    read_response,
+    wait_until,
+)
+
+COMPLETE = "/v1/completions"
+
+
+def refusal(*arguments, port=0):
+    result = subprocess.run(
+        command(*arguments, port=port), env=environment(), capture_output=True, text=True, timeout=30
+    )
+    assert (result.returncode, result.stdout) == (1, "")
+    return result.stderr
+
+
+def is_listening(server):
+    return f"0100007F:{server.port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text()
+
+
+def test_the_footprint_is_stated_and_kept(server, chat_model, reranker):
+    def footprint(*arguments):
+        line = [KEEL, "footprint", "--json", "--device", "cpu", "--threads", "1", *arguments]
+        return json.loads(subprocess.check_output(line))["total"]
+
+    decoder = footprint(chat_model, "--weights", "fp32", "--context", "512", "--sequences", "8")
+    planned = {"tiny": decoder, "bert": footprint(EMBEDDER), "ranker": footprint(reranker)}
+    assert {model["id"]: model["plannedBytes"] for model in server.announced["models"]} == planned
+    assert server.announced["plannedBytes"] == sum(planned.values())
+    assert [line.partition(":")[0] for line in server.log().splitlines()] == [*planned, "footprint"]
+
+    assert server.request("POST", COMPLETE, {"prompt": [5] * 500, "n": 9, "logprobs": 20, "regex": "a+"}).status == 200
+    assert server.request("POST", "/v1/embeddings", {"input": [[5] * 160] * 30}).status == 200
+    for name, size in planned.items():
+        assert server.metric("planned_bytes", model=name) == server.metric("allocated_bytes", model=name) == size
+
+
+def test_what_cannot_fit_is_refused_before_any_weights_are_read(tmp_path):
+    shutil.copy(TINY / "config.json", tmp_path)
+    patch_config(tmp_path, max_position_embeddings=1 << 17, num_key_value_heads=4, head_dim=512, num_hidden_layers=16)
+    log = refusal(tmp_path, "--context", 1 << 17, "--sequences", 1024)
+    assert "footprint: " in log
+    assert "more than the device has" in log
+
+
+def test_models_that_cannot_be_served_are_refused():
+    assert "classifier" in refusal(DATA / "vit")
+    assert "classifier" in refusal(DATA / "bert-classifier")
+    assert "both be called 'bert'" in refusal(EMBEDDER, EMBEDDER)
+
+
+def test_a_taken_port_fails_before_the_models_are_read(server):
+    assert f"cannot listen on port {server.port}" in refusal("no-model", port=server.port)
+
+
+def test_names_are_escaped(tmp_path):
+    name = 'a"\n\x1b[2J'
+    (tmp_path / name).symlink_to(EMBEDDER)
+    with Server(tmp_path / name) as server:
+        assert server.log().startswith('a"\\n\\u001b[2J: ')
+        assert json.load(server.request("GET", "/v1/models"))["data"][0]["id"] == name
+        assert server.metric("planned_bytes", model='a\\"\\n\x1b[2J') > 0
+
+
+def test_sigpipe_is_harmless():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with Server(EMBEDDER, stderr=writer) as server:
+        os.close(writer)
+        server.process.send_signal(signal.SIGPIPE)
+        assert server.request("GET", "/health").status == 200
+        assert server.stop() == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_lets_running_and_waiting_requests_finish(chat_model, number):
+    request = {"prompt": "It was", "max_tokens": 2000, "ignore_eos": True}
+    with Server(chat_model, "--sequences", 1) as server:
+        idle = server.connect()
+        running = server.request("POST", COMPLETE, request | {"stream": True})
+        waiting = server.send(post_bytes(COMPLETE, request))
+        wait_until(lambda: server.metric("requests_waiting") == server.metric("requests_running") == 1)
+        assert is_listening(server)
+        server.process.send_signal(number)
+        assert idle.recv(1) == b""
+        assert not is_listening(server)
+
+        *chunks, done = events(running)
+        answer = json.load(read_response(waiting))
+        assert (done, answer["usage"]["completion_tokens"]) == ("[DONE]", 2000)
+        assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == answer["choices"][0]["text"]
+        assert server.process.wait(10) == 0
+
+
+def test_a_second_signal_cancels(chat_model, error_of):
+    request = {"prompt": "It was", "max_tokens": 100_000, "ignore_eos": True}
+    with Server(chat_model, "--context", 1 << 17, "--sequences", 1) as server:
+        running = server.request("POST", COMPLETE, request | {"stream": True})
+        waiting = server.send(post_bytes(COMPLETE, request))
+        wait_until(lambda: server.metric("requests_waiting") == server.metric("requests_running") == 1)
+        server.process.terminate()
+        wait_until(lambda: not is_listening(server))
+        server.process.terminate()
+        assert "shutting down" in list(events(running))[-1]["error"]["message"]
+        error_of(read_response(waiting), 503)
+        assert server.process.wait(10) == 0
