@@ -64,7 +64,7 @@ std::int64_t stepsFor(const Conversation& conversation) {
     constexpr std::size_t always = 10'000'000;
     constexpr std::size_t forEachItem = 50'000;
     constexpr std::size_t forEachByte = 20;
-    constexpr std::size_t most = 500'000'000;
+    constexpr std::size_t most = 300'000'000;
     std::size_t steps = always + forEachByte * conversation.variables().size();
     for (const auto* const list : {&conversation.messages(), &conversation.tools()}) {
         for (const std::string& json : *list) steps += forEachItem + forEachByte * json.size();
@@ -99,7 +99,9 @@ struct ChatTemplate::State {
         if (found.forTools) forTools = LoadedTemplate::load(*found.forTools, files.tokenizer());
     }
 
-    const LoadedTemplate& pick(bool hasTools) const noexcept { return forTools && (hasTools || !usual) ? *forTools : *usual; }
+    const LoadedTemplate& pick(bool hasTools) const noexcept {
+        return forTools && (hasTools || !usual) ? *forTools : *usual;
+    }
 
     std::optional<LoadedTemplate> usual;
     std::optional<LoadedTemplate> forTools;

@@ -26,6 +26,7 @@ char32_t mapped(utf8proc_int32_t (*map)(utf8proc_int32_t), char32_t code) noexce
 }
 
 std::u32string decomposed(char32_t code, int options) {
+    Budget::spend(2);
     std::array<utf8proc_int32_t, 32> codes{};
     const auto count = utf8proc_decompose_char(static_cast<utf8proc_int32_t>(code), codes.data(), codes.size(),
                                                static_cast<utf8proc_option_t>(options), nullptr);
@@ -80,7 +81,7 @@ bool isDecimal(char32_t code) noexcept {
     return propertiesOf(code).category == UTF8PROC_CATEGORY_ND;
 }
 
-bool isDigit(char32_t code) noexcept {
+bool isDigit(char32_t code) {
     if (propertiesOf(code).category != UTF8PROC_CATEGORY_NO) return isDecimal(code);
     const std::u32string plain = decomposed(code, UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT);  // As ² is a form of 2.
     return std::ranges::count_if(plain, isDecimal) == 1 && plain.find(U'\u2044') == std::u32string::npos;
@@ -119,10 +120,12 @@ std::size_t offsetOfCharacter(std::string_view text, std::int64_t index) {
     const std::size_t start = index < 0 ? text.size() : 0;
     std::size_t offset = start;
     for (; index > 0 && offset < text.size(); --index) {
-        while (++offset < text.size() && continuesCharacter(text[offset])) {}
+        while (++offset < text.size() && continuesCharacter(text[offset])) {
+        }
     }
     for (; index < 0 && offset > 0; ++index) {
-        while (--offset > 0 && continuesCharacter(text[offset])) {}
+        while (--offset > 0 && continuesCharacter(text[offset])) {
+        }
     }
     Budget::spendOnCharacters(std::max(start, offset) - std::min(start, offset));
     return offset;

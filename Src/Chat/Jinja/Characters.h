@@ -14,7 +14,7 @@ namespace keel::jinja {
 bool isSpace(char32_t code) noexcept;
 bool isLetter(char32_t code) noexcept;
 bool isDecimal(char32_t code) noexcept;
-bool isDigit(char32_t code) noexcept;
+bool isDigit(char32_t code);
 bool isNumeric(char32_t code) noexcept;
 bool isAlphanumeric(char32_t code) noexcept;
 bool isPrintable(char32_t code) noexcept;

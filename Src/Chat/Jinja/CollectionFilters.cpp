@@ -42,8 +42,8 @@ Value folded(const Value& key, const Argument& isCaseSensitive) {
 Value sort(const Value& subject, const Arguments& arguments) {
     const auto [descends, isCaseSensitive, attribute] = arguments.bind("reverse", "case_sensitive", "attribute");
     const Text comma{","};
-    const Values paths = attribute.orElse({}).asText() != nullptr ? split(attribute->text(), &comma)
-                                                                  : Values{attribute.orElse(None{})};
+    const Values paths =
+        attribute.orElse({}).asText() != nullptr ? split(attribute->text(), &comma) : Values{attribute.orElse(None{})};
     return sortedBy(itemsOf(subject), descends.isTrue(), [&](const Value& item) {
         Values keys;
         for (const Value& path : paths) keys.push_back(folded(follow(item, {.value = &path}), isCaseSensitive));
@@ -66,7 +66,8 @@ Value group(const Value& subject, const Arguments& arguments) {
     Values groups;
     for (auto first = sorted.begin(); first != sorted.end();) {
         const Value key = keyOf(*first);
-        const auto last = std::find_if(first + 1, sorted.end(), [&](const Value& item) { return !areEqual(keyOf(item), key); });
+        const auto last =
+            std::find_if(first + 1, sorted.end(), [&](const Value& item) { return !areEqual(keyOf(item), key); });
         groups.emplace_back(Values{follow(*first, attribute, fallback), Values(first, last)}, SequenceKind::Tuple);
         first = last;
     }
@@ -180,7 +181,8 @@ Value first(const Value& subject) {
 
 Value last(const Value& subject) {
     if (subject.isA(SequenceKind::Generator)) raise("a generator has no last item");
-    return itemOf(subject.asText() != nullptr || subject.isA(SequenceKind::List) ? subject : Value{itemsOf(subject)}, -1);
+    return itemOf(subject.asText() != nullptr || subject.isA(SequenceKind::List) ? subject : Value{itemsOf(subject)},
+                  -1);
 }
 
 Value reversed(const Value& subject) {

@@ -122,7 +122,8 @@ Expression ExpressionParser::comparison() {
     Expression chain = node(Comparison, binary(0));
     while (true) {
         const bool isNegated = sees("not") && sees("in", 1) && accept("not");
-        const auto* const found = std::ranges::find_if(comparisons, [&](const auto& one) { return accept(one.symbol); });
+        const auto* const found =
+            std::ranges::find_if(comparisons, [&](const auto& one) { return accept(one.symbol); });
         if (found == std::end(comparisons)) break;
         Expression link = node(Comparand, binary(0));
         link.operation = isNegated ? Operator::NotIn : found->operation;

@@ -63,7 +63,8 @@ Text aligned(const Text& prefix, const Text& body, const Spec& spec, char usual)
 }
 
 Text formatText(const Text& text, const Spec& spec) {
-    return aligned({}, spec.precision ? text.substr(0, offsetOfCharacter(text.view(), *spec.precision)) : text, spec, '<');
+    return aligned({}, spec.precision ? text.substr(0, offsetOfCharacter(text.view(), *spec.precision)) : text, spec,
+                   '<');
 }
 
 std::string digitsOf(std::int64_t integer, char type) {
@@ -84,7 +85,8 @@ std::string digitsOf(double number, const Spec& spec) {
 Text formatNumber(const Value& value, const Spec& spec) {
     if (spec.precision > maxPrecision) lacks("a precision of more than 1000 digits");
     const bool isWhole = spec.type != 0 ? std::string_view{"dboxX"}.find(spec.type) != nowhere : !value.is<double>();
-    std::string digits = isWhole ? digitsOf(value.integer(), spec.type != 0 ? spec.type : 'd') : digitsOf(value.number(), spec);
+    std::string digits =
+        isWhole ? digitsOf(value.integer(), spec.type != 0 ? spec.type : 'd') : digitsOf(value.number(), spec);
     if (isWhole && spec.precision > std::ssize(digits)) digits.insert(0, *spec.precision - digits.size(), '0');
     if (spec.grouping != 0) {
         for (std::size_t at = std::min(digits.find_first_not_of("0123456789"), digits.size()); at > 3;) {
@@ -140,7 +142,8 @@ Text formatBySpec(const Value& value, const Text& written) {
     spec.grouping = scanner.takeOneOf(",_");
     if (scanner.takeOneOf(".") != 0) spec.precision = scanner.takeNumber();
     spec.type = scanner.takeOneOf(value.asText() != nullptr ? "s" : "dboxXeEfFgG%");
-    if (!scanner.rest.empty()) lacks(formatted("the format {} for {}", formats::quote(written.view()), value.typeName()));
+    if (!scanner.rest.empty())
+        lacks(formatted("the format {} for {}", formats::quote(written.view()), value.typeName()));
     return value.asText() != nullptr ? formatText(value.text(), spec) : formatNumber(value, spec);
 }
 
@@ -162,7 +165,8 @@ Value readField(Scanner& scanner, const Arguments& arguments, std::int64_t& next
     if (found == nullptr) raise("the format has no argument {}", formats::quote(str(key).view()));
     Value value = *found;
     while (const char opener = scanner.takeOneOf(".[")) {
-        value = opener == '.' ? attributeOf(value, scanner.takeUntil(".[!:}")) : itemOf(value, keyOf(scanner.takeUntil("]")));
+        value = opener == '.' ? attributeOf(value, scanner.takeUntil(".[!:}"))
+                              : itemOf(value, keyOf(scanner.takeUntil("]")));
         if (opener == '[') scanner.take(1);
     }
     return value;

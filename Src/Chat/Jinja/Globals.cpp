@@ -146,14 +146,9 @@ Value makeFiller(const Value&, const Arguments&) {
 }
 
 constexpr NamedBuiltin globals[] = {
-    {"cycler", makeCycler},
-    {"dict", makeDict},
-    {"joiner", makeJoiner},
-    {"lipsum", makeFiller},
-    {"namespace", makeNamespace},
-    {"raise_exception", raiseException},
-    {"range", makeRange},
-    {"strftime_now", formatNow},
+    {"cycler", makeCycler}, {"dict", makeDict},           {"joiner", makeJoiner},
+    {"lipsum", makeFiller}, {"namespace", makeNamespace}, {"raise_exception", raiseException},
+    {"range", makeRange},   {"strftime_now", formatNow},
 };
 
 void requirePublic(const Value& name) {

@@ -105,7 +105,8 @@ Interpreter::Flow Interpreter::executeFor(const Statement& statement, const Valu
         };
     }
     const bool isList = items.asSequence() != nullptr && items.asSequence()->isIndexable();
-    const auto loop = make<Loop>(isList ? items : Value{itemsOf(items)}, std::move(condition), std::move(recursion), level);
+    const auto loop =
+        make<Loop>(isList ? items : Value{itemsOf(items)}, std::move(condition), std::move(recursion), level);
     const std::unique_ptr<Loop, decltype([](Loop* ended) { ended->finish(); })> finisher{loop.get()};
 
     bool hasCompletedTurn = false;  // Jinja runs `else` unless a turn has reached the end of the body.

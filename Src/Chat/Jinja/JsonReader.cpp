@@ -66,7 +66,8 @@ private:
         return items;
     }
 
-    std::vector<Values> open_{1};  ///< What each unfinished container has so far. An object's keys and values alternate.
+    std::vector<Values> open_{
+        1};  ///< What each unfinished container has so far. An object's keys and values alternate.
 };
 
 }  // namespace

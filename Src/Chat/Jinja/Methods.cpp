@@ -37,7 +37,8 @@ Value items(const Value& subject) {
 
 Value count(const Value& subject, const Arguments& arguments) {
     const auto [wanted] = arguments.bind("value");
-    return std::ranges::count_if(subject.asSequence()->items, [&](const Value& item) { return areEqual(item, *wanted); });
+    return std::ranges::count_if(subject.asSequence()->items,
+                                 [&](const Value& item) { return areEqual(item, *wanted); });
 }
 
 Value indexOf(const Value& subject, const Arguments& arguments) {
@@ -56,6 +57,12 @@ constexpr NamedBuiltin listMethods[] = {{"copy", plain<copy>}, {"count", count},
 constexpr auto dictChangers = std::to_array<std::string_view>({"clear", "pop", "popitem", "setdefault", "update"});
 constexpr auto listChangers =
     std::to_array<std::string_view>({"append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort"});
+constexpr auto lackingOfStrings =
+    std::to_array<std::string_view>({"encode", "expandtabs", "isidentifier", "maketrans", "translate"});
+
+Value lacking(const Value& name, const Arguments&) {
+    lacks(formatted("the method '{}'", name.text().view()));
+}
 
 }  // namespace
 
@@ -63,10 +70,13 @@ std::optional<Value> findMethod(const Value& subject, const Text& name) {
     const std::string_view wanted = name.view();
     Builtin method = nullptr;
     if (subject.asText() != nullptr) {
+        if (std::ranges::count(lackingOfStrings, wanted) > 0) return bound(lacking, name);
         method = findStringMethod(wanted);
     } else if (subject.asDict() != nullptr) {
         if (std::ranges::count(dictChangers, wanted) > 0) return Undefined{name, true};
         method = findIn(dictMethods, wanted);
+    } else if (subject.isA(SequenceKind::Tuple) && (wanted == "grouper" || wanted == "list")) {
+        return itemOf(subject, wanted == "list" ? 1 : 0);  // The pairs that `groupby` gives have names.
     } else if (subject.asSequence() != nullptr && subject.asSequence()->isIndexable()) {
         if (std::ranges::count(listChangers, wanted) > 0) return Undefined{name, true};
         method = findIn(listMethods, wanted);

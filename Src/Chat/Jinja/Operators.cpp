@@ -61,7 +61,8 @@ double onFloats(Operator operation, double left, double right) {
         case Divide: return left / right;
         case Power: {
             const double result = std::pow(left, right);
-            if (!std::isfinite(result) && std::isfinite(left) && std::isfinite(right)) raise("the power is out of range");
+            if (!std::isfinite(result) && std::isfinite(left) && std::isfinite(right))
+                raise("the power is out of range");
             return result;
         }
         default: break;

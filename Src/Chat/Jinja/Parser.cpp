@@ -33,7 +33,8 @@ Body Parser::statementsUntil(std::initializer_list<std::string_view> ends) {
             body.emplace_back(Output, token.line).expressions.push_back(tuple());
             expect(Token::Kind::CloseOutput, "'}}'");
         } else {
-            body.emplace_back(Output, token.line).expressions.push_back({.line = token.line, .constant = token.spelling});
+            body.emplace_back(Output, token.line)
+                .expressions.push_back({.line = token.line, .constant = token.spelling});
         }
     }
     if (ends.size() > 0) expected(formats::quote(*ends.begin()));

@@ -77,7 +77,9 @@ template <Side At>
 Value isAffixed(const Value& subject, const Arguments& arguments) {
     const auto [affix, start, end] = arguments.bind("affix", "start", "end");
     const Window window{subject, start, end};
-    const auto matches = [&](const Value& one) { return hasAffix(window.text, one.text().view(), At) && window.exists; };
+    const auto matches = [&](const Value& one) {
+        return hasAffix(window.text, one.text().view(), At) && window.exists;
+    };
     return affix->isA(SequenceKind::Tuple) ? std::ranges::any_of(affix->asSequence()->items, matches) : matches(*affix);
 }
 
@@ -132,7 +134,8 @@ Value zeroFilled(const Value& subject, const Arguments& arguments) {
     const auto [width] = arguments.bind("width");
     const Text& text = subject.text();
     const int sign = text.view().starts_with('-') || text.view().starts_with('+') ? 1 : 0;
-    return text.substr(0, sign) + pad(text.substr(sign), std::max<std::int64_t>(width->integer(), 0) - sign, Left, Text{"0"});
+    return text.substr(0, sign) +
+           pad(text.substr(sign), std::max<std::int64_t>(width->integer(), 0) - sign, Left, Text{"0"});
 }
 
 Value filledIn(const Value& subject, const Arguments& arguments) {

@@ -45,7 +45,8 @@ Values splitAt(Text rest, std::string_view separator, std::int64_t most, Side fr
     if (separator.empty()) raise("the separator is empty");
     Values parts;
     while (std::ssize(parts) != most) {
-        const std::size_t at = from == Side::Left ? findFirst(rest.view(), separator) : findLast(rest.view(), separator);
+        const std::size_t at =
+            from == Side::Left ? findFirst(rest.view(), separator) : findLast(rest.view(), separator);
         if (at == nowhere) break;
         parts.emplace_back(take(rest, from == Side::Left ? at : rest.size() - at - separator.size(), from));
         take(rest, separator.size(), from);

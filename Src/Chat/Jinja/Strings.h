@@ -22,7 +22,8 @@ enum class Side : std::uint8_t { Left, Right, Both };
 
 /// Without `characters`, it strips white space.
 Text strip(const Text& text, Side side, const Text* characters = nullptr);
-/// Cuts at most `most` times, unless that is negative, starting from one side. Without a separator, it cuts at white space.
+/// Cuts at most `most` times, unless that is negative, starting from one side. Without a separator, it cuts at white
+/// space.
 Values split(const Text& text, const Text* separator, std::int64_t most = -1, Side from = Side::Left);
 Values splitLines(const Text& text, bool keepEnds = false);
 Values charactersOf(const Text& text);

@@ -64,7 +64,8 @@ Text& Text::append(std::string_view bytes, Origin origin) {
 
 Origin* Text::extend(std::string_view bytes) {
     const std::size_t size = size_ + bytes.size();
-    if (size > maxTextBytes) throw LimitError{formatted("it goes past the limit of {} MiB of text", maxTextBytes >> 20)};
+    if (size > maxTextBytes)
+        throw LimitError{formatted("it goes past the limit of {} MiB of text", maxTextBytes >> 20)};
     Budget::spendOnBytes(bytes.size());
 
     Text old;  // `bytes` may lie in its buffer.

@@ -57,7 +57,8 @@ Value replaced(const Value& subject, const Arguments& arguments) {
 }
 
 Value filledIn(const Value& subject, const Arguments& arguments) {
-    if (arguments.named.size() == 0) return formatWithPercent(str(subject), {arguments.positional, SequenceKind::Tuple});
+    if (arguments.named.size() == 0)
+        return formatWithPercent(str(subject), {arguments.positional, SequenceKind::Tuple});
     if (!arguments.positional.empty()) raise("'format' takes positional arguments or named ones, but not both");
     return formatWithPercent(str(subject), arguments.named);
 }

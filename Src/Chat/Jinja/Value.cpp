@@ -47,7 +47,8 @@ void requireHashable(const Value& key) {
 }
 
 int depthAround(int inner) {
-    if (inner >= maxValueDepth) throw LimitError{formatted("it goes past the limit of {} nested values", maxValueDepth)};
+    if (inner >= maxValueDepth)
+        throw LimitError{formatted("it goes past the limit of {} nested values", maxValueDepth)};
     return inner + 1;
 }
 

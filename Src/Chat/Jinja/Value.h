@@ -98,8 +98,8 @@ private:
     }
     [[noreturn]] void expected(std::string_view type) const;
 
-    std::variant<Undefined, None, bool, std::int64_t, double, HugeInteger, Text, Markup, std::shared_ptr<const Sequence>,
-                 std::shared_ptr<const Dict>, std::shared_ptr<Object>>
+    std::variant<Undefined, None, bool, std::int64_t, double, HugeInteger, Text, Markup,
+                 std::shared_ptr<const Sequence>, std::shared_ptr<const Dict>, std::shared_ptr<Object>>
         data_;
 };
 

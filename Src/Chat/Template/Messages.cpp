@@ -53,7 +53,8 @@ void requireContent(const Value& content, std::string_view role, const std::stri
 
 /// Returns what has the function's name, which transformers lets stand without its wrapper. `where` follows it.
 Value requireFunction(const Value& wrapper, std::string& where) {
-    const bool isBare = wrapper.asDict() == nullptr || (!isGiven(memberOf(wrapper, "function")) && isGiven(memberOf(wrapper, "name")));
+    const bool isBare =
+        wrapper.asDict() == nullptr || (!isGiven(memberOf(wrapper, "function")) && isGiven(memberOf(wrapper, "name")));
     Value function = isBare ? wrapper : memberOf(wrapper, "function");
     if (!isBare) where += ".function";
     requireName(function, "name", where);
@@ -91,7 +92,8 @@ void requireShape(bool holds, const Value& value, const std::string& where, std:
 void requireMessage(const Value& message, const std::string& where) {
     requireName(message, "role", where);
     requireContent(memberOf(message, "content"), memberOf(message, "role").text().view(), where + ".content");
-    for (const std::string_view key : {"name", "tool_call_id", "reasoning_content"}) requireTextIfGiven(message, key, where);
+    for (const std::string_view key : {"name", "tool_call_id", "reasoning_content"})
+        requireTextIfGiven(message, key, where);
     const Value calls = memberOf(message, "tool_calls");
     if (!isGiven(calls)) return;
     requireShape(calls.isA(SequenceKind::List), calls, where + ".tool_calls", "a list");
@@ -103,7 +105,8 @@ void requireMessage(const Value& message, const std::string& where) {
 void requireTool(const Value& tool, const std::string& where) {
     std::string place = where;
     const Value parameters = memberOf(requireFunction(tool, place), "parameters");
-    requireShape(!isGiven(parameters) || parameters.asDict() != nullptr, parameters, place + ".parameters", "an object");
+    requireShape(!isGiven(parameters) || parameters.asDict() != nullptr, parameters, place + ".parameters",
+                 "an object");
 }
 
 }  // namespace keel::chat
