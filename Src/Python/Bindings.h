@@ -25,7 +25,6 @@
 #include "Python/Interpreter.h"
 
 import Keel;
-import Keel.Chat;
 
 namespace keel::python {
 

@@ -24,7 +24,8 @@ set_target_properties(keel-python PROPERTIES OUTPUT_NAME _keel LIBRARY_OUTPUT_DI
     CXX_SCAN_FOR_MODULES OFF LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
 nanobind_extension(keel-python)
 keel_sources(keel-python
-    MODULE_UNITS Encoders.cpp Models.cpp Module.cpp Pipelines.cpp Text.cpp SOURCES Interpreter.cpp MaskRelay.cpp)
+    MODULE_UNITS Batches.cpp Encoders.cpp Models.cpp Module.cpp Pipelines.cpp Text.cpp
+    SOURCES Interpreter.cpp MaskRelay.cpp)
 target_include_directories(keel-python SYSTEM PRIVATE ${Python_INCLUDE_DIRS} ${NB_DIR}/include)
 target_compile_definitions(keel-python PRIVATE KEEL_VERSION="${PROJECT_VERSION}" NB_DOMAIN=keel)
 target_link_libraries(keel-python PRIVATE Keel::Keel dlpack::dlpack $<LINK_ONLY:nanobind-static>)

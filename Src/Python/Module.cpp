@@ -1,8 +1,8 @@
 // The extension's entry point, its errors, and the reading of arguments.
 
+#include <cstring>
 #include <exception>
 #include <filesystem>
-#include <iterator>
 #include <new>
 #include <stdexcept>
 #include <string>
@@ -17,8 +17,9 @@ namespace {
 nb::handle errors;  // The module keel._errors.
 
 /// A message may quote a file's name, which need not be UTF-8.
-void setError(nb::handle type, std::string_view message, const char* attribute = nullptr, nb::handle value = {}) {
-    const nb::object error = type(nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace")));
+void setError(nb::handle type, const char* message, const char* attribute = nullptr, nb::handle value = {}) {
+    const nb::object error =
+        type(nb::steal(PyUnicode_DecodeUTF8(message, static_cast<Py_ssize_t>(std::strlen(message)), "replace")));
     if (attribute != nullptr) error.attr(attribute) = value;
     PyErr_SetObject(type.ptr(), error.ptr());
 }

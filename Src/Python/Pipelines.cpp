@@ -1,13 +1,11 @@
-// Data pipelines: their graphs, running them, and the arrays that go in and come out.
+// Data pipelines: their graphs, and running them.
 
-#include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/variant.h>
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -17,6 +15,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -26,7 +25,7 @@
 
 #include "Keel/Kernel.h"
 
-#include "Python/Bindings.h"
+#include "Python/Batches.h"
 
 namespace keel::python {
 namespace {
@@ -74,28 +73,15 @@ PipelineOptions optionsOf(PipelineOptions options, const nb::dict& given) {
     return options;
 }
 
-/// Where the copies of a pipeline's outputs live. They share it, so it may outlast the pipeline.
-struct Store {
-    explicit Store(DeviceId device) : context(makeContext(device, 1)) {}
-
-    std::mutex mutex;
-    std::unique_ptr<IExecutionContext> context;
-};
-
-/// An output in memory of its own. The pipeline's few buffers are soon reused, and DLPack cannot say when a consumer's
-/// stream has finished with one.
-struct Batch {
-    std::shared_ptr<Store> store;
-    Buffer buffer;
-    TensorListView view;
-};
-
 /// Keeps a pipeline's queue as full as its inputs allow.
 class Runner {
 public:
     Runner(const PipelineGraph& graph, const PipelineOptions& options) : pipeline(graph, options) {}
 
-    std::vector<std::shared_ptr<Batch>> run() {
+    /// Feeding is part of the call so that no Ctrl-C comes between the two, and leaves later outputs a batch behind.
+    std::vector<std::shared_ptr<Batch>> run(std::span<const Feed> feeds) {
+        for (const Feed& feed : feeds) requireInStep(feeds.front().input, feed.input);
+        for (const Feed& feed : feeds) feed.copyTo(pipeline);
         while (scheduled_ == 0 && std::ranges::any_of(pipeline.inputs(), std::bind_front(&Runner::isAwaited, this))) {
             std::this_thread::sleep_for(std::chrono::milliseconds{1});
             checkInterrupts();
@@ -117,6 +103,15 @@ public:
     Pipeline pipeline;
 
 private:
+    /// If one input's batch was refused, another's may be left over, and must not be paired with a later one.
+    void requireInStep(std::string_view first, std::string_view second) const {
+        const std::size_t ofFirst = pipeline.queuedBatches(first);
+        const std::size_t ofSecond = pipeline.queuedBatches(second);
+        if (ofFirst == ofSecond) return;
+        throw std::logic_error(formatted("the input '{}' has {} batches queued and '{}' has {}: feed the one that lags",
+                                         first, ofFirst, second, ofSecond));
+    }
+
     /// Whether next() would wait for another thread to feed this input, which nothing could interrupt.
     bool isAwaited(const PipelineInput& input) const {
         if (pipeline.queuedBatches(input.name) > 0 || (input.repeatsLast && hasRun_)) return false;
@@ -140,84 +135,6 @@ private:
     int scheduled_ = 0;
     bool hasRun_ = false;
 };
-
-/// nanobind takes the capsule over, and Keel judges what it describes.
-TensorView viewOf(const nb::ndarray<nb::ro>& array, DeviceId expected) {
-    const DLTensor tensor{.data = const_cast<void*>(array.data()),
-                          .device = {static_cast<DLDeviceType>(array.device_type()), array.device_id()},
-                          .ndim = static_cast<std::int32_t>(array.ndim()),
-                          .dtype = std::bit_cast<DLDataType>(array.dtype()),
-                          .shape = const_cast<std::int64_t*>(array.shape_ptr()),
-                          .strides = const_cast<std::int64_t*>(array.stride_ptr())};
-    return fromDLPack(DLManagedTensor{tensor}, expected);
-}
-
-/// The arrays are the samples, or if `isStacked`, one array has them along its first axis.
-void feed(const Held<Runner>& runner, std::string_view input, const std::vector<nb::ndarray<nb::ro>>& arrays,
-          bool isStacked, const std::string& layout) {
-    const PipelineOptions& options = runner->pipeline.options();
-    require(!arrays.empty(), "the batch for '{}' has no samples", input);
-    const bool onGpu = arrays.front().device_type() == kDLCUDA;
-    std::vector<void*> addresses;
-    std::vector<TensorShape> shapes;
-    const DType type = viewOf(arrays.front(), onGpu ? options.device : DeviceId::cpu()).type;
-    for (const auto& array : arrays) {
-        const TensorView view = viewOf(array, onGpu ? options.device : DeviceId::cpu());
-        require(view.type == type, "the batch for '{}' mixes {} and {}", input, toString(type), toString(view.type));
-        addresses.push_back(view.data);
-        shapes.push_back(view.shape);
-    }
-    TensorListView batch{addresses, type, shapes, isStacked ? "" : layout};
-    if (isStacked) {
-        const TensorShape& whole = shapes.front();
-        require(whole.rank() > 0 && whole[0] <= options.batchSize,
-                "the batch for '{}' has the shape {}; its first axis must have up to {} samples", input,
-                toString(whole), options.batchSize);
-        const TensorShape sample{whole.extents().subspan(1)};
-        batch = {addresses.front(), type, TensorListShape::uniform(whole[0], sample), layout};
-    }
-    withoutGil([&] { runner->pipeline.feed(input, batch, {.from = {.onGpu = onGpu}, .borrow = false}); });
-}
-
-/// One sample, or else all of them along a new first axis.
-TensorView partOf(const Batch& batch, std::optional<std::size_t> sample) {
-    const TensorListView& view = batch.view;
-    if (sample) {
-        require(*sample < view.size(), "there is no sample {}: the batch has {}", *sample, view.size());
-        return view[*sample];
-    }
-    require(view.shape().isUniform(), "the batch's samples differ in shape, so take them one at a time");
-    std::vector<std::int64_t> extents{static_cast<std::int64_t>(view.size())};
-    for (int axis = 0; axis < view.shape().rank(); ++axis) extents.push_back(view.shape()[0][axis]);
-    return {batch.buffer.data(), view.type(), TensorShape{extents}};
-}
-
-/// An object with __dlpack__, which keeps the batch alive.
-nb::ndarray<nb::array_api> lend(const Held<Batch>& batch, std::optional<std::size_t> sample) {
-    DLManagedTensor* const managed = toLegacyDLPack(partOf(*batch, sample), batch->store->context->getDeviceId());
-    const std::unique_ptr<DLManagedTensor, void (*)(DLManagedTensor*)> description{managed, managed->deleter};
-    const DLTensor& tensor = managed->dl_tensor;
-    const std::vector<std::size_t> shape(tensor.shape, tensor.shape + tensor.ndim);
-    return {tensor.data,
-            shape.size(),
-            shape.data(),
-            nb::find(batch),
-            nullptr,
-            std::bit_cast<nb::dlpack::dtype>(tensor.dtype),
-            tensor.device.device_type,
-            tensor.device.device_id};
-}
-
-nb::bytearray download(const Held<Batch>& batch, std::optional<std::size_t> sample) {
-    const TensorView view = partOf(*batch, sample);
-    nb::bytearray bytes{nullptr, view.bytes()};
-    const std::span to{static_cast<std::byte*>(bytes.data()), bytes.size()};
-    withoutGil([&] {
-        const std::lock_guard lock{batch->store->mutex};
-        batch->store->context->download(to, view.data);
-    });
-    return bytes;
-}
 
 void bindGraph(nb::module_& module) {
     nb::class_<Edge>(module, "Edge", "The batches that flow from one operator's output.")
@@ -249,29 +166,11 @@ void bindGraph(nb::module_& module) {
     module.def("code_of_type", codeOfType, "name"_a);
 }
 
-void bindBatch(nb::module_& module) {
-    using Self = const Held<Batch>&;
-    const auto shapeOf = [](Self self, std::optional<std::size_t> sample) {
-        const TensorShape shape = partOf(*self, sample).shape;
-        return std::vector(shape.extents().begin(), shape.extents().end());
-    };
-    nb::class_<Held<Batch>>(module, "Batch")
-        .def("shape", shapeOf, "sample"_a.none())
-        .def("lend", lend, "sample"_a.none())
-        .def("download", download, "sample"_a.none())
-        .def_prop_ro("size", [](Self self) { return self->view.size(); })
-        .def_prop_ro("type", [](Self self) { return toString(self->view.type()); })
-        .def_prop_ro("layout", [](Self self) { return self->view.layout(); })
-        .def_prop_ro("device", [](Self self) { return toString(self->store->context->getDeviceId()); });
-}
-
 }  // namespace
 
 void bindPipelines(nb::module_& module) {
     bindGraph(module);
-    bindBatch(module);
-    module.attr("DLPACK_CPU") = int{kDLCPU};
-    module.attr("DLPACK_CUDA") = int{kDLCUDA};
+    bindBatches(module);
 
     using Self = const Held<Runner>&;
     const auto make = [](Held<Runner>* self, const SerializedPipeline& given, const nb::dict& options) {
@@ -279,9 +178,15 @@ void bindPipelines(nb::module_& module) {
         const SerializedPipeline own{given.graph, optionsOf(given.options, options)};
         new (self) Held<Runner>{withoutGil([&] { return std::make_shared<Runner>(own.graph, own.options); })};
     };
-    const auto run = [](Self self) {
+    const auto feed = [](Self self, const nb::tuple& given) {
+        const Feed one{given, self->pipeline.options()};
+        withoutGil([&] { one.copyTo(self->pipeline); });
+    };
+    const auto run = [](Self self, const std::vector<nb::tuple>& given) {
+        std::vector<Feed> feeds;
+        for (const nb::tuple& each : given) feeds.emplace_back(each, self->pipeline.options());
         nb::list batches;
-        for (auto& batch : withoutGil([&] { return self->run(); })) batches.append(Held<Batch>{std::move(batch)});
+        for (auto& batch : withoutGil([&] { return self->run(feeds); })) batches.append(Held<Batch>{std::move(batch)});
         return batches;
     };
     const auto checkpoint = [](Self self, const nb::bytes& userData) {
@@ -300,8 +205,8 @@ void bindPipelines(nb::module_& module) {
     const auto epochSize = [](Self self, std::string_view reader) { return self->pipeline.readerInfo(reader).samples; };
     nb::class_<Held<Runner>>(module, "Pipeline")
         .def("__init__", make, "graph"_a, "options"_a)
-        .def("feed", feed, "input"_a, "arrays"_a, "is_stacked"_a, "layout"_a)
-        .def("run", run)
+        .def("feed", feed, "batch"_a)
+        .def("run", run, "batches"_a)
         .def("checkpoint", checkpoint, "user_data"_a)
         .def("restore", restore, "checkpoint"_a)
         .def("epoch_size", epochSize, "reader"_a)

@@ -52,9 +52,9 @@ def assert_interrupted(endless, after=0.1):
     timer = threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT))
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     start = time.monotonic()
-    timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
+            timer.start()
             endless()
     finally:
         timer.cancel()

@@ -1,6 +1,8 @@
 import gc
+import itertools
 import json
 import re
+import signal
 import threading
 import time
 import weakref
@@ -223,10 +225,19 @@ def test_ctrl_c_frees_a_model_from_a_mask_that_hangs(model):
     never.set()
 
 
-def test_ctrl_c_stops_loading():
+def test_signal_handlers_run_during_a_load_and_can_stop_it():
     require_cached(SMOL)
-    start = time.monotonic()
-    keel.LanguageModel(SMOL, "cpu", weights="int4", threads=1)
-    whole = time.monotonic() - start
-    assert_interrupted(lambda: keel.LanguageModel(SMOL, "cpu", weights="int4", threads=1), after=whole / 4)
-    assert time.monotonic() - start < 1.9 * whole
+    calls = itertools.count(1)
+
+    def interrupt_fourth(*_):  # Signals that a call ignored would run this only once, after it.
+        if next(calls) == 4:
+            raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGALRM, interrupt_fourth)
+    signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            keel.LanguageModel(SMOL, "cpu", weights="int4", threads=1)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)

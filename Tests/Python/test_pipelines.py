@@ -165,6 +165,17 @@ def test_a_bad_batch_is_refused_and_does_no_harm(batches, error, message):
     assert_array_equal(pipeline.run(images=IMAGES)[0], IMAGES[:, :, ::-1])
 
 
+def test_a_batch_left_over_by_a_refusal_is_not_paired_with_a_later_one():
+    graph = keel.PipelineGraph()
+    graph.output(graph.input("a"), graph.input("b", np.int64))
+    pipeline = keel.Pipeline(graph)
+    with pytest.raises(ValueError, match="int64"):
+        pipeline.run(a=[1], b=[1.5])
+    with pytest.raises(RuntimeError, match="'a' has 1 batches queued and 'b' has 0"):
+        pipeline.run(a=[2], b=[2])
+    assert_array_equal(pipeline.run(b=[1]), [[1], [1]])
+
+
 def test_a_bad_pipeline_is_refused():
     with pytest.raises(ValueError, match="pipeline"):
         keel.Pipeline(b"\xff" * 10)
@@ -174,6 +185,14 @@ def test_a_bad_pipeline_is_refused():
         keel.Pipeline(reader(), batch=1)
     with pytest.raises(keel.OutOfMemoryError):
         keel.Pipeline(reader(), host_bytes_cap=100).run()
+
+
+def test_ctrl_c_leaves_outputs_in_step_with_their_inputs():
+    pipeline = flipper()
+    large = np.zeros((2, 1000, 1000, 3), np.uint8)
+    for after in (0.01, 0.02, 0.03, 0.04):
+        assert_interrupted(lambda: [len(pipeline.run(images=large)) for _ in range(100_000)], after)
+        assert_array_equal(pipeline.run(images=IMAGES)[0], IMAGES[:, :, ::-1])
 
 
 def test_ctrl_c_stops_a_wait_for_input_and_another_thread_ends_one():

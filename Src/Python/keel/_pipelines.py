@@ -40,6 +40,14 @@ def _argument_of(name: str, value: Any) -> object:
     raise TypeError(f"the argument '{name}' cannot be a {type(value).__name__}")
 
 
+def _feed_of(name: str, batch: object, layout: str = "") -> tuple[str, list[object], bool, str]:
+    if isinstance(batch, list | tuple | Batch):
+        return name, [capsule_of(sample) for sample in batch], False, layout
+    if hasattr(batch, "__dlpack__"):
+        return name, [capsule_of(batch)], True, layout
+    raise TypeError(f"expected a list of samples or an array for '{name}', found {type(batch).__name__}")
+
+
 class PipelineGraph:
     """What a pipeline does. Operators and their arguments have DALI's names, and are checked by Pipeline."""
 
@@ -107,22 +115,16 @@ class Pipeline:
 
         Arrays may be NumPy's or any with DLPack, on the host or the pipeline's GPU. A sample may also be bytes.
         """
-        if isinstance(batch, list | tuple | Batch):
-            self._native.feed(name, [capsule_of(sample) for sample in batch], False, layout)
-        elif hasattr(batch, "__dlpack__"):
-            self._native.feed(name, [capsule_of(batch)], True, layout)
-        else:
-            raise TypeError(f"expected a list of samples or an array for '{name}', found {type(batch).__name__}")
+        self._native.feed(_feed_of(name, batch, layout))
 
     def run(self, /, **batches: object) -> tuple[Batch, ...]:
         """Feeds any batches given, and returns the oldest outputs not yet taken.
 
         A batch that fails raises BatchError, and the next call gives the next batch.
         """
+        feeds = [_feed_of(name, batch) for name, batch in batches.items()]
         with self._turn:
-            for name, batch in batches.items():
-                self.feed(name, batch)
-            return tuple(Batch(output) for output in self._native.run())
+            return tuple(Batch(output) for output in self._native.run(feeds))
 
     def __iter__(self) -> Iterator[tuple[Batch, ...]]:
         """Readers start again after each epoch, so this has no end."""

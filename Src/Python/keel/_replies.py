@@ -49,7 +49,7 @@ class Reply(ReplyPart):
     """All the parts together, and how they came about."""
 
     stop_reason: str
-    """One of stop_token, stop_string, max_tokens, context_full, cancelled, nothing_allowed and not_finite."""
+    """One of stop_token, stop_string, max_tokens, context_full, cancelled and nothing_allowed."""
     prompt_ids: list[int] = field(repr=False)
     cached_tokens: int
     """Of the prompt's: those that were in the cache already."""
