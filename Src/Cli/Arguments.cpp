@@ -279,7 +279,7 @@ void addServe(CLI::App& command, Arguments& to) {
     addRepeatable(command, "--allow-host", to.allowedHosts, "Another name that clients reach this server by");
     command.add_option("--queue", to.queue, "How many requests may wait for a model")
         ->transform(within<std::size_t>(0, 1 << 20));
-    command.add_option("--client-timeout", to.clientTimeout, "Seconds for a client to send a request or read an answer")
+    command.add_option("--client-timeout", to.clientTimeout, "Seconds to send a request, or to read an answer")
         ->capture_default_str()
         ->transform(within(1, 86400));
     addDeviceAndSizes(command, to);

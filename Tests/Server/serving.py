@@ -20,6 +20,7 @@ KEEL = os.environ.get("KEEL_PROGRAM", str(ROOT / "build/release/bin/keel"))
 TINY = ROOT / "Models/keel-tiny"
 DATA = ROOT / "Tests/Data/Models"
 EMBEDDER = DATA / "bert"
+ENDLESS = {"prompt": "It was", "max_tokens": 100_000, "ignore_eos": True}
 
 # A lone message comes out as it went in, so a chat must give what transformers gave for that prompt.
 TEMPLATE = """\

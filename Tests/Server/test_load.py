@@ -9,10 +9,9 @@ import time
 
 import openai
 import pytest
-from serving import EMBEDDER, Server, events, post_bytes, read_response, wait_until
+from serving import EMBEDDER, ENDLESS, Server, events, post_bytes, read_response, wait_until
 
 COMPLETE = "/v1/completions"
-ENDLESS = {"prompt": "It was", "max_tokens": 100_000, "ignore_eos": True}
 MANY_TEXTS = {"input": [[5] * 160] * 2048}
 
 

@@ -11,6 +11,7 @@ import pytest
 from serving import (
     DATA,
     EMBEDDER,
+    ENDLESS,
     KEEL,
     TINY,
     Server,
@@ -57,8 +58,10 @@ def test_the_footprint_is_stated_and_kept(server, chat_model, reranker):
 
 def test_what_cannot_fit_is_refused_before_any_weights_are_read(tmp_path):
     shutil.copy(TINY / "config.json", tmp_path)
-    patch_config(tmp_path, max_position_embeddings=1 << 17, num_key_value_heads=4, head_dim=512, num_hidden_layers=16)
-    log = refusal(tmp_path, "--context", 1 << 17, "--sequences", 1024)
+    heads = {"num_attention_heads": 1024, "num_key_value_heads": 1024, "head_dim": 512}
+    patch_config(tmp_path, max_position_embeddings=1 << 20, **heads)
+    log = refusal(tmp_path, "--context", 1 << 20)
+    assert f"8 sequences of up to {1 << 20} tokens, in a cache of {1 << 20}" in log
     assert "footprint: " in log
     assert "more than the device has" in log
 
@@ -93,30 +96,32 @@ def test_sigpipe_is_harmless():
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_lets_running_and_waiting_requests_finish(chat_model, number):
-    request = {"prompt": "It was", "max_tokens": 2000, "ignore_eos": True}
-    with Server(chat_model, "--sequences", 1) as server:
+def test_a_signal_lets_running_and_waiting_requests_finish(chat_model, learnt, number):
+    request = {"prompt": learnt["prompt"], "max_tokens": 32}
+    with Server(chat_model, "--weights", "fp32", "--context", 1 << 17, "--sequences", 1) as server:
         idle = server.connect()
-        running = server.request("POST", COMPLETE, request | {"stream": True})
-        waiting = server.send(post_bytes(COMPLETE, request))
-        wait_until(lambda: server.metric("requests_waiting") == server.metric("requests_running") == 1)
+        running = server.request("POST", COMPLETE, ENDLESS | {"stream": True})
+        waiting = [server.send(post_bytes(COMPLETE, request | {"stream": stream})) for stream in (False, True)]
+        wait_until(lambda: server.metric("requests_waiting") == 2 and server.metric("requests_running") == 1)
+        generated = int(server.metric("generated_tokens_total"))
         assert is_listening(server)
         server.process.send_signal(number)
         assert idle.recv(1) == b""
         assert not is_listening(server)
 
-        *chunks, done = events(running)
-        answer = json.load(read_response(waiting))
-        assert (done, answer["usage"]["completion_tokens"]) == ("[DONE]", 2000)
-        assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == answer["choices"][0]["text"]
+        stream = events(running)
+        assert all(next(stream)["choices"][0]["finish_reason"] is None for _ in range(generated + 500))
+        running.close()
+        assert json.load(read_response(waiting[0]))["choices"][0]["text"] == learnt["greedyText"]
+        *chunks, done = events(read_response(waiting[1]))
+        assert ("".join(chunk["choices"][0]["text"] for chunk in chunks), done) == (learnt["greedyText"], "[DONE]")
         assert server.process.wait(10) == 0
 
 
 def test_a_second_signal_cancels(chat_model, error_of):
-    request = {"prompt": "It was", "max_tokens": 100_000, "ignore_eos": True}
     with Server(chat_model, "--context", 1 << 17, "--sequences", 1) as server:
-        running = server.request("POST", COMPLETE, request | {"stream": True})
-        waiting = server.send(post_bytes(COMPLETE, request))
+        running = server.request("POST", COMPLETE, ENDLESS | {"stream": True})
+        waiting = server.send(post_bytes(COMPLETE, ENDLESS))
         wait_until(lambda: server.metric("requests_waiting") == server.metric("requests_running") == 1)
         server.process.terminate()
         wait_until(lambda: not is_listening(server))
