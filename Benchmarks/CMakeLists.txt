@@ -11,3 +11,7 @@ endif()
 add_executable(keel-bench-tokenizer TokenizerMain.cpp)
 target_link_libraries(keel-bench-tokenizer PRIVATE Keel::Keel nlohmann_json::nlohmann_json)
 keel_enable_warnings(keel-bench-tokenizer)
+
+add_executable(keel-bench-masks MaskMain.cpp)
+target_link_libraries(keel-bench-masks PRIVATE Keel::Chat)
+keel_enable_warnings(keel-bench-masks)

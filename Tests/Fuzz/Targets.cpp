@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ReplyTargets.h"
 #include "Support/Files.h"
 
 import Keel;
@@ -125,6 +126,15 @@ void readLesserFiles(std::string_view bytes) {
     replacing(pieces / "tokenizer_config.json", [] { useTokenizer(pieces.path()); });
 }
 
+/// The input is a template for a sound conversation, and a conversation for a sound template.
+void renderChat(std::string_view bytes) {
+    static const std::filesystem::path folder = sourcePath("Tests/Data/Chat");
+    static const Conversation conversation = Conversation::fromJson(readFile(folder / "variables.json"));
+    static const ChatTemplate sound{folder, readFile(folder / "tools.jinja")};
+    refusable([&] { ChatTemplate{folder, bytes}.render(conversation); });
+    sound.render(Conversation::fromJson(bytes));
+}
+
 void runPipeline(std::string_view bytes) {
     auto [graph, options] = parsePipeline(bytes);
     serializePipeline(graph, options);
@@ -190,10 +200,12 @@ void decodeImage(std::string_view bytes) {
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
     static const auto target = [] {
         const std::map<std::string_view, void (*)(std::string_view)> targets{
-            {"safetensors", readWeights},      {"config", readConfig},
-            {"tokenizer", readTokenizer},      {"pipeline", runPipeline},
-            {"checkpoint", restoreCheckpoint}, {"image", decodeImage},
-            {"folder", readLesserFiles},       {"pieces", readPieces}};
+            {"template", renderChat},  {"safetensors", readWeights},
+            {"config", readConfig},    {"tokenizer", readTokenizer},
+            {"pipeline", runPipeline}, {"reply", parseReply},
+            {"format", compileFormat}, {"checkpoint", restoreCheckpoint},
+            {"image", decodeImage},    {"folder", readLesserFiles},
+            {"pieces", readPieces}};
         const char* const name = std::getenv("KEEL_FUZZ");
         return targets.at(name != nullptr ? name : "");
     }();

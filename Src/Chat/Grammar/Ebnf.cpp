@@ -36,7 +36,8 @@ std::string classOf(const CharacterSet& characters) {
     for (const char32_t last : {U'\x7F', U'\u07FF', U'\uFFFF', CharacterSet::last}) {
         std::string ranges;
         for (const auto& [low, high] : characters.ranges()) {
-            if (low <= last && high >= first) ranges += escaped(std::max(low, first)) + '-' + escaped(std::min(high, last));
+            if (low <= last && high >= first)
+                ranges += escaped(std::max(low, first)) + '-' + escaped(std::min(high, last));
         }
         if (!ranges.empty()) text += (text.empty() ? "[" : "|[") + ranges + ']';
         first = last + 1;
@@ -124,7 +125,9 @@ void Ebnf::define(const Symbol& rule, Choices choices) {
     rules_[rule.rule.value()] = std::move(choices);
 }
 
-Ebnf::Symbol Ebnf::regex(const Regex& regex) { return regexBefore(regex, ""); }
+Ebnf::Symbol Ebnf::regex(const Regex& regex) {
+    return regexBefore(regex, "");
+}
 
 Ebnf::Symbol Ebnf::finalRegex(const Regex& regex) {
     // Told that no real text follows, xgrammar rules out the tokens that run past the end once, and not at every step.
@@ -160,7 +163,8 @@ Ebnf::Symbol Ebnf::textWithout(std::string_view marker) {
 
 void Ebnf::charge(GrammarCost cost) {
     cost_ = {cost_.states + cost.states, cost_.passes + cost.passes};
-    require(cost_.states <= mostCost.states, "the format is too large: its grammar has more than {} states", mostCost.states);
+    require(cost_.states <= mostCost.states, "the format is too large: its grammar has more than {} states",
+            mostCost.states);
     require(cost_.passes <= mostCost.passes,
             "the format is too large: its patterns count out more than {} letters, or can match in too many ways",
             mostCost.passes);

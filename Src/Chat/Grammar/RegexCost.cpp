@@ -49,7 +49,8 @@ private:
             const auto holds = [&](char32_t code) { return set.contains(code); };
             const bool takesWords = (holds('e') && holds('t')) || (holds(U'\u4E00') && holds(U'\u4EBA'));
             const bool takesLetter = takesWords || std::ranges::any_of(std::views::iota(U'a', U'{'), holds);
-            const auto beyondAscii = std::ranges::count_if(set.ranges(), [](auto range) { return range.second > 0x7F; });
+            const auto beyondAscii =
+                std::ranges::count_if(set.ranges(), [](auto range) { return range.second > 0x7F; });
             return add({{next}, true, takesLetter, takesWords}, 1 + static_cast<std::size_t>(beyondAscii));
         }
         if (regex.kind == Regex::Kind::Choice) {
@@ -106,6 +107,8 @@ private:
 
 }  // namespace
 
-GrammarCost costOf(const Regex& regex) { return Automaton(regex).cost(); }
+GrammarCost costOf(const Regex& regex) {
+    return Automaton(regex).cost();
+}
 
 }  // namespace keel::chat
