@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
@@ -18,11 +19,13 @@ using nlohmann::json;
 
 /// With «these» around what is quoted.
 std::string marked(const ChatPrompt& prompt) {
-    std::string text = prompt.text;
-    for (auto range = prompt.quoted.rbegin(); range != prompt.quoted.rend(); ++range) {
-        text.insert(range->end, "»").insert(range->begin, "«");
+    std::string text;
+    std::size_t copied = 0;
+    for (const auto [begin, end] : prompt.quoted) {
+        text += prompt.text.substr(copied, begin - copied) + "«" + prompt.text.substr(begin, end - begin) + "»";
+        copied = end;
     }
-    return text;
+    return text + prompt.text.substr(copied);
 }
 
 std::vector<std::int32_t> specialIds(const ChatPrompt& prompt, const Tokenizer& tokenizer) {
