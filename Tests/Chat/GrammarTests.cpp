@@ -254,6 +254,7 @@ TEST_CASE("A format that would be slow to compile is refused", "[grammar][limits
     refuses(OutputFormat::jsonSchema(times(100'000, "[")), "64 deep");
     refuses(OutputFormat::jsonSchema("{" + times(2000, "\"a\": 1,")), "1024 members");
     refuses(OutputFormat::jsonSchema(R"({"const": ")" + times(200'000, "a") + "\"}"), "100000 states");
+    refuses(OutputFormat::jsonSchema(R"({"anyOf": [)" + times(5000, R"({"pattern": "1{3000}"},)") + "{}]}"), "repeats");
 
     // Each definition uses the next twice.
     const auto doubling = [](int count, std::string_view keyword) {

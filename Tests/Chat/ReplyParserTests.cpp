@@ -110,7 +110,8 @@ TEST_CASE("Qwen's calls in tags take their types from the schema", "[replies]") 
     checkValue("b", "True", "true");
     checkValue("o", "None", "null");
     checkValue("o", "[1]", R"("[1]")");
-    checkValue("unknown", R"({"a": [1]})", R"({"a": [1]})");
+    checkValue("unknown", R"({"a": ["</parameter>"]})", R"({"a": ["</parameter>"]})");
+    checkValue("s", R"([")", R"("[\"")");
     check(rulesOf(qwenXml),
           "<tool_call><function=f><parameter=n>1</parameter><parameter=s></parameter></function></tool_call>", "",
           {{"f", R"({"n": 1, "s": ""})"}});

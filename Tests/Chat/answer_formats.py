@@ -1,4 +1,4 @@
-"""Schemas and regular expressions for check_answers.py: some that Keel must take, and random ones that it may refuse."""
+"""Schemas and regexes for check_answers.py: some that Keel must take, and random ones that it may refuse."""
 
 DRAFT4 = "http://json-schema.org/draft-04/schema#"
 DRAFT7 = "http://json-schema.org/draft-07/schema#"

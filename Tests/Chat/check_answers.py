@@ -25,28 +25,21 @@ TEMPLATES = {
     "gemma": "<|channel>thought<channel|><|tool_call>call:",
     "function gemma": "<start_function_call>call:",
 }
-SPECIAL = """<|stop|> <|never|> <think> </think> <tool_call> </tool_call> <|python_tag|> [THINK] [/THINK] [TOOL_CALLS]
-    [CALL_ID] [ARGS] <|channel> <channel|> <|tool_call> <tool_call|> <|"|> <escape> <end_function_call>""".split()
+SPECIAL = [
+    *("<|stop|>", "<|never|>", "<think>", "</think>", "<tool_call>", "</tool_call>", "<|python_tag|>", "[THINK]"),
+    *("[/THINK]", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>"),
+    *('<|"|>', "<escape>", "<end_function_call>"),
+]
 CLOSING = [
-    '"',
-    "]",
-    "}",
-    '"}',
-    '"]',
-    '",',
-    "}}",
-    "\n</parameter>\n",
-    "</function>",
-    "</think>\n\n",
-    "@",
-    ".json",
-    ".io",
+    *('"', "]", "}", '"}', '"]', '",', "}}"),
+    *("\n</parameter>\n", "</function>", "</think>\n\n", "@", ".json", ".io"),
 ]
 # These cross the joints of a grammar, or come close to what it forbids.
 AWKWARD = [
-    *r"""{" ": ":" "," ":[ [" [{ ]} }, ], ], " "" \" \\ \n \u \u00 \ud83d \ude00 \ud800" \uD8 d83d dc00 é 長崎 ⛵ 😀 00 10
-    99 0. .5 -0 -1 1e e+ 25 29 -02- true null false name the http:// <| </ <thi nk> >{ </parameter> None""".split(),
-    *['": ', '": "', ", ", '", "', ' "', "  ", "\n\n", ">\n", "\t", "\u2028", "\ufeff"],
+    *('{"', '":', '":"', '","', '":[', '["', "[{", "]}", "},", "],", '""', '": ', '": "', ", ", '", "', ' "', "  "),
+    *(r"\"", r"\\", r"\n", r"\u", r"\u00", r"\ud83d", r"\ude00", r'\ud800"', r"\uD8", "d83d", "dc00", "\n\n", "\t"),
+    *("é", "長崎", "⛵", "😀", "\u2028", "\ufeff", "00", "10", "99", "0.", ".5", "-0", "-1", "1e", "e+", "25", "29"),
+    *("-02-", "true", "null", "None", "the", "http://", "<|", "</", "<thi", "nk>", ">{", ">\n", "</parameter>"),
 ]
 BROKEN = [b"\xed\xa0", b"\xed\xa0\x80", b"\xc0\x80", b"\xe0\x80", b"\xf4\x90", b"a\xe9\x95", b'\xb7"', b"\xf0\x9f"]
 

@@ -9,6 +9,7 @@ namespace keel::chat {
 namespace {
 
 constexpr GrammarCost mostCost{.states = 100'000, .passes = 256};
+constexpr std::size_t mostRegexStates = 500'000;
 
 /// Past this, xgrammar counts a regex's repeats as it goes, and then has to try every token at every step.
 constexpr std::int64_t longestRepeat = 128;
@@ -137,6 +138,8 @@ Ebnf::Symbol Ebnf::finalRegex(const Regex& regex) {
 Ebnf::Symbol Ebnf::regexBefore(const Regex& regex, std::string_view lookahead) {
     if (regex.matchesNothing()) return rule({});
     const GrammarCost cost = costOf(regex);
+    regexStates_ += cost.states;
+    require(regexStates_ <= mostRegexStates, "the format is too large: it repeats too many patterns and ranges");
     const std::size_t before = rules_.size();
     Symbol symbol = rule({{{formatted("Regex({}){}", literal(textOf(regex)).text, lookahead)}}});
     if (rules_.size() > before) charge(cost);

@@ -55,6 +55,7 @@ private:
     std::vector<Choices> rules_;
     std::map<std::string, Symbol> known_;
     GrammarCost cost_;
+    std::size_t regexStates_ = 0;  ///< Unlike the cost, this counts a repeated regex each time.
 };
 
 }  // namespace keel::chat

@@ -20,6 +20,7 @@ struct Notation {
     /// One may follow a key or a comma. With no more whitespace than that, a weak model cannot get lost in it.
     bool allowsSpace = true;
 
+    bool allowsPython = false;        ///< True, False and None.
     std::string_view valueClose;      ///< After anything but a string.
     const Notation* inner = nullptr;  ///< For the values inside an object or array, if not the same.
 };

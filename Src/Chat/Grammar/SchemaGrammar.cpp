@@ -119,9 +119,15 @@ private:
     Symbol typed(const Json& flat, const Notation& notation) {
         const int types = Schema::typesToWrite(flat);
         Choices choices;
-        if (types & Schema::Null) choices.push_back({Ebnf::literal(spell(nullptr, notation))});
+        const auto addWord = [&](std::string_view json, std::string_view python) {
+            choices.push_back({Ebnf::literal(formatted("{}{}", json, notation.valueClose))});
+            if (notation.allowsPython)
+                choices.push_back({Ebnf::literal(formatted("{}{}", python, notation.valueClose))});
+        };
+        if (types & Schema::Null) addWord("null", "None");
         if (types & Schema::Boolean) {
-            for (const bool truth : {true, false}) choices.push_back({Ebnf::literal(spell(truth, notation))});
+            addWord("true", "True");
+            addWord("false", "False");
         }
         if (types & Schema::Number) {
             const Regex numbers = numbersOf(flat, types & Schema::Fraction);

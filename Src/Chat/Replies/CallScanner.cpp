@@ -59,8 +59,9 @@ Verdict CallScanner::inJson(char byte) {
 Verdict CallScanner::inTags() {
     if (format_.syntax == CallSyntax::Gemma) {
         if (text_.ends_with(format_.quote)) isInValue_ = !isInValue_;
-    } else if (text_.ends_with(isInValue_ ? parameterClose : parameterOpen)) {
+    } else if (isInValue_ ? parameter_.endsAt(text_) : text_.ends_with(parameterOpen)) {
         isInValue_ = !isInValue_;
+        parameter_ = {};
     }
     if (isInValue_) return Verdict::Open;
     if (text_.ends_with(format_.callOpen)) return Verdict::NoCall;

@@ -16,6 +16,20 @@ inline constexpr std::string_view parameterOpen = "<parameter=";
 inline constexpr std::string_view parameterClose = "</parameter>";
 inline constexpr std::string_view gemmaCall = "call:";
 
+/// Finds where a parameter ends. Its value may be a line of JSON, whose strings can hold the closing tag.
+class ParameterScanner {
+public:
+    /// Takes the text so far, once for each byte after the opening tag.
+    bool endsAt(std::string_view text) noexcept {
+        if (text.back() == '\n') line_ = {};
+        line_.push(text.back());
+        return text.ends_with(parameterClose) && !(line_.isInString() && line_.depth() > 0);
+    }
+
+private:
+    JsonScanner line_;
+};
+
 /// Finds where a call ends, or the first byte that shows that it is none. A marker within a string does not end it.
 class CallScanner {
 public:
@@ -40,6 +54,7 @@ private:
     Phase phase_ = Phase::Head;
     std::size_t start_ = 0;  ///< Of the head or the tail, past any whitespace.
     JsonScanner json_;
+    ParameterScanner parameter_;
     bool hasKey_ = false;
     bool isInValue_ = false;
 };

@@ -103,6 +103,16 @@ std::optional<Schema> schemaOf(const Tool& tool) try {
     return std::nullopt;  // A call needs no schema unless it is forced.
 }
 
+/// Takes the closing tag too. With no such tag, it takes nothing.
+std::string_view takeParameter(std::string_view& text) {
+    ParameterScanner scanner;
+    for (std::size_t end = 1; end <= text.size(); ++end) {
+        if (!scanner.endsAt(text.substr(0, end))) continue;
+        return std::exchange(text, text.substr(end)).substr(0, end - parameterClose.size());
+    }
+    return {};
+}
+
 ParsedCall readXmlCall(std::string_view text, const ReplyRules& rules) {
     if (!take(text, functionOpen)) return {};
     const Tool* const tool = toolNamed(trimmed(takeUntil(text, ">").value_or("")), rules);
@@ -111,14 +121,14 @@ ParsedCall readXmlCall(std::string_view text, const ReplyRules& rules) {
 
     std::string members;
     while (take(text, parameterOpen)) {
-        const std::optional<std::string_view> key = takeUntil(text, ">");
-        std::optional<std::string_view> value = takeUntil(text, parameterClose);
-        if (!key || !value) return {};
-        if (value->starts_with('\n')) value->remove_prefix(1);
-        if (value->ends_with('\n')) value->remove_suffix(1);
+        std::string_view value = takeParameter(text);
+        const std::optional<std::string_view> key = takeUntil(value, ">");
+        if (!key) return {};
+        if (value.starts_with('\n')) value.remove_prefix(1);
+        if (value.ends_with('\n')) value.remove_suffix(1);
         const std::string name(trimmed(*key));
         members += members.empty() ? "" : ", ";
-        members += toJsonString(name) + ": " + typedValue(*value, schema ? schema->typesOfProperty(name) : Schema::Any);
+        members += toJsonString(name) + ": " + typedValue(value, schema ? schema->typesOfProperty(name) : Schema::Any);
     }
     if (trimmed(text) != functionClose) return {};
     return {.name = tool->name, .arguments = '{' + members + '}'};

@@ -30,7 +30,7 @@ ReplyFormat callsOf(std::string_view source) {
                 .callId = has(source, "[CALL_ID]") ? "[CALL_ID]" : "",
                 .callArguments = "[ARGS]"};
     }
-    if (has(source, "<tool_call>")) {
+    if (has(source, "<tool_call>") && !has(source, "<tool_calls>")) {
         // Other families put syntaxes of their own between these tags.
         const bool isXml = has(source, "<function=") && has(source, "<parameter=");
         if (!isXml && !has(source, R"("arguments": )") && !has(source, R"(\"arguments\": )")) return {};

@@ -20,6 +20,7 @@ constexpr Notation json;
 constexpr Notation xmlValue{.stringOpen = "",
                             .stringClose = "\n</parameter>\n",
                             .forbidden = parameterClose,
+                            .allowsPython = true,
                             .valueClose = "\n</parameter>\n",
                             .inner = &json};
 constexpr Notation xmlArguments{.objectOpen = "",
