@@ -25,7 +25,7 @@ constexpr std::size_t mostDepth = 64;
 constexpr Notation plainJson;
 
 const Notation& innerOf(const Notation& notation) {
-    return notation.inner ? *notation.inner : notation;
+    return *(notation.inner ? notation.inner : &notation);
 }
 
 /// A sequence that starts with this punctuation, and another with a space after it, if that is allowed.

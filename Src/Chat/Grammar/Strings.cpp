@@ -14,12 +14,12 @@ namespace {
 std::optional<std::string> patternOfFormat(std::string_view format) {
     const std::string leapYear = R"(([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00))";
     const std::string day = R"(((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31))";
-    const std::string date = R"(([1-9]\d{3}-)" + day + "|" + leapYear + "-02-29)";
-    const std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
+    std::string date = R"(([1-9]\d{3}-)" + day + "|" + leapYear + "-02-29)";
+    std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
     const std::string clock = R"(T(\d{1,4}H(\d{1,4}M(\d{1,4}S)?)?|\d{1,4}M(\d{1,4}S)?|\d{1,4}S))";
     const std::string calendar = R"((\d{1,3}Y(\d{1,3}M(\d{1,4}D)?)?|\d{1,3}M(\d{1,4}D)?|\d{1,4}D))";
     const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
-    const std::string host = R"([a-z0-9]+([.-][a-z0-9]+)*)";
+    std::string host = R"([a-z0-9]+([.-][a-z0-9]+)*)";
 
     if (format == "date") return date;
     if (format == "time") return time;
