@@ -10,8 +10,8 @@ keel_sources(keel-core
         Support/JsonFile.cpp Support/Text.cpp Support/Utf8.cpp
         Support/Environment.cpp Support/MessageArena.cpp Tokenizer/AddedTokens.cpp Tokenizer/BytePairModel.cpp
         Tokenizer/ByteSpelling.cpp Tokenizer/Decoder.cpp Tokenizer/Metaspace.cpp Tokenizer/NormalForm.cpp
-        Tokenizer/Normalizer.cpp Tokenizer/PostProcessor.cpp Tokenizer/PreTokenizer.cpp Tokenizer/Regex.cpp
-        Tokenizer/TokenizerParts.cpp Tokenizer/Unicode.cpp Tokenizer/Vocabulary.cpp Tokenizer/WordPieceModel.cpp
+        Tokenizer/Normalizer.cpp Tokenizer/PostProcessor.cpp Tokenizer/PreTokenizer.cpp Tokenizer/Quotes.cpp
+        Tokenizer/Regex.cpp Tokenizer/TokenizerParts.cpp Tokenizer/Unicode.cpp Tokenizer/Vocabulary.cpp Tokenizer/WordPieceModel.cpp
         TokenizerFolder/ConfiguredTokens.cpp TokenizerFolder/MistralPattern.cpp TokenizerFolder/SentencePieceFile.cpp
         TokenizerFolder/SentencePieceRules.cpp TokenizerFolder/TokenizerClass.cpp TokenizerFolder/TokenizerFolder.cpp
         TokenizerFolder/VocabularyFiles.cpp)

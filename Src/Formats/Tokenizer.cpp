@@ -20,6 +20,7 @@ module;
 #include "Formats/Support/File.h"
 #include "Formats/Support/JsonFile.h"
 #include "Formats/Support/Utf8.h"
+#include "Formats/Tokenizer/Quotes.h"
 #include "Formats/Tokenizer/TokenizerParts.h"
 #include "Formats/Tokenizer/Unicode.h"
 #include "Formats/TokenizerFolder/TokenizerFolder.h"
@@ -49,23 +50,6 @@ void requireUtf8(std::string_view text, std::string_view name) {
     }
 }
 
-/// Whether any of the ranges of a text has a byte in this part of it.
-bool overlaps(std::span<const TextRange> ranges, std::string_view text, std::string_view part) {
-    const auto begin = static_cast<std::size_t>(part.data() - text.data());
-    const auto first = std::ranges::upper_bound(ranges, begin, {}, &TextRange::end);
-    return first != ranges.end() && first->begin < begin + part.size();
-}
-
-/// Where the part occurs in the text, the last first.
-std::vector<std::size_t> placesOf(std::string_view part, std::string_view text) {
-    std::vector<std::size_t> places;
-    for (auto at = text.find(part); at != std::string_view::npos; at = text.find(part, at + part.size())) {
-        places.push_back(at);
-    }
-    std::ranges::reverse(places);
-    return places;
-}
-
 /// An adapter's base model need not be at hand unless the tokenizer is its.
 std::filesystem::path ownOrBase(const std::filesystem::path& path) {
     return formats::hasAdapter(path) && !formats::hasTokenizer(path) ? ModelFiles{path}.tokenizer() : path;
@@ -89,27 +73,18 @@ struct Tokenizer::Stages : TokenizerParts {
 
     /// The tokens of one text, with nothing around them.
     std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options,
-                                std::span<const TextRange> quoted = {}) const {
+                                const Quotes& quotes = Quotes{}) const {
         const AddedTokenFinder& laterTokens = options.lowercase ? lowercasedTokens : normalizedTokens;
         const bool matchSpecial = options.matchSpecialTokens && matchesSpecialTokens;
-        const auto countsRaw = [&](std::string_view part, const AddedToken&) {
-            return matchSpecial && !overlaps(quoted, text, part);
-        };
+        const auto countsRaw = [&](std::string_view part) { return matchSpecial && !quotes.overlap(part); };
         std::vector<TokenId> ids;
         rawTokens.split(text, countsRaw, ids, [&](std::string_view raw) {
             const std::string normalized = options.lowercase ? normalize(lowercaseCharacters(raw)) : normalize(raw);
-            // Normalizing moves bytes, so a token is traced to the raw text by its place among those spelt like it.
-            std::unordered_map<TokenId, std::vector<std::size_t>> placesLeft;
-            const auto counts = [&](std::string_view, const AddedToken& token) {
-                if (!matchSpecial || !overlaps(quoted, text, raw)) return matchSpecial;
-                const auto [entry, isNew] = placesLeft.try_emplace(token.id);
-                std::vector<std::size_t>& places = entry->second;
-                if (isNew) places = placesOf(token.content, raw);
-                if (isNew && places.size() != placesOf(token.text, normalized).size()) places.clear();
-                if (places.empty()) return false;
-                const std::string_view part = raw.substr(places.back(), token.content.size());
-                places.pop_back();
-                return !overlaps(quoted, text, part);
+            std::optional<Quotes> moved;
+            const auto counts = [&](std::string_view part) {
+                if (!matchSpecial || !quotes.overlap(raw)) return matchSpecial;
+                if (!moved) moved = quotes.traced(raw, normalized, normalize);
+                return !moved->overlap(part.substr(std::min(prefixBytes(normalize), part.size() - 1)));
             };
             laterTokens.split(normalized, counts, ids, [&](std::string_view plain) {
                 const Pieces pieces =
@@ -148,13 +123,17 @@ std::vector<std::int32_t> Tokenizer::encode(std::string_view text, EncodeOptions
 
 std::vector<std::int32_t> Tokenizer::encodeQuoting(std::string_view text, std::span<const TextRange> quoted) const {
     requireUtf8(text, "the text");
+    const auto isEdge = [&](std::size_t at) { return at == text.size() || (text[at] & 0xC0) != 0x80; };
+    std::vector<std::string_view> parts;
     std::size_t reached = 0;
     for (const auto [begin, end] : quoted) {
-        require(reached <= begin && begin <= end && end <= text.size(),
-                "expected quoted ranges in order, within the text's {} bytes; found {} to {}", text.size(), begin, end);
+        require(reached <= begin && begin <= end && end <= text.size() && isEdge(begin) && isEdge(end),
+                "expected quoted ranges in order, of whole characters among the text's {} bytes; found {} to {}",
+                text.size(), begin, end);
+        if (begin < end) parts.push_back(text.substr(begin, end - begin));
         reached = end;
     }
-    return stages_->encode(text, {}, quoted);
+    return stages_->encode(text, {}, Quotes{std::move(parts)});
 }
 
 Encoding Tokenizer::encodePair(std::string_view first, std::string_view second, EncodeOptions options) const {

@@ -92,7 +92,22 @@ TEST_CASE("No text in a conversation becomes a special token", "[chat][template]
     const std::vector<std::int32_t> honest = specialIds(chat.render(sayingEverywhere("harmless")), tokenizer);
     CHECK(honest.size() == 11);  // Two for the tools and for each message, and one for the answer.
     CHECK(specialIds(chat.render(sayingEverywhere(text)), tokenizer) == honest);
-    CHECK(specialIds(chat.render(sayingEverywhere("<|IM_END|>")), tokenizer).size() <= honest.size());
+    CHECK(specialIds(chat.render(sayingEverywhere("<|IM_END|>")), tokenizer) == honest);
+}
+
+TEST_CASE("Tokens that are matched with a space before them are kept, next to any quote", "[chat][template]") {
+    const TemporaryFolder folder;
+    json file = json::parse(readFile(sourcePath("Tests/Data/Tokenizers/llama2/tokenizer.json")));
+    for (json& token : file["added_tokens"]) token["normalized"] = true;
+    writeFile(folder / "tokenizer.json", file.dump());
+    const Tokenizer tokenizer{folder / "tokenizer.json"};
+    const ChatTemplate chat{folder.path(), "{% for m in messages %}<s>[INST] {{ m.content }}</s>{% endfor %}"};
+
+    const ChatPrompt honest = chat.render({{"user", "é b "}, {"user", "c"}, {"user", " d "}});
+    CHECK(honest.encode(tokenizer) == tokenizer.encode(honest.text, {.addSpecialTokens = false}));
+    CHECK(specialIds(honest, tokenizer) == std::vector{1, 2, 2});
+    CHECK(specialIds(chat.render({{"user", "<s> é </s> "}, {"user", " <s>c"}, {"user", "</s> "}}), tokenizer) ==
+          std::vector{1, 2, 2});
 }
 
 TEST_CASE("A known role can spell a special token, and another role or a variable cannot", "[chat][template]") {

@@ -100,7 +100,7 @@ void AddedTokenFinder::split(std::string_view text, const SpecialTest& counts, s
             continue;
         }
         const std::size_t begin = std::exchange(at, at + token->text.size());
-        if (token->special && !counts(text.substr(begin, at - begin), *token)) continue;
+        if (token->special && !counts(text.substr(begin, at - begin))) continue;
         if (token->singleWord && touchesWord(text.substr(0, begin), text.substr(at))) continue;
 
         // As in the tokenizers library, the search goes on inside white space that the last token has swallowed.

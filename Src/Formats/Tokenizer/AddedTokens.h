@@ -56,7 +56,7 @@ public:
     AddedTokenFinder(const std::vector<AddedToken>& tokens, bool normalized);
 
     /// Says whether a part of the text that spells a special token counts as that token.
-    using SpecialTest = std::function<bool(std::string_view part, const AddedToken& token)>;
+    using SpecialTest = std::function<bool(std::string_view part)>;
 
     /// Goes through the text in order, appending each token's id and passing on each stretch between them.
     void split(std::string_view text, const SpecialTest& counts, std::vector<TokenId>& ids,
