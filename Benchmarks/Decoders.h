@@ -38,7 +38,8 @@ void checkTokens(Generator& generator, std::span<const std::int32_t> prompt, std
 /// The same for the first few tokens of a request.
 void checkGeneration(Generator& generator, Request request);
 
-/// The rows for many requests at once, and for speculation, on this generator's weights. `shape` is as "8b.bf16".
+/// The rows for many requests at once, for speculation and for masks, on this generator's weights. `shape` is as
+/// "8b.bf16".
 bool wantsServing(const Run& run, const std::string& shape);
 void measureServing(Run& run, const std::string& shape, const Generator& loaded, Quantization quantization);
 

@@ -96,20 +96,38 @@ public:
             if (id > 32) throw std::runtime_error("no token repeats itself, so guesses cannot be timed");
             request.prompt.assign(128, id);
         }
-        const auto secondsToDecode = [&](Generator& generator) {
-            return median(3, [&] {
-                std::optional<Clock::time_point> first;
-                generator.generate(request, [&](std::int32_t) {
-                    if (!first) first = Clock::now();
-                    return true;
-                });
-                return secondsBetween(first.value(), Clock::now());
-            });
+        run_.add({name, 4 * secondsToDecode(guessing, request) / secondsToDecode(plain, request), "times"});
+    }
+
+    /// The time of a step whose draw is masked, over that of a plain one. A grammar's own work is hidden behind the
+    /// step.
+    void mask(const std::string& name) {
+        if (!run_.wants(name)) return;
+        Generator generator = make({.context = 512});
+        Request request = nextRequest(128, 257);
+        const double plain = secondsToDecode(generator, request);
+        request.mask = [](std::span<const std::int32_t> generated, std::span<std::uint32_t> allowed) {
+            std::ranges::fill(allowed, 1U << generated.size() % 32);
         };
-        run_.add({name, 4 * secondsToDecode(guessing) / secondsToDecode(plain), "times"});
+        const std::vector<std::int32_t> ids = generator.generate(request).ids;
+        for (int i = 0; i < std::ssize(ids); ++i) {
+            if (ids[i] % 32 != i % 32) throw std::runtime_error("a token was drawn that its mask forbade");
+        }
+        run_.add({name, secondsToDecode(generator, request) / plain, "times"});
     }
 
 private:
+    static double secondsToDecode(Generator& generator, const Request& request) {
+        return median(3, [&] {
+            std::optional<Clock::time_point> first;
+            generator.generate(request, [&](std::int32_t) {
+                if (!first) first = Clock::now();
+                return true;
+            });
+            return secondsBetween(first.value(), Clock::now());
+        });
+    }
+
     Generator make(GeneratorOptions options) {
         options.quantization = quantization_;
         Generator generator{context_, loaded_.config(), loaded_.weights(), options};
@@ -195,7 +213,7 @@ private:
 }  // namespace
 
 bool wantsServing(const Run& run, const std::string& shape) {
-    return run.wantsAnyOf("serve." + shape) || run.wants("verify4." + shape);
+    return run.wantsAnyOf("serve." + shape) || run.wants("verify4." + shape) || run.wants("mask." + shape);
 }
 
 void measureServing(Run& run, const std::string& shape, const Generator& loaded, Quantization quantization) {
@@ -203,6 +221,7 @@ void measureServing(Run& run, const std::string& shape, const Generator& loaded,
     rows.serve(shape, Quantization::None);
     if (quantization == Quantization::Fp8) rows.serve(shape + ".kv8", Quantization::Fp8);
     rows.verify("verify4." + shape);
+    rows.mask("mask." + shape);
 }
 
 }  // namespace keel::bench

@@ -54,6 +54,15 @@ endfunction()
 keel_wrap(open read pread _Znwm _ZnwmSt11align_val_tRKSt9nothrow_t _ZdlPvSt11align_val_t
     _ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_deleteIS1_EEPFvvE)
 
+# keel_pytest(NAME PATH PACKAGE...) tests the keel program from Python, and is skipped without those packages.
+function(keel_pytest name path)
+    string(JOIN ", " packages pytest ${ARGN})
+    add_test(NAME ${name} COMMAND sh -c "\"$0\" -c 'import ${packages}' || exit 77; exec \"$0\" \"$@\""
+        ${Python3_EXECUTABLE} -m pytest -q -p no:cacheprovider ${path})
+    set_tests_properties(${name} PROPERTIES
+        ENVIRONMENT KEEL_PROGRAM=$<TARGET_FILE:keel-cli> SKIP_RETURN_CODE 77 TIMEOUT 600)
+endfunction()
+
 add_subdirectory(Chat)
 add_subdirectory(Formats)
 add_subdirectory(Fuzz)
@@ -67,7 +76,13 @@ endif()
 
 if(KEEL_BUILD_PROGRAMS)
     add_subdirectory(CApi)
-    add_subdirectory(Server)
+    find_package(Python3 3.11 QUIET COMPONENTS Interpreter)
+    if(Python3_FOUND)
+        keel_pytest(keel-cli-chat ${CMAKE_CURRENT_SOURCE_DIR}/Cli/test_chat.py)
+        add_subdirectory(Server)
+    else()
+        message(STATUS "Found no Python, so keel chat and keel serve go untested")
+    endif()
     target_sources(keel-tests PRIVATE
         Cli/CommandTests.cpp Cli/LineTests.cpp Cli/TerminalTests.cpp
         Models/OwnFamilyTests.cpp Pipeline/HistogramTests.cpp Support/Programs.cpp)
@@ -97,6 +112,12 @@ if(KEEL_HAS_CUDA)
     add_dependencies(keel-tests keel-test-exit)
     if(KEEL_BUILD_PROGRAMS)
         target_sources(keel-tests PRIVATE Devices/Cuda/GreenContextTests.cpp Devices/Cuda/ProcessTests.cpp)
+    endif()
+
+    if(KEEL_BUILD_PROGRAMS)
+        add_test(NAME keel-loads-the-toolkit-late COMMAND ${CMAKE_READELF} --dynamic $<TARGET_FILE:keel-cli>)
+        set_tests_properties(keel-loads-the-toolkit-late PROPERTIES
+            PASS_REGULAR_EXPRESSION "libcudart" FAIL_REGULAR_EXPRESSION "\\[lib(cublas|curand)")
     endif()
 
     # These calls have no stream, so they would race a non-blocking one or wait for the application's work.

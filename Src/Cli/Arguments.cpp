@@ -65,9 +65,7 @@ CLI::Option* addRepeatable(CLI::App& command, const char* name, std::vector<T>& 
     return command.add_option(name, to, description)->allow_extra_args(false);
 }
 
-void addModel(CLI::App& command, Arguments& to) {
-    command.add_option("MODEL", to.model, "A Hugging Face folder, or NAME[@REVISION] in the Hugging Face cache")
-        ->required();
+void addAdapter(CLI::App& command, Arguments& to) {
     command.add_option("--adapter", to.adapter, "A LoRA adapter to merge in [any that is in the model's folder]")
         ->type_name("FOLDER");
 }
@@ -95,7 +93,9 @@ void addDeviceAndSizes(CLI::App& command, Arguments& to) {
 }
 
 void addPlanning(CLI::App& command, Arguments& to) {
-    addModel(command, to);
+    command.add_option("MODEL", to.model, "A Hugging Face folder, or NAME[@REVISION] in the Hugging Face cache")
+        ->required();
+    addAdapter(command, to);
     addDeviceAndSizes(command, to);
 }
 
@@ -282,6 +282,7 @@ void addServe(CLI::App& command, Arguments& to) {
     command.add_option("--client-timeout", to.clientTimeout, "Seconds to send a request, or to read an answer")
         ->capture_default_str()
         ->transform(within(1, 86400));
+    addAdapter(command, to);
     addDeviceAndSizes(command, to);
     addReplay(command, to);
     addCache(command, to);

@@ -13,7 +13,11 @@
 namespace keel::cli {
 
 ModelFiles filesOf(const Arguments& arguments) {
-    const std::filesystem::path folder = findModelFolder(arguments.model);
+    return filesOf(arguments, arguments.model);
+}
+
+ModelFiles filesOf(const Arguments& arguments, const std::string& model) {
+    const std::filesystem::path folder = findModelFolder(model);
     return {folder, arguments.adapter ? std::optional{findModelFolder(*arguments.adapter)} : std::nullopt};
 }
 

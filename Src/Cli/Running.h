@@ -14,6 +14,7 @@ import Keel;
 
 namespace keel::cli {
 
+ModelFiles filesOf(const Arguments& arguments, const std::string& model);
 ModelFiles filesOf(const Arguments& arguments);
 
 /// "-" is standard input.

@@ -73,9 +73,11 @@ std::string idOf(const std::string& model) {
 }
 
 std::vector<Planned> readModels(const Arguments& arguments) {
+    require(!arguments.adapter || arguments.models.size() == 1,
+            "--adapter is for one model; with several, name the adapter's own folder as a model");
     std::vector<Planned> models;
     for (const std::string& name : arguments.models) {
-        const ModelFiles files = findModelFolder(name);
+        const ModelFiles files = filesOf(arguments, name);
         const ModelConfig config = ModelConfig::read(files);
         require(config.isDecoder() || (config.spec().textEncoder && config.labels.size() <= 1),
                 "{} is a classifier; a server takes language models, embedders and rerankers", name);

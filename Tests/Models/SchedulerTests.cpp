@@ -82,18 +82,23 @@ private:
     }
 
     void submit(const Ids& start, std::optional<SequenceId> continues = {}) {
-        const Request request{
-            .prompt = extended(start, start.empty() ? scale_.context : 20),
-            .maxTokens = below(4) == 0 ? 1'000'000 : below(30),
-            .sampling = {.temperature = static_cast<float>(below(3)),
-                         .topK = below(2) * 20,
-                         .seed = random_(),
-                         // The last rewards repeats, so that guesses come true.
-                         .repetitionPenalty = std::array{1.0F, 1.5F, 0.05F}[below(3)]},
-            .stopIds = Ids{below(scale_.vocabulary), below(scale_.vocabulary), below(scale_.vocabulary)},
-            .keep = continues || below(3) == 0,
-            .continues = continues,
-            .scope = below(5) == 0 ? "other" : ""};
+        Request request{.prompt = extended(start, start.empty() ? scale_.context : 20),
+                        .maxTokens = below(4) == 0 ? 1'000'000 : below(30),
+                        .sampling = {.temperature = static_cast<float>(below(3)),
+                                     .topK = below(2) * 20,
+                                     .seed = random_(),
+                                     // The last rewards repeats, so that guesses come true.
+                                     .repetitionPenalty = std::array{1.0F, 1.5F, 0.05F}[below(3)]},
+                        .stopIds = Ids{below(scale_.vocabulary), below(scale_.vocabulary), below(scale_.vocabulary)},
+                        .keep = continues || below(3) == 0,
+                        .continues = continues,
+                        .scope = below(5) == 0 ? "other" : ""};
+        if (below(4) == 0) request.steering = {.frequencyPenalty = 0.5F, .bannedTokens = {below(9)}, .minTokens = 5};
+        if (below(8) == 0) {
+            request.mask = [](std::span<const std::int32_t> generated, std::span<std::uint32_t> allowed) {
+                allowed[generated.empty() ? 0 : generated.back() % 2] = 0;
+            };
+        }
         open_[generator_.submit(request)] = {request, ++submitted_};
     }
 
@@ -148,7 +153,10 @@ private:
         CHECK(streamed == completion.ids);
         ++tally_.endings[completion.stopReason];
 
-        Completion expected = alone_.generate({request.prompt, request.maxTokens, request.sampling, request.stopIds});
+        Request plainly = request;
+        plainly.keep = false;
+        plainly.continues.reset();
+        Completion expected = alone_.generate(plainly);
         if (completion.stopReason == StopReason::Cancelled) {
             expected.ids.resize(std::min(expected.ids.size(), streamed.size()));
         } else {

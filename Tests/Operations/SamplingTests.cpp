@@ -56,7 +56,8 @@ std::vector<double> distribution(const std::vector<double>& logits, const Sampli
          (settings.topP >= 1 || mass < settings.topP) && last + 1 < topK.size() && topK[last + 1] > 0;) {
         mass += topK[++last];
     }
-    return weightsFrom(logits, sorted[last]);
+    return weightsFrom(logits,
+                       std::max(sorted[last], sorted[0] + settings.temperature * std::log(double{settings.minP})));
 }
 
 std::vector<double> randomLogits(DType type, std::size_t count) {
@@ -80,7 +81,9 @@ TEMPLATE_TEST_CASE("A draw is the noisy best of the tokens that a sort keeps", "
                                                                   {2, 20000, 0.6F, 4},
                                                                   {1, 1, 1, 5},
                                                                   {1, 0, 1e-6F, 6},
-                                                                  {1, 0, 0x1.fffffep-1F, 7}}) {
+                                                                  {1, 0, 0x1.fffffep-1F, 7},
+                                                                  {1.5F, 0, 1, 8, 1, 0.05F},
+                                                                  {2, 300, 0.7F, 9, 1, 0.2F}}) {
                 CAPTURE(toString(type), width, settings.seed);
                 const std::vector<double> kept = distribution(logits, settings);
                 Ids expected(12);
@@ -133,6 +136,10 @@ TEMPLATE_TEST_CASE("Sampling at its edges", "[sampling]", Cpu, Cuda) {
     CHECK(drawn({7, 9, 8}, {1e-38F}) == std::set{1});
     CHECK(drawn({-9, -7, -8}, {1e-38F}) == std::set{1});
     CHECK(drawn({0, 1, 1, 2}, {1, 2}) == std::set{1, 2, 3});
+    CHECK(drawn(quarters, {.temperature = 1, .minP = 0.49F}) == std::set{1, 2, 3});
+    CHECK(drawn(quarters, {.temperature = 1, .minP = 0.51F}) == std::set{1, 3});
+    CHECK(drawn(quarters, {.temperature = 1, .minP = 1}) == std::set{1});
+    CHECK(drawn(quarters, {.temperature = 1, .topP = 0.75F, .minP = 0.49F}) == std::set{1, 2, 3});
     CHECK(drawn(quarters, {1, 0, 0.69F}) == std::set{1, 3});
     CHECK(drawn(quarters, {1, 0, 0.71F}) == std::set{1, 2, 3});
     CHECK(drawn(quarters, {1, 0, 0.9999999F}) == std::set{0, 1, 2, 3});

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "Support/Faults.h"
+#include "Support/Toolkit.h"
 
 namespace {
 
@@ -91,6 +92,25 @@ cudaError_t __wrap_cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph)
     const cudaError_t status = __real_cudaStreamEndCapture(stream, graph);
     if (status != cudaSuccess) keel::test::countLive(-1);
     return status;
+}
+
+// ToolkitLibrary::find. This program is linked to the same two libraries, so the wrappers above can stand in.
+void* __real__ZNK4keel14ToolkitLibrary4findEPKc(const void*, const char*);
+void* __wrap__ZNK4keel14ToolkitLibrary4findEPKc(const void* library, const char* name) {
+    const auto find = [library](const char* function) {
+        return __real__ZNK4keel14ToolkitLibrary4findEPKc(library, function);
+    };
+    if (std::string_view{name}.starts_with("nvjpeg")) return keel::test::findInNvjpeg(find, name);
+#define KEEL_DIVERT(create, destroy)                                                        \
+    if (std::string_view{name} == #create) return reinterpret_cast<void*>(__wrap_##create); \
+    if (std::string_view{name} == #destroy) return reinterpret_cast<void*>(__wrap_##destroy)
+    KEEL_DIVERT(cublasLtCreate, cublasLtDestroy);
+    KEEL_DIVERT(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy);
+    KEEL_DIVERT(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy);
+    KEEL_DIVERT(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy);
+    KEEL_DIVERT(curandCreateGenerator, curandDestroyGenerator);
+#undef KEEL_DIVERT
+    return find(name);
 }
 
 decltype(cudaGetDriverEntryPointByVersion) __real_cudaGetDriverEntryPointByVersion;

@@ -9,5 +9,5 @@ if(KEEL_HAS_NVJPEG)
     target_sources(keel-tests PRIVATE NvjpegFailureTests.cpp)
     set_source_files_properties(NvjpegFailureTests.cpp TARGET_DIRECTORY keel-tests PROPERTIES
         COMPILE_OPTIONS "-isystem;${KEEL_NVJPEG_INCLUDE}")
-    keel_wrap(dlopen _ZNK4keel8pipeline13NvjpegLibrary4findEPKc)
+    keel_wrap(dlopen)
 endif()

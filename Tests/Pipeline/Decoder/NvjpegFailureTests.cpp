@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -17,6 +18,7 @@
 #include "Pipeline/Operators/Decoder/NvjpegDecoder.h"
 #include "Support/Checks.h"
 #include "Support/Faults.h"
+#include "Support/Toolkit.h"
 
 import Keel.Test.Batches;
 
@@ -128,12 +130,11 @@ void* __wrap_dlopen(const char* path, int flags) {
     const bool isHidden = path != nullptr && Mishap::hides(std::filesystem::path{path}.filename().c_str());
     return __real_dlopen(isHidden ? "libabsent.so" : path, flags);
 }
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
-// NvjpegLibrary::find. A sanitizer calls dlsym itself, before it can run a wrapper.
-void* __real__ZNK4keel8pipeline13NvjpegLibrary4findEPKc(const void*, const char*);
-void* __wrap__ZNK4keel8pipeline13NvjpegLibrary4findEPKc(const void* library, const char* name) {
-    void* const found =
-        __real__ZNK4keel8pipeline13NvjpegLibrary4findEPKc(library, Mishap::hides(name) ? "absent" : name);
+void* keel::test::findInNvjpeg(const std::function<void*(const char*)>& find, const char* name) {
+    void* const found = find(Mishap::hides(name) ? "absent" : name);
 #define KEEL_STAND_IN(function, handles) \
     if (std::string_view{name} == #function) return StandIn<handles, decltype(function)>::replacing(found)
     KEEL_STAND_IN(nvjpegCreateExV2, 1);
@@ -149,8 +150,6 @@ void* __wrap__ZNK4keel8pipeline13NvjpegLibrary4findEPKc(const void* library, con
 #undef KEEL_STAND_IN
     return found;
 }
-}
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 TEST_CASE("A batch is not shared so that nvJPEG's CUDA back end leaves it to the host", "[pipeline][decoder]") {
     using pipeline::NvjpegDecoder;
