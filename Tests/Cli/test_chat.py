@@ -20,8 +20,8 @@ FIRST, SECOND = STORED["prompt"].split(" ", 1)
 # A user's message is the second part of the stored prompt, so the answer is what transformers continues that with.
 TEMPLATE = (
     "{% if enable_thinking is false %}Now {% endif %}"
-    f"{{% for message in messages %}}{{{{ '{FIRST} ' if message.role == 'user' }}}}{{{{ message.content }}}}{{% endfor %}}"
-)
+    "{% for message in messages %}{{ 'FIRST ' if message.role == 'user' }}{{ message.content }}{% endfor %}"
+).replace("FIRST", FIRST)
 EXACT = ["--device", "cpu", "--weights", "fp32"]
 
 
