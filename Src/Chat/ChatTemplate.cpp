@@ -136,6 +136,7 @@ ChatPrompt ChatTemplate::render(const Conversation& conversation, bool addGenera
                     formats::quote(name.text().view()));
             variables.set(name, value);
         }
+        if (hasTools || !chosen.dialect.needsToolList()) variables.set("tools", tools);
         return promptOf(chosen.dialect.render(parseEach(conversation.messages()), variables));
     } catch (const jinja::Error& error) {
         // Not the whole path, since a server's clients read this.

@@ -108,14 +108,17 @@ Conversation Conversation::fromJson(std::string_view json) {
         Conversation conversation;
         conversation.messages_ = itemsOf(memberOf(root, "messages"), "messages", chat::requireMessage);
         require(!conversation.messages_.empty(), "messages is empty; expected at least one");
+        Dict variables;
+        if (const Value given = memberOf(root, "chat_template_kwargs"); chat::isGiven(given)) {
+            requireShape(given.asDict() != nullptr, given, "chat_template_kwargs", "an object");
+            for (const auto& [name, value] : given.dict()) requireFreeName(name.text().view());
+            variables = given.dict();
+        }
         if (const Value tools = memberOf(root, "tools"); chat::isGiven(tools)) {
             conversation.tools_ = itemsOf(tools, "tools", chat::requireTool);
+            if (!tools.isTrue()) variables.set("tools", tools);  // Some templates take an empty list, but not none.
         }
-        if (const Value variables = memberOf(root, "chat_template_kwargs"); chat::isGiven(variables)) {
-            requireShape(variables.asDict() != nullptr, variables, "chat_template_kwargs", "an object");
-            for (const auto& [name, value] : variables.dict()) requireFreeName(name.text().view());
-            conversation.variables_ = jsonOf(variables);
-        }
+        conversation.variables_ = jsonOf(std::move(variables));
         return conversation;
     });
 }

@@ -59,6 +59,11 @@ void requireAnyOf(CLI::App& command, const std::vector<const CLI::Option*>& opti
     });
 }
 
+/// CLI11 would take an empty text for none.
+CLI::Option* addText(CLI::App& command, const char* name, std::optional<std::string>& to, const char* description) {
+    return command.add_option_function<std::string>(name, [&to](const std::string& text) { to = text; }, description);
+}
+
 /// One value each time that it is given, so that it cannot swallow the model's name.
 template <class T>
 CLI::Option* addRepeatable(CLI::App& command, const char* name, std::vector<T>& to, const char* description) {
@@ -66,7 +71,7 @@ CLI::Option* addRepeatable(CLI::App& command, const char* name, std::vector<T>& 
 }
 
 void addAdapter(CLI::App& command, Arguments& to) {
-    command.add_option("--adapter", to.adapter, "A LoRA adapter to merge in [any that is in the model's folder]")
+    addText(command, "--adapter", to.adapter, "A LoRA adapter to merge in [any that is in the model's folder]")
         ->type_name("FOLDER");
 }
 
@@ -121,8 +126,7 @@ void addSpeculation(CLI::App& command, Arguments& to) {
         .add_option("--speculate", to.speculate,
                     "Guess up to this many tokens ahead, and check them in one pass [0, or 7 with --draft]")
         ->transform(within(0, 15));
-    command
-        .add_option("--draft", to.draft, "A small model with the same tokenizer, to guess [guesses repeat the text]")
+    addText(command, "--draft", to.draft, "A small model with the same tokenizer, to guess [guesses repeat the text]")
         ->type_name("MODEL");
 }
 
@@ -171,18 +175,18 @@ void addFootprint(CLI::App& command, Arguments& to) {
 }
 
 void addChatTemplate(CLI::App& command, Arguments& to) {
-    command.add_option("--chat-template", to.chatTemplate, "A Jinja template [the folder's]")->type_name("FILE");
+    addText(command, "--chat-template", to.chatTemplate, "A Jinja template [the folder's]")->type_name("FILE");
 }
 
 CLI::Option* addConversation(CLI::App& command, Arguments& to) {
     addChatTemplate(command, to);
     command.add_flag("--think,!--no-think", to.think, "Whether a model that can reason first does [the template's]");
-    return command.add_option("--messages", to.messages, "A JSON object with OpenAI's messages, and perhaps tools")
+    return addText(command, "--messages", to.messages, "A JSON object with OpenAI's messages, and perhaps tools")
         ->type_name("FILE");
 }
 
 void addSystem(CLI::App& command, Arguments& to) {
-    command.add_option("--system", to.system, "A system message to begin with")->excludes("--messages");
+    addText(command, "--system", to.system, "A system message to begin with")->excludes("--messages");
 }
 
 void addGenerationConfig(CLI::App& command, Arguments& to) {
@@ -228,14 +232,14 @@ void addDecoding(CLI::App& command, Arguments& to) {
     addRepeatable(command, "--stop", to.stopStrings, "End before this text; repeat it for more [the folder's]");
     addSampling(command, to);
     addSteering(command, to);
-    command.add_option("--schema", to.schema, "Answer in JSON that follows this JSON Schema")->type_name("FILE");
-    command.add_option("--regex", to.regex, "Answer with a match of this regular expression")->excludes("--schema");
+    addText(command, "--schema", to.schema, "Answer in JSON that follows this JSON Schema")->type_name("FILE");
+    addText(command, "--regex", to.regex, "Answer with a match of this regular expression")->excludes("--schema");
     addGenerationConfig(command, to);
 }
 
 void addGenerate(CLI::App& command, Arguments& to) {
     const CLI::Option* const prompt =
-        command.add_option("--prompt", to.prompt, "A user's message, or with no chat template a text to continue");
+        addText(command, "--prompt", to.prompt, "A user's message, or with no chat template a text to continue");
     const CLI::Option* const file =
         command.add_option("--prompt-file", to.file, "The same from a file; - is standard input")->excludes("--prompt");
     CLI::Option* const messages = addConversation(command, to)->excludes("--prompt", "--prompt-file");
@@ -273,7 +277,7 @@ void addServe(CLI::App& command, Arguments& to) {
     command.add_option("--host", to.host, "The address to listen on. Beyond loopback it needs an API key")
         ->capture_default_str();
     command.add_option("--port", to.port, "0 is any that is free")->capture_default_str()->transform(within(0, 65535));
-    command.add_option("--api-key-file", to.apiKeyFile, "Holds the key that clients must send [$KEEL_API_KEY]")
+    addText(command, "--api-key-file", to.apiKeyFile, "Holds the key that clients must send [$KEEL_API_KEY]")
         ->type_name("FILE");
     addRepeatable(command, "--allow-origin", to.allowedOrigins, "A web page's origin to answer; repeat it for more");
     addRepeatable(command, "--allow-host", to.allowedHosts, "Another name that clients reach this server by");

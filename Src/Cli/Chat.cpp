@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdint>
+#include <exception>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -118,11 +119,15 @@ void chat(const Arguments& arguments) {
     const ChosenDevice device{arguments};
     Service service{loadGenerator(arguments, *device.context, files, config), prompts, defaults};
     Talk talk{arguments, service, query, opening};
-    if (isInputTerminal()) {
+    if (isInputTerminal())
         printMessage(formatted("{} on {}", formatBytes(service.footprint().total()), device.describe()));
-        talkInTerminal(talk);
-    } else {
-        answerEachLine(talk);
+    try {
+        isInputTerminal() ? talkInTerminal(talk) : answerEachLine(talk);
+    } catch (const std::exception& error) {
+        Json result = talk.transcript();
+        result["error"] = error.what();
+        if (arguments.json) printJson(result);
+        throw;
     }
     if (arguments.json) printJson(talk.transcript());
 }

@@ -14,6 +14,21 @@
 #include "Cli/Queries.h"
 
 namespace keel::cli {
+namespace {
+
+/// A whole request may be given, whose settings would otherwise seem to apply.
+void noteUnreadKeys(const std::filesystem::path& path, const std::string& text) {
+    const auto object = nlohmann::json::parse(text, nullptr, false);
+    if (!object.is_object()) return;
+    std::string keys;
+    for (const auto& [key, value] : object.items()) {
+        if (key == "messages" || key == "tools" || key == "chat_template_kwargs" || key == "model") continue;
+        keys += (keys.empty() ? "" : ", ") + key;
+    }
+    if (!keys.empty()) printMessage(formatted("{}: not read: {} (see --help for the options)", path.string(), keys));
+}
+
+}  // namespace
 
 Conversation conversationOf(const Arguments& arguments) {
     Conversation conversation;
@@ -21,7 +36,9 @@ Conversation conversationOf(const Arguments& arguments) {
     if (arguments.messages) {
         const std::filesystem::path path = pathOf(*arguments.messages);
         try {
-            conversation = Conversation::fromJson(readTextFile(path));
+            const std::string text = readTextFile(path);
+            conversation = Conversation::fromJson(text);
+            noteUnreadKeys(path, text);
         } catch (const std::invalid_argument& error) {
             throw std::runtime_error(formatted("{}: {}", path.string(), error.what()));
         }

@@ -7,6 +7,7 @@ module;
 #include <limits>
 #include <optional>
 #include <random>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,6 @@ import Keel.Compute;
 namespace keel {
 namespace {
 
-constexpr const char* advice = "choose the sampling settings yourself";
 constexpr float banned = -std::numeric_limits<float>::infinity();
 
 JsonValue readSettings(const std::filesystem::path& folder) {
@@ -32,14 +32,14 @@ JsonValue readSettings(const std::filesystem::path& folder) {
 }
 
 /// For settings that do nothing when they are missing, null, false, zero or empty.
-void requireUnset(const JsonValue& json, std::initializer_list<const char*> keys, const char* remedy = advice) {
+void requireUnset(const JsonValue& json, std::initializer_list<const char*> keys, const char* advice) {
     for (const char* const key : keys) {
-        if (json[key].isTruthy()) json[key].unsupported(remedy);
+        if (json[key].isTruthy()) json[key].unsupported(advice);
     }
 }
 
 /// For settings that do nothing at one.
-void requireOne(const JsonValue& json, std::initializer_list<const char*> keys) {
+void requireOne(const JsonValue& json, std::initializer_list<const char*> keys, const char* advice) {
     using Limits = std::numeric_limits<double>;
     for (const char* const key : keys) {
         if (json.optional(key).number(Limits::lowest(), Limits::max(), 1) != 1) json[key].unsupported(advice);
@@ -62,7 +62,7 @@ std::vector<JsonValue> elementsOf(const JsonValue& list) {
 std::vector<std::int32_t> readIds(const JsonValue& list) {
     std::vector<std::int32_t> ids;
     for (const JsonValue& id : elementsOf(list)) {
-        ids.push_back(static_cast<std::int32_t>(id.integer(0, formats::maxVocabulary)));
+        ids.push_back(static_cast<std::int32_t>(id.integer(-formats::maxVocabulary, formats::maxVocabulary)));
     }
     return ids;
 }
@@ -72,12 +72,17 @@ std::vector<std::int32_t> readRun(const JsonValue& list) {
     return readIds(list);
 }
 
-std::vector<TokenBias> readBiases(const JsonValue& list) {
-    std::vector<TokenBias> biases;
-    for (const JsonValue& entry : elementsOf(list)) {
+/// A run has one bias: the request's, or else the folder's last.
+std::vector<TokenBias> readBiases(const JsonValue& list, std::vector<TokenBias> biases) {
+    std::vector<JsonValue> entries = elementsOf(list);
+    std::ranges::reverse(entries);
+    std::set<std::vector<std::int32_t>> biased;
+    for (const TokenBias& chosen : biases) biased.insert(chosen.tokens);
+    for (const JsonValue& entry : entries) {
         const std::vector<JsonValue> pair = entry.elements();
         if (pair.size() != 2) entry.expected("a list of tokens, and a bias");
-        biases.push_back({readRun(pair[0]), static_cast<float>(pair[1].number(banned, 1e30))});
+        const auto [run, isNew] = biased.insert(readRun(pair[0]));
+        if (isNew) biases.push_back({*run, static_cast<float>(pair[1].number(banned, 1e30))});
     }
     return biases;
 }
@@ -105,8 +110,9 @@ std::vector<std::string> readStopStrings(const JsonValue& setting) {
 Sampling readSampling(const JsonValue& json, const DecodingOptions& options) {
     // These choose another kind of search, which a request with a temperature has chosen against.
     if (!options.temperature) {
-        requireOne(json, {"num_beams", "num_beam_groups"});
-        requireUnset(json, {"penalty_alpha", "dola_layers"});
+        constexpr const char* advice = "give a temperature, to do without it";
+        requireOne(json, {"num_beams", "num_beam_groups"}, advice);
+        requireUnset(json, {"penalty_alpha", "dola_layers"}, advice);
     }
     const Sampling greedy{.repetitionPenalty =
                               chosenOr(options.repetitionPenalty, json.optional("repetition_penalty"), 1e-6, 1e6, 1)};
@@ -127,8 +133,9 @@ Sampling readSampling(const JsonValue& json, const DecodingOptions& options) {
     sampling.topP = options.topP.value_or(sampling.topP);
     sampling.minP = options.minP.value_or(sampling.minP);
     if (folderDraws && sampling.temperature > 0) {
-        requireOne(json, {"typical_p"});
-        requireUnset(json, {"top_h", "epsilon_cutoff", "eta_cutoff"});
+        constexpr const char* advice = "give a temperature of 0, or ignore the folder's settings";
+        requireOne(json, {"typical_p"}, advice);
+        requireUnset(json, {"top_h", "epsilon_cutoff", "eta_cutoff"}, advice);
     }
     return sampling;
 }
@@ -137,7 +144,7 @@ Steering readSteering(const JsonValue& json, const DecodingOptions& options, std
     Steering steering{
         .presencePenalty = chosenOr(options.presencePenalty, json.optional("presence_penalty"), -1e6, 1e6, 0),
         .frequencyPenalty = chosenOr(options.frequencyPenalty, json.optional("frequency_penalty"), -1e6, 1e6, 0),
-        .biases = options.biases ? *options.biases : readBiases(json.optional("sequence_bias")),
+        .biases = readBiases(json.optional("sequence_bias"), options.biases.value_or(std::vector<TokenBias>{})),
         .bannedTokens = readIds(json.optional("suppress_tokens")),
         .bannedFirstTokens = readIds(json.optional("begin_suppress_tokens")),
         .minTokens = options.minTokens.value_or(0),
@@ -157,15 +164,20 @@ Steering readSteering(const JsonValue& json, const DecodingOptions& options, std
 
 GenerationConfig::GenerationConfig() : json_(formats::parseJson("{}", {})) {}
 
-GenerationConfig::GenerationConfig(const std::filesystem::path& folder) : json_(readSettings(folder)) {}
-
-Decoding GenerationConfig::resolve(const DecodingOptions& options, std::int64_t promptTokens) const {
-    requireOne(json_, {"encoder_repetition_penalty", "guidance_scale"});
-    requireUnset(json_, {"encoder_no_repeat_ngram_size", "force_words_ids", "constraints", "forced_decoder_ids",
-                         "exponential_decay_length_penalty", "token_healing", "watermarking_config"});
+/// No request overrides these, so a service refuses them before it loads.
+GenerationConfig::GenerationConfig(const std::filesystem::path& folder) : json_(readSettings(folder)) {
+    constexpr const char* advice = "remove it, or ignore the folder's settings";
+    requireOne(json_, {"encoder_repetition_penalty", "guidance_scale"}, advice);
+    requireUnset(json_,
+                 {"encoder_no_repeat_ngram_size", "force_words_ids", "constraints", "forced_decoder_ids",
+                  "exponential_decay_length_penalty", "token_healing", "watermarking_config"},
+                 advice);
     for (const char* const key : {"forced_bos_token_id", "forced_eos_token_id"}) {
         if (json_.optional(key).exists()) json_[key].unsupported(advice);  // Zero is an id like any other.
     }
+}
+
+Decoding GenerationConfig::resolve(const DecodingOptions& options, std::int64_t promptTokens) const {
     Decoding decoding{readSampling(json_, options), readSteering(json_, options, promptTokens),
                       options.stopStrings ? *options.stopStrings : readStopStrings(json_.optional("stop_strings"))};
     decoding.sampling.seed = options.seed ? *options.seed : std::random_device{}();

@@ -103,10 +103,9 @@ double JsonValue::number(double low, double high, std::optional<double> fallback
     if (exists() && node().is_number()) {
         if (const auto real = node().get<double>(); real >= low && real <= high) return real;
     }
-    if (constexpr double infinity = std::numeric_limits<double>::infinity();
-        exists() && high == infinity && nonFiniteName(node()) == "Infinity") {
-        return infinity;
-    }
+    constexpr double infinity = std::numeric_limits<double>::infinity();
+    if (exists() && high == infinity && nonFiniteName(node()) == "Infinity") return infinity;
+    if (exists() && low == -infinity && nonFiniteName(node()) == "-Infinity") return -infinity;
     std::ostringstream range;
     range << "a number from " << low << " to " << high;
     expected(range.str());

@@ -119,6 +119,21 @@ TEST_CASE("A reply ends where transformers ends it, and before its stop string",
     CHECK(unending.text.empty());
 }
 
+TEST_CASE("A stop string leaves reasoning alone", "[chat][service]") {
+    const auto context = contextOn(Cpu::id);
+    Service service{*context, sourcePath("Models/keel-tiny"), {.chatTemplate = "{# <think> </think> #}Well?"}};
+    const Ids script = service.tokenizer().encode("<think>a. b</think>One. Two");
+    Query query{.prompt = Conversation{{"user", ""}}, .decoding = {.stopStrings = {{"."}}}};
+    query.mask = [&](std::span<const std::int32_t> generated, std::span<std::uint32_t> allowed) {
+        const std::int32_t id = script.at(generated.size());
+        std::ranges::fill(allowed, 0);
+        allowed[id / 32] = 1U << id % 32;
+    };
+    const Reply reply = service.ask(query);
+    CHECK(reply.reasoning == "a. b");
+    CHECK(reply.text == "One");
+}
+
 TEST_CASE("Stop strings cut a text at the same place however it is split", "[chat][service]") {
     std::mt19937 random{1};
     const auto word = [&](std::size_t least, std::size_t most) {

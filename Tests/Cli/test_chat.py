@@ -92,9 +92,49 @@ def test_decoding_options_and_the_folders(model):
     top = result(*command, "--logprobs", "3")["logProbs"][0]["top"]
     assert [each["id"] for each in top] == STORED["plain"]["firstIds"][:3]
 
+    (model / "generation_config.json").write_text('{"stop_strings": "ng lad", "min_new_tokens": 20}')
+    assert result(*command)["ids"] == STORED["stoppedIds"]
+    (model / "generation_config.json").write_text('{"forced_eos_token_id": 0}')
+    assert "forced_eos_token_id" in run("serve", model, "--port", "0").stderr
     (model / "generation_config.json").write_text(json.dumps(suppressed["settings"] | {"num_beams": 2}))
     assert "num_beams" in run(*command).stderr
     assert result(*command, "--temperature", "0")["ids"] == suppressed["ids"]
+
+
+def test_an_empty_option_is_still_given(model):
+    (model / "chat_template.jinja").write_text("{{ messages | length }}")
+    counts = [
+        result("generate", model, *options, "--max-tokens", "0")["promptIds"]
+        for options in (
+            ["--prompt", ""],
+            ["--prompt", "", "--system", ""],
+            ["--raw", "--prompt", "1"],
+            ["--raw", "--prompt", "2"],
+        )
+    ]
+    assert counts[:2] == counts[2:]
+    assert run("generate", model, "--prompt", "a", "--schema", "").returncode == 1
+
+
+@pytest.mark.parametrize(("template", "text"), [("{{ tools }}", "None"), ("{{ tools | length }}", "0")])
+def test_an_empty_list_of_tools_is_none_where_a_template_can_take_that(model, template, text):
+    (model / "chat_template.jinja").write_text(template)
+    request = json.dumps({"messages": [{"role": "user", "content": "a"}], "tools": []})
+    assert result("tokenize", model, "--messages", "-", given=request)["text"] == text
+
+
+def test_files_in_the_form_of_a_request_are_not_half_read_in_silence(model):
+    wrapped = json.dumps({"name": "answer", "schema": {"type": "boolean"}})
+    assert "OpenAI's wrapper" in run("generate", model, "--prompt", "a", "--schema", "-", given=wrapped).stderr
+    request = json.dumps({"model": "any", "messages": [{"role": "user", "content": "a"}], "temperature": 1})
+    assert "not read: temperature " in run("tokenize", model, "--messages", "-", given=request).stderr
+
+
+def test_a_chat_that_fails_keeps_its_turns(model):
+    outcome = run("chat", model, "--max-tokens", "40", "--json", given=f"{SECOND}\n{'! ' * 600}\n")
+    assert outcome.returncode == 1
+    assert json.loads(outcome.stdout)["messages"][1]["content"] == STORED["text"]
+    assert "past the context" in json.loads(outcome.stdout)["error"]
 
 
 def test_a_piped_chat_forgets_old_turns_and_gives_them_all(model):

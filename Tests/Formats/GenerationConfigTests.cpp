@@ -1,5 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <cmath>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -69,8 +70,17 @@ TEST_CASE("A setting that the request overrides is not read", "[formats][config]
     CHECK(resolve(R"("top_p": 7, "min_p": 7)", {.topP = 0.5F, .minP = 0}).sampling.topP == 0.5F);
     CHECK(resolve(R"("repetition_penalty": 0)", {.repetitionPenalty = 2}).sampling.repetitionPenalty == 2);
     CHECK(resolve(R"("min_new_tokens": -3)", {.minTokens = 2}).steering.minTokens == 2);
-    CHECK(resolve(R"("sequence_bias": [1])", {.biases = std::vector<TokenBias>{}}).steering.biases.empty());
     CHECK(resolve(R"("stop_strings": 3)", {.stopStrings = {{"a"}}}).stopStrings.size() == 1);
+}
+
+TEST_CASE("A request's biases replace only the folder's for the same tokens", "[formats][config]") {
+    const TemporaryFolder folder;
+    writeFile(folder / "generation_config.json",
+              R"({"sequence_bias": [[[1], 2.0], [[3], 1.0], [[3], -Infinity]], "suppress_tokens": [-1]})");
+    CHECK(GenerationConfig{folder.path()}.resolve({.biases = std::vector<TokenBias>{{{1}, 5}}}).steering.biases ==
+          std::vector<TokenBias>{{{1}, 5}, {{3}, -INFINITY}});
+    writeFile(folder / "generation_config.json", R"({"forced_eos_token_id": 0})");
+    CHECK_THROWS_WITH(GenerationConfig{folder.path()}, says("forced_eos_token_id is 0"));
 }
 
 TEST_CASE("A request's bans join the folder's, and its filters ask for draws", "[formats][config]") {

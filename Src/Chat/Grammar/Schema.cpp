@@ -76,6 +76,9 @@ Schema::Schema(std::string_view text) {
         const std::string_view cause = error.what();
         refuse("the schema is not valid JSON: {}", formats::repairUtf8(cause.substr(cause.find("] ") + 2, 200)));
     }
+    // All of its keys would be ignored, and any answer allowed.
+    const bool isWrapped = root_.contains("schema") && root_["schema"].is_object() && !root_.contains("type");
+    require(!isWrapped, "the schema is inside OpenAI's wrapper: give only what it has under 'schema'");
 }
 
 const Json* Schema::find(std::string_view reference) const {

@@ -31,6 +31,7 @@ Answer::Answer(Request request, Reading reading, std::shared_ptr<Exchange> excha
       tokenizer_(std::move(reading.tokenizer)),
       decoder_(tokenizer_, {.skipSpecialTokens = false, .continues = reading.continuesText}),
       stopStrings_(std::move(reading.stopStrings)),
+      unstoppedTokens_(reading.unstoppedTokens),
       parser_(std::move(reading.parser)),
       exchange_(std::move(exchange)) {
     if (!request_.mask) return;
@@ -59,7 +60,7 @@ void Answer::take(std::int32_t id, std::span<const LogProbs> logProbs) {
     unpublished_.logProbs.insert(unpublished_.logProbs.end(), logProbs.begin(), logProbs.end());
 
     if (std::ranges::count(request_.stopIds.value(), id) > 0) return;
-    if (!tokenizer_.isSpecial(id) || parser_.isMarker(tokenizer_.bytesOf(id))) read(decoder_.push(id));
+    if (!tokenizer_.isSpecial(id) || parser_.isMarker(tokenizer_.bytesOf(id))) keep(parser_.push(decoder_.push(id)));
 }
 
 void Answer::publish() {
@@ -72,9 +73,9 @@ void Answer::complete(const Completion& completion) {
         return fail(std::make_exception_ptr(
             std::runtime_error("the model's logits are not finite: its weights are damaged, or it overflows fp16")));
     }
-    read(decoder_.finish());
-    keep(parser_.push(stopStrings_.finish()));
+    keep(parser_.push(decoder_.finish()));
     keep(parser_.finish());
+    unpublished_.text += stopStrings_.finish();
 
     const auto secondsTo = [this](Clock::time_point time) {
         return std::chrono::duration<double>(time - submitted_).count();
@@ -96,12 +97,10 @@ void Answer::fail(std::exception_ptr error) noexcept {
     exchange_->fail(std::move(error));
 }
 
-void Answer::read(const std::string& text) {
-    keep(parser_.push(tokens_ > request_.steering.minTokens ? stopStrings_.push(text) : text));
-}
-
+/// Stop strings are meant for the text, and would only spoil reasoning or a call.
 void Answer::keep(const chat::ParsedReply& parsed) {
-    unpublished_.text += parsed.text;
+    if (stopStrings_.hasStopped()) return;
+    unpublished_.text += tokens_ > unstoppedTokens_ ? stopStrings_.push(parsed.text) : parsed.text;
     unpublished_.reasoning += parsed.reasoning;
     for (const auto& [id, name, arguments] : parsed.calls) unpublished_.toolCalls.push_back({id, name, arguments});
 }

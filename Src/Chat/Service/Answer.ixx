@@ -27,6 +27,7 @@ public:
         Tokenizer tokenizer;
         bool continuesText = false;
         std::vector<std::string> stopStrings;
+        std::int64_t unstoppedTokens = 0;  ///< Stop strings are ignored in this many at the start.
         chat::ReplyParser parser;
     };
 
@@ -52,13 +53,13 @@ public:
 private:
     using Clock = std::chrono::steady_clock;
 
-    void read(const std::string& text);
     void keep(const chat::ParsedReply& parsed);
 
     Request request_;
     Tokenizer tokenizer_;
     StreamingDecoder decoder_;
     chat::StopStrings stopStrings_;
+    std::int64_t unstoppedTokens_;
     chat::ReplyParser parser_;
     std::shared_ptr<Exchange> exchange_;
     std::exception_ptr maskError_;

@@ -89,6 +89,13 @@ struct Service::State {
         return context < generator.contextTokens() ? std::min(wanted, context - promptTokens) : wanted;
     }
 
+    /// What the folder still has wrong at this point, the query could have overridden.
+    Decoding decodingOf(const Query& query, std::int64_t promptTokens) const try {
+        return defaults.resolve(query.decoding, promptTokens);
+    } catch (const std::runtime_error& error) {
+        refuse("{}", error.what());
+    }
+
     /// A stop string that spells a special token means that token, whose text is never seen.
     std::vector<std::int32_t> stopIdsOf(const Query& query, std::span<const std::string> stopStrings) const {
         const Tokenizer& tokenizer = prompts.tokenizer();
@@ -114,7 +121,7 @@ struct Service::State {
                         .scope = query.scope,
                         .logProbs = query.logProbs};
         request.maxTokens = maxTokensOf(query, std::ssize(request.prompt));
-        Decoding decoding = defaults.resolve(query.decoding, std::ssize(request.prompt));
+        Decoding decoding = decodingOf(query, std::ssize(request.prompt));
         request.sampling = decoding.sampling;
         request.steering = std::move(decoding.steering);
         request.stopIds = stopIdsOf(query, decoding.stopStrings);
@@ -125,9 +132,10 @@ struct Service::State {
         const auto isText = [&](std::int32_t id) { return !tokenizer.isSpecial(id); };
         const bool continuesText = mask || (conversation == nullptr && std::ranges::any_of(request.prompt, isText));
         request.mask = both(std::move(mask), query.mask);
-        return std::make_unique<Answer>(
-            std::move(request), Answer::Reading{tokenizer, continuesText, decoding.stopStrings, std::move(parser)},
-            std::move(exchange));
+        return std::make_unique<Answer>(std::move(request),
+                                        Answer::Reading{tokenizer, continuesText, decoding.stopStrings,
+                                                        query.decoding.minTokens.value_or(0), std::move(parser)},
+                                        std::move(exchange));
     }
 
     PromptEncoder prompts;

@@ -106,6 +106,8 @@ Dialect::Dialect(std::string_view source, jinja::Template parsed, Dict tokens)
     : template_(std::move(parsed)),
       tokens_(std::move(tokens)),
       knowsDeveloper_(has(source, "'developer'") || has(source, "\"developer\"")) {
+    const std::string question = trialWith("user", R"("Hello")");
+    needsToolList_ = attempt(question, false).empty() && !attempt(question, true).empty();
     takesArgumentsAsText_ = needsArgumentsAsText();
     std::erase_if(rolesWithParts_, [&](const std::string& role) { return !readsParts(role); });
 }

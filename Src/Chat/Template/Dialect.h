@@ -24,6 +24,8 @@ public:
 
     /// Needs a Budget. `variables` has all but the messages and the tokens.
     jinja::Text render(const jinja::Values& messages, const jinja::Dict& variables) const;
+    /// Whether it fails on none for its tools. Most others would take an empty list for a reason to speak of tools.
+    bool needsToolList() const noexcept { return needsToolList_; }
 
 private:
     /// With `fillsGaps`, content that is absent becomes empty, and an empty list of calls becomes absent.
@@ -38,6 +40,7 @@ private:
     jinja::Dict tokens_;
     bool knowsDeveloper_;
     // These start so that the trials reach the template as they are written.
+    bool needsToolList_ = false;
     bool takesArgumentsAsText_ = true;
     std::set<std::string, std::less<>> rolesWithParts_{"system", "developer", "user", "assistant", "tool"};
 };

@@ -15,11 +15,6 @@ namespace {
 
 std::atomic<bool> unloading{false};
 
-/// Registered once CUDA has started, so that it runs ahead of CUDA's own exit handlers.
-void watchForExit() {
-    [[maybe_unused]] static const int registered = std::atexit([] { unloading = true; });
-}
-
 /// The runtime reports device 0 on a thread that never chose one, and selecting that would create a context there.
 bool threadHasChosenDevice() {
     CUcontext current = nullptr;
@@ -77,7 +72,7 @@ DeviceScope::DeviceScope(int device) {
     const bool chosen = threadHasChosenDevice();
     if (!chosen || current != device) checkCuda(cudaSetDevice(device), "selecting the device");
     if (chosen && current != device) restored_ = current;
-    watchForExit();
+    [[maybe_unused]] static const bool isWatching = (watchForExit(), true);
 }
 
 DeviceScope::~DeviceScope() {
@@ -88,6 +83,10 @@ OwnedStream makeStream(int device) {
     cudaStream_t stream = nullptr;
     checkCuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
     return {stream, {device}};
+}
+
+void watchForExit() noexcept {
+    std::atexit([] { unloading = true; });
 }
 
 bool cudaIsUnloading() noexcept {

@@ -28,6 +28,8 @@ private:
     int restored_ = -1;
 };
 
+/// Call it once CUDA, or one of its libraries, has started, so that Keel notices an exit ahead of their own handlers.
+void watchForExit() noexcept;
 /// Whether the process has begun to exit. From then on a call into the driver can crash, so owners leak instead.
 bool cudaIsUnloading() noexcept;
 

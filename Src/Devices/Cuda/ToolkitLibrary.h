@@ -9,12 +9,12 @@ namespace keel {
 class ToolkitLibrary {
 public:
     /// `folder` is where the build found it, which the loader may not know.
-    ToolkitLibrary(std::string name, const std::string& file, const std::string& folder);
+    ToolkitLibrary(const char* name, const std::string& file, const std::string& folder);
 
     void* find(const char* function) const;
 
 private:
-    std::string name_;
+    const char* name_;
     void* handle_;
 };
 

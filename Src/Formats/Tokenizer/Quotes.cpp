@@ -1,11 +1,16 @@
 #include "Formats/Tokenizer/Quotes.h"
 
 #include <algorithm>
+#include <memory>
 #include <string>
 #include <utility>
 
 namespace keel::formats {
 namespace {
+
+const char* startOf(std::string_view text) {
+    return std::to_address(text.begin());
+}
 
 const char* endOf(std::string_view text) {
     return text.data() + text.size();
@@ -26,7 +31,7 @@ std::size_t bytesBeforeDigit(std::string_view text, const Normalizer& normalize)
 Quotes::Quotes(std::vector<std::string_view> parts) noexcept : parts_(std::move(parts)) {}
 
 bool Quotes::overlap(std::string_view part) const noexcept {
-    const auto first = firstEndingAfter(part.data());
+    const auto first = firstEndingAfter(startOf(part));
     return first != parts_.end() && first->data() < endOf(part);
 }
 
@@ -42,8 +47,8 @@ Quotes Quotes::traced(std::string_view raw, std::string_view normalized, const N
         return normalized.data() + std::min(bytes, normalized.size());
     };
     std::vector<std::string_view> moved;
-    for (auto part = firstEndingAfter(raw.data()); part != parts_.end() && part->data() < endOf(raw); ++part) {
-        const char* const begin = measureTo(part->data());
+    for (auto part = firstEndingAfter(startOf(raw)); part != parts_.end() && part->data() < endOf(raw); ++part) {
+        const char* const begin = measureTo(startOf(*part));
         moved.emplace_back(begin, std::max(measureTo(endOf(*part)), begin));
     }
     measureTo(endOf(raw));

@@ -19,6 +19,11 @@ std::optional<keel::Pipeline> pipeline;
 
 int main(int /*argc*/, char** argv) try {
     context = keel::makeContext(keel::DeviceId::cuda(0));
+    // This one is destroyed after the libraries that are loaded below have run their own exit handlers.
+    static const auto drawing = keel::makeContext(keel::DeviceId::cuda(0));
+    drawing->seed(1);
+    dynamic_cast<keel::CudaExecutionContext&>(*drawing).getCublasLtHandle();
+
     generator.emplace(*context, argv[1]);
     generator->generate({.prompt = {1, 2, 3}}, [](int) { return false; });
 

@@ -12,9 +12,10 @@ class NvjpegLibrary {
     ToolkitLibrary library_ = open();
 
 public:
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a member.
 #define KEEL_NVJPEG_FUNCTION(member, name) \
     decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(library_.find(#name))
+    // NOLINTEND(bugprone-macro-parentheses)
     KEEL_NVJPEG_FUNCTION(create, nvjpegCreateExV2);
     KEEL_NVJPEG_FUNCTION(destroy, nvjpegDestroy);
     KEEL_NVJPEG_FUNCTION(createState, nvjpegJpegStateCreate);
