@@ -68,9 +68,11 @@ def test_threads_take_turns_on_one_encoder(bert):
     assert_allclose(results, [[row] * 40 for row in BERT["values"]], atol=2e-5)
 
 
-def test_ctrl_c_stops_embedding(bert):
-    assert_interrupted(lambda: bert.embed(BERT["texts"][:1] * 1_000_000), after=0.3)
-    assert_allclose(bert.embed(BERT["texts"]), BERT["values"], atol=2e-5)
+def test_ctrl_c_stops_embedding():
+    # Small passes are short even in an unoptimised build.
+    encoder = keel.TextEncoder(MODELS / "bert", "cpu", weights="fp32", context=20, chunk=20)
+    assert_interrupted(lambda: encoder.embed(["a short text"] * 1_000_000), after=0.3)
+    assert_allclose(encoder.embed(BERT["texts"], truncate=True), BERT["variants"]["short"]["values"], atol=2e-5)
 
 
 def test_images_agree_with_transformers_as_files_and_as_bytes(vit):
