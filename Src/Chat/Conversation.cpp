@@ -103,18 +103,18 @@ Conversation::Conversation(std::initializer_list<Message> messages) {
 
 Conversation Conversation::fromJson(std::string_view json) {
     return reading("the conversation", [&] {
-        const Value root = parse(json);
+        const jinja::Value root = parse(json);
         requireShape(root.asDict() != nullptr, root, "the conversation", "an object that has 'messages'");
         Conversation conversation;
         conversation.messages_ = itemsOf(memberOf(root, "messages"), "messages", chat::requireMessage);
         require(!conversation.messages_.empty(), "messages is empty; expected at least one");
         Dict variables;
-        if (const Value given = memberOf(root, "chat_template_kwargs"); chat::isGiven(given)) {
+        if (const jinja::Value given = memberOf(root, "chat_template_kwargs"); chat::isGiven(given)) {
             requireShape(given.asDict() != nullptr, given, "chat_template_kwargs", "an object");
             for (const auto& [name, value] : given.dict()) requireFreeName(name.text().view());
             variables = given.dict();
         }
-        if (const Value tools = memberOf(root, "tools"); chat::isGiven(tools)) {
+        if (const jinja::Value tools = memberOf(root, "tools"); chat::isGiven(tools)) {
             conversation.tools_ = itemsOf(tools, "tools", chat::requireTool);
             if (!tools.isTrue()) variables.set("tools", tools);  // Some templates take an empty list, but not none.
         }
@@ -126,7 +126,7 @@ Conversation Conversation::fromJson(std::string_view json) {
 void Conversation::add(const Message& message) {
     const std::string where = formatted("messages[{}]", messages_.size());
     reading(where, [&] {
-        const Value value = valueOf(message);
+        const jinja::Value value = valueOf(message);
         chat::requireMessage(value, where);
         messages_.push_back(jsonOf(value));
     });
@@ -135,7 +135,7 @@ void Conversation::add(const Message& message) {
 void Conversation::addTool(std::string_view json) {
     const std::string where = formatted("tools[{}]", tools_.size());
     reading(where, [&] {
-        const Value tool = parse(json);
+        const jinja::Value tool = parse(json);
         chat::requireTool(tool, where);
         tools_.push_back(jsonOf(tool));
     });
