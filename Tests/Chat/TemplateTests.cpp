@@ -145,7 +145,7 @@ TEST_CASE("strftime_now gives today's date", "[chat][template]") {
     CHECK((date == before || date == today()));
 }
 
-TEST_CASE("Threads can share a template", "[chat][template][threads]") {
+TEST_CASE("Threads can share a template", "[chat][template][overlap]") {
     const ChatFolder folder;
     const ChatTemplate chat{folder.path(), readChatFile("tools.jinja")};
     const json stored = readChatCases("conversations.json")[4];
