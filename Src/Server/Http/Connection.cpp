@@ -14,7 +14,7 @@ Connection::Connection(Descriptor socket, std::chrono::seconds timeout, const st
 
 bool Connection::awaitRequest() noexcept {
     // In this order, either a drain sees that the connection waits, and closes it, or the connection sees the drain.
-    waitingSince_ = Clock::now();
+    waitingSince_ = std::min(waitingSince_.load(), Clock::now());  // The first wait began when it was accepted.
     if (phase_ != Phase::Serving || (unread_.empty() && receive(Clock::now() + timeout_) <= 0)) return false;
     requestDeadline_ = Clock::now() + timeout_;
     waitLeftToWrite_ = timeout_;
