@@ -54,14 +54,24 @@ endfunction()
 keel_wrap(open read pread _Znwm _ZnwmSt11align_val_tRKSt9nothrow_t _ZdlPvSt11align_val_t
     _ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_deleteIS1_EEPFvvE)
 
-# keel_pytest(NAME PATH PACKAGE...) tests the keel program from Python, and is skipped without those packages.
-function(keel_pytest name path)
-    string(JOIN ", " packages pytest ${ARGN})
+find_package(Python3 3.11 QUIET COMPONENTS Interpreter)
+if(NOT Python3_FOUND)
+    message(STATUS "Found no Python, so keel chat, keel serve and sampled answers go untested")
+endif()
+
+# keel_python_test(NAME PACKAGES ARGUMENT...) runs Python, and is skipped unless it can import those packages.
+function(keel_python_test name packages)
+    if(NOT Python3_FOUND)
+        return()
+    endif()
     add_test(NAME ${name} COMMAND sh -c "\"$0\" -c 'import ${packages}' || exit 77; exec \"$0\" \"$@\""
-        ${Python3_EXECUTABLE} -m pytest -q -p no:cacheprovider ${path})
-    set_tests_properties(${name} PROPERTIES
-        ENVIRONMENT KEEL_PROGRAM=$<TARGET_FILE:keel-cli> SKIP_RETURN_CODE 77 TIMEOUT 600)
+        ${Python3_EXECUTABLE} -B ${ARGN})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+    if(KEEL_BUILD_PROGRAMS)
+        set_tests_properties(${name} PROPERTIES ENVIRONMENT KEEL_PROGRAM=$<TARGET_FILE:keel-cli>)
+    endif()
 endfunction()
+set(pytest -m pytest -q -p no:cacheprovider)
 
 add_subdirectory(Chat)
 add_subdirectory(Formats)
@@ -76,13 +86,8 @@ endif()
 
 if(KEEL_BUILD_PROGRAMS)
     add_subdirectory(CApi)
-    find_package(Python3 3.11 QUIET COMPONENTS Interpreter)
-    if(Python3_FOUND)
-        keel_pytest(keel-cli-chat ${CMAKE_CURRENT_SOURCE_DIR}/Cli/test_chat.py)
-        add_subdirectory(Server)
-    else()
-        message(STATUS "Found no Python, so keel chat and keel serve go untested")
-    endif()
+    keel_python_test(keel-cli-chat pytest ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/Cli/test_chat.py)
+    add_subdirectory(Server)
     target_sources(keel-tests PRIVATE
         Cli/CommandTests.cpp Cli/LineTests.cpp Cli/TerminalTests.cpp
         Models/OwnFamilyTests.cpp Pipeline/HistogramTests.cpp Support/Programs.cpp)

@@ -63,7 +63,6 @@ Queries readCompletion(const Fields& request, std::size_t mostPrompts) {
 
 void requireAnswered(const Reply& reply) {
     switch (reply.stopReason) {
-        case StopReason::NotFinite: throw HttpError(500, "the model's logits are not finite");
         case StopReason::NothingAllowed: throw HttpError(400, "the request's format and bans allow no next token");
         case StopReason::Cancelled: throw HttpError(503, "the request was cancelled");
         default: break;

@@ -1,4 +1,2 @@
-keel_pytest(keel-serve ${CMAKE_CURRENT_SOURCE_DIR} jsonschema openai)
-add_test(NAME keel-serve-soak COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/soak.py 3)
-set_tests_properties(keel-serve-soak PROPERTIES
-    ENVIRONMENT KEEL_PROGRAM=$<TARGET_FILE:keel-cli> SKIP_RETURN_CODE 77 TIMEOUT 600)
+keel_python_test(keel-serve "jsonschema, openai, pytest" ${pytest} ${CMAKE_CURRENT_SOURCE_DIR})
+keel_python_test(keel-serve-soak sys ${CMAKE_CURRENT_SOURCE_DIR}/soak.py 3)

@@ -48,6 +48,10 @@ Answer::Answer(Request request, Reading reading, std::shared_ptr<Exchange> excha
 
 Answer::~Answer() = default;
 
+std::int64_t Answer::cachedTokens(const Completion& completion) const noexcept {
+    return completion.prefilledTokens > 0 ? std::ssize(request_.prompt) - completion.prefilledTokens : 0;
+}
+
 bool Answer::wantsToEnd() const noexcept {
     return stopStrings_.hasStopped() || exchange_->isCancelled();
 }
@@ -82,8 +86,7 @@ void Answer::complete(const Completion& completion) {
     };
     Reply outcome;
     outcome.stopReason = stopStrings_.hasStopped() ? StopReason::StopString : completion.stopReason;
-    outcome.cachedTokens =
-        completion.prefilledTokens > 0 ? std::ssize(request_.prompt) - completion.prefilledTokens : 0;
+    outcome.cachedTokens = cachedTokens(completion);
     outcome.promptIds = request_.prompt;
     outcome.seed = request_.sampling.seed;
     outcome.draftedTokens = completion.draftedTokens;

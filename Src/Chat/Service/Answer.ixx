@@ -40,6 +40,8 @@ public:
     /// Its mask refers to this answer, and throws nothing: a failure ends this request alone.
     const Request& request() const noexcept { return request_; }
     std::int64_t tokens() const noexcept { return tokens_; }
+    /// Of the prompt's. None if the request never started.
+    std::int64_t cachedTokens(const Completion& completion) const noexcept;
     /// Whether further tokens would be wasted.
     bool wantsToEnd() const noexcept;
 

@@ -118,10 +118,9 @@ void Worker::complete(const Completion& completion) {
         const std::scoped_lock lock{mutex_};
         --(answer.tokens() > 0 ? stats_.running : stats_.waiting);
         ++stats_.completed;
-        if (completion.prefilledTokens > 0) {
-            stats_.promptTokens += std::ssize(answer.request().prompt);
-            stats_.cachedTokens += std::ssize(answer.request().prompt) - completion.prefilledTokens;
-        }
+        const std::int64_t cached = answer.cachedTokens(completion);
+        stats_.promptTokens += completion.prefilledTokens + cached;
+        stats_.cachedTokens += cached;
     }
     answer.complete(completion);
     answers_.erase(completion.sequence);
