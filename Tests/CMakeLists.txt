@@ -11,6 +11,7 @@ add_executable(keel-tests
     Graph/ParameterTests.cpp
     Graph/PlanTests.cpp
     Graph/QuantizationTests.cpp
+    Graph/ViewTests.cpp
     Models/AdapterTests.cpp
     Models/CheckpointTests.cpp
     Models/EncoderTests.cpp
@@ -21,10 +22,14 @@ add_executable(keel-tests
     Models/SchedulerTests.cpp
     Models/SpeculationTests.cpp
     Models/SteeringTests.cpp
+    Models/TextFamilyTests.cpp
     Models/WindowTests.cpp
+    Operations/Arrays.cpp
     Operations/AttentionTests.cpp
     Operations/BidirectionalTests.cpp
+    Operations/ConvolutionTests.cpp
     Operations/EveryOperationTests.cpp
+    Operations/GeneralOperationTests.cpp
     Operations/IntegerLinearTests.cpp
     Operations/OperatorTests.cpp
     Operations/Reference.cpp
@@ -89,7 +94,7 @@ if(KEEL_BUILD_PROGRAMS)
     keel_python_test(keel-cli-chat pytest ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/Cli/test_chat.py)
     add_subdirectory(Server)
     target_sources(keel-tests PRIVATE
-        Cli/CommandTests.cpp Cli/LineTests.cpp Cli/TerminalTests.cpp
+        Cli/CommandTests.cpp Cli/FolderAndTextTests.cpp Cli/LineTests.cpp Cli/TerminalTests.cpp Cli/TextEncoderTests.cpp
         Models/OwnFamilyTests.cpp Pipeline/HistogramTests.cpp Support/Programs.cpp)
     target_link_libraries(keel-tests PRIVATE histogram opt-family)
     add_dependencies(keel-tests keel-cli)

@@ -112,6 +112,9 @@ void Binding::move(std::size_t named, std::byte* address) {
         const auto found = graph.placed->data.named.find(data().named[named].info.name);
         if (found == graph.placed->data.named.end()) continue;
         graph.addresses[found->second] = address;
+        for (const Overlay& view : graph.placed->views) {
+            if (view.whole == found->second) graph.addresses[view.part] = address + view.offset;
+        }
         graph.needsRecording = replay;
     }
 }

@@ -1,7 +1,7 @@
 keel_sources(keel-core
     INTERFACES Footprint.ixx Graph.ixx HostElement.ixx Keel.Graph.ixx Network.ixx Parameters.ixx Plan.ixx Weights.ixx
-    PARTITIONS Binding.ixx Internals.ixx Parts.ixx ReadAhead.ixx
+    PARTITIONS Binding.ixx DerivedWeights.ixx Internals.ixx Parts.ixx ReadAhead.ixx
     MODULE_UNITS
         Binding.cpp Footprint.cpp Graph.cpp Guards.cpp Loading.cpp Network.cpp Parts.cpp Plan.cpp ReadAhead.cpp
-        StoredWeights.cpp
+        DerivedWeights.cpp StoredWeights.cpp Views.cpp
     SOURCES Packing.cpp)

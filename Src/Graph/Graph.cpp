@@ -1,5 +1,6 @@
 module;
 
+#include <algorithm>
 #include <array>
 #include <exception>
 #include <functional>
@@ -102,6 +103,7 @@ Slot NodeSetup::update(const Value& value) {
         tensor.role != Role::State && tensor.role != Role::Input) {
         refuse(formatted("only a state or an input can be updated, and '{}' is {}", tensor.name, describe(tensor)));
     }
+    updated_.push_back(value.index_);
     return slot;
 }
 
@@ -112,6 +114,20 @@ Slot NodeSetup::output(DType type, const TensorShape& shape) {
 
 Slot NodeSetup::scratch(DType type, const TensorShape& shape) {
     return use(append(*graph_, {name_, Role::Scratch, type, shape}));
+}
+
+void NodeSetup::mayOverlay(Slot part, Slot whole, std::size_t offset) {
+    const auto isUsed = [&](Slot slot) {
+        return std::ranges::count(used_, slot.index_) > 0 && graph_->tensors[slot.index_].role != Role::Scratch;
+    };
+    if (!isUsed(part) || !isUsed(whole) ||
+        std::ranges::count(outputs_, part.index_) + std::ranges::count(outputs_, whole.index_) != 1) {
+        refuse("an overlay is between one of the node's operands and one of its outputs");
+    }
+    if (offset > whole.bytes_ || part.bytes_ > whole.bytes_ - offset) {
+        refuse(formatted("an overlay of {} bytes at {} does not fit in {}", part.bytes_, offset, whole.bytes_));
+    }
+    overlays_.push_back({part.index_, whole.index_, offset});
 }
 
 void NodeSetup::refuse(std::string_view problem) const {
@@ -203,7 +219,8 @@ std::vector<Value> Graph::add(std::string_view name, const Operator& setup) {
     std::vector<Value> outputs;
     outputs.reserve(node.outputs_.size());
     for (const int tensor : node.outputs_) outputs.push_back({data_, tensor});
-    data_->nodes.push_back({std::move(node.name_), std::move(node.used_), std::move(node.outputs_), std::move(launch),
+    data_->nodes.push_back({std::move(node.name_), std::move(node.used_), std::move(node.updated_),
+                            std::move(node.outputs_), std::move(node.overlays_), std::move(launch),
                             node.traffic_.value_or(node.operandBytes_)});
     return outputs;
 }

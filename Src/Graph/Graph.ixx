@@ -17,7 +17,14 @@ import :Parameters;
 
 namespace keel {
 struct GraphData;
-}
+
+/// One tensor's bytes are those of another, from an offset on.
+struct Overlay {
+    int part = 0;
+    int whole = 0;
+    std::size_t offset = 0;
+};
+}  // namespace keel
 
 export namespace keel {
 
@@ -113,6 +120,11 @@ public:
     /// Memory that lasts for this launch only.
     Slot scratch(DType type, const TensorShape& shape);
 
+    /// Says that the launch only copies between an operand and an output, of which `part` is the bytes of `whole` from
+    /// `offset` on. The plan may then put the part there. So the launch must compare addresses, and skip a copy that is
+    /// already in place.
+    void mayOverlay(Slot part, Slot whole, std::size_t offset = 0);
+
     /// For profiles: the bytes that the launch moves, if that is not all of its operands and results.
     void setTraffic(std::size_t bytes) noexcept { traffic_ = bytes; }
 
@@ -130,7 +142,9 @@ private:
     GraphData* graph_;
     std::string name_;
     std::vector<int> used_;
+    std::vector<int> updated_;
     std::vector<int> outputs_;
+    std::vector<Overlay> overlays_;
     std::size_t operandBytes_ = 0;
     std::optional<std::size_t> traffic_;
 };

@@ -25,6 +25,9 @@ import :Weights;
 
 namespace keel {
 
+/// What the kernels' widest loads need.
+inline constexpr std::size_t tensorAlignment = 16;
+
 enum class Role : std::uint8_t { Input, Output, Weight, Constant, State, Activation, Scratch };
 
 struct TensorInfo {
@@ -53,7 +56,9 @@ std::string describe(const TensorInfo& tensor);
 struct Node {
     std::string name;
     std::vector<int> used;  ///< Every tensor that it reaches.
+    std::vector<int> updated;
     std::vector<int> outputs;
+    std::vector<Overlay> overlays;  ///< Those that it allows.
     Launch launch;
     std::size_t trafficBytes = 0;
 };
@@ -92,7 +97,11 @@ struct PlacedTensor {
 struct PlacedGraph {
     GraphData data;
     std::vector<Location> locations;  ///< One for each tensor.
+    std::vector<Overlay> views;       ///< The activations that lie in other tensors. No whole is itself a view.
 };
+
+/// Takes up those of the nodes' overlays that are safe and worth it, and takes their copies out of the nodes' traffic.
+std::vector<Overlay> chooseViews(GraphData& graph);
 
 struct PlanData {
     Placement placement = Placement::Packed;

@@ -23,7 +23,6 @@ import :Internals;
 namespace keel {
 namespace {
 
-constexpr std::size_t boundAlignment = 16;  // What the kernels' widest loads need.
 constexpr int profileRuns = 5;
 
 bool canHold(std::optional<DType> element, DType tensor) {
@@ -119,9 +118,9 @@ void Network::bind(std::string_view name, void* memory) {
         throw std::invalid_argument(
             formatted("only an input or an output can be bound, and '{}' is {}", name, describe(tensor)));
     }
-    if (reinterpret_cast<std::uintptr_t>(memory) % boundAlignment != 0) {
+    if (reinterpret_cast<std::uintptr_t>(memory) % tensorAlignment != 0) {
         throw std::invalid_argument(
-            formatted("cannot bind '{}' to {}, which is not aligned to {} bytes", name, memory, boundAlignment));
+            formatted("cannot bind '{}' to {}, which is not aligned to {} bytes", name, memory, tensorAlignment));
     }
     binding_->move(named, memory != nullptr ? static_cast<std::byte*>(memory) : location.in(binding_->blocks));
 }

@@ -4,6 +4,7 @@ module;
 #include <array>
 #include <map>
 #include <memory>
+#include <numeric>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -68,8 +69,12 @@ public:
             for (const auto& [name, tensor] : graph.data.named) {
                 graph.locations[tensor] = plan_.named[plan_.namedIndex.at(name)].location;
             }
+            if (plan_.placement == Placement::Packed) graph.views = chooseViews(graph.data);
             placeTemporaries(graph, Role::Activation, namedActivations);
             placeTemporaries(graph, Role::Scratch, 0);
+            for (const auto& [part, whole, offset] : graph.views) {
+                graph.locations[part] = {graph.locations[whole].block, graph.locations[whole].offset + offset};
+            }
         }
         sizeContextBuffers();
         return std::move(plan_);
@@ -101,9 +106,13 @@ private:
         std::vector<int> tensors;
         std::vector<Lifetime> lifetimes;
         std::vector<int> lifetimeOf(graph.data.tensors.size(), -1);
+        std::vector<int> ownerOf(graph.data.tensors.size());
+        std::iota(ownerOf.begin(), ownerOf.end(), 0);
+        for (const Overlay& view : graph.views) ownerOf[view.part] = view.whole;
         std::size_t unpacked = start;
         for (std::size_t step = 0; step < graph.data.nodes.size(); ++step) {
-            for (const int tensor : graph.data.nodes[step].used) {
+            for (const int used : graph.data.nodes[step].used) {
+                const int tensor = ownerOf[used];
                 if (graph.data.tensors[tensor].role != role) continue;
                 if (lifetimeOf[tensor] < 0) {
                     lifetimeOf[tensor] = static_cast<int>(lifetimes.size());
@@ -198,7 +207,11 @@ std::size_t Plan::graphCount() const noexcept {
 std::vector<std::string> Plan::storedNames() const {
     std::vector<std::string> names;
     for (const PlacedTensor& tensor : data_->named) {
-        for (const WeightOptions::Part& part : tensor.info.stored.parts) names.push_back(part.name);
+        for (const WeightOptions::Part& part : tensor.info.stored.parts) {
+            names.push_back(part.name);
+            if (!part.derivation) continue;
+            for (const Derivation::Source& source : part.derivation->sources) names.push_back(source.name);
+        }
     }
     return names;
 }

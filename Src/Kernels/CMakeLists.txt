@@ -1,23 +1,32 @@
 keel_sources(keel-core
     PARTITIONS Keel.Kernels.ixx
     SOURCES
-        Attention/AttentionCpu.cpp Bidirectional/BidirectionalCpu.cpp Gather/GatherCpu.cpp Linear/LinearCpu.cpp
+        Convolution/ConvolutionCpu.cpp Convolution/WindowPoolCpu.cpp
+        Attention/AttentionCpu.cpp Bidirectional/BidirectionalCpu.cpp Bidirectional/QkvRotationCpu.cpp
+        Gather/GatherCpu.cpp Linear/LinearCpu.cpp
         Norm/NormCpu.cpp Penalty/PenaltyCpu.cpp Pointwise/PointwiseCpu.cpp Pool/PoolCpu.cpp Sampling/SamplingCpu.cpp
-        Softmax/SoftmaxCpu.cpp Steering/SteeringCpu.cpp)
+        Softmax/SoftmaxCpu.cpp Steering/SteeringCpu.cpp
+        BatchedMatmul/BatchedMatmulCpu.cpp Copy/Copy.cpp Copy/CopyCpu.cpp Pointwise/BinaryCpu.cpp
+        Pointwise/UnaryCpu.cpp Reduce/ReduceCpu.cpp TopK/TopKCpu.cpp)
+keel_install_headers(keel-core Functions.h)
 
 if(KEEL_HAS_CUDA)
     keel_sources(keel-core
         SOURCES
             Attention/Attention.cu Attention/FlashPrefill.cu Attention/Rotary.cu Attention/SplitDecode.cu
             Attention/SplitSpans.cu Attention/StreamDecode.cu
-            Bidirectional/Bidirectional.cu Bidirectional/OnWarps.cu Gather/Gather.cu Linear/FewRowLinear.cu
+            Convolution/Convolution.cu Convolution/OnWarps.cu Convolution/WindowPool.cu
+            Bidirectional/Bidirectional.cu Bidirectional/OnWarps.cu Bidirectional/QkvRotation.cu
+            Gather/Gather.cu Linear/FewRowLinear.cu
             Linear/LinearCuda.cpp Linear/OneRowLinear.cu Linear/Repack.cu Linear/TiledLinear.cu Norm/Norm.cu
             Penalty/Penalty.cu Pointwise/Pointwise.cu Pool/Pool.cu Sampling/Sampling.cu Softmax/Softmax.cu
-            Steering/Steering.cu)
+            Steering/Steering.cu
+            BatchedMatmul/BatchedMatmulCuda.cpp Copy/Copy.cu Pointwise/Binary.cu Pointwise/Unary.cu Reduce/Reduce.cu
+            TopK/TopK.cu)
 
     # Warpgroup products exist only in sm_90a, which no other card runs, and CMake chooses architectures by target.
     add_library(keel-hopper OBJECT Attention/HopperPrefill.cu Bidirectional/OnWarpgroups.cu Linear/DenseLinear.cu)
-    target_sources(keel-hopper PRIVATE Linear/SwappedLinear.cu)
+    target_sources(keel-hopper PRIVATE Convolution/OnWarpgroups.cu Linear/SwappedLinear.cu)
     set_target_properties(keel-hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
     target_include_directories(keel-hopper PRIVATE ${PROJECT_SOURCE_DIR}/Src)
     keel_enable_warnings(keel-hopper)

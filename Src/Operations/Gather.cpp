@@ -6,7 +6,6 @@ module;
 #include <string_view>
 #include <vector>
 
-#include "Common/Format.h"
 #include "Kernels/Gather/Gather.h"
 
 module Keel.Operations;
@@ -58,29 +57,6 @@ Value embedding(const Value& ids, std::string_view name, const EmbeddingOptions&
 
 Value pickRows(const Value& x, const Value& indices, std::string_view name) {
     return gather(x, indices, name, std::nullopt);
-}
-
-Value patches(const Value& images, int patchHeight, int patchWidth, std::string_view name) {
-    return addNode(images, name, [&](NodeSetup& node) -> Launch {
-        const TensorShape& shape = images.shape();
-        requireRows(node, "the images", images);
-        if (shape.rank() != 4 || patchHeight <= 0 || patchHeight > shape[2] || patchWidth <= 0 ||
-            patchWidth > shape[3]) {
-            node.refuse(
-                formatted("expected [count, channels, height, width] with room for a patch of {} by {}, found {}",
-                          patchHeight, patchWidth, toString(shape)));
-        }
-        const kernels::PatchProblem sizes{images.type(), shape[0],    shape[1],  shape[2],
-                                          shape[3],      patchHeight, patchWidth};
-        return [sizes, in = node.read(images),
-                y = node.output(sizes.type, {sizes.patches(), shape[1] * patchHeight * patchWidth})](
-                   const LaunchContext& at) {
-            kernels::PatchProblem problem = sizes;
-            problem.x = at[in];
-            problem.y = at[y];
-            kernels::run(at.context(), problem);
-        };
-    });
 }
 
 }  // namespace keel

@@ -7,6 +7,7 @@ export module Keel.Operations;
 export import Keel.Graph;
 
 export import :Attention;
+export import :Convolution;
 export import :Gather;
 export import :Linear;
 export import :Matmul;
@@ -14,3 +15,5 @@ export import :Norm;
 export import :Pointwise;
 export import :Pool;
 export import :Probability;
+export import :Rearrange;
+export import :Reduce;

@@ -23,4 +23,14 @@ struct MatmulOptions {
 /// type of x. It may be quantized if that is bf16 or fp16.
 Value matmul(const Value& x, const Value& weight, const MatmulOptions& options = {}, std::string_view name = "matmul");
 
+struct BatchedMatmulOptions {
+    bool transposeA = false;  ///< Whether the matrices of `a` are [depth, rows].
+    bool transposeB = false;  ///< Whether those of `b` are [columns, depth].
+    bool fp32Output = false;
+};
+
+/// The products of any two values: [..., rows, depth] times [..., depth, columns]. Leading axes broadcast as in NumPy.
+Value batchedMatmul(const Value& a, const Value& b, const BatchedMatmulOptions& options = {},
+                    std::string_view name = "batchedMatmul");
+
 }  // namespace keel

@@ -21,6 +21,15 @@ bool targetsCuda(const NodeSetup& node);
 void requireRows(const NodeSetup& node, std::string_view role, const Value& value);
 void requireRows(std::string_view node, std::string_view role, const Value& value);
 
+/// The same for a floating operand of any shape.
+void requireFloating(const NodeSetup& node, std::string_view role, const Value& value);
+
+/// The axis counted from the first. Refuses unless the shape has it.
+int axisOf(std::string_view node, const TensorShape& shape, int axis);
+
+/// The shape that both broadcast to, or nothing.
+std::optional<TensorShape> broadcastOf(const TensorShape& a, const TensorShape& b);
+
 /// Kernels count the bytes of a matrix's row, and its rows, in 32 bits.
 void requireMatrixSide(std::string_view node, std::int64_t side);
 

@@ -126,8 +126,34 @@ std::vector<Record> records(DeviceType device) {
         {"pickRows", [](Inputs& in) { return pickRows(in.table(), in.ids()); }},
         {"pool", [](Inputs& in) { return pool(in.x(), in.offsets(1), {.unitLength = true}); }},
         {"rotate", [](Inputs& in) { return rotate(in.x(), in.positions(), 8, {}); }},
+        {"rotateQkv", [](Inputs& in) { return rotateQkv(in.x(32), in.positions(), {2, 1, 8, {}, Rotary{}}); }},
         {"sample", [](Inputs& in) { return pickRows(in.table(), sample(in.x(), in.settings(), in.positions())); }},
-        {"softmax", [](Inputs& in) { return softmax(in.x()); }}};
+        {"softmax", [](Inputs& in) { return softmax(in.x()); }},
+
+        {"averagePool", [](Inputs& in) { return averagePool(in.values({in.rows, 2, 4, 3})); }},
+        {"batchNorm", [](Inputs& in) { return batchNorm(in.x(), {"norm"}); }},
+        {"convolution", [](Inputs& in) { return convolution(in.values({in.rows, 3, 8}), "layer", {8, 2}); }},
+        {"globalPool", [](Inputs& in) { return globalPool(in.values({in.rows, 2, 8})); }},
+        {"maxPool", [](Inputs& in) { return maxPool(in.values({in.rows, 2, 2, 8})); }},
+
+        {"argMax", [](Inputs& in) { return pickRows(in.table(), argMax(in.values({in.rows, 8, 3}), 1)); }},
+        {"batchedMatmul",
+         [](Inputs& in) { return batchedMatmul(in.values({in.rows, 2, 8}), in.values({in.rows, 8, 3})); }},
+        {"binary", [](Inputs& in) { return binary(in.x(), Binary::Max, in.x(1)); }},
+        {"broadcast", [](Inputs& in) { return broadcast(in.x(1), {in.rows, 8}); }},
+        {"cast", [](Inputs& in) { return cast(cast(in.x(), DType::F16), in.type); }},
+        {"concatenate", [](Inputs& in) { return concatenate({in.x(), in.x(3)}, 1); }},
+        {"operator*", [](Inputs& in) { return in.x() * in.values({8}); }},
+        {"operator+", [](Inputs& in) { return in.x() + 1; }},
+        {"operator-", [](Inputs& in) { return -in.x() - in.x(); }},
+        {"operator/", [](Inputs& in) { return in.x() / 3; }},
+        {"reduce", [](Inputs& in) { return reduce(in.values({in.rows, 3, 2, 4}), Reduction::Mean, {{1, 3}}); }},
+        {"reshape", [](Inputs& in) { return reshape(in.x(), {in.rows, 2, 4}); }},
+        {"slice", [](Inputs& in) { return slice(in.x(), 1, 1, 6); }},
+        {"topK", [](Inputs& in) { return topK(in.x(), 3).values; }},
+        {"transpose", [](Inputs& in) { return transpose(in.values({in.rows, 2, 4}), {0, 2, 1}); }},
+        {"unary", [](Inputs& in) { return unary(in.x(), Unary::Exp); }},
+        {"where", [](Inputs& in) { return where(binary(in.x(), Binary::Less, 0), in.x(), 2); }}};
     for (const Quantization format : {Quantization::Fp8, Quantization::Int4}) {
         for (const bool wide : {false, true}) {
             const LinearOptions options{.features = 8, .fp32Output = wide, .quantization = format};
@@ -141,6 +167,10 @@ std::vector<Record> records(DeviceType device) {
         const std::string suffix = " " + std::to_string(size);
         all.push_back({"attention" + suffix, [=](Inputs& in) { return prefill(in, size); }, size == 8});
         all.push_back({"attention decoding" + suffix, [=](Inputs& in) { return decode(in, size); }, size == 8});
+        const auto inWindow = [=](Inputs& in) {
+            return bidirectionalAttention(in.x(Size{3} * size), "y", in.offsets(), {1, size, {}, 3, 0});
+        };
+        all.push_back({"bidirectionalAttention in a window" + suffix, inWindow, size == 8});
         all.push_back(
             {"bidirectionalAttention" + suffix,
              [=](Inputs& in) { return bidirectionalAttention(in.x(Size{3} * size), "y", in.offsets(), {1, size}); },
@@ -195,7 +225,8 @@ void checkRecords(DeviceId device, int rows, bool withProducts = true) {
     const auto context = contextOn(device);
     for (const Record& record : records(device.type)) {
         const std::string& name = record.name;
-        if (!withProducts && (name.starts_with("linear") || name.ends_with("Linear") || name == "matmul")) continue;
+        if (!withProducts && (name.starts_with("linear") || name.ends_with("Linear") || name.ends_with("atmul")))
+            continue;
         for (const DType type : {DType::F32, DType::BF16}) {
             CAPTURE(record.name, toString(type), rows);
             if (type != DType::F32 || record.takesFp32) checkAgainstCpu(*context, record, type, rows);

@@ -64,6 +64,12 @@ void set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t attr
           "describing a product");
 }
 
+template <class T>
+void set(const Layout& layout, cublasLtMatrixLayoutAttribute_t attribute, T value) {
+    check(KEEL_CUBLASLT(cublasLtMatrixLayoutSetAttribute)(layout.get(), attribute, &value, sizeof value),
+          "describing a matrix");
+}
+
 /// Zero for a null pointer.
 std::uint32_t alignmentOf(const void* pointer) {
     const std::uintptr_t bits = reinterpret_cast<std::uintptr_t>(pointer) | 256U;
@@ -88,9 +94,9 @@ std::optional<cublasLtEpilogue_t> epilogueOf(const Matmul& product) {
 auto keyOf(const Matmul& p) {
     return std::tuple{p.type,
                       p.outputType,
-                      p.rows,
-                      p.inputs,
-                      p.outputs,
+                      std::array{p.rows, p.inputs, p.outputs, p.batches, p.xStride, p.weightStride},
+                      p.isXTransposed,
+                      p.isWeightTransposed,
                       p.activation,
                       std::array{alignmentOf(p.x), alignmentOf(p.weight), alignmentOf(p.bias), alignmentOf(p.addend),
                                  alignmentOf(p.y), alignmentOf(p.xScales), alignmentOf(p.weightScales)}};
@@ -116,7 +122,8 @@ void useRowScales([[maybe_unused]] const Description& description) {
 }
 
 /// A row-major matrix, which cuBLASLt sees as its column-major transpose.
-Layout layoutOf(int device, cudaDataType_t element, std::int64_t rows, std::int64_t width) {
+Layout layoutOf(int device, cudaDataType_t element, std::int64_t rows, std::int64_t width, bool isTransposed = false) {
+    if (isTransposed) std::swap(rows, width);
     cublasLtMatrixLayout_t layout = nullptr;
     check(KEEL_CUBLASLT(cublasLtMatrixLayoutCreate)(&layout, element, width, rows, width), "describing a matrix");
     return {layout, {device}};
@@ -164,10 +171,18 @@ std::optional<MatmulPlan> makePlan(int device, int architecture, cublasLtHandle_
           "describing a product");
     const cudaDataType_t operand = p.xScales != nullptr ? CUDA_R_8F_E4M3 : elementOf(p.type);
     MatmulPlan plan{{description, {device}},
-                    layoutOf(device, operand, p.outputs, p.inputs),
-                    layoutOf(device, operand, p.rows, p.inputs),
+                    layoutOf(device, operand, p.outputs, p.inputs, p.isWeightTransposed),
+                    layoutOf(device, operand, p.rows, p.inputs, p.isXTransposed),
                     layoutOf(device, elementOf(p.outputType), p.rows, p.outputs)};
-    set(plan.description, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+    set(plan.description, CUBLASLT_MATMUL_DESC_TRANSA, p.isWeightTransposed ? CUBLAS_OP_N : CUBLAS_OP_T);
+    set(plan.description, CUBLASLT_MATMUL_DESC_TRANSB, p.isXTransposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    if (p.batches > 1) {
+        for (const auto& [layout, stride] :
+             {std::pair{&plan.weight, p.weightStride}, {&plan.x, p.xStride}, {&plan.y, p.rows * p.outputs}}) {
+            set(*layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(p.batches));
+            set(*layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stride);
+        }
+    }
     set(plan.description, CUBLASLT_MATMUL_DESC_EPILOGUE, *epilogue);
     if (p.xScales != nullptr) useRowScales(plan.description);
     setPointers(plan.description, p);

@@ -27,6 +27,12 @@ struct Matmul {
     /// With these, x and the weight are FP8, and each of their rows has a scale.
     const float* xScales = nullptr;
     const float* weightScales = nullptr;
+    /// For several products at once, whose results lie one after another. Strides count elements.
+    std::int64_t batches = 1;
+    std::int64_t xStride = 0;
+    std::int64_t weightStride = 0;
+    bool isXTransposed = false;       ///< It is [inputs, rows].
+    bool isWeightTransposed = false;  ///< It is [inputs, outputs].
 };
 
 /// A context's cuBLASLt handle, and a plan for each kind of product that it has run.

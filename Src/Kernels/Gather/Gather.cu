@@ -19,20 +19,7 @@ __global__ void gatherKernel(GatherProblem p) {
     storePack<T, N>(p.y, row * p.width + column, pack);
 }
 
-template <class T, int N>
-__global__ void patchKernel(PatchProblem p) {
-    pdlWaitAndTrigger();
-    const auto [line, column] = placeOfThread<N>(p.patchWidth);
-    if (line < p.lines()) storePack<T, N>(p.y, gridThread() * N, loadPack<T, N>(p.x, p.sourceOf(line) + column));
-}
-
 }  // namespace
-
-void launch(const CudaQueue& queue, const PatchProblem& p) {
-    withPack(p.type, allowsWidePacks(p.type, p.patchWidth | p.width, p.x, p.y), [&]<class T, int N>() {
-        launchKernel(queue, patchKernel<T, N>, threadPerPack(p.lines() * p.patchWidth / N), p);
-    });
-}
 
 void launch(const CudaQueue& queue, const GatherProblem& p) {
     withPack(p.type, allowsWidePacks(p.type, p.width, p.table, p.addend, p.y), [&]<class T, int N>() {

@@ -51,15 +51,6 @@ void gather(ThreadPool& threads, const GatherProblem& problem) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-void keel::kernels::launch(ThreadPool& threads, const PatchProblem& problem) {
-    const auto size = static_cast<std::int64_t>(sizeOf(problem.type));
-    threads.forRows(problem.lines(), problem.patchWidth, [&](std::int64_t line) {
-        std::memcpy(static_cast<std::byte*>(problem.y) + line * problem.patchWidth * size,
-                    static_cast<const std::byte*>(problem.x) + problem.sourceOf(line) * size,
-                    problem.patchWidth * size);
-    });
-}
-
 void keel::kernels::launch(ThreadPool& threads, const GatherProblem& problem) {
     KEEL_DISPATCH(gather)(threads, problem);
 }

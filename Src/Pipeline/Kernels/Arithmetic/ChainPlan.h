@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "Kernels/Reciprocal.h"
 #include "Pipeline/Kernels/Arithmetic/Chain.h"
-#include "Pipeline/Kernels/Batch/Reciprocal.h"
 #include "Pipeline/Kernels/Batch/Tasks.h"
 
 // A chain as its kernels see it. Each output sample is a flat row of elements, and a task is one tile of it.

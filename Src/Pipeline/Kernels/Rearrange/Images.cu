@@ -5,7 +5,7 @@
 #include <cuda_fp16.h>
 
 #include "Devices/Cuda/Launch.cuh"
-#include "Pipeline/Kernels/Batch/Reciprocal.h"
+#include "Kernels/Reciprocal.h"
 #include "Pipeline/Kernels/Batch/Tasks.h"
 #include "Pipeline/Kernels/Rearrange/Bits.h"
 #include "Pipeline/Kernels/Rearrange/Parts.h"

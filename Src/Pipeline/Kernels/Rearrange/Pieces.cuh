@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "Devices/Cuda/Launch.cuh"
-#include "Pipeline/Kernels/Batch/Reciprocal.h"
+#include "Kernels/Reciprocal.h"
 #include "Pipeline/Kernels/Batch/Tasks.h"
 #include "Pipeline/Kernels/Rearrange/Rearrange.h"
 

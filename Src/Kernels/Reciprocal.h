@@ -10,6 +10,7 @@ namespace keel::kernels {
 /// Fast division of numbers below 2^31 by a fixed divisor, with a magic-number multiplication and a shift.
 class Reciprocal {
 public:
+    Reciprocal() = default;
     explicit Reciprocal(std::int64_t divisor)
         : shift_(std::bit_width(static_cast<std::uint32_t>(divisor - 1))),
           multiplier_(static_cast<std::uint32_t>((((std::int64_t{1} << shift_) - divisor) << 32) / divisor + 1)) {}
@@ -24,8 +25,8 @@ public:
     }
 
 private:
-    std::uint32_t shift_;
-    std::uint32_t multiplier_;
+    std::uint32_t shift_ = 0;
+    std::uint32_t multiplier_ = 1;
 };
 
 }  // namespace keel::kernels
