@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <functional>
+#include <numeric>
 #include <optional>
+#include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -69,13 +73,34 @@ double medianSeconds(int repeats, Work work) {
     });
 }
 
+/// A small pass runs other kernels than a large one does, and must give the same answer.
+inline void checkAlike(std::span<const float> alone, std::span<const float> inBatch, std::span<const float> another) {
+    const auto distance = [&](std::span<const float> to) {
+        return std::transform_reduce(alone.begin(), alone.end(), to.begin(), 0.0, std::plus{},
+                                     [](double a, double b) { return (a - b) * (a - b); });
+    };
+    if (!(distance(inBatch) < distance(another) / 10))
+        throw std::runtime_error("an input's result depends on its batch");
+}
+
 /// The rows for a model folder, on any device.
 void measureFolder(Run& run);
 /// The rows for images. On the CPU there is one.
 void measurePipeline(Run& run);
+/// Likewise.
+void measureResNet(Run& run);
+/// On any device.
+void measureGeneralOperations(Run& run);
 
 // These need a GPU.
 
+struct ImagenetRate {
+    std::vector<std::string> files;
+    double imagesPerSecond = 0;
+};
+
+/// What pipeline.imagenet measures, and the JPEG files that it does so on.
+ImagenetRate measureImagenet(const Run& run);
 /// The rows for full-size model shapes.
 void measureShapes(Run& run);
 void measureEncoders(Run& run);

@@ -1,4 +1,5 @@
-add_executable(keel-bench Main.cpp Decoders.cpp ModelRows.cpp Photographs.cpp PipelineRows.cpp)
+add_executable(keel-bench Main.cpp Decoders.cpp GeneralRows.cpp ModelRows.cpp Photographs.cpp PipelineRows.cpp
+    ResNetRows.cpp)
 target_link_libraries(keel-bench PRIVATE Keel::Keel CLI11::CLI11 nlohmann_json::nlohmann_json libjpeg-turbo::turbojpeg)
 keel_enable_warnings(keel-bench)
 keel_precompile(keel-bench nlohmann/json.hpp)

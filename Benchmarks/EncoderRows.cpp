@@ -3,10 +3,8 @@
 #include <cstdint>
 #include <format>
 #include <functional>
-#include <numeric>
 #include <random>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -24,16 +22,6 @@ constexpr int largeBatch = 256;
 constexpr std::int64_t width = 768;
 constexpr std::int64_t mlpWidth = 3072;
 constexpr std::int64_t tokensPerImage = 197;
-
-/// A small pass runs other kernels than a large one does, and must give the same answer.
-void checkAlike(std::span<const float> alone, std::span<const float> inBatch, std::span<const float> another) {
-    const auto distance = [&](std::span<const float> to) {
-        return std::transform_reduce(alone.begin(), alone.end(), to.begin(), 0.0, std::plus{},
-                                     [](double a, double b) { return (a - b) * (a - b); });
-    };
-    if (!(distance(inBatch) < distance(another) / 10))
-        throw std::runtime_error("an input's result depends on its batch");
-}
 
 std::string shareOfArithmetic(const Run& run, const ModelConfig& model, std::int64_t tokens, double seconds) {
     const double ceiling = matrixProductRate(DeviceId::parse(run.device).index);

@@ -24,8 +24,7 @@ int main(int argc, char** argv) try {
     app.add_option("--model", run.model, "Measure decode.model and prefill.model on this folder or cached name");
     app.add_option("--weights", run.weights, "With --model")
         ->check(CLI::IsMember({"fp32", "bf16", "fp16", "fp8", "int4", "int4-g64", "int4-g32"}));
-    app.add_option("--threads", run.threads, "With --model, on the CPU [one for each core]")
-        ->check(CLI::Range(1, 1024));
+    app.add_option("--threads", run.threads, "For a model on the CPU [one for each core]")->check(CLI::Range(1, 1024));
     app.add_option("--decode-tokens", run.decodeTokens, "How many tokens decoding times")->check(CLI::PositiveNumber);
     app.add_option("--save-images", run.imageFolder, "Write the JPEG files of the pipeline rows to this folder");
     try {
@@ -40,15 +39,22 @@ int main(int argc, char** argv) try {
     if (!run.model.empty()) {
         bench::measureFolder(run);
     } else if (device.type == DeviceType::Cpu) {
-        if (!std::ranges::all_of(run.only, [](const std::string& name) { return name.starts_with("pipeline"); })) {
-            throw std::runtime_error("on the CPU, name a model with --model, or ask for --only pipeline");
-        }
+        const auto needsNoGpu = [](const std::string& name) {
+            return name.starts_with("pipeline") || name.starts_with("resnet50") || name.starts_with("general");
+        };
+        if (!std::ranges::all_of(run.only, needsNoGpu))
+            throw std::runtime_error(
+                "on the CPU, name a model with --model, or ask for --only general, pipeline or resnet50");
+        bench::measureGeneralOperations(run);
+        bench::measureResNet(run);
         bench::measurePipeline(run);
     } else {
 #if KEEL_HAS_CUDA
         bench::measureShapes(run);
         bench::measureEncoders(run);
+        bench::measureResNet(run);
         bench::measureKernels(run);
+        bench::measureGeneralOperations(run);
         bench::measureHistogram(run);
         bench::measureScratchpad(run);
         bench::measureLoading(run);

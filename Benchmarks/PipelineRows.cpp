@@ -45,6 +45,7 @@ public:
         return {addresses, DType::U8, shapes};
     }
 
+    const std::vector<std::string>& contents() const { return files_; }
     double meanKilobytes() { return static_cast<double>(batch(0, files_.size()).bytes()) / 1e3 / files_.size(); }
 
     void save(const std::filesystem::path& folder) const {
@@ -125,6 +126,12 @@ double imagesPerSecond(const PipelineGraph& graph, const PipelineOptions& option
 }
 
 }  // namespace
+
+ImagenetRate measureImagenet(const Run& run) {
+    Files files;
+    const PipelineOptions onGpu{.batchSize = batchSize, .device = DeviceId::parse(run.device)};
+    return {files.contents(), imagesPerSecond(imagenet("mixed"), onGpu, files, 20)};
+}
 
 void measurePipeline(Run& run) {
     if (!run.wantsAnyOf("pipeline.")) return;

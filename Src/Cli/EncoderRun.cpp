@@ -1,9 +1,13 @@
 #include <algorithm>
+#include <charconv>
 #include <cstddef>
 #include <exception>
 #include <functional>
 #include <numeric>
+#include <span>
+#include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -19,6 +23,16 @@ EncoderRun::EncoderRun(const Arguments& given, std::string key)
       model(ModelConfig::read(files)),
       device(given),
       results(given.json, std::move(key)) {}
+
+bool EncoderRun::takesImages(std::string_view does) const {
+    const bool hasImages = !arguments.images.empty();
+    if (hasImages ? model.spec().textEncoder.has_value() : model.spec().imageEncoder.has_value()) {
+        throw std::runtime_error(
+            formatted("a {} model {} {}", model.modelType, does,
+                      hasImages ? "the lines of a text: give it with --file" : "images: name them without --file"));
+    }
+    return hasImages;
+}
 
 void EncoderRun::measure(std::size_t plannedBytes, const std::function<void()>& work) {
     const std::size_t allocationsBefore = device.context->getMemoryUse().allocations;
@@ -53,6 +67,15 @@ void EncoderRun::add(const char* key, std::string_view input, const Classificati
         text += formatted("  {:.4f}  {}\n", answer.probabilities[label], escapeControls(labels.names[label]));
     }
     results.add(results.isJson() ? toText({{key, input}, {"labels", entries}}) : text);
+}
+
+std::string join(std::span<const float> numbers, char separator) {
+    constexpr std::size_t longestFloat = 16;
+    std::string text(numbers.size() * (longestFloat + 1), separator);
+    char* end = text.data();
+    for (const float number : numbers) end = std::to_chars(end, end + longestFloat, number).ptr + 1;
+    text.resize(end - text.data() - 1);
+    return text;
 }
 
 }  // namespace keel::cli

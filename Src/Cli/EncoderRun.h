@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,8 @@ struct EncoderRun {
     /// `key` names the list of results in JSON.
     EncoderRun(const Arguments& given, std::string key);
 
+    /// Whether images were named, in the place of a file of lines. Throws if the model `does` the other kind.
+    bool takesImages(std::string_view does) const;
     /// Ends the results, after `work` has added them, with the memory that it took.
     void measure(std::size_t plannedBytes, const std::function<void()>& work);
     /// Of a line or an image, which `key` says.
@@ -27,6 +30,10 @@ struct EncoderRun {
     ResultStream results;
 };
 
+/// Each with the fewest digits that read back as the same float.
+std::string join(std::span<const float> numbers, char separator);
+
 void classifyImages(EncoderRun& run);
+void embedImages(EncoderRun& run);
 
 }  // namespace keel::cli

@@ -3,7 +3,9 @@ module;
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -16,6 +18,7 @@ module;
 
 module Keel.Graph;
 
+import :DerivedWeights;
 import :Internals;
 import :Parts;
 import :ReadAhead;
@@ -184,21 +187,23 @@ std::size_t loadStagingFor(const TensorInfo& weight) {
 
 void checkWeights(const PlanData& plan, const WeightsView& weights) {
     if (weights.isRandom()) return;
+    std::optional<DerivedWeights> source;
+    if (weights.source() != nullptr) source.emplace(*weights.source(), plan);
     for (const PlacedTensor& weight : plan.named) {
         for (const WeightOptions::Part& part : weight.info.stored.parts) {
-            if (weights.source() == nullptr) {
-                throw std::invalid_argument(formatted("the plan needs weights, such as '{}'", part.name));
-            }
-            checkStored(weight.info, part, *weights.source());
+            if (!source) throw std::invalid_argument(formatted("the plan needs weights, such as '{}'", part.name));
+            checkStored(weight.info, part, *source);
         }
     }
 }
 
 void loadWeights(IExecutionContext& context, const PlanData& plan, const BlockAddresses& blocks,
                  const WeightsView& weights, const LoadProgress& onProgress) {
+    std::optional<DerivedWeights> source;
+    if (weights.source() != nullptr) source.emplace(*weights.source(), plan);
     Loader loader{context, plan, onProgress};
     for (const auto& [info, location] : plan.named) {
-        if (info.role == Role::Weight) loader.load(info, location.in(blocks), weights);
+        if (info.role == Role::Weight) loader.load(info, location.in(blocks), source ? *source : weights);
     }
     loader.finish();
 }

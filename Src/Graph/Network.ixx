@@ -59,7 +59,8 @@ public:
     /// weights last as long as the result, or any network that uses them.
     Weights weights() const noexcept;
     /// The weights under their stored names and in their stored layout, as SafeTensors::write takes them. Quantized
-    /// ones are unpacked to fp32, and what no slice took is zero. Reading them needs the context, and waits for it.
+    /// ones are unpacked to fp32, derived ones stay derived, and what no slice took is zero. Reading them needs the
+    /// context, and waits for it.
     std::unique_ptr<WeightSource> storedWeights() const;
 
     /// The device memory of an input, output, state or weight, with its shape in one of the plan's graphs.

@@ -4,6 +4,7 @@ module;
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,22 @@ struct Slice {
     bool operator==(const Slice&) const = default;
 };
 
+/// How a tensor is computed from stored ones as it loads: on the host, in fp32, and perhaps on another thread.
+struct Derivation {
+    struct Source {
+        std::string name;
+        TensorShape shape;
+
+        bool operator==(const Source&) const = default;
+    };
+
+    std::vector<Source> sources;
+    /// From the values of each source, the tensor's own.
+    std::function<std::vector<float>(std::span<const std::vector<float>> sources)> compute;
+
+    bool operator==(const Derivation& other) const { return sources == other.sources; }
+};
+
 struct WeightOptions {
     /// A stored tensor that supplies the next `rows` of the weight's first axis. Its neighbouring axes are merged to
     /// fit, so a convolution's [384, 3, 14, 14] will do for [384, 588].
@@ -31,6 +48,8 @@ struct WeightOptions {
         std::string name;
         std::int64_t rows = 0;
         std::optional<Slice> slice;
+        /// Makes the tensor, unless one of this name is stored, as it is by a network that saved its weights.
+        std::optional<Derivation> derivation;
 
         bool operator==(const Part&) const = default;
     };

@@ -48,6 +48,14 @@ bool reshapesInto(const TensorShape& from, const TensorShape& to) {
     return mergesInto(from, to) || mergesInto(to, from);
 }
 
+void requireFit(const WeightSource& source, const std::string& name, const TensorShape& wanted,
+                bool (*fits)(const TensorShape& stored, const TensorShape& wanted)) {
+    const StoredTensor stored = source.describe(name);
+    if (isFloating(stored.type) && fits(stored.shape, wanted)) return;
+    throw std::runtime_error(formatted("{}: expected tensor '{}' to be floating-point {}, found {} {}", source.origin(),
+                                       name, toString(wanted), toString(stored.type), toString(stored.shape)));
+}
+
 }  // namespace
 
 TensorShape shapeOf(const TensorInfo& weight, const WeightOptions::Part& part) {
@@ -76,11 +84,12 @@ void checkSlice(const TensorInfo& weight, const WeightOptions::Part& part) {
 }
 
 void checkStored(const TensorInfo& weight, const WeightOptions::Part& part, const WeightSource& source) {
-    const StoredTensor stored = source.describe(part.name);
-    const TensorShape wanted = part.slice ? part.slice->shape : shapeOf(weight, part);
-    if (isFloating(stored.type) && (part.slice ? reshapesInto : mergesInto)(stored.shape, wanted)) return;
-    throw std::runtime_error(formatted("{}: expected tensor '{}' to be floating-point {}, found {} {}", source.origin(),
-                                       part.name, toString(wanted), toString(stored.type), toString(stored.shape)));
+    if (part.slice) return requireFit(source, part.name, part.slice->shape, reshapesInto);
+    requireFit(source, part.name, shapeOf(weight, part), mergesInto);
+}
+
+void checkStored(const Derivation::Source& wanted, const WeightSource& source) {
+    requireFit(source, wanted.name, wanted.shape, reshapesInto);
 }
 
 }  // namespace keel

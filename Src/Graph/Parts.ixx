@@ -44,5 +44,6 @@ Runs runsOf(const TensorInfo& weight, const WeightOptions::Part& part, DType sto
 void checkSlice(const TensorInfo& weight, const WeightOptions::Part& part);
 /// Throws std::runtime_error if the source's tensor cannot supply the part.
 void checkStored(const TensorInfo& weight, const WeightOptions::Part& part, const WeightSource& source);
+void checkStored(const Derivation::Source& wanted, const WeightSource& source);
 
 }  // namespace keel

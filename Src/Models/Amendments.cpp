@@ -11,6 +11,7 @@ module;
 #include <string_view>
 #include <vector>
 
+#include "Formats/ImageProcessor.h"
 #include "Formats/Support/File.h"
 #include "Formats/Support/JsonFile.h"
 
@@ -80,6 +81,19 @@ Patch labelsOf(const std::filesystem::path& adapter, const JsonValue& config, co
     return patch;
 }
 
+/// A model that takes images of any size is planned for those that its preprocessor makes.
+Patch inputSizeOf(const std::filesystem::path& folder, const JsonValue& config, const ModelSpec& spec) {
+    const std::optional<ImageEncoderSpec>& encoder = spec.imageEncoder;
+    if (!encoder || !encoder->takesAnySize || config["input_size"].exists() || !formats::ImageProcessor::isIn(folder))
+        return Patch::object();
+    const std::optional<formats::ImageSize> size = formats::ImageProcessor{folder, encoder->processor}.resultSize();
+    return size ? Patch{{"input_size", *size}} : Patch::object();
+}
+
+std::optional<std::string> textOf(const Patch& patch) {
+    return patch.empty() ? std::nullopt : std::optional{patch.dump()};
+}
+
 }  // namespace
 
 const CheckpointNames& namesOf(const ModelSpec& spec) {
@@ -91,12 +105,12 @@ std::optional<std::string> findAmendments(const ModelFiles& files, const JsonVal
                                           const ModelSpec& spec, LoadRules& rules) {
     if (rules.adapter) requireSameTask(rules.adapter->config, spec);
     const std::optional<SafeTensors> stored = rules.adapter || rules.tiedTo ? tryToOpen(files.base()) : std::nullopt;
-    if (!stored) return std::nullopt;
+    Patch patch = inputSizeOf(files.preprocessor(), config, spec);
+    if (!stored) return textOf(patch);
 
     const CheckpointNames& names = namesOf(spec);
     const Checkpoint checkpoint{*stored, names, rules};
     const std::string head = names.head + ".weight";
-    Patch patch = Patch::object();
     if (rules.tiedTo && checkpoint.contains(head)) {
         if (checkpoint.areEqual(head, *rules.tiedTo + ".weight")) {
             rules.tieHoldsIn = checkpoint.version();
@@ -111,7 +125,7 @@ std::optional<std::string> findAmendments(const ModelFiles& files, const JsonVal
     }
     if (!spec.decoder && checkpoint.isReplaced(head))
         patch.update(labelsOf(files.adapter().value(), config, family, spec, checkpoint.describe(head).shape.rows()));
-    return patch.empty() ? std::nullopt : std::optional{patch.dump()};
+    return textOf(patch);
 }
 
 }  // namespace keel

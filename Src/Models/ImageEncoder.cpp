@@ -24,10 +24,20 @@ Plan planImages(const DeviceSpec& target, const ModelConfig& model, const ImageE
     const auto graphOf = [&](std::int64_t images) {
         Graph graph{target, quantizeBlocks(encoder.names, options.quantization)};
         const auto [channels, height, width] = encoder.image;
-        const Value logits =
-            encoder.classify(graph.input("pixels", options.type.value(), {images, channels, height, width}));
-        requireLogits(model, logits, {images, std::ssize(encoder.labels.names)});
-        graph.output("logits", logits);
+        const Value pixels = graph.input("pixels", options.type.value(), {images, channels, height, width});
+        const Value hidden = encoder.hidden ? encoder.hidden(pixels) : pixels;
+        if (!encoder.labels.names.empty()) {
+            const Value logits = encoder.classify(hidden);
+            requireLogits(model, logits, {images, std::ssize(encoder.labels.names)});
+            graph.output("logits", logits);
+        }
+        if (encoder.embed) {
+            const Value rows = encoder.embed(hidden);
+            require(rows.shape().rank() == 2 && rows.shape()[0] == images,
+                    "expected the {} family to give an embedding for each of {} images, found {}", model.modelType,
+                    images, toString(rows.shape()));
+            graph.output("embeddings", cast(rows, DType::F32));
+        }
         return graph;
     };
     std::vector<Graph> graphs;
@@ -64,8 +74,7 @@ ImageEncoderOptions ImageEncoder::resolve(const DeviceSpec& target, const ModelC
     constexpr std::int64_t mostTokens = 1 << 24;
     const std::optional<ImageEncoderSpec>& encoder = model.spec().imageEncoder;
     require(encoder.has_value(), "expected a model that takes images, found a {} model", model.modelType);
-    require(!encoder->labels.names.empty(),
-            "this {} model has no classifier: its architecture does not end in ForImageClassification",
+    require(encoder->embed || !encoder->labels.names.empty(), "this {} model has neither labels nor embeddings",
             model.modelType);
     const int batch = options.batch.value_or(target.type == DeviceType::Cpu ? 4 : 64);
     require(batch > 0 && batch * encoder->tokens <= mostTokens,

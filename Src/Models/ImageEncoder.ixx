@@ -27,8 +27,9 @@ struct ImageEncoderOptions {
 
 /// An image model on a context, which must outlive it, for callers who prepare their own pixels.
 ///
-/// Its network takes "pixels", normalized and shaped [images, channels, height, width], and gives fp32 "logits". The
-/// graphs are for 1, 2, 4 and so on up to `batch` images, so it can be a pipeline's networkStage.
+/// Its network takes "pixels", normalized and shaped [images, channels, height, width]. It gives fp32 "logits" if the
+/// model has labels, and fp32 "embeddings" if its family has those, as all of Keel's do. The graphs are for 1, 2, 4 and
+/// so on up to `batch` images, so it can be a pipeline's networkStage.
 class ImageEncoder {
 public:
     ImageEncoder(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,

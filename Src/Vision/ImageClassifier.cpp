@@ -2,7 +2,10 @@
 // the pipeline's last stage the network would share a queue with the decoder, and the two would take turns.
 module;
 
+#include <algorithm>
+#include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <exception>
 #include <filesystem>
@@ -40,16 +43,19 @@ using vision::Outcome;
 using Claim = detail::ExclusiveUse::Claim;
 using OutcomeCallback = std::function<void(Outcome)>;
 
+enum class Task : std::uint8_t { Classify, Embed };
+
 vision::PreparerOptions preparerOptionsOf(DeviceId device, const DeviceSpec& target, const ModelConfig& config,
                                           const ImageClassifierOptions& options) {
     const ImageEncoderOptions resolved = ImageEncoder::resolve(target, config, options.model);
-    const ImageShape& shape = config.spec().imageEncoder.value().image;
+    const ImageEncoderSpec& spec = config.spec().imageEncoder.value();
+    const ImageShape& shape = spec.image;
     const auto boundOf = [&](std::optional<std::size_t> cap, const char* option) {
         return vision::MemoryBound{cap.value_or(options.imageMemory), cap ? option : "imageMemory"};
     };
     const vision::MemoryBound onHost = boundOf(options.hostBytesCap, "hostBytesCap");
     return {.device = device,
-            .input = {shape.channels, shape.height, shape.width, resolved.type.value_or(DType::F32)},
+            .input = {shape.channels, shape.height, shape.width, resolved.type.value_or(DType::F32), spec.processor},
             .batch = resolved.batch.value_or(1),
             .threads = options.threads,
             .onDevice = target.type == DeviceType::Cpu ? onHost : boundOf(options.deviceBytesCap, "deviceBytesCap"),
@@ -79,8 +85,24 @@ ImageSource sourceOf(std::span<const vision::Bytes> encoded) {
     };
 }
 
+ImageSource sourceOf(const FileSource& nextFile) {
+    require(nextFile != nullptr, "expected a source of files, found none");
+    return [&nextFile]() -> std::optional<Image> {
+        const std::optional<std::filesystem::path> file = nextFile();
+        return file ? std::optional{Image{file->string()}} : std::nullopt;
+    };
+}
+
+std::vector<float> checkedEmbedding(std::span<const float> row) {
+    if (!std::ranges::all_of(row, [](float value) { return std::isfinite(value); }))
+        throw std::runtime_error(
+            "the model's embeddings are not finite: its weights are damaged, or it overflows fp16");
+    return {row.begin(), row.end()};
+}
+
 ImageResult resultOf(Outcome outcome) {
     ImageResult result{outcome.index, std::move(outcome.image.name), std::move(outcome.classification)};
+    result.embedding = std::move(outcome.embedding);
     try {
         if (outcome.failure) std::rethrow_exception(outcome.failure);
     } catch (const std::runtime_error& error) {
@@ -90,21 +112,25 @@ ImageResult resultOf(Outcome outcome) {
     return result;
 }
 
-/// Enqueues the smallest of the network's graphs that holds the batch, and returns where the logits will be.
-TensorView enqueue(Network& network, const TensorListView& pixels, bool areOnGpu) {
+/// Enqueues the smallest of the network's graphs that holds the batch, and returns its index.
+std::size_t enqueue(Network& network, PipelineOutputs& prepared) {
     IExecutionContext& context = network.context();
+    const TensorListView& pixels = prepared[0];
     std::size_t graph = 0;
     while (std::cmp_less(network.view("pixels", graph).shape[0], pixels.size())) ++graph;
     const TensorView input = network.view("pixels", graph);
-    if (areOnGpu) {
+    if (prepared.isOnGpu(0)) {
         context.copy(input.data, pixels[0].data, pixels.bytes());
     } else {
         context.upload(input.data, {pixels[0].as<std::byte>(), pixels.bytes()});
     }
     // Spare rows are zeroed, so that no batch depends on the one before.
     context.fillBytes(input.as<std::byte>() + pixels.bytes(), 0, input.bytes() - pixels.bytes());
+    // The queue has only the copy, so a short wait frees the pipeline's buffer for all the time that the network takes.
+    context.synchronize();
+    prepared.release();
     network.run(graph);
-    return network.view("logits", graph);
+    return graph;
 }
 
 }  // namespace
@@ -118,17 +144,22 @@ struct ImageClassifier::State {
           footprint(withImages(encoder.footprint(), context.getSpec(), options)) {}
 
     /// Every call comes through here.
-    void classify(const ImageSource& source, const OutcomeCallback& onOutcome) {
+    void perform(Task task, const ImageSource& source, const OutcomeCallback& onOutcome) {
+        require(task != Task::Classify || !spec().labels.names.empty(),
+                "this {} model has no classifier: its architecture does not end in ForImageClassification",
+                config.modelType);
+        require(task != Task::Embed || spec().embed, "a {} model has no embeddings", config.modelType);
         const Claim claim{exclusiveUse};
         const Claim onContext{detail::internalsOf(encoder.network().context()).use};
-        badAllocGuard.run([&] { run(claim, source, onOutcome); });
+        badAllocGuard.run([&] { run(claim, task, source, onOutcome); });
     }
-    std::vector<Classification> collect(const ImageSource& source);
-    void report(const ImageSource& source, const ImageCallback& onResult);
+    std::vector<Classification> classify(const ImageSource& source);
+    std::vector<std::vector<float>> embed(const ImageSource& source);
+    void report(Task task, const ImageSource& source, const ImageCallback& onResult);
 
     const ImageEncoderSpec& spec() const { return config.spec().imageEncoder.value(); }
-    void run(const Claim& claim, const ImageSource& source, const OutcomeCallback& onOutcome);
-    void runNetwork(const Claim& claim, const vision::PreparedBatch& batch, ImageQueue& queue);
+    void run(const Claim& claim, Task task, const ImageSource& source, const OutcomeCallback& onOutcome);
+    void runNetwork(const Claim& claim, Task task, vision::PreparedBatch& batch, ImageQueue& queue);
     /// Fails the images that are not of the model's size, and has the others of their batch prepared again.
     bool checkSizes(const vision::PreparedBatch& batch, ImageQueue& queue) const;
 
@@ -140,23 +171,34 @@ struct ImageClassifier::State {
     detail::ExclusiveUse exclusiveUse{"this image classifier"};
 };
 
-std::vector<Classification> ImageClassifier::State::collect(const ImageSource& source) {
+std::vector<Classification> ImageClassifier::State::classify(const ImageSource& source) {
     std::vector<Classification> results;
-    classify(source, [&](Outcome outcome) {
+    perform(Task::Classify, source, [&](Outcome outcome) {
         if (!outcome.classification) std::rethrow_exception(outcome.failure);
         results.push_back(std::move(*outcome.classification));
     });
     return results;
 }
 
-void ImageClassifier::State::report(const ImageSource& source, const ImageCallback& onResult) {
-    require(onResult != nullptr, "expected a callback for the images' results, found none");
-    classify(source, [&](Outcome outcome) { onResult(resultOf(std::move(outcome))); });
+std::vector<std::vector<float>> ImageClassifier::State::embed(const ImageSource& source) {
+    std::vector<std::vector<float>> results;
+    perform(Task::Embed, source, [&](Outcome outcome) {
+        if (outcome.failure) std::rethrow_exception(outcome.failure);
+        results.push_back(std::move(outcome.embedding));
+    });
+    return results;
 }
 
-void ImageClassifier::State::run(const Claim& claim, const ImageSource& source, const OutcomeCallback& onOutcome) {
+void ImageClassifier::State::report(Task task, const ImageSource& source, const ImageCallback& onResult) {
+    require(onResult != nullptr, "expected a callback for the images' results, found none");
+    perform(task, source, [&](Outcome outcome) { onResult(resultOf(std::move(outcome))); });
+}
+
+void ImageClassifier::State::run(const Claim& claim, Task task, const ImageSource& source,
+                                 const OutcomeCallback& onOutcome) {
     detail::internalsOf(encoder.network().context())
-        .requireNotCapturing("classifying images", "capture an ImageEncoder's network instead");
+        .requireNotCapturing(task == Task::Classify ? "classifying images" : "embedding images",
+                             "capture an ImageEncoder's network instead");
     const auto nextImage = [&] {
         std::optional<Image> image = source();
         claim.requireAlive();
@@ -166,8 +208,8 @@ void ImageClassifier::State::run(const Claim& claim, const ImageSource& source, 
     try {
         while (!queue.isDone()) {
             preparer.prefetch(queue);
-            if (const auto batch = preparer.next(queue); batch && checkSizes(*batch, queue))
-                runNetwork(claim, *batch, queue);
+            if (auto batch = preparer.next(queue); batch && checkSizes(*batch, queue))
+                runNetwork(claim, task, *batch, queue);
             while (std::optional<Outcome> outcome = queue.takeOutcome()) {
                 onOutcome(std::move(*outcome));
                 claim.requireAlive();
@@ -180,14 +222,16 @@ void ImageClassifier::State::run(const Claim& claim, const ImageSource& source, 
     }
 }
 
-void ImageClassifier::State::runNetwork(const Claim& claim, const vision::PreparedBatch& batch, ImageQueue& queue) {
+void ImageClassifier::State::runNetwork(const Claim& claim, Task task, vision::PreparedBatch& batch,
+                                        ImageQueue& queue) {
     IExecutionContext& context = encoder.network().context();
-    const std::size_t labels = spec().labels.names.size();
-    std::vector<float> logits(batch.indices.size() * labels);
+    const char* const output = task == Task::Classify ? "logits" : "embeddings";
+    const std::size_t width = encoder.network().view(output).shape.width();
+    std::vector<float> rows(batch.indices.size() * width);
     try {
-        const TensorView found = enqueue(encoder.network(), batch.outputs[0], batch.outputs.isOnGpu(0));
+        const std::size_t graph = enqueue(encoder.network(), batch.outputs);
         if (!batch.isOversized) preparer.prefetch(queue);
-        context.download(std::as_writable_bytes(std::span{logits}), found.data);
+        context.download(std::as_writable_bytes(std::span{rows}), encoder.network().view(output, graph).data);
     } catch (...) {
         // It may still be reading the pipeline's buffer.
         if (claim.isAlive()) detail::internalsOf(context).synchronizeQuietly();
@@ -195,8 +239,12 @@ void ImageClassifier::State::runNetwork(const Claim& claim, const vision::Prepar
     }
     for (std::size_t i = 0; i < batch.indices.size(); ++i) {
         try {
-            const std::span row = std::span{logits}.subspan(i * labels, labels);
-            queue.succeed(batch.indices[i], Classification::fromLogits(spec().labels, row));
+            const std::span row = std::span{rows}.subspan(i * width, width);
+            if (task == Task::Classify) {
+                queue.succeed(batch.indices[i], Classification::fromLogits(spec().labels, row));
+            } else {
+                queue.succeed(batch.indices[i], checkedEmbedding(row));
+            }
         } catch (const std::runtime_error& error) {
             queue.fail(batch.indices[i], error.what());
         }
@@ -245,29 +293,48 @@ PipelineMemory ImageClassifier::pipelineMemory() const {
     return state_->preparer.memory();
 }
 
+std::size_t ImageClassifier::embeddingSize() const {
+    return state_->spec().embed ? state_->encoder.network().view("embeddings").shape.width() : 0;
+}
+
 std::vector<Classification> ImageClassifier::classify(std::span<const std::filesystem::path> files) {
-    return state_->collect(sourceOf(files));
+    return state_->classify(sourceOf(files));
 }
 
 std::vector<Classification> ImageClassifier::classify(std::span<const std::span<const std::byte>> encoded) {
-    return state_->collect(sourceOf(encoded));
+    return state_->classify(sourceOf(encoded));
 }
 
 void ImageClassifier::classify(std::span<const std::filesystem::path> files, const ImageCallback& onResult) {
-    state_->report(sourceOf(files), onResult);
+    state_->report(Task::Classify, sourceOf(files), onResult);
 }
 
 void ImageClassifier::classify(std::span<const std::span<const std::byte>> encoded, const ImageCallback& onResult) {
-    state_->report(sourceOf(encoded), onResult);
+    state_->report(Task::Classify, sourceOf(encoded), onResult);
 }
 
 void ImageClassifier::classify(const FileSource& nextFile, const ImageCallback& onResult) {
-    require(nextFile != nullptr, "expected a source of files, found none");
-    const auto source = [&]() -> std::optional<Image> {
-        const std::optional<std::filesystem::path> file = nextFile();
-        return file ? std::optional{Image{file->string()}} : std::nullopt;
-    };
-    state_->report(source, onResult);
+    state_->report(Task::Classify, sourceOf(nextFile), onResult);
+}
+
+std::vector<std::vector<float>> ImageClassifier::embed(std::span<const std::filesystem::path> files) {
+    return state_->embed(sourceOf(files));
+}
+
+std::vector<std::vector<float>> ImageClassifier::embed(std::span<const std::span<const std::byte>> encoded) {
+    return state_->embed(sourceOf(encoded));
+}
+
+void ImageClassifier::embed(std::span<const std::filesystem::path> files, const ImageCallback& onResult) {
+    state_->report(Task::Embed, sourceOf(files), onResult);
+}
+
+void ImageClassifier::embed(std::span<const std::span<const std::byte>> encoded, const ImageCallback& onResult) {
+    state_->report(Task::Embed, sourceOf(encoded), onResult);
+}
+
+void ImageClassifier::embed(const FileSource& nextFile, const ImageCallback& onResult) {
+    state_->report(Task::Embed, sourceOf(nextFile), onResult);
 }
 
 std::vector<std::filesystem::path> listImages(const std::filesystem::path& folder) {

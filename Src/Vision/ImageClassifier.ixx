@@ -31,13 +31,14 @@ struct ImageClassifierOptions {
     std::size_t imageMemory = std::size_t{1} << 30;
 };
 
-/// What became of one image: a classification, or else an error.
+/// What became of one image: a classification or an embedding, or else an error.
 struct ImageResult {
     std::size_t index = 0;
     std::string name;  ///< The file's path, or "image INDEX".
     std::optional<Classification> classification;
     std::string error;        ///< "NAME: PROBLEM".
     bool isTooLarge = false;  ///< Whether the problem is that it needs more memory.
+    std::vector<float> embedding;
 };
 
 /// Called on the caller's thread. It may not use the classifier. What it throws ends the call, and does no harm.
@@ -46,8 +47,8 @@ using ImageCallback = std::function<void(ImageResult)>;
 using FileSource = std::function<std::optional<std::filesystem::path>()>;
 
 /// Decodes JPEG, PNG, WebP, BMP, GIF and TIFF images, prepares them as the folder's preprocessor_config.json says, and
-/// classifies them. A call takes any number of images, and waits for the results. The context must outlive it. A call
-/// that overlaps another, on it or on its context, throws std::logic_error.
+/// classifies or embeds them. A call takes any number of images, and waits for the results. The context must outlive
+/// it. A call that overlaps another, on it or on its context, throws std::logic_error.
 class ImageClassifier {
 public:
     /// Loads a Hugging Face folder.
@@ -65,6 +66,8 @@ public:
     const Footprint& footprint() const noexcept;
     /// What it holds for images now.
     PipelineMemory pipelineMemory() const;
+    /// The numbers in an image's embedding. Zero if the model has none.
+    std::size_t embeddingSize() const;
 
     /// The first image that cannot be read throws BatchError, whose sample() is its index in the call, or OutOfMemory
     /// if it is too large. The classifier is then as good as new.
@@ -77,6 +80,14 @@ public:
     void classify(std::span<const std::filesystem::path> files, const ImageCallback& onResult);
     void classify(std::span<const std::span<const std::byte>> encoded, const ImageCallback& onResult);
     void classify(const FileSource& nextFile, const ImageCallback& onResult);
+
+    // The same for a vector of each image, which needs no labels. It is not scaled to a length of one.
+
+    std::vector<std::vector<float>> embed(std::span<const std::filesystem::path> files);
+    std::vector<std::vector<float>> embed(std::span<const std::span<const std::byte>> encoded);
+    void embed(std::span<const std::filesystem::path> files, const ImageCallback& onResult);
+    void embed(std::span<const std::span<const std::byte>> encoded, const ImageCallback& onResult);
+    void embed(const FileSource& nextFile, const ImageCallback& onResult);
 
 private:
     struct State;

@@ -124,6 +124,11 @@ void ImageQueue::succeed(std::size_t index, Classification classification) {
     finish(index, nullptr);
 }
 
+void ImageQueue::succeed(std::size_t index, std::vector<float> embedding) {
+    entryOf(index).outcome.embedding = std::move(embedding);
+    finish(index, nullptr);
+}
+
 void ImageQueue::fail(std::size_t index, std::string_view problem) {
     const std::string message = formatted("{}: {}", entryOf(index).outcome.image.name, problem);
     finish(index, std::make_exception_ptr(BatchError(message, index)));

@@ -32,6 +32,7 @@ struct Outcome {
     std::size_t index = 0;
     Image image;
     std::optional<Classification> classification;
+    std::vector<float> embedding;
     std::exception_ptr failure;  ///< BatchError or OutOfMemory.
 };
 
@@ -67,6 +68,7 @@ public:
     std::optional<ImageBatch> takeOversized(std::size_t index, std::size_t fileBytes);
 
     void succeed(std::size_t index, Classification classification);
+    void succeed(std::size_t index, std::vector<float> embedding);
     void fail(std::size_t index, std::string_view problem);
     void failForMemory(std::size_t index, const OutOfMemory& error);
     /// Makes the unfinished images of a failed batch wait again, for batches of half the size. So none is decoded more

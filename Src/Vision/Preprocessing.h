@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string_view>
 
 #include "Pipeline/PipelineGraph.h"
 
@@ -13,6 +14,7 @@ struct ModelInput {
     std::int64_t height = 0;
     std::int64_t width = 0;
     DType type = DType::F32;
+    std::string_view processor = "ViT";  ///< Unless the folder names its own.
 };
 
 inline constexpr const char* encodedInput = "encoded";

@@ -109,6 +109,25 @@ TEMPLATE_TEST_CASE("Image files get transformers' logits, in batches of any size
           "image 4: expected a JPEG, PNG, WebP, BMP, GIF or TIFF image, and found an empty file");
 }
 
+TEST_CASE("ViT's embedding is what its classifier starts from", "[vision]") {
+    const auto context = contextOn(Cpu::id);
+    const Classified known;
+    ImageClassifier classifier{*context, known.folder.path(), {.model = {.type = DType::F32}, .threads = 1}};
+    const SafeTensors stored{known.folder.path()};
+    const auto valuesOf = [&](const std::string& name) {
+        const auto [type, shape] = stored.describe(name);
+        std::vector<std::byte> bytes(shape.elements() * sizeOf(type));
+        stored.read(name, 0, bytes);
+        return decode(type, bytes);
+    };
+    const std::vector<double> weight = valuesOf("classifier.weight");
+    std::vector<double> logits = valuesOf("classifier.bias");
+    const std::vector<float> embedding = classifier.embed(known.files).at(0);
+    for (std::size_t i = 0; i < weight.size(); ++i)
+        logits.at(i / embedding.size()) += weight[i] * embedding[i % embedding.size()];
+    for (std::size_t i = 0; i < logits.size(); ++i) CHECK(std::abs(logits[i] - known.logits[0][i]) <= 1e-4);
+}
+
 TEMPLATE_TEST_CASE("A classifier names a bad file, and then goes on", "[vision]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const Classified known;

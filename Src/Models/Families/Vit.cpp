@@ -1,6 +1,5 @@
 module;
 
-#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -10,11 +9,11 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
-#include "Formats/Limits.h"
 
 module Keel.Models;
 
 import :BertStyle;
+import :ImageStyle;
 
 namespace keel {
 namespace {
@@ -27,12 +26,10 @@ Value indices(Graph graph, std::string_view name, std::int64_t count, const auto
 }
 
 struct Vit {
+    /// Each image's class token, ahead of the last norm.
     Value operator()(const Value& pixels) const {
         const std::int64_t images = pixels.shape()[0];
-        const auto starts = [&](std::int64_t count) {
-            return indices(pixels.graph(), "starts", count, [&](auto image) { return image * tokens; });
-        };
-        const Value offsets = starts(images + 1);
+        const Value offsets = imageStarts(pixels.graph(), images + 1, tokens);
 
         Value x = embed(pixels);
         for (int layer = 0; layer < sizes.layers; ++layer) {
@@ -40,8 +37,9 @@ struct Vit {
             Value attended = bertAttention(x, block + "attention.attention", offsets, sizes,
                                            {.bias = qkvBias, .norm = sizes.norm(block + "layernorm_before")});
             if (layer + 1 == sizes.layers) {  // From here on, only the class tokens matter.
-                attended = pickRows(attended, starts(images));
-                x = pickRows(x, starts(images));
+                const Value starts = imageStarts(pixels.graph(), images, tokens);
+                attended = pickRows(attended, starts);
+                x = pickRows(x, starts);
             }
             x = linear(attended, block + "attention.output.dense", {.features = sizes.width, .residual = x});
 
@@ -51,7 +49,7 @@ struct Vit {
                                         .norm = sizes.norm(block + "layernorm_after")});
             x = linear(mixed, block + "output.dense", {.features = sizes.width, .residual = x});
         }
-        return linear(x, "classifier", {.features = labels, .norm = sizes.norm("layernorm"), .fp32Output = true});
+        return x;
     }
 
     /// Each image gets a row for the class token, and then one for each patch.
@@ -76,18 +74,7 @@ struct Vit {
     int patchWidth;
     std::int64_t tokens;  ///< Of each image.
     bool qkvBias;
-    std::int64_t labels;
 };
-
-/// A height and a width, or one number for both.
-std::array<int, 2> readSides(const JsonValue& sides, std::int64_t fallback) {
-    const std::vector<JsonValue> both = sides.isArray() ? sides.elements() : std::vector{sides, sides};
-    if (both.size() != 2) sides.expected("one number or two");
-    const auto side = [&](const JsonValue& size) {
-        return static_cast<int>(size.integer(1, formats::maxImageSide, fallback));
-    };
-    return {side(both[0]), side(both[1])};
-}
 
 ModelSpec readVit(const JsonValue& config) {
     const auto [height, width] = readSides(config["image_size"], 224);
@@ -99,8 +86,9 @@ ModelSpec readVit(const JsonValue& config) {
                     .patchHeight = patchHeight,
                     .patchWidth = patchWidth,
                     .tokens = 1 + std::int64_t{height / patchHeight} * (width / patchWidth),
-                    .qkvBias = config["qkv_bias"].boolean(true),
-                    .labels = std::ssize(labels.names)};
+                    .qkvBias = config["qkv_bias"].boolean(true)};
+    const Norm lastNorm = model.sizes.norm("layernorm");
+    const LinearOptions logits{.features = std::ssize(labels.names), .norm = lastNorm, .fp32Output = true};
     const CheckpointNames names{.blocks = "encoder.",
                                 .prefixes = {"vit."},
                                 .head = "classifier",
@@ -113,12 +101,15 @@ ModelSpec readVit(const JsonValue& config) {
                                               {"o_proj", "output.dense"},
                                               {"mlp.fc1", "intermediate.dense"},
                                               {"mlp.fc2", "output.dense"}}};
-    return {.layers = model.sizes.layers,
-            .imageEncoder = ImageEncoderSpec{.names = names,
-                                             .image = {readCount(config["num_channels"], 3), height, width},
-                                             .tokens = model.tokens,
-                                             .labels = labels,
-                                             .classify = model}};
+    return {
+        .layers = model.sizes.layers,
+        .imageEncoder = ImageEncoderSpec{.names = names,
+                                         .image = {readCount(config["num_channels"], 3), height, width},
+                                         .tokens = model.tokens,
+                                         .labels = labels,
+                                         .classify = [=](const Value& x) { return linear(x, "classifier", logits); },
+                                         .embed = [=](const Value& x) { return normalize(x, lastNorm); },
+                                         .hidden = model}};
 }
 
 }  // namespace
