@@ -3,7 +3,6 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstddef>
 #include <filesystem>
 #include <functional>
@@ -44,6 +43,10 @@ std::optional<std::size_t> countLines(const Arguments& arguments) {
     return count;
 }
 
+TextOptions callOptionsOf(const Arguments& arguments) {
+    return {arguments.truncate, arguments.prompt, arguments.promptName, arguments.dimensions, arguments.normalize};
+}
+
 void forEachBatch(EncoderRun& run, const char* doing, const std::function<void(Batch&)>& use,
                   const std::function<void()>& atEnd = {}) {
     const std::filesystem::path input = inputOf(run.arguments);
@@ -60,7 +63,7 @@ void forEachBatch(EncoderRun& run, const char* doing, const std::function<void(B
 
     run.measure(encoder.footprint().total(), [&] {
         ProgressBar progress{doing};
-        for (Batch batch{encoder, {run.arguments.truncate}}; !(batch.lines = reader.read(batchBytes)).empty();) {
+        for (Batch batch{encoder, callOptionsOf(run.arguments)}; !(batch.lines = reader.read(batchBytes)).empty();) {
             try {
                 use(batch);
             } catch (const TextError& error) {
@@ -78,16 +81,6 @@ void forEachBatch(EncoderRun& run, const char* doing, const std::function<void(B
     if (!run.arguments.json) printMessage("on " + run.device.describe());
 }
 
-/// Each with the fewest digits that read back as the same float.
-std::string join(std::span<const float> numbers, char separator) {
-    constexpr std::size_t longestFloat = 16;
-    std::string text(numbers.size() * (longestFloat + 1), separator);
-    char* end = text.data();
-    for (const float number : numbers) end = std::to_chars(end, end + longestFloat, number).ptr + 1;
-    text.resize(end - text.data() - 1);
-    return text;
-}
-
 /// Whether it has only spaces, controls and invisible marks.
 bool isBlank(std::string_view line) {
     const auto* const bytes = reinterpret_cast<const utf8proc_uint8_t*>(line.data());
@@ -98,6 +91,45 @@ bool isBlank(std::string_view line) {
         if (category < UTF8PROC_CATEGORY_ZS || category > UTF8PROC_CATEGORY_CF) return false;
     }
     return true;
+}
+
+/// As text, a row for each token, and then a blank one.
+std::string describe(const std::vector<TokenVector>& tokens, bool asJson) {
+    std::string text;
+    for (const auto& [id, place, vector] : tokens) {
+        const auto [start, end] = place.characters;
+        text += asJson ? formatted(R"({}{{"id":{},"start":{},"end":{},"embedding":[{}]}})", text.empty() ? "" : ",", id,
+                                   start, end, join(vector, ','))
+                       : formatted("{}\t{}\t{}\t{}\n", id, start, end, join(vector, ' '));
+    }
+    return asJson ? '[' + text + ']' : text + '\n';
+}
+
+std::string describe(const std::string& line, const std::vector<Entity>& entities, bool asJson) {
+    Json entries = Json::array();
+    std::string text = escapeControls(line) + '\n';
+    for (const Entity& entity : entities) {
+        const auto [start, end] = entity.place.characters;
+        entries.push_back({{"label", entity.label},
+                           {"score", entity.score},
+                           {"text", entity.in(line)},
+                           {"start", start},
+                           {"end", end}});
+        text += formatted("  {:.4f}  {}  {}\n", entity.score, escapeControls(entity.label),
+                          escapeControls(entity.in(line)));
+    }
+    return asJson ? toText({{"text", line}, {"entities", entries}}) : text;
+}
+
+void findEntities(EncoderRun& run) {
+    if (run.arguments.top)
+        throw std::runtime_error("--top is for a model that classifies whole texts; this one finds entities");
+    const Aggregation aggregation = aggregationNamed(run.arguments.aggregation.value_or("simple"));
+    forEachBatch(run, "classifying", [&](Batch& batch) {
+        const auto entities = batch.encoder.findEntities(batch.lines, aggregation, batch.options);
+        for (std::size_t i = 0; i < entities.size(); ++i)
+            run.results.add(describe(batch.lines[i], entities[i], run.arguments.json));
+    });
 }
 
 struct RankedLine {
@@ -115,7 +147,13 @@ struct RankedLine {
 
 void embed(const Arguments& arguments) {
     EncoderRun run{arguments, "embeddings"};
+    if (run.takesImages("embeds")) return embedImages(run);
     forEachBatch(run, "embedding", [&](Batch& batch) {
+        if (arguments.tokens) {
+            for (const auto& tokens : batch.encoder.embedTokens(batch.lines, batch.options))
+                run.results.add(describe(tokens, arguments.json));
+            return;
+        }
         for (const std::vector<float>& vector : batch.encoder.embed(batch.lines, batch.options))
             run.results.add(arguments.json ? formatted("[{}]", join(vector, ',')) : join(vector, ' ') + '\n');
     });
@@ -123,14 +161,10 @@ void embed(const Arguments& arguments) {
 
 void classify(const Arguments& arguments) {
     EncoderRun run{arguments, "results"};
-    const bool takesImages = !arguments.images.empty();
-    if (const ModelSpec& spec = run.model.spec();
-        takesImages ? spec.textEncoder.has_value() : spec.imageEncoder.has_value()) {
-        throw std::runtime_error(
-            formatted("a {} model classifies {}", run.model.modelType,
-                      takesImages ? "the lines of a text: give it with --file" : "images: name them without --file"));
-    }
-    if (takesImages) return classifyImages(run);
+    if (run.takesImages("classifies")) return classifyImages(run);
+    if (const auto& encoder = run.model.spec().textEncoder;
+        arguments.aggregation || (encoder && encoder->labels.areOfTokens))
+        return findEntities(run);
     forEachBatch(run, "classifying", [&](Batch& batch) {
         const std::vector<Classification> answers = batch.encoder.classify(batch.lines, batch.options);
         for (std::size_t i = 0; i < answers.size(); ++i) run.add("text", batch.lines[i], answers[i]);

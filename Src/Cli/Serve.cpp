@@ -32,6 +32,9 @@ namespace {
 
 /// A model that is yet to be loaded.
 struct Planned {
+    bool generates() const { return config.isDecoder() && !config.isTextEncoder(); }
+    bool takesImages() const { return !config.isDecoder() && !config.isTextEncoder(); }
+
     server::ModelName name;
     ModelFiles files;
     ModelConfig config;
@@ -79,8 +82,6 @@ std::vector<Planned> readModels(const Arguments& arguments) {
     for (const std::string& name : arguments.models) {
         const ModelFiles files = filesOf(arguments, name);
         const ModelConfig config = ModelConfig::read(files);
-        require(config.isDecoder() || (config.spec().textEncoder && config.labels.size() <= 1),
-                "{} is a classifier; a server takes language models, embedders and rerankers", name);
         const std::string id = idOf(name);
         require(std::ranges::none_of(models, [&](const Planned& other) { return other.name.id == id; }),
                 "two models would both be called '{}'; give one through a link with another name", id);
@@ -91,16 +92,27 @@ std::vector<Planned> readModels(const Arguments& arguments) {
 
 void measure(Plan& plan, const DeviceSpec& target) {
     for (Planned& model : plan.models) {
-        if (model.config.isDecoder()) {
+        if (model.generates()) {
             const GeneratorOptions sizes = Generator::resolve(target, model.config, plan.decoders.generator);
             model.bytes = Generator::footprint(target, model.config, sizes);
             model.description = formatted("{} sequences of up to {} tokens, in a cache of {}", sizes.sequences,
                                           sizes.context.value(), sizes.cacheTokens.value());
+        } else if (model.takesImages()) {
+            const ImageClassifierOptions& options = plan.encoders.images;
+            model.bytes = ImageClassifier::footprint(target, model.config, options);
+            model.description = formatted("embeds{} images, {} at a time, with up to {} more to decode them",
+                                          model.config.labels.empty() ? "" : " and classifies",
+                                          ImageEncoder::resolve(target, model.config, options.model).batch.value(),
+                                          formatBytes(model.bytes.images));
         } else {
             const TextEncoderOptions sizes = TextEncoder::resolve(target, model.config, plan.encoders.encoder);
             model.bytes = TextEncoder::footprint(target, model.config, sizes);
+            const std::size_t labels = model.config.labels.size();
             model.description = formatted("{} texts of up to {} tokens",
-                                          model.config.labels.empty() ? "embeds" : "reranks", sizes.context.value());
+                                          labels == 0   ? "embeds"
+                                          : labels == 1 ? "reranks"
+                                                        : "classifies",
+                                          sizes.context.value());
         }
     }
 }
@@ -111,7 +123,7 @@ void shrinkCache(Plan& plan, const DeviceSpec& target) {
     GeneratorOptions& options = plan.decoders.generator;
     std::int64_t context = 0;
     for (const Planned& model : plan.models) {
-        if (model.config.isDecoder())
+        if (model.generates())
             context = std::max(context, Generator::resolve(target, model.config, options).context.value());
     }
     for (int contexts = options.sequences / 2; contexts > 0; contexts /= 2) {
@@ -129,10 +141,11 @@ Plan makePlan(const Arguments& arguments, const DeviceSpec& target) {
     plan.encoders.queue = plan.decoders.queue;
     plan.decoders.warmsUp = plan.encoders.warmsUp = isGpu;
     // Sizes and formats that suit a language model would not suit a small encoder beside it.
-    const bool hasDecoder =
-        std::ranges::any_of(plan.models, [](const Planned& model) { return model.config.isDecoder(); });
+    const bool hasDecoder = std::ranges::any_of(plan.models, [](const Planned& model) { return model.generates(); });
     if (!hasDecoder) plan.encoders.encoder = textOptionsOf(arguments);
-    plan.encoders.encoder.replay = !arguments.noReplay;
+    if (std::ranges::all_of(plan.models, &Planned::takesImages)) plan.encoders.images = imageOptionsOf(arguments);
+    plan.encoders.encoder.replay = plan.encoders.images.model.replay = !arguments.noReplay;
+    if (arguments.imageMemory) plan.encoders.images.imageMemory = *arguments.imageMemory;
 
     measure(plan, target);
     if (hasDecoder && !arguments.sequences && !arguments.cacheTokens) shrinkCache(plan, target);
@@ -160,10 +173,12 @@ server::Models load(Plan plan, std::unique_ptr<IExecutionContext> first, int thr
     for (const Planned& model : plan.models) {
         models.push_back(withProgress([&](const LoadProgress& show) {
             plan.decoders.generator.onProgress = plan.encoders.encoder.onProgress = show;
+            plan.encoders.images.model.onProgress = show;
             auto context = first ? std::exchange(first, nullptr) : makeContext(device, threads);
-            return model.config.isDecoder()
-                       ? server::loadDecoder(model.name, std::move(context), model.files, plan.decoders)
-                       : server::loadEncoder(model.name, std::move(context), model.files, plan.encoders);
+            if (model.takesImages())
+                return server::loadImageModel(model.name, std::move(context), model.files, plan.encoders);
+            return model.generates() ? server::loadDecoder(model.name, std::move(context), model.files, plan.decoders)
+                                     : server::loadEncoder(model.name, std::move(context), model.files, plan.encoders);
         }));
     }
     return models;

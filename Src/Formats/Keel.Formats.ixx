@@ -16,6 +16,7 @@ export import :TextFile;
 export import :Tokenizer;
 
 export namespace keel {
+using keel::DenseModule;
 using keel::JsonValue;
 using keel::SentenceConfig;
 }  // namespace keel

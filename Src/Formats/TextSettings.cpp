@@ -18,4 +18,11 @@ TextSettings TextSettings::read(const std::filesystem::path& folder) {
         .truncatesStart = files.config.optional("truncation_side").text(fileTruncatesStart ? "left" : "") == "left"};
 }
 
+bool marksWords(const std::filesystem::path& folder) {
+    const FolderFiles files{folder};
+    const TokenizerClass& kind = TokenizerClass::of(files);
+    return kind.isGeneric() ? files.tokenizer["model"]["continuing_subword_prefix"].isTruthy()
+                            : kind.source == TokenizerClass::Source::VocabLines;
+}
+
 }  // namespace keel::formats

@@ -12,4 +12,7 @@ struct TextSettings {
     static TextSettings read(const std::filesystem::path& folder);
 };
 
+/// Whether the folder's tokenizer spells a token otherwise inside a word, as WordPiece does with "##".
+bool marksWords(const std::filesystem::path& folder);
+
 }  // namespace keel::formats

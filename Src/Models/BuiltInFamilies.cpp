@@ -15,7 +15,13 @@ module Keel.Models;
     FAMILY(qwen3Family)       \
     FAMILY(gemma3Family)      \
     FAMILY(bertFamily)        \
-    FAMILY(vitFamily)
+    FAMILY(robertaFamily)     \
+    FAMILY(distilBertFamily)  \
+    FAMILY(mpNetFamily)       \
+    FAMILY(modernBertFamily)  \
+    FAMILY(vitFamily)         \
+    FAMILY(dinov2Family)      \
+    FAMILY(resNetFamily)
 
 #define KEEL_DECLARE(family) ModelFamily family();
 #define KEEL_CALL(family) (family)(),

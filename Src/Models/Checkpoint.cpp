@@ -1,6 +1,7 @@
 module;
 
 #include <algorithm>
+#include <deque>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -64,11 +65,35 @@ void requireUnquantized(const Checkpoint& checkpoint, std::string_view name) {
                   checkpoint.origin(), checkpoint.storedName(name), toString(type)));
 }
 
+/// sentence-transformers keeps the weights of each Dense module in a file of its own.
+void addDenseModules(const SentenceConfig& sentence, const std::vector<std::string>& wanted,
+                     std::deque<SafeTensors>& files, Checkpoint& checkpoint) {
+    for (std::size_t index = 0; index < sentence.dense.size(); ++index) {
+        const std::string prefix = densePrefix(index);
+        const auto isLacking = [&](const std::string& name) {
+            return name.starts_with(prefix) && !checkpoint.contains(name);
+        };
+        if (std::ranges::none_of(wanted, isLacking)) continue;
+        const SafeTensors& file = files.emplace_back(sentence.dense[index].folder);
+        for (const std::string& name : wanted) {
+            if (isLacking(name)) checkpoint.add(name, file, name.substr(prefix.size()));
+        }
+    }
+}
+
 }  // namespace
+
+std::string densePrefix(std::size_t index) {
+    return formatted("dense_modules.{}.", index);
+}
 
 Checkpoint::Checkpoint(const WeightSource& stored, const CheckpointNames& naming, const LoadRules& rules,
                        const std::vector<std::string>& transposed)
-    : stored_(stored), origin_(stored.origin()), inHead_(naming.head + "."), prefix_(prefixOf(stored.names(), naming)) {
+    : stored_(stored),
+      origin_(stored.origin()),
+      inHead_(naming.head + "."),
+      headLayers_(naming.headLayers),
+      prefix_(prefixOf(stored.names(), naming)) {
     for (const std::string& name : stored.names()) {
         const auto [entry, isNew] = tensors_.emplace(graphName(name, prefix_, naming), AdaptedTensor{&stored, name});
         if (isNew) continue;
@@ -96,7 +121,7 @@ void Checkpoint::apply(const Adapter& adapter, const CheckpointNames& naming, co
 
     // A part that is not loaded, such as a vision tower, lies outside the prefix and may have other names in the base.
     const auto isLoaded = [&](const std::string& name) {
-        return name.starts_with(prefix) || graphName(name, prefix, naming).starts_with(inHead_);
+        return name.starts_with(prefix) || isInHead(graphName(name, prefix, naming));
     };
     std::map<std::string, const Replacement*> replaced;
     for (const auto& [name, replacement] : adapter.replacements) {
@@ -130,7 +155,16 @@ void Checkpoint::apply(const Adapter& adapter, const CheckpointNames& naming, co
 
 AdaptedTensor Checkpoint::find(std::string_view name) const {
     if (const auto found = tensors_.find(name); found != tensors_.end()) return found->second;
-    return {&stored_, formatted("{}{}", name.starts_with(inHead_) ? "" : prefix_, name)};
+    return {&stored_, formatted("{}{}", isInHead(name) ? "" : prefix_, name)};
+}
+
+bool Checkpoint::isInHead(std::string_view name) const {
+    const auto holdsIt = [&](const std::string& layer) { return name.starts_with(layer + "."); };
+    return name.starts_with(inHead_) || std::ranges::any_of(headLayers_, holdsIt);
+}
+
+void Checkpoint::add(const std::string& name, const WeightSource& source, const std::string& storedName) {
+    tensors_.emplace(name, AdaptedTensor{&source, storedName});
 }
 
 std::string Checkpoint::version() const {
@@ -195,10 +229,13 @@ Network bindCheckpoint(IExecutionContext& context, const ModelConfig& model, con
         return {context, plan, weights, options};
     }
 
-    const Checkpoint checkpoint{*weights.source(), names, rules, plan.transposedNames()};
+    std::deque<SafeTensors> denseFiles;
+    Checkpoint checkpoint{*weights.source(), names, rules, plan.transposedNames()};
     if (names.tiedTo && rules.tieHoldsIn != checkpoint.version())
         requireTied(checkpoint, names.head + ".weight", *names.tiedTo + ".weight");
     const std::vector<std::string> storedNames = plan.storedNames();
+    if (const auto& encoder = model.spec().textEncoder)
+        addDenseModules(encoder->sentence, storedNames, denseFiles, checkpoint);
     const std::set<std::string_view> used(storedNames.begin(), storedNames.end());
     for (const std::string& name : checkpoint.names()) {
         if (used.contains(name)) {

@@ -39,6 +39,9 @@ public:
     Checkpoint(const WeightSource& stored, const CheckpointNames& naming, const LoadRules& rules,
                const std::vector<std::string>& transposed = {});
 
+    /// Adds a tensor from another source, which must outlive this, unless there is one by that name.
+    void add(const std::string& name, const WeightSource& source, const std::string& storedName);
+
     /// Its origin, and when that was written.
     std::string version() const;
     /// For a tensor that is missing, the name that it would have.
@@ -58,14 +61,19 @@ private:
     void apply(const Adapter& adapter, const CheckpointNames& naming, const std::optional<std::string>& tiedTo,
                const std::vector<std::string>& transposed);
     AdaptedTensor find(std::string_view name) const;
+    bool isInHead(std::string_view name) const;
 
     const WeightSource& stored_;
     std::string origin_;
     std::string inHead_;
+    std::vector<std::string> headLayers_;
     std::string prefix_;
     std::map<std::string, AdaptedTensor, std::less<>> tensors_;
     std::optional<Merger> merger_;
 };
+
+/// What the names of a sentence-transformers Dense module's tensors start with in a graph.
+std::string densePrefix(std::size_t index);
 
 /// Binds a model's plan to a checkpoint, under any of the names that transformers has saved its tensors by. Throws
 /// std::runtime_error if a block holds a tensor that the plan would leave unused, or if tied embeddings differ.

@@ -6,6 +6,7 @@ export import Keel.Operations;
 
 export import :Classification;
 export import :DraftModel;
+export import :Entity;
 export import :Generator;
 export import :ImageEncoder;
 export import :ModelConfig;

@@ -23,6 +23,7 @@ module Keel.Models;
 
 import :Amendments;
 import :Checkpoint;
+import :DecoderAsEncoder;
 
 namespace keel {
 namespace {
@@ -78,7 +79,7 @@ void checkSpec(const ModelSpec& spec, std::string_view type) {
         requireCount("image.width", encoder->image.width, maxImageSide);
         requireCount("tokens", encoder->tokens, maxContext);
         requireGiven("names.blocks", !encoder->names.blocks.empty());
-        requireGiven("classify", encoder->classify != nullptr);
+        requireGiven("classify", encoder->classify || (encoder->embed && encoder->labels.names.empty()));
     }
 }
 
@@ -189,6 +190,10 @@ ModelSpec readSpec(const JsonValue& config, const ModelFiles* files, const Famil
     if (!family.classPrefixes.empty()) requireStockClasses(config, families);
 
     if (spec.decoder) readStopIds(config, files, *spec.decoder);
+    if (spec.decoder && spec.decoder->lastNorm && !spec.textEncoder &&
+        (isDecoderClassifier(config) || (files != nullptr && hasPoolingModule(files->sentenceConfig())))) {
+        spec.textEncoder = encoderOf(*spec.decoder, config, attendCausally);
+    }
     if (auto& encoder = spec.textEncoder; encoder && files != nullptr) {
         encoder->sentence =
             readSentenceConfig(files->sentenceConfig(), encoder->sentence, !encoder->labels.names.empty());

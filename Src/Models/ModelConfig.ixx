@@ -33,6 +33,9 @@ public:
     const ModelSpec& spec() const noexcept { return *spec_; }
     /// Whether it generates text.
     bool isDecoder() const noexcept { return spec_->decoder.has_value(); }
+    /// Whether it embeds or classifies text. A decoder does if its folder is meant for that, and is then loaded for
+    /// that wherever the caller does not choose.
+    bool isTextEncoder() const noexcept { return spec_->textEncoder.has_value(); }
 
     const std::string modelType;
     const DType type;  ///< What the folder says its weights are. Each tensor's own type is the truth.

@@ -29,7 +29,8 @@ struct CheckpointNames {
     std::optional<std::string> tiedTo;
     /// Parts of a stored name, each with what the graph has in its place. They apply in turn.
     std::vector<std::pair<std::string, std::string>> spellings;
-    std::vector<std::string> ignored;  ///< The endings of stored names that are not weights, such as saved masks.
+    std::vector<std::string> ignored;     ///< The endings of stored names that are not weights, such as saved masks.
+    std::vector<std::string> headLayers;  ///< Any other layers that have no prefix, such as "pre_classifier".
 };
 
 /// The rows of one pass. They may be a chunk of a prompt, or the latest token of several sequences.
@@ -53,6 +54,9 @@ struct DecoderSpec {
     std::function<Value(const DecoderInputs&)> hidden;
     /// From some of those rows, their fp32 logits.
     std::function<Value(const Value& hidden)> head;
+    /// The norm that `head` starts with. Given that, the decoder also runs as a text encoder if its folder is an
+    /// embedder's or a classifier's.
+    std::optional<Norm> lastNorm;
 };
 
 /// What a classifier's logits mean, as config.json's problem_type says.
@@ -69,6 +73,7 @@ std::string_view toString(ProblemType problem) noexcept;
 struct ClassLabels {
     std::vector<std::string> names;
     ProblemType problem = ProblemType::SingleLabel;
+    bool areOfTokens = false;  ///< Whether each token of a text is classified.
 };
 
 /// Texts packed end to end. All are int32, and a token or a position of -1 marks padding.
@@ -90,8 +95,12 @@ struct TextEncoderSpec {
     /// A row for each token.
     std::function<Value(const TextInputs&)> hidden;
     ClassLabels labels;
-    /// From those rows, a row of fp32 logits for each text. It is called only if there are labels.
+    /// From those rows, a row of fp32 logits for each text, or for each token if the labels are of tokens. It is called
+    /// only if there are labels.
     std::function<Value(const Value& hidden, const TextInputs&)> classify;
+    /// RoBERTa's way to count: positions start just after this id, and a token that has it takes it as its position.
+    std::optional<std::int32_t> positionsAfterId;
+    std::optional<std::int32_t> trailingPadId;  ///< It is dropped from the end of a text that is classified whole.
 };
 
 struct ImageShape {
@@ -106,8 +115,15 @@ struct ImageEncoderSpec {
     ImageShape image;
     std::int64_t tokens = 1;  ///< The rows that an image becomes. A batch may have 2^24.
     ClassLabels labels;
-    /// From [images, channels, height, width], a row of fp32 logits for each image.
-    std::function<Value(const Value& pixels)> classify;
+    /// A row of fp32 logits for each image. It is called only if there are labels.
+    std::function<Value(const Value& hidden)> classify;
+    std::function<Value(const Value& hidden)> embed;  ///< A row for each image, if the model has embeddings.
+    /// What those two start from. Without it they get the pixels themselves, as [images, channels, height, width].
+    std::function<Value(const Value& pixels)> hidden;
+    /// Whether the size of an image is the preprocessor's to choose. If a folder's chooses one, the family reads its
+    /// configuration again with input_size set to that height and width.
+    bool takesAnySize = false;
+    std::string processor = "ViT";  ///< Whose image processor a folder has, if it does not say.
 };
 
 /// One model, by the parts that it has. Their functions add nodes to a graph, once for each size that is planned.

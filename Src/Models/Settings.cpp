@@ -149,6 +149,12 @@ ClassLabels readLabels(const JsonValue& config, std::string_view head) {
     return {readLabelNames(config), choose(config.optional("problem_type"), problemTypes[0].first, problemTypes)};
 }
 
+ClassLabels readTextLabels(const JsonValue& config) {
+    if (config["architectures"].isTruthy() && hasHead(config, "ForTokenClassification"))
+        return {.names = readLabelNames(config), .areOfTokens = true};
+    return readLabels(config, "ForSequenceClassification");
+}
+
 std::string_view toString(ProblemType problem) noexcept {
     return problemTypes[static_cast<std::size_t>(problem)].first;
 }

@@ -20,6 +20,8 @@ Rotary readRotary(const JsonValue& config, std::int64_t contextLimit, std::strin
 
 /// The labels, if the folder's class has a head such as "ForSequenceClassification".
 ClassLabels readLabels(const JsonValue& config, std::string_view head);
+/// Those of a class that ends in ForSequenceClassification or in ForTokenClassification.
+ClassLabels readTextLabels(const JsonValue& config);
 
 }  // namespace keel
 

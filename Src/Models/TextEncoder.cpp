@@ -1,9 +1,12 @@
 module;
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <iterator>
+#include <map>
 #include <memory>
 #include <numeric>
 #include <optional>
@@ -16,196 +19,156 @@ module;
 
 #include "Common/Format.h"
 #include "Common/Require.h"
-#include "Compute/Arithmetic.h"
 #include "Formats/TextSettings.h"
+#include "Kernels/Pool/Pool.h"
 
 module Keel.Models;
 
-import :Checkpoint;
-import :ShapeBuckets;
+import :PlacedText;
 import :Support;
+import :TextPlan;
+import :TextRunner;
 
 namespace keel {
 namespace {
 
-using Ids = std::vector<std::int32_t>;
+using Vector = std::vector<float>;
 
-constexpr std::int64_t smallestPass = 16;
 constexpr std::int64_t largestPass = 1 << 24;
 
-/// Room for results is set aside at this rate. Shorter texts leave part of a pass unused.
-std::int64_t textsIn(std::int64_t rows) {
-    constexpr std::int64_t rowsPerText = 8;
-    return ceilDiv(rows, rowsPerText);
+Vector finiteCopy(std::span<const float> row) {
+    requireFinite("embeddings", row);
+    return {row.begin(), row.end()};
 }
 
-Graph graphOf(const DeviceSpec& target, const ModelConfig& model, const TextEncoderOptions& options,
-              std::int64_t rows) {
-    const TextEncoderSpec& encoder = model.spec().textEncoder.value();
-    Graph graph{target, quantizeBlocks(encoder.names, options.quantization)};
-    const auto input = [&](const char* name, std::int64_t count) { return graph.input(name, DType::I32, {count}); };
-    const TextInputs in{options.type.value(), input("tokens", rows), input("positions", rows), input("segments", rows),
-                        input("offsets", textsIn(rows) + 1)};
-    const Value hidden = encoder.hidden(in);
-    requireHidden(model, hidden, rows);
-    graph.output("embeddings",
-                 pool(hidden, in.offsets, {encoder.sentence.poolings, encoder.sentence.unitLength, true}));
-    if (encoder.labels.names.empty()) return graph;
-
-    const Value logits = encoder.classify(hidden, in);
-    requireLogits(model, logits, {textsIn(rows), std::ssize(encoder.labels.names)});
-    graph.output("logits", logits);
-    return graph;
+void scaleToUnitLength(Vector& vector) {
+    const double squares = std::inner_product(vector.begin(), vector.end(), vector.begin(), 0.0);
+    for (const float scale = kernels::unitScale(static_cast<float>(squares)); float& number : vector) number *= scale;
 }
 
-struct TextPlan {
-    static TextPlan make(const DeviceSpec& target, const ModelConfig& model, const TextEncoderOptions& options) {
-        std::vector<Graph> graphs;
-        ShapeBuckets buckets{graphs, smallestPass, options.chunk.value(),
-                             [&](std::int64_t rows) { return graphOf(target, model, options, rows); }};
-        const Plan plan{graphs};
-        requireBlocks(model, model.spec().textEncoder.value().names, plan);
-        return {plan, std::move(buckets), options.context.value()};
-    }
+/// From a result for each token, a list for each text.
+template <class Result>
+std::vector<std::vector<Result>> byText(std::vector<Result> results, std::span<const Encoding> texts) {
+    std::vector<std::vector<Result>> lists;
+    auto next = std::make_move_iterator(results.begin());
+    for (const Encoding& text : texts) next += std::ssize(lists.emplace_back(next, next + std::ssize(text.ids)));
+    return lists;
+}
 
-    Plan plan;
-    ShapeBuckets buckets;
-    std::int64_t context;
-};
-
-/// The first texts of a list, and the graph that they run in.
-struct Pass {
-    Pass(const TextPlan& plan, std::span<const Encoding> left, std::int64_t tokensLeft) {
-        const std::int64_t usual = plan.buckets.nextPass(tokensLeft, cheapPaddingOn(plan.plan.target())).rows;
-        bucket = plan.buckets.holding(std::max(usual, std::ssize(left.front().ids)));
-        for (const Encoding& text : left) {
-            if (tokens + std::ssize(text.ids) > bucket.rows || std::ssize(texts) == textsIn(bucket.rows)) break;
-            tokens += std::ssize(text.ids);
-            texts = left.first(texts.size() + 1);
-        }
-    }
-
-    void writeTo(Network& network) const {
-        Ids ids(bucket.rows, -1);
-        Ids positions(bucket.rows, -1);
-        Ids segments(bucket.rows, 0);
-        Ids offsets(textsIn(bucket.rows) + 1, static_cast<std::int32_t>(tokens));
-        std::int32_t row = 0;
-        for (std::size_t text = 0; text < texts.size(); ++text) {
-            offsets[text] = row;
-            std::ranges::copy(texts[text].ids, ids.begin() + row);
-            std::ranges::copy(texts[text].segments, segments.begin() + row);
-            row += static_cast<std::int32_t>(texts[text].ids.size());
-            std::iota(positions.begin() + offsets[text], positions.begin() + row, 0);
-        }
-        network.write("tokens", ids);
-        network.write("positions", positions);
-        network.write("segments", segments);
-        network.write("offsets", offsets);
-    }
-
-    std::span<const Encoding> texts;
-    std::int64_t tokens = 0;
-    ShapeBucket bucket;
-};
+std::vector<Encoding> encodingsOf(std::span<const PlacedText> texts) {
+    std::vector<Encoding> encodings(texts.size());
+    for (std::size_t i = 0; i < texts.size(); ++i)
+        std::ranges::transform(texts[i].tokens(), std::back_inserter(encodings[i].ids), &PlacedToken::id);
+    return encodings;
+}
 
 }  // namespace
 
 struct TextEncoder::State {
-    const TextEncoderSpec& spec() const { return model.spec().textEncoder.value(); }
+    const TextEncoderSpec& spec() const { return runner.spec(); }
 
-    template <class Text>
-    std::vector<Encoding> encode(std::span<const Text> texts, TextOptions options) const {
+    /// What `encodeOne(tokenizer, prompt, text, how)` makes of each text.
+    template <class Text, class EncodeOne>
+    auto encodeEach(std::span<const Text> texts, const TextOptions& options, const EncodeOne& encodeOne) const {
         if (!tokenizer) throw std::logic_error("an encoder that was not loaded from a folder takes only encodings");
         require(!options.truncate || !settings.truncatesStart,
                 "tokenizer_config.json has the truncation_side \"left\", which Keel does not support");
+        const std::string prompt = options.promptFor(spec().sentence);
         EncodeOptions how{.lowercase = spec().sentence.lowercase};
-        if (options.truncate) how.truncateTo = plan.context;
-        std::vector<Encoding> encodings;
-        encodings.reserve(texts.size());
+        if (options.truncate) how.truncateTo = runner.plan().context;
+        std::vector<decltype(encodeOne(*tokenizer, prompt, texts.front(), how))> encoded;
+        encoded.reserve(texts.size());
         try {
-            for (const Text& text : texts) encodings.push_back(encode(*tokenizer, text, how));
+            for (const Text& text : texts) encoded.push_back(encodeOne(*tokenizer, prompt, text, how));
         } catch (const std::invalid_argument& error) {
-            throw TextError(encodings.size(), formatted("cannot be encoded: {}", error.what()));
+            throw TextError(encoded.size(), formatted("cannot be encoded: {}", error.what()));
         }
-        return encodings;
+        return encoded;
     }
-    Encoding encode(const Tokenizer& with, const std::string& text, const EncodeOptions& how) const {
-        return {with.encode(spec().sentence.prompt + text, how)};
+    std::vector<Encoding> encode(std::span<const std::string> texts, const TextOptions& options) const {
+        return encodeEach(texts, options, [](const Tokenizer& with, const auto& prompt, const auto& text, auto how) {
+            return Encoding{with.encode(prompt + text, how)};
+        });
     }
-    Encoding encode(const Tokenizer& with, const TextPair& pair, const EncodeOptions& how) const {
-        Encoding encoding = with.encodePair(spec().sentence.prompt + pair.first, pair.second, how);
-        if (!settings.sendsSegments) encoding.segments.clear();
-        return encoding;
+    std::vector<Encoding> encode(std::span<const TextPair> pairs, const TextOptions& options) const {
+        return encodeEach(pairs, options, [&](const Tokenizer& with, const auto& prompt, const auto& pair, auto how) {
+            Encoding encoding = with.encodePair(prompt + pair.first, pair.second, how);
+            if (!settings.sendsSegments) encoding.segments.clear();
+            return encoding;
+        });
     }
-
-    void check(std::size_t index, const Encoding& text) const {
-        const auto requireBelow = [&](const Ids& values, std::int64_t limit, std::string_view what) {
-            if (values.empty()) return;
-            if (const auto [low, high] = std::ranges::minmax(values); low < 0 || high >= limit) {
-                throw TextError(
-                    index, formatted("has the {0} {1}, and the model has {2} {0}s", what, low < 0 ? low : high, limit));
-            }
-        };
-        if (text.ids.empty()) throw TextError(index, "has no tokens");
-        if (std::ssize(text.ids) > plan.context) {
-            throw TextTooLong(index, formatted("has {} tokens, past the context of {} (the model allows up to {}), and "
-                                               "truncation was not asked for",
-                                               text.ids.size(), plan.context, spec().contextLimit));
-        }
-        if (!text.segments.empty() && text.segments.size() != text.ids.size()) {
-            throw TextError(index, formatted("has {} segments for {} ids", text.segments.size(), text.ids.size()));
-        }
-        requireBelow(text.ids, spec().vocabulary, "id");
-        if (spec().segments) requireBelow(text.segments, *spec().segments, "segment");
-    }
-
-    /// What `convert` makes of each text's row of an output.
-    template <class Convert>
-    auto run(std::span<const Encoding> texts, std::string_view output, const Convert& convert) {
-        const auto onContext = detail::internalsOf(network.context()).use.claim();
-        std::int64_t tokensLeft = 0;
-        for (std::size_t index = 0; index < texts.size(); ++index) {
-            check(index, texts[index]);
-            tokensLeft += std::ssize(texts[index].ids);
-        }
-        std::vector<decltype(convert(std::span<const float>{}))> results;
-        results.reserve(texts.size());
-        std::vector<float> rows;
-        const auto width = static_cast<std::size_t>(network.view(output).shape.width());
-        const auto convertRows = [&] {
-            for (std::size_t start = 0; start < rows.size(); start += width)
-                results.push_back(convert(std::span{rows}.subspan(start, width)));
-        };
-        while (!texts.empty()) {
-            const Pass pass{plan, texts, tokensLeft};
-            pass.writeTo(network);
-            network.run(pass.bucket.graph);
-            convertRows();  // The last pass's, while a GPU works on this one.
-            rows.resize(pass.texts.size() * width);
-            network.context().download(std::as_writable_bytes(std::span{rows}),
-                                       network.view(output, pass.bucket.graph).data);
-            texts = texts.subspan(pass.texts.size());
-            tokensLeft -= pass.tokens;
-        }
-        convertRows();
-        return results;
-    }
-
-    std::vector<std::vector<float>> embed(std::span<const Encoding> texts) {
-        return run(texts, "embeddings", [](std::span<const float> row) {
-            requireFinite("embeddings", row);
-            return std::vector(row.begin(), row.end());
+    std::vector<PlacedText> place(std::span<const std::string> texts, const TextOptions& options) const {
+        return encodeEach(texts, options, [](const Tokenizer& with, const auto& prompt, const auto& text, auto how) {
+            return PlacedText{text, with.encodeWithOffsets(prompt + text, how), prompt.size()};
         });
     }
 
-    std::vector<Classification> classify(std::span<const Encoding> texts) {
+    /// As sentence-transformers counts them: those of the prompt by itself, less a special one at the end.
+    std::int32_t promptTokens(const TextOptions& options) const {
+        if (spec().sentence.poolsPrompt || options.promptFor(spec().sentence).empty()) return 0;
+        const std::vector<std::int32_t> ids = encode(std::vector<std::string>(1), options).front().ids;
+        return static_cast<std::int32_t>(ids.size()) -
+               (!ids.empty() && tokenizer.value().isSpecial(ids.back()) ? 1 : 0);
+    }
+
+    std::vector<Vector> embed(std::span<const Encoding> texts, const TextOptions& options, std::int32_t promptTokens) {
+        const std::int64_t width = runner.widthOf("embeddings");
+        const std::int64_t kept =
+            options.dimensions.value_or(std::min(spec().sentence.dimensions.value_or(width), width));
+        require(kept >= 1 && kept <= width, "expected 1 to {} dimensions, found {}", width, kept);
+        std::vector<Vector> vectors;
+        runner.run(texts, {.name = "embeddings", .promptTokens = promptTokens}, [&](std::span<const float> row) {
+            vectors.push_back(finiteCopy(row.first(kept)));
+            if (options.unitLength) scaleToUnitLength(vectors.back());
+        });
+        return vectors;
+    }
+
+    std::vector<std::vector<TokenVector>> embedTokens(std::span<const PlacedText> texts) {
+        std::vector<TokenVector> tokens;
+        for (const PlacedText& text : texts) {
+            for (std::size_t i = 0; i < text.tokens().size(); ++i)
+                tokens.push_back({text.tokens()[i].id, text.placeOf(i)});
+        }
+        const std::vector<Encoding> encodings = encodingsOf(texts);
+        auto next = tokens.begin();
+        runner.run(encodings, {.name = "hidden", .isOfTokens = true},
+                   [&](std::span<const float> row) { next++->vector = finiteCopy(row); });
+        return byText(std::move(tokens), encodings);
+    }
+
+    std::vector<Classification> classify(std::span<const Encoding> texts, bool eachToken) {
         const ClassLabels& labels = spec().labels;
-        require(!labels.names.empty(),
-                "this {} model has no classifier: its architecture does not end in ForSequenceClassification",
-                model.modelType);
-        return run(texts, "logits",
-                   [&](std::span<const float> row) { return Classification::fromLogits(labels, row); });
+        require(!labels.names.empty(), "this {} model has no classifier: its architecture does not end in {}",
+                runner.model().modelType, eachToken ? "ForTokenClassification" : "ForSequenceClassification");
+        require(labels.areOfTokens == eachToken, "this {} model {}", runner.model().modelType,
+                eachToken ? "classifies whole texts, and so finds no entities"
+                          : "classifies each token, and so finds entities and does not classify whole texts");
+        std::vector<Classification> answers;
+        runner.run(texts, {.name = "logits", .isOfTokens = eachToken},
+                   [&](std::span<const float> row) { answers.push_back(Classification::fromLogits(labels, row)); });
+        return answers;
+    }
+
+    std::vector<Classification> classifyWhole(std::span<const Encoding> texts) {
+        if (!spec().trailingPadId) return classify(texts, false);
+        std::vector<Encoding> trimmed(texts.begin(), texts.end());
+        for (auto& [ids, segments] : trimmed) {
+            while (ids.size() > 1 && ids.back() == spec().trailingPadId) {
+                ids.pop_back();
+                if (!segments.empty()) segments.pop_back();
+            }
+        }
+        return classify(trimmed, false);
+    }
+
+    std::vector<std::vector<Entity>> findEntities(std::span<const PlacedText> texts, Aggregation aggregation) {
+        const std::vector<Encoding> encodings = encodingsOf(texts);
+        const EntityFinder find{spec().labels, tokenizer.value(), marksWords, aggregation};
+        std::vector<std::vector<Entity>> entities;
+        for (const auto& tokens : byText(classify(encodings, true), encodings))
+            entities.push_back(find(texts[entities.size()], tokens));
+        return entities;
     }
 
     /// The encoder's own pointer may be reset by another thread meanwhile, so the work is given the state.
@@ -215,16 +178,24 @@ struct TextEncoder::State {
         return work(*this);
     }
 
-    ModelConfig model;
-    TextPlan plan;
-    Network network;
+    TextRunner runner;
     std::optional<Tokenizer> tokenizer;
     formats::TextSettings settings;
+    bool marksWords = false;
     detail::ExclusiveUse exclusiveUse{"this encoder"};
 };
 
 void TextEncoderOptions::setWeights(std::string_view format) {
     readWeightsName(format, type, quantization);
+}
+
+std::string TextOptions::promptFor(const SentenceConfig& model) const {
+    require(!prompt || !promptName, "expected a prompt or the name of one, found both");
+    if (!promptName) return prompt.value_or(model.prompt);
+    if (const auto found = model.prompts.find(*promptName); found != model.prompts.end()) return found->second;
+    std::string known;
+    for (const auto& [name, text] : model.prompts) known.append(known.empty() ? "" : ", ").append(name);
+    refuse("this model has no prompt named '{}'; it has {}", *promptName, known.empty() ? "none" : known);
 }
 
 TextEncoder::TextEncoder(IExecutionContext& context, const ModelFiles& files, const TextEncoderOptions& options,
@@ -233,17 +204,17 @@ TextEncoder::TextEncoder(IExecutionContext& context, const ModelFiles& files, co
     resolve(context.getSpec(), model, options);  // First, since its errors say more about a wrong folder.
     Tokenizer tokenizer{files.tokenizer()};
     const auto settings = formats::TextSettings::read(files.tokenizer());
+    const bool marksWords =
+        model.spec().textEncoder.value().labels.areOfTokens && formats::marksWords(files.tokenizer());
     *this = TextEncoder{context, model, SafeTensors{files.base()}, options};
     state_->tokenizer = std::move(tokenizer);
     state_->settings = settings;
+    state_->marksWords = marksWords;
 }
 
 TextEncoder::TextEncoder(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
-                         const TextEncoderOptions& options) {
-    TextPlan plan = TextPlan::make(context.getSpec(), model, resolve(context.getSpec(), model, options));
-    Network network = bindCheckpoint(context, model, model.spec().textEncoder.value().names, plan.plan, weights,
-                                     {options.replay, options.onProgress, options.memory});
-    state_ = std::make_unique<State>(model, std::move(plan), std::move(network));
+                         const TextEncoderOptions& options)
+    : state_(std::make_unique<State>(TextRunner{context, model, weights, resolve(context.getSpec(), model, options)})) {
 }
 
 TextEncoder::TextEncoder(TextEncoder&&) noexcept = default;
@@ -258,7 +229,8 @@ Footprint TextEncoder::footprint(const DeviceSpec& target, const ModelConfig& mo
 TextEncoderOptions TextEncoder::resolve(const DeviceSpec& target, const ModelConfig& model,
                                         TextEncoderOptions options) {
     const std::optional<TextEncoderSpec>& encoder = model.spec().textEncoder;
-    require(encoder.has_value(), "expected a model that encodes text, found a {} model", model.modelType);
+    require(encoder.has_value(), "expected a model that encodes text, found a {} model{}", model.modelType,
+            model.isDecoder() ? ", whose folder has no modules.json to say how its tokens are pooled" : "");
     const std::int64_t limit = std::min(encoder->contextLimit, largestPass);
     const std::int64_t context = options.context.value_or(std::min(encoder->sentence.context.value_or(limit), limit));
     require(context > 0 && context <= limit, "expected a context from 1 to the model's limit of {}, found {}", limit,
@@ -275,39 +247,58 @@ TextEncoderOptions TextEncoder::resolve(const DeviceSpec& target, const ModelCon
 }
 
 const ModelConfig& TextEncoder::config() const noexcept {
-    return state_->model;
+    return state_->runner.model();
 }
 
 const Footprint& TextEncoder::footprint() const noexcept {
-    return state_->plan.plan.footprint();
+    return state_->runner.plan().plan.footprint();
 }
 
 Weights TextEncoder::weights() const noexcept {
-    return state_->network.weights();
+    return state_->runner.network().weights();
 }
 
 void TextEncoder::warmUp() {
-    state_->use([](State& state) { state.network.warmUp(); });
+    state_->use([](State& state) { state.runner.network().warmUp(); });
 }
 
-std::vector<std::vector<float>> TextEncoder::embed(std::span<const std::string> texts, TextOptions options) {
-    return state_->use([&](State& state) { return state.embed(state.encode(texts, options)); });
+std::vector<std::vector<float>> TextEncoder::embed(std::span<const std::string> texts, const TextOptions& options) {
+    return state_->use([&](State& state) {
+        const std::vector<Encoding> encodings = state.encode(texts, options);
+        return state.embed(encodings, options, state.promptTokens(options));
+    });
 }
 
-std::vector<std::vector<float>> TextEncoder::embed(std::span<const Encoding> encodings) {
-    return state_->use([&](State& state) { return state.embed(encodings); });
+std::vector<std::vector<float>> TextEncoder::embed(std::span<const Encoding> encodings, const TextOptions& options) {
+    require(!options.prompt && !options.promptName, "a prompt goes ahead of a text, and cannot be added to token ids");
+    return state_->use([&](State& state) { return state.embed(encodings, options, 0); });
 }
 
-std::vector<Classification> TextEncoder::classify(std::span<const std::string> texts, TextOptions options) {
-    return state_->use([&](State& state) { return state.classify(state.encode(texts, options)); });
+std::vector<std::vector<TokenVector>> TextEncoder::embedTokens(std::span<const std::string> texts,
+                                                               const TextOptions& options) {
+    require(!options.dimensions && !options.unitLength, "only the vector of a whole text can be cut or normalized");
+    return state_->use([&](State& state) { return state.embedTokens(state.place(texts, options)); });
 }
 
-std::vector<Classification> TextEncoder::classify(std::span<const TextPair> pairs, TextOptions options) {
-    return state_->use([&](State& state) { return state.classify(state.encode(pairs, options)); });
+std::vector<Classification> TextEncoder::classify(std::span<const std::string> texts, const TextOptions& options) {
+    return state_->use([&](State& state) { return state.classifyWhole(state.encode(texts, options)); });
+}
+
+std::vector<Classification> TextEncoder::classify(std::span<const TextPair> pairs, const TextOptions& options) {
+    return state_->use([&](State& state) { return state.classifyWhole(state.encode(pairs, options)); });
 }
 
 std::vector<Classification> TextEncoder::classify(std::span<const Encoding> encodings) {
-    return state_->use([&](State& state) { return state.classify(encodings); });
+    return state_->use([&](State& state) { return state.classifyWhole(encodings); });
+}
+
+std::vector<std::vector<Entity>> TextEncoder::findEntities(std::span<const std::string> texts, Aggregation aggregation,
+                                                           const TextOptions& options) {
+    return state_->use([&](State& state) { return state.findEntities(state.place(texts, options), aggregation); });
+}
+
+std::vector<std::vector<Classification>> TextEncoder::classifyTokens(std::span<const Encoding> encodings) {
+    return state_->use([&](State& state) { return byText(state.classify(encodings, true), encodings); });
 }
 
 }  // namespace keel

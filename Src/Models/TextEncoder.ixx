@@ -15,6 +15,7 @@ export module Keel.Models:TextEncoder;
 import Keel.Formats;
 import Keel.Graph;
 import :Classification;
+import :Entity;
 import :ModelConfig;
 import :ModelFamily;
 
@@ -39,7 +40,24 @@ struct TextEncoderOptions {
 };
 
 struct TextOptions {
-    bool truncate = false;  ///< Cuts a text that is longer than the context, which is otherwise an error.
+    bool truncate = false;              ///< Cuts a text that is longer than the context, which is otherwise an error.
+    std::optional<std::string> prompt;  ///< Put ahead of each text, in place of the folder's default.
+    std::optional<std::string> promptName;  ///< Or else one of the folder's own, such as "query".
+
+    // The rest is for `embed`.
+
+    std::optional<std::int64_t> dimensions;  ///< Keeps only this many of a vector's first numbers.
+    bool unitLength = false;                 ///< Then scales it to a length of one.
+
+    /// The prompt that these choose. Throws std::invalid_argument if they give both, or a name that the model lacks.
+    std::string promptFor(const SentenceConfig& model) const;
+};
+
+/// A token of a text, and the model's last hidden row for it.
+struct TokenVector {
+    std::int32_t id = 0;
+    TextPlace place;  ///< From 0 to 0 for a token of the template or the prompt.
+    std::vector<float> vector;
 };
 
 struct TextPair {
@@ -101,13 +119,22 @@ public:
     void warmUp();
 
     /// A vector for each text, pooled as the configuration says.
-    std::vector<std::vector<float>> embed(std::span<const std::string> texts, TextOptions options = {});
-    std::vector<std::vector<float>> embed(std::span<const Encoding> encodings);
+    std::vector<std::vector<float>> embed(std::span<const std::string> texts, const TextOptions& options = {});
+    std::vector<std::vector<float>> embed(std::span<const Encoding> encodings, const TextOptions& options = {});
+    /// What would be pooled, for each text.
+    std::vector<std::vector<TokenVector>> embedTokens(std::span<const std::string> texts,
+                                                      const TextOptions& options = {});
 
     /// These need a model with labels. A reranker takes pairs of a query and a passage, and its one logit is the score.
-    std::vector<Classification> classify(std::span<const std::string> texts, TextOptions options = {});
-    std::vector<Classification> classify(std::span<const TextPair> pairs, TextOptions options = {});
+    std::vector<Classification> classify(std::span<const std::string> texts, const TextOptions& options = {});
+    std::vector<Classification> classify(std::span<const TextPair> pairs, const TextOptions& options = {});
     std::vector<Classification> classify(std::span<const Encoding> encodings);
+
+    /// These need a model whose labels are of tokens. Tokens that are labelled "O" belong to no entity.
+    std::vector<std::vector<Entity>> findEntities(std::span<const std::string> texts,
+                                                  Aggregation aggregation = Aggregation::Simple,
+                                                  const TextOptions& options = {});
+    std::vector<std::vector<Classification>> classifyTokens(std::span<const Encoding> encodings);
 
 private:
     struct State;

@@ -14,6 +14,7 @@ module;
 
 #include "Common/Format.h"
 #include "Kernels/Attention/AttentionPlan.h"
+#include "Kernels/Bidirectional/QkvRotation.h"
 
 module Keel.Operations;
 
@@ -91,15 +92,25 @@ kernels::HeadNorm checkedHeadNorm(const NodeSetup& node, const std::optional<Nor
     return {.gainOffset = norm->gainOffset, .epsilon = norm->epsilon};
 }
 
-/// All but the addresses.
-kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv, const Sequences& sequences,
-                                         const AttentionOptions& options) {
-    const auto& [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm] = options;
+Slot readHeadGain(NodeSetup& node, const Value& qkv, int headSize, const std::optional<Norm>& norm) {
+    return norm ? readNorm(node, qkv, headSize, *norm).gain : Slot{};
+}
+
+void requireHeads(const NodeSetup& node, const Value& qkv, int heads, int kvHeads, int headSize) {
     if (kvHeads <= 0 || heads <= 0 || heads % kvHeads != 0 || headSize <= 0 || headSize > kernels::maxHeadSize) {
         node.refuse(
             formatted("expected heads of size 1 to {}, a whole number to each key head; found {} and {} of size {}",
                       kernels::maxHeadSize, heads, kvHeads, headSize));
     }
+    requireRows(node, "qkv", qkv);
+    node.require("qkv", qkv, qkv.type(), qkv.shape().withWidth((heads + std::int64_t{2} * kvHeads) * headSize));
+}
+
+/// All but the addresses.
+kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv, const Sequences& sequences,
+                                         const AttentionOptions& options) {
+    const auto& [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm] = options;
+    requireHeads(node, qkv, heads, kvHeads, headSize);
     if (scale && !(*scale > 0)) node.refuse(formatted("expected a scale above zero, found {}", *scale));
     if (window && *window < 1) node.refuse(formatted("expected a window of one key or more, found {}", *window));
     if (queryNorm.has_value() != keyNorm.has_value()) {
@@ -110,8 +121,6 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
         node.refuse(formatted("expected the cache's quantization to be None or Fp8, found {}",
                               toString(sequences.quantization)));
     }
-    requireRows(node, "qkv", qkv);
-    node.require("qkv", qkv, qkv.type(), qkv.shape().withWidth((heads + std::int64_t{2} * kvHeads) * headSize));
     const std::int64_t rows = qkv.shape().rows();
     requireIndices(node, "the positions", sequences.positions, rows);
 
@@ -157,11 +166,8 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
         Graph graph = qkv.graph();
         const Slot frequencies =
             options.rotary ? readFrequencies(node, graph, *options.rotary, sizes.headSize) : Slot{};
-        const auto gainOf = [&](const std::optional<Norm>& norm) {
-            return norm ? readNorm(node, qkv, sizes.headSize, *norm).gain : Slot{};
-        };
-        const Slot queryGain = gainOf(options.queryNorm);
-        const Slot keyGain = gainOf(options.keyNorm);
+        const Slot queryGain = readHeadGain(node, qkv, sizes.headSize, options.queryNorm);
+        const Slot keyGain = readHeadGain(node, qkv, sizes.headSize, options.keyNorm);
         const Slot cache = node.update(cacheState(graph, std::string{name} + ".cache", sizes));
         if (targetsCuda(node)) kernels::planForCuda(sizes, node.target().multiprocessors);
         const Slot queries = sizes.splits == 0 ? node.scratch(sizes.type, shape) : Slot{};
@@ -215,6 +221,39 @@ Value rotate(const Value& x, const Value& positions, int headSize, const Rotary&
                                                               .positions = at.as<std::int32_t>(places),
                                                               .frequencies = at.as<std::uint64_t>(frequencies),
                                                               .y = at[y]});
+        };
+    });
+}
+
+Value rotateQkv(const Value& qkv, const Value& positions, const AttentionOptions& options, std::string_view name) {
+    return addNode(qkv, name, [&](NodeSetup& node) -> Launch {
+        requireHeads(node, qkv, options.heads, options.kvHeads, options.headSize);
+        if (options.headSize % 2 != 0) node.refuse(formatted("expected an even head size, found {}", options.headSize));
+        requireIndices(node, "the positions", positions, qkv.shape().rows());
+        const kernels::QkvRotationProblem sizes{
+            .type = qkv.type(),
+            .rows = qkv.shape().rows(),
+            .heads = options.heads,
+            .kvHeads = options.kvHeads,
+            .headSize = options.headSize,
+            .magnitude = options.rotary ? checkedMagnitude(node, *options.rotary) : 1,
+            .queryNorm = checkedHeadNorm(node, options.queryNorm),
+            .keyNorm = checkedHeadNorm(node, options.keyNorm)};
+        const Slot frequencies =
+            options.rotary ? readFrequencies(node, qkv.graph(), *options.rotary, sizes.headSize) : Slot{};
+        const Slot queryGain = readHeadGain(node, qkv, sizes.headSize, options.queryNorm);
+        const Slot keyGain = readHeadGain(node, qkv, sizes.headSize, options.keyNorm);
+        const TensorShape shape = qkv.shape().withWidth(std::int64_t{3} * sizes.heads * sizes.headSize);
+        return [=, in = node.read(qkv), places = node.read(positions),
+                y = node.output(sizes.type, shape)](const LaunchContext& at) {
+            kernels::QkvRotationProblem problem = sizes;
+            problem.qkv = at[in];
+            problem.positions = at.as<std::int32_t>(places);
+            problem.frequencies = at.as<std::uint64_t>(frequencies);
+            problem.queryNorm.gain = at[queryGain];
+            problem.keyNorm.gain = at[keyGain];
+            problem.y = at[y];
+            kernels::run(at.context(), problem);
         };
     });
 }

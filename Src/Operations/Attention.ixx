@@ -57,9 +57,17 @@ struct BidirectionalOptions {
     int heads = 0;
     int headSize = 0;            ///< Up to 512. In 16 bits, sizes 32, 64, 80, 96 and 128 run on tensor cores.
     std::optional<float> scale;  ///< Of the scores. By default one over the root of the head size.
+    /// A row sees only this many keys ahead of its own, and this many after. With none after, attention is causal.
+    std::optional<std::int64_t> keysBefore;
+    std::optional<std::int64_t> keysAfter;
+    /// [2n + 1, heads] in the type of qkv, with n up to 1,024. Its row n + d is added to the scaled score of the key
+    /// that is d rows after the query, and keys that are further away take its first or its last.
+    ///
+    /// With any of these three, only heads of 64 run on tensor cores, and those of 128 with no bias.
+    std::optional<Value> distanceBias;
 };
 
-/// Attention with no mask and no cache, as an encoder has it. Each row of qkv holds its queries, its keys and its
+/// Attention with no cache, as an encoder has it. Each row of qkv holds its queries, its keys and its
 /// values. Sequence s owns the rows from int32 offsets[s] to offsets[s + 1], and may be empty. The first offset is
 /// zero. Rows past the last are padding: they give zeros, and what they hold has no effect.
 Value bidirectionalAttention(const Value& qkv, std::string_view name, const Value& offsets,
@@ -68,5 +76,10 @@ Value bidirectionalAttention(const Value& qkv, std::string_view name, const Valu
 /// Turns every head in each row of x by that row's int32 position.
 Value rotate(const Value& x, const Value& positions, int headSize, const Rotary& rotary,
              std::string_view name = "rotate");
+
+/// What `attention` does to qkv ahead of its cache: the options' norms and rotation. Each key head and value head is
+/// then repeated for each of its query heads, so that bidirectionalAttention can take the result.
+Value rotateQkv(const Value& qkv, const Value& positions, const AttentionOptions& options,
+                std::string_view name = "rotateQkv");
 
 }  // namespace keel

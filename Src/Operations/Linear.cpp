@@ -108,4 +108,10 @@ Value gatedLinear(const Value& x, std::string_view gateName, std::string_view up
     return Layer{std::string{gateName}, both, options, true}.addTo(x);
 }
 
+Value gatedLinear(const Value& x, std::string_view name, const LinearOptions& options) {
+    requireMatrixSide(name, options.features);
+    const std::vector<Projection> whole{{std::string{name}, 2 * options.features}};
+    return Layer{std::string{name}, whole, options, true}.addTo(x);
+}
+
 }  // namespace keel

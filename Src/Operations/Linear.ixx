@@ -40,5 +40,7 @@ Value joinedLinear(const Value& x, std::string_view name, const std::vector<Proj
 
 /// Two stored layers, each with the options' features. The activated gate multiplies the other.
 Value gatedLinear(const Value& x, std::string_view gateName, std::string_view upName, const LinearOptions& options);
+/// The same from one stored layer, which has the gate's features and then the other's.
+Value gatedLinear(const Value& x, std::string_view name, const LinearOptions& options);
 
 }  // namespace keel

@@ -50,7 +50,8 @@ std::vector<Value> addNorm(const Value& x, const std::optional<Value>& residual,
 NormParameters declareNorm(const Value& x, std::int64_t width, const Norm& norm) {
     Graph graph = x.graph();
     NormParameters parameters{graph.weight(norm.name + ".weight", x.type(), {width}, {.mean = 1 - norm.gainOffset})};
-    if (norm.kind == NormKind::Layer) parameters.bias = graph.weight(norm.name + ".bias", x.type(), {width});
+    if (norm.kind == NormKind::Layer && norm.bias)
+        parameters.bias = graph.weight(norm.name + ".bias", x.type(), {width});
     return parameters;
 }
 

@@ -8,12 +8,13 @@ import Keel.Graph;
 
 export namespace keel {
 
-/// RMSNorm has a gain. LayerNorm has a gain and a bias.
+/// RMSNorm has a gain. LayerNorm has a gain, and usually a bias.
 struct Norm {
     std::string name;
     NormKind kind = NormKind::Rms;
     float epsilon = 1e-5F;
     float gainOffset = 0;  ///< Added to the stored gain in fp32. Gemma's is one.
+    bool bias = true;      ///< Whether a LayerNorm has one.
 };
 
 Value normalize(const Value& x, const Norm& norm);

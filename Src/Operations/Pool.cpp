@@ -3,6 +3,7 @@ module;
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -30,13 +31,15 @@ Value pool(const Value& x, const Value& offsets, const PoolOptions& options, std
                                    .width = x.shape().width(),
                                    .poolingCount = static_cast<int>(options.poolings.size()),
                                    .unitLength = options.unitLength};
+        if (options.skipped) requireIndices(node, "the skipped rows", *options.skipped, sizes.sequences);
         std::ranges::copy(options.poolings, sizes.poolings);
-        return [sizes, in = node.read(x), bounds = node.read(offsets),
+        return [sizes, in = node.read(x), bounds = node.read(offsets), skipped = node.read(options.skipped),
                 y = node.output(sizes.outputType, {sizes.sequences, sizes.poolingCount * sizes.width})](
                    const LaunchContext& at) {
             kernels::PoolProblem problem = sizes;
             problem.x = at[in];
             problem.offsets = at.as<std::int32_t>(bounds);
+            problem.skipped = at.as<std::int32_t>(skipped);
             problem.y = at[y];
             kernels::run(at.context(), problem);
         };

@@ -1,5 +1,6 @@
 module;
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -13,6 +14,8 @@ struct PoolOptions {
     std::vector<Pooling> poolings{Pooling::Mean};  ///< Up to six, whose results lie side by side.
     bool unitLength = false;                       ///< Divides each whole result by its Euclidean length.
     bool fp32Output = false;
+    /// An int32 for each sequence: how many of its first rows are left out. The rest keep their WeightedMean weights.
+    std::optional<Value> skipped;
 };
 
 /// One row for each sequence, which owns the rows of x from int32 offsets[s] to offsets[s + 1]. An empty one gives

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <iterator>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -96,15 +98,73 @@ struct TextModel : Loaded<TextEncoder> {
     TextEncoderOptions options;
 };
 
-Matrix embed(const Held<TextModel>& model, const nb::list& given, bool truncate) {
+using Prompt = std::optional<std::string>;
+
+Matrix embed(const Held<TextModel>& model, const nb::list& given, bool truncate, const Prompt& prompt,
+             const Prompt& promptName, std::optional<std::int64_t> dimensions, bool normalize) {
+    const TextOptions options{truncate, prompt, promptName, dimensions, normalize};
     const std::vector<std::string> texts = textsOf(given);
     Rows rows;
     withoutGil([&] {
         model->forEachSlice(std::span{texts}, [&](std::span<const std::string> slice) {
-            for (const std::vector<float>& vector : model->runner.embed(slice, {truncate})) rows.add(vector);
+            for (const std::vector<float>& vector : model->runner.embed(slice, options)) rows.add(vector);
         });
     });
     return std::move(rows).toNumpy();
+}
+
+/// What `run` gives for each of the texts.
+template <class Result, class Run>
+std::vector<Result> gather(const TextModel& model, const std::vector<std::string>& texts, const Run& run) {
+    std::vector<Result> results;
+    withoutGil([&] {
+        model.forEachSlice(std::span{texts}, [&](std::span<const std::string> slice) {
+            std::ranges::move(run(slice), std::back_inserter(results));
+        });
+    });
+    return results;
+}
+
+/// For each text: its ids, their offsets and their vectors.
+nb::list embedTokens(const Held<TextModel>& model, const nb::list& texts, bool truncate, const Prompt& prompt,
+                     const Prompt& promptName) {
+    const auto run = [&](auto slice) { return model->runner.embedTokens(slice, {truncate, prompt, promptName}); };
+    nb::list results;
+    for (auto& tokens : gather<std::vector<TokenVector>>(*model, textsOf(texts), run)) {
+        nb::list ids;
+        nb::list offsets;
+        Rows rows;
+        for (const TokenVector& token : std::exchange(tokens, {})) {
+            ids.append(token.id);
+            offsets.append(nb::make_tuple(token.place.characters.begin, token.place.characters.end));
+            rows.add(token.vector);
+        }
+        results.append(nb::make_tuple(ids, offsets, std::move(rows).toNumpy()));
+    }
+    return results;
+}
+
+/// For each text, a list of: a label, a score, a start and an end.
+nb::list findEntities(const Held<TextModel>& model, const nb::list& texts, std::string_view aggregation,
+                      bool truncate) {
+    const auto run = [&, how = aggregationNamed(aggregation)](auto slice) {
+        return model->runner.findEntities(slice, how, {truncate});
+    };
+    nb::list results;
+    for (const auto& entities : gather<std::vector<Entity>>(*model, textsOf(texts), run)) {
+        nb::list list;
+        for (const auto& [label, score, place] : entities)
+            list.append(nb::make_tuple(label, score, place.characters.begin, place.characters.end));
+        results.append(list);
+    }
+    return results;
+}
+
+nb::dict promptsOf(const Held<TextModel>& model) {
+    nb::dict prompts;
+    for (const auto& [name, text] : model->runner.config().spec().textEncoder.value().sentence.prompts)
+        prompts[nb::cast(name)] = text;
+    return prompts;
 }
 
 Matrix classifyTexts(const Held<TextModel>& model, const nb::list& texts, bool truncate, bool wantsLogits) {
@@ -118,24 +178,46 @@ Matrix classifyPairs(const Held<TextModel>& model, const nb::list& given, bool t
 }
 
 /// The first image that fails ends the call.
+void requireSuccess(const ImageResult& result) {
+    if (result.isTooLarge) throw OutOfMemory(result.error + " (see the option image_memory)");
+    if (!result.error.empty()) throw BatchError(result.error, result.index);
+    checkInterrupts();
+}
+
+const std::vector<std::filesystem::path>& imagesOf(const std::vector<std::filesystem::path>& files) {
+    return files;
+}
+
+std::vector<std::span<const std::byte>> imagesOf(const std::vector<nb::bytes>& given) {
+    std::vector<std::span<const std::byte>> images;
+    for (const nb::bytes& image : given) images.emplace_back(static_cast<const std::byte*>(image.data()), image.size());
+    return images;
+}
+
 template <class Image>
-Matrix classifyImages(const Held<ImageModel>& model, const std::vector<Image>& images, bool wantsLogits) {
+Matrix classifyImages(const Held<ImageModel>& model, const std::vector<Image>& given, bool wantsLogits) {
+    const auto& images = imagesOf(given);
     Rows rows{model->runner.config().labels.size()};
     withoutGil([&] {
         model->runner.classify(images, [&](const ImageResult& result) {
-            if (result.isTooLarge) throw OutOfMemory(result.error + " (see the option image_memory)");
-            if (!result.classification) throw BatchError(result.error, result.index);
-            rows.add(*result.classification, wantsLogits);
-            checkInterrupts();
+            requireSuccess(result);
+            rows.add(result.classification.value(), wantsLogits);
         });
     });
     return std::move(rows).toNumpy();
 }
 
-Matrix classifyEncoded(const Held<ImageModel>& model, const std::vector<nb::bytes>& given, bool wantsLogits) {
-    std::vector<std::span<const std::byte>> images;
-    for (const nb::bytes& image : given) images.emplace_back(static_cast<const std::byte*>(image.data()), image.size());
-    return classifyImages(model, images, wantsLogits);
+template <class Image>
+Matrix embedImages(const Held<ImageModel>& model, const std::vector<Image>& given) {
+    const auto& images = imagesOf(given);
+    Rows rows{model->runner.embeddingSize()};
+    withoutGil([&] {
+        model->runner.embed(images, [&](const ImageResult& result) {
+            requireSuccess(result);
+            rows.add(result.embedding);
+        });
+    });
+    return std::move(rows).toNumpy();
 }
 
 template <class Model>
@@ -147,7 +229,11 @@ std::vector<std::string> labelsOf(const Held<Model>& model) {
 
 void bindEncoders(nb::module_& module) {
     bindModel<TextModel>(module, "TextEncoder", textOptionsOf)
-        .def("embed", embed, "texts"_a, "truncate"_a)
+        .def("embed", embed, "texts"_a, "truncate"_a, "prompt"_a.none(), "prompt_name"_a.none(), "dimensions"_a.none(),
+             "normalize"_a)
+        .def("embed_tokens", embedTokens, "texts"_a, "truncate"_a, "prompt"_a.none(), "prompt_name"_a.none())
+        .def("find_entities", findEntities, "texts"_a, "aggregation"_a, "truncate"_a)
+        .def_prop_ro("prompts", promptsOf)
         .def("classify", classifyTexts, "texts"_a, "truncate"_a, "logits"_a)
         .def("classify_pairs", classifyPairs, "pairs"_a, "truncate"_a, "logits"_a)
         .def_prop_ro("labels", labelsOf<TextModel>)
@@ -155,7 +241,9 @@ void bindEncoders(nb::module_& module) {
 
     bindModel<ImageModel>(module, "ImageClassifier", imageOptionsOf)
         .def("classify_files", classifyImages<std::filesystem::path>, "files"_a, "logits"_a)
-        .def("classify_encoded", classifyEncoded, "images"_a, "logits"_a)
+        .def("classify_encoded", classifyImages<nb::bytes>, "images"_a, "logits"_a)
+        .def("embed_files", embedImages<std::filesystem::path>, "files"_a)
+        .def("embed_encoded", embedImages<nb::bytes>, "images"_a)
         .def_prop_ro("labels", labelsOf<ImageModel>);
 }
 

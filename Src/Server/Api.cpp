@@ -47,6 +47,7 @@ Answer allowFromPages(std::string_view method) {
 }
 
 const char* verbOf(Task task) {
+    if (task == Task::Classify) return "classify";
     return task == Task::Embed ? "make embeddings" : task == Task::Rerank ? "rerank" : "generate text";
 }
 
@@ -92,6 +93,7 @@ const Api::Route* Api::findRoute(std::string_view path) {
                                        Route{"POST", "/v1/completions", &Api::run<Task::Complete>},
                                        Route{"POST", "/v1/embeddings", &Api::run<Task::Embed>},
                                        Route{"POST", "/v1/rerank", &Api::run<Task::Rerank>},
+                                       Route{"POST", "/v1/classify", &Api::run<Task::Classify>},
                                        Route{"GET", "/v1/models", &Api::listModels},
                                        Route{"GET", "/v1/models/{id}", &Api::showModel},
                                        Route{"GET", "/metrics", &Api::metrics},

@@ -1,11 +1,7 @@
-// Embeddings and reranking.
-
-#include <simdutf.h>
+// Embedding, reranking and classifying texts.
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
-#include <charconv>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -28,25 +24,14 @@
 
 #include "Server/Loading.h"
 
+#include "Server/EncoderShapes.h"
+
 namespace keel::server {
 namespace {
 
 constexpr std::size_t mostInputs = 2048;
+constexpr std::int64_t mostTokenVectors = 8192;
 constexpr std::int64_t anyCount = std::numeric_limits<std::int32_t>::max();
-
-std::string asNumbers(std::span<const float> vector) {
-    const std::string numbers = listOf(vector, [digits = std::string(32, ' ')](float number) mutable {
-        return std::string_view{digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr};
-    });
-    return '[' + numbers + ']';
-}
-
-std::string asBase64(std::span<const float> vector) {
-    static_assert(std::endian::native == std::endian::little);
-    std::string text(simdutf::base64_length_from_binary(vector.size_bytes()), ' ');
-    simdutf::binary_to_base64(reinterpret_cast<const char*>(vector.data()), vector.size_bytes(), text.data());
-    return '"' + text + '"';
-}
 
 class Encoder final : public Model {
 public:
@@ -56,19 +41,23 @@ public:
           context_(std::move(context)),
           encoder_(*context_, files, options.encoder),
           sizes_(TextEncoder::resolve(context_->getSpec(), encoder_.config(), options.encoder)),
-          sentence_(encoder_.config().spec().textEncoder.value().sentence),
+          spec_(encoder_.config().spec().textEncoder.value()),
           tokenizer_(files.tokenizer()),
           line_(options.queue) {
         if (options.warmsUp) encoder_.warmUp();
     }
 
     bool does(Task task) const noexcept override {
-        return task == (encoder_.config().labels.empty() ? Task::Embed : Task::Rerank);
+        const std::size_t labels = spec_.labels.names.size();
+        if (task == Task::Rerank) return labels == 1 && !spec_.labels.areOfTokens;
+        return task == (labels == 0 ? Task::Embed : Task::Classify);
     }
     std::int64_t contextTokens() const noexcept override { return *sizes_.context; }
 
     Answer answer(Task task, Fields request, const Call& call) override {
-        return {task == Task::Embed ? embed(request, call) : rerank(request, call)};
+        if (task == Task::Embed) return {embed(request, call)};
+        if (task == Task::Rerank) return {rerank(request, call)};
+        return {spec_.labels.areOfTokens ? findEntities(request, call) : classify(request, call)};
     }
 
     ModelStats stats() const override {
@@ -91,33 +80,82 @@ private:
         std::vector<std::int64_t> lengths;
     };
 
+    /// A request's `input`, and what it takes.
+    struct Batch : Work {
+        std::span<const std::string> textsFrom(std::size_t first, std::size_t count) const {
+            return std::span{texts}.subspan(first, count);
+        }
+
+        std::vector<std::string> texts;
+        std::vector<Encoding> encodings;  ///< If there are no texts.
+    };
+
+    Batch batchOf(const Fields& request) const {
+        Inputs inputs = request.inputs("input", mostInputs);
+        Batch batch{{{request.flag("truncate"), request.text("prompt"), request.text("prompt_name")}},
+                    std::move(inputs.texts)};
+        const std::string prompt = batch.options.promptFor(spec_.sentence);
+        require(prompt.size() * batch.texts.size() <= Body::mostBytes,
+                "'prompt' is repeated for each input, which would take more than {} bytes", Body::mostBytes);
+        for (const std::string& text : batch.texts)
+            add(batch, tokenizer_.encode(prompt + text, {.lowercase = spec_.sentence.lowercase}).size());
+        for (std::vector<std::int32_t>& ids : inputs.ids) {
+            ids.resize(add(batch, ids.size()));
+            batch.encodings.push_back({std::move(ids)});
+        }
+        return batch;
+    }
+
+    Batch textsOf(const Fields& request) const {
+        Batch batch = batchOf(request);
+        require(batch.encodings.empty(), "'input' must be texts here, and not token ids");
+        return batch;
+    }
+
     std::string embed(const Fields& request, const Call& call) {
         const std::string format = request.text("encoding_format").value_or("float");
         require(format == "float" || format == "base64", "'encoding_format' must be 'float' or 'base64'");
-        const std::optional<std::int64_t> dimensions = request.integer("dimensions", 1, anyCount);
-        Inputs inputs = request.inputs("input", mostInputs);
+        const bool ofTokens = request.flag("tokens");
+        Batch batch = ofTokens ? textsOf(request) : batchOf(request);
+        TextOptions& options = batch.options;
+        options.dimensions = request.integer("dimensions", 1, anyCount);
+        // As OpenAI's do, a vector that was of unit length stays so when it is cut.
+        options.unitLength = options.dimensions && spec_.sentence.unitLength;
 
-        Work work{{request.flag("truncate")}};
-        std::vector<Encoding> encodings;
-        for (const std::string& text : inputs.texts)
-            add(work, tokenizer_.encode(sentence_.prompt + text, {.lowercase = sentence_.lowercase}).size());
-        for (std::vector<std::int32_t>& ids : inputs.ids) {
-            ids.resize(add(work, ids.size()));
-            encodings.push_back({std::move(ids)});
+        if (ofTokens) {
+            require(batch.tokens() <= std::max(mostTokenVectors, contextTokens()),
+                    "'tokens' gives at most {} vectors, and the input has {} tokens",
+                    std::max(mostTokenVectors, contextTokens()), batch.tokens());
+            const auto tokens = run(batch, call, [&](std::size_t first, std::size_t count) {
+                return encoder_.embedTokens(batch.textsFrom(first, count), options);
+            });
+            return listFor(batch, "embedding", [&](std::size_t i) { return describe(tokens[i], format == "base64"); });
         }
-        const auto vectors = run(work, call, [&](std::size_t first, std::size_t count) {
-            auto some = encodings.empty() ? encoder_.embed(std::span{inputs.texts}.subspan(first, count), work.options)
-                                          : encoder_.embed(std::span{encodings}.subspan(first, count));
-            const std::int64_t width = std::ssize(some.front());
-            require(dimensions.value_or(width) == width, "'dimensions' must be this model's own, {}", width);
-            return some;
+        const auto vectors = run(batch, call, [&](std::size_t first, std::size_t count) {
+            return batch.encodings.empty() ? encoder_.embed(batch.textsFrom(first, count), options)
+                                           : encoder_.embed(std::span{batch.encodings}.subspan(first, count), options);
         });
+        return listFor(batch, "embedding", [&](std::size_t i) { return describe(vectors[i], format == "base64"); });
+    }
 
-        const std::string data = listOf(vectors, [&](const std::vector<float>& vector) {
-            return formatted(R"({{"object":"embedding","index":{},"embedding":{}}})", &vector - vectors.data(),
-                             format == "float" ? asNumbers(vector) : asBase64(vector));
+    std::string classify(const Fields& request, const Call& call) {
+        require(!request.has("aggregation"), "'aggregation' is for a model that finds entities");
+        const auto top = static_cast<std::size_t>(request.integer("top_n", 1, anyCount).value_or(anyCount));
+        const Batch batch = textsOf(request);
+        const auto answers = run(batch, call, [&](std::size_t first, std::size_t count) {
+            return encoder_.classify(batch.textsFrom(first, count), batch.options);
         });
-        return formatted(R"({{"object":"list","data":[{}],{}}})", data, modelAndUsage(work));
+        return listFor(batch, "classification", [&](std::size_t i) { return describe(answers[i], spec_.labels, top); });
+    }
+
+    std::string findEntities(const Fields& request, const Call& call) {
+        require(!request.has("top_n"), "'top_n' is for a model that classifies whole texts");
+        const Aggregation aggregation = aggregationNamed(request.text("aggregation").value_or("simple"));
+        const Batch batch = textsOf(request);
+        const auto entities = run(batch, call, [&](std::size_t first, std::size_t count) {
+            return encoder_.findEntities(batch.textsFrom(first, count), aggregation, batch.options);
+        });
+        return listFor(batch, "classification", [&](std::size_t i) { return describe(entities[i], batch.texts[i]); });
     }
 
     std::string rerank(const Fields& request, const Call& call) {
@@ -132,8 +170,9 @@ private:
         Work work{{request.flag("truncate")}};
         std::vector<TextPair> pairs;
         for (const std::string& document : documents) {
-            add(work, tokenizer_.encodePair(sentence_.prompt + *query, document, {.lowercase = sentence_.lowercase})
-                          .ids.size());
+            add(work,
+                tokenizer_.encodePair(spec_.sentence.prompt + *query, document, {.lowercase = spec_.sentence.lowercase})
+                    .ids.size());
             pairs.push_back({*query, document});
         }
         const auto scores = run(work, call, [&](std::size_t first, std::size_t count) {
@@ -189,6 +228,15 @@ private:
         return results;
     }
 
+    /// An object for each input, with the members that `membersOf` gives for its index.
+    std::string listFor(const Work& work, std::string_view object,
+                        const std::function<std::string(std::size_t)>& membersOf) const {
+        std::string data;
+        for (std::size_t index = 0; index < work.lengths.size(); ++index)
+            addEntry(data, formatted(R"({{"object":"{}","index":{},{}}})", object, index, membersOf(index)));
+        return formatted(R"({{"object":"list","data":[{}],{}}})", data, modelAndUsage(work));
+    }
+
     std::string modelAndUsage(const Work& work) const {
         return formatted(R"("model":{0},"usage":{{"prompt_tokens":{1},"total_tokens":{1}}})", quote(name.id),
                          work.tokens());
@@ -197,7 +245,7 @@ private:
     std::unique_ptr<IExecutionContext> context_;
     TextEncoder encoder_;
     TextEncoderOptions sizes_;
-    SentenceConfig sentence_;
+    TextEncoderSpec spec_;
     Tokenizer tokenizer_;  ///< To count tokens, and refuse a text, without waiting for the encoder.
     Line line_;
     std::atomic<std::int64_t> totalTokens_ = 0;

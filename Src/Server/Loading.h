@@ -10,6 +10,7 @@ import Keel.Chat;
 import Keel.Compute;
 import Keel.Formats;
 import Keel.Models;
+import Keel.Vision;
 
 namespace keel::server {
 
@@ -19,12 +20,17 @@ std::unique_ptr<Model> loadDecoder(ModelName name, std::unique_ptr<IExecutionCon
 
 struct EncoderOptions {
     TextEncoderOptions encoder;
+    ImageClassifierOptions images;
     std::size_t queue = 0;  ///< How many requests may wait while one runs.
     bool warmsUp = false;
 };
 
-/// It reranks if it has a label, and otherwise embeds.
+/// It classifies if it has labels, and otherwise embeds. With one label it also reranks.
 std::unique_ptr<Model> loadEncoder(ModelName name, std::unique_ptr<IExecutionContext> context, const ModelFiles& files,
                                    const EncoderOptions& options);
+
+/// It embeds, and classifies too if it has labels.
+std::unique_ptr<Model> loadImageModel(ModelName name, std::unique_ptr<IExecutionContext> context,
+                                      const ModelFiles& files, const EncoderOptions& options);
 
 }  // namespace keel::server

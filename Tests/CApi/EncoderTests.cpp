@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "CApi/Handles.h"
@@ -126,6 +127,36 @@ TEMPLATE_TEST_CASE("keel.h classifies images from files and from memory", "[capi
     checkRows(fromFile, json::array({heard[1]}));
 }
 
+TEMPLATE_TEST_CASE("keel.h embeds images from files and from memory", "[capi]", Cpu, Cuda) {
+    const Encoder dinov2{"dinov2", TestType::id};
+    const std::filesystem::path file = sourcePath("Tests/Data") / dinov2.texts("images").front();
+    const json expected = json::array({dinov2.expected["embeddings"]["values"][0]});
+    const std::vector paths{file.c_str(), "absent.png"};
+    Returned<float> fromFile;
+    CHECK_FAILS(keelModelClassifyFiles(dinov2.model, paths.data(), 1, 0, &fromFile.data, &fromFile.size),
+                KEEL_INVALID_ARGUMENT, "has no classifier");
+    CHECK_FAILS(keelModelEmbedFiles(dinov2.model, paths.data(), 2, 0, &fromFile.data, &fromFile.size),
+                KEEL_BATCH_FAILED, "absent.png");
+    REQUIRE_OK(keelModelEmbedFiles(dinov2.model, paths.data(), 1, 0, &fromFile.data, &fromFile.size));
+    checkRows(fromFile, expected);
+
+    const std::string bytes = readFile(file);
+    const void* const image = bytes.data();
+    const std::size_t size = bytes.size();
+    Returned<float> fromMemory;
+    REQUIRE_OK(keelModelEmbedImages(dinov2.model, &image, &size, 1, 0, &fromMemory.data, &fromMemory.size));
+    checkRows(fromMemory, expected);
+
+    json heard;
+    const auto onResult = [](void* user, std::size_t, const float* row, std::size_t width, const char* error) {
+        static_cast<json*>(user)->push_back(error != nullptr ? json(error) : json(std::vector(row, row + width)));
+        return 1;
+    };
+    REQUIRE_OK(keelModelEmbedEachFile(dinov2.model, paths.data(), paths.size(), 0, onResult, &heard));
+    checkRows(fromFile, json::array({heard.at(0)}));
+    CHECK(heard.at(1).get<std::string>().starts_with("absent.png: no such file"));
+}
+
 TEST_CASE("keel.h bounds an image model's memory, and states it", "[capi]") {
     const std::filesystem::path folder = sourcePath("Tests/Data/Models/vit");
     KeelModelOptions options{.size = sizeof options, .imageMemory = 1000};
@@ -161,4 +192,55 @@ TEST_CASE("keel.h refuses a call that does not suit the model", "[capi]") {
     KeelFootprint footprint = KEEL_INIT(KeelFootprint);
     REQUIRE_OK(keelModelFootprint(bert.folder.c_str(), "h100", nullptr, &footprint));
     CHECK(footprint.total == TextEncoder::footprint(DeviceSpec::named("h100"), ModelConfig::read(bert.folder)).total());
+}
+
+TEST_CASE("keel.h takes prompts and dimensions, and gives each token's vector", "[capi]") {
+    const Encoder encoder{"Text/gemma3-embedder", DeviceId::cpu()};
+    const std::vector texts = encoder.texts("texts");
+    const KeelTextOptions named{.size = sizeof named, .promptName = "query"};
+    const KeelTextOptions given{.size = sizeof given, .prompt = "Zoë: "};
+    const KeelTextOptions cut{.size = sizeof cut, .dimensions = 5, .unitLength = 1};
+    for (const auto& [options, call] : {std::pair{&named, 0}, {&given, 1}, {&cut, 3}}) {
+        Returned<float> vectors;
+        REQUIRE_OK(keelModelEmbedTexts(encoder.model, texts.data(), nullptr, texts.size(), options, &vectors.data,
+                                       &vectors.size));
+        checkRows(vectors, encoder.expected["calls"][call]["values"]);
+    }
+
+    const json& tokens = encoder.expected["tokens"];
+    const char* const text = tokens["text"].get_ref<const std::string&>().c_str();
+    Returned<float> vectors;
+    Returned<KeelTextPlace> places;
+    CHECK_FAILS(keelModelEmbedTokens(encoder.model, &text, nullptr, 1, &cut, &vectors.data, &vectors.size, &places.data,
+                                     &places.size),
+                KEEL_INVALID_ARGUMENT, "whole text");
+    REQUIRE_OK(keelModelEmbedTokens(encoder.model, &text, nullptr, 1, nullptr, &vectors.data, &vectors.size,
+                                    &places.data, &places.size));
+    checkRows(vectors, tokens["values"]);
+    REQUIRE(places.size == tokens["ids"].size());
+    CHECK(places.data[places.size - 2].end == std::string{text}.size());
+}
+
+TEST_CASE("keel.h finds entities", "[capi]") {
+    const Encoder encoder{"Text/distilbert-tokens", DeviceId::cpu()};
+    const std::vector texts = encoder.texts("texts");
+    Returned<KeelEntity> found;
+    const auto find = [&](const char* aggregation) {
+        return keelModelFindEntities(encoder.model, texts.data(), nullptr, texts.size(), nullptr, aggregation,
+                                     &found.data, &found.size);
+    };
+    CHECK_FAILS(find("most"), KEEL_INVALID_ARGUMENT, "unknown aggregation");
+    REQUIRE_OK(find(nullptr));
+    std::size_t next = 0;
+    for (std::size_t text = 0; text < texts.size(); ++text) {
+        for (const json& wanted : encoder.expected["entities"]["simple"][text]) {
+            REQUIRE(next < found.size);
+            const auto& [place, label, score] = found.data[next++];
+            CHECK(place.text == text);
+            CHECK(label == wanted[0].get<std::string>());
+            CHECK(std::abs(score - wanted[1].get<float>()) < 1e-5);
+            if (text == 0) CHECK(TextRange{place.begin, place.end} == TextRange{wanted[2], wanted[3]});  // It is ASCII.
+        }
+    }
+    CHECK(next == found.size);
 }

@@ -18,7 +18,7 @@
 #include "Support/Checks.h"
 #include "Support/Files.h"
 
-import Keel.Test;
+#include "Models/Agreement.h"
 
 using namespace keel;
 using namespace keel::test;
@@ -26,7 +26,6 @@ using namespace keel::test;
 namespace {
 
 using nlohmann::json;
-using Rows = std::vector<std::vector<float>>;
 using Texts = std::vector<std::string>;
 
 std::filesystem::path folderOf(const std::string& name) {
@@ -35,44 +34,6 @@ std::filesystem::path folderOf(const std::string& name) {
 
 json expectedOf(const std::string& name) {
     return json::parse(readFile(folderOf(name) / "expected.json"));
-}
-
-struct Errors {
-    double worst = 0;
-    double rootMeanSquare = 0;
-};
-
-/// There may be fewer rows than are wanted.
-Errors errorsOf(const Rows& found, const Rows& wanted) {
-    Errors errors;
-    for (std::size_t row = 0; row < found.size(); ++row) {
-        REQUIRE(found[row].size() == wanted.at(row).size());
-        for (std::size_t i = 0; i < found[row].size(); ++i) {
-            const double error = std::abs(found[row][i] - wanted[row][i]);
-            errors.worst = std::max(errors.worst, error);
-            errors.rootMeanSquare += error * error / static_cast<double>(found.size() * found[row].size());
-        }
-    }
-    REQUIRE(std::isfinite(errors.rootMeanSquare));
-    return {errors.worst, std::sqrt(errors.rootMeanSquare)};
-}
-
-/// In fp32 every number is close. In 16 bits the error is at most half as large again as the library's own.
-void checkAgainst(const json& expected, DType type, const Rows& found) {
-    REQUIRE(found.size() == expected["values"].size());
-    const Errors errors = errorsOf(found, expected["values"]);
-    if (type == DType::F32) {
-        CHECK(errors.worst < 2e-5);
-    } else {
-        CHECK(errors.rootMeanSquare <= 1.5 * expected[type == DType::BF16 ? "bf16Error" : "fp16Error"].get<double>());
-    }
-}
-
-Rows rowsOf(const std::vector<Classification>& answers,
-            std::vector<float> Classification::* member = &Classification::logits) {
-    Rows rows(answers.size());
-    std::ranges::transform(answers, rows.begin(), member);
-    return rows;
 }
 
 std::vector<TextPair> pairsOf(const json& expected) {
@@ -104,8 +65,6 @@ std::filesystem::path learntFolder(const json& expected) {
     }
     return {};
 }
-
-constexpr std::array allTypes{DType::F32, DType::BF16, DType::F16};
 
 }  // namespace
 
@@ -304,15 +263,15 @@ TEST_CASE("An encoder refuses what it cannot use, and works afterwards", "[model
 
     const TemporaryFolder dense{folderOf("bert")};
     json modules = json::parse(readFile(dense / "modules.json"));
-    modules[2]["type"] = "sentence_transformers.models.Dense";
+    modules[2]["type"] = "sentence_transformers.models.LSTM";
     writeFile(dense / "modules.json", modules.dump());
-    CHECK_REFUSED(ModelConfig::read(dense.path()), std::runtime_error, "models.Dense");
+    CHECK_REFUSED(ModelConfig::read(dense.path()), std::runtime_error, "models.LSTM");
 }
 
 TEST_CASE("A folder's settings for its tokenizer are honoured or refused", "[models][encoder]") {
     CpuExecutionContext context;
     const json expected = expectedOf("bert-classifier");
-    const auto classify = [&](const std::string& file, const std::string& content, TextOptions options = {}) {
+    const auto classify = [&](const std::string& file, const std::string& content, const TextOptions& options = {}) {
         const TemporaryFolder folder{folderOf("bert-classifier")};
         writeFile(folder / file, content);
         return rowsOf(TextEncoder{context, folder.path(), {.type = DType::F32}}.classify(pairsOf(expected), options));

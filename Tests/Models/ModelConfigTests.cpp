@@ -194,7 +194,8 @@ TEST_CASE("An encoder has labels if its class has a head", "[models][config]") {
     const std::string named = R"(, "id2label": {"1": "b", "0": "a", "2": "c"})";
     CHECK(labelsOf("BertForSequenceClassification", named) == Labels{"a", "b", "c"});
     CHECK(labelsOf("BertForSequenceClassification", "") == Labels{"LABEL_0", "LABEL_1"});
-    CHECK(labelsOf("BertForTokenClassification", named).empty());
+    CHECK(labelsOf("BertForTokenClassification", named) == Labels{"a", "b", "c"});
+    CHECK(labelsOf("BertForMultipleChoice", named).empty());
     CHECK(readConfig(R"({"model_type": "bert")" + named + "}").labels.size() == 3);
     CHECK(readConfig(R"({"model_type": "bert", "id2label": {"0": "LABEL_0", "1": "LABEL_1"}})").labels.empty());
 }
@@ -245,7 +246,10 @@ TEST_CASE("Unsupported and impossible settings are refused by name", "[models][c
         {R"("model_type": "mistral", "layer_types": ["full_attention"])", "expected one for each of 32 layers"},
         {R"("model_type": "qwen3", "layer_types": ["sliding_attention"])", "layer_types[0] slides, but"},
         {R"("model_type": "gemma3_text", "final_logit_softcapping": 30)", "final_logit_softcapping is 30"},
-        {R"("model_type": "gemma3", "text_config": {"use_bidirectional_attention": true})", "text_config.use_bidi"},
+        {R"("model_type": "gemma3", "text_config": {"attn_logit_softcapping": 50})", "text_config.attn_logit"},
+        {R"("model_type": "roberta", "pad_token_id": 511)", "max_position_embeddings"},
+        {R"("model_type": "mpnet", "relative_attention_num_buckets": 16)", "relative_attention_num_buckets is 16"},
+        {R"("model_type": "modernbert", "classifier_pooling": "max")", "classifier_pooling"},
         {R"("model_type": "gemma3_text", "rope_parameters": {"rope_theta": 5})", "belongs under full_attention"},
         {R"("model_type": "bert", "position_embedding_type": "relative_key")", "position_embedding_type"},
         {R"("model_type": "bert", "is_decoder": true)", "is_decoder"},

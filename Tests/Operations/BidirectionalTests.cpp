@@ -38,7 +38,12 @@ Ids offsetsOf(const Ids& lengths) {
     return offsets;
 }
 
-Matrix attendedBothWays(const Matrix& qkv, const Ids& offsets, int headSize, double scale) {
+/// What a head adds to the score of a key that is so many rows after its query.
+using DistanceTerm = std::function<double(Size head, Size distance)>;
+
+Matrix attendedBothWays(
+    const Matrix& qkv, const Ids& offsets, int headSize, double scale,
+    const DistanceTerm& term = [](Size, Size) { return 0; }) {
     Matrix y{qkv.rows, qkv.width / 3};
     for (std::size_t s = 0; s + 1 < offsets.size(); ++s) {
         const Size rows = offsets[s + 1] - offsets[s];
@@ -48,7 +53,9 @@ Matrix attendedBothWays(const Matrix& qkv, const Ids& offsets, int headSize, dou
                     return factor * qkv(offsets[s] + r, index * y.width + head + c);
                 });
             };
-            const Matrix result = product(probabilities(product(part(0, scale), part(1, 1))), transpose(part(2, 1)));
+            const Matrix terms = tabulate(rows, rows, [&](Size r, Size c) { return term(head / headSize, c - r); });
+            const Matrix result =
+                product(probabilities(product(part(0, scale), part(1, 1)) + terms), transpose(part(2, 1)));
             for (Size r = 0; r < rows; ++r) {
                 std::copy_n(&result.values[r * headSize], headSize, &y(offsets[s] + r, head));
             }
@@ -68,6 +75,72 @@ Case batchOf(std::string name, int heads, int headSize, const Ids& lengths, int 
                              attendedBothWays(qkv, offsets, headSize, scale.value_or(1 / std::sqrt(headSize))),
                              Rounded::Repeatedly);
             }};
+}
+
+struct Reach {
+    std::optional<Size> before;
+    std::optional<Size> after;
+    std::optional<Size> ofBias;
+};
+
+Case reaching(std::string name, int headSize, const Reach& reach) {
+    return {
+        std::move(name), [=](Trial& trial) {
+            constexpr int heads = 2;
+            const Ids offsets = offsetsOf({17, 0, 1, 270, 64, 81});
+            Matrix qkv = trial.random(offsets.back() + 3, Size{3} * heads * headSize);
+            std::fill(qkv.values.begin() + offsets.back() * qkv.width, qkv.values.end(), notANumber);
+            const Size furthest = reach.ofBias.value_or(0);
+            const Matrix bias = reach.ofBias ? trial.random(2 * furthest + 1, heads) : Matrix{1, heads};
+            BidirectionalOptions options{heads, headSize, {}, reach.before, reach.after};
+            if (reach.ofBias) options.distanceBias = trial.input(bias, trial.type());
+            const auto term = [&](Size head, Size distance) {
+                const bool isSeen =
+                    -distance <= reach.before.value_or(INT64_MAX) && distance <= reach.after.value_or(INT64_MAX);
+                return isSeen ? bias(furthest + std::clamp(distance, -furthest, furthest), head) : -HUGE_VAL;
+            };
+            trial.expect(
+                bidirectionalAttention(trial.input(qkv, trial.type()), "attention", trial.indices(offsets), options),
+                attendedBothWays(qkv, offsets, headSize, 1 / std::sqrt(headSize), term), Rounded::Repeatedly);
+        }};
+}
+
+Case rotating(std::string name, const AttentionOptions& options) {
+    return {std::move(name), [=](Trial& trial) {
+                const Size size = options.headSize;
+                const Ids positions{0, 1, 2, 700, 5};
+                const Operand qkv = trial.input(std::ssize(positions), (options.heads + 2 * options.kvHeads) * size);
+                const auto gainOf = [&](const std::optional<Norm>& norm) {
+                    return norm ? trial.vector(norm->name + ".weight", size, 1) : Matrix{};
+                };
+                const std::array gains{gainOf(options.queryNorm), gainOf(options.keyNorm)};
+                std::vector<Matrix> heads;
+                for (int head = 0; head < 3 * options.heads; ++head) {
+                    const int part = head / options.heads;
+                    const int stored =
+                        part == 0 ? head : options.heads + (head - options.heads) * options.kvHeads / options.heads;
+                    Matrix x = columns(qkv.exact, stored * size, size);
+                    if (const auto& norm = part == 0 ? options.queryNorm : options.keyNorm; norm && part < 2) {
+                        const Matrix offset = tabulate(1, size, [&](Size, Size) { return norm->gainOffset; });
+                        x = normalized(x, NormKind::Rms, norm->epsilon) * (gains[part] + offset);
+                    }
+                    heads.push_back(
+                        options.rotary && part < 2 ? rotated(x, positions, options.headSize, *options.rotary) : x);
+                }
+                trial.expect(rotateQkv(qkv.value, trial.indices(positions), options),
+                             tabulate(qkv.exact.rows, std::ssize(heads) * size,
+                                      [&](Size r, Size c) { return heads[c / size](r, c % size); }));
+            }};
+}
+
+std::vector<Case> rotationCases() {
+    const Norm query{"q", NormKind::Rms, 0.1F};
+    const Norm key{"k", NormKind::Rms, 0.3F, 1};
+    const Rotary yarn{.scaling = RotaryScaling::Yarn, .factor = 4, .originalContext = 64, .magnitude = 1.25};
+    return {rotating("only rotated", {3, 3, 64, {}, Rotary{}}), rotating("only repeated", {6, 2, 10}),
+            rotating("narrow", {6, 2, 6, {}, yarn, {}, query, key}),
+            rotating("many heads", {40, 8, 128, {}, yarn, {}, query, key}),
+            rotating("widest", {2, 1, 512, {}, Rotary{}, {}, query, key})};
 }
 
 Ids tabulateLengths(int count, const std::function<int(int)>& length) {
@@ -92,6 +165,16 @@ std::vector<Case> bidirectionalCases() {
     for (const int size : {5, 32, 64, 80, 96, 128, 136}) {
         cases.push_back(batchOf("ragged " + std::to_string(size), 2, size, {0, 17, 1, 0, 0, 130, 64, 33, 81, 0}, 5));
     }
+    for (const int size : {10, 64, 128}) {
+        cases.push_back(reaching("causal " + std::to_string(size), size, {.after = 0}));
+        cases.push_back(reaching("local " + std::to_string(size), size, {64, 64}));
+        cases.push_back(reaching("biased " + std::to_string(size), size, {.ofBias = 128}));
+    }
+    cases.push_back(reaching("only itself", 64, {0, 0}));
+    cases.push_back(reaching("only later keys", 64, {0, INT64_MAX}));
+    cases.push_back(reaching("lopsided and biased", 64, {70, 5, 9}));
+    cases.push_back(reaching("the furthest bias", 64, {.ofBias = 1024}));
+    cases.push_back(reaching("local and wide", 256, {20, 20}));
     return cases;
 }
 
@@ -125,12 +208,12 @@ private:
 };
 
 /// Runs one sequence at the start of a batch, and then again and again between sequences of NaN.
-void checkPlaces(IExecutionContext& context, DType type, int heads, int headSize, int copies) {
+void checkPlaces(IExecutionContext& context, DType type, const BidirectionalOptions& options, int copies) {
     constexpr int length = 147;
     const auto gapBefore = [](int copy) { return 1 + copy * 7 % 23; };
     const Ids offsets =
         offsetsOf(tabulateLengths(2 * copies, [&](int s) { return s % 2 ? length : gapBefore(s / 2); }));
-    const Size width = Size{heads} * headSize;
+    const Size width = Size{options.heads} * options.headSize;
     const Matrix text = Trial{context, type}.random(length, 3 * width);
     const std::vector<std::byte> bytes = encode(type, text.values);
     const auto placedAt = [&](const Ids& starts) {
@@ -138,7 +221,7 @@ void checkPlaces(IExecutionContext& context, DType type, int heads, int headSize
         for (const int start : starts) std::ranges::copy(bytes, &qkv[bytes.size() / length * start]);
         return qkv;
     };
-    Batch batch{context, type, offsets.back(), 2 * copies, {heads, headSize}};
+    Batch batch{context, type, offsets.back(), 2 * copies, options};
 
     Ids single(offsets.size(), length);
     single[0] = 0;
@@ -157,6 +240,10 @@ TEMPLATE_TEST_CASE("Bidirectional attention agrees with float64", "[operations][
     runCases(*contextOn(TestType::id), bidirectionalCases());
 }
 
+TEMPLATE_TEST_CASE("Rotating qkv agrees with float64", "[operations][bidirectional]", Cpu, Cuda) {
+    runCases(*contextOn(TestType::id), rotationCases());
+}
+
 #if KEEL_HAS_CUDA
 // On few multiprocessors, small cases take the tiles and the long shares of a large batch.
 TEST_CASE("Bidirectional attention agrees with float64 on a small card", "[operations][bidirectional][cuda]") {
@@ -172,6 +259,8 @@ TEST_CASE("Bidirectional attention agrees with float64 on a small card", "[opera
 
 TEST_CASE("Small bidirectional attention", "[.small]") {
     runSmallCases(bidirectionalCases(), {"ragged 5", "ragged 32", "ragged 64", "ragged 80", "ragged 128"});
+    runSmallCases(bidirectionalCases(), {"biased 10", "lopsided and biased", "causal 128"});
+    runSmallCases(rotationCases(), {"narrow", "many heads"});
 }
 
 TEMPLATE_TEST_CASE("A sequence gives the same bits anywhere in a batch, even between sequences of NaN",
@@ -179,7 +268,8 @@ TEMPLATE_TEST_CASE("A sequence gives the same bits anywhere in a batch, even bet
     const DType type = GENERATE(DType::F32, DType::BF16);
     const int headSize = GENERATE(32, 64);
     const int heads = TestType::id.type == DeviceType::Cuda ? GENERATE(2, 24) : 2;
-    checkPlaces(*contextOn(TestType::id), type, heads, headSize, 9);
+    checkPlaces(*contextOn(TestType::id), type, {heads, headSize}, 9);
+    checkPlaces(*contextOn(TestType::id), type, {heads, headSize, {}, 30, 2}, 9);
 }
 
 TEMPLATE_TEST_CASE("Bidirectional attention runs on operands moved by one element", "[operations][bidirectional]", Cpu,
@@ -216,6 +306,13 @@ TEST_CASE("Bidirectional attention names what is wrong with its operands", "[ope
     CHECK_REFUSED(add(qkv, offsets, {1, 513}), std::invalid_argument, "size 1 to 512");
     CHECK_REFUSED(add(qkv, offsets, {2, 4, -1.0F}), std::invalid_argument, "scale above zero");
     CHECK_REFUSED(add(qkv, offsets, {3, 4, 8}), std::invalid_argument, "qkv");
+    CHECK_REFUSED(add(qkv, offsets, {2, 4, {}, -1}), std::invalid_argument, "a reach of zero keys or more");
+    for (const Size rows : {4, 2051}) {
+        const Value bias = graph.input("bias " + std::to_string(rows), DType::F32, {rows, 2});
+        CHECK_REFUSED(add(qkv, offsets, {2, 4, {}, {}, {}, bias}), std::invalid_argument, "the distance bias");
+    }
+    CHECK_REFUSED(rotateQkv(qkv, offsets, {2, 2, 4}), std::invalid_argument, "the positions");
+    CHECK_REFUSED(rotateQkv(qkv, offsets, {4, 2, 3}), std::invalid_argument, "an even head size");
     CHECK_REFUSED(add(qkv, qkv, {2, 4, 8}), std::invalid_argument, "the offsets");
     CHECK_REFUSED(add(graph.input("huge", DType::F32, {Size{1} << 31, 24}), offsets, {2, 4, 8}), std::invalid_argument,
                   "fit int32");

@@ -23,8 +23,10 @@ void onEveryType(DeviceId device, const std::function<void(Trial&)>& build) {
     runCases(*contextOn(device), {{"in", build}});
 }
 
-double pooled(const Matrix& x, Pooling pooling, std::int64_t first, std::int64_t end, std::int64_t column) {
-    if (first == end) return 0;
+double pooled(const Matrix& x, Pooling pooling, std::int64_t first, std::int64_t end, std::int64_t column,
+              std::int64_t skipped = 0) {
+    first += skipped;
+    if (first >= end) return 0;
     double largest = x(first, column);
     double sum = 0;
     double weighted = 0;
@@ -32,8 +34,8 @@ double pooled(const Matrix& x, Pooling pooling, std::int64_t first, std::int64_t
     for (std::int64_t row = first; row < end; ++row) {
         largest = std::max(largest, x(row, column));
         sum += x(row, column);
-        weighted += static_cast<double>(row - first + 1) * x(row, column);
-        weights += static_cast<double>(row - first + 1);
+        weighted += static_cast<double>(row - first + skipped + 1) * x(row, column);
+        weights += static_cast<double>(row - first + skipped + 1);
     }
     switch (pooling) {
         case Pooling::First: return x(first, column);
@@ -66,6 +68,13 @@ TEMPLATE_TEST_CASE("Pooling makes a row of each sequence", "[operations]", Cpu, 
         trial.expect(pool(x, trial.indices(offsets), {all}), exact);
         trial.expect(pool(x, trial.indices(offsets), {all, true, true}), unit);
         trial.expect(pool(x, trial.indices(offsets), {all, true}), unit, Rounded::Repeatedly);
+
+        const std::vector skipped{1, 2, -4, 33, INT32_MAX};
+        trial.expect(pool(x, trial.indices(offsets), {.poolings = all, .skipped = trial.indices(skipped)}),
+                     tabulate(5, 6 * width, [&](std::int64_t s, std::int64_t column) {
+                         return pooled(values, all[column / width], offsets[s], offsets[s + 1], column % width,
+                                       std::max(skipped[s], 0));
+                     }));
     });
 }
 

@@ -84,6 +84,20 @@ def test_images_agree_with_transformers_as_files_and_as_bytes(vit):
     assert vit.classify([]).shape == (0, len(vit.labels))
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_image_embeddings_agree_with_transformers(device):
+    expected = read_json(MODELS / "dinov2" / "expected.json")
+    files, vectors = [DATA / name for name in expected["images"]], expected["embeddings"]["values"]
+    model = keel.ImageClassifier(MODELS / "dinov2", device, weights="fp32")
+    assert_allclose(model.embed(files), vectors, atol=1e-4)
+    assert_allclose(model.embed(files[1].read_bytes()), vectors[1], atol=1e-4)
+    assert model.embed([]).shape == (0, len(vectors[0]))
+    with pytest.raises(keel.BatchError, match="image 1"):
+        model.embed([files[0], b"not a picture"])
+    with pytest.raises(ValueError, match="has no classifier"):
+        model.classify(files)
+
+
 def test_a_bad_image_is_named(vit):
     with pytest.raises(keel.BatchError, match=r"absent\.png: no such file") as caught:
         vit.classify([FILES[0], "absent.png"])
@@ -98,3 +112,38 @@ def test_ctrl_c_stops_classifying_images(vit):
     encoded = FILES[0].read_bytes()
     assert_interrupted(lambda: vit.classify([encoded] * 200_000), after=0.5)
     assert vit.classify(FILES[0]).argmax() == np.argmax(LOGITS[0])
+
+
+def test_prompts_dimensions_and_token_vectors():
+    folder = MODELS / "Text" / "qwen3-embedder"
+    expected = read_json(folder / "expected.json")
+    encoder = keel.TextEncoder(folder, "cpu", weights="fp32")
+    assert encoder.prompts == {"query": "Find this: ", "document": ""}
+    assert encoder.footprint.total == keel.footprint(folder, "cpu", weights="fp32").total
+    calls = [{"prompt_name": "query"}, {"prompt": "Zoë: "}, {"dimensions": 5}, {"dimensions": 5, "normalize": True}]
+    for options, call in zip(calls, expected["calls"], strict=True):
+        assert_allclose(encoder.embed(expected["texts"], **options), call["values"], atol=2e-5)
+    with pytest.raises(ValueError, match="no prompt named 'title'"):
+        encoder.embed("a", prompt_name="title")
+
+    wanted = expected["tokens"]
+    for tokens in (encoder.embed_tokens(wanted["text"]), encoder.embed_tokens(["a", wanted["text"]] * 300)[-1]):
+        assert (tokens.ids, tokens.offsets) == (wanted["ids"], [tuple(offset) for offset in wanted["offsets"]])
+        assert_allclose(tokens.vectors, wanted["values"], atol=2e-5)
+
+
+def test_entities_agree_with_transformers():
+    folder = MODELS / "Text" / "roberta-tokens"
+    expected = read_json(folder / "expected.json")
+    encoder, texts = keel.TextEncoder(folder, "cpu", weights="fp32"), expected["texts"]
+    for aggregation, wanted in expected["entities"].items():
+        assert encoder.find_entities(texts, aggregation=aggregation) == [
+            [
+                keel.Entity(label, pytest.approx(score, abs=1e-5), text[start:end], start, end)
+                for label, score, start, end in entities
+            ]
+            for text, entities in zip(texts, wanted, strict=True)
+        ]
+    assert encoder.find_entities(texts[0]) == encoder.find_entities(texts[:1])[0]
+    with pytest.raises(ValueError, match="finds entities"):
+        encoder.classify(texts)

@@ -67,8 +67,6 @@ def test_what_cannot_fit_is_refused_before_any_weights_are_read(tmp_path):
 
 
 def test_models_that_cannot_be_served_are_refused():
-    assert "classifier" in refusal(DATA / "vit")
-    assert "classifier" in refusal(DATA / "bert-classifier")
     assert "both be called 'bert'" in refusal(EMBEDDER, EMBEDDER)
 
 

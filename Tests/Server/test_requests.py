@@ -80,7 +80,7 @@ def test_unknown_paths_and_methods(server, error_of):
         (EMBED, {"input": [[]]}, "no tokens"),
         (EMBED, {"input": ["a"] * 2049}, "2048"),
         (EMBED, {"input": "a", "encoding_format": "hex"}, "encoding_format"),
-        (EMBED, {"input": "a", "dimensions": 3}, "dimensions"),
+        (EMBED, {"input": "a", "dimensions": 65}, "dimensions"),
         (RERANK, {"documents": ["a"]}, "query"),
         (RERANK, {"query": "a", "documents": ["a", {"title": "b"}]}, "entry 1"),
         (RERANK, {"query": "a" * 5000, "documents": ["a"] * 2048, "truncate": True}, "repeated"),

@@ -21,7 +21,7 @@ KEEL_HOST_DEVICE constexpr int strideFor(int width) {
 }
 
 /// A block's tile of queries, of which each team has `Rows`. It has registers for heads up to maxHeadSize / Rows.
-template <class T, int Rows>
+template <class T, int Rows, bool ByDistance>
 class PlainTile {
 public:
     static constexpr int rows = teams * Rows;
@@ -37,13 +37,14 @@ public:
     __device__ void attend() {
         load<rows>(queries_, Problem::Query, share_.firstQuery(), share_.queries());
         const bool works = warpIndex() * (rows / warps) < share_.queries();
-        for (int done = 0, keys = 0; done < share_.keys(); done += keys) {
-            keys = min(stepKeys, share_.keys() - done);
-            load<stepKeys>(operand_, Problem::Key, share_.firstKey() + done, keys);
+        const KeyRange seen = ByDistance ? share_.keysInReach() : KeyRange{share_.firstKey(), share_.keys()};
+        for (int done = 0, keys = 0; done < seen.count; done += keys) {
+            keys = min(stepKeys, seen.count - done);
+            load<stepKeys>(operand_, Problem::Key, seen.first + done, keys);
             __syncthreads();
-            if (works) weigh(keys);
+            if (works) weigh(keys, seen.first + done - share_.firstQuery());
             __syncthreads();
-            load<stepKeys>(operand_, Problem::Value, share_.firstKey() + done, keys);
+            load<stepKeys>(operand_, Problem::Value, seen.first + done, keys);
             __syncthreads();
             if (works) sumValues(keys);
             __syncthreads();
@@ -73,7 +74,16 @@ private:
         }
     }
 
-    __device__ void weigh(int keys) {
+    /// What a key's distance adds to its unscaled score.
+    __device__ float termOf(int distance) const {
+        if (!p_.reaches(distance)) return -INFINITY;
+        if (p_.distanceBias == nullptr) return 0;
+        return loadElement<T>(p_.distanceBias, p_.biasRow(distance) * std::int64_t{p_.heads} + headOfBlock(p_)) /
+               p_.scale;
+    }
+
+    /// `distance` is that of the step's first key from the tile's first query.
+    __device__ void weigh(int keys, int distance) {
         float scores[Rows][4]{};
         for (int e = 0; e < p_.headSize; e += 4) {
             Floats<4> key[4];
@@ -92,6 +102,7 @@ private:
             float largest = -INFINITY;
 #pragma unroll
             for (int k = 0; k < 4; ++k) {
+                if (ByDistance) scores[i][k] += termOf(distance + k * teamLanes + member() - rowOf(i));
                 if (k * teamLanes + member() >= keys) scores[i][k] = -INFINITY;
                 largest = max(largest, scores[i][k]);
             }
@@ -148,19 +159,20 @@ private:
     float sums_[Rows][4 * chunks]{};
 };
 
-template <class T, int Rows>
+template <class T, int Rows, bool ByDistance>
 __global__ __launch_bounds__(threads, 3) void plainKernel(const __grid_constant__ Problem p) {
     extern __shared__ float4 memory[];
-    Share share{p, PlainTile<T, Rows>::rows};
+    using Tile = PlainTile<T, Rows, ByDistance>;
+    Share share{p, Tile::rows};
     pdlWaitAndTrigger();
-    for (; !share.isDone(); share.advance()) PlainTile<T, Rows>{p, share, &memory->x}.attend();
+    for (; !share.isDone(); share.advance()) Tile{p, share, &memory->x}.attend();
     zeroPadding<T, 1>(p);
 }
 
 template <class T, int Rows>
 void launchPlain(const CudaQueue& queue, const Problem& p) {
-    using Tile = PlainTile<T, Rows>;
-    launchKernel(queue, plainKernel<T, Rows>,
+    using Tile = PlainTile<T, Rows, false>;
+    launchKernel(queue, p.dependsOnDistance() ? plainKernel<T, Rows, true> : plainKernel<T, Rows, false>,
                  {ceilDiv(p.rows, Tile::rows) * p.heads, threads, Tile::sharedBytes(p.headSize)}, p);
 }
 
@@ -171,11 +183,11 @@ void launch(const CudaQueue& queue, const BidirectionalProblem& p) {
     using namespace bidirectional;
     if (p.rows == 0) return;
     if (p.type != DType::F32 && allowsWidePacks(p.type, p.headSize, p.qkv, p.y)) {
-        if (launchOnWarpgroups(queue, p) || launchOnWarps(queue, p)) return;
+        if ((!p.dependsOnDistance() && launchOnWarpgroups(queue, p)) || launchOnWarps(queue, p)) return;
     }
     withElement(p.type, [&]<class T>() {
         // Small tiles also spread a small batch over more multiprocessors.
-        const bool fillsCard = p.rows * p.heads >= PlainTile<T, 4>::rows * queue.multiprocessors;
+        const bool fillsCard = p.rows * p.heads >= PlainTile<T, 4, false>::rows * queue.multiprocessors;
         const bool takesFour = fillsCard && p.headSize <= maxHeadSize / 4;
         takesFour ? launchPlain<T, 4>(queue, p) : launchPlain<T, 1>(queue, p);
     });

@@ -9,8 +9,11 @@
 
 namespace keel::kernels {
 
-/// Non-causal attention over packed sequences: every row attends to all the rows of its sequence. Work is cut from each
-/// sequence's own start, so a sequence gives the same bits wherever it lies, and whatever its neighbours hold.
+inline constexpr int maxBiasReach = 1024;
+
+/// Attention over packed sequences: a row attends to all the rows of its sequence, or to those within its reach. Work
+/// is cut from each sequence's own start, so a sequence gives the same bits wherever it lies, and whatever its
+/// neighbours hold.
 struct BidirectionalProblem {
     DType type = DType::F32;
     std::int64_t rows = 0;  ///< They fit int32, as does the width of qkv.
@@ -24,7 +27,22 @@ struct BidirectionalProblem {
     const std::int32_t* offsets = nullptr;
     void* y = nullptr;  ///< [rows, heads, headSize]
 
+    // A key's distance is its row less the query's.
+
+    std::int32_t keysBefore = INT32_MAX;
+    std::int32_t keysAfter = INT32_MAX;
+    int biasReach = 0;                   ///< Up to maxBiasReach. Greater distances count as this.
+    const void* distanceBias = nullptr;  ///< [2 * biasReach + 1, heads], or null. It is added to the scaled scores.
+
     enum Part : std::uint8_t { Query, Key, Value };
+
+    KEEL_HOST_DEVICE bool dependsOnDistance() const {
+        return keysBefore != INT32_MAX || keysAfter != INT32_MAX || distanceBias != nullptr;
+    }
+    KEEL_HOST_DEVICE bool reaches(int distance) const { return distance >= -keysBefore && distance <= keysAfter; }
+    KEEL_HOST_DEVICE int biasRow(int distance) const {
+        return biasReach + (distance < -biasReach ? -biasReach : distance > biasReach ? biasReach : distance);
+    }
 
     KEEL_HOST_DEVICE int yWidth() const { return heads * headSize; }
     KEEL_HOST_DEVICE int qkvWidth() const { return 3 * yWidth(); }

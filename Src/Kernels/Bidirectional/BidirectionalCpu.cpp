@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <numbers>
 
 #include "Compute/ThreadPool.h"
 #include "Kernels/Bidirectional/Bidirectional.h"
@@ -21,19 +22,55 @@ struct Rows {
     std::int64_t end;
 };
 
-void attend(const Problem& p, RunningAttention& block, int head, Rows queries, Rows keys) {
+/// What its distance adds to each score of a block of queries against a page of keys: a bias, or minus infinity.
+class DistanceTerms {
+public:
+    /// `distance` is that of the first key from the first query.
+    void fill(const Problem& p, int head, int queries, int distance) {
+        const Source bias{p.distanceBias, p.type};
+        lastQuery_ = queries - 1;
+        for (int i = 0; i < lastQuery_ + RunningAttention::pageTokens; ++i) {
+            const int own = distance - lastQuery_ + i;
+            const float term = bias ? bias[p.biasRow(own) * std::int64_t{p.heads} + head] : 0;
+            terms_[i] = p.reaches(own) ? term * std::numbers::log2e_v<float> : -infinity;
+        }
+    }
+
+    const float* of(int query) const { return terms_ + lastQuery_ - query; }
+
+private:
+    int lastQuery_ = 0;
+    float terms_[RunningAttention::mostQueries + RunningAttention::pageTokens];
+};
+
+/// It starts with a whole page of the sequence, so that the bits do not depend on how the queries were cut.
+Rows keysInReach(const Problem& p, Rows queries, Rows sequence) {
+    const std::int64_t unseen = std::max<std::int64_t>(queries.begin - p.keysBefore - sequence.begin, 0);
+    return {sequence.begin + unseen - unseen % RunningAttention::pageTokens,
+            std::min(sequence.end, queries.end + p.keysAfter)};
+}
+
+void attend(const Problem& p, RunningAttention& block, int head, Rows queries, Rows sequence) {
     const auto partOf = [&](std::int64_t row, Problem::Part part) {
         return Source{p.qkv, p.type} + p.qkvIndex(row, part, head);
     };
     const auto count = static_cast<int>(queries.end - queries.begin);
+    const Rows keys = keysInReach(p, queries, sequence);
+    const bool dependsOnDistance = p.dependsOnDistance();
+    DistanceTerms terms;
     block.setHeadSize(p.headSize);
     for (int i = 0; i < count; ++i) block.loadQuery(i, partOf(queries.begin + i, Problem::Query), p.scale);
     for (std::int64_t key = keys.begin; key < keys.end; key += RunningAttention::pageTokens) {
         const auto tokens = static_cast<int>(std::min<std::int64_t>(RunningAttention::pageTokens, keys.end - key));
         block.loadPage(partOf(key, Problem::Key), partOf(key, Problem::Value), p.qkvWidth(), tokens);
+        const auto distance = static_cast<int>(key - queries.begin);
+        if (dependsOnDistance) terms.fill(p, head, count, distance);
         for (int top = 0; top < count; top += tileRows) {
             const int rows = std::min(tileRows, count - top);
+            if (distance - (top + rows - 1) > p.keysAfter || distance + (tokens - 1) - top < -p.keysBefore) continue;
             block.score(top, rows, {0, tokens});
+            for (int row = 0; dependsOnDistance && row < rows; ++row)
+                block.addToScores(row, terms.of(top + row), tokens);
             for (int row = 0; row < rows; ++row) block.weigh(top, row, {0, tokens});
             block.sumValues(top, 0, rows, {0, tokens});
         }

@@ -3,6 +3,8 @@
 // An encoder's sequences are short: memory is the limit, and no tile lasts long enough to hide its own start. So a
 // block takes several tiles, and its double-buffered cp.async runs a step ahead, from one sequence into the next.
 
+#include <type_traits>
+
 #include "Kernels/Bidirectional/WarpQueries.cuh"
 #include "Kernels/Cuda/Fetch.cuh"
 
@@ -65,16 +67,50 @@ private:
     uint4 queries_[D / 16];
 };
 
-template <class T, int D>
+/// Adds to a warp's scores what their distances do.
+struct DistanceTerms {
+    /// The whole block copies its head's biases, in the units of unscaled scores.
+    template <class T>
+    __device__ static void loadBiases(const Problem& p, float* biases) {
+        for (int row = threadIdx.x; p.distanceBias != nullptr && row <= 2 * p.biasReach; row += threads)
+            biases[row] = loadElement<T>(p.distanceBias, row * std::int64_t{p.heads} + headOfBlock(p)) / p.scale;
+    }
+
+    template <int Keys>
+    __device__ void apply(float (&scores)[tileRows / 2], int firstRow) const {
+        const int ofWarp = distance - firstRow;
+        const int ofLane = ofWarp + 2 * fragmentPair() - fragmentRow();
+        const auto distanceOf = [&](int i) { return ofLane + i / 4 * 8 + i % 2 - i / 2 % 2 * 8; };
+        if (p.distanceBias != nullptr) {
+#pragma unroll
+            for (int i = 0; i < Keys / 2; ++i) scores[i] += biases[p.biasRow(distanceOf(i))];
+        }
+        if (p.reaches(ofWarp - (warpRows - 1)) && p.reaches(ofWarp + Keys - 1)) return;
+#pragma unroll
+        for (int i = 0; i < Keys / 2; ++i) {
+            if (!p.reaches(distanceOf(i))) scores[i] = -INFINITY;
+        }
+    }
+
+    const Problem& p;
+    const float* biases;
+    int distance;  ///< Of the step's first key from the tile's first query.
+};
+
+struct StepAtDistance : Step {
+    int distance;
+};
+
+template <class T, int D, bool ByDistance>
 struct Stage {
     Tile<T, D> queries;  ///< Filled for a tile's first step. The results of its last leave through here.
     Tile<T, D> keys;
     Tile<T, D> values;
-    Step step;
+    std::conditional_t<ByDistance, StepAtDistance, Step> step;
 };
 
 /// Walks through a block's steps, ahead of the arithmetic.
-template <class T, int D>
+template <class T, int D, bool ByDistance>
 class Feed {
 public:
     __device__ explicit Feed(const Problem& p)
@@ -85,13 +121,17 @@ public:
     }
 
     /// The whole block starts the next step's copies.
-    __device__ void fetch(Stage<T, D>& stage) {
-        const int keysLeft = share_.keys() - keysDone_;
-        if (threadIdx.x == 0)
-            stage.step = {share_.firstQuery(), share_.isDone() ? 0 : share_.queries(), keysDone_, keysLeft};
+    __device__ void fetch(Stage<T, D, ByDistance>& stage) {
+        const KeyRange seen = ByDistance ? share_.keysInReach() : KeyRange{share_.firstKey(), share_.keys()};
+        const int keysLeft = seen.count - keysDone_;
+        if (threadIdx.x == 0) {
+            static_cast<Step&>(stage.step) = {share_.firstQuery(), share_.isDone() ? 0 : share_.queries(), keysDone_,
+                                              keysLeft};
+            if constexpr (ByDistance) stage.step.distance = seen.first + keysDone_ - share_.firstQuery();
+        }
         if (!share_.isDone()) {
             const std::int64_t width = p_.qkvWidth();
-            const T* const keys = from_ + (share_.firstKey() + keysDone_) * width + p_.yWidth();
+            const T* const keys = from_ + (seen.first + keysDone_) * width + p_.yWidth();
             if (keysDone_ == 0) copy(stage.queries, from_ + share_.firstQuery() * width, share_.queries());
             copy(stage.keys, keys, keysLeft);
             copy(stage.values, keys + p_.yWidth(), keysLeft);
@@ -122,43 +162,58 @@ private:
     int keysDone_ = 0;
 };
 
-template <class T, int D, int Blocks>
+template <class T, int D, int Blocks, bool ByDistance>
 __global__ __launch_bounds__(threads, Blocks) void onWarpsKernel(const __grid_constant__ Problem p) {
     extern __shared__ uint4 memory[];
-    auto* const stages = reinterpret_cast<Stage<T, D>*>(memory);
-    Feed<T, D> feed{p};
+    auto* const stages = reinterpret_cast<Stage<T, D, ByDistance>*>(memory);
+    auto* const biases = reinterpret_cast<float*>(stages + 2);
+    Feed<T, D, ByDistance> feed{p};
     WarpQueries<T, WarpProducts<T, D>> queries{p};
     pdlWaitAndTrigger();
 
     feed.fetch(stages[0]);
+    if constexpr (ByDistance) DistanceTerms::loadBiases<T>(p, biases);
     for (int slot = 0;; slot ^= 1) {
         awaitSharedCopies();
-        Stage<T, D>& stage = stages[slot];
-        const Step step = stage.step;
+        Stage<T, D, ByDistance>& stage = stages[slot];
+        const auto step = stage.step;
         if (step.queries == 0) break;
         feed.fetch(stages[slot ^ 1]);
         if (!queries.hasAnyOf(step.queries)) continue;
         if (step.isFirst()) queries.begin(stage.queries);
-        queries.attend(stage.keys, stage.values, step.queries, step.keysLeft);
+        if constexpr (ByDistance) {
+            queries.attend(stage.keys, stage.values, step.queries, step.keysLeft,
+                           DistanceTerms{p, biases, step.distance});
+        } else {
+            queries.attend(stage.keys, stage.values, step.queries, step.keysLeft);
+        }
         if (step.isLast()) queries.store(stage.queries, step.firstQuery, step.queries);
     }
     zeroPadding<T, 8>(p);
 }
 
 /// `Blocks` share a multiprocessor, if its shared memory allows.
-template <int D, int Blocks>
+template <int D, int Blocks, bool ByDistance = false>
 void launchStaged(const CudaQueue& queue, const Problem& p) {
     // Every tile reads all its sequence's keys. With longer shares, more sequences would be under way than L2 holds.
     constexpr int longestShare = 3 * tileRows;
     const std::int64_t shares = std::max(sharesFor(p, Blocks * queue.multiprocessors), ceilDiv(p.rows, longestShare));
+    const std::size_t biasBytes = p.distanceBias != nullptr ? (2 * p.biasReach + 1) * sizeof(float) : 0;
     withNarrowElement(p.type, [&]<class T>() {
-        launchKernel(queue, onWarpsKernel<T, D, Blocks>, {shares * p.heads, threads, 2 * sizeof(Stage<T, D>)}, p);
+        launchKernel(queue, onWarpsKernel<T, D, Blocks, ByDistance>,
+                     {shares * p.heads, threads, 2 * sizeof(Stage<T, D, ByDistance>) + biasBytes}, p);
     });
 }
 
 }  // namespace
 
 bool launchOnWarps(const CudaQueue& queue, const Problem& p) {
+    if (p.dependsOnDistance()) {
+        // Heads of 128 leave no room for biases in a GeForce's shared memory.
+        if (p.headSize != 64 && (p.headSize != 128 || p.distanceBias != nullptr)) return false;
+        p.headSize == 64 ? launchStaged<64, 3, true>(queue, p) : launchStaged<128, 2, true>(queue, p);
+        return true;
+    }
     switch (p.headSize) {
         case 32: launchStaged<32, 5>(queue, p); return true;
         case 64: launchStaged<64, 3>(queue, p); return true;

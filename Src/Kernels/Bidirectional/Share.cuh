@@ -45,6 +45,12 @@ inline std::int64_t sharesFor(const Problem& p, int blocks) {
     return std::clamp<std::int64_t>(blocks / p.heads, 1, ceilDiv(p.rows, smallestShare));
 }
 
+/// Some rows of a sequence.
+struct KeyRange {
+    int first;
+    int count;
+};
+
 /// A block's work. Each sequence is cut into tiles of queries from its start. The live rows are split evenly into as
 /// many shares as the grid has blocks for each head, and a block takes the tiles that begin in its share. So the grid
 /// does not depend on the number of sequences or their lengths. Whole warps must make the calls.
@@ -67,6 +73,12 @@ public:
     __device__ int queries() const { return min(tileRows_, static_cast<int>(end_ - row_)); }
     __device__ int firstKey() const { return static_cast<int>(begin_); }
     __device__ int keys() const { return static_cast<int>(end_ - begin_); }
+    /// Those of its keys that any of the tile's queries reaches.
+    __device__ KeyRange keysInReach() const {
+        const int before = min(p_.keysBefore, static_cast<int>(row_ - begin_));
+        const int after = min(p_.keysAfter, static_cast<int>(end_ - row_) - queries());
+        return {firstQuery() - before, before + queries() + after};
+    }
 
 private:
     /// A search that splits what is left among the lanes.

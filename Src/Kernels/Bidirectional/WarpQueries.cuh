@@ -48,6 +48,12 @@ struct alignas(16) Step {
     __device__ bool isLast() const { return keysLeft <= tileRows; }
 };
 
+/// Leaves a warp's scores as they are.
+struct AnyDistance {
+    template <int Keys>
+    __device__ void apply(float (&)[tileRows / 2], int) const {}
+};
+
 /// A warp's quarter of a tile of queries, for the heads that lie side by side in it. `Products` has the tensor-core
 /// instructions.
 template <class T, class Products>
@@ -69,9 +75,10 @@ public:
     }
 
     /// A sequence's last step is cut short where it can be, so that 197 keys cost as much as 208.
-    __device__ void attend(Tile& keys, Tile& values, int rows, int liveKeys) {
-        if (liveKeys > 32) return attend<tileRows>(keys, values, rows, liveKeys);
-        liveKeys > 16 ? attend<32>(keys, values, rows, liveKeys) : attend<16>(keys, values, rows, liveKeys);
+    template <class Terms = AnyDistance>
+    __device__ void attend(Tile& keys, Tile& values, int rows, int liveKeys, const Terms& terms = {}) {
+        if (liveKeys > 32) return step<tileRows>(keys, values, rows, liveKeys, terms);
+        liveKeys > 16 ? step<32>(keys, values, rows, liveKeys, terms) : step<16>(keys, values, rows, liveKeys, terms);
     }
 
     /// The epilogue. Results are staged in this warp's rows of a tile, so that the stores to y are coalesced.
@@ -110,13 +117,14 @@ private:
     __device__ static int outputRow() { return laneIndex() / rowLanes; }
     __device__ static int outputColumn() { return laneIndex() % rowLanes * 8; }
 
-    template <int Keys>
-    __device__ void attend(Tile& keys, Tile& values, int rows, int liveKeys) {
+    template <int Keys, class Terms>
+    __device__ void step(Tile& keys, Tile& values, int rows, int liveKeys, const Terms& terms) {
 #pragma unroll
         for (int head = 0; head < heads; ++head) {
             float scores[tileRows / 2];
             products_.template score<Keys>(scores, keys, head);
             if (hasAnyOf(rows)) {  // A warp with no rows may still have to join its warpgroup's products.
+                terms.template apply<Keys>(scores, firstRow_);
                 if (liveKeys < Keys) mask<Keys>(scores, liveKeys);
                 softmax_[head].template weigh<Keys / 16>(scores, p_.scale * log2OfE, weights_);
             }

@@ -89,6 +89,12 @@ public:
         }
     }
 
+    /// Adds to a row's scores, which are in base two. It reads a whole page of addends.
+    void addToScores(int row, const float* addends, int tokens) {
+        for (int i = 0; i < tokens; i += lanes)
+            storeVector(loadVector(weights_[row] + i) + loadVector(addends + i), weights_[row] + i);
+    }
+
     /// Turns a row's scores into weights, and rescales what came before to their largest.
     HWY_INLINE void weigh(int top, int row, Span seen) {
         float* const scores = weights_[row];

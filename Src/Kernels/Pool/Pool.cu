@@ -30,7 +30,7 @@ __global__ __launch_bounds__(threads) void poolKernel(PoolProblem p) {
     constexpr int strip = warpLanes * N;
     __shared__ Floats<N> shares[warps][warpLanes];
     pdlWaitAndTrigger();
-    const std::int32_t first = p.offsetOf(blockIdx.x);
+    const std::int32_t first = p.firstOf(blockIdx.x);
     const std::int32_t last = p.offsetOf(blockIdx.x + 1);
     const std::int64_t outputs = p.poolingCount * p.width;
     Output* const y = static_cast<Output*>(p.y) + blockIdx.x * outputs;
@@ -41,7 +41,7 @@ __global__ __launch_bounds__(threads) void poolKernel(PoolProblem p) {
 
     float squares = 0;
     for (int pooling = 0; pooling < p.poolingCount; ++pooling) {
-        const PoolRule rule{p.poolings[pooling], first, last};
+        const PoolRule rule{p.poolings[pooling], p.offsetOf(blockIdx.x), first, last};
         for (std::int64_t start = 0; start < p.width; start += strip) {
             shares[warpIndex()][laneIndex()] = poolShare<T, N>(p, rule, start + laneIndex() * N);
             __syncthreads();

@@ -31,7 +31,8 @@ void pool(ThreadPool& threads, const PoolProblem& problem) {
         const Destination y = Destination{problem.y, problem.outputType} + sequence * outputs;
         for (int pooling = 0; pooling < problem.poolingCount; ++pooling) {
             poolSequence(problem,
-                         {problem.poolings[pooling], problem.offsetOf(sequence), problem.offsetOf(sequence + 1)},
+                         {problem.poolings[pooling], problem.offsetOf(sequence), problem.firstOf(sequence),
+                          problem.offsetOf(sequence + 1)},
                          y + pooling * problem.width);
         }
         if (!problem.unitLength) return;

@@ -1,4 +1,5 @@
 // The decoder of Gemma 3, which normalizes each branch once more on its way back into the residual stream.
+// EmbeddingGemma is the same, with attention that looks both ways.
 module;
 
 #include <cmath>
@@ -13,6 +14,7 @@ module;
 
 module Keel.Models;
 
+import :DecoderAsEncoder;
 import :LlamaStyle;
 
 namespace keel {
@@ -75,7 +77,7 @@ LayerAttention readAttention(const JsonValue& config, const LlamaSizes& sizes) {
 ModelSpec readGemma3(const JsonValue& whole) {
     // The Gemma that also takes images keeps its decoder's settings apart.
     const JsonValue config = whole["model_type"].text() == "gemma3" ? whole.optional("text_config") : whole;
-    for (const char* const key : {"attn_logit_softcapping", "final_logit_softcapping", "use_bidirectional_attention"}) {
+    for (const char* const key : {"attn_logit_softcapping", "final_logit_softcapping"}) {
         if (config[key].isTruthy()) config[key].unsupported();
     }
     constexpr LlamaSizes defaults{.vocabulary = 262208,
@@ -93,8 +95,10 @@ ModelSpec readGemma3(const JsonValue& whole) {
                        .activation = readActivation(config["hidden_activation"], "gelu_pytorch_tanh"),
                        .attention = readAttention(config, sizes),
                        .attentionBias = config.optional("attention_bias").boolean(false)};
-    return withLlamaHead(sizes, model.norm("norm"),
-                         {.window = model.attention.window, .stopIds = {1}, .hidden = model});
+    ModelSpec spec =
+        withLlamaHead(sizes, model.norm("norm"), {.window = model.attention.window, .stopIds = {1}, .hidden = model});
+    if (!config.optional("use_bidirectional_attention").boolean(false)) return spec;
+    return {.layers = spec.layers, .textEncoder = encoderOf(spec.decoder.value(), whole, attendBothWays)};
 }
 
 }  // namespace

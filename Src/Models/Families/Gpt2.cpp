@@ -97,7 +97,8 @@ ModelSpec readGpt2(const JsonValue& config) {
                                    .contextLimit = model.contextLimit,
                                    .stopIds = {50256},
                                    .hidden = std::bind_front(&Gpt2::hidden, model),
-                                   .head = std::bind_front(&Gpt2::head, model)}};
+                                   .head = std::bind_front(&Gpt2::head, model),
+                                   .lastNorm = model.norm("ln_f")}};
 }
 
 }  // namespace

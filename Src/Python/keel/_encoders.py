@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias, Unpack
+from typing import Literal, TypeAlias, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,27 @@ from ._models import ImageOptions, Model, ModelName, TextOptions
 
 Floats: TypeAlias = NDArray[np.float32]
 Image: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+Aggregation: TypeAlias = Literal["simple", "first", "average", "max", "none"]
+
+
+@dataclass(frozen=True)
+class Entity:
+    """Something that a token classifier found, from `start` up to `end` of a text."""
+
+    label: str
+    score: float
+    text: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, eq=False)
+class TokenVectors:
+    """An id, a place in the text and a row for each token. Those of the template and the prompt are at (0, 0)."""
+
+    ids: list[int]
+    offsets: list[tuple[int, int]]
+    vectors: Floats
 
 
 class TextEncoder(Model):
@@ -37,13 +59,74 @@ class TextEncoder(Model):
     def labels(self) -> list[str]:
         return self._native.labels
 
-    def embed(self, texts: str | Iterable[str], *, truncate: bool = False) -> Floats:
-        """A row for each text, or a vector for a lone one."""
-        if isinstance(texts, str):
-            return self.embed([texts], truncate=truncate).squeeze(0)
-        listed = list(texts)
+    @property
+    def prompts(self) -> dict[str, str]:
+        """The folder's, by name."""
+        return self._native.prompts
+
+    def embed(
+        self,
+        texts: str | Iterable[str],
+        *,
+        truncate: bool = False,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        dimensions: int | None = None,
+        normalize: bool = False,
+    ) -> Floats:
+        """A row for each text, or a vector for a lone one.
+
+        `prompt`, or the folder's that is called `prompt_name`, goes ahead of each text. `dimensions` keeps only a
+        vector's first numbers, and `normalize` then scales it to a length of one.
+        """
+        listed = _listed(texts)
         with self._turn:
-            return self._native.embed(listed, truncate)
+            vectors = self._native.embed(listed, truncate, prompt, prompt_name, dimensions, normalize)
+        return vectors.squeeze(0) if isinstance(texts, str) else vectors
+
+    @overload
+    def embed_tokens(  # type: ignore[overload-overlap]
+        self, texts: str, *, truncate: bool = ..., prompt: str | None = ..., prompt_name: str | None = ...
+    ) -> TokenVectors: ...
+    @overload
+    def embed_tokens(
+        self, texts: Iterable[str], *, truncate: bool = ..., prompt: str | None = ..., prompt_name: str | None = ...
+    ) -> list[TokenVectors]: ...
+    def embed_tokens(
+        self,
+        texts: str | Iterable[str],
+        *,
+        truncate: bool = False,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+    ) -> TokenVectors | list[TokenVectors]:
+        """The vectors of each text's tokens, or of a lone text's."""
+        listed = _listed(texts)
+        with self._turn:
+            found = self._native.embed_tokens(listed, truncate, prompt, prompt_name)
+        results = [TokenVectors(*fields) for fields in found]
+        return results[0] if isinstance(texts, str) else results
+
+    @overload
+    def find_entities(  # type: ignore[overload-overlap]
+        self, texts: str, *, aggregation: Aggregation = ..., truncate: bool = ...
+    ) -> list[Entity]: ...
+    @overload
+    def find_entities(
+        self, texts: Iterable[str], *, aggregation: Aggregation = ..., truncate: bool = ...
+    ) -> list[list[Entity]]: ...
+    def find_entities(
+        self, texts: str | Iterable[str], *, aggregation: Aggregation = "simple", truncate: bool = False
+    ) -> list[Entity] | list[list[Entity]]:
+        """What a token classifier finds in each text, or in a lone one. `aggregation` is as in transformers."""
+        listed = _listed(texts)
+        with self._turn:
+            found = self._native.find_entities(listed, aggregation, truncate)
+        results = [
+            [Entity(label, score, text[start:end], start, end) for label, score, start, end in entities]
+            for text, entities in zip(listed, found, strict=True)
+        ]
+        return results[0] if isinstance(texts, str) else results
 
     def classify(
         self, texts: str | Iterable[str] | Iterable[tuple[str, str]], *, truncate: bool = False, logits: bool = False
@@ -66,7 +149,7 @@ class TextEncoder(Model):
 
 
 class ImageClassifier(Model):
-    """A model that decodes, prepares and classifies images. Calls from several threads take turns."""
+    """A model that decodes images, and classifies or embeds them. Calls from several threads take turns."""
 
     _native: _keel.ImageClassifier
 
@@ -83,14 +166,32 @@ class ImageClassifier(Model):
 
         An image is a file's path or its bytes. The first that cannot be read raises BatchError, with its index.
         """
+        return self._run(
+            images,
+            lambda paths: self._native.classify_files(paths, logits),
+            lambda encoded: self._native.classify_encoded(encoded, logits),
+        )
+
+    def embed(self, images: Image | Iterable[Image]) -> Floats:
+        """The same for each image's embedding, which is not scaled to a length of one."""
+        return self._run(images, self._native.embed_files, self._native.embed_encoded)
+
+    def _run(
+        self,
+        images: Image | Iterable[Image],
+        on_files: Callable[[list[str]], Floats],
+        on_encoded: Callable[[list[bytes]], Floats],
+    ) -> Floats:
         if isinstance(images, str | os.PathLike | bytes | bytearray | memoryview):
-            return self.classify([images], logits=logits).squeeze(0)
+            return self._run([images], on_files, on_encoded).squeeze(0)
         listed = list(images)
         paths = [os.fspath(image) for image in listed if isinstance(image, str | os.PathLike)]
         with self._turn:
-            if len(paths) == len(listed):
-                return self._native.classify_files(paths, logits)
-            return self._native.classify_encoded([_bytes_of(image) for image in listed], logits)
+            return on_files(paths) if len(paths) == len(listed) else on_encoded([_bytes_of(image) for image in listed])
+
+
+def _listed(texts: str | Iterable[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
 
 
 def _bytes_of(image: Image) -> bytes:
