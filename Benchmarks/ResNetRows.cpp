@@ -79,7 +79,7 @@ struct Folder {
 Result timeOf(std::string name, int images, double seconds) {
     return {
         std::move(name), 1e3 * seconds, "ms",
-        std::format("{:.0f} images/s, {:.3g} TFLOP/s", images / seconds, images * operationsPerImage / seconds / 1e12)};
+        std::format("{:.0f} images/s, {:.0f} GFLOP/s", images / seconds, images * operationsPerImage / seconds / 1e9)};
 }
 
 /// From the bytes of JPEG files to their probabilities.

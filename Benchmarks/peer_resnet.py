@@ -60,12 +60,13 @@ def fused_forward(model: Any, pixels: torch.Tensor) -> Any:
     return model.classifier(model.resnet.pooler(x))
 
 
-def replayed(work: Callable[[], object]) -> Callable[[], None]:
+def replayed(work: Callable[[], object]) -> Callable[[], object]:
     work()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         work()
-    return graph.replay
+    replay: Callable[[], object] = graph.replay
+    return replay
 
 
 def time_peers(model: Any, images: int) -> dict[str, float]:

@@ -11,6 +11,7 @@ module;
 
 module Keel.Models;
 
+import Keel.Operations;
 import :Checkpoint;
 import :ShapeBuckets;
 import :Support;
