@@ -34,6 +34,8 @@ target_sources(opt-family PUBLIC FILE_SET CXX_MODULES FILES Family/Opt.ixx)
 
 keel_sample(context "draws: 0\\.[45].*4001 bytes" Context.cpp)
 keel_sample(classifier "probability 0\\.[01].*allocated" Classifier.cpp)
+keel_sample(convolution "has label [0-9]\n.*allocated" Convolution.cpp)
+keel_sample(general "nearest: 3 2 0\n" General.cpp)
 keel_sample(generate " (the|her|she) .* (and|of|to) .*\n$" Generate.cpp)
 keel_sample(chat "Paris.*\"capital\": ?\"" Chat.cpp)
 keel_sample(serve "maxTokens.*cancelled.*maxTokens.*prefilled [1-9] of [1-9][0-9].*generator adds" Serve.cpp)

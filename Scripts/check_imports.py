@@ -10,7 +10,7 @@ UMBRELLA = "Keel.ixx"
 HEADERS = "Keel"
 COMMON = "Common"
 FOUNDATIONS = {"Compute", "Devices", "Graph", "Formats", "Kernels", "Operations"}
-PUBLIC = (FOUNDATIONS - {"Kernels"}) | {"Models", "Chat", "Pipeline", "Vision"}
+PUBLIC = (FOUNDATIONS - {"Kernels"}) | {"Models", "Chat", "Pipeline", "Vision", "Check"}
 
 # The library's layers, each with those that it may use besides itself.
 LIBRARY = {
@@ -22,9 +22,11 @@ LIBRARY = {
     "Kernels": {"Compute", "Devices"},
     "Operations": {"Compute", "Graph", "Kernels"},
     "Models": FOUNDATIONS,
+    "ByName": FOUNDATIONS - {"Kernels"},
     "Chat": {"Compute", "Formats", "Graph", "Models"},
     "Pipeline": FOUNDATIONS,
     "Vision": FOUNDATIONS | {"Models", "Pipeline"},
+    "Check": FOUNDATIONS | {"Models", "Vision"},
     UMBRELLA: PUBLIC,
     HEADERS: PUBLIC,
 }
@@ -69,6 +71,8 @@ class Checkout:
             return
         headers = {layer, *LIBRARY.get(layer, [HEADERS])}
         modules = {layer, UMBRELLA, *PUBLIC} if layer in CLIENTS else headers
+        if layer in ("CApi", "Python"):
+            modules = modules | {"ByName"}
         if layer == "Cli":
             headers = headers | {"Server"}
         # These small helpers know nothing of Keel. They are not installed, so users cannot have them.

@@ -18,6 +18,9 @@ target_link_libraries(keel PUBLIC keel-core keel-chat keel-pipeline)
 keel_sources(keel INTERFACES Keel.ixx)
 keel_install_headers(keel Keel/Kernel.h)
 add_subdirectory(Vision)
+add_subdirectory(Check)
+
+add_subdirectory(ByName)
 
 foreach(target IN ITEMS keel-core keel-chat keel-pipeline keel)
     keel_precompile(${target})

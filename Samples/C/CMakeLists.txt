@@ -18,4 +18,5 @@ keel_c_sample(generate Generate.c Keel::C "^It was a fine morning, and the two y
 keel_c_sample(chat Chat.c Keel::C "Paris")
 keel_c_sample(embed Embed.c Keel::C "^1\\.000  How do.*\n0\\.[0-9]+  A heavy")
 keel_c_sample(classify Classify.c Keel::C "wide.jpg: class [0-9]+, with probability 0\\.")
+keel_c_sample(network Network.c Keel::C "nearest centres: 1 and 2")
 keel_c_sample(dali Dali.c Keel::Dali "sample 0: 1 0 255.*sample 1: 3 128")

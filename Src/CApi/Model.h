@@ -25,6 +25,7 @@ namespace keel::capi {
 ModelFiles filesOf(const char* folder, const KeelModelOptions& given);
 GeneratorOptions generatorOptionsOf(const KeelModelOptions& given);
 std::unique_ptr<IExecutionContext> contextOf(const char* device, const KeelModelOptions& given);
+void writeFootprint(KeelFootprint* footprint, const Footprint& bytes, const DeviceSpec& spec);
 KeelStopReason reasonOf(StopReason reason);
 
 /// Throws unless the model is of the kind that can do this job.

@@ -26,6 +26,12 @@ namespace {
 
 constexpr KeelFlags tokenizerFlags = KEEL_NO_SPECIAL_TOKENS | KEEL_PLAIN_TEXT | KEEL_KEEP_SPECIAL | KEEL_CONTINUES;
 
+EncodeOptions encodeOptionsOf(KeelFlags flags) {
+    checkFlags(flags, tokenizerFlags);
+    return {.addSpecialTokens = (flags & KEEL_NO_SPECIAL_TOKENS) == 0,
+            .matchSpecialTokens = (flags & KEEL_PLAIN_TEXT) == 0};
+}
+
 /// For a generator or a text encoder.
 template <class Options>
 Options optionsOf(const KeelModelOptions& given) {
@@ -54,7 +60,8 @@ ImageClassifierOptions imageOptionsOf(const KeelModelOptions& given) {
 }
 
 Footprint footprintOf(const DeviceSpec& target, const ModelConfig& model, const KeelModelOptions& given) {
-    if (model.isDecoder()) return Generator::footprint(target, model, generatorOptionsOf(given));
+    if (model.isDecoder() && !model.isTextEncoder())
+        return Generator::footprint(target, model, generatorOptionsOf(given));
     requireEncoderOptions(given);
     if (model.spec().imageEncoder) return ImageClassifier::footprint(target, model, imageOptionsOf(given));
     return TextEncoder::footprint(target, model, optionsOf<TextEncoderOptions>(given));
@@ -62,7 +69,8 @@ Footprint footprintOf(const DeviceSpec& target, const ModelConfig& model, const 
 
 KeelModel::Runner load(IExecutionContext& context, const ModelFiles& files, const ModelConfig& model,
                        const KeelModelOptions& given) {
-    if (model.isDecoder()) return Generator{context, model, SafeTensors{files.base()}, generatorOptionsOf(given)};
+    if (model.isDecoder() && !model.isTextEncoder())
+        return Generator{context, model, SafeTensors{files.base()}, generatorOptionsOf(given)};
     requireEncoderOptions(given);
     if (model.spec().imageEncoder) return ImageClassifier{context, files, imageOptionsOf(given)};
     return TextEncoder{context, files, optionsOf<TextEncoderOptions>(given)};
@@ -114,6 +122,23 @@ std::unique_ptr<IExecutionContext> capi::contextOf(const char* device, const Kee
                              : makeBestContext(nullptr, given.threads);
 }
 
+void capi::writeFootprint(KeelFootprint* footprint, const Footprint& bytes, const DeviceSpec& spec) {
+    writeStruct(footprint, "footprint",
+                {.weights = bytes.weights,
+                 .state = bytes.state,
+                 .activations = bytes.activations,
+                 .scratch = bytes.scratch,
+                 .workspace = bytes.workspace,
+                 .total = bytes.total(),
+                 .peak = bytes.peak(),
+                 .pinned = bytes.pinned,
+                 .images = bytes.images,
+                 .hostImages = bytes.hostImages,
+                 .driver = driverShare(spec),
+                 .capacity = spec.memoryBytes,
+                 .fits = bytes.fits(spec) ? 1 : 0});
+}
+
 KeelStopReason capi::reasonOf(StopReason reason) {
     switch (reason) {
         case StopReason::StopToken: return KEEL_STOP_TOKEN;
@@ -141,10 +166,22 @@ KeelStatus keelTokenizerEncode(const KeelTokenizer* tokenizer, const char* text,
                                int32_t** ids, size_t* count) {
     return guarded([&] {
         const ArraySlot result{ids, count, "ids"};
-        checkFlags(flags, tokenizerFlags);
-        const EncodeOptions options{.addSpecialTokens = (flags & KEEL_NO_SPECIAL_TOKENS) == 0,
-                                    .matchSpecialTokens = (flags & KEEL_PLAIN_TEXT) == 0};
+        const EncodeOptions options = encodeOptionsOf(flags);
         result.fill(required(tokenizer, "tokenizer")->tokenizer.encode(bytesOf(text, size, "text"), options));
+    });
+}
+
+KeelStatus keelTokenizerEncodeWithOffsets(const KeelTokenizer* tokenizer, const char* text, size_t size,
+                                          KeelFlags flags, KeelPlacedToken** tokens, size_t* count) {
+    return guarded([&] {
+        const ArraySlot result{tokens, count, "tokens"};
+        const EncodeOptions options = encodeOptionsOf(flags);
+        const Tokenizer& own = required(tokenizer, "tokenizer")->tokenizer;
+        std::vector<KeelPlacedToken> placed;
+        for (const auto& [id, range, word] : own.encodeWithOffsets(bytesOf(text, size, "text"), options)) {
+            placed.push_back({id, range.begin, range.end, word ? static_cast<std::int64_t>(*word) : -1});
+        }
+        result.fill(placed);
     });
 }
 
@@ -166,21 +203,11 @@ KeelStatus keelModelFootprint(const char* folder, const char* target, const Keel
         const KeelModelOptions given = readStruct(options, "options");
         const DeviceSpec spec =
             name == "cpu" ? describeDevice(DeviceId::cpu(), given.threads) : DeviceSpec::named(name);
-        const Footprint bytes = footprintOf(spec, ModelConfig::read(filesOf(folder, given)), given);
-        writeStruct(footprint, "footprint",
-                    {.weights = bytes.weights,
-                     .state = bytes.state,
-                     .activations = bytes.activations,
-                     .scratch = bytes.scratch,
-                     .workspace = bytes.workspace,
-                     .total = bytes.total(),
-                     .peak = bytes.peak(),
-                     .pinned = bytes.pinned,
-                     .images = bytes.images,
-                     .hostImages = bytes.hostImages,
-                     .driver = driverShare(spec),
-                     .capacity = spec.memoryBytes,
-                     .fits = bytes.fits(spec) ? 1 : 0});
+        const ModelFiles files = filesOf(folder, given);
+        const Footprint bytes = footprintOf(spec, ModelConfig::read(files), given);
+        checkModel(files, {.takesText = false});
+        if (given.draft != nullptr) checkModel(findModelFolder(given.draft), {.takesText = false});
+        writeFootprint(footprint, bytes, spec);
     });
 }
 

@@ -90,6 +90,8 @@ Value where(const Value& condition, const ValueOrNumber& a, const ValueOrNumber&
 }
 
 Value cast(const Value& x, DType type, std::string_view name) {
+    require(x.weightLayout().value_or(WeightLayout{}).quantization == Quantization::None,
+            "node '{}': a quantized weight cannot be cast", name);
     if (x.type() == type) return reshape(x, x.shape(), name);
     return addNode(x, name, [&](NodeSetup& node) {
         for (const DType side : {x.type(), type}) {

@@ -35,6 +35,10 @@ void bindModels(nb::module_& module);
 void bindText(nb::module_& module);
 void bindEncoders(nb::module_& module);
 void bindPipelines(nb::module_& module);
+void bindNetworks(nb::module_& module);
+
+/// From a name such as "fp32".
+DType typeNamed(std::string_view name);
 
 /// As findModelFolder, but it raises FileNotFoundError.
 std::filesystem::path folderOf(const std::filesystem::path& name);

@@ -24,11 +24,11 @@ set_target_properties(keel-python PROPERTIES OUTPUT_NAME _keel LIBRARY_OUTPUT_DI
     CXX_SCAN_FOR_MODULES OFF LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
 nanobind_extension(keel-python)
 keel_sources(keel-python
-    MODULE_UNITS Batches.cpp Encoders.cpp Models.cpp Module.cpp Pipelines.cpp Text.cpp
+    MODULE_UNITS Batches.cpp Encoders.cpp Models.cpp Module.cpp Networks.cpp Pipelines.cpp Text.cpp
     SOURCES Interpreter.cpp MaskRelay.cpp)
 target_include_directories(keel-python SYSTEM PRIVATE ${Python_INCLUDE_DIRS} ${NB_DIR}/include)
 target_compile_definitions(keel-python PRIVATE KEEL_VERSION="${PROJECT_VERSION}" NB_DOMAIN=keel)
-target_link_libraries(keel-python PRIVATE Keel::Keel dlpack::dlpack $<LINK_ONLY:nanobind-static>)
+target_link_libraries(keel-python PRIVATE Keel::Keel keel-by-name dlpack::dlpack $<LINK_ONLY:nanobind-static>)
 # NumPy may have loaded the system's older C++ runtime already, so the extension has a private one.
 target_link_options(keel-python PRIVATE
     -static-libstdc++ LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
@@ -39,7 +39,7 @@ keel_precompile(keel-python nanobind/nanobind.h)
 
 file(MAKE_DIRECTORY ${package})
 foreach(source IN ITEMS __init__.py _arrays.py _encoders.py _errors.py _keel.pyi _language.py _masks.py _models.py
-        _pipelines.py _replies.py _tokenizer.py py.typed)
+        _networks.py _pipelines.py _replies.py _tokenizer.py py.typed)
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/keel/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 

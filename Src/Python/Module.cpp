@@ -1,5 +1,6 @@
 // The extension's entry point, its errors, and the reading of arguments.
 
+#include <algorithm>
 #include <cstring>
 #include <exception>
 #include <filesystem>
@@ -8,6 +9,8 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "Keel/Kernel.h"
 
 #include "Python/Bindings.h"
 
@@ -61,6 +64,12 @@ std::filesystem::path folderOf(const std::filesystem::path& name) try {
     throw nb::python_error{};
 }
 
+DType typeNamed(std::string_view name) {
+    const auto found = std::ranges::find(everyDType, name, [](DType type) { return toString(type); });
+    require(found != everyDType.end(), "Keel has no type of element called '{}'", name);
+    return *found;
+}
+
 std::string textOf(nb::handle text) {
     if (!nb::isinstance<nb::str>(text))
         throw nb::type_error(formatted("expected a str, found {}", nb::inst_name(text).c_str()).c_str());
@@ -102,4 +111,5 @@ NB_MODULE(_keel, module) {
     bindText(module);
     bindEncoders(module);
     bindPipelines(module);
+    bindNetworks(module);
 }

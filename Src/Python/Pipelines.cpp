@@ -23,8 +23,6 @@
 #include <variant>
 #include <vector>
 
-#include "Keel/Kernel.h"
-
 #include "Python/Batches.h"
 
 namespace keel::python {
@@ -53,9 +51,7 @@ OperatorArguments argumentsOf(const Arguments& given) {
 }
 
 std::int64_t codeOfType(std::string_view name) {
-    const auto found = std::ranges::find(everyDType, name, [](DType type) { return toString(type); });
-    require(found != everyDType.end(), "Keel has no type of element called '{}'", name);
-    return detail::codeOfType(*found);
+    return detail::codeOfType(typeNamed(name));
 }
 
 PipelineOptions optionsOf(PipelineOptions options, const nb::dict& given) {

@@ -1,5 +1,5 @@
 target_sources(keel-tests PRIVATE DaliCaseTests.cpp DaliErrorTests.cpp DaliReportTests.cpp DaliTests.cpp EncoderTests.cpp
-    ModelTests.cpp PipelineLimitTests.cpp PipelineTests.cpp ServiceTests.cpp StatusTests.cpp)
+    ModelTests.cpp NetworkTests.cpp PipelineLimitTests.cpp PipelineTests.cpp ServiceTests.cpp StatusTests.cpp)
 if(KEEL_HAS_CUDA)
     target_sources(keel-tests PRIVATE StreamTests.cpp)
 endif()

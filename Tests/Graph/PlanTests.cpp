@@ -150,7 +150,7 @@ TEST_CASE("A mistake in a graph is reported by the call that makes it", "[plan]"
     Graph other{graph.target()};
     using Error = std::invalid_argument;
 
-    CHECK_REFUSED(add(x, narrow, "sum"), Error, "node 'sum': expected the addend to be bf16 [2, 8], found bf16 [2, 7]");
+    CHECK_REFUSED(add(x, narrow, "sum"), Error, "node 'sum': the shapes [2, 8] and [2, 7] do not broadcast");
     CHECK_REFUSED(add(x, other.input("x", DType::BF16, {2, 8})), Error, "another graph");
     CHECK_REFUSED(linear(x, "fc", {}), Error, "one feature or more");
     CHECK_REFUSED(linear(ids, "fc", {.features = 3}), Error, "found int32 [2]");

@@ -130,7 +130,7 @@ std::size_t rowsFor(const std::function<Value(const Value&)>& build) {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("Random graphs of moves give the same with views as without", "[graph][general]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("Random graphs of moves give the same with views as without", "[plan][general]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     int views = 0;
     for (unsigned seed = 0; seed < 200; ++seed) {
@@ -168,7 +168,7 @@ TEMPLATE_TEST_CASE("Transposing takes tiles of any shape", "[operations][general
     known.check(*context, Placement::Guarded);
 }
 
-TEST_CASE("A view takes no memory", "[graph][general]") {
+TEST_CASE("A view takes no memory", "[plan][general]") {
     CHECK(rowsFor([](const Value& x) { return -reshape(x, {1024, 8}); }) == 8);
     CHECK(rowsFor([](const Value& x) { return reshape(-x, {1024, 8}); }) == 8);
     CHECK(rowsFor([](const Value& x) { return -transpose(reshape(x, {1, 8192}), {1, 0}); }) == 8);
@@ -190,7 +190,7 @@ TEST_CASE("A view takes no memory", "[graph][general]") {
     }
 }
 
-TEMPLATE_TEST_CASE("Views follow bound memory and shared weights", "[graph][general]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("Views follow bound memory and shared weights", "[plan][general]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     Graph graph{context->getSpec()};
     const Value x = slice(graph.input("x", DType::F32, {2, 4}), 0, 1, 1);
@@ -215,7 +215,7 @@ TEMPLATE_TEST_CASE("Views follow bound memory and shared weights", "[graph][gene
     CHECK(network.read<float>("y") == std::vector<float>{1, 2, 3, 4, 0, 0, 0, 0});
 }
 
-TEST_CASE("A value keeps what its source held, even if a later node updates that", "[graph][general]") {
+TEST_CASE("A value keeps what its source held, even if a later node updates that", "[plan][general]") {
     CpuExecutionContext context;
     Graph graph{context.getSpec()};
     const Value state = graph.state("state", DType::F32, {4});
@@ -230,7 +230,7 @@ TEST_CASE("A value keeps what its source held, even if a later node updates that
     CHECK(network.read<float>("y") == std::vector<float>{1, 0, 0, 0});
 }
 
-TEST_CASE("An overlay must join an operand and an output, and fit", "[graph][general]") {
+TEST_CASE("An overlay must join an operand and an output, and fit", "[plan][general]") {
     Graph graph{DeviceSpec::named("h100")};
     const Value x = graph.input("x", DType::F32, {8});
     const auto overlay = [&](const std::function<void(NodeSetup&, Slot, Slot)>& declare) {

@@ -128,7 +128,7 @@ void batchedProducts(Trial& trial, const Index& first, const Index& second, cons
 
 std::vector<Case> generalCases() {
     std::vector<Case> all{{"numbers", numbers}};
-    const auto addCase = [&](const std::string& name, auto build, auto... sizes) {
+    const auto addCase = [&](const std::string& name, auto build, const auto&... sizes) {
         all.push_back({name, [=](Trial& trial) { build(trial, sizes...); }});
     };
     for (const int count : {1, 263, 10'243}) addCase("unary " + std::to_string(count), unaryFunctions, count);
@@ -275,6 +275,7 @@ TEST_CASE("General operations refuse what does not fit, and leave the graph as i
     const Value row = graph.input("row", DType::F32, {2});
     const Value deep = graph.input("deep", DType::F32, {3, 1, 3, 2});
     const Value other = graph.input("other", DType::F32, {2, 2, 2, 3});
+    const Value packed = graph.weight("packed", DType::F16, {2, 3}, {.quantization = Quantization::Fp8});
     const Footprint before = Plan{graph}.footprint();
 
     using Refusal = std::invalid_argument;
@@ -284,6 +285,7 @@ TEST_CASE("General operations refuse what does not fit, and leave the graph as i
     CHECK_REFUSED(where(ids, x, 0), Refusal, "fp32, bf16 or fp16, found int64");
     CHECK_REFUSED(unary(ids, Unary::Abs), Refusal, "fp32, bf16 or fp16, found int64");
     CHECK_REFUSED(cast(ids, DType::F32), Refusal, "int32 or uint8, found int64");
+    CHECK_REFUSED(cast(packed, DType::F32), Refusal, "a quantized weight");
     CHECK_REFUSED(reshape(x, {5}), Refusal, "[2, 3] has 6 elements, and [5] would have 5");
     CHECK_REFUSED(transpose(x, {0}), Refusal, "an order of the 2 axes");
     CHECK_REFUSED(transpose(x, {1, -1}), Refusal, "axis 1 twice");

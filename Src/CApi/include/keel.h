@@ -273,10 +273,21 @@ enum {
     KEEL_CONTINUES = 32,  ///< The ids to decode follow other text, so the first keeps its leading space.
 };
 
+/// A token, and the bytes of the text that it came from. One that was added around the text has 0, 0 and -1.
+typedef struct KeelPlacedToken {
+    int32_t id;
+    size_t begin;
+    size_t end;
+    int64_t word;  ///< Counts the text's words, as the tokenizer cuts them.
+} KeelPlacedToken;
+
 KEEL_API KeelStatus keelTokenizerLoad(const char* folder, KeelTokenizer** tokenizer);
 KEEL_API void keelTokenizerDestroy(KeelTokenizer* tokenizer);
 KEEL_API KeelStatus keelTokenizerEncode(const KeelTokenizer* tokenizer, const char* text, size_t size, KeelFlags flags,
                                         int32_t** ids, size_t* count);
+/// The same tokens, each with its place in the text.
+KEEL_API KeelStatus keelTokenizerEncodeWithOffsets(const KeelTokenizer* tokenizer, const char* text, size_t size,
+                                                   KeelFlags flags, KeelPlacedToken** tokens, size_t* count);
 KEEL_API KeelStatus keelTokenizerDecode(const KeelTokenizer* tokenizer, const int32_t* ids, size_t count,
                                         KeelFlags flags, char** text, size_t* size);
 
@@ -371,7 +382,8 @@ KEEL_API void keelModelDestroy(KeelModel* model);
 KEEL_API KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, size_t promptCount, size_t maxTokens,
                                       const KeelGenerateOptions* options, int32_t** ids, size_t* count,
                                       KeelStopReason* reason);
-/// Gives the log-probability of each token after the first.
+/// Gives the log-probability of each token after the first. More ids than the context holds are read in windows of
+/// that length, half a context apart.
 KEEL_API KeelStatus keelModelScore(KeelModel* model, const int32_t* ids, size_t idCount, float** logProbs,
                                    size_t* count);
 
@@ -460,6 +472,41 @@ KEEL_API void keelReplyDestroy(KeelReply* reply);
 KEEL_API KeelStatus keelModelEmbed(KeelModel* model, const char* const* texts, const size_t* sizes, size_t count,
                                    KeelFlags flags, float** vectors, size_t* size);
 
+typedef struct KeelTextOptions {
+    size_t size;
+    int64_t truncate;        ///< Set it to cut a text that is longer than the context, which is otherwise an error.
+    const char* prompt;      ///< Put ahead of each text. By default, the folder's default.
+    const char* promptName;  ///< Or else one of the folder's own, such as "query".
+    int64_t dimensions;  ///< Keeps only this many of a text's vector's first numbers. By default, as the folder says.
+    int64_t unitLength;  ///< Set it to scale that vector to a length of one.
+} KeelTextOptions;
+
+/// A part of one of a call's texts, in bytes.
+typedef struct KeelTextPlace {
+    size_t text;  ///< Its index.
+    size_t begin;
+    size_t end;
+} KeelTextPlace;
+
+typedef struct KeelEntity {
+    KeelTextPlace place;
+    const char* label;  ///< Such as "PER". It lasts as long as the model.
+    float score;
+} KeelEntity;
+
+/// keelModelEmbed(), with options.
+KEEL_API KeelStatus keelModelEmbedTexts(KeelModel* model, const char* const* texts, const size_t* sizes, size_t count,
+                                        const KeelTextOptions* options, float** vectors, size_t* size);
+/// Gives a vector and a place for each token of each text. A token of the template or the prompt is from 0 to 0.
+KEEL_API KeelStatus keelModelEmbedTokens(KeelModel* model, const char* const* texts, const size_t* sizes, size_t count,
+                                         const KeelTextOptions* options, float** vectors, size_t* size,
+                                         KeelTextPlace** places, size_t* tokenCount);
+/// Gives all that a token classifier finds, in order. `aggregation` is "first", "average", "max" or "none", or "simple"
+/// if it is null, as in transformers.
+KEEL_API KeelStatus keelModelFindEntities(KeelModel* model, const char* const* texts, const size_t* sizes, size_t count,
+                                          const KeelTextOptions* options, const char* aggregation,
+                                          KeelEntity** entities, size_t* entityCount);
+
 /// How many labels the model tells apart. Zero if it is no classifier, or null.
 KEEL_API size_t keelModelGetLabelCount(const KeelModel* model);
 /// The name lasts as long as the model, and is not the caller's to free.
@@ -485,6 +532,69 @@ typedef int32_t (*KeelImageCallback)(void* user, size_t index, const float* resu
 /// `user` may be null.
 KEEL_API KeelStatus keelModelClassifyEachFile(KeelModel* model, const char* const* paths, size_t count, KeelFlags flags,
                                               KeelImageCallback onResult, void* user);
+
+/// The same three for a vector of each image, from any image model. They take no flags yet.
+KEEL_API KeelStatus keelModelEmbedFiles(KeelModel* model, const char* const* paths, size_t count, KeelFlags flags,
+                                        float** vectors, size_t* size);
+KEEL_API KeelStatus keelModelEmbedImages(KeelModel* model, const void* const* images, const size_t* sizes, size_t count,
+                                         KeelFlags flags, float** vectors, size_t* size);
+KEEL_API KeelStatus keelModelEmbedEachFile(KeelModel* model, const char* const* paths, size_t count, KeelFlags flags,
+                                           KeelImageCallback onResult, void* user);
+
+// Networks of your own
+
+/// Operations in order, at fixed shapes. A call that fails leaves it as it was.
+typedef struct KeelNetworkGraph KeelNetworkGraph;
+/// A graph on its device, with all its memory allocated.
+typedef struct KeelNetwork KeelNetwork;
+/// Stands for a tensor or a number in one graph. It is never zero.
+typedef int32_t KeelValue;
+
+typedef struct KeelValueInfo {
+    size_t size;
+    KeelType type;
+    size_t rank;
+    int64_t shape[8];
+    size_t bytes;
+} KeelValueInfo;
+
+/// `target` is "cpu" or "cuda:N", or null for the first GPU if there is one. For a footprint alone it may be a card
+/// that is not here, such as "h100". On the CPU, zero `threads` means one for each core.
+KEEL_API KeelStatus keelNetworkGraphCreate(const char* target, int32_t threads, KeelNetworkGraph** graph);
+KEEL_API void keelNetworkGraphDestroy(KeelNetworkGraph* graph);
+
+/// Zeros until keelNetworkWrite() fills it, and kept between runs.
+KEEL_API KeelStatus keelNetworkGraphAddInput(KeelNetworkGraph* graph, const char* name, KeelType type,
+                                             const int64_t* shape, size_t rank, KeelValue* value);
+/// The stored tensor of this name, converted as it loads. Layers declare their own.
+KEEL_API KeelStatus keelNetworkGraphAddWeight(KeelNetworkGraph* graph, const char* name, KeelType type,
+                                              const int64_t* shape, size_t rank, KeelValue* value);
+KEEL_API KeelStatus keelNetworkGraphAddConstant(KeelNetworkGraph* graph, const char* name, KeelType type,
+                                                const int64_t* shape, size_t rank, const void* data, size_t size,
+                                                KeelValue* value);
+/// An input for arithmetic, comparisons and "where".
+KEEL_API KeelStatus keelNetworkGraphAddNumber(KeelNetworkGraph* graph, double number, KeelValue* value);
+/// Adds one of the operations that the manual lists, such as "exp" or "convolution". A layer loads NAME.weight and
+/// NAME.bias, and for the rest `name` may be null. `options` is a JSON object, or null. `outputs` may overlap `inputs`.
+KEEL_API KeelStatus keelNetworkGraphAddOperation(KeelNetworkGraph* graph, const char* operation, const char* name,
+                                                 const KeelValue* inputs, size_t inputCount, const char* options,
+                                                 KeelValue* outputs, size_t outputCount);
+/// Keeps an operation's result for keelNetworkRead().
+KEEL_API KeelStatus keelNetworkGraphAddOutput(KeelNetworkGraph* graph, const char* name, KeelValue value);
+KEEL_API KeelStatus keelNetworkGraphGetValue(const KeelNetworkGraph* graph, KeelValue value, KeelValueInfo* info);
+/// It needs no GPU and no weights.
+KEEL_API KeelStatus keelNetworkGraphFootprint(const KeelNetworkGraph* graph, KeelFootprint* footprint);
+
+/// `weights` is a safetensors file or a folder that has one, or null if the graph has no weights. The network does not
+/// need the graph afterwards.
+KEEL_API KeelStatus keelNetworkLoad(const KeelNetworkGraph* graph, const char* weights, KeelNetwork** network);
+KEEL_API void keelNetworkDestroy(KeelNetwork* network);
+/// Copies all of an input's bytes from the host.
+KEEL_API KeelStatus keelNetworkWrite(KeelNetwork* network, const char* name, const void* data, size_t size);
+/// On a GPU it does not wait.
+KEEL_API KeelStatus keelNetworkRun(KeelNetwork* network);
+/// Waits for the runs so far, and copies all of a tensor's bytes to the host.
+KEEL_API KeelStatus keelNetworkRead(KeelNetwork* network, const char* name, void* data, size_t size);
 
 #ifdef __cplusplus
 }

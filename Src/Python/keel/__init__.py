@@ -6,15 +6,16 @@ print(model.chat("What is the capital of France?"))
 
 from . import _keel
 from ._arrays import Batch, Tensor
-from ._encoders import ImageClassifier, TextEncoder
+from ._encoders import Entity, ImageClassifier, TextEncoder, TokenVectors
 from ._errors import BatchError, DeviceLostError, OutOfMemoryError, PromptTooLongError, TextError, TextTooLongError
 from ._keel import Edge
 from ._language import ChatOptions, GenerateOptions, LanguageModel
 from ._masks import TokenMask
 from ._models import Device, Footprint, devices, footprint, longest_context
+from ._networks import Graph, Network, Value
 from ._pipelines import Pipeline, PipelineGraph
 from ._replies import LogProb, Reply, ReplyPart, ReplyStream, ToolCall
-from ._tokenizer import Tokenizer
+from ._tokenizer import PlacedToken, Tokenizer
 
 __version__: str = _keel.version
 
@@ -25,14 +26,18 @@ __all__ = [
     "Device",
     "DeviceLostError",
     "Edge",
+    "Entity",
     "Footprint",
     "GenerateOptions",
+    "Graph",
     "ImageClassifier",
     "LanguageModel",
     "LogProb",
+    "Network",
     "OutOfMemoryError",
     "Pipeline",
     "PipelineGraph",
+    "PlacedToken",
     "PromptTooLongError",
     "Reply",
     "ReplyPart",
@@ -42,8 +47,10 @@ __all__ = [
     "TextError",
     "TextTooLongError",
     "TokenMask",
+    "TokenVectors",
     "Tokenizer",
     "ToolCall",
+    "Value",
     "devices",
     "footprint",
     "longest_context",

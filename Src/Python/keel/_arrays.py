@@ -10,6 +10,13 @@ from numpy.typing import DTypeLike, NDArray
 from . import _keel
 
 NUMPY_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+KEEL_NAMES = {theirs: ours for ours, theirs in NUMPY_NAMES.items()}
+
+
+def keel_type_of(dtype: DTypeLike) -> str:
+    """Keel's name for one of NumPy's types, or for "bfloat16"."""
+    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    return KEEL_NAMES.get(name, name)
 
 
 class Tensor:

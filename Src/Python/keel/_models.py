@@ -86,6 +86,7 @@ def footprint(model: ModelName, target: str = "auto", **options: Unpack[AnyOptio
     """The memory that a model of any kind would take with these options. It needs no GPU and no weights.
 
     `target` is a device, a card that need not be here, such as "h100", or a card's memory, such as "24GiB".
+    A folder that does have weights is refused if it would not load.
     """
     return Footprint(**_keel.footprint(model, target, dict(options)))
 
@@ -103,7 +104,7 @@ def longest_context(
 class Model:
     """A model that has been loaded. Its memory is freed once nothing refers to it."""
 
-    _native: _keel.Service | _keel.TextEncoder | _keel.ImageClassifier
+    _native: _keel.Service | _keel.TextEncoder | _keel.ImageClassifier | _keel.Network
 
     @property
     def device(self) -> str:

@@ -8,10 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _keel
-from ._arrays import NUMPY_NAMES, Batch, capsule_of
+from ._arrays import Batch, capsule_of, keel_type_of
 from ._keel import Edge
-
-KEEL_NAMES = {theirs: ours for ours, theirs in NUMPY_NAMES.items()}
 
 
 class PipelineOptions(TypedDict, total=False):
@@ -27,8 +25,7 @@ class PipelineOptions(TypedDict, total=False):
 
 def _argument_of(name: str, value: Any) -> object:
     if name == "dtype" and not isinstance(value, int):
-        type_name = value if isinstance(value, str) else np.dtype(value).name
-        return _keel.code_of_type(KEEL_NAMES.get(type_name, type_name))
+        return _keel.code_of_type(keel_type_of(value))
     if isinstance(value, list | tuple):
         return [_argument_of(name, element) for element in value]
     if isinstance(value, np.ndarray | np.generic):
