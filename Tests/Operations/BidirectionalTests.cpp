@@ -162,7 +162,7 @@ std::vector<Case> bidirectionalCases() {
         batchOf("70,000 sequences", 1, 32, tabulateLengths(70'000, [](int s) { return s % 997 < 2 ? 3 : 0; }), 2),
         batchOf("widest heads", 1, 512, {40, 3}, 1),
     };
-    for (const int size : {5, 32, 64, 80, 96, 128, 136}) {
+    for (const int size : {5, 32, 64, 80, 96, 128, 136, 256}) {
         cases.push_back(batchOf("ragged " + std::to_string(size), 2, size, {0, 17, 1, 0, 0, 130, 64, 33, 81, 0}, 5));
     }
     for (const int size : {10, 64, 128}) {
@@ -259,7 +259,7 @@ TEST_CASE("Bidirectional attention agrees with float64 on a small card", "[opera
 
 TEST_CASE("Small bidirectional attention", "[.small]") {
     runSmallCases(bidirectionalCases(), {"ragged 5", "ragged 32", "ragged 64", "ragged 80", "ragged 128"});
-    runSmallCases(bidirectionalCases(), {"biased 10", "lopsided and biased", "causal 128"});
+    runSmallCases(bidirectionalCases(), {"biased 10", "lopsided and biased", "causal 128", "ragged 256"});
     runSmallCases(rotationCases(), {"narrow", "many heads"});
 }
 

@@ -152,7 +152,7 @@ private:
 #pragma unroll
         for (int base = 0; base < tileRows; base += rowsAtOnce, from += std::int64_t{rowsAtOnce} * p_.qkvWidth()) {
             keepInRegister(from);
-            copyToShared(tile.at(base, row(), column()), from, base < liveRows - row());
+            copyToShared(tile.at(base / 8 * 8, base % 8 + row(), column()), from, base < liveRows - row());
         }
     }
 
@@ -192,34 +192,33 @@ __global__ __launch_bounds__(threads, Blocks) void onWarpsKernel(const __grid_co
     zeroPadding<T, 8>(p);
 }
 
-/// `Blocks` share a multiprocessor, if its shared memory allows.
+/// `Blocks` share a multiprocessor, if its shared memory allows. Returns false if that does not hold even one.
 template <int D, int Blocks, bool ByDistance = false>
-void launchStaged(const CudaQueue& queue, const Problem& p) {
+bool launchStaged(const CudaQueue& queue, const Problem& p) {
+    const std::size_t biasBytes = p.distanceBias != nullptr ? (2 * p.biasReach + 1) * sizeof(float) : 0;
+    const std::size_t sharedBytes = 2 * sizeof(Stage<__half, D, ByDistance>) + biasBytes;
+    constexpr std::size_t spareBytes = 1 << 10;  // What launchKernel keeps for static arrays.
+    if (sharedBytes + spareBytes > queue.sharedBytesLimit) return false;
     // Every tile reads all its sequence's keys. With longer shares, more sequences would be under way than L2 holds.
     constexpr int longestShare = 3 * tileRows;
     const std::int64_t shares = std::max(sharesFor(p, Blocks * queue.multiprocessors), ceilDiv(p.rows, longestShare));
-    const std::size_t biasBytes = p.distanceBias != nullptr ? (2 * p.biasReach + 1) * sizeof(float) : 0;
     withNarrowElement(p.type, [&]<class T>() {
-        launchKernel(queue, onWarpsKernel<T, D, Blocks, ByDistance>,
-                     {shares * p.heads, threads, 2 * sizeof(Stage<T, D, ByDistance>) + biasBytes}, p);
+        launchKernel(queue, onWarpsKernel<T, D, Blocks, ByDistance>, {shares * p.heads, threads, sharedBytes}, p);
     });
+    return true;
 }
 
 }  // namespace
 
 bool launchOnWarps(const CudaQueue& queue, const Problem& p) {
-    if (p.dependsOnDistance()) {
-        // Heads of 128 leave no room for biases in a GeForce's shared memory.
-        if (p.headSize != 64 && (p.headSize != 128 || p.distanceBias != nullptr)) return false;
-        p.headSize == 64 ? launchStaged<64, 3, true>(queue, p) : launchStaged<128, 2, true>(queue, p);
-        return true;
-    }
+    const bool isPlain = !p.dependsOnDistance();
     switch (p.headSize) {
-        case 32: launchStaged<32, 5>(queue, p); return true;
-        case 64: launchStaged<64, 3>(queue, p); return true;
-        case 80: launchStaged<80, 3>(queue, p); return true;
-        case 96: launchStaged<96, 3>(queue, p); return true;
-        case 128: launchStaged<128, 2>(queue, p); return true;
+        case 32: return isPlain && launchStaged<32, 5>(queue, p);
+        case 64: return isPlain ? launchStaged<64, 3>(queue, p) : launchStaged<64, 3, true>(queue, p);
+        case 80: return isPlain && launchStaged<80, 3>(queue, p);
+        case 96: return isPlain && launchStaged<96, 3>(queue, p);
+        case 128: return isPlain ? launchStaged<128, 2>(queue, p) : launchStaged<128, 2, true>(queue, p);
+        case 256: return launchStaged<256, 1, true>(queue, p);
         default: return false;
     }
 }

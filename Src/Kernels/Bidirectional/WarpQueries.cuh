@@ -22,7 +22,7 @@ template <class T, int D>
 class Tile {
 public:
     /// Lanes that move a row together, a pack each. Some idle unless the size is a power of two.
-    static constexpr int rowLanes = D <= 32 ? 4 : D <= 64 ? 8 : 16;
+    static constexpr int rowLanes = D <= 32 ? 4 : D <= 64 ? 8 : D <= 128 ? 16 : 32;
 
     /// In row `base + row`. The base is a multiple of eight, which leaves the swizzle alone and folds into a constant.
     __device__ T* at(int base, unsigned row, unsigned column) {
