@@ -73,6 +73,11 @@ CASES = {
     # Its attention's output projection is square, so no shape shows that it is stored transposed.
     "transposed": Case("gpt2", CAUSAL | {"target_modules": ["c_attn", "c_proj"], "fan_in_fan_out": False}),
     "new-labels": Case("bert-classifier", {"task_type": "SEQ_CLS", "r": 2, "target_modules": ["query"]}, labels=5),
+    # These heads have two layers, and the adapter brings both.
+    "roberta-labels": Case("Text/roberta", {"task_type": "SEQ_CLS", "r": 2, "target_modules": ["query"]}, labels=5),
+    "distilbert-labels": Case(
+        "Text/distilbert", {"task_type": "SEQ_CLS", "r": 2, "target_modules": ["q_lin"]}, labels=5
+    ),
     "embedder": Case("bert", {"task_type": "FEATURE_EXTRACTION", "r": 2, "target_modules": ["value", "key"]}),
     "images": Case("vit", {"r": 2, "target_modules": ["v_proj", "projection"], "modules_to_save": ["classifier"]}),
 }

@@ -1,5 +1,7 @@
 // The parsers, for libFuzzer. KEEL_FUZZ names one. It may refuse an input, but only as its contract says.
 
+#include <simdutf.h>
+
 #include <zlib.h>
 
 #include <cstddef>
@@ -57,15 +59,25 @@ void readConfig(std::string_view bytes) {
 }
 
 void useTokenizer(const std::filesystem::path& folder) {
-    constexpr std::string_view text = " It's 1,250 naïve\tKEELS<s>\n\n長崎 ⛵ [SEP] e\u0301 ";
+    constexpr std::string_view text = "\x01 \uFB01½ It's 1,250 naïve\tKEELS<s>\n\n長崎 ⛵ [SEP] e\u0301 ";
     const Tokenizer tokenizer{folder};
     tokenizer.decode(tokenizer.encode(text));
+    tokenizer.encodeWithOffsets(text);
     tokenizer.decode(std::vector{0, 1, 2, 3, 200, -1});
     tokenizer.encodePair(text, "a", {.truncateTo = 9});
 }
 
 void readTokenizer(std::string_view bytes) {
     useTokenizer(folderWith("tokenizer.json", bytes));
+}
+
+/// The input is the bytes of a Precompiled normalizer's table, which in a tokenizer.json would be hidden in base64.
+void readCharacterMap(std::string_view bytes) {
+    std::string table(simdutf::base64_length_from_binary(bytes.size()), ' ');
+    simdutf::binary_to_base64(bytes.data(), bytes.size(), table.data());
+    readTokenizer(R"({"model": {"type": "Unigram", "unk_id": 0, "vocab": [["?", 0], ["e", -1], ["fi", -2]]},
+                      "normalizer": {"type": "Precompiled", "precompiled_charsmap": ")" +
+                  table + "\"}}");
 }
 
 /// transformers converts the file in one way for a class with rules of its own, and in another for the generic class.
@@ -95,6 +107,9 @@ void readLesserFiles(std::string_view bytes) {
                                    "config_sentence_transformers.json", "tokenizer_config.json"}) {
         replacing(text / name, [] { ModelConfig::read(text.path()); });
     }
+    static const TemporaryFolder dense{sourcePath("Tests/Data/Models/Text/gemma3-embedder")};
+    for (const char* const name : {"modules.json", "2_Dense/config.json"})
+        replacing(dense / name, [] { ModelConfig::read(dense.path()); });
     static const TemporaryFolder adapter{sourcePath("Tests/Data/Adapters/new-labels")};
     for (const char* const name : {"adapter_config.json", "adapter_model.safetensors", "config.json"}) {
         replacing(adapter / name,
@@ -110,6 +125,8 @@ void readLesserFiles(std::string_view bytes) {
     replacing(images / "preprocessor_config.json", [] {
         ImageClassifier{context, images.path(), {.model = {.batch = 1}, .threads = 1, .hostBytesCap = memoryCap}};
     });
+    static const TemporaryFolder anySize{sourcePath("Tests/Data/Models/resnet")};
+    replacing(anySize / "preprocessor_config.json", [] { ModelConfig::read(anySize.path()); });
     writeFile(listed / "vocab.txt", "[UNK]\n[CLS]\n[SEP]\na\n##s\n");
     writeFile(listed / "tokenizer_config.json", "{}");
     for (const char* const name :
@@ -205,7 +222,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
             {"pipeline", runPipeline}, {"reply", parseReply},
             {"format", compileFormat}, {"checkpoint", restoreCheckpoint},
             {"image", decodeImage},    {"folder", readLesserFiles},
-            {"pieces", readPieces}};
+            {"pieces", readPieces},    {"charsmap", readCharacterMap}};
         const char* const name = std::getenv("KEEL_FUZZ");
         return targets.at(name != nullptr ? name : "");
     }();

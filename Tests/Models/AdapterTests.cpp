@@ -197,6 +197,13 @@ TEMPLATE_TEST_CASE("Encoders take adapters, and a classifier's own labels", "[mo
     CHECK(named.spec().textEncoder.value().labels.problem == ProblemType::Regression);
 }
 
+TEST_CASE("An adapter brings every layer of a classifier's head", "[models][adapter]") {
+    CpuExecutionContext context;
+    const Fixture adapter{GENERATE("roberta-labels", "distilbert-labels")};
+    TextEncoder classifier{context, adapter.files(), {.type = DType::F32}};
+    CHECK(adapter.errorOf(classifier.classify(std::vector<Encoding>{{adapter.ids()}}).at(0).logits) < tolerance);
+}
+
 TEMPLATE_TEST_CASE("An image model takes an adapter, on its convolution too", "[models][adapter]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const Fixture adapter{"images"};
