@@ -44,6 +44,7 @@ int main(int argc, char** argv) try {
     std::optional<keel::Tokenizer> tokenizer;
     std::vector<std::int32_t> ids;
     std::vector<std::vector<std::int32_t>> lineIds(lines.size());
+    std::vector<keel::PlacedToken> placed;
     std::string decoded;
     const auto encodeLines = [&] {
         for (std::size_t i = 0; i < lines.size(); ++i) lineIds[i] = tokenizer->encode(lines[i]);
@@ -53,8 +54,12 @@ int main(int argc, char** argv) try {
     report["seconds"]["load"] = leastSeconds(repeats, [&] { tokenizer.emplace(argv[1]); });
     report["seconds"]["whole"] = leastSeconds(repeats, [&] { ids = tokenizer->encode(text); });
     report["seconds"]["lines"] = leastSeconds(repeats, encodeLines);
+    report["seconds"]["offsets"] = leastSeconds(repeats, [&] { placed = tokenizer->encodeWithOffsets(text); });
     report["seconds"]["decode"] = leastSeconds(repeats, [&] { decoded = tokenizer->decode(ids); });
     report["lines"] = lineIds;
+    for (const auto& [id, range, word] : placed) {
+        report["offsets"].push_back({id, range.begin, range.end, word ? nlohmann::json(*word) : nullptr});
+    }
     report["decoded"] = decoded;
     std::cout << report << '\n';
 } catch (const std::exception& error) {

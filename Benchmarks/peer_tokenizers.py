@@ -1,9 +1,10 @@
-"""Compares Keel's tokenizer with the tokenizers library on one thread: ids, decoded text and speed.
+"""Compares Keel's tokenizer with the tokenizers library on one thread: ids, offsets, decoded text and speed.
 
     peer_tokenizers.py FOLDER...    on a generated megabyte of mixed scripts, code and emoji, or on --text FILE
-    peer_tokenizers.py --sweep      on every Unicode scalar value, through each step that has character tables
+    peer_tokenizers.py --sweep      on every Unicode scalar value but NUL, through each step that has character tables
 
-Times are the least processor time of several runs. The library's are of encode_batch_fast, which skips the offsets.
+Times are the least processor time of several runs. The library's are of encode_batch_fast, which skips the offsets,
+but for the row of that name. The sweep takes its Precompiled normalizer from the first folder that has one.
 """
 
 import argparse
@@ -85,6 +86,9 @@ def compare(programs: Path, folder: Path, given: Path | None, repeats: int, scra
     lines = text.removesuffix("\n").split("\n")
     ids = timed("whole", lambda: tokenizer.encode_batch_fast([text]))[0].ids
     line_ids = [line.ids for line in timed("lines", lambda: tokenizer.encode_batch_fast(lines))]
+    placed = timed("offsets", lambda: tokenizer.encode(text))
+    at = [0, *itertools.accumulate(len(character.encode()) for character in text)]
+    places = zip(placed.ids, placed.offsets, placed.word_ids, strict=True)
     decoded = timed("decode", lambda: tokenizer.decode(ids))
 
     file = scratch / "text.txt"
@@ -95,12 +99,13 @@ def compare(programs: Path, folder: Path, given: Path | None, repeats: int, scra
     equal = {
         "whole": keel_ids(programs, scratch, file) == ids,
         "lines": ours["lines"] == line_ids,
+        "offsets": ours["offsets"] == [[token, at[begin], at[end], word] for token, (begin, end), word in places],
         "decode": ours["decoded"] == decoded,
     }
     print(f"{folder}: {file.stat().st_size:,} bytes, {len(lines):,} lines, {len(ids):,} tokens")
     for name, theirs in seconds.items():
         mine = ours["seconds"][name]
-        row = f"  {name:<7}Keel {mine * 1e3:7.1f} ms, library {theirs * 1e3:7.1f} ms, {theirs / mine:5.1f}x"
+        row = f"  {name:<8}Keel {mine * 1e3:7.1f} ms, library {theirs * 1e3:7.1f} ms, {theirs / mine:5.1f}x"
         if name in equal:
             row += f", {len(ids) / mine / 1e6:5.1f} M tokens/s, {'equal' if equal[name] else 'DIFFERENT'}"
         print(row)
@@ -121,10 +126,11 @@ def sweep(programs: Path, name: str, normalizer: Any, pre_tokenizer: Any, scratc
         """Between letters, and if it is known to Python also decomposed, and between marks that BERT keeps."""
         if unicodedata.category(character) in ("Cn", "Co") and ord(character) >= 0x20000:
             return f"a{character}b"
-        return f"a{character}b {unicodedata.normalize('NFD', character)}\u302e{character}\u1b44"
+        # The table of replacements has a rule for ½, which takes with it whatever joins its grapheme.
+        return f"a{character}b ½{character}½ {unicodedata.normalize('NFD', character)}\u302e{character}\u1b44"
 
     different = []
-    for start in range(0, len(SCALAR_VALUES), 0x10000):
+    for start in range(1, len(SCALAR_VALUES), 0x10000):  # keel takes no file with a NUL for text.
         characters = SCALAR_VALUES[start : start + 0x10000]
         texts = list(map(context, characters))
         (scratch / "text.txt").write_bytes("<|>".join(texts).encode())
@@ -132,7 +138,7 @@ def sweep(programs: Path, name: str, normalizer: Any, pre_tokenizer: Any, scratc
         ours = [list(run) for is_gap, run in itertools.groupby(ids, lambda token: token == 256) if not is_gap]
         results = zip(characters, ours, tokenizer.encode_batch_fast(texts), strict=True)
         different += [f"U+{ord(character):04X}" for character, mine, theirs in results if mine != theirs.ids]
-    print(f"{name}: {len(different):,} of {len(SCALAR_VALUES):,} differ", *different[:20])
+    print(f"{name}: {len(different):,} of {len(SCALAR_VALUES) - 1:,} differ", *different[:20])
     return not different
 
 
@@ -148,9 +154,16 @@ def main() -> None:
     parser.add_argument("--programs", type=Path, required=True, help="the folder of keel and keel-bench-tokenizer")
     parser.add_argument("--text", type=Path)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--sweep", nargs="*", choices=steps, help="all of them unless some are named")
+    parser.add_argument("--sweep", nargs="*", choices=[*steps, "Precompiled"], help="all of them unless some are named")
     arguments = parser.parse_args()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
+
+    for folder in arguments.folders if arguments.sweep is not None else []:
+        normalizer = Tokenizer.from_file(str(folder / "tokenizer.json")).normalizer
+        if isinstance(normalizer, normalizers.Precompiled):
+            steps.setdefault("Precompiled", (normalizer, None))
+    if "Precompiled" in (arguments.sweep or []) and "Precompiled" not in steps:
+        parser.error("no folder has a Precompiled normalizer to sweep")
 
     programs = arguments.programs.resolve()
     with tempfile.TemporaryDirectory() as name:

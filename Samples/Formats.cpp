@@ -24,6 +24,11 @@ void readFolder(const char* nameOrPath) {
 
     const keel::Encoding pair = tokenizer.encodePair("Who is there?", "Nobody at all.", {.truncateTo = 8});
     std::cout << "a pair of " << pair.ids.size() << " tokens, ending in segment " << pair.segments.back() << '\n';
+
+    const std::string text = "Zoë is here";
+    for (const auto& [id, range, word] : tokenizer.encodeWithOffsets(text)) {
+        std::cout << id << " is '" << text.substr(range.begin, range.end - range.begin) << "'\n";
+    }
 }
 
 void exchangeTensor() {

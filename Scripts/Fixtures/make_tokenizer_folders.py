@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from make_tokenizers import DATA, TEXTS, compact, write, write_cases
+from make_tokenizers import DATA, TEXTS, compact, places_of, write, write_cases
 from sentencepiece import SentencePieceTrainer, sentencepiece_model_pb2
 from tokenizer_variants import Json
 from transformers import AutoTokenizer
+from unigram_pieces import train_unigram
 
 TEXT = (
     "The keel's  12345 ÉTÉ e\u0301 船船 HER'S ' s ß\n<s> the<|endoftext|>planks <new>  <New>s a<new>b <more> "
@@ -24,6 +25,7 @@ FILLERS = 100_000
 
 PIECES = {"tokenizer.model": "Folders/llama.model"}
 PLAIN_PIECES = {"tokenizer.model": "Folders/plain.model"}
+UNIGRAM = "Folders/unigram.model"
 MERGES = {"vocab.json": "Folders/vocab.json", "merges.txt": "Folders/merges.txt"}
 LINES = {"vocab.txt": "Folders/vocab.txt"}
 
@@ -73,7 +75,14 @@ def write_sources() -> None:
     for piece in llama.pieces[262:400:3]:
         piece.score -= 1000
     plain = train_pieces(vocab_size=160, character_coverage=0.98, add_dummy_prefix=False, bos_id=-1, eos_piece="<sep>")
-    for name, model in {"llama": llama, "plain": plain}.items():
+    unigram = train_unigram(
+        [*TEXTS[2:6], TEXT],
+        vocab_size=420,
+        byte_fallback=True,
+        control_symbols=["<ctl>"],
+        user_defined_symbols=["<tag>"],
+    )
+    for name, model in {"llama": llama, "plain": plain, "unigram": unigram}.items():
         (DATA / f"Folders/{name}.model").write_bytes(model.SerializeToString())
 
 
@@ -114,6 +123,12 @@ def class_folders() -> list[Folder]:
         Folder("Gemma", "mistral", "gemma3_text", {"unk_token": "<s>"}),
         Folder("GPT-NeoX", "llama3", "llama", of_class("GPTNeoXTokenizer", add_bos_token=True)),
         Folder("RoBERTa", "smollm2", "bert", of_class("RobertaTokenizer", add_prefix_space=True)),
+        Folder("RoBERTa by its type", "smollm2", "roberta"),
+        Folder("RoBERTa, untrimmed", "smollm2", "roberta", {"trim_offsets": False}),
+        Folder("ModernBERT is generic", "qwen2", "modernbert", of_class("BertTokenizer")),
+        Folder("XLM-RoBERTa", "xlmr", "xlm-roberta"),
+        Folder("XLM-RoBERTa with no prefix", "xlmr", "bert", of_class("XLMRobertaTokenizer", add_prefix_space=False)),
+        Folder("T5, tidied", "xlmr", "t5", {"extra_ids": 3, "clean_up_tokenization_spaces": True}),
         Folder("MPNet", "bert", None, of_class("MPNetTokenizer")),
         Folder("BERT, cased", "bert", "bert", {"do_lower_case": False}),
         Folder("BERT, accents", "bert", "bert", {"strip_accents": False, "tokenize_chinese_chars": False}),
@@ -174,6 +189,11 @@ def source_folders() -> list[Folder]:
         Folder("pieces with no class", PIECES, "llama"),
         Folder("pieces with no bytes or prefix", PLAIN_PIECES, "mistral", {"add_eos_token": True}),
         Folder("the same for Llama", PLAIN_PIECES, "llama", llama),
+        Folder("Unigram with no class", {"tokenizer.model": UNIGRAM}, "llama"),
+        Folder("Unigram, not legacy", {"tokenizer.model": UNIGRAM}, "mistral", renamed | {"legacy": False}),
+        Folder("pieces of XLM-RoBERTa", {"sentencepiece.bpe.model": UNIGRAM}, "xlm-roberta"),
+        Folder("pieces of T5", {"spiece.model": UNIGRAM}, "t5"),
+        Folder("pieces of T5 with a list", {"spiece.model": UNIGRAM}, "t5", {"additional_special_tokens": ["<new>"]}),
     ]
 
 
@@ -216,6 +236,7 @@ def case_of(folder: Folder) -> Json:
         "fillers": fillers,
         "size": max(tokenizer.get_vocab().values()) + 1,
         "ids": ids,
+        "places": places_of(tokenizer.backend_tokenizer, TEXT),
         "decoded": tokenizer.decode(ids, skip_special_tokens=True),
         "pairIds": pair["input_ids"],
         "segments": pair["token_type_ids"],

@@ -1,6 +1,6 @@
 """Writes Tests/Data/Tokenizers: small tokenizers of each kind, and what the tokenizers library makes of some text.
 
-Needs tokenizers, and transformers, which fetches and sets up the published tokenizers.
+Needs tokenizers, sentencepiece, protobuf, and transformers, which fetches and sets up the published tokenizers.
 """
 
 import itertools
@@ -18,15 +18,18 @@ from tokenizer_variants import (
     mistral_variants,
     patched,
     plain_variants,
+    xlmr_variants,
 )
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer
+from unigram_pieces import train_unigram
 
 DATA = Path(__file__).resolve().parents[2] / "Tests/Data/Tokenizers"
 PUBLISHED = {
     "gpt2": "openai-community/gpt2",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "multilingual-minilm": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 }
 
 LLAMA3_PATTERN = (
@@ -121,6 +124,19 @@ def train_sentence_pieces(corpus: list[str]) -> Tokenizer:
     return tokenizer
 
 
+def train_xlmr(corpus: list[str]) -> Tokenizer:
+    pieces = train_unigram(corpus, vocab_size=300)
+    tokenizer = Tokenizer(models.Unigram([(piece.piece, piece.score) for piece in pieces.pieces], 0))
+    tokenizer.normalizer = normalizers.Precompiled(pieces.normalizer_spec.precompiled_charsmap)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+    tokenizer.decoder = decoders.Metaspace()
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "<s> $A </s>", "<s> $A </s> </s> $B </s>", [("<s>", 1), ("</s>", 2)]
+    )
+    return tokenizer
+
+
 def make_tokenizers() -> dict[str, Json]:
     corpus = TEXTS + [run * 16 for run in RUNS]
 
@@ -169,6 +185,7 @@ def make_tokenizers() -> dict[str, Json]:
         "mistral": mistral,
         "gemma3": gemma3,
         "bert": train_word_pieces([*corpus, WORDS_TEXT, "οδυσσευς σ"]),
+        "xlmr": train_xlmr(TEXTS[:-1]),
     }
     files = {name: json.loads(tokenizer.to_str()) for name, tokenizer in built.items()}
     # The published GPT-2 file is older than the pair form of merges, and than these keys.
@@ -186,6 +203,15 @@ def lowercasing(tokenizer: Tokenizer) -> Tokenizer:
     return changed
 
 
+def places_of(tokenizer: Tokenizer, text: str) -> list[int]:
+    """Each token's first byte, end and word in turn."""
+    encoding = tokenizer.encode(text)
+    places = []
+    for (begin, end), word in zip(encoding.offsets, encoding.word_ids, strict=True):
+        places += [len(text[:begin].encode()), len(text[:end].encode()), -1 if word is None else word]
+    return places
+
+
 def text_case(tokenizer: Tokenizer, text: str) -> Json:
     """Results that equal an earlier one are left out."""
     ids = tokenizer.encode(text).ids
@@ -193,7 +219,7 @@ def text_case(tokenizer: Tokenizer, text: str) -> Json:
     plain_ids = tokenizer.encode(text, add_special_tokens=False).ids
     tokenizer.encode_special_tokens = False
     decoded = tokenizer.decode(ids)
-    case = {"text": text, "ids": ids}
+    case = {"text": text, "ids": ids, "places": places_of(tokenizer, text)}
     for key, value, usual in [
         ("plainIds", plain_ids, ids),
         ("lowercaseIds", lowercasing(tokenizer).encode(text).ids if "Σ" in text else ids, ids),
@@ -279,7 +305,8 @@ def main() -> None:
         if name != "plain":
             write_cases(f"{name}/expected.json", expectations(Tokenizer.from_str(compact(file))))
 
-    for name, variants in {"plain": plain_variants, "bert": bert_variants, "mistral": mistral_variants}.items():
+    varied = {"plain": plain_variants, "bert": bert_variants, "mistral": mistral_variants, "xlmr": xlmr_variants}
+    for name, variants in varied.items():
         write_cases(f"{name}/variants.json", variant_cases(files[name], variants(files[name])))
     write_cases("bert/truncation.json", truncation_cases(Tokenizer.from_str(compact(files["bert"]))))
 

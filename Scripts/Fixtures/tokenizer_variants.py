@@ -30,6 +30,11 @@ def plain_variants(plain: Json) -> Variants:
         marks = {"<": {"id": "<", "ids": [1, 2], "tokens": ["", ""]}, ">": {"id": ">", "ids": [3], "tokens": [""]}}
         return {"post_processor": {"type": "TemplateProcessing", "single": single, "pair": [], "special_tokens": marks}}
 
+    def trimming(keeps_prefix: bool) -> tuple[str, Json]:
+        step = {"type": "ByteLevel", "trim_offsets": True, "add_prefix_space": keeps_prefix}
+        tokens = added({"content": "<l>", "lstrip": True}, {"content": "<r>", "rstrip": True})
+        return " " + ADDED_TEXT, {"post_processor": step} | tokens
+
     strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
     nfc = {"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}]}}
     variants = {
@@ -49,6 +54,8 @@ def plain_variants(plain: Json) -> Variants:
         "template on both sides": ("ab", template("<", "A", ">", ">")),
         "strip after bytes": (" a", {"decoder": {"type": "Sequence", "decoders": [plain["decoder"], strip]}}),
         "stripping": (ADDED_TEXT, added({"content": "<l>", "lstrip": True}, {"content": "<r>", "rstrip": True})),
+        "trimmed offsets": trimming(False),
+        "trimmed offsets but for the prefix": trimming(True),
         "single word": (ADDED_TEXT, added({"content": "keel", "single_word": True})),
         "longest added token": (ADDED_TEXT, added({"content": "<ab"}, {"content": "<abc>"}, {"content": "bc>c"})),
         "special token": (ADDED_TEXT, added({"content": "<s>", "special": True}, {"content": "s>x"})),
@@ -129,6 +136,26 @@ def mistral_variants(_: Json) -> Variants:
         "Metaspace before bytes": ("    🧿 a", decoder(metaspace("first"), fallback)),
         "Metaspace after bytes": ("    🧿 a", decoder(fallback, metaspace("first"))),
         "split": ("The keel is laid first; the ribs follow, and then the planks.", {"pre_tokenizer": {"split": True}}),
+    }
+
+
+def xlmr_variants(xlmr: Json) -> Variants:
+    vocabulary = xlmr["model"]["vocab"]
+    with_bytes = [*vocabulary, *([f"<0x{byte:02X}>", 0.0] for byte in sorted(set("🧿ǅ".encode())))]
+    spaces = {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}
+    decoder = {"type": "Sequence", "decoders": [spaces, {"type": "ByteFallback"}, {"type": "Fuse"}]}
+    first = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "pretokenizers": None}
+    strip = {"type": "Strip", "strip_left": True, "strip_right": False}
+    stripped = {"type": "Sequence", "normalizers": [xlmr["normalizer"], strip], "precompiled_charsmap": None}
+    # With these scores read exactly, the other order of "w" and "ww" would win.
+    tied = [*vocabulary[:3], ["▁", -2.8992161750793457], ["w", -7.9269537925720215], ["ww", -10.579057693481445]]
+    return {
+        "bytes": ("a🧿ǅb 🧿 🧿ẞ", {"model": {"vocab": with_bytes, "byte_fallback": True}, "decoder": decoder}),
+        "a tie": ("www", {"model": {"vocab": tied}}),
+        "a token that is listed twice": ("the keel", {"model": {"vocab": [*vocabulary, ["▁", -1.0], ["e", -30.0]]}}),
+        "no table": ("\x01½\u0301 \ufb01n e\u0301\u0323", {"normalizer": None}),
+        "first, with graphemes": ("\x01a\r\nb\x07 ½\u0301 e\u0301\u0323 \u0600²<s>c", {"pre_tokenizer": first}),
+        "first after a strip": ("\u3000the keel", {"pre_tokenizer": first, "normalizer": stripped}),
     }
 
 

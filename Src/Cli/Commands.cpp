@@ -34,10 +34,13 @@ void devices(const Arguments& arguments) {
     arguments.json ? printJson(result) : printResult(text);
 }
 
+Tokenizer tokenizerOf(const Arguments& arguments) {
+    return Tokenizer{arguments.adapter ? filesOf(arguments).tokenizer() : findModelFolder(arguments.model)};
+}
+
 std::vector<std::int32_t> idsOf(const Arguments& arguments, Json& more) {
     if (!arguments.messages) {
-        const Tokenizer tokenizer{arguments.adapter ? filesOf(arguments).tokenizer()
-                                                    : findModelFolder(arguments.model)};
+        const Tokenizer tokenizer = tokenizerOf(arguments);
         return tokenizer.encode(readWholeText(arguments), encodeOptionsOf(arguments));
     }
     const PromptEncoder prompts{filesOf(arguments), chatTemplateOf(arguments)};
@@ -46,7 +49,29 @@ std::vector<std::int32_t> idsOf(const Arguments& arguments, Json& more) {
     return prompt.encode(prompts.tokenizer());
 }
 
+void tokenizeWithOffsets(const Arguments& arguments) {
+    const Tokenizer tokenizer = tokenizerOf(arguments);
+    const std::string text = readWholeText(arguments);
+    const std::vector<PlacedToken> tokens = tokenizer.encodeWithOffsets(text, encodeOptionsOf(arguments));
+    ResultStream results{arguments.json, "ids"};
+    if (arguments.json) {
+        for (const PlacedToken& token : tokens) results.add(std::to_string(token.id));
+        results.startList("offsets");
+        for (const PlacedToken& token : tokens) results.add(formatted("[{},{}]", token.range.begin, token.range.end));
+        results.startList("words");
+        for (const PlacedToken& token : tokens) results.add(token.word ? std::to_string(*token.word) : "null");
+    } else {
+        for (const auto& [id, range, word] : tokens) {
+            results.add(formatted("{}\t{}\t{}\t{}\t{}\n", id, range.begin, range.end,
+                                  word ? std::to_string(*word) : "-",
+                                  toText(text.substr(range.begin, range.end - range.begin))));
+        }
+    }
+    results.finish(Json::object());
+}
+
 void tokenize(const Arguments& arguments) {
+    if (arguments.offsets) return tokenizeWithOffsets(arguments);
     Json more = Json::object();
     const std::vector<std::int32_t> ids = idsOf(arguments, more);
     ResultStream results{arguments.json, "ids"};

@@ -18,7 +18,8 @@ inline bool hasAdapter(const std::filesystem::path& folder) {
 }
 
 inline bool hasTokenizer(const std::filesystem::path& folder) {
-    return hasAny(folder, {"tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt"});
+    return hasAny(folder, {"tokenizer.json", "tokenizer.model", "sentencepiece.bpe.model", "spiece.model", "vocab.json",
+                           "vocab.txt"});
 }
 
 }  // namespace keel::formats

@@ -6,9 +6,12 @@ keel_sources(keel-core
         DLPack.cpp GenerationConfig.cpp ModelFiles.cpp ModelFolder.cpp SafeTensors.cpp SafeTensorsWriter.cpp
         TextFile.cpp Tokenizer.cpp
     SOURCES
+        ImageProcessor.cpp
         JsonValue.cpp SafeTensorsHeader.cpp SentenceConfig.cpp TextSettings.cpp Support/Advice.cpp Support/File.cpp
         Support/JsonFile.cpp Support/Text.cpp Support/Utf8.cpp
         Support/Environment.cpp Support/MessageArena.cpp Tokenizer/AddedTokens.cpp Tokenizer/BytePairModel.cpp
+        Tokenizer/CharacterMap.cpp Tokenizer/PrefixTree.cpp Tokenizer/Tokens.cpp Tokenizer/Traced.cpp
+        Tokenizer/UnigramModel.cpp
         Tokenizer/ByteSpelling.cpp Tokenizer/Decoder.cpp Tokenizer/Metaspace.cpp Tokenizer/NormalForm.cpp
         Tokenizer/Normalizer.cpp Tokenizer/PostProcessor.cpp Tokenizer/PreTokenizer.cpp Tokenizer/Quotes.cpp
         Tokenizer/Regex.cpp Tokenizer/TokenizerParts.cpp Tokenizer/Unicode.cpp Tokenizer/Vocabulary.cpp Tokenizer/WordPieceModel.cpp

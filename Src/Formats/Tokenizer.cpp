@@ -22,6 +22,8 @@ module;
 #include "Formats/Support/Utf8.h"
 #include "Formats/Tokenizer/Quotes.h"
 #include "Formats/Tokenizer/TokenizerParts.h"
+#include "Formats/Tokenizer/Tokens.h"
+#include "Formats/Tokenizer/Traced.h"
 #include "Formats/Tokenizer/Unicode.h"
 #include "Formats/TokenizerFolder/TokenizerFolder.h"
 
@@ -39,7 +41,7 @@ TokenizerParts readParts(const std::filesystem::path& folderOrFile) {
 /// The tokens as they appear in text that is lowercased before it is normalized.
 std::vector<AddedToken> lowercased(std::vector<AddedToken> tokens, const Normalizer& normalize) {
     for (AddedToken& token : tokens) {
-        if (token.normalized) token.text = normalize(lowercaseCharacters(token.content));
+        if (token.normalized) token.text = normalize(lowercaseCharacters({token.content}).text);
     }
     return tokens;
 }
@@ -71,28 +73,34 @@ struct Tokenizer::Stages : TokenizerParts {
         }
     }
 
-    /// The tokens of one text, with nothing around them.
-    std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options,
-                                const Quotes& quotes = Quotes{}) const {
+    /// The tokens of one text, with nothing around them. They have places if `isTraced`.
+    Tokens findTokens(std::string_view text, const EncodeOptions& options, const Quotes& quotes, bool isTraced) const {
         const AddedTokenFinder& laterTokens = options.lowercase ? lowercasedTokens : normalizedTokens;
         const bool matchSpecial = options.matchSpecialTokens && matchesSpecialTokens;
         const auto countsRaw = [&](std::string_view part) { return matchSpecial && !quotes.overlap(part); };
-        std::vector<TokenId> ids;
-        rawTokens.split(text, countsRaw, ids, [&](std::string_view raw) {
-            const std::string normalized = options.lowercase ? normalize(lowercaseCharacters(raw)) : normalize(raw);
+        const std::vector<Origin> origins = isTraced ? ownOrigins(text) : std::vector<Origin>{};
+        Tokens tokens{vocabulary()};
+        rawTokens.split({text, isTraced ? origins.data() : nullptr}, countsRaw, tokens, [&](TracedView raw) {
+            const TracedText normalized =
+                options.lowercase ? normalize(lowercaseCharacters(raw).view()) : normalize(raw);
             std::optional<Quotes> moved;
             const auto counts = [&](std::string_view part) {
-                if (!matchSpecial || !quotes.overlap(raw)) return matchSpecial;
-                if (!moved) moved = quotes.traced(raw, normalized, normalize);
+                if (!matchSpecial || !quotes.overlap(raw.text)) return matchSpecial;
+                if (!moved) moved = quotes.traced(raw.text, normalized.text, normalize);
                 return !moved->overlap(part.substr(std::min(prefixBytes(normalize), part.size() - 1)));
             };
-            laterTokens.split(normalized, counts, ids, [&](std::string_view plain) {
-                const Pieces pieces =
-                    preTokenize(plain, raw.data() == text.data() && plain.data() == normalized.data());
-                std::visit([&](const auto& kind) { kind.encode(pieces, ids); }, model);
+            laterTokens.split(normalized.view(), counts, tokens, [&](TracedView plain) {
+                const bool startsInput = raw.text.data() == text.data() && plain.text.data() == normalized.text.data();
+                const Pieces pieces = preTokenize(plain, startsInput);
+                std::visit([&](const auto& kind) { kind.encode(pieces, tokens); }, model);
             });
         });
-        return ids;
+        return tokens;
+    }
+
+    std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options,
+                                const Quotes& quotes = Quotes{}) const {
+        return findTokens(text, options, quotes, preTokenize.needsOrigins()).ids;
     }
 
     void decode(TokenId id, DecodeOptions options, Decoder::State state, std::string& text) const {
@@ -121,9 +129,29 @@ std::vector<std::int32_t> Tokenizer::encode(std::string_view text, EncodeOptions
     return stages_->postProcessor.single().fill(ids, {}, options.addSpecialTokens, options.truncateTo);
 }
 
+std::vector<PlacedToken> Tokenizer::encodeWithOffsets(std::string_view text, EncodeOptions options) const {
+    using enum Template::Kind;
+    requireUtf8(text, "the text");
+    Tokens found = stages_->findTokens(text, options, Quotes{}, true);
+    stages_->postProcessor.trim(found.places, text);
+
+    const Template& frame = stages_->postProcessor.single();
+    const std::vector<TokenId> ids = frame.fill(found.ids, {}, options.addSpecialTokens, options.truncateTo);
+    const std::size_t first = options.addSpecialTokens ? frame.find(FirstText) : 0;
+    const std::size_t kept = ids.size() - (options.addSpecialTokens ? frame.count(Special) : 0);
+    std::vector<PlacedToken> tokens(ids.size());
+    for (std::size_t i = 0; i < ids.size(); ++i) tokens[i].id = ids[i];
+    for (std::size_t i = 0; i < kept; ++i) {
+        const Place& place = found.places[i];
+        tokens[first + i].range = {place.origin.begin, place.origin.end};
+        tokens[first + i].word = place.word;
+    }
+    return tokens;
+}
+
 std::vector<std::int32_t> Tokenizer::encodeQuoting(std::string_view text, std::span<const TextRange> quoted) const {
     requireUtf8(text, "the text");
-    const auto isEdge = [&](std::size_t at) { return at == text.size() || (text[at] & 0xC0) != 0x80; };
+    const auto isEdge = [&](std::size_t at) { return at == text.size() || startsCharacter(text[at]); };
     std::vector<std::string_view> parts;
     std::size_t reached = 0;
     for (const auto [begin, end] : quoted) {

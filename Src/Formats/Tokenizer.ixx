@@ -43,6 +43,18 @@ struct Encoding {
     bool operator==(const Encoding&) const = default;
 };
 
+/// A token, and where it came from.
+struct PlacedToken {
+    std::int32_t id = 0;
+    /// Whole characters of the text as it was given, so tokens that share a character overlap. From 0 to 0 for a token
+    /// that the template added.
+    TextRange range;
+    /// Counts the pieces that the pre-tokenizer cut, and the added tokens between them. The template's have none.
+    std::optional<std::size_t> word;
+
+    bool operator==(const PlacedToken&) const = default;
+};
+
 struct DecodeOptions {
     bool skipSpecialTokens = true;
     /// The ids follow other text, as a completion follows its prompt. The first then keeps its leading space, which
@@ -60,6 +72,8 @@ public:
     /// The file's own truncation and padding are ignored. Throws std::invalid_argument, giving the offset, if the text
     /// is not valid UTF-8.
     std::vector<std::int32_t> encode(std::string_view text, EncodeOptions options = {}) const;
+    /// The same tokens, with the offsets and word ids that the tokenizers library gives them, but in bytes.
+    std::vector<PlacedToken> encodeWithOffsets(std::string_view text, EncodeOptions options = {}) const;
     /// For a text that quotes others, as a chat's prompt does. No special token is matched that would overlap one of
     /// the `quoted` ranges, which are in order, and none is added.
     std::vector<std::int32_t> encodeQuoting(std::string_view text, std::span<const TextRange> quoted) const;

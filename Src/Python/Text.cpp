@@ -93,6 +93,23 @@ nb::list submit(const Held<Model>& model, const std::vector<std::string>& reques
     return all;
 }
 
+/// Tuples of an id, a start, an end and a word. Python counts characters where Keel counts bytes.
+nb::list encodeWithOffsets(const Tokenizer& tokenizer, nb::handle given, bool addSpecialTokens,
+                           bool matchSpecialTokens) {
+    const std::string text = textOf(given);
+    const std::vector<PlacedToken> tokens =
+        withoutGil([&] { return tokenizer.encodeWithOffsets(text, {addSpecialTokens, matchSpecialTokens}); });
+    std::vector<std::uint32_t> charactersBefore(text.size() + 1);
+    for (std::size_t at = 0; at < text.size(); ++at) {
+        charactersBefore[at + 1] = charactersBefore[at] + ((text[at] & 0xC0) != 0x80 ? 1 : 0);
+    }
+    nb::list rows;
+    for (const auto& [id, range, word] : tokens) {
+        rows.append(nb::make_tuple(id, charactersBefore[range.begin], charactersBefore[range.end], word));
+    }
+    return rows;
+}
+
 void bindTokenizer(nb::module_& module) {
     const auto load = [](Tokenizer* self, const std::filesystem::path& name) {
         std::error_code ignored;
@@ -115,6 +132,8 @@ void bindTokenizer(nb::module_& module) {
     nb::class_<Tokenizer>(module, "Tokenizer")
         .def("__init__", load, "model"_a)
         .def("encode", encode, "text"_a.none(), "add_special_tokens"_a, "match_special_tokens"_a)
+        .def("encode_with_offsets", encodeWithOffsets, "text"_a.none(), "add_special_tokens"_a,
+             "match_special_tokens"_a)
         .def("decode", decode, "ids"_a, "skip_special_tokens"_a)
         .def("find", &Tokenizer::find, "token"_a)
         .def("bytes_of", bytesOf, "id"_a)

@@ -1,4 +1,4 @@
-target_link_libraries(keel-tests PRIVATE dlpack::dlpack nlohmann_json::nlohmann_json)
+target_link_libraries(keel-tests PRIVATE dlpack::dlpack nlohmann_json::nlohmann_json simdutf::simdutf)
 target_sources(keel-tests PRIVATE
-    DLPackTests.cpp Editing.cpp ModelFolderTests.cpp SafeTensorsTests.cpp SafeTensorsWriterTests.cpp
+    CharacterMapTests.cpp DLPackTests.cpp Editing.cpp ModelFolderTests.cpp SafeTensorsTests.cpp SafeTensorsWriterTests.cpp
     GenerationConfigTests.cpp TextFileTests.cpp TokenizerErrorTests.cpp TokenizerFolderTests.cpp TokenizerTests.cpp)

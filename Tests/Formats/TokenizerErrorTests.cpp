@@ -20,9 +20,8 @@ std::string splitPatch(const std::string& pattern) {
            nlohmann::json(pattern).dump() + "}}}";
 }
 
-std::string metaspacePatch(const std::string& scheme, const std::string& normalizer) {
-    return R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "_", "add_prefix_space": true, "prepend_scheme": ")" +
-           scheme + R"("}, "normalizer": )" + normalizer + "}";
+std::string unigramPatch(const std::string& entries) {
+    return R"({"model": {"type": "Unigram", "unk_id": 1, "vocab": [)" + entries + "]}}";
 }
 
 std::string decodersPatch(const std::string& steps) {
@@ -50,10 +49,22 @@ TEST_CASE("A pair needs a template that holds both texts", "[formats][tokenizer]
     CHECK_THROWS_WITH(Tokenizer{folder.path()}.encodePair("a", "b"), says("each text of a pair"));
 }
 
+TEST_CASE("A Unigram model with no unknown token refuses only the text that needs one", "[formats][tokenizer]") {
+    const TemporaryFolder folder;
+    writeFile(folder / "tokenizer.json", R"({"model": {"type": "Unigram", "vocab": [["a", -1], ["aa", -1.5]]}})");
+    const Tokenizer tokenizer{folder.path()};
+    CHECK(tokenizer.encode("aa") == std::vector{1});
+    CHECK_THROWS_WITH(tokenizer.encode("abca"), says("no token for 'bc'"));
+}
+
 TEST_CASE("Unknown components and damaged tables are refused by name", "[formats][tokenizer]") {
     const auto [patch, message] = GENERATE(table<std::string, std::string>({
-        {R"({"model": {"type": "Unigram"}})", R"(model.type is "Unigram")"},
-        {R"({"model": {"type": null, "merges": null, "vocab": []}})", "model is a Unigram model"},
+        {R"({"model": {"type": "WordLevel"}})", R"(model.type is "WordLevel")"},
+        {R"({"model": {"type": null, "merges": null, "vocab": []}})", "model.vocab has 0 tokens"},
+        {unigramPatch(R"(["a"])"), "expected a token and its score"},
+        {unigramPatch(R"(["a", -1e300])"), "model.vocab[0][1] is -1e+300"},
+        {unigramPatch(R"(["a", 0])"), "model.unk_id is 1"},
+        {unigramPatch("[\"" + std::string(2049, 'a') + "\", 0]"), "limit of 2048 bytes"},
         {R"({"model": {"type": "WordPiece", "unk_token": "?!", "continuing_subword_prefix": "",
             "max_input_chars_per_word": 9}})",
          R"(model.unk_token is "?!"; expected a token in the vocabulary)"},
@@ -65,14 +76,15 @@ TEST_CASE("Unknown components and damaged tables are refused by name", "[formats
         {R"({"model": {"merges": [["d", "d"]]}})", "model.merges[0] needs the token 'dd'"},
         {R"({"model": {"vocab": {"zz": 2000000000}}})", "model.vocab.zz is 2000000000"},
         {R"({"model": {"vocab": {"\u9999": 0}}})", "an id that no other token has"},
-        {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Precompiled"}]}})",
-         R"(normalizer.normalizers[0].type is "Precompiled")"},
+        {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Nmt"}]}})",
+         R"(normalizer.normalizers[0].type is "Nmt")"},
         {R"({"pre_tokenizer": {"type": "UnicodeScripts"}})", R"(pre_tokenizer.type is "UnicodeScripts")"},
         {R"({"post_processor": {"type": "Other"}})", R"(post_processor.type is "Other")"},
         {R"({"post_processor": {"type": "TemplateProcessing", "single": []}})", "exactly once"},
         {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "__"}})", "expected one character"},
-        {metaspacePatch("last", "null"), R"(prepend_scheme is "last")"},
-        {metaspacePatch("first", R"({"type": "StripAccents"})"), "a normalizer that removes text"},
+        {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "_", "add_prefix_space": true,
+            "prepend_scheme": "last"}})",
+         R"(prepend_scheme is "last")"},
         {R"({"decoder": {"type": "CTC"}})", R"(decoder.type is "CTC")"},
         {decodersPatch(R"({"type": "ByteFallback"}, {"type": "ByteLevel"})"), "only one step may decode bytes"},
         {decodersPatch(R"({"type": "Fuse"}, {"type": "ByteFallback"})"), "only one Strip may follow"},

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "Formats/Editing.h"
+#include "Formats/Places.h"
 #include "Formats/TextSettings.h"
 #include "Support/Files.h"
 
@@ -55,6 +56,8 @@ void check(const Folder& folder, const json& expected) {
     const auto ids = expected.at("ids").get<Ids>();
     CHECK(tokenizer.size() == expected.at("size").get<std::int64_t>());
     CHECK(tokenizer.encode(sampleText()) == ids);
+    CHECK(placesOf(tokenizer.encodeWithOffsets(sampleText())) ==
+          expected.at("places").get<std::vector<std::int64_t>>());
     CHECK(tokenizer.decode(ids) == expected.at("decoded").get<std::string>());
     const Encoding pair = tokenizer.encodePair(" a", "b");
     CHECK(pair.ids == expected.at("pairIds").get<Ids>());
@@ -113,6 +116,9 @@ TEST_CASE("Settings that Keel cannot follow are refused by name", "[formats][tok
         {"vocab.txt", R"({"tokenizer_class": "BertJapaneseTokenizer"})", R"(class is "BertJapaneseTokenizer")"},
         {"Llama", R"({"tokenizer_class": "Mine", "auto_map": ["mine.Mine", null]})", R"(tokenizer_class is "Mine")"},
         {"Llama", R"({"tokenizer_class": "BertTokenizer"})", "model is BPE, which BertTokenizer cannot use"},
+        {"Unigram with no class", R"({"tokenizer_class": "LlamaTokenizer"})",
+         "is Unigram, which LlamaTokenizer cannot"},
+        {"pieces of T5", R"({"extra_ids": 1000000})", "extra_ids is 1000000"},
         {"Llama", R"({"fast_tokenizer_files": ["tokenizer.4.0.json"]})", "fast_tokenizer_files is"},
         {"Llama", R"({"eos_token": 2})", "eos_token is 2; expected a string"},
         {"Llama", R"({"added_tokens_decoder": {"x": {"content": "b"}}})", "a key that is not an id"},
@@ -149,8 +155,8 @@ TEST_CASE("A tokenizer.model that Keel cannot read is named for what it is", "[f
         {"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"},
         {"IQ== 0\nIg== 1\n", "is a tiktoken file"},
         {whole.substr(0, whole.size() / 2), "cut off"},
-        {whole + "\x12\x02\x18\x01", "is a Unigram model"},
-        {whole + "\x1A\x06\x0A\x01N\x12\x01M", "normalizes with the table 'N'"},
+        {whole + "\x12\x02\x18\x03", "is a word or character model"},
+        {whole + "\x1A\x06\x0A\x01N\x12\x01M", "is not a table of replacements"},
         {whole + "\x0A\x03\x0A\x01\xFF", "which is not text"},
         {whole + "\x0A\x08\x0A\x01Z\x15\xFF\xFF\xFF\x7F", "has no score for the piece 'Z'"},
         {whole + "\x0A\x84\x10\x0A\x81\x10" + std::string(2049, 'z'), "the limit is 2048"},

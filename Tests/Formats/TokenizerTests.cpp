@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "Formats/Editing.h"
+#include "Formats/Places.h"
 #include "Formats/Support/Utf8.h"
 #include "Support/Files.h"
 
@@ -70,6 +71,9 @@ void checkText(const Tokenizer& tokenizer, const json& expected) {
     const std::string withSpecial = expected.value("decodedWithSpecial", decoded);
     CAPTURE(text);
     CHECK(tokenizer.encode(text) == ids);
+    const std::vector<PlacedToken> placed = tokenizer.encodeWithOffsets(text);
+    CHECK(std::ranges::equal(placed, ids, {}, &PlacedToken::id));
+    CHECK(placesOf(placed) == expected.at("places").get<std::vector<std::int64_t>>());
     CHECK(tokenizer.encode(text, {.addSpecialTokens = false, .matchSpecialTokens = false}) ==
           expected.value("plainIds", ids));
     if (expected.contains("lowercaseIds")) {
@@ -117,13 +121,14 @@ void checkAll(const Tokenizer& tokenizer, const json& cases) {
 }
 
 TEST_CASE("Each kind of tokenizer agrees with the tokenizers library", "[formats][tokenizer]") {
-    const std::string name = GENERATE("gpt2", "smollm2", "llama3", "qwen2", "llama2", "mistral", "gemma3", "bert");
+    const std::string name =
+        GENERATE("gpt2", "smollm2", "llama3", "qwen2", "llama2", "mistral", "gemma3", "bert", "xlmr");
     CAPTURE(name);
     checkAll(Tokenizer{dataPath(name)}, readData(name + "/expected.json"));
 }
 
 TEST_CASE("Each tokenizer option agrees with the tokenizers library", "[formats][tokenizer]") {
-    const std::string name = GENERATE("plain", "bert", "mistral");
+    const std::string name = GENERATE("plain", "bert", "mistral", "xlmr");
     for (const json& variant : readData(name + "/variants.json")) {
         INFO(variant.at("name").get<std::string>());
         check(patched(name, variant.at("patch").dump()), variant);
@@ -154,6 +159,20 @@ TEST_CASE("SmolLM2's tokenizer agrees with AutoTokenizer", "[formats][tokenizer]
 
 TEST_CASE("MiniLM's tokenizer agrees with AutoTokenizer", "[formats][tokenizer][real]") {
     checkPublished("sentence-transformers/all-MiniLM-L6-v2", "Published/minilm.json");
+}
+
+TEST_CASE("Multilingual MiniLM's tokenizer agrees with AutoTokenizer", "[formats][tokenizer][real]") {
+    checkPublished("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "Published/multilingual-minilm.json");
+}
+
+TEST_CASE("Offsets follow the options", "[formats][tokenizer]") {
+    const Tokenizer tokenizer{dataPath("xlmr")};
+    const std::vector<PlacedToken> whole = tokenizer.encodeWithOffsets("été <s> keel");
+    CHECK(tokenizer.encodeWithOffsets("ÉTÉ <s> KEEL", {.lowercase = true}) == whole);
+    CHECK(tokenizer.encodeWithOffsets("été <s> keel", {.truncateTo = 4}) ==
+          std::vector{whole[0], whole[1], whole[2], whole.back()});
+    CHECK(tokenizer.encodeWithOffsets("été <s> keel", {.addSpecialTokens = false, .truncateTo = 2}) ==
+          std::vector{whole[1], whole[2]});
 }
 
 TEST_CASE("Merges mean the same in both forms, and ignore_merges skips them", "[formats][tokenizer]") {
@@ -206,6 +225,22 @@ TEST_CASE("Decoding inverts encoding, whole and streamed", "[formats][tokenizer]
     }
 }
 
+TEST_CASE("Offsets are whole characters of any text, in order", "[formats][tokenizer]") {
+    const Tokenizer tokenizer{dataPath(GENERATE("gpt2", "smollm2", "qwen2", "llama2", "gemma3", "bert", "xlmr"))};
+    std::mt19937 random{2};
+    for (int round = 0; round < 200; ++round) {
+        const std::string text = randomText(random);
+        CAPTURE(text);
+        const std::vector<PlacedToken> tokens = tokenizer.encodeWithOffsets(text, {.addSpecialTokens = false});
+        REQUIRE(std::ranges::equal(tokens, tokenizer.encode(text, {.addSpecialTokens = false}), {}, &PlacedToken::id));
+        REQUIRE(std::ranges::is_sorted(tokens, {}, &PlacedToken::word));
+        for (const auto& [id, range, word] : tokens) {
+            REQUIRE((word && range.begin <= range.end && range.end <= text.size()));
+            REQUIRE((formats::startsCharacter(text[range.begin]) && formats::startsCharacter(text[range.end])));
+        }
+    }
+}
+
 TEST_CASE("A text that has its own beginning token need not get a second", "[formats][tokenizer]") {
     const Tokenizer tokenizer{dataPath("llama3")};
     const std::string templated = "<|begin_of_text|>The keel";
@@ -216,7 +251,7 @@ TEST_CASE("A text that has its own beginning token need not get a second", "[for
 }
 
 TEST_CASE("Encoding a long run takes near-linear time", "[formats][tokenizer]") {
-    const Tokenizer tokenizer{dataPath(GENERATE("smollm2", "qwen2", "mistral", "bert"))};
+    const Tokenizer tokenizer{dataPath(GENERATE("smollm2", "qwen2", "mistral", "bert", "xlmr"))};
     const std::string unit = GENERATE("\n", " ", "a", "7", "<|im_end|>", "\u0301\u0323");
     const auto ticksFor = [&](int count) {
         const std::string text = repeat(unit, count);
@@ -224,6 +259,7 @@ TEST_CASE("Encoding a long run takes near-linear time", "[formats][tokenizer]") 
         for (std::clock_t& elapsed : ticks) {
             const std::clock_t start = std::clock();
             tokenizer.encode(text);
+            tokenizer.encodeWithOffsets(text);
             elapsed = std::clock() - start;
         }
         return std::ranges::min(ticks);

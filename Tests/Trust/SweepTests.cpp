@@ -284,7 +284,7 @@ TEST_CASE("A C library that lacks memory does not blame the image or the pattern
     const std::string name = GENERATE("", "wide.jpg", "tall.png");
     const std::string file = name.empty() ? "" : readFile(sourcePath("Tests/Data/Vision/" + name));
     const auto work = [&] {
-        if (name.empty()) return numbersOf(formats::Regex{R"((?:\p{L}|')+|\s+)"}.replaceAll("café's 1", "_"));
+        if (name.empty()) return numbersOf(formats::Regex{R"((?:\p{L}|')+|\s+)"}.replaceAll({"café's 1"}, "_").text);
         const image::Bytes bytes{reinterpret_cast<const std::uint8_t*>(file.data()), file.size()};
         const image::Header header = image::readHeader(bytes);
         std::vector<std::uint8_t> pixels(header.height * header.width * 3);

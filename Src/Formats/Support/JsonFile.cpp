@@ -87,8 +87,17 @@ private:
     std::string_view lastKey_;
 };
 
+/// A quick test, which spares a large vocabulary the slow one below.
+bool mayHaveBare(std::string_view text, std::string_view word) {
+    for (std::size_t at = text.find(word); at != std::string_view::npos; at = text.find(word, at + 1)) {
+        if (at == 0 || std::string_view{":,[- \t\r\n"}.find(text[at - 1]) != std::string_view::npos) return true;
+    }
+    return false;
+}
+
 /// Rewrites Python's bare Infinity and NaN in the form that transformers 5 saves them in, which is standard JSON.
 std::string wrapNonFinite(std::string_view text) {
+    if (!mayHaveBare(text, "Infinity") && !mayHaveBare(text, "NaN")) return std::string{text};
     std::string wrapped;
     std::size_t copied = 0;
     bool inString = false;

@@ -12,9 +12,13 @@ namespace keel::formats {
 
 using enum Utf8Character::State;
 
+std::size_t countCharacters(std::string_view text) noexcept {
+    return std::ranges::count_if(text, startsCharacter);
+}
+
 Utf8Character lastCharacter(std::string_view text) noexcept {
     std::size_t start = text.size() - 1;
-    while (start > 0 && (text[start] & 0xC0) == 0x80) --start;
+    while (start > 0 && !startsCharacter(text[start])) --start;
     return firstCharacter(text.substr(start));
 }
 

@@ -48,6 +48,13 @@ constexpr bool isOneCharacter(std::string_view text) noexcept {
     return !text.empty() && firstCharacter(text).length == text.size();
 }
 
+constexpr bool startsCharacter(char byte) noexcept {
+    return (byte & 0xC0) != 0x80;
+}
+
+/// Of valid text.
+std::size_t countCharacters(std::string_view text) noexcept;
+
 /// The character that non-empty, valid text ends with.
 Utf8Character lastCharacter(std::string_view text) noexcept;
 
@@ -55,24 +62,6 @@ void appendUtf8(std::string& text, char32_t code);
 
 /// How many bytes at the start are ASCII.
 std::size_t asciiLength(std::string_view bytes) noexcept;
-
-/// Copies the ASCII in valid text, and has `write(code, out)` append what each other character becomes.
-template <class Write>
-std::string rewriteBeyondAscii(std::string_view text, Write write) {
-    std::string out;
-    out.reserve(text.size());
-    while (!text.empty()) {
-        const Utf8Character character = firstCharacter(text);
-        const std::size_t length = character.length == 1 ? asciiLength(text) : character.length;
-        if (character.length == 1) {
-            out.append(text.substr(0, length));
-        } else {
-            write(character.code, out);
-        }
-        text.remove_prefix(length);
-    }
-    return out;
-}
 
 /// The offset of the first byte that is not part of a whole character.
 std::optional<std::size_t> findInvalidUtf8(std::string_view bytes) noexcept;

@@ -89,8 +89,9 @@ const AddedToken* AddedTokenFinder::longestAtStart(std::string_view text) const 
     return longest;
 }
 
-void AddedTokenFinder::split(std::string_view text, const SpecialTest& counts, std::vector<TokenId>& ids,
-                             const std::function<void(std::string_view)>& between) const {
+void AddedTokenFinder::split(TracedView source, const SpecialTest& counts, Tokens& tokens,
+                             const std::function<void(TracedView)>& between) const {
+    const std::string_view text = source.text;
     std::size_t taken = 0;
     for (std::size_t at = tokens_.empty() ? text.size() : 0; at < text.size();) {
         const bool mayStart = firstBytes_[static_cast<unsigned char>(text[at])];
@@ -106,12 +107,16 @@ void AddedTokenFinder::split(std::string_view text, const SpecialTest& counts, s
         // As in the tokenizers library, the search goes on inside white space that the last token has swallowed.
         std::string_view before = begin > taken ? text.substr(taken, begin - taken) : "";
         if (token->stripsLeft) before = withoutTrailingSpace(before);
-        if (!before.empty()) between(before);
+        if (!before.empty()) between(source.narrowedTo(before));
+        const std::size_t start = token->stripsLeft ? taken + before.size() : begin;
         const std::size_t end = token->stripsRight ? text.size() - withoutLeadingSpace(text.substr(at)).size() : at;
-        if (!token->stripsLeft || end > taken) ids.push_back(token->id);
+        if (end > start) {
+            tokens.startWord(source.substr(start, end - start));
+            tokens.addVerbatim(token->id, 0, end - start);
+        }
         taken = end;
     }
-    if (taken < text.size()) between(text.substr(taken));
+    if (taken < text.size()) between(source.substr(taken));
 }
 
 }  // namespace keel::formats

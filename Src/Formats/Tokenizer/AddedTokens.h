@@ -11,6 +11,7 @@
 
 #include "Formats/JsonValue.h"
 #include "Formats/Tokenizer/Normalizer.h"
+#include "Formats/Tokenizer/Tokens.h"
 #include "Formats/Tokenizer/Vocabulary.h"
 
 namespace keel::formats {
@@ -58,9 +59,9 @@ public:
     /// Says whether a part of the text that spells a special token counts as that token.
     using SpecialTest = std::function<bool(std::string_view part)>;
 
-    /// Goes through the text in order, appending each token's id and passing on each stretch between them.
-    void split(std::string_view text, const SpecialTest& counts, std::vector<TokenId>& ids,
-               const std::function<void(std::string_view)>& between) const;
+    /// Goes through the text in order, adding each token as a word and passing on each stretch between them.
+    void split(TracedView source, const SpecialTest& counts, Tokens& tokens,
+               const std::function<void(TracedView)>& between) const;
 
 private:
     const AddedToken* longestAtStart(std::string_view text) const;

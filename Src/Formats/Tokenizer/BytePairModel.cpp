@@ -12,7 +12,6 @@
 
 #include "Formats/Support/File.h"
 #include "Formats/Support/Utf8.h"
-#include "Formats/Tokenizer/ByteSpelling.h"
 
 namespace keel::formats {
 namespace {
@@ -39,18 +38,19 @@ std::pair<std::string_view, std::string_view> readPair(const JsonValue& merge) {
 /// One piece as a linked list of tokens, with a queue of the merges open to them. Its memory serves piece after piece.
 class BytePairModel::Word {
 public:
-    explicit Word(const BytePairModel& model) : model_(model) {}
+    Word(const BytePairModel& model, Tokens& tokens) : model_(model), tokens_(tokens) {}
 
-    void encode(std::string_view piece, std::vector<TokenId>& ids) {
+    void encode(std::string_view piece) {
         if (piece.size() >= std::numeric_limits<Index>::max()) throw std::invalid_argument("a word is 4 GiB or more");
+        spelt_ = 0;
         char32_t previous = notInVocabulary;
         while (!piece.empty()) {
             const Utf8Character character = firstCharacter(piece);
             const char32_t code = character.code;
             if (const TokenId id = code < model_.characterIds_.size() ? model_.characterIds_[code] : none; id != none) {
-                if (previous != notInVocabulary && !model_.joinable_[model_.bitOf(previous, code)]) mergeInto(ids);
+                if (previous != notInVocabulary && !model_.joinable_[model_.bitOf(previous, code)]) merge();
                 settleUnknown();
-                add(id);
+                add(id, character.length);
                 previous = code;
             } else {
                 addMissing(piece.substr(0, character.length));
@@ -59,7 +59,7 @@ public:
             piece.remove_prefix(character.length);
         }
         settleUnknown();
-        mergeInto(ids);
+        merge();
     }
 
 private:
@@ -68,6 +68,7 @@ private:
 
     struct Symbol {
         TokenId id;
+        Index length;  ///< In bytes.
         Index previous;
         Index next;
         const Merge* merge = nullptr;  ///< With the next symbol. An entry in the queue that differs is out of date.
@@ -75,25 +76,27 @@ private:
 
     Index end() const noexcept { return static_cast<Index>(symbols_.size()); }
 
-    void add(TokenId id) { symbols_.push_back({.id = id, .previous = end() - 1, .next = end() + 1}); }
+    void add(TokenId id, Index length) {
+        symbols_.push_back({.id = id, .length = length, .previous = end() - 1, .next = end() + 1});
+    }
 
     void addMissing(std::string_view character) {
         const auto idOf = [&](unsigned char byte) { return model_.byteIds_[byte]; };
         if (std::ranges::find(character, none, idOf) == character.end()) {
             // As in the tokenizers library, these overtake an unknown token that is still owed.
-            for (const char byte : character) add(idOf(byte));
+            for (const char byte : character) add(idOf(byte), 1);
             return;
         }
         if (!model_.fusesUnknown_) settleUnknown();
-        owesUnknown_ = model_.unknown_ != none;
+        if (model_.unknown_ != none) unknownBytes_ += static_cast<Index>(character.size());
     }
 
     void settleUnknown() {
-        if (std::exchange(owesUnknown_, false)) add(model_.unknown_);
+        if (unknownBytes_ > 0) add(model_.unknown_, std::exchange(unknownBytes_, 0));
     }
 
-    /// Merges the symbols as far as they go, and moves them to the ids.
-    void mergeInto(std::vector<TokenId>& ids) {
+    /// Merges the symbols as far as they go, and moves them to the tokens.
+    void merge() {
         for (Index i = 0; i < end(); ++i) offer(i);
         while (!queue_.empty()) {
             const std::uint64_t best = queue_.top();
@@ -103,7 +106,10 @@ private:
                 apply(*merge, index);
             }
         }
-        for (Index i = 0; i < end(); i = symbols_[i].next) ids.push_back(symbols_[i].id);
+        for (Index i = 0; i < end(); i = symbols_[i].next) {
+            tokens_.add(symbols_[i].id, spelt_, spelt_ + symbols_[i].length);
+            spelt_ += symbols_[i].length;
+        }
         symbols_.clear();
     }
 
@@ -122,6 +128,7 @@ private:
         Symbol& right = symbols_[left.next];
         right.merge = nullptr;
         left.id = merge.merged;
+        left.length += right.length;
         left.next = right.next;
         if (left.next != end()) symbols_[left.next].previous = index;
         offer(index);
@@ -129,24 +136,23 @@ private:
     }
 
     const BytePairModel& model_;
+    Tokens& tokens_;
     std::vector<Symbol> symbols_;
-    bool owesUnknown_ = false;
+    Index spelt_ = 0;  ///< The bytes that tokens stand for so far. As in the library, dropped characters do not count.
+    Index unknownBytes_ = 0;  ///< Those for which an unknown token is owed.
     /// Rank above index, so the earliest merge comes first, and of equals the leftmost.
     std::priority_queue<std::uint64_t, std::vector<std::uint64_t>, std::greater<>> queue_;
 };
 
 BytePairModel::BytePairModel(const JsonValue& settings, const ModelTables& tables)
     : vocabulary_(tables.vocabulary),
+      byteIds_(findByteTokens(vocabulary_, settings)),
       fusesUnknown_(settings.optional("fuse_unk").boolean(false)),
       prefersWholePieces_(settings.optional("ignore_merges").boolean(false)) {
     for (const char* const key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
         if (settings[key].isTruthy()) settings[key].unsupported();
     }
     const bool fallsBackOnBytes = settings.optional("byte_fallback").boolean(false);
-    for (std::size_t byte = 0; byte < byteIds_.size(); ++byte) {
-        const std::string token = byteToken(static_cast<char>(byte));
-        byteIds_[byte] = fallsBackOnBytes ? vocabulary_.find(token).value_or(none) : none;
-    }
     for (TokenId id = 0; id < vocabulary_.idLimit(); ++id) {
         const std::string_view token = vocabulary_.token(id).value_or("");
         if (!isOneCharacter(token)) continue;
@@ -196,13 +202,15 @@ std::size_t BytePairModel::bitOf(char32_t left, char32_t right) const noexcept {
     return hashPair(left, right, joinable_.size());
 }
 
-void BytePairModel::encode(const Pieces& pieces, std::vector<TokenId>& ids) const {
-    Word word{*this};
+void BytePairModel::encode(const Pieces& pieces, Tokens& tokens) const {
+    Word word{*this, tokens};
     for (std::size_t i = 0; i < pieces.size(); ++i) {
-        if (const auto whole = prefersWholePieces_ ? vocabulary_.find(pieces[i]) : std::nullopt) {
-            ids.push_back(*whole);
+        const TracedView piece = pieces[i];
+        tokens.startWord(piece);
+        if (const auto whole = prefersWholePieces_ ? vocabulary_.find(piece.text) : std::nullopt) {
+            tokens.add(*whole, 0, piece.text.size());
         } else {
-            word.encode(pieces[i], ids);
+            word.encode(piece.text);
         }
     }
 }

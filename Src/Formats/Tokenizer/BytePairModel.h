@@ -7,6 +7,7 @@
 
 #include "Formats/JsonValue.h"
 #include "Formats/Tokenizer/Pieces.h"
+#include "Formats/Tokenizer/Tokens.h"
 #include "Formats/Tokenizer/Vocabulary.h"
 
 namespace keel::formats {
@@ -18,8 +19,8 @@ public:
     BytePairModel(const JsonValue& settings, const ModelTables& tables);
 
     const Vocabulary& vocabulary() const noexcept { return vocabulary_; }
-    /// Appends the tokens of each piece. A piece of n characters takes time n log n.
-    void encode(const Pieces& pieces, std::vector<TokenId>& ids) const;
+    /// Adds the tokens of each piece. A piece of n characters takes time n log n.
+    void encode(const Pieces& pieces, Tokens& tokens) const;
 
 private:
     static constexpr TokenId none = -1;
@@ -44,8 +45,8 @@ private:
     /// Set for the characters that meet in some merge, and by chance for a few others. Between the rest a piece can be
     /// cut, which breaks a whole document into about its words.
     std::vector<bool> joinable_;
-    std::array<TokenId, 256> byteIds_{};  ///< The tokens that spell a character outside the vocabulary, if any.
-    TokenId unknown_ = none;              ///< Without one, a character outside the vocabulary is dropped.
+    std::array<TokenId, 256> byteIds_;  ///< The tokens that spell a character outside the vocabulary, if any.
+    TokenId unknown_ = none;            ///< Without one, a character outside the vocabulary is dropped.
     bool fusesUnknown_;
     bool prefersWholePieces_;
 };

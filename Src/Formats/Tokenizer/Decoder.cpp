@@ -103,7 +103,7 @@ void Decoder::add(const JsonValue& json) {
         editsBeforeBytes_ = std::exchange(edits_, {});
     } else if (type == "Replace") {
         edits_.emplace_back([pattern = Regex::read(json["pattern"]), content = std::string{json["content"].text()}](
-                                std::string& token, bool) { token = pattern.replaceAll(token, content); });
+                                std::string& token, bool) { token = pattern.replaceAll({token}, content).text; });
     } else if (type == "Strip") {
         edits_.emplace_back(Strip{json});
     } else if (type == "Metaspace") {

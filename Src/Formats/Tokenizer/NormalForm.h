@@ -1,7 +1,6 @@
 #pragma once
 
-#include <string>
-#include <string_view>
+#include "Formats/Tokenizer/Traced.h"
 
 namespace keel::formats {
 
@@ -11,7 +10,7 @@ struct NormalForm {
     bool compatibility = false;
 
     /// From valid UTF-8. A run of n marks takes time n log n.
-    std::string operator()(std::string_view text) const;
+    TracedText operator()(TracedView source) const;
 };
 
 }  // namespace keel::formats

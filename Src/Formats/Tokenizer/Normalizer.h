@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "Formats/JsonValue.h"
+#include "Formats/Tokenizer/Traced.h"
 
 namespace keel::formats {
 
@@ -14,7 +15,8 @@ class Normalizer {
 public:
     explicit Normalizer(const JsonValue& json) { add(json); }
 
-    std::string operator()(std::string_view text) const;
+    TracedText operator()(TracedView text) const;
+    std::string operator()(std::string_view text) const { return (*this)(TracedView{text}).text; }
     /// Whether the result might start with something that did not come from the first character.
     bool mayDropText() const noexcept { return mayDropText_; }
 
@@ -22,7 +24,7 @@ private:
     void add(const JsonValue& json);
     void addBert(const JsonValue& json);
 
-    std::vector<std::function<std::string(std::string_view)>> steps_;
+    std::vector<std::function<TracedText(TracedView)>> steps_;
     bool mayDropText_ = false;
 };
 

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "Formats/Support/Utf8.h"
+
 namespace keel::formats {
 namespace {
 
@@ -44,7 +46,24 @@ void truncate(std::span<const TokenId>& first, std::span<const TokenId>& second,
     *longer = longer->first(std::min(longer->size(), room - shorter->size()));
 }
 
+/// The spaces are counted in the token's spelling, and that many characters leave its origin.
+void trimPlace(Place& place, std::string_view text, bool keepsFirstSpace) {
+    auto& [begin, end] = place.origin;
+    const std::uint32_t leading = keepsFirstSpace && place.leadingSpaces == 1 ? 0 : place.leadingSpaces;
+    for (std::uint32_t i = 0; i < leading && begin < end; ++i) begin += firstCharacter(text.substr(begin)).length;
+    std::uint32_t trimmed = end;
+    for (std::uint32_t i = 0; i < place.trailingSpaces; ++i) {
+        if (trimmed == 0) return;
+        trimmed -= lastCharacter(text.substr(0, trimmed)).length;
+    }
+    end = std::max(begin, trimmed);
+}
+
 }  // namespace
+
+std::size_t Template::find(Kind kind) const {
+    return std::ranges::find(items, kind, &Item::kind) - items.begin();
+}
 
 std::size_t Template::count(Kind kind) const {
     return std::ranges::count(items, kind, &Item::kind);
@@ -90,6 +109,11 @@ PostProcessor PostProcessor::roberta(TokenId start, TokenId separator) {
     return {single, pair};
 }
 
+PostProcessor PostProcessor::t5(TokenId end) {
+    return {{{{FirstText, 0}, {Special, 0, end}}},
+            {{{FirstText, 0}, {Special, 0, end}, {SecondText, 0}, {Special, 0, end}}}};
+}
+
 PostProcessor PostProcessor::enclosing(std::optional<TokenId> start, std::optional<TokenId> end) {
     const auto append = [&](Template whole, Template::Item text) {
         if (start) whole.items.push_back({Special, text.segment, *start});
@@ -108,10 +132,21 @@ const Template& PostProcessor::pair() const {
     return pair_;
 }
 
+void PostProcessor::trim(std::span<Place> places, std::string_view text) const {
+    for (const bool keepsPrefix : trims_) {
+        for (Place& place : places) {
+            trimPlace(place, text, keepsPrefix && (&place == places.data() || place.origin.begin == 0));
+        }
+    }
+}
+
 void PostProcessor::add(const JsonValue& json) {
     if (!json.exists()) return;
     const std::string_view type = json["type"].text();
-    if (type == "ByteLevel") return;  // It only adjusts offsets, which Keel does not report.
+    if ((type == "ByteLevel" || type == "RobertaProcessing") && json.optional("trim_offsets").boolean(true)) {
+        trimSpaces(json.optional("add_prefix_space").boolean(true));
+    }
+    if (type == "ByteLevel") return;
     if (type == "Sequence") {
         for (const JsonValue& step : json["processors"].elements()) add(step);
         return;
@@ -125,7 +160,10 @@ void PostProcessor::add(const JsonValue& json) {
         }
         pair_ = json["pair"].exists() ? readTemplate(json["pair"], json["special_tokens"]) : Template{};
     } else if (type == "BertProcessing" || type == "RobertaProcessing") {
-        *this = (type == "BertProcessing" ? bert : roberta)(readSpecial(json["cls"]), readSpecial(json["sep"]));
+        const auto frame = type == "BertProcessing" ? bert : roberta;
+        const PostProcessor framed = frame(readSpecial(json["cls"]), readSpecial(json["sep"]));
+        single_ = framed.single_;
+        pair_ = framed.pair_;
     } else {
         json["type"].unsupported(
             "it has BertProcessing, ByteLevel, RobertaProcessing, TemplateProcessing and Sequence");

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string_view>
 #include <utility>
 
 #include "Formats/Support/Utf8.h"
@@ -46,7 +47,7 @@ struct Split {
         }
     }
 
-    void operator()(std::string_view piece, Pieces& out) const {
+    void operator()(TracedView piece, Pieces& out) const {
         std::size_t taken = 0;
         bool afterDelimiter = false;
         const auto takeUpTo = [&](std::size_t end, bool isDelimiter) {
@@ -59,11 +60,11 @@ struct Split {
             taken = end;
             afterDelimiter = isDelimiter;
         };
-        pattern.forEachMatch(piece, [&](std::size_t begin, std::size_t end) {
+        pattern.forEachMatch(piece.text, [&](std::size_t begin, std::size_t end) {
             if (begin > taken) takeUpTo(begin, invert);
             takeUpTo(end, !invert);
         });
-        if (taken < piece.size()) takeUpTo(piece.size(), invert);
+        if (taken < piece.text.size()) takeUpTo(piece.text.size(), invert);
     }
 };
 
@@ -86,7 +87,7 @@ public:
         for (char32_t code = 0; code < ascii_.size(); ++code) ascii_[code] = kindOf(code);
     }
 
-    void operator()(std::string_view piece, Pieces& out) const {
+    void operator()(TracedView piece, Pieces& out) const {
         std::size_t begin = 0;
         Kind run = Kind::Space;
         const auto endRun = [&](std::size_t end) {
@@ -98,14 +99,14 @@ public:
             }
             begin = end;
         };
-        for (std::size_t at = 0; at < piece.size();) {
-            const Utf8Character character = firstCharacter(piece.substr(at));
+        for (std::size_t at = 0; at < piece.text.size();) {
+            const Utf8Character character = firstCharacter(piece.text.substr(at));
             const Kind kind = character.code < ascii_.size() ? ascii_[character.code] : kindOf(character.code);
             if (kind != run || kind == Kind::Lone) endRun(at);
             run = kind;
             at += character.length;
         }
-        endRun(piece.size());
+        endRun(piece.text.size());
     }
 
 private:
@@ -115,33 +116,34 @@ private:
     std::array<Kind, 128> ascii_{};
 };
 
-PreTokenizer::Step markSpaces(const Metaspace& metaspace, bool splits) {
-    return [=](std::string_view piece, Pieces& out) {
+PreTokenizer::Step markSpaces(const Metaspace& metaspace, bool splits, bool goesByOrigins) {
+    return [=](TracedView piece, Pieces& out) {
         const auto& [marker, prefix] = metaspace;
-        const bool wantsPrefix =
-            prefix == Metaspace::Prefix::Always || (prefix == Metaspace::Prefix::First && out.atStartOfInput());
-        if (wantsPrefix && !piece.starts_with(' ') && !piece.starts_with(marker)) out.append(marker);
+        const std::string_view text = piece.text;
+        const bool isFirst = goesByOrigins ? piece.origins->begin == 0 : out.atStartOfInput();
+        const bool wantsPrefix = prefix == Metaspace::Prefix::Always || (prefix == Metaspace::Prefix::First && isFirst);
+        if (wantsPrefix && !text.starts_with(' ') && !text.starts_with(marker)) out.append(marker, piece.origins);
 
         std::size_t taken = 0;
-        for (std::size_t at = 0; at < piece.size(); ++at) {
-            const bool isMarker = piece[at] == marker[0] && piece.substr(at).starts_with(marker);
-            if (!isMarker && piece[at] != ' ') continue;
+        for (std::size_t at = 0; at < text.size(); ++at) {
+            const bool isMarker = text[at] == marker[0] && text.substr(at).starts_with(marker);
+            if (!isMarker && text[at] != ' ') continue;
             out.append(piece.substr(taken, at - taken));
             if (splits) out.cut();
-            out.append(marker);
+            out.append(marker, piece.originAt(at));
             taken = at + (isMarker ? marker.size() : 1);
         }
         out.append(piece.substr(taken));
     };
 }
 
-void addPrefixSpace(std::string_view piece, Pieces& out) {
-    if (!piece.starts_with(' ')) out.append(" ");
+void addPrefixSpace(TracedView piece, Pieces& out) {
+    if (!piece.text.starts_with(' ')) out.append(" ", piece.origins);
     out.append(piece);
 }
 
-void spellBytes(std::string_view piece, Pieces& out) {
-    for (const char byte : piece) out.append(spellByte(byte));
+void spellBytes(TracedView piece, Pieces& out) {
+    for (std::size_t at = 0; at < piece.text.size(); ++at) out.append(spellByte(piece.text[at]), piece.originAt(at));
 }
 
 }  // namespace
@@ -172,11 +174,9 @@ void PreTokenizer::add(const JsonValue& json, const Normalizer& normalizer) {
         steps_.emplace_back(SplitWords{[](char32_t) { return Word; }});
     } else if (type == "Metaspace") {
         const Metaspace metaspace = Metaspace::read(json);
-        // The library would ask where the text was before normalizing, which Keel does not track.
-        if (metaspace.prefix == Metaspace::Prefix::First && normalizer.mayDropText()) {
-            json["prepend_scheme"].unsupported("it cannot follow a normalizer that removes text");
-        }
-        steps_.push_back(markSpaces(metaspace, json.optional("split").boolean(true)));
+        const bool goesByOrigins = metaspace.prefix == Metaspace::Prefix::First && normalizer.mayDropText();
+        steps_.push_back(markSpaces(metaspace, json.optional("split").boolean(true), goesByOrigins));
+        needsOrigins_ |= goesByOrigins;
     } else {
         json["type"].unsupported(
             "it has BertPreTokenizer, ByteLevel, Digits, Metaspace, Punctuation, Split, Whitespace, WhitespaceSplit "
@@ -184,12 +184,13 @@ void PreTokenizer::add(const JsonValue& json, const Normalizer& normalizer) {
     }
 }
 
-Pieces PreTokenizer::operator()(std::string_view text, bool startsInput) const {
+Pieces PreTokenizer::operator()(TracedView text, bool startsInput) const {
     Pieces pieces{startsInput};
     pieces.append(text);
     pieces.cut();
     for (const Step& step : steps_) {
         Pieces next{pieces.startsInput()};
+        next.reserve(text.text.size());
         for (std::size_t i = 0; i < pieces.size(); ++i) {
             step(pieces[i], next);
             next.cut();

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <string_view>
 #include <vector>
 
 #include "Formats/JsonValue.h"
@@ -14,7 +13,7 @@ namespace keel::formats {
 class PreTokenizer {
 public:
     /// Writes out what one piece becomes, which may be any number of pieces.
-    using Step = std::function<void(std::string_view piece, Pieces& out)>;
+    using Step = std::function<void(TracedView piece, Pieces& out)>;
 
     PreTokenizer(const JsonValue& json, const Normalizer& normalizer) { add(json, normalizer); }
 
@@ -22,10 +21,13 @@ public:
     void add(const JsonValue& json, const Normalizer& normalizer);
 
     /// `startsInput` is false for text that follows an added token.
-    Pieces operator()(std::string_view text, bool startsInput) const;
+    Pieces operator()(TracedView text, bool startsInput) const;
+    /// Whether it must be given traced text, to know what stood at the start before the normalizer ran.
+    bool needsOrigins() const noexcept { return needsOrigins_; }
 
 private:
     std::vector<Step> steps_;
+    bool needsOrigins_ = false;
 };
 
 }  // namespace keel::formats

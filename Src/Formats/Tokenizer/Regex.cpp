@@ -110,15 +110,18 @@ Regex Regex::read(const JsonValue& pattern) {
     }
 }
 
-std::string Regex::replaceAll(std::string_view text, std::string_view replacement) const {
-    if (text.empty()) return {};
-    std::string replaced;
+TracedText Regex::replaceAll(TracedView source, std::string_view replacement) const {
+    if (source.text.empty()) return {};
+    const std::uint32_t start = source.origins != nullptr ? source.origins->begin : 0;
+    const Origin beforeAll{start, start};
+    TracedText replaced;
     std::size_t taken = 0;
-    forEachMatch(text, [&](std::size_t begin, std::size_t end) {
-        replaced.append(text.substr(taken, begin - taken)).append(replacement);
+    forEachMatch(source.text, [&](std::size_t begin, std::size_t end) {
+        replaced.append(source.substr(taken, begin - taken));
+        replaced.append(replacement, end == 0 && source.origins != nullptr ? &beforeAll : source.originAt(end - 1));
         taken = end;
     });
-    replaced.append(text.substr(taken));
+    replaced.append(source.substr(taken));
     return replaced;
 }
 

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "Formats/JsonValue.h"
+#include "Formats/Tokenizer/Traced.h"
 
 struct pcre2_real_code_8;
 
@@ -22,7 +23,8 @@ public:
 
     /// Gives the offsets of each match in valid UTF-8, from the left and without overlap. A match may be empty.
     void forEachMatch(std::string_view text, const std::function<void(std::size_t begin, std::size_t end)>& use) const;
-    std::string replaceAll(std::string_view text, std::string_view replacement) const;
+    /// As in the library, a replacement has the origin of the last character that it replaces.
+    TracedText replaceAll(TracedView source, std::string_view replacement) const;
 
 private:
     Regex() = default;

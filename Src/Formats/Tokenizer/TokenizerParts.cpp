@@ -3,8 +3,9 @@
 namespace keel::formats {
 namespace {
 
-std::variant<BytePairModel, WordPieceModel> readModel(const JsonValue& settings, const ModelTables& tables) {
+TokenizerParts::Model readModel(const JsonValue& settings, const ModelTables& tables) {
     if (modelType(settings) == "BPE") return BytePairModel{settings, tables};
+    if (modelType(settings) == "Unigram") return UnigramModel{settings, tables};
     return WordPieceModel{settings, tables};
 }
 
@@ -15,8 +16,10 @@ std::string_view modelType(const JsonValue& model) {
     // Old files leave the type out.
     if (type.empty() && model["merges"].exists()) type = "BPE";
     if (type.empty() && model["max_input_chars_per_word"].exists()) type = "WordPiece";
-    if (type.empty() && model["vocab"].isArray()) model.fail("is a Unigram model, which Keel does not support");
-    if (type != "BPE" && type != "WordPiece") model["type"].unsupported("it has BPE and WordPiece");
+    if (type.empty() && model["vocab"].isArray()) type = "Unigram";
+    if (type != "BPE" && type != "Unigram" && type != "WordPiece") {
+        model["type"].unsupported("it has BPE, Unigram and WordPiece");
+    }
     return type;
 }
 

@@ -139,12 +139,23 @@ std::string_view withoutTrailingSpace(std::string_view text) noexcept {
     return dropTrailing(text, isSpace);
 }
 
-std::string lowercaseCharacters(std::string_view text) {
-    std::string lower = rewriteBeyondAscii(text, [](char32_t code, std::string& out) {
+std::size_t graphemeLength(std::string_view text) noexcept {
+    Utf8Character last = firstCharacter(text);
+    std::size_t length = last.length;
+    for (utf8proc_int32_t state = 0; length < text.size(); length += last.length) {
+        const auto before = static_cast<utf8proc_int32_t>(last.code);
+        last = firstCharacter(text.substr(length));
+        if (utf8proc_grapheme_break_stateful(before, static_cast<utf8proc_int32_t>(last.code), &state)) break;
+    }
+    return length;
+}
+
+TracedText lowercaseCharacters(TracedView text) {
+    TracedText lower = rewriteBeyondAscii(text, [](char32_t code, std::string& out) {
         appendUtf8(out, static_cast<char32_t>(utf8proc_tolower(static_cast<utf8proc_int32_t>(code))));
         if (code == U'İ') out += "\u0307";  // The only character that becomes two.
     });
-    for (char& byte : lower) byte = static_cast<char>(byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte);
+    for (char& byte : lower.text) byte = static_cast<char>(byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte);
     return lower;
 }
 

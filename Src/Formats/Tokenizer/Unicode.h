@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstddef>
-#include <string>
 #include <string_view>
+
+#include "Formats/Tokenizer/Traced.h"
 
 // Characters as the tokenizers library sees them. All text here is valid UTF-8.
 namespace keel::formats {
@@ -30,7 +31,10 @@ bool isUnknownToNormalForms(char32_t code) noexcept;
 std::string_view withoutLeadingSpace(std::string_view text) noexcept;
 std::string_view withoutTrailingSpace(std::string_view text) noexcept;
 
+/// The bytes of the extended grapheme cluster that non-empty text starts with.
+std::size_t graphemeLength(std::string_view text) noexcept;
+
 /// Lowercases each character by itself, as the library's normalizers do.
-std::string lowercaseCharacters(std::string_view text);
+TracedText lowercaseCharacters(TracedView text);
 
 }  // namespace keel::formats

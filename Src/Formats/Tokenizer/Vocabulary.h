@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,10 +17,14 @@ using TokenId = std::int32_t;
 
 TokenId readTokenId(const JsonValue& id);
 
-/// The bulk of a model, as a tokenizer.json has it under "vocab" and "merges". WordPiece has no merges.
+/// In bytes. SentencePiece trains pieces of up to 512 characters, and the work at each character grows with this.
+inline constexpr std::size_t longestPiece = 2048;
+
+/// The bulk of a model, as a tokenizer.json has it under "vocab" and "merges". Only BPE has merges.
 struct ModelTables {
     JsonValue vocabulary;
     JsonValue merges;
+    bool hasExactScores = false;  ///< Unigram's scores reach the tokenizers library as numbers, and not as JSON.
 
     static ModelTables of(const JsonValue& model) { return {model["vocab"], model["merges"]}; }
 };
@@ -28,6 +34,8 @@ class Vocabulary {
 public:
     /// From an object that maps each token to an id of its own.
     explicit Vocabulary(const JsonValue& ids);
+    /// From tokens in the order of their ids, which have less than 4 GiB in all. Of equal ones, find() gives the last.
+    explicit Vocabulary(std::span<const std::string_view> tokens);
 
     std::optional<TokenId> find(std::string_view token) const noexcept;
     std::optional<std::string_view> token(TokenId id) const noexcept;
@@ -47,10 +55,17 @@ private:
         TokenId id = -1;
     };
 
+    void insert(std::string_view token, TokenId id);
+    /// The token's own, or else the empty one that it would take.
+    std::size_t slotOf(std::string_view token, std::uint64_t hash) const noexcept;
+
     std::string text_;             ///< Every token, end to end.
     std::vector<Extent> extents_;  ///< By id.
     std::vector<Slot> slots_;      ///< Open addressing, a power of two in size.
     std::size_t size_ = 0;
 };
+
+/// The id of the token for each byte, or -1. There are none unless the model's settings ask for "byte_fallback".
+std::array<TokenId, 256> findByteTokens(const Vocabulary& vocabulary, const JsonValue& settings);
 
 }  // namespace keel::formats

@@ -3,14 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "Formats/Support/Utf8.h"
+
 namespace keel::formats {
-namespace {
-
-bool startsCharacter(char byte) {
-    return (byte & 0xC0) != 0x80;
-}
-
-}  // namespace
 
 WordPieceModel::WordPieceModel(const JsonValue& settings, const ModelTables& tables)
     : vocabulary_(tables.vocabulary),
@@ -24,40 +19,37 @@ WordPieceModel::WordPieceModel(const JsonValue& settings, const ModelTables& tab
     }
 }
 
-std::size_t WordPieceModel::takeLongest(std::string_view text, std::size_t least, std::vector<TokenId>& ids) const {
+WordPieceModel::Match WordPieceModel::findLongest(std::string_view text, std::size_t least) const {
     for (std::size_t length = std::min(text.size(), longestToken_); length > least; --length) {
         if (length < text.size() && !startsCharacter(text[length])) continue;
-        if (const auto id = vocabulary_.find(text.substr(0, length))) {
-            ids.push_back(*id);
-            return length;
-        }
+        if (const auto id = vocabulary_.find(text.substr(0, length))) return {*id, length};
     }
-    return 0;
+    return {};
 }
 
-bool WordPieceModel::spell(std::string_view word, std::string& continuation, std::vector<TokenId>& ids) const {
-    if (word.size() > maxCharacters_ &&
-        static_cast<std::size_t>(std::ranges::count_if(word, startsCharacter)) > maxCharacters_) {
-        return false;
-    }
-    std::size_t taken = takeLongest(word, 0, ids);
+bool WordPieceModel::spell(std::string_view word, std::string& continuation, Tokens& tokens) const {
+    if (word.size() > maxCharacters_ && countCharacters(word) > maxCharacters_) return false;
+    auto [first, taken] = findLongest(word, 0);
     if (taken == 0) return false;
+    tokens.add(first, 0, taken);
     while (taken < word.size()) {
         continuation.assign(prefix_).append(word.substr(taken, longestToken_));
-        const std::size_t length = takeLongest(continuation, prefix_.size(), ids);
+        const auto [id, length] = findLongest(continuation, prefix_.size());
         if (length == 0) return false;
+        tokens.add(id, taken, taken + length - prefix_.size());
         taken += length - prefix_.size();
     }
     return true;
 }
 
-void WordPieceModel::encode(const Pieces& pieces, std::vector<TokenId>& ids) const {
+void WordPieceModel::encode(const Pieces& pieces, Tokens& tokens) const {
     std::string continuation;
     for (std::size_t i = 0; i < pieces.size(); ++i) {
-        const std::size_t before = ids.size();
-        if (spell(pieces[i], continuation, ids)) continue;
-        ids.resize(before);
-        ids.push_back(unknown_);
+        const TracedView word = pieces[i];
+        tokens.startWord(word);
+        if (spell(word.text, continuation, tokens)) continue;
+        tokens.restartWord();
+        tokens.add(unknown_, 0, word.text.size());
     }
 }
 

@@ -3,10 +3,10 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "Formats/JsonValue.h"
 #include "Formats/Tokenizer/Pieces.h"
+#include "Formats/Tokenizer/Tokens.h"
 #include "Formats/Tokenizer/Vocabulary.h"
 
 namespace keel::formats {
@@ -18,13 +18,18 @@ public:
     WordPieceModel(const JsonValue& settings, const ModelTables& tables);
 
     const Vocabulary& vocabulary() const noexcept { return vocabulary_; }
-    /// Appends the tokens of each piece. One that is too long, or has a part that no token fits, is one unknown token.
-    void encode(const Pieces& pieces, std::vector<TokenId>& ids) const;
+    /// Adds the tokens of each piece. One that is too long, or has a part that no token fits, is one unknown token.
+    void encode(const Pieces& pieces, Tokens& tokens) const;
 
 private:
-    /// Appends the longest token that starts the text and is longer than `least`, and gives its length, or else zero.
-    std::size_t takeLongest(std::string_view text, std::size_t least, std::vector<TokenId>& ids) const;
-    bool spell(std::string_view word, std::string& continuation, std::vector<TokenId>& ids) const;
+    struct Match {
+        TokenId id = 0;
+        std::size_t length = 0;
+    };
+
+    /// The longest token that starts the text and is longer than `least`. Without one, the length is zero.
+    Match findLongest(std::string_view text, std::size_t least) const;
+    bool spell(std::string_view word, std::string& continuation, Tokens& tokens) const;
 
     Vocabulary vocabulary_;
     std::string prefix_;  ///< Starts the tokens that continue a word.

@@ -82,6 +82,22 @@ ConfiguredTokens::ConfiguredTokens(const FolderFiles& files, const TokenizerClas
     readExtras();
     readNumbered(files);
     if (pieces) readPieces(*pieces);
+    addSentinels();
+}
+
+std::vector<std::string> ConfiguredTokens::sentinels() const {
+    constexpr int usual = 100;
+    constexpr int most = 1 << 16;
+    if (kind_.frame != TokenizerClass::Frame::T5) return {};
+    std::vector<std::string> tokens(config_["extra_ids"].integer(0, most, usual));
+    for (std::size_t i = 0; i < tokens.size(); ++i) tokens[i] = "<extra_id_" + std::to_string(i) + ">";
+    return tokens;
+}
+
+void ConfiguredTokens::addSentinels() {
+    const auto isSentinel = [](const AddedToken& token) { return token.content.starts_with("<extra_id_"); };
+    if (std::ranges::any_of(extras_, isSentinel)) return;
+    for (std::string& content : sentinels()) extras_.push_back({.content = std::move(content), .special = true});
 }
 
 JsonValue ConfiguredTokens::setting(std::string_view role) const {
@@ -181,7 +197,7 @@ void ConfiguredTokens::readPieces(const SentencePieceFile& pieces) {
     if (listsExtras_) return;
     extras_.clear();
     for (const SentencePieceFile::Piece& piece : pieces.pieces) {
-        if (piece.kind == Control || (piece.kind == UserDefined && !kind_.isGeneric())) {
+        if (piece.kind == Control || (piece.kind == UserDefined && !kind_.isGeneric() && !pieces.isUnigram)) {
             extras_.push_back({.content = piece.text, .special = piece.kind == Control});
         }
     }

@@ -30,6 +30,9 @@ public:
     /// Those that are listed with an id. It orders them, but transformers gives out the ids afresh.
     const std::map<TokenId, AddedToken>& numbered() const noexcept { return numbered_; }
 
+    /// Those of a class that has them, from "<extra_id_0>" on.
+    std::vector<std::string> sentinels() const;
+
     void addTo(TokenizerParts& parts) const;
 
 private:
@@ -44,6 +47,7 @@ private:
     void readRoles(const FolderFiles& files);
     void readExtras();
     void readNumbered(const FolderFiles& files);
+    void addSentinels();
     void readPieces(const SentencePieceFile& pieces);
 
     const TokenizerClass& kind_;

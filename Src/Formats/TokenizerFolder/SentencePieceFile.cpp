@@ -1,5 +1,7 @@
 #include "Formats/TokenizerFolder/SentencePieceFile.h"
 
+#include <simdutf.h>
+
 #include <cmath>
 #include <span>
 #include <string_view>
@@ -8,6 +10,7 @@
 #include "Formats/Support/MessageArena.h"
 #include "Formats/Support/Text.h"
 #include "Formats/Support/Utf8.h"
+#include "Formats/Tokenizer/Vocabulary.h"
 
 // The generated C is also C++. Compiled here, it asks no C compiler of Keel or of a project that contains Keel.
 #include "TokenizerFolder/SentencePiece.pb-c.c"
@@ -23,12 +26,10 @@ bool isTiktoken(std::string_view bytes) {
     return line.ends_with("== 0");
 }
 
-void requireBpe(const std::filesystem::path& path, int algorithm) {
-    constexpr int unigram = 1;
-    constexpr int bpe = 2;
-    if (algorithm == bpe) return;
-    fail(path, std::string{"is a "} + (algorithm == unigram ? "Unigram" : "word or character") +
-                   " model, which Keel does not support; it has BPE");
+std::string toBase64(std::string_view bytes) {
+    std::string text(simdutf::base64_length_from_binary(bytes.size()), ' ');
+    simdutf::binary_to_base64(bytes.data(), bytes.size(), text.data());
+    return text;
 }
 
 Kind kindOf(int number) {
@@ -43,9 +44,9 @@ Kind kindOf(int number) {
 std::string readPiece(const std::filesystem::path& path, const ProtobufCBinaryData& bytes) {
     const std::string_view text = textOf(bytes);
     if (text.empty() || findInvalidUtf8(text)) fail(path, "has the piece " + quote(text) + ", which is not text");
-    if (text.size() > SentencePieceFile::longestPiece) {
+    if (text.size() > longestPiece) {
         fail(path, "has a piece of " + std::to_string(text.size()) + " bytes, and the limit is " +
-                       std::to_string(SentencePieceFile::longestPiece));
+                       std::to_string(longestPiece));
     }
     return std::string{text};
 }
@@ -66,7 +67,11 @@ SentencePieceFile SentencePieceFile::read(const std::filesystem::path& path) {
     }
     const KeelPieces__Training& training = *model->training;
     const KeelPieces__Normalizing& normalizing = *model->normalizing;
-    requireBpe(path, training.algorithm);
+    constexpr int unigram = 1;
+    constexpr int bpe = 2;
+    if (training.algorithm != unigram && training.algorithm != bpe) {
+        fail(path, "is a word or character model, which Keel does not support; it has BPE and Unigram");
+    }
 
     SentencePieceFile file;
     file.path = path;
@@ -77,7 +82,9 @@ SentencePieceFile SentencePieceFile::read(const std::filesystem::path& path) {
     if (training.unknown_id >= 0) file.unknown = readPiece(path, training.unknown_text);
     if (training.start_id >= 0) file.start = readPiece(path, training.start_text);
     if (training.end_id >= 0) file.end = readPiece(path, training.end_text);
-    if (normalizing.character_map.len > 0) file.characterMap = repairUtf8(textOf(normalizing.name));
+    if (normalizing.character_map.len > 0) file.characterMap = toBase64(textOf(normalizing.character_map));
+    file.unknownId = training.unknown_id;
+    file.isUnigram = training.algorithm == unigram;
     file.fallsBackOnBytes = training.byte_fallback != 0;
     file.addsPrefix = normalizing.adds_prefix != 0;
     file.collapsesSpaces = normalizing.collapses_spaces != 0;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -9,7 +8,7 @@
 
 namespace keel::formats {
 
-/// A tokenizer.model of SentencePiece's BPE. All its text is valid UTF-8.
+/// A tokenizer.model of SentencePiece's BPE or Unigram. All its text is valid UTF-8.
 struct SentencePieceFile {
     struct Piece {
         enum class Kind : std::uint8_t { Normal, Control, UserDefined, Other };
@@ -19,9 +18,6 @@ struct SentencePieceFile {
         Kind kind = Kind::Normal;
     };
 
-    /// SentencePiece trains pieces of up to 512 characters. Finding a piece's merges takes the square of its length.
-    static constexpr std::size_t longestPiece = 2048;
-
     /// Fails, saying what the file is, on another algorithm or format.
     static SentencePieceFile read(const std::filesystem::path& path);
 
@@ -30,7 +26,9 @@ struct SentencePieceFile {
     std::optional<std::string> unknown;
     std::optional<std::string> start;
     std::optional<std::string> end;
-    std::optional<std::string> characterMap;  ///< The name of its table of replacements, such as "nmt_nfkc".
+    std::int32_t unknownId = 0;
+    std::optional<std::string> characterMap;  ///< Its table of replacements, in base64 as a tokenizer.json has it.
+    bool isUnigram = false;
     bool fallsBackOnBytes = false;
     bool addsPrefix = true;
     bool collapsesSpaces = true;

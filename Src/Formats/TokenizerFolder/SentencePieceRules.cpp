@@ -43,6 +43,11 @@ void writeTables(const std::vector<Piece>& pieces, const std::vector<Piece>& mer
     }
 }
 
+void writeScores(const std::vector<Piece>& pieces, json& model) {
+    json& list = model["vocab"] = json::array();
+    for (const Piece& piece : pieces) list.push_back(json::array({piece.text, piece.score}));
+}
+
 /// A piece cannot take the name of one that keeps its own.
 void rename(std::vector<Piece>& pieces, const std::map<TokenId, AddedToken>& numbered) {
     std::unordered_set<std::string_view> kept(pieces.size());
@@ -51,7 +56,7 @@ void rename(std::vector<Piece>& pieces, const std::map<TokenId, AddedToken>& num
     }
     for (const auto& [id, token] : numbered) {
         const bool mayRename = id < std::ssize(pieces) && !token.content.empty() && !kept.contains(token.content);
-        if (mayRename && token.content.size() <= SentencePieceFile::longestPiece) pieces[id].text = token.content;
+        if (mayRename && token.content.size() <= longestPiece) pieces[id].text = token.content;
     }
 }
 
@@ -70,12 +75,11 @@ std::string anyOf(std::vector<Piece> pieces) {
 }
 
 json normalizerOf(const SentencePieceFile& file, bool legacy) {
-    if (file.characterMap) {
-        fail(file.path, "normalizes with the table " + quote(*file.characterMap) + ", which Keel does not support");
-    }
     std::vector<json> list;
+    if (file.characterMap) list.push_back(steps::characterMap(*file.characterMap));
     if (file.collapsesSpaces) {
-        list = {steps::replace("Regex", R"(\A +| +\z)", ""), steps::replace("Regex", " {2,}", " ")};
+        list.push_back(steps::replace("Regex", R"(\A +| +\z)", ""));
+        list.push_back(steps::replace("Regex", " {2,}", " "));
     }
     if (file.marksSpaces) list.push_back(steps::replace("String", " ", "▁"));
     // SentencePiece adds its prefix even to a text that starts with a space, which Metaspace does not.
@@ -86,13 +90,13 @@ json normalizerOf(const SentencePieceFile& file, bool legacy) {
 }  // namespace
 
 ModelTables tablesOf(const SentencePieceFile& file) {
-    return ModelTables::of(makeJson(file.path, [&](json& model) { writeTables(file.pieces, file.pieces, model); }));
+    return ModelTables::of(makeJson(file.path, [&](json& model) {
+        file.isUnigram ? writeScores(file.pieces, model) : writeTables(file.pieces, file.pieces, model);
+    }));
 }
 
 JsonValue describe(SentencePieceFile file, const std::map<TokenId, AddedToken>& numbered, bool legacy) {
-    rename(file.pieces, numbered);
-    std::vector<Piece> merging = ofKind(file.pieces, Piece::Kind::Normal);
-    std::ranges::stable_sort(merging, std::greater{}, &Piece::score);
+    if (!file.isUnigram) rename(file.pieces, numbered);
 
     // A piece that the user defined is cut out, and then found whole.
     const std::vector<Piece> defined = ofKind(file.pieces, Piece::Kind::UserDefined);
@@ -103,9 +107,15 @@ JsonValue describe(SentencePieceFile file, const std::map<TokenId, AddedToken>& 
     return makeJson(file.path, [&](json& root) {
         root = {{"normalizer", normalizerOf(file, legacy)},
                 {"pre_tokenizer", steps::sequence("pretokenizers", cuts)},
-                {"model", steps::sentencePieceModel(file.unknown.value_or("<unk>"), file.fallsBackOnBytes)},
                 {"decoder", steps::sentencePieceDecoder(file.fallsBackOnBytes, file.addsPrefix)}};
+        if (file.isUnigram) {
+            root["model"] = steps::unigramModel(file.unknownId, file.fallsBackOnBytes);
+            return writeScores(file.pieces, root["model"]);
+        }
+        root["model"] = steps::sentencePieceModel(file.unknown.value_or("<unk>"), file.fallsBackOnBytes);
         root["model"]["ignore_merges"] = !defined.empty();
+        std::vector<Piece> merging = ofKind(file.pieces, Piece::Kind::Normal);
+        std::ranges::stable_sort(merging, std::greater{}, &Piece::score);
         writeTables(file.pieces, merging, root["model"]);
     });
 }

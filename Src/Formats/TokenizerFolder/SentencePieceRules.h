@@ -1,4 +1,5 @@
-/// transformers' two conversions of a tokenizer.model. The file has no merges: any two pieces that make a third merge.
+/// transformers' two conversions of a tokenizer.model. A BPE file has no merges: any two pieces that make a third
+/// merge.
 #pragma once
 
 #include <map>
@@ -10,7 +11,7 @@
 
 namespace keel::formats {
 
-/// For a class with rules of its own. Every piece merges, in the order of the ids.
+/// For a class with rules of its own. In BPE every piece merges, in the order of the ids.
 ModelTables tablesOf(const SentencePieceFile& file);
 
 /// A whole tokenizer.json for the generic class, which follows the file's settings and scores. A token in `numbered`

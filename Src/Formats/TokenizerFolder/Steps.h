@@ -24,6 +24,11 @@ inline json replace(std::string_view kind, std::string_view pattern, std::string
     return {{"type", "Replace"}, {"pattern", {{kind, pattern}}}, {"content", content}};
 }
 
+/// The table is in base64.
+inline json characterMap(std::string_view table) {
+    return {{"type", "Precompiled"}, {"precompiled_charsmap", table}};
+}
+
 inline json isolate(std::string_view pattern) {
     return {{"type", "Split"}, {"pattern", {{"Regex", pattern}}}, {"behavior", "Isolated"}};
 }
@@ -32,12 +37,16 @@ inline json byteLevel(bool addsPrefix, bool splitsAsGpt2) {
     return {{"type", "ByteLevel"}, {"add_prefix_space", addsPrefix}, {"use_regex", splitsAsGpt2}};
 }
 
-inline json metaspace(std::string_view scheme) {
-    return {{"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", false}};
+inline json metaspace(std::string_view scheme, bool splits = false) {
+    return {{"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", splits}};
 }
 
 inline json sentencePieceModel(const json& unknown, bool fallsBackOnBytes) {
     return {{"type", "BPE"}, {"unk_token", unknown}, {"fuse_unk", true}, {"byte_fallback", fallsBackOnBytes}};
+}
+
+inline json unigramModel(int unknown, bool fallsBackOnBytes) {
+    return {{"type", "Unigram"}, {"unk_id", unknown}, {"byte_fallback", fallsBackOnBytes}};
 }
 
 inline json sentencePieceDecoder(bool fallsBackOnBytes, bool stripsPrefix) {

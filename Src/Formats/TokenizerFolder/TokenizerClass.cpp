@@ -72,6 +72,22 @@ json bertRules(const JsonValue& config, std::string_view unknown) {
             {"decoder", {{"type", "WordPiece"}, {"prefix", "##"}, {"cleanup", true}}}};
 }
 
+/// The folder's table of replacements, if it has one, is the normalizer of these.
+json unigramRules(int unknown, bool addsPrefix) {
+    const json metaspace = steps::metaspace(addsPrefix ? "always" : "never", true);
+    return {{"pre_tokenizer", steps::sequence("pretokenizers", {steps::plain("WhitespaceSplit"), metaspace})},
+            {"model", steps::unigramModel(unknown, false)},
+            {"decoder", metaspace}};
+}
+
+json xlmRobertaRules(const JsonValue& config, std::string_view /*unknown*/) {
+    return unigramRules(3, !config["add_prefix_space"].exists() || config["add_prefix_space"].isTruthy());
+}
+
+json t5Rules(const JsonValue& /*config*/, std::string_view /*unknown*/) {
+    return unigramRules(2, true);
+}
+
 constexpr TokenizerClass generic{.name = "PreTrainedTokenizerFast"};
 
 constexpr TokenizerClass gpt2{
@@ -148,8 +164,20 @@ constexpr TokenizerClass mpnet{
     .defaultTokens = R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "[UNK]", "sep_token": "</s>",
                          "pad_token": "<pad>", "cls_token": "<s>", "mask_token": "<mask>"})",
     .source = Source::VocabLines,
-    .frame = Frame::Roberta,
+    .frame = Frame::Mpnet,
     .maskStripsLeft = true};
+
+constexpr TokenizerClass xlmRoberta{.name = "XLMRobertaTokenizer",
+                                    .rules = xlmRobertaRules,
+                                    .defaultTokens = roberta.defaultTokens,
+                                    .piecesFile = "sentencepiece.bpe.model",
+                                    .frame = Frame::XlmRoberta};
+
+constexpr TokenizerClass t5{.name = "T5Tokenizer",
+                            .rules = t5Rules,
+                            .defaultTokens = R"({"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"})",
+                            .piecesFile = "spiece.model",
+                            .frame = Frame::T5};
 
 /// Each of the lists is of words with a space between them.
 struct Entry {
@@ -172,7 +200,9 @@ constexpr std::array entries{
     Entry{&gemma, "Gemma", "gemma gemma2 gemma3 gemma3_text"},
     Entry{&bert, "Bert Electra MobileBert SqueezeBert", "bert distilbert electra nomic_bert"},
     Entry{&distilBert, "DistilBert"},
-    Entry{&mpnet, "MPNet", "mpnet"}};
+    Entry{&mpnet, "MPNet", "mpnet"},
+    Entry{&xlmRoberta, "XLMRoberta", "xlm-roberta"},
+    Entry{&t5, "T5", "t5 mt5"}};
 
 const TokenizerClass* findIn(std::string_view Entry::* list, std::string_view word) {
     for (const Entry& entry : entries) {

@@ -20,7 +20,10 @@ struct TokenizerClass {
         FileOrFlags,  ///< The template in tokenizer.json, or without that file, as Flags.
         Flags,        ///< What add_bos_token and add_eos_token ask for. A tokenizer.json hides them.
         Bert,
-        Roberta
+        Roberta,     ///< It also trims offsets, if the settings say so.
+        Mpnet,       ///< The same, whatever they say.
+        XlmRoberta,  ///< RoBERTa's, of the start and end tokens, with nothing trimmed. Its pieces are renumbered.
+        T5           ///< The end token after each text. It also has sentinels: "<extra_id_0>" and so on.
     };
 
     /// The class that AutoTokenizer picks. Fails if Keel does not know it.
@@ -34,6 +37,7 @@ struct TokenizerClass {
     std::string_view defaultTokens = "{}";         ///< As in tokenizer_config.json.
     std::span<const std::string_view> ownRoles{};  ///< Those of its default tokens that other classes lack, in order.
     Source source = Source::SentencePiece;
+    std::string_view piecesFile = "tokenizer.model";
     Frame frame = Frame::FileOrFlags;
     bool addsStart = false;  ///< The default of add_bos_token.
     bool sendsSegments = false;

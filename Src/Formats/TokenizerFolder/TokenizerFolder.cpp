@@ -1,9 +1,13 @@
 #include "Formats/TokenizerFolder/TokenizerFolder.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "Formats/Support/Advice.h"
 #include "Formats/Support/File.h"
@@ -13,6 +17,7 @@
 #include "Formats/TokenizerFolder/MistralPattern.h"
 #include "Formats/TokenizerFolder/SentencePieceFile.h"
 #include "Formats/TokenizerFolder/SentencePieceRules.h"
+#include "Formats/TokenizerFolder/Steps.h"
 #include "Formats/TokenizerFolder/TokenizerClass.h"
 #include "Formats/TokenizerFolder/VocabularyFiles.h"
 
@@ -25,7 +30,7 @@ using Source = TokenizerClass::Source;
 /// The file that holds the vocabulary.
 std::filesystem::path findVocabulary(const FolderFiles& files, const TokenizerClass& kind) {
     if (files.hasTokenizer) return files.folder / "tokenizer.json";
-    std::string own = "tokenizer.model";
+    std::string own{kind.piecesFile};
     if (kind.source != Source::SentencePiece) own = kind.source == Source::VocabLines ? "vocab.txt" : "vocab.json";
     if (files.has(own)) return files.folder / own;
 
@@ -33,7 +38,8 @@ std::filesystem::path findVocabulary(const FolderFiles& files, const TokenizerCl
     for (const char* const other : {"tekken.json", "tiktoken.model"}) {
         if (files.has(other)) fail(files.folder, problem + ", and Keel does not read the vocabulary in " + other);
     }
-    for (const char* const other : {"tokenizer.model", "vocab.json", "vocab.txt"}) {
+    for (const char* const other :
+         {"tokenizer.model", "sentencepiece.bpe.model", "spiece.model", "vocab.json", "vocab.txt"}) {
         if (!files.has(other)) continue;
         fail(files.folder, problem + ", and " + std::string{kind.name} + " does not read " + other +
                                "; name the right tokenizer_class in tokenizer_config.json");
@@ -54,31 +60,74 @@ Description describeGeneric(const FolderFiles& files, const std::optional<Senten
     return {file, ModelTables::of(file["model"])};
 }
 
+/// The first table of replacements in a tokenizer.json, or that of a SentencePiece file.
+std::optional<std::string_view> findCharacterMap(const FolderFiles& files,
+                                                 const std::optional<SentencePieceFile>& pieces) {
+    if (pieces) return pieces->characterMap;
+    const JsonValue whole = files.tokenizer.optional("normalizer");
+    for (const JsonValue& step : whole["normalizers"].exists() ? whole["normalizers"].elements() : std::vector{whole}) {
+        if (step["type"].text("") == "Precompiled") return step["precompiled_charsmap"].text();
+    }
+    return std::nullopt;
+}
+
+/// Two classes give their models' ids to more tokens than their SentencePiece files have.
+SentencePieceFile withOwnTokens(SentencePieceFile file, const TokenizerClass& kind, const ConfiguredTokens& tokens) {
+    auto& pieces = file.pieces;
+    if (kind.frame == Frame::XlmRoberta) {
+        const auto of = [&](std::string_view role) {
+            return SentencePieceFile::Piece{std::string{tokens.require(role)}};
+        };
+        pieces.erase(pieces.begin(), pieces.begin() + std::min<std::ptrdiff_t>(3, std::ssize(pieces)));
+        pieces.insert(pieces.begin(), {of("bos_token"), of("pad_token"), of("eos_token"), of("unk_token")});
+        pieces.push_back(of("mask_token"));
+    }
+    const std::vector<std::string> sentinels = tokens.sentinels();
+    for (const std::string& sentinel : std::views::reverse(sentinels)) pieces.push_back({sentinel});
+    return file;
+}
+
 Description describeClass(const FolderFiles& files, const TokenizerClass& kind, const std::filesystem::path& vocabulary,
                           const std::optional<SentencePieceFile>& pieces, const ConfiguredTokens& tokens) {
     const bool isWordPiece = kind.source == Source::VocabLines;
     const std::string_view unknown = isWordPiece ? tokens.require("unk_token") : tokens.find("unk_token").value_or("");
-    const JsonValue rules =
-        makeJson(vocabulary, [&](nlohmann::json& root) { root = kind.rules(files.config, unknown); });
-    if (pieces) return {rules, tablesOf(*pieces)};
-    if (!files.hasTokenizer) {
+    const JsonValue rules = makeJson(vocabulary, [&](nlohmann::json& root) {
+        root = kind.rules(files.config, unknown);
+        if (root["model"]["type"] != "Unigram") return;
+        if (const auto table = findCharacterMap(files, pieces)) root["normalizer"] = steps::characterMap(*table);
+    });
+    if (!files.hasTokenizer && !pieces) {
         return {rules,
                 isWordPiece ? readVocabLines(vocabulary) : readVocabAndMerges(vocabulary, files.folder / "merges.txt")};
     }
 
     const JsonValue model = files.tokenizer["model"];
-    if (const std::string type{modelType(model)}; type != modelType(rules["model"])) {
-        model.fail("is " + type + ", which " + std::string{kind.name} +
-                   " cannot use; name the right tokenizer_class in tokenizer_config.json");
+    const std::string_view ofPieces = pieces && pieces->isUnigram ? "Unigram" : "BPE";
+    if (const std::string type{pieces ? ofPieces : modelType(model)}; type != modelType(rules["model"])) {
+        const std::string problem = "is " + type + ", which " + std::string{kind.name} +
+                                    " cannot use; name the right tokenizer_class in tokenizer_config.json";
+        pieces ? fail(vocabulary, problem) : model.fail(problem);
     }
-    return {rules, ModelTables::of(model)};
+    ModelTables tables = pieces ? tablesOf(withOwnTokens(*pieces, kind, tokens)) : ModelTables::of(model);
+    tables.hasExactScores = true;
+    return {rules, tables};
 }
 
 PostProcessor frameOf(const FolderFiles& files, const TokenizerClass& kind, const ConfiguredTokens& tokens,
                       const AddedTokenList& added) {
     const auto idOf = [&](std::string_view role) { return added.find(tokens.require(role)).value_or(0); };
     if (kind.frame == Frame::Bert) return PostProcessor::bert(idOf("cls_token"), idOf("sep_token"));
-    if (kind.frame == Frame::Roberta) return PostProcessor::roberta(idOf("cls_token"), idOf("sep_token"));
+    if (kind.frame == Frame::XlmRoberta) return PostProcessor::roberta(idOf("bos_token"), idOf("eos_token"));
+    if (kind.frame == Frame::T5) return PostProcessor::t5(idOf("eos_token"));
+    if (kind.frame == Frame::Roberta || kind.frame == Frame::Mpnet) {
+        PostProcessor frame = PostProcessor::roberta(idOf("cls_token"), idOf("sep_token"));
+        if (kind.frame == Frame::Mpnet) {
+            frame.trimSpaces(false);
+        } else if (files.config.optional("trim_offsets").boolean(true)) {
+            frame.trimSpaces(files.config["add_prefix_space"].isTruthy());
+        }
+        return frame;
+    }
     if (kind.frame == Frame::FileOrFlags && files.hasTokenizer) {
         return PostProcessor{files.tokenizer.optional("post_processor")};
     }

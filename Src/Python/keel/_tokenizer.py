@@ -1,9 +1,18 @@
 import operator
 from collections.abc import Iterable
-from typing import Self, SupportsIndex
+from typing import NamedTuple, Self, SupportsIndex
 
 from . import _keel
 from ._models import ModelName
+
+
+class PlacedToken(NamedTuple):
+    """A token that came from `text[start:end]`. One that was added around the text has 0, 0 and no word."""
+
+    id: int
+    start: int
+    end: int
+    word: int | None
 
 
 class Tokenizer:
@@ -22,6 +31,13 @@ class Tokenizer:
     def encode(self, text: str, *, add_special_tokens: bool = True, match_special_tokens: bool = True) -> list[int]:
         """Turn `match_special_tokens` off for text in which "<|endoftext|>" and its like must stay text."""
         return self._native.encode(text, add_special_tokens, match_special_tokens)
+
+    def encode_with_offsets(
+        self, text: str, *, add_special_tokens: bool = True, match_special_tokens: bool = True
+    ) -> list[PlacedToken]:
+        """The same tokens, with the offsets and word ids that the tokenizers library gives them."""
+        rows = self._native.encode_with_offsets(text, add_special_tokens, match_special_tokens)
+        return [PlacedToken(*row) for row in rows]
 
     def decode(self, ids: Iterable[SupportsIndex], *, skip_special_tokens: bool = True) -> str:
         """Bytes that make no character become U+FFFD."""
