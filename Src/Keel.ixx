@@ -2,6 +2,7 @@
 export module Keel;
 
 export import Keel.Chat;
+export import Keel.Check;
 export import Keel.Compute;
 export import Keel.Devices;
 export import Keel.Formats;

@@ -12,6 +12,7 @@
 #include "Common/Format.h"
 
 #include "Cli/Examples.h"
+#include "Cli/Families.h"
 #include "Cli/Output.h"
 
 namespace keel::cli {
@@ -270,6 +271,8 @@ void addTokenize(CLI::App& command, Arguments& to) {
     const CLI::Option* const file = command.get_option("--file")->required(false);
     requireAnyOf(command, {file, addConversation(command, to)->excludes("--file")});
     for (const char* const name : {"--chat-template", "--think"}) command.get_option(name)->needs("--messages");
+    command.add_flag("--offsets", to.offsets, "Also give each token's bytes in the text, and its word")
+        ->excludes("--messages");
 }
 
 void addServe(CLI::App& command, Arguments& to) {
@@ -293,6 +296,7 @@ void addServe(CLI::App& command, Arguments& to) {
     addSpeculation(command, to);
     addChatTemplate(command, to);
     addGenerationConfig(command, to);
+    addImageMemory(command, to);
 }
 
 void addEncoding(CLI::App& command, Arguments& to) {
@@ -300,18 +304,38 @@ void addEncoding(CLI::App& command, Arguments& to) {
     command.add_flag("--truncate", to.truncate, "Cut a text that is longer than the context, instead of failing");
 }
 
+void addTextEmbedding(CLI::App& command, Arguments& to) {
+    addText(command, "--prompt", to.prompt, "A text to put ahead of each line [the folder's default]");
+    addText(command, "--prompt-name", to.promptName, "Or one of the folder's, such as query")->excludes("--prompt");
+    command.add_option("--dimensions", to.dimensions, "Keep only this many of each vector's numbers [the folder's]")
+        ->transform(within<std::int64_t>(1));
+    command.add_flag("--normalize", to.normalize, "Then scale each vector to a length of one");
+    command.add_flag("--tokens", to.tokens, "Give a vector for each token")->excludes("--dimensions", "--normalize");
+    for (const char* const name : {"--prompt", "--prompt-name", "--dimensions", "--normalize", "--tokens"})
+        command.get_option(name)->needs("--file");
+}
+
 void addTop(CLI::App& command, Arguments& to, const char* description) {
     command.add_option("--top", to.top, description)->transform(within<std::size_t>(1));
 }
 
-void addClassify(CLI::App& command, Arguments& to) {
+void addLinesOrImages(CLI::App& command, Arguments& to) {
     addEncoding(command, to);
-    const CLI::Option* const file = command.add_option("--file", to.file, "For a text classifier: a text on each line");
-    CLI::Option* const images =
+    const CLI::Option* const file =
+        command.add_option("--file", to.file, "For a text model: a text on each line; - is standard input");
+    const CLI::Option* const images =
         command.add_option("IMAGE", to.images, "Image files, or folders of them")->excludes("--file");
-    addTop(command, to, "How many labels to give for each [5]");
     addImageMemory(command, to);
     requireAnyOf(command, {images, file});
+}
+
+void addClassify(CLI::App& command, Arguments& to) {
+    addLinesOrImages(command, to);
+    addTop(command, to, "How many labels to give for each [5]");
+    addText(command, "--aggregation", to.aggregation, "How a token classifier's labels become entities [simple]")
+        ->check(CLI::IsMember({"simple", "first", "average", "max", "none"}))
+        ->needs("--file")
+        ->excludes("--top");
 }
 
 /// CLI11 reads "[a,b]" as a list, and "[[aa]]" as its way to write "[a]". So that is how text in brackets is given to
@@ -348,7 +372,7 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
     app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
         return "keel: " + escapeControls(describeMistake(*failed, error)) + " (see --help)\n";
     });
-    app.footer(examplesOf({}));
+    app.footer([] { return tableOfFamilies() + '\n' + examplesOf({}); });
     const auto add = [&](const char* name, Command command, const char* description) -> CLI::App& {
         CLI::App& added = *app.add_subcommand(name, description);
         added.footer(examplesOf(name));
@@ -358,7 +382,8 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
     };
 
     add("devices", Command::Devices, "List the devices, or say why there is no GPU");
-    addFootprint(add("footprint", Command::Footprint, "State a model's memory, from its config.json alone"), arguments);
+    addFootprint(add("footprint", Command::Footprint, "State a model's memory, even from its config.json alone"),
+                 arguments);
     addGenerate(add("generate", Command::Generate, "Answer a prompt, or continue a text"), arguments);
     addChat(add("chat", Command::Chat, "Talk with a model"), arguments);
     addServe(add("serve", Command::Serve, "Serve models over HTTP, with OpenAI's API"), arguments);
@@ -366,9 +391,11 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
     addRunning(score, arguments);
     addCache(score, arguments);
     addWholeText(score, arguments);
-    CLI::App& embed = add("embed", Command::Embed, "Give a vector for each line of a file");
-    addEncoding(embed, arguments);
-    addFile(embed, arguments);
+    score.add_option("--stride", arguments.stride, "How far apart the windows of a long text start [half the context]")
+        ->transform(within<std::int64_t>(1));
+    CLI::App& embed = add("embed", Command::Embed, "Give a vector for each image, or for each line of a file");
+    addLinesOrImages(embed, arguments);
+    addTextEmbedding(embed, arguments);
     addClassify(add("classify", Command::Classify, "Give the likeliest labels of images, or of the lines of a file"),
                 arguments);
     CLI::App& rerank = add("rerank", Command::Rerank, "Order the lines of a file by how well they answer a query");

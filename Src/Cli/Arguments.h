@@ -74,11 +74,18 @@ struct Arguments {
 
     std::string file;
     bool keepLineEnds = false;
+    std::optional<std::int64_t> stride;
+    bool offsets = false;
     std::vector<std::string> images;
     std::optional<std::size_t> imageMemory;
     std::string query;
     std::optional<std::size_t> top;
     bool truncate = false;
+    std::optional<std::string> promptName;
+    std::optional<std::int64_t> dimensions;
+    bool normalize = false;
+    bool tokens = false;
+    std::optional<std::string> aggregation;
 
     std::vector<std::string> models;
     std::string host = "127.0.0.1";

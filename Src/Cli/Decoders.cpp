@@ -140,11 +140,15 @@ void score(const Arguments& arguments) {
     }
     const ChosenDevice device{arguments};
     Generator generator = loadGenerator(arguments, *device.context, files, config, std::ssize(ids));
-    const std::vector<float> logProbs = generator.score(ids);
+    const std::vector<float> logProbs = generator.score(ids, arguments.stride);
     const double perplexity =
         std::exp(-std::accumulate(logProbs.begin(), logProbs.end(), 0.0) / static_cast<double>(logProbs.size()));
     if (arguments.json) {
-        return printJson({{"ids", ids}, {"logProbs", logProbs}, {"perplexity", perplexity}, {"device", device.name()}});
+        return printJson({{"ids", ids},
+                          {"logProbs", logProbs},
+                          {"perplexity", perplexity},
+                          {"context", generator.contextTokens()},
+                          {"device", device.name()}});
     }
     std::string table;
     for (std::size_t i = 0; i < logProbs.size(); ++i) {
@@ -152,7 +156,9 @@ void score(const Arguments& arguments) {
         table += formatted("{}\t{:.4f}\t{}\n", ids[i + 1], logProbs[i], toText(text));
     }
     printResult(formatted("{}perplexity {:.4f}\n", table, perplexity));
-    printMessage(formatted("on {}", device.describe()));
+    const std::int64_t context = generator.contextTokens();
+    const std::string windows = std::ssize(ids) > context ? formatted("in windows of {} tokens, ", context) : "";
+    printMessage(formatted("{}on {}", windows, device.describe()));
 }
 
 }  // namespace keel::cli

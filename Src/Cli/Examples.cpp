@@ -30,10 +30,14 @@ constexpr std::array examples{
     Example{"serve", chatModel, "", true},
     Example{"serve", anyModel, " sentence-transformers/all-MiniLM-L6-v2 --port 8080"},
     Example{"score", " openai-community/gpt2", " --file essay.txt"},
+    Example{"score", " openai-community/gpt2", " --file book.txt --stride 256 --json"},
     Example{"embed", " sentence-transformers/all-MiniLM-L6-v2", " --file lines.txt --json"},
+    Example{"embed", " facebook/dinov2-small", " photos/ --json"},
     Example{"classify", " google/vit-base-patch16-224", " photos/ --top 1"},
+    Example{"classify", " dslim/bert-base-NER", " --file lines.txt --aggregation first"},
     Example{"rerank", " cross-encoder/ms-marco-MiniLM-L6-v2", " --query 'Which GPUs work?' --file notes.txt"},
     Example{"tokenize", anyModel, " --file essay.txt"},
+    Example{"tokenize", anyModel, " --file essay.txt --offsets"},
     Example{"tokenize", anyModel, " --messages chat.json --json"},
 };
 

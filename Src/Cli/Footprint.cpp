@@ -50,7 +50,7 @@ struct Planned {
 };
 
 Planned plan(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model) {
-    if (model.isDecoder()) {
+    if (model.isDecoder() && !model.isTextEncoder()) {
         GeneratorOptions options = generatorOptionsOf(arguments);
         if (arguments.budget) options.context = fitContext(arguments, target, model);
         options = Generator::resolve(target, model, options);
@@ -83,10 +83,13 @@ Planned plan(const Arguments& arguments, const DeviceSpec& target, const ModelCo
 }  // namespace
 
 void footprint(const Arguments& arguments) {
-    const ModelConfig model = ModelConfig::read(filesOf(arguments));
+    const ModelFiles files = filesOf(arguments);
+    const ModelConfig model = ModelConfig::read(files);
     const DeviceSpec target = targetOf(arguments);
     const Planned planned = plan(arguments, target, model);
     const Footprint& bytes = planned.bytes;
+    checkModel(files);
+    if (arguments.draft) checkModel(findModelFolder(*arguments.draft), {.takesText = false});
 
     const std::string format = arguments.weights.value_or(std::string{toString(planned.type)});
     Json result{{"target", target.name}, {"type", toString(planned.type)}, {"weightFormat", format}};
@@ -99,7 +102,7 @@ void footprint(const Arguments& arguments) {
         table.erase(table.find_last_not_of(' ') + 1) += '\n';
     };
     addRow("weights", "weights", bytes.weights);
-    addRow("state", model.isDecoder() ? "KV cache" : "state", bytes.state);
+    addRow("state", model.isDecoder() && !model.isTextEncoder() ? "KV cache" : "state", bytes.state);
     addRow("activations", "activations", bytes.activations);
     addRow("scratch", "scratch", bytes.scratch);
     addRow("workspace", "workspace", bytes.workspace);

@@ -2,6 +2,7 @@ module;
 
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <deque>
@@ -112,6 +113,18 @@ private:
     std::size_t ended_ = 0;
 };
 
+std::vector<float> scoreInWindows(PassLoop& loop, std::span<const std::int32_t> ids, std::size_t context,
+                                  std::size_t stride) {
+    std::vector<float> logProbs;
+    for (std::size_t begin = 0;; begin += stride) {
+        const std::size_t length = std::min(context, ids.size() - begin);
+        const std::vector<float> window = loop.score(ids.subspan(begin, length));
+        logProbs.insert(logProbs.end(), window.begin() + static_cast<std::ptrdiff_t>(logProbs.size() - begin),
+                        window.end());
+        if (begin + length == ids.size()) return logProbs;
+    }
+}
+
 /// Vocabularies are padded to different sizes, but a tokenizer of another size is another tokenizer.
 void requireSuitableDraft(const ModelConfig& model, const ModelConfig& draft) {
     require(draft.isDecoder(), "expected a draft model that generates text, found a {} model, which is an encoder",
@@ -174,6 +187,10 @@ struct Generator::State {
         const std::int64_t context = loop.engine().plan().limits.context;
         require(std::ssize(ids) <= context, "{} has {} tokens, past the context of {} (the model allows up to {})",
                 what, ids.size(), context, model.contextLimit);
+        checkIds(what, ids);
+    }
+
+    void checkIds(std::string_view what, std::span<const std::int32_t> ids) const {
         for (const std::int32_t id : ids) {
             require(id >= 0 && id < model.vocabulary, "{} has the id {}, outside the vocabulary of {}", what, id,
                     model.vocabulary);
@@ -356,9 +373,14 @@ void Generator::release(SequenceId sequence) {
     state_->use([&](PassLoop& loop) { loop.scheduler().release(sequence); });
 }
 
-std::vector<float> Generator::score(std::span<const std::int32_t> ids) {
-    state_->check("the text", ids);
-    std::vector<float> logProbs = state_->use([&](PassLoop& loop) { return loop.score(ids); });
+std::vector<float> Generator::score(std::span<const std::int32_t> ids, std::optional<std::int64_t> stride) {
+    state_->checkIds("the text", ids);
+    const std::int64_t context = contextTokens();
+    const std::int64_t step = stride.value_or(std::max<std::int64_t>(context / 2, 1));
+    // Windows must overlap, since nothing predicts the first token of one.
+    require((step > 0 && step < context) || (!stride && std::ssize(ids) <= context),
+            "expected a stride of one token or more, and less than the context of {}; found {}", context, step);
+    std::vector<float> logProbs = state_->use([&](PassLoop& loop) { return scoreInWindows(loop, ids, context, step); });
     if (std::ranges::any_of(logProbs, [](float logProb) { return std::isnan(logProb); })) failNotFinite("logits");
     return logProbs;
 }

@@ -200,7 +200,10 @@ public:
     void release(SequenceId sequence);
 
     /// The log-probability of each token after the first. It borrows free cache, and waits for that as a request does.
-    std::vector<float> score(std::span<const std::int32_t> ids);
+    ///
+    /// A text that is longer than the context is read in windows of that length, each `stride` tokens after the last,
+    /// by default half a context. A token is scored in the first window that holds it.
+    std::vector<float> score(std::span<const std::int32_t> ids, std::optional<std::int64_t> stride = {});
 
 private:
     struct State;

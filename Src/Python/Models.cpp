@@ -40,8 +40,13 @@ nb::dict footprintOf(const fs::path& name, std::string_view targetName, const nb
     const ModelSource source{name, keywords};
     const DeviceSpec target = withoutGil([&] { return targetOf(targetName, source.threads); });
     const ModelConfig model = withoutGil([&] { return ModelConfig::read(source.files); });
-    if (model.isDecoder()) {
+    withoutGil([&] { checkModel(source.files); });
+    if (model.isDecoder() && !model.isTextEncoder()) {
         const GeneratorOptions options = serviceOptionsOf(keywords).generator;
+        if (options.draft) {
+            const fs::path draft = folderOf(nb::cast<fs::path>(given["draft"]));
+            withoutGil([&] { checkModel(draft, {.takesText = false}); });
+        }
         return fieldsOf(withoutGil([&] { return Generator::footprint(target, model, options); }), target);
     }
     if (model.spec().imageEncoder) {

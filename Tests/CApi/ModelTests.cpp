@@ -162,6 +162,43 @@ TEST_CASE("keel.h tokenizes as transformers does", "[capi][models]") {
     CHECK_FAILS(keelTokenizerEncode(tiny.tokenizer, "a", 1, 8, &ids.data, &ids.size), KEEL_INVALID_ARGUMENT, "0x8");
 }
 
+TEST_CASE("keel.h gives the tokenizers library's offsets", "[capi][models]") {
+    const std::string folder = sourcePath("Tests/Data/Tokenizers/xlmr");
+    const json expected = json::parse(readFile(folder + "/expected.json")).at(10);
+    const std::string text = expected["text"];
+    Handle<KeelTokenizer, keelTokenizerDestroy> tokenizer;
+    REQUIRE_OK(keelTokenizerLoad(folder.c_str(), tokenizer.reset()));
+    Returned<KeelPlacedToken> tokens;
+    REQUIRE_OK(keelTokenizerEncodeWithOffsets(tokenizer, text.data(), text.size(), 0, &tokens.data, &tokens.size));
+    json ids;
+    json places = json::array();
+    for (const auto& [id, begin, end, word] : tokens.list()) {
+        ids.push_back(id);
+        places.insert(places.end(), {begin, end, word});
+    }
+    CHECK(ids == expected["ids"]);
+    CHECK(places == expected["places"]);
+}
+
+TEST_CASE("keel.h scores a long text in windows", "[capi][models]") {
+    const json expected = json::parse(readFile(sourcePath("Tests/Data/Models/Learnt/keel-tiny-windows.json"))).at(0);
+    const TinyModel tiny{Cpu::id, expected["context"]};
+    const Ids ids = tiny.expected["ids"];
+    const std::vector<double> wanted = expected["logProbs"];
+    Returned<float> found;
+    REQUIRE_OK(keelModelScore(tiny.model, ids.data(), ids.size(), &found.data, &found.size));
+    REQUIRE(found.size == wanted.size());
+    for (std::size_t i = 0; i < found.size; ++i) REQUIRE(std::abs(found.data[i] - wanted[i]) < 2e-4);
+}
+
+TEST_CASE("keel.h states the footprint only of a folder that it would load", "[capi][models]") {
+    const TemporaryFolder folder{sourcePath("Tests/Data/Models/gpt2")};  // It has no tokenizer, and needs none.
+    KeelFootprint found{.size = sizeof found};
+    REQUIRE_OK(keelModelFootprint(folder.path().c_str(), "h100", nullptr, &found));
+    writeFile(folder / "model.safetensors", readFile(sourcePath("Tests/Data/Models/bert/model.safetensors")));
+    CHECK_FAILS(keelModelFootprint(folder.path().c_str(), "h100", nullptr, &found), KEEL_FAILED, "wte.weight");
+}
+
 TEST_CASE("keel.h samples repeatably, and says why a sequence stopped", "[capi][models]") {
     TinyModel tiny{Cpu::id, 64};
     const Ids drawn = tiny.generate(16, {.temperature = 1, .seed = 1});

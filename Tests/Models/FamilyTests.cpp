@@ -137,8 +137,7 @@ TEMPLATE_TEST_CASE("A model built for 16 tokens runs any fewer, and no more", "[
         CHECK(found.size() == tokens - 1);
         CHECK(rootMeanSquare(found, expected["logProbs"]) < 2e-5);
     }
-    CHECK_REFUSED(generator.score(std::span{ids}.first(17)), std::invalid_argument,
-                  "17 tokens, past the context of 16");
+    CHECK_REFUSED(generator.generate({Ids(17)}), std::invalid_argument, "17 tokens, past the context of 16");
 }
 
 TEMPLATE_TEST_CASE("A Gemma whose residuals pass 65,504 runs in its own bf16, and says why not in fp16", "[models]",

@@ -106,7 +106,8 @@ TEMPLATE_TEST_CASE("Bad input is refused, and the generator works afterwards", "
     using Error = std::invalid_argument;
 
     CHECK_REFUSED(generator.generate(requestFor(17, 1)), Error, "17 tokens, past the context of 16");
-    CHECK_REFUSED(generator.score(Ids(17)), Error, "17 tokens, past the context of 16");
+    CHECK_REFUSED(generator.score(Ids(17), 16), Error, "less than the context of 16; found 16");
+    CHECK_REFUSED(generator.score(Ids(5), 0), Error, "a stride of one token or more");
     CHECK_REFUSED(generator.generate({{1, 96}}), Error, "the id 96, outside the vocabulary of 96");
     CHECK_REFUSED(generator.score(Ids{1, -1}), Error, "the id -1");
     CHECK_REFUSED(generator.generate({}), Error, "no tokens");

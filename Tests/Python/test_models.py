@@ -85,12 +85,34 @@ def test_the_tokenizer_agrees_with_tokenizers():
     tokenizer = keel.Tokenizer(folder / "tokenizer.json")
     header, *cases = read_json(folder / "expected.json")
     assert len(tokenizer) == header["size"]
-    plain = [case for case in cases if case.keys() == {"text", "ids"}]
+    plain = [case for case in cases if case.keys() == {"text", "ids", "places"}]
     assert len(plain) > 5
     for case in plain:
         assert tokenizer.encode(case["text"]) == case["ids"]
         assert tokenizer.decode(np.array(case["ids"]), skip_special_tokens=False) == case["text"]
         assert b"".join(map(tokenizer.token_bytes, case["ids"])) == case["text"].encode()
+
+
+def test_offsets_count_characters():
+    folder = DATA / "Tokenizers" / "xlmr"
+    tokenizer = keel.Tokenizer(folder / "tokenizer.json")
+    cases = [case for case in read_json(folder / "expected.json") if "text" in case]
+    assert len(cases) > 5
+    for case in cases:
+        tokens = tokenizer.encode_with_offsets(case["text"])
+        assert [token.id for token in tokens] == case["ids"]
+        assert [len(case["text"][: token.start].encode()) for token in tokens] == case["places"][0::3]
+        assert [len(case["text"][: token.end].encode()) for token in tokens] == case["places"][1::3]
+        assert [token.word for token in tokens] == [None if word < 0 else word for word in case["places"][2::3]]
+
+
+def test_a_footprint_is_only_for_a_folder_that_would_load(tmp_path):
+    folder = shutil.copytree(TINY, tmp_path / "model")
+    shutil.copy(MODELS / "bert" / "model.safetensors", folder)
+    with pytest.raises(RuntimeError, match="embed_tokens"):
+        keel.footprint(folder, "h100")
+    with pytest.raises(RuntimeError, match="embed_tokens"):
+        keel.footprint(TINY, "h100", draft=folder)
 
 
 def test_special_tokens_can_stay_text():

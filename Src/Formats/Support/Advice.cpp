@@ -1,5 +1,6 @@
 #include "Formats/Support/Advice.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "Formats/Support/File.h"
@@ -29,6 +30,13 @@ std::string adviceOnForm(const fs::path& folder) {
         }
     }
     return {};
+}
+
+bool hasWeights(const fs::path& folder) {
+    const auto holdsWeights = [](const fs::directory_entry& entry) {
+        return entry.path().extension() == ".safetensors" && entry.path().filename() != "adapter_model.safetensors";
+    };
+    return std::ranges::any_of(listFolder(folder), holdsWeights) || !adviceOnForm(folder).empty();
 }
 
 std::string adviceOnWeights(const fs::path& folder) {

@@ -1,0 +1,1 @@
+keel_sources(keel INTERFACES CheckModel.ixx MODULE_UNITS CheckModel.cpp)
