@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 from serving import (
-    DATA,
     EMBEDDER,
     ENDLESS,
     KEEL,
