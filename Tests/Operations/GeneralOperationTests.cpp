@@ -243,6 +243,8 @@ TEMPLATE_TEST_CASE("General operations keep IEEE's rules at the extremes", "[ope
             }
         }
         checkClose(resultOf(*context, type, rows, [](auto& v) { return topK(v, 4).indices; }), rankedIndices(rows, 4));
+        const Array wide{{2, 8}, rows.values};  // Whole packs in every type.
+        checkClose(resultOf(*context, type, wide, [](auto& v) { return topK(v, 8).indices; }), rankedIndices(wide, 8));
         checkClose(resultOf(*context, type, {{0, 2}}, [](auto& v) { return reduce(v, Reduction::Sum, {{0}}); }),
                    {{2}, {0, 0}});
     }

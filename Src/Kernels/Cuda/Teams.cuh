@@ -9,6 +9,11 @@
 // For kernels that reduce rows of any width. A row has a team of threads: part of a warp, or else a whole block.
 namespace keel::kernels {
 
+/// NaN if either is.
+struct MaxOrNan {
+    __device__ float operator()(float a, float b) const { return a > b || isnan(a) ? a : b; }
+};
+
 /// A power of two that leaves each thread a few of the loads, unless that would take more than `most`.
 inline int teamFor(std::int64_t loads, int most) {
     constexpr int loadsPerThread = 4;

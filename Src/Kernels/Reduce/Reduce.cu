@@ -10,10 +10,6 @@ namespace {
 
 constexpr int threads = 256;
 
-struct MaxOrNan {
-    __device__ float operator()(float a, float b) const { return a > b || isnan(a) ? a : b; }
-};
-
 /// Calls body(combine, identity).
 template <class Body>
 __device__ void withCombine(const ReduceProblem& p, const Body& body) {

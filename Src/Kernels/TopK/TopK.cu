@@ -1,6 +1,8 @@
 // A tournament. Each thread finds the best of its share of the row, and the team takes the best of those. Only the
 // winner's share is then read again, by its warp, so each result after the first costs little.
 
+#include <algorithm>
+
 #include "Devices/Cuda/Elements.cuh"
 #include "Kernels/Cuda/Teams.cuh"
 #include "Kernels/TopK/TopK.h"
@@ -18,10 +20,20 @@ __global__ __launch_bounds__(largestTeam) void topKernel(TopKProblem p, int team
     const auto width = static_cast<unsigned>(row < p.rows ? p.width : 0);
     const T* const x = static_cast<const T*>(p.x) + row * p.width;
 
+    // Keys cost more than the memory does, so a pack has one for its maximum, and only the best pack is looked into.
     TopKey best = 0;
 #pragma unroll 4
     for (std::int64_t column = member * N; column < width; column += team * N) {
         const Floats<N> pack = loadPack<T, N>(x, column);
+        float largest = pack[0];
+#pragma unroll
+        for (int i = 1; i < N; ++i) largest = MaxOrNan{}(largest, pack[i]);
+        best = max(best, topKeyOf(largest, column));
+    }
+    if (N > 1 && best != 0) {
+        const unsigned column = indexOfKey(best);
+        const Floats<N> pack = loadPack<T, N>(x, column);
+        best = 0;
 #pragma unroll
         for (int i = 0; i < N; ++i) best = max(best, topKeyOf(pack[i], column + i));
     }
@@ -51,8 +63,9 @@ __global__ __launch_bounds__(largestTeam) void topKernel(TopKProblem p, int team
 }  // namespace
 
 void launch(const CudaQueue& queue, const TopKProblem& p) {
-    // Once the rows alone fill the device, smaller teams meet at fewer barriers.
-    const int most = p.rows >= 8 * queue.multiprocessors ? largestTeam / 4 : largestTeam;
+    // Every member repeats the work of a round, so teams are no larger than it takes to fill the device twice.
+    const std::int64_t filling = ceilDiv(std::int64_t{4096} * queue.multiprocessors, std::max<std::int64_t>(p.rows, 1));
+    const auto most = static_cast<int>(std::clamp<std::int64_t>(filling, warpLanes, largestTeam));
     withPack(p.type, allowsWidePacks(p.type, p.width, p.x), [&]<class T, int N>() {
         const int team = teamFor(p.width / N, most);
         LaunchShape shape = teamPerRow(p.rows, team);
