@@ -45,6 +45,12 @@ using OutcomeCallback = std::function<void(Outcome)>;
 
 enum class Task : std::uint8_t { Classify, Embed };
 
+/// What the network gave for some images.
+struct Rows {
+    std::vector<std::size_t> indices;
+    std::vector<float> values;
+};
+
 vision::PreparerOptions preparerOptionsOf(DeviceId device, const DeviceSpec& target, const ModelConfig& config,
                                           const ImageClassifierOptions& options) {
     const ImageEncoderOptions resolved = ImageEncoder::resolve(target, config, options.model);
@@ -159,7 +165,9 @@ struct ImageClassifier::State {
 
     const ImageEncoderSpec& spec() const { return config.spec().imageEncoder.value(); }
     void run(const Claim& claim, Task task, const ImageSource& source, const OutcomeCallback& onOutcome);
-    void runNetwork(const Claim& claim, Task task, vision::PreparedBatch& batch, ImageQueue& queue);
+    Rows runNetwork(const Claim& claim, Task task, vision::PreparedBatch& batch,
+                    const std::function<void()>& meanwhile);
+    void record(Task task, const Rows& rows, ImageQueue& queue) const;
     /// Fails the images that are not of the model's size, and has the others of their batch prepared again.
     bool checkSizes(const vision::PreparedBatch& batch, ImageQueue& queue) const;
 
@@ -205,14 +213,25 @@ void ImageClassifier::State::run(const Claim& claim, Task task, const ImageSourc
         return image;
     };
     ImageQueue queue{nextImage, preparer.limits()};
+    // A batch's results are worked out and given while the network runs the next.
+    Rows waiting;
+    const auto deliver = [&] {
+        record(task, std::exchange(waiting, {}), queue);
+        while (std::optional<Outcome> outcome = queue.takeOutcome()) {
+            onOutcome(std::move(*outcome));
+            claim.requireAlive();
+        }
+    };
     try {
         while (!queue.isDone()) {
             preparer.prefetch(queue);
-            if (auto batch = preparer.next(queue); batch && checkSizes(*batch, queue))
-                runNetwork(claim, task, *batch, queue);
-            while (std::optional<Outcome> outcome = queue.takeOutcome()) {
-                onOutcome(std::move(*outcome));
-                claim.requireAlive();
+            if (auto batch = preparer.next(queue); batch && checkSizes(*batch, queue)) {
+                waiting = runNetwork(claim, task, *batch, [&] {
+                    deliver();
+                    if (!batch->isOversized) preparer.prefetch(queue);
+                });
+            } else {
+                deliver();
             }
         }
     } catch (...) {
@@ -222,31 +241,36 @@ void ImageClassifier::State::run(const Claim& claim, Task task, const ImageSourc
     }
 }
 
-void ImageClassifier::State::runNetwork(const Claim& claim, Task task, vision::PreparedBatch& batch,
-                                        ImageQueue& queue) {
+Rows ImageClassifier::State::runNetwork(const Claim& claim, Task task, vision::PreparedBatch& batch,
+                                        const std::function<void()>& meanwhile) {
     IExecutionContext& context = encoder.network().context();
     const char* const output = task == Task::Classify ? "logits" : "embeddings";
-    const std::size_t width = encoder.network().view(output).shape.width();
-    std::vector<float> rows(batch.indices.size() * width);
+    Rows rows{batch.indices};
+    rows.values.resize(rows.indices.size() * encoder.network().view(output).shape.width());
     try {
         const std::size_t graph = enqueue(encoder.network(), batch.outputs);
-        if (!batch.isOversized) preparer.prefetch(queue);
-        context.download(std::as_writable_bytes(std::span{rows}), encoder.network().view(output, graph).data);
+        meanwhile();
+        context.download(std::as_writable_bytes(std::span{rows.values}), encoder.network().view(output, graph).data);
     } catch (...) {
         // It may still be reading the pipeline's buffer.
         if (claim.isAlive()) detail::internalsOf(context).synchronizeQuietly();
         throw;
     }
-    for (std::size_t i = 0; i < batch.indices.size(); ++i) {
+    return rows;
+}
+
+void ImageClassifier::State::record(Task task, const Rows& rows, ImageQueue& queue) const {
+    for (std::size_t i = 0; i < rows.indices.size(); ++i) {
+        const std::size_t width = rows.values.size() / rows.indices.size();
+        const std::span row = std::span{rows.values}.subspan(i * width, width);
         try {
-            const std::span row = std::span{rows}.subspan(i * width, width);
             if (task == Task::Classify) {
-                queue.succeed(batch.indices[i], Classification::fromLogits(spec().labels, row));
+                queue.succeed(rows.indices[i], Classification::fromLogits(spec().labels, row));
             } else {
-                queue.succeed(batch.indices[i], checkedEmbedding(row));
+                queue.succeed(rows.indices[i], checkedEmbedding(row));
             }
         } catch (const std::runtime_error& error) {
-            queue.fail(batch.indices[i], error.what());
+            queue.fail(rows.indices[i], error.what());
         }
     }
 }

@@ -270,9 +270,8 @@ TEST_CASE("Every tiling of a convolution agrees with float64", "[operations][con
             trial.expect(filters.graph().add("conv", setup).front(),
                          reference::activated(sums + bias + residual.exact, sizes.activation));
         };
-        for (int tiling = 0; tiling < implicit::countTilings(false); ++tiling)
-            expectOf(implicit::launchOnWarps, {tiling});
-        for (int tiling = 0; isHopper && tiling < implicit::countTilings(true); ++tiling) {
+        for (int tiling = 0; tiling < implicit::tilingCount; ++tiling) expectOf(implicit::launchOnWarps, {tiling});
+        for (int tiling = 0; isHopper && tiling < implicit::tilingCount; ++tiling) {
             for (int splits = 1; splits <= implicit::tilings[tiling].mostSplits; splits *= 2)
                 expectOf(implicit::launchOnWarpgroups, {tiling, splits});
         }

@@ -25,6 +25,9 @@ __device__ T* packIn(Panel<T, Rows>& panel, int row, int index) {
     return &panel.rows[row][(index ^ row % rowPacks) * pack];
 }
 
+/// What a gather reads in the padding. Loads with no condition can all be in flight together, and others cannot.
+static __device__ std::uint16_t paddingElement = 0;
+
 /// A block's work. Blocks go across the features first, so x is read from memory once while the filters stay in L2.
 template <Tiling Tile>
 struct Job {
@@ -100,7 +103,8 @@ private:
         const int half = threadIdx.x / Tile.places;
         const int first = job_.depthAt(step) + half * warpLanes;
         const SlidingWindow::Tap own = p_.tapOf(job_.group, first + laneIndex());
-        const auto* const x = static_cast<const std::uint16_t*>(p_.x) + corners_[0].index;
+        const auto* x = static_cast<const std::uint16_t*>(p_.x) + corners_[0].index;
+        asm("" : "+l"(x));  // Otherwise the compiler works it out again for each element.
 
         std::uint32_t elements[warpLanes]{};
         if (first < p_.depth()) {
@@ -108,7 +112,7 @@ private:
             for (int i = 0; i < warpLanes; ++i) {
                 const SlidingWindow::Tap tap{__shfl_sync(wholeWarp, own.index, i), __shfl_sync(wholeWarp, own.row, i),
                                              __shfl_sync(wholeWarp, own.column, i)};
-                if (p_.window.reaches(corners_[0], tap)) elements[i] = x[tap.index];
+                elements[i] = *(p_.window.reaches(corners_[0], tap) ? x + tap.index : &paddingElement);
             }
         }
 #pragma unroll

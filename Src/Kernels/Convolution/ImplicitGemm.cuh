@@ -193,7 +193,7 @@ void launchAmong(const CudaQueue& queue, const ConvolutionProblem& p, const Choi
 
 template <class Cores>
 void launchOn(const CudaQueue& queue, const ConvolutionProblem& p, const Choice& choice) {
-    constexpr std::make_integer_sequence<int, countTilings(Cores::isHopper)> indices;
+    constexpr std::make_integer_sequence<int, tilingCount> indices;
     withNarrowElement(p.type, [&]<class T>() { launchAmong<Cores, T>(queue, p, choice, indices); });
 }
 

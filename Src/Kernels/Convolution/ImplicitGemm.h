@@ -27,18 +27,16 @@ struct Tiling {
     KEEL_HOST_DEVICE constexpr int threads() const { return 2 * places; }
 };
 
-/// The last has too much shared memory for any card but Hopper.
+/// Each fits the shared memory of every card.
 inline constexpr Tiling tilings[]{
     {.places = 128, .features = 64, .stages = 3, .residents = 2, .gathers = true},
     {.places = 64, .features = 64, .stages = 6, .residents = 2, .mostSplits = 4},
+    {.places = 64, .features = 128, .stages = 3, .residents = 3},
     {.places = 128, .features = 64, .stages = 3, .residents = 3},
     {.places = 128, .features = 128, .stages = 3, .residents = 2},
-    {.places = 128, .features = 256, .stages = 4, .residents = 1},
 };
 
-constexpr int countTilings(bool onHopper) {
-    return static_cast<int>(std::size(tilings)) - (onHopper ? 0 : 1);
-}
+inline constexpr int tilingCount = std::size(tilings);
 
 struct Choice {
     int tiling = 0;
@@ -51,22 +49,24 @@ inline std::int64_t countBlocks(const ConvolutionProblem& p, const Choice& choic
            ceilDiv(p.groupFeatures, tiling.features) * choice.splits;
 }
 
-/// About how many cycles the busiest multiprocessor takes. A step lasts as long as its loads.
+/// Ranks the choices by the time of the busiest multiprocessor, in rows loaded. The factors are fitted to timings on an
+/// H200 of ResNet-50's layers for 1, 16 and 256 images, where each layer's best choice would save under 4% more.
 inline double costOf(const ConvolutionProblem& p, const Choice& choice, int multiprocessors) {
     const Tiling& tiling = tilings[choice.tiling];
     const auto waves = static_cast<double>(ceilDiv(countBlocks(p, choice), multiprocessors));
-    const double products = 3.0 * (tiling.places + tiling.features) * ceilDiv(p.depth(), stepDepth * choice.splits);
-    const double stores = tiling.places * tiling.features / 8.0;
-    const double exchange = choice.splits > 1 ? 1500 : 0;
-    // Blocks that share a multiprocessor hide each other's start.
-    const double starts = 4000 * std::ceil(waves / tiling.residents);
-    return waves * (products + stores + exchange) + starts;
+    const double steps = ceilDiv(p.depth(), stepDepth * choice.splits);
+    const double loads = steps * (tiling.places + tiling.features);
+    const double stores = tiling.places * tiling.features / 16.0;
+    const double exchange = choice.splits > 1 ? 600 : 0;
+    // Blocks that share a multiprocessor hide each other's waits.
+    const double waits = (500 + 100 * steps) * std::ceil(waves / tiling.residents);
+    return waves * (loads + stores + exchange) + waits;
 }
 
 inline Choice choose(const ConvolutionProblem& p, bool gathers, bool onHopper, int multiprocessors) {
     Choice best;
     double least = std::numeric_limits<double>::infinity();
-    for (int tiling = 0; tiling < countTilings(onHopper); ++tiling) {
+    for (int tiling = 0; tiling < tilingCount; ++tiling) {
         if (tilings[tiling].gathers != gathers) continue;
         for (int splits = 1; splits <= (onHopper ? tilings[tiling].mostSplits : 1); splits *= 2) {
             if (const double cost = costOf(p, {tiling, splits}, multiprocessors); cost < least) {
