@@ -184,7 +184,7 @@ void requireSuccess(const ImageResult& result) {
     checkInterrupts();
 }
 
-const std::vector<std::filesystem::path>& imagesOf(const std::vector<std::filesystem::path>& files) {
+std::span<const std::filesystem::path> imagesOf(const std::vector<std::filesystem::path>& files) {
     return files;
 }
 
@@ -196,7 +196,7 @@ std::vector<std::span<const std::byte>> imagesOf(const std::vector<nb::bytes>& g
 
 template <class Image>
 Matrix classifyImages(const Held<ImageModel>& model, const std::vector<Image>& given, bool wantsLogits) {
-    const auto& images = imagesOf(given);
+    const auto images = imagesOf(given);
     Rows rows{model->runner.config().labels.size()};
     withoutGil([&] {
         model->runner.classify(images, [&](const ImageResult& result) {
@@ -209,7 +209,7 @@ Matrix classifyImages(const Held<ImageModel>& model, const std::vector<Image>& g
 
 template <class Image>
 Matrix embedImages(const Held<ImageModel>& model, const std::vector<Image>& given) {
-    const auto& images = imagesOf(given);
+    const auto images = imagesOf(given);
     Rows rows{model->runner.embeddingSize()};
     withoutGil([&] {
         model->runner.embed(images, [&](const ImageResult& result) {

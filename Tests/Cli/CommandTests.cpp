@@ -370,6 +370,29 @@ TEMPLATE_TEST_CASE("keel classify takes a folder, reports each bad image and giv
     CHECK(results[4]["labels"][0]["index"] == results[0]["labels"][0]["index"]);
 }
 
+TEST_CASE("keel embed gives a vector for each image, and reports a bad one", "[cli]") {
+    const std::string dinov2 = sourcePath("Tests/Data/Models/dinov2");
+    const json expected = json::parse(readFile(dinov2 + "/expected.json"));
+    const std::string image = sourcePath("Tests/Data") / expected["images"][0].get<std::string>();
+    const std::vector<double> wanted = expected["embeddings"]["values"][0];
+    const Outcome outcome = runProgram("keel", {"embed", dinov2, "absent", image, "--weights", "fp32", "--json"});
+    CHECK(outcome.status == 1);
+    CHECK_THAT(outcome.messages, ContainsSubstring("1 of 2 images could not be embedded"));
+    const json results = json::parse(outcome.output)["embeddings"];
+    CHECK(results.at(0).contains("error"));
+    CHECK(results.at(1)["file"] == image);
+    REQUIRE(results[1]["embedding"].size() == wanted.size());
+    for (std::size_t i = 0; i < wanted.size(); ++i)
+        CHECK(std::abs(results[1]["embedding"][i].get<double>() - wanted[i]) < 2e-5);
+
+    const std::string row = runProgram("keel", {"embed", dinov2, image}).output;
+    CHECK(row.starts_with(image + '\t'));
+    CHECK(std::ranges::count(row.substr(image.size()), ' ') + 1 == std::ssize(wanted));
+    CHECK_THAT(runProgram("keel", {"embed", dinov2, "--file", image}).messages, ContainsSubstring("embeds images"));
+    CHECK_THAT(runProgram("keel", {"embed", sourcePath("Tests/Data/Models/bert"), image}).messages,
+               ContainsSubstring("embeds the lines of a text"));
+}
+
 TEST_CASE("keel states an image model's bound, and keeps to it", "[cli]") {
     const std::string vit = sourcePath("Tests/Data/Models/vit");
     const json usual = resultOf({"footprint", vit, "--target", "l4"});
