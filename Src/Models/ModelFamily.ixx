@@ -39,6 +39,10 @@ struct DecoderInputs {
     Value positions;
     /// Causal attention over the generator's KV cache. Each layer needs a name of its own.
     std::function<Value(const Value& qkv, std::string_view name, const AttentionOptions& options)> attention;
+    std::optional<Value> picks;  ///< The rows whose logits are wanted, if they are not all.
+
+    /// Drops the other rows. Nothing after the last attention needs them, so a family can spare them that work.
+    Value wanted(const Value& rows) const { return picks ? pickRows(rows, *picks) : rows; }
 };
 
 /// What a Generator runs.
@@ -49,7 +53,7 @@ struct DecoderSpec {
     /// Layers with a sliding window no longer than this get a KV cache that does not grow with the context.
     std::optional<std::int64_t> window;
     std::vector<std::int32_t> stopIds;  ///< Unless the folder names its own.
-    /// A row for each token.
+    /// A row for each token, or only those that are wanted.
     std::function<Value(const DecoderInputs&)> hidden;
     /// From some of those rows, their fp32 logits.
     std::function<Value(const Value& hidden)> head;

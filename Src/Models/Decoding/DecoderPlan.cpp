@@ -64,10 +64,13 @@ struct DecoderGraphs {
     /// Any spans, as far as the rows that tokens are drawn from.
     Graph blocks(std::int64_t rows) {
         Graph graph{target, policy};
-        const Value all = hidden(inputs(graph, rows, std::min<std::int64_t>(rows, options.sequences)));
-        graph.output("pass.picked", pickRows(all, graph.input("pass.picks", DType::I32, {std::min(rows, draws)})));
-        hiddenType = all.type();
-        hiddenWidth = all.shape().width();
+        DecoderInputs in = inputs(graph, rows, std::min<std::int64_t>(rows, options.sequences));
+        const Value picks = graph.input("pass.picks", DType::I32, {std::min(rows, draws)});
+        if (rows > draws) in.picks = picks;
+        const Value found = hidden(in);
+        graph.output("pass.picked", found.shape()[0] == rows ? pickRows(found, picks) : found);
+        hiddenType = found.type();
+        hiddenWidth = found.shape().width();
         return graph;
     }
 
@@ -112,7 +115,8 @@ struct DecoderGraphs {
 
     Value hidden(const DecoderInputs& in) const {
         Value rows = decoder.hidden(in);
-        requireHidden(model, rows, in.tokens.shape()[0]);
+        const bool isPicked = in.picks && rows.shape().rank() == 2 && rows.shape()[0] == in.picks->shape()[0];
+        requireHidden(model, rows, (isPicked ? *in.picks : in.tokens).shape()[0]);
         return rows;
     }
 

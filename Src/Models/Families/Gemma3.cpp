@@ -28,12 +28,14 @@ struct Gemma3 {
             AttentionOptions options = attention.layers[layer];
             options.queryNorm = norm(block + "self_attn.q_norm");
             options.keyNorm = norm(block + "self_attn.k_norm");
+            const bool isLast = layer + 1 == sizes.layers;
             const Value attended = selfAttention(x, block + "self_attn", in,
                                                  {.attention = options,
                                                   .norm = norm(block + "input_layernorm"),
                                                   .qkvBias = attentionBias,
-                                                  .outputBias = attentionBias});
-            x = normalizeAndAdd(attended, norm(block + "post_attention_layernorm"), x);
+                                                  .outputBias = attentionBias,
+                                                  .isLast = isLast});
+            x = normalizeAndAdd(attended, norm(block + "post_attention_layernorm"), isLast ? in.wanted(x) : x);
 
             const Value mixed = gatedMlp(
                 x, block + "mlp",

@@ -30,7 +30,11 @@ struct Gpt2 {
             const Value qkv = linear(x, block + "attn.c_attn",
                                      {.features = 3 * width, .norm = norm(block + "ln_1"), .transposed = true});
             const float layerScale = scalesScoresByLayer ? scale / static_cast<float>(layer + 1) : scale;
-            const Value attended = in.attention(qkv, block + "attn", {heads, heads, headSize, layerScale});
+            Value attended = in.attention(qkv, block + "attn", {heads, heads, headSize, layerScale});
+            if (layer + 1 == layers) {
+                attended = in.wanted(attended);
+                x = in.wanted(x);
+            }
             x = linear(attended, block + "attn.c_proj", {.features = width, .residual = x, .transposed = true});
 
             const Value mixed = linear(

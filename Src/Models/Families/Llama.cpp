@@ -6,8 +6,6 @@ module;
 #include <string>
 #include <vector>
 
-#include "Common/Format.h"
-
 module Keel.Models;
 
 import :LlamaStyle;
@@ -19,7 +17,7 @@ struct Llama {
     Value operator()(const DecoderInputs& in) const {
         Value x = embedding(in.tokens, "embed_tokens", {sizes.vocabulary, sizes.width, in.type});
         for (int layer = 0; layer < sizes.layers; ++layer) {
-            x = llamaBlock(x, formatted("layers.{}.", layer), in, sizes, block);
+            x = llamaBlock(x, layer, in, sizes, block);
         }
         return x;
     }

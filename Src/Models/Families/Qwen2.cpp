@@ -7,8 +7,6 @@ module;
 #include <string>
 #include <vector>
 
-#include "Common/Format.h"
-
 module Keel.Models;
 
 import :LlamaStyle;
@@ -20,7 +18,7 @@ struct Qwen2 {
     Value operator()(const DecoderInputs& in) const {
         Value x = embedding(in.tokens, "embed_tokens", {sizes.vocabulary, sizes.width, in.type});
         for (int layer = 0; layer < sizes.layers; ++layer) {
-            x = llamaBlock(x, formatted("layers.{}.", layer), in, sizes,
+            x = llamaBlock(x, layer, in, sizes,
                            {.attention = attention.layers[layer], .activation = activation, .qkvBias = true});
         }
         return x;

@@ -24,7 +24,7 @@ struct Qwen3 {
             AttentionOptions options = attention.layers[layer];
             options.queryNorm = sizes.norm(block + "self_attn.q_norm");
             options.keyNorm = sizes.norm(block + "self_attn.k_norm");
-            x = llamaBlock(x, block, in, sizes,
+            x = llamaBlock(x, layer, in, sizes,
                            {.attention = options,
                             .activation = activation,
                             .qkvBias = attentionBias,

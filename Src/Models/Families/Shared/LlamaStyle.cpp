@@ -8,6 +8,7 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Formats/Limits.h"
 #include "Formats/Support/Choices.h"
 
@@ -99,8 +100,12 @@ Value selfAttention(const Value& x, const std::string& name, const DecoderInputs
     const std::vector<Projection> projections{
         {name + ".q_proj", queryWidth}, {name + ".k_proj", keyWidth}, {name + ".v_proj", keyWidth}};
     const Value qkv = joinedLinear(x, name + ".qkv_proj", projections, {.bias = options.qkvBias, .norm = options.norm});
-    return linear(in.attention(qkv, name, options.attention), name + ".o_proj",
-                  {.features = x.shape().width(), .bias = options.outputBias, .residual = options.residual});
+    Value attended = in.attention(qkv, name, options.attention);
+    std::optional<Value> residual = options.residual;
+    if (options.isLast) attended = in.wanted(attended);
+    if (options.isLast && residual) residual = in.wanted(*residual);
+    return linear(attended, name + ".o_proj",
+                  {.features = x.shape().width(), .bias = options.outputBias, .residual = residual});
 }
 
 Value gatedMlp(const Value& x, const std::string& name, const GatedMlpOptions& options) {
@@ -110,14 +115,16 @@ Value gatedMlp(const Value& x, const std::string& name, const GatedMlpOptions& o
     return linear(hidden, name + ".down_proj", {.features = x.shape().width(), .bias = bias, .residual = residual});
 }
 
-Value llamaBlock(Value x, const std::string& block, const DecoderInputs& in, const LlamaSizes& sizes,
+Value llamaBlock(Value x, int layer, const DecoderInputs& in, const LlamaSizes& sizes,
                  const LlamaBlockOptions& options) {
+    const std::string block = formatted("layers.{}.", layer);
     x = selfAttention(x, block + "self_attn", in,
                       {.attention = options.attention,
                        .norm = sizes.norm(block + "input_layernorm"),
                        .qkvBias = options.qkvBias,
                        .outputBias = options.outputBias,
-                       .residual = x});
+                       .residual = x,
+                       .isLast = layer + 1 == sizes.layers});
     return gatedMlp(x, block + "mlp",
                     {.width = sizes.mlpWidth,
                      .activation = options.activation,

@@ -60,6 +60,7 @@ struct SelfAttentionOptions {
     bool qkvBias = false;
     bool outputBias = false;
     std::optional<Value> residual;
+    bool isLast = false;  ///< Then the result has only the wanted rows.
 };
 
 /// The layers `name`.q_proj, .k_proj and .v_proj, attention, and .o_proj.
@@ -85,8 +86,8 @@ struct LlamaBlockOptions {
     bool mlpBias = false;
 };
 
-/// Those two in turn, each after a norm and added to the residual stream. `block` is a name such as "layers.0.".
-Value llamaBlock(Value x, const std::string& block, const DecoderInputs& in, const LlamaSizes& sizes,
+/// Those two in turn, each after a norm and added to the residual stream.
+Value llamaBlock(Value x, int layer, const DecoderInputs& in, const LlamaSizes& sizes,
                  const LlamaBlockOptions& options);
 
 /// Completes a decoder that has its `hidden`: its sizes, Llama's names for tensors, and a head after the last norm.
