@@ -3,6 +3,7 @@
 // selection. For top-p it tests the winner, and while it falls outside the nucleus draws again among the likelier
 // tokens: the noise is fixed, so the first winner to pass is the winner of the nucleus.
 
+#include <algorithm>
 #include <cfloat>
 #include <cub/block/block_scan.cuh>
 
@@ -42,9 +43,9 @@ struct Row {
 
     /// Calls `visit(logit, id)` for this thread's share of a range, with several loads in flight.
     template <class Visit>
-    __device__ void forEach(std::int64_t begin, std::int64_t end, Visit visit) const {
+    __device__ void forEach(unsigned begin, unsigned end, Visit visit) const {
         constexpr int batch = 8;
-        for (std::int64_t first = begin + threadIdx.x; first < end; first += batch * blockDim.x) {
+        for (unsigned first = begin + threadIdx.x; first < end; first += batch * blockDim.x) {
             float values[batch];
 #pragma unroll
             for (int i = 0; i < batch; ++i) values[i] = (*this)[min(first + i * blockDim.x, end - 1)];
@@ -57,19 +58,30 @@ struct Row {
 };
 
 template <class T>
-__global__ __launch_bounds__(sliceThreads) void searchSlices(SampleProblem p) {
+__global__ __launch_bounds__(sliceThreads, 8) void searchSlices(SampleProblem p, int slices, int sliceWidth) {
     pdlWaitAndTrigger();
-    const std::int64_t slices = sampleSlices(p.width);
-    const std::int64_t sliceWidth = ceilDiv(p.width, slices);
-    const std::int64_t begin = blockIdx.x % slices * sliceWidth;
+    const int begin = blockIdx.x % slices * sliceWidth;
+    const int end = static_cast<int>(min(std::int64_t{begin} + sliceWidth, p.width));
     const Row<T> row{p, blockIdx.x / slices};
 
-    Entry likeliest = 0;
+    // A thread meets its ids in order, so a tie stays with the lowest. A NaN counts as infinity.
+    float largest = -INFINITY;
+    int largestId = 0;
     Entry drawn = 0;
-    row.forEach(begin, min(begin + sliceWidth, p.width), [&](float logit, std::int64_t id) {
-        likeliest = max(likeliest, logit < INFINITY ? entryOf(logit, id) : notFinite);
-        if (!row.isGreedy()) drawn = max(drawn, row.draw(logit, id));
-    });
+    const auto compare = [&](float logit, int id) {
+        if (logit <= largest) return;
+        largest = fminf(logit, INFINITY);
+        largestId = id;
+    };
+    if (row.isGreedy()) {
+        row.forEach(begin, end, compare);
+    } else {
+        row.forEach(begin, end, [&](float logit, int id) {
+            compare(logit, id);
+            drawn = max(drawn, row.draw(logit, id));
+        });
+    }
+    Entry likeliest = largest < INFINITY ? entryOf(largest, largestId) : notFinite;
     likeliest = reduceBlock(likeliest, Max{});
     drawn = reduceBlock(drawn, Max{});
     if (threadIdx.x == 0) {
@@ -140,10 +152,9 @@ __device__ bool isInNucleus(const Row<T>& row, float candidate, float largest, s
 }
 
 template <class T>
-__global__ __launch_bounds__(rowThreads) void pickTokens(SampleProblem p) {
+__global__ __launch_bounds__(rowThreads) void pickTokens(SampleProblem p, std::int64_t slices) {
     pdlWait();
     const Row<T> row{p, blockIdx.x};
-    const std::int64_t slices = sampleSlices(p.width);
     const auto winnerOfSlices = [&](int which) {
         Entry best = 0;
         for (std::int64_t slice = threadIdx.x; slice < slices; slice += rowThreads) {
@@ -180,9 +191,14 @@ __global__ void advanceKernel(AdvanceProblem p) {
 }  // namespace
 
 void launch(const CudaQueue& queue, const SampleProblem& p) {
+    if (p.rows == 0) return;
+    // One wave of blocks. More would spend their time on their reductions.
+    const std::int64_t slices = std::clamp<std::int64_t>(8 * queue.multiprocessors / p.rows, 1, sampleSlices(p.width));
     withElement(p.type, [&]<class T>() {
-        launchKernel(queue, searchSlices<T>, {p.rows * sampleSlices(p.width), sliceThreads}, p);
-        launchKernel(queue, pickTokens<T>, {.blocks = p.rows, .threads = rowThreads, .feedsEarlyReads = true}, p);
+        launchKernel(queue, searchSlices<T>, {p.rows * slices, sliceThreads}, p, static_cast<int>(slices),
+                     static_cast<int>(roundUp(ceilDiv(p.width, slices), warpLanes)));
+        launchKernel(queue, pickTokens<T>, {.blocks = p.rows, .threads = rowThreads, .feedsEarlyReads = true}, p,
+                     slices);
     });
 }
 

@@ -30,7 +30,7 @@ KEEL_HOST_DEVICE inline float minPCutoff(const Sampling& settings, float largest
     return fminf(largest + settings.temperature * logf(settings.minP), largest);
 }
 
-/// CUDA searches a row in this many slices at once.
+/// CUDA searches a row in at most this many slices at once.
 KEEL_HOST_DEVICE constexpr std::int64_t sampleSlices(std::int64_t width) {
     return ceilDiv(width, 2048);
 }
