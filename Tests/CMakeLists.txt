@@ -98,7 +98,7 @@ endif()
 if(KEEL_HAS_CUDA)
     target_sources(keel-tests PRIVATE Devices/Cuda/CudaContextTests.cpp Devices/Cuda/OverlapTests.cpp
         Devices/Cuda/StreamTests.cpp Operations/DenseLinearTests.cpp Operations/LibraryTests.cpp
-        Operations/OneRowLinearTests.cpp Operations/SwappedLinearTests.cpp
+        Operations/GatedLinearTests.cpp Operations/OneRowLinearTests.cpp Operations/SwappedLinearTests.cpp
         Operations/PrefillKernelTests.cpp Support/OtherCard.cpp)
     add_library(keel-test-probes STATIC Devices/Cuda/Probes.cu)
     target_link_libraries(keel-tests PRIVATE keel-test-probes)

@@ -17,7 +17,7 @@ if(KEEL_HAS_CUDA)
 
     # Warpgroup products exist only in sm_90a, which no other card runs, and CMake chooses architectures by target.
     add_library(keel-hopper OBJECT Attention/HopperPrefill.cu Bidirectional/OnWarpgroups.cu Linear/DenseLinear.cu)
-    target_sources(keel-hopper PRIVATE Linear/SwappedLinear.cu)
+    target_sources(keel-hopper PRIVATE Linear/GatedLinear.cu Linear/SwappedLinear.cu)
     set_target_properties(keel-hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
     target_include_directories(keel-hopper PRIVATE ${PROJECT_SOURCE_DIR}/Src)
     keel_enable_warnings(keel-hopper)

@@ -59,6 +59,7 @@ constexpr auto cases = std::to_array<Product>({
     {Quantization::Fp8, 251, 2056, 72, 1},         {Quantization::Fp8, 70, 4104, 72, 4},
     {Quantization::None, 11, 2056, 2056, 132},     {Quantization::None, 49, 2056, 2056, 9},
     {Quantization::None, 131, 2056, 2056, 66},     {Quantization::None, 251, 2056, 2056, 1},
+    {Quantization::Int4, 12, 3208, 248, 8},        {Quantization::Fp8, 11, 3208, 264, 16},
 });
 
 /// Checks a layer that is bare, one with a residual, one that is gated behind a norm, and one with fp32 results.
@@ -126,7 +127,7 @@ TEST_CASE("The swapped kernel's cases reach every height, width and split", "[op
     }
     CHECK(heights.size() == 7 + 4 + 7);
     CHECK(consumers == std::set{1, 2, 3, 4});
-    CHECK(splits == std::set{1, 2, 3, 4});
+    CHECK(splits == std::set{1, 2, 3, 4, 6});
 }
 
 TEST_CASE("Other cards and sizes leave the swapped kernel", "[operations][swapped]") {
@@ -165,7 +166,7 @@ TEST_CASE("Swapped layers agree with float64", "[operations][swapped][cuda]") {
 }
 
 TEST_CASE("Small swapped layers", "[.small][swapped]") {
-    const int index = GENERATE(0, 3, 8, 19);
+    const int index = GENERATE(0, 3, 8, 19, 24);
     runCase(cases.at(index), DType::BF16);
 }
 

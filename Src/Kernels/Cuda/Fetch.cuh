@@ -15,6 +15,10 @@ __device__ inline void prefetchToL2(const void* address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+__device__ inline void prefetchToL1(const void* address) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 /// Starts a 16-byte copy to shared memory. If the source is not valid it is not read, and zeros arrive.
 __device__ inline void copyToShared(void* to, const void* from, bool valid) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(sharedAddress(to)), "l"(from),

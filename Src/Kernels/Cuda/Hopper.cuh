@@ -55,6 +55,15 @@ __device__ inline void copyBox(void* to, const CUtensorMap& from, int3 corner, B
         : "memory");
 }
 
+/// The same, multicast to this place in both blocks of a cluster of two, whose barriers each expect the bytes.
+__device__ inline void copyBoxToPair(void* to, const CUtensorMap& from, int3 corner, Barrier& arrived) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+        "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(sharedAddress(to)),
+        "l"(&from), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(sharedAddress(&arrived)), "h"(std::uint16_t{3})
+        : "memory");
+}
+
 /// Makes the wgmma matrix descriptors for a run of panels.
 class SharedMatrix {
 public:

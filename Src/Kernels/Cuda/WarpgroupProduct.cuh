@@ -41,7 +41,8 @@ __device__ void awaitProducts(float (&result)[N]) {
 #define KEEL_BIND_48 KEEL_BIND_40, KEEL_EIGHT(40)
 #define KEEL_BIND_64 KEEL_BIND_48, KEEL_EIGHT(48), KEEL_EIGHT(56)
 #define KEEL_BIND_96 KEEL_BIND_64, KEEL_EIGHT(64), KEEL_EIGHT(72), KEEL_EIGHT(80), KEEL_EIGHT(88)
-#define KEEL_BIND_128 KEEL_BIND_96, KEEL_EIGHT(96), KEEL_EIGHT(104), KEEL_EIGHT(112), KEEL_EIGHT(120)
+#define KEEL_BIND_112 KEEL_BIND_96, KEEL_EIGHT(96), KEEL_EIGHT(104)
+#define KEEL_BIND_128 KEEL_BIND_112, KEEL_EIGHT(112), KEEL_EIGHT(120)
 #define KEEL_NAME_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define KEEL_NAME_16 KEEL_NAME_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define KEEL_NAME_32 KEEL_NAME_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
@@ -52,10 +53,10 @@ __device__ void awaitProducts(float (&result)[N]) {
     KEEL_NAME_64                                                                       \
     ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
     ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define KEEL_NAME_128                                                                              \
-    KEEL_NAME_96                                                                                   \
-    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
-    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define KEEL_NAME_112 \
+    KEEL_NAME_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define KEEL_NAME_128 \
+    KEEL_NAME_112 ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define KEEL_WGMMA_OF(type, shape, count, operands, ...)                                                           \
     asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." type "." type " {" KEEL_NAME_##count "}, " operands \
                  : KEEL_BIND_##count                                                                               \
@@ -70,7 +71,7 @@ __device__ void awaitProducts(float (&result)[N]) {
 /// c[64 x 2N] = a[64 x 16] * b[2N x 16]^T, plus c if it accumulates. a and b are shared memory descriptors.
 template <class T, bool Accumulates, int N>
 __device__ void multiplyTransposed(float* c, std::uint64_t a, std::uint64_t b) {
-    static_assert(N == 8 || N == 16 || N == 32 || N == 48 || N == 64 || N == 96 || N == 128);
+    static_assert(N == 8 || N == 16 || N == 32 || N == 48 || N == 64 || N == 96 || N == 112 || N == 128);
 #define KEEL_CASE(shape, count, operands)                                                         \
     if constexpr (N == count) {                                                                   \
         KEEL_WGMMA(shape, count, operands ", 1, 1, 0, 0;", "l"(a), "l"(b), "n"(int{Accumulates})) \
@@ -81,6 +82,7 @@ __device__ void multiplyTransposed(float* c, std::uint64_t a, std::uint64_t b) {
     KEEL_CASE("m64n96k16", 48, "%48, %49, %50");
     KEEL_CASE("m64n128k16", 64, "%64, %65, %66");
     KEEL_CASE("m64n192k16", 96, "%96, %97, %98");
+    KEEL_CASE("m64n224k16", 112, "%112, %113, %114");
     KEEL_CASE("m64n256k16", 128, "%128, %129, %130");
 #undef KEEL_CASE
 }
@@ -93,7 +95,7 @@ __device__ void multiplyTransposed(float (&c)[N], std::uint64_t a, std::uint64_t
 /// c[64 x 2N] += a[64 x 32] * b[2N x 32]^T, for E4M3. The sums keep only about 14 bits.
 template <int N>
 __device__ void multiplyTransposedFp8(float (&c)[N], std::uint64_t a, std::uint64_t b) {
-    static_assert(N == 48 || N == 64 || N == 96 || N == 128);
+    static_assert(N == 48 || N == 64 || N == 96 || N == 112 || N == 128);
 #define KEEL_CASE(shape, count, operands)                                           \
     if constexpr (N == count) {                                                     \
         KEEL_WGMMA_OF("e4m3", shape, count, operands ", 1, 1, 1;", "l"(a), "l"(b)); \
@@ -101,8 +103,24 @@ __device__ void multiplyTransposedFp8(float (&c)[N], std::uint64_t a, std::uint6
     KEEL_CASE("m64n96k32", 48, "%48, %49");
     KEEL_CASE("m64n128k32", 64, "%64, %65");
     KEEL_CASE("m64n192k32", 96, "%96, %97");
+    KEEL_CASE("m64n224k32", 112, "%112, %113");
     KEEL_CASE("m64n256k32", 128, "%128, %129");
 #undef KEEL_CASE
+}
+
+/// c[64 x 2N] += a * b^T, for a whole panel of each, which holds T or else E4M3.
+template <class T, bool IsFp8, int N>
+__device__ void multiplyPanels(float (&c)[N], const SharedMatrix& a, const SharedMatrix& b) {
+    startProducts(c, [&] {
+#pragma unroll
+        for (int column = 0; column < panelWidth; column += 16) {
+            if constexpr (IsFp8) {
+                multiplyTransposedFp8(c, a.at(0, column), b.at(0, column));
+            } else {
+                multiplyTransposed<T, true>(c, a.at(0, column), b.at(0, column));
+            }
+        }
+    });
 }
 
 /// c[64 x 2N] += a[64 x 16] * b[16 x 2N], or times b[2N x 16]^T.
@@ -128,6 +146,7 @@ __device__ void multiplyAdd(float (&c)[N], const uint4& a, std::uint64_t b) {
 #undef KEEL_WGMMA
 #undef KEEL_WGMMA_OF
 #undef KEEL_NAME_128
+#undef KEEL_NAME_112
 #undef KEEL_NAME_96
 #undef KEEL_NAME_64
 #undef KEEL_NAME_48
@@ -136,6 +155,7 @@ __device__ void multiplyAdd(float (&c)[N], const uint4& a, std::uint64_t b) {
 #undef KEEL_NAME_16
 #undef KEEL_NAME_8
 #undef KEEL_BIND_128
+#undef KEEL_BIND_112
 #undef KEEL_BIND_96
 #undef KEEL_BIND_64
 #undef KEEL_BIND_48

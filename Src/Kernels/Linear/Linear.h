@@ -52,6 +52,7 @@ struct LinearProblem {
 enum class LinearPath : std::uint8_t {
     FewRows,    ///< Streams the weights past x held in shared memory, and fuses the norm and the gate.
     Swapped,    ///< Hopper's wgmma with the weights as its rows, dequantized on the way, and the gate fused in.
+    Gated,      ///< Hopper's wgmma on large tiles, with the gate fused in.
     Dense,      ///< Hopper's wgmma, with the bias and the residual or the exact GELU fused in.
     Library,    ///< cuBLASLt.
     Tiled,      ///< Dequantizes weights straight into the tensor cores.
@@ -60,7 +61,7 @@ enum class LinearPath : std::uint8_t {
 };
 
 constexpr bool takesGate(LinearPath path) {
-    return path == LinearPath::FewRows || path == LinearPath::Swapped;
+    return path == LinearPath::FewRows || path == LinearPath::Swapped || path == LinearPath::Gated;
 }
 
 constexpr bool takesNorm(LinearPath path) {
@@ -117,15 +118,30 @@ inline bool suitsSwappedKernel(const LinearProblem& p) {
     const std::int64_t weights = p.quantized().rows * p.inputs;
     // The few-row kernel spares the norm a kernel, but each of its blocks takes longer to start with each row.
     if (fitsFewRowKernel(p) && (p.rows <= 2 || p.inputs < 4096 || weights < 16 << 20)) return false;
-    if (p.quantization == Quantization::None)
-        return p.rows <= 256 && weights > 4 << 20 && p.activation != Activation::Gelu;
+    if (p.quantization == Quantization::None) {
+        // At the most rows it leads cuBLASLt only by its gate, or by splitting the inputs of a narrow product.
+        const std::int64_t mostRows = p.gated || p.outputs <= 4096 ? 256 : 192;
+        return p.rows <= mostRows && weights > 4 << 20 && p.activation != Activation::Gelu;
+    }
     if (roundsInputToFp8(p)) return p.rows <= 256 || !p.hasScaledFp8;
     // Many rows share the cost of expanding the weights, and a short tile is mostly its start and its end. An output
     // projection would be a great deal to expand.
     return p.rows <= std::max<std::int64_t>(256, p.inputs / 2) || p.outputType == DType::F32;
 }
 
+/// Whether the gated kernel can take a product, and has tiles enough for most multiprocessors.
+inline bool suitsGatedKernel(const LinearProblem& p) {
+    if (!p.gated || !fitsSwappedKernel(p) || p.outputType != p.type) return false;
+    if (p.quantization != Quantization::None && !roundsInputToFp8(p)) return false;
+    // A second tile that is half empty costs more than the fusion saves, unless the products are FP8's.
+    if (p.quantization == Quantization::None && p.rows > 256 && p.rows <= 384) return false;
+    const bool isUsual =
+        p.activation == Activation::Silu || p.activation == Activation::GeluTanh || p.activation == Activation::Gelu;
+    return isUsual && p.rows > 192 && ceilDiv(p.rows, 256) * p.outputs >= 6144;
+}
+
 inline LinearPath cudaPathFor(const LinearProblem& p) {
+    if (suitsGatedKernel(p)) return LinearPath::Gated;
     if (suitsSwappedKernel(p)) return LinearPath::Swapped;
     if (fitsFewRowKernel(p)) return LinearPath::FewRows;
     if (p.quantization == Quantization::None) return suitsDenseKernel(p) ? LinearPath::Dense : LinearPath::Library;
@@ -142,7 +158,7 @@ inline CudaLinearPlan planCudaLinear(const LinearProblem& p, int multiprocessors
     if (roundsInputToFp8(p)) return {p.roundedInput().bytes()};
     switch (cudaPathFor(p)) {
         case LinearPath::Swapped:
-            return {p.hasNorm ? p.rows * p.inputs * static_cast<std::int64_t>(sizeOf(p.type)) : 0};
+        case LinearPath::Gated: return {p.hasNorm ? p.rows * p.inputs * static_cast<std::int64_t>(sizeOf(p.type)) : 0};
         case LinearPath::Expanded: return {p.outputs * p.inputs * static_cast<std::int64_t>(sizeOf(p.type))};
         case LinearPath::Tiled: {
             const std::int64_t blocks =

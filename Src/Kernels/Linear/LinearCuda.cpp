@@ -71,9 +71,10 @@ void launch(const CudaQueue& queue, const LinearProblem& p) {
     const bool isAligned = startsOn16Bytes(p.x, p.weight, p.normGain, p.normBias);
     if (path == LinearPath::FewRows && isAligned) return launchFewRows(queue, p);
     if (path == LinearPath::ScaledFp8 && tryScaledFp8(queue, p)) return;
-    if ((path == LinearPath::Swapped || path == LinearPath::ScaledFp8) && isAligned &&
-        startsOn16Bytes(p.bias, p.residual, p.y)) {
-        return launchSwapped(queue, p, swapped::chooseTiling(p, queue.multiprocessors));
+    if (isAligned && startsOn16Bytes(p.bias, p.residual, p.y)) {
+        if (path == LinearPath::Gated) return launchGated(queue, p);
+        if (path == LinearPath::Swapped || path == LinearPath::ScaledFp8)
+            return launchSwapped(queue, p, swapped::chooseTiling(p, queue.multiprocessors));
     }
     if (p.gated || p.hasNorm) {
         throw std::invalid_argument("a linear layer with a fused norm or gate needs operands that start on 16 bytes");

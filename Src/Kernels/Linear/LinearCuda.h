@@ -22,14 +22,17 @@ bool tryOneRow(const CudaQueue& queue, const LinearProblem& problem);
 /// aligned to 16 bytes, an activation with a residual, or many rows with neither an activation nor a bias.
 bool tryDense(const CudaQueue& queue, const LinearProblem& problem);
 void launchTiled(const CudaQueue& queue, const LinearProblem& problem);
-/// Every operand must be aligned to 16 bytes.
+/// For these two, every operand must be aligned to 16 bytes.
 void launchSwapped(const CudaQueue& queue, const LinearProblem& problem, const swapped::Tiling& tiling);
+void launchGated(const CudaQueue& queue, const LinearProblem& problem);
 
 /// AtOnce lets a product of Keel's own fetch its weights while the previous operation still runs. See Launch.cuh.
 enum class PdlTrigger : std::uint8_t { AfterWaiting, AtOnce };
 
 /// Writes x to the scratch, for a problem that has a norm, or rounds its input to FP8, or both.
 void launchPrepareInput(const CudaQueue& queue, const LinearProblem& problem, PdlTrigger trigger);
+/// Does so if the problem needs it, and gives the problem whose x is ready for a product of Keel's own.
+LinearProblem withPreparedInput(const CudaQueue& queue, LinearProblem problem);
 /// Dequantizes the weight into the scratch in the type of x.
 void launchExpandWeight(const CudaQueue& queue, const LinearProblem& problem);
 

@@ -131,6 +131,14 @@ void launchPrepareInput(const CudaQueue& queue, const LinearProblem& p, PdlTrigg
     });
 }
 
+LinearProblem withPreparedInput(const CudaQueue& queue, LinearProblem p) {
+    if (p.hasNorm || roundsInputToFp8(p)) {
+        launchPrepareInput(queue, p, PdlTrigger::AtOnce);
+        p.x = p.scratch;
+    }
+    return p;
+}
+
 void launchExpandWeight(const CudaQueue& queue, const LinearProblem& p) {
     withQuantizedFormat(p, [&]<class Format>() {
         launchKernel(queue, expandKernel<Format>, threadPerPack(p.quantized().scalesOffset() / 16), p);

@@ -60,8 +60,9 @@ template <class Operands, int Rows>
 Cut cutOf(const LinearProblem& p, const Tiling& tiling) {
     constexpr int rowBytes = Operands::panels * sizeof(std::uint16_t[panelWidth]);
     // A ring leaves room for the blocks of a norm. Int4 on few rows is bound by its arithmetic, and filling a deeper
-    // ring only holds up the kernel before.
-    const int mostBytes = (p.quantized().isInt4() && Rows <= 64 ? 140 : 216) << 10;
+    // ring only holds up the kernel before. So does filling the ring of a block that has little to do.
+    const int fullBytes = (p.quantized().isInt4() && Rows <= 64 ? 140 : 216) << 10;
+    const int mostBytes = tiling.splits > 4 ? fullBytes * 3 / 4 : fullBytes;
     const int weightBytes = tiling.consumers * consumerRows * Operands::weightBytes;
 
     Cut cut{.tilesDown = static_cast<int>(ceilDiv(p.rows, Rows)),
@@ -113,11 +114,7 @@ void launchOperands(const CudaQueue& queue, const LinearProblem& p, const Tiling
 
 void launchSwapped(const CudaQueue& queue, const LinearProblem& problem, const swapped::Tiling& tiling) {
     using namespace swapped;
-    LinearProblem p = problem;
-    if (p.hasNorm || roundsInputToFp8(p)) {
-        launchPrepareInput(queue, p, PdlTrigger::AtOnce);
-        p.x = p.scratch;
-    }
+    const LinearProblem p = withPreparedInput(queue, problem);
     withNarrowElement(p.type, [&]<class T>() {
         if (p.quantization == Quantization::None) return launchOperands<Alike<T, false>>(queue, p, tiling);
         if (roundsInputToFp8(p)) return launchOperands<Alike<T, true>>(queue, p, tiling);

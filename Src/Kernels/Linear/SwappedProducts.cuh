@@ -62,16 +62,7 @@ struct Alike {
     __device__ static void multiply(float (&sums)[N], const Share& share, const Cursor& start) {
         forEachStage<panels>(sums, share, start, [&](const SharedMatrix& x, const char* all, auto release) {
             const SharedMatrix weights{reinterpret_cast<const Panel<T, consumerRows>*>(all) + share.consumer()};
-            startProducts(sums, [&] {
-#pragma unroll
-                for (int column = 0; column < panelWidth; column += 16) {
-                    if constexpr (IsFp8) {
-                        multiplyTransposedFp8(sums, weights.at(0, column), x.at(0, column));
-                    } else {
-                        multiplyTransposed<T, true>(sums, weights.at(0, column), x.at(0, column));
-                    }
-                }
-            });
+            multiplyPanels<T, IsFp8>(sums, weights, x);
             awaitProducts<1>(sums);
             release();
         });

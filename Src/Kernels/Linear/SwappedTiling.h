@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <initializer_list>
 #include <limits>
 
 #include "Compute/Arithmetic.h"
@@ -39,6 +40,11 @@ inline std::int64_t countSteps(const LinearProblem& p) {
     return ceilDiv(p.inputs, p.quantization == Quantization::None ? 64 : 128);
 }
 
+/// Widening weights for the fewest rows needs many warps to hide its latency, and leaves few sums to gather.
+inline bool splitsFinely(const LinearProblem& p, int tileRows) {
+    return widensWeights(p) && tileRows == tileHeights[0];
+}
+
 /// Ranks the tilings of a product, in rough microseconds on an H100. Reading the weights takes all of them equally
 /// long, so that is left out.
 inline double costOf(const LinearProblem& p, const Tiling& tiling, int multiprocessors) {
@@ -46,18 +52,19 @@ inline double costOf(const LinearProblem& p, const Tiling& tiling, int multiproc
     const std::int64_t tilesDown = ceilDiv(p.rows, rows);
     const std::int64_t blocks =
         tilesDown * ceilDiv(p.quantized().rows, std::int64_t{consumers} * consumerRows) * splits;
-    // A cluster must lie in one group of multiprocessors, and those do not all divide by three or four.
-    const int room = splits > 2 ? multiprocessors * 10 / 11 : multiprocessors;
+    // A cluster must lie in one group of multiprocessors, and those do not all divide by more than two.
+    const int room = splits > 4 ? multiprocessors * 3 / 4 : splits > 2 ? multiprocessors * 10 / 11 : multiprocessors;
     if (splits > 1 && (p.gated || blocks > room || splits > countSteps(p)))
         return std::numeric_limits<double>::infinity();
 
     const bool widens = widensWeights(p);
     const double arithmetic =
-        widens ? std::max(consumers * std::max(rows / 400.0, 0.12 + rows / 800.0), 0.3) : consumers * rows / 720.0;
+        widens ? std::max(consumers * std::max(rows / 400.0, 0.12 + rows / 800.0), 0.31) : consumers * rows / 720.0;
     const int weightBytes = p.quantized().isInt4() ? 64 : 128;
     const double loads = (consumers * consumerRows * weightBytes + rows * (widens ? 256 : 128)) / 110e3;
     const double steps = static_cast<double>(countSteps(p)) / splits;
-    const double ends = 2.5 + rows / 80.0 + (splits - 1) * (0.4 + consumers * rows / 256.0);
+    const int gathers = splitsFinely(p, rows) ? std::min(splits - 1, 2) : splits - 1;
+    const double ends = 2.5 + rows / 80.0 + gathers * (0.4 + consumers * rows / 256.0);
     const double waves = std::ceil(static_cast<double>(blocks) / multiprocessors);
     // More tiles down than are needed read the weights again, and so cannot keep them out of L2.
     const double rereading =
@@ -71,7 +78,8 @@ inline Tiling chooseTiling(const LinearProblem& p, int multiprocessors) {
     for (const int rows : tileHeights) {
         if (roundsInputToFp8(p) && rows < leastRoundedHeight) continue;
         for (int consumers = 1; consumers <= mostConsumers(rows, widensWeights(p)); ++consumers) {
-            for (int splits = 1; splits <= 4; ++splits) {
+            for (const int splits : {1, 2, 3, 4, 6}) {
+                if (splits > 4 && !splitsFinely(p, rows)) continue;
                 const double cost = costOf(p, {rows, consumers, splits}, multiprocessors);
                 if (cost >= least) continue;
                 best = {rows, consumers, splits};

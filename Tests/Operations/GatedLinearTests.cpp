@@ -1,0 +1,114 @@
+// Hopper's gated kernel against float64, in each of its tilings.
+
+#include <array>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <cmath>
+#include <cstdint>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "Devices/Cuda/CudaQueue.h"
+#include "Kernels/Linear/GatedTiling.h"
+#include "Operations/Reference.h"
+#include "Support/Checks.h"
+
+import Keel.Test.Trial;
+
+using namespace keel;
+using namespace keel::reference;
+using namespace keel::test;
+
+namespace {
+
+using Size = std::int64_t;
+
+struct Product {
+    Quantization format;
+    Size rows;
+    Size inputs;
+    Size outputs;
+    int multiprocessors;  ///< With only a few, each block has many tiles.
+    Activation activation;
+
+    kernels::LinearProblem onHopper() const {
+        return {.type = DType::BF16,
+                .outputType = DType::BF16,
+                .rows = rows,
+                .inputs = inputs,
+                .outputs = outputs,
+                .activation = activation,
+                .quantization = format,
+                .architecture = 90,
+                .gated = true};
+    }
+};
+
+/// Ragged on every side. In some, consumers or whole blocks lie past the last row.
+constexpr auto cases = std::to_array<Product>({
+    {Quantization::None, 203, 136, 6264, 14, Activation::Silu},
+    {Quantization::None, 451, 328, 3080, 6, Activation::GeluTanh},
+    {Quantization::None, 1301, 200, 1144, 2, Activation::Gelu},
+    {Quantization::None, 771, 136, 1544, 132, Activation::Silu},
+    {Quantization::Fp8, 6001, 2056, 264, 4, Activation::Silu},
+    {Quantization::Fp8, 259, 2056, 3192, 50, Activation::GeluTanh},
+});
+
+/// Checks a bare layer, and one with a norm, a bias and a residual.
+void runCase(const Product& each, DType type) {
+    const auto context = contextOn(Cuda::id);
+    CAPTURE(toString(each.format), each.rows, each.inputs, each.outputs, toString(type));
+    if (context->getSpec().architecture != 90) SKIP("this card has no gated kernel");
+    detail::queueOf(*context).multiprocessors = each.multiprocessors;
+    Trial trial{*context, type};
+    const Operand x = trial.input(each.rows, each.inputs, 1, 0.2);
+    const auto layer = [&](const std::string& name, const Matrix& in) {
+        const std::string weight = name + ".weight";
+        const double spread = 1 / std::sqrt(static_cast<double>(each.inputs));
+        return product(in, each.format == Quantization::None
+                               ? trial.matrix(weight, each.outputs, each.inputs, spread)
+                               : trial.quantized(weight, each.outputs, each.inputs, each.format));
+    };
+    const bool isFp8 = each.format == Quantization::Fp8;
+
+    LinearOptions options{
+        .features = each.outputs, .bias = false, .activation = each.activation, .quantization = each.format};
+    if (!isFp8) {
+        trial.expect(gatedLinear(x.value, "bareGate", "bareUp", options),
+                     activated(layer("bareGate", x.exact), each.activation) * layer("bareUp", x.exact),
+                     Rounded::Repeatedly);
+    }
+
+    const Operand residual = trial.input(each.rows, each.outputs);
+    options.bias = true;
+    options.residual = residual.value;
+    options.norm = Norm{"norm", NormKind::Rms};
+    const Matrix normed = normalized(x.exact, NormKind::Rms, 1e-5) * trial.vector("norm.weight", each.inputs, 1);
+    const auto biased = [&](const std::string& name) {
+        return layer(name, normed) + trial.vector(name + ".bias", each.outputs);
+    };
+    trial.expect(gatedLinear(x.value, "gate", "up", options),
+                 activated(biased("gate"), each.activation) * biased("up") + residual.exact,
+                 isFp8 ? Rounded::ThroughFp8 : Rounded::Repeatedly);
+    trial.run();
+}
+
+}  // namespace
+
+TEST_CASE("The gated kernel's cases reach every tiling", "[operations][gated]") {
+    std::set<std::pair<Quantization, int>> tilings;
+    for (const Product& each : cases) {
+        CHECK(kernels::cudaPathFor(each.onHopper()) == kernels::LinearPath::Gated);
+        tilings.emplace(each.format, kernels::gated::chooseTileOutputs(each.onHopper(), each.multiprocessors));
+    }
+    CHECK(tilings.size() == 4);
+}
+
+TEST_CASE("Gated layers of many rows agree with float64", "[operations][gated][cuda]") {
+    const Product each = GENERATE(from_range(cases));
+    runCase(each, GENERATE(DType::BF16, DType::F16));
+}
+
+TEST_CASE("Small gated layers of many rows", "[.small][gated]") {
+    runCase(cases.at(1), DType::BF16);
+}
