@@ -1,5 +1,6 @@
 // Hopper's gated kernel against float64, in each of its tilings.
 
+#include <algorithm>
 #include <array>
 #include <catch2/generators/catch_generators_range.hpp>
 #include <cmath>
@@ -7,6 +8,7 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "Devices/Cuda/CudaQueue.h"
 #include "Kernels/Linear/GatedTiling.h"
@@ -47,12 +49,24 @@ struct Product {
 /// Ragged on every side. In some, consumers or whole blocks lie past the last row.
 constexpr auto cases = std::to_array<Product>({
     {Quantization::None, 203, 136, 6264, 14, Activation::Silu},
-    {Quantization::None, 451, 328, 3080, 6, Activation::GeluTanh},
+    {Quantization::None, 451, 328, 3080, 8, Activation::GeluTanh},
     {Quantization::None, 1301, 200, 1144, 2, Activation::Gelu},
     {Quantization::None, 771, 136, 1544, 132, Activation::Silu},
     {Quantization::Fp8, 6001, 2056, 264, 4, Activation::Silu},
     {Quantization::Fp8, 259, 2056, 3192, 50, Activation::GeluTanh},
 });
+
+/// Rounds each row to E4M3 with its largest magnitude at the top of the range. A gate multiplies that error, so among
+/// millions of results some would lie far from those of the exact input.
+Matrix throughFp8(const Matrix& x) {
+    std::vector<double> scales(x.rows);
+    for (Size i = 0; i < std::ssize(x.values); ++i)
+        scales[i / x.width] = std::max(scales[i / x.width], std::abs(x.values[i]) / 447.999999);
+    const Matrix codes =
+        roundedToFp8(tabulate(x.rows, x.width, [&](Size row, Size column) { return x(row, column) / scales[row]; }),
+                     static_cast<int>(x.width));
+    return tabulate(x.rows, x.width, [&](Size row, Size column) { return codes(row, column) * scales[row]; });
+}
 
 /// Checks a bare layer, and one with a norm, a bias and a residual.
 void runCase(const Product& each, DType type) {
@@ -84,8 +98,9 @@ void runCase(const Product& each, DType type) {
     options.residual = residual.value;
     options.norm = Norm{"norm", NormKind::Rms};
     const Matrix normed = normalized(x.exact, NormKind::Rms, 1e-5) * trial.vector("norm.weight", each.inputs, 1);
+    const Matrix in = isFp8 ? throughFp8(normed) : normed;
     const auto biased = [&](const std::string& name) {
-        return layer(name, normed) + trial.vector(name + ".bias", each.outputs);
+        return layer(name, in) + trial.vector(name + ".bias", each.outputs);
     };
     trial.expect(gatedLinear(x.value, "gate", "up", options),
                  activated(biased("gate"), each.activation) * biased("up") + residual.exact,
