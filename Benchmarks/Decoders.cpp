@@ -27,14 +27,16 @@ Request randomRequest(const ModelConfig& model, std::int64_t promptTokens, std::
     return {.prompt = prompt, .maxTokens = newTokens, .stopIds = std::vector<std::int32_t>{}};
 }
 
-void checkTokens(Generator& generator, std::span<const std::int32_t> prompt, std::span<const std::int32_t> tokens) {
+void checkTokens(Generator& generator, std::span<const std::int32_t> prompt, std::span<const std::int32_t> tokens,
+                 double lead) {
     std::vector ids(prompt.begin(), prompt.end());
     ids.insert(ids.end(), tokens.begin(), tokens.end());
     const std::vector<float> logProbs = generator.score(ids);
     const double byChance = -std::log(static_cast<double>(generator.config().vocabulary));
-    const auto isLikely = [&](float logProb) { return logProb > 2 + byChance; };
-    if (!std::all_of(logProbs.end() - std::ssize(tokens), logProbs.end(), isLikely)) {
-        throw std::runtime_error("generation and scoring disagree");
+    for (const float logProb : std::span{logProbs}.last(tokens.size())) {
+        if (logProb > lead + byChance) continue;
+        throw std::runtime_error(
+            std::format("generation and scoring disagree: a token leads chance by only {:.2f}", logProb - byChance));
     }
 }
 
