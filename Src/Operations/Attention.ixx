@@ -55,7 +55,7 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
 
 struct BidirectionalOptions {
     int heads = 0;
-    int headSize = 0;            ///< Up to 512. In 16 bits, sizes 32, 64, 80, 96 and 128 run on tensor cores.
+    int headSize = 0;            ///< Up to 512. In 16 bits, sizes 32, 64, 80, 96, 128 and 256 run on tensor cores.
     std::optional<float> scale;  ///< Of the scores. By default one over the root of the head size.
     /// A row sees only this many keys ahead of its own, and this many after. With none after, attention is causal.
     std::optional<std::int64_t> keysBefore;
@@ -63,7 +63,7 @@ struct BidirectionalOptions {
     /// [2n + 1, heads] in the type of qkv, with n up to 1,024. Its row n + d is added to the scaled score of the key
     /// that is d rows after the query, and keys that are further away take its first or its last.
     ///
-    /// With any of these three, only heads of 64 run on tensor cores, and those of 128 with no bias.
+    /// With any of these three, only sizes 64, 128 and 256 run on tensor cores. Size 256 needs Hopper or a B200.
     std::optional<Value> distanceBias;
 };
 
