@@ -17,6 +17,7 @@ namespace keel::kernels {
 namespace {
 
 constexpr int sliceThreads = 256;
+constexpr int residentSlices = 6;  // As many as any card runs on one multiprocessor.
 constexpr int rowThreads = 1024;
 
 /// Outranks every token, and has the id -1.
@@ -58,7 +59,8 @@ struct Row {
 };
 
 template <class T>
-__global__ __launch_bounds__(sliceThreads, 8) void searchSlices(SampleProblem p, int slices, int sliceWidth) {
+__global__ __launch_bounds__(sliceThreads, residentSlices) void searchSlices(SampleProblem p, int slices,
+                                                                             int sliceWidth) {
     pdlWaitAndTrigger();
     const int begin = blockIdx.x % slices * sliceWidth;
     const int end = static_cast<int>(min(std::int64_t{begin} + sliceWidth, p.width));
@@ -193,7 +195,8 @@ __global__ void advanceKernel(AdvanceProblem p) {
 void launch(const CudaQueue& queue, const SampleProblem& p) {
     if (p.rows == 0) return;
     // One wave of blocks. More would spend their time on their reductions.
-    const std::int64_t slices = std::clamp<std::int64_t>(8 * queue.multiprocessors / p.rows, 1, sampleSlices(p.width));
+    const std::int64_t slices =
+        std::clamp<std::int64_t>(residentSlices * queue.multiprocessors / p.rows, 1, sampleSlices(p.width));
     withElement(p.type, [&]<class T>() {
         launchKernel(queue, searchSlices<T>, {p.rows * slices, sliceThreads}, p, static_cast<int>(slices),
                      static_cast<int>(roundUp(ceilDiv(p.width, slices), warpLanes)));
