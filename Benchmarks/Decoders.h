@@ -34,7 +34,7 @@ Request randomRequest(const ModelConfig& model, std::int64_t promptTokens, std::
                       std::size_t seed = 0);
 
 /// Scoring runs other kernels than decoding does, and must find each greedy token likelier than chance, by `lead` nats.
-/// With random weights a greedy token leads by about 4.7, and any other trails by about 0.8.
+/// With random weights a greedy token leads by about 4.8, and any other trails by about 0.8.
 void checkTokens(Generator& generator, std::span<const std::int32_t> prompt, std::span<const std::int32_t> tokens,
                  double lead = 2);
 /// The same for the first few tokens of a request.

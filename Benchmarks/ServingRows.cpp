@@ -176,7 +176,7 @@ private:
         const double seconds = secondsBetween(start, Clock::now());
 
         // Random layers amplify the rounding of FP8 inputs, so that two ways to the same logits correlate by only 0.9.
-        const double lead = quantization_ == Quantization::Fp8 ? 0.5 : 2;
+        const double lead = quantization_ == Quantization::Fp8 ? 1 : 2;
         for (std::size_t i = 0; i < done.size(); i += done.size() / 4) {
             checkTokens(generator, sent.at(done[i].sequence).request->prompt, done[i].ids, lead);
         }

@@ -12,6 +12,7 @@ Rows = dict[str, dict[str, Any]]
 AT_ONCE = (16, 64, 256)
 COLOURS = {"Keel": "#0b62a4", "vLLM": "#c2571a"}
 FORMATS = {"bf16": "-", "fp8": "--"}
+LABEL_OFFSETS = {"bf16": (2, -13), "fp8": (-17, 5)}
 
 
 def read_rows(reports: list[Path]) -> Rows:
@@ -32,10 +33,13 @@ def draw(engines: dict[str, Rows], file: Path) -> None:
             latencies, rates = zip(*points.values(), strict=True)
             axes.plot(latencies, rates, line, marker="o", color=COLOURS[engine], label=f"{engine}, {weights}")
             for count, point in points.items():
-                axes.annotate(str(count), point, xytext=(5, -11), textcoords="offset points", color=COLOURS[engine])
+                axes.annotate(
+                    str(count), point, xytext=LABEL_OFFSETS[weights], textcoords="offset points", color=COLOURS[engine]
+                )
     axes.set_xlabel("Milliseconds a token for the median request, its prefill included")
     axes.set_ylabel("Generated tokens a second")
     axes.set_title("Chats at the 8B shape, by how many run at once", loc="left")
+    axes.margins(0.08)
     axes.set(xlim=0, ylim=0)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")
