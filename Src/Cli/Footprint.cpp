@@ -62,9 +62,9 @@ Planned plan(const Arguments& arguments, const DeviceSpec& target, const ModelCo
     }
     if (arguments.budget)
         throw std::runtime_error("--budget finds a context for a model that generates text; this is an encoder");
-    if (arguments.cache || arguments.speculate || arguments.draft)
+    if (arguments.cache || arguments.cacheTokens || arguments.speculate || arguments.draft)
         throw std::runtime_error(
-            "--cache, --speculate and --draft are for a model that generates text; this is an encoder");
+            "--cache, --cache-tokens, --speculate and --draft are for a model that generates text; this is an encoder");
     if (model.spec().imageEncoder) {
         const ImageClassifierOptions given = imageOptionsOf(arguments);
         const ImageEncoderOptions options = ImageEncoder::resolve(target, model, given.model);

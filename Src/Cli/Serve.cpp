@@ -157,7 +157,7 @@ void announce(const Plan& plan, const ChosenDevice& device) {
     for (const Planned& model : plan.models)
         printMessage(formatted("{}: {}; {}", model.name.id, formatBytes(model.bytes.total()), model.description));
     const Footprint all = plan.combined();
-    printMessage(formatted("footprint: {}, and {} at the peak of loading, on {}", formatBytes(all.total()),
+    printMessage(formatted("footprint: {}, and {} at its peak, on {}", formatBytes(all.total()),
                            formatBytes(all.peak()), device.describe()));
     if (const DeviceSpec& target = device.context->getSpec(); !all.fits(target)) {
         throw std::runtime_error(formatted(

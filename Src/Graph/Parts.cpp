@@ -89,7 +89,10 @@ void checkStored(const TensorInfo& weight, const WeightOptions::Part& part, cons
 }
 
 void checkStored(const Derivation::Source& wanted, const WeightSource& source) {
-    requireFit(source, wanted.name, wanted.shape, reshapesInto);
+    // Filters of 1 x 7 are not those of 7 x 1, so where both shapes have such axes they must be the same.
+    requireFit(source, wanted.name, wanted.shape, [](const TensorShape& stored, const TensorShape& shape) {
+        return std::min(stored.rank(), shape.rank()) > 2 ? stored == shape : reshapesInto(stored, shape);
+    });
 }
 
 }  // namespace keel

@@ -75,6 +75,11 @@ void addDenseModules(const SentenceConfig& sentence, const std::vector<std::stri
         };
         if (std::ranges::none_of(wanted, isLacking)) continue;
         const SafeTensors& file = files.emplace_back(sentence.dense[index].folder);
+        for (const std::string& name : file.names()) {
+            if (std::ranges::count(wanted, prefix + name) > 0) continue;
+            throw std::runtime_error(formatted(
+                "{}: tensor '{}' has no place in the module that its config.json describes", file.origin(), name));
+        }
         for (const std::string& name : wanted) {
             if (isLacking(name)) checkpoint.add(name, file, name.substr(prefix.size()));
         }

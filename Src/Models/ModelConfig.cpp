@@ -2,11 +2,13 @@ module;
 
 #include <algorithm>
 #include <cstdint>
+#include <exception>
 #include <filesystem>
 #include <functional>
 #include <limits>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -180,6 +182,18 @@ bool hasRawScore(const JsonValue& config, const ModelFiles* files) {
     return activation.text("").ends_with("Identity");
 }
 
+/// A decoder generates whatever its sentence-transformers modules are, so a fault in those waits until it encodes.
+void readModules(const ModelFiles& files, TextEncoderSpec& encoder, bool alsoDecodes) {
+    try {
+        encoder.sentence = readSentenceConfig(files.sentenceConfig(), encoder.sentence, !encoder.labels.names.empty());
+    } catch (const std::runtime_error&) {
+        if (!alsoDecodes) throw;
+        encoder.hidden = [fault = std::current_exception()](const TextInputs&) -> Value {
+            std::rethrow_exception(fault);
+        };
+    }
+}
+
 ModelSpec readSpec(const JsonValue& config, const ModelFiles* files, const Families& families) {
     const JsonValue modelType = config["model_type"];
     const ModelFamily& family = findFamily(modelType, families);
@@ -194,10 +208,7 @@ ModelSpec readSpec(const JsonValue& config, const ModelFiles* files, const Famil
         (isDecoderClassifier(config) || (files != nullptr && hasPoolingModule(files->sentenceConfig())))) {
         spec.textEncoder = encoderOf(*spec.decoder, config, attendCausally);
     }
-    if (auto& encoder = spec.textEncoder; encoder && files != nullptr) {
-        encoder->sentence =
-            readSentenceConfig(files->sentenceConfig(), encoder->sentence, !encoder->labels.names.empty());
-    }
+    if (spec.textEncoder && files != nullptr) readModules(*files, *spec.textEncoder, spec.decoder.has_value());
     if (auto& encoder = spec.textEncoder; encoder && encoder->labels.names.size() == 1 && hasRawScore(config, files))
         encoder->labels.problem = ProblemType::Regression;
     return spec;

@@ -62,6 +62,10 @@ std::vector<Encoding> encodingsOf(std::span<const PlacedText> texts) {
     return encodings;
 }
 
+void requireNoVectorOptions(const TextOptions& options) {
+    require(!options.dimensions && !options.unitLength, "only the vector of a whole text can be cut or normalized");
+}
+
 }  // namespace
 
 struct TextEncoder::State {
@@ -230,7 +234,9 @@ TextEncoderOptions TextEncoder::resolve(const DeviceSpec& target, const ModelCon
                                         TextEncoderOptions options) {
     const std::optional<TextEncoderSpec>& encoder = model.spec().textEncoder;
     require(encoder.has_value(), "expected a model that encodes text, found a {} model{}", model.modelType,
-            model.isDecoder() ? ", whose folder has no modules.json to say how its tokens are pooled" : "");
+            model.isDecoder()
+                ? ", which is no sequence classifier and has no modules.json to say how its tokens are pooled"
+                : "");
     const std::int64_t limit = std::min(encoder->contextLimit, largestPass);
     const std::int64_t context = options.context.value_or(std::min(encoder->sentence.context.value_or(limit), limit));
     require(context > 0 && context <= limit, "expected a context from 1 to the model's limit of {}, found {}", limit,
@@ -276,15 +282,17 @@ std::vector<std::vector<float>> TextEncoder::embed(std::span<const Encoding> enc
 
 std::vector<std::vector<TokenVector>> TextEncoder::embedTokens(std::span<const std::string> texts,
                                                                const TextOptions& options) {
-    require(!options.dimensions && !options.unitLength, "only the vector of a whole text can be cut or normalized");
+    requireNoVectorOptions(options);
     return state_->use([&](State& state) { return state.embedTokens(state.place(texts, options)); });
 }
 
 std::vector<Classification> TextEncoder::classify(std::span<const std::string> texts, const TextOptions& options) {
+    requireNoVectorOptions(options);
     return state_->use([&](State& state) { return state.classifyWhole(state.encode(texts, options)); });
 }
 
 std::vector<Classification> TextEncoder::classify(std::span<const TextPair> pairs, const TextOptions& options) {
+    requireNoVectorOptions(options);
     return state_->use([&](State& state) { return state.classifyWhole(state.encode(pairs, options)); });
 }
 
@@ -294,6 +302,7 @@ std::vector<Classification> TextEncoder::classify(std::span<const Encoding> enco
 
 std::vector<std::vector<Entity>> TextEncoder::findEntities(std::span<const std::string> texts, Aggregation aggregation,
                                                            const TextOptions& options) {
+    requireNoVectorOptions(options);
     return state_->use([&](State& state) { return state.findEntities(state.place(texts, options), aggregation); });
 }
 

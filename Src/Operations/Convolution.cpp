@@ -83,6 +83,13 @@ TensorShape resultShape(const Value& x, const SlidingWindow& window, std::int64_
     return {window.images, window.down.outputs, window.across.outputs, features};
 }
 
+/// That of the weight of PyTorch's Conv1d or Conv2d.
+TensorShape storedShapeOf(const Value& x, const ConvolutionProblem& problem) {
+    const SlidingWindow& window = problem.window;
+    if (x.shape().rank() == 3) return {problem.features(), problem.groupChannels, window.across.size};
+    return {problem.features(), problem.groupChannels, window.down.size, window.across.size};
+}
+
 /// All but the addresses.
 ConvolutionProblem checkedProblem(std::string_view node, const Value& x, const ConvolutionOptions& options) {
     const SlidingWindow window = checkedWindow(node, x, options);
@@ -113,13 +120,10 @@ public:
     }
 
     /// Without a stored weight, each filter is a one.
-    Value filters(Graph graph, bool isStored) const {
+    Value filters(Graph graph, const std::optional<TensorShape>& storedShape) const {
+        const bool isStored = storedShape.has_value();
         Derivation derivation{.sources = normSources({".weight", ".running_var"})};
-        if (isStored) {
-            const SlidingWindow& window = problem_.window;
-            derivation.sources.push_back(
-                {name_ + ".weight", {features(), problem_.groupChannels, window.down.size, window.across.size}});
-        }
+        if (storedShape) derivation.sources.push_back({name_ + ".weight", *storedShape});
         derivation.compute = [*this, isStored](Tensors stored) {
             return arrange(isStored ? stored.back() : std::vector<float>(features(), 1), stored);
         };
@@ -227,10 +231,10 @@ Value convolution(const Value& x, std::string_view name, const ConvolutionOption
     return addNode(x, name, [&](NodeSetup& node) {
         const ConvolutionProblem problem = checkedProblem(name, x, options);
         const Parameters parameters{name, problem, options.batchNorm};
-        return convolve(
-            node, problem,
-            {x, parameters.filters(x.graph(), true), parameters.bias(x.graph(), options.bias), options.residual},
-            resultShape(x, problem.window, options.features));
+        return convolve(node, problem,
+                        {x, parameters.filters(x.graph(), storedShapeOf(x, problem)),
+                         parameters.bias(x.graph(), options.bias), options.residual},
+                        resultShape(x, problem.window, options.features));
     });
 }
 
@@ -248,8 +252,8 @@ Value batchNorm(const Value& x, const BatchNorm& norm, Activation activation) {
                                          .groupFeatures = 1,
                                          .activation = activation};
         const Parameters parameters{norm.name, problem, norm};
-        return convolve(node, problem, {x, parameters.filters(x.graph(), false), parameters.bias(x.graph(), false)},
-                        x.shape());
+        return convolve(node, problem,
+                        {x, parameters.filters(x.graph(), std::nullopt), parameters.bias(x.graph(), false)}, x.shape());
     });
 }
 

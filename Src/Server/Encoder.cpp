@@ -123,9 +123,8 @@ private:
         options.unitLength = options.dimensions && spec_.sentence.unitLength;
 
         if (ofTokens) {
-            require(batch.tokens() <= std::max(mostTokenVectors, contextTokens()),
-                    "'tokens' gives at most {} vectors, and the input has {} tokens",
-                    std::max(mostTokenVectors, contextTokens()), batch.tokens());
+            require(batch.tokens() <= mostTokenVectors,
+                    "'tokens' gives at most {} vectors, and the input has {} tokens", mostTokenVectors, batch.tokens());
             const auto tokens = run(batch, call, [&](std::size_t first, std::size_t count) {
                 return encoder_.embedTokens(batch.textsFrom(first, count), options);
             });

@@ -206,6 +206,9 @@ TEST_CASE("A decoder's folder says whether it also encodes", "[models][encoder]"
     const TemporaryFolder folder{folderOf("qwen3-embedder")};
     CHECK(Generator{context, folder.path()}.score(std::vector{5, 6, 7}).size() == 2);
     CHECK_FALSE(ModelConfig::read(folderOf("gemma3-embedder")).isDecoder());
+    writeFile(folder / "1_Pooling/config.json", "{");
+    CHECK(Generator{context, folder.path()}.score(std::vector{5, 6, 7}).size() == 2);
+    CHECK_REFUSED((TextEncoder{context, folder.path()}), std::runtime_error, "1_Pooling/config.json");
     writeFile(folder / "modules.json",
               R"([{"type": "sentence_transformers.models.Transformer"}, {"type": "own.Score"}])");
     CHECK_FALSE(ModelConfig::read(folder.path()).isTextEncoder());
@@ -228,6 +231,7 @@ TEST_CASE("A call that does not suit a text encoder is refused", "[models][encod
     CHECK_REFUSED(TextEncoder(context, folderOf("mpnet")).findEntities(texts), Refused, "classifies whole texts");
 
     TextEncoder tagger{context, folderOf("mpnet-tokens"), {.context = 4}};
+    CHECK_REFUSED(tagger.findEntities(texts, Aggregation::Simple, {.dimensions = 3}), Refused, "whole text");
     CHECK_REFUSED(tagger.classify(texts), Refused, "classifies each token");
     CHECK_REFUSED(tagger.findEntities(Texts{"a", "a b c"}), TextTooLong, "index 1 has 5 tokens");
     CHECK(tagger.embedTokens(Texts{"a b c"}, {.truncate = true}).at(0).size() == 4);
@@ -241,6 +245,7 @@ TEST_CASE("A module that Keel cannot follow is refused by name", "[models][encod
         {R"({"3_Dense/config.json": {"activation_function": "own.Tanh"}})", "activation_function"},
         {R"({"3_Dense/config.json": {"module_input_name": "token_embeddings"}})", "module_input_name"},
         {R"({"2_Dense/config.json": {"bias": true}})", "2_Dense/model.safetensors"},
+        {R"({"3_Dense/config.json": {"bias": false}})", "3_Dense/model.safetensors: tensor 'linear.bias'"},
         {R"({"2_Dense/config.json": {"out_features": 5}})", "dense_modules.0.linear.weight"},
         {R"({"sentence_bert_config.json": {"modality_config": {"message": {}}}})", "chat template"},
         {R"({"config_sentence_transformers.json": {"default_prompt_name": "title"}})", "default_prompt_name"},

@@ -318,10 +318,12 @@ TEMPLATE_TEST_CASE("A folded convolution takes its planned memory, and loads wha
     Network reloaded{*context, plan, HostWeights{*network.storedWeights()}};
     CHECK(resultOf(reloaded) == resultOf(network));
 
-    weights.remove("conv.weight");
-    weights.add("conv.weight", DType::F32, {1, 3, 1, 2}, std::vector<double>(6));
-    CHECK_REFUSED(Network(*context, plan, weights), std::runtime_error,
-                  "'conv.weight' to be floating-point [1, 2, 1, 2]");
+    for (const TensorShape& wrong : {TensorShape{1, 3, 1, 2}, TensorShape{1, 2, 2, 1}, TensorShape{1, 4, 1, 1}}) {
+        weights.remove("conv.weight");
+        weights.add("conv.weight", DType::F32, wrong, std::vector<double>(wrong.elements()));
+        CHECK_REFUSED(Network(*context, plan, weights), std::runtime_error,
+                      "'conv.weight' to be floating-point [1, 2, 1, 2]");
+    }
 }
 
 TEST_CASE("A window that cannot slide is refused by name", "[operations][convolution]") {

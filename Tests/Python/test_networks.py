@@ -192,6 +192,7 @@ def test_mistakes_are_named_and_change_nothing():
     for mistake, error, words in [
         (lambda: x @ x, ValueError, r"found fp32 \[2, 3\] and fp32 \[2, 3\]"),
         (lambda: x + np.ones(3), TypeError, "expected a Value or a number, found ndarray"),
+        (lambda: x * (x == 1), TypeError, "to compare values"),
         (lambda: x + keel.Graph("cpu").input("x", (3,)), ValueError, "another graph"),
         (lambda: graph.add("linear", x, name="fc", features=2, stride=1), ValueError, "no option 'stride'"),
         (lambda: graph.add("max_pool", x, size=(1, 2, 3)), ValueError, "one number or two"),

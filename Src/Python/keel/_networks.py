@@ -139,6 +139,11 @@ class Graph:
         return Footprint(**self._native.footprint)
 
     def _operand_of(self, operand: object) -> _keel.Value | float:
+        # This is what == gives for two values, whatever they will hold.
+        if isinstance(operand, bool):
+            raise TypeError(
+                'expected a Value or a number, found a bool; to compare values, use graph.add("equal", ...)'
+            )
         if isinstance(operand, numbers.Real):
             return float(operand)
         if not isinstance(operand, Value):
