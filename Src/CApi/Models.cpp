@@ -60,8 +60,7 @@ ImageClassifierOptions imageOptionsOf(const KeelModelOptions& given) {
 }
 
 Footprint footprintOf(const DeviceSpec& target, const ModelConfig& model, const KeelModelOptions& given) {
-    if (model.isDecoder() && !model.isTextEncoder())
-        return Generator::footprint(target, model, generatorOptionsOf(given));
+    if (model.generatesByDefault()) return Generator::footprint(target, model, generatorOptionsOf(given));
     requireEncoderOptions(given);
     if (model.spec().imageEncoder) return ImageClassifier::footprint(target, model, imageOptionsOf(given));
     return TextEncoder::footprint(target, model, optionsOf<TextEncoderOptions>(given));
@@ -69,7 +68,7 @@ Footprint footprintOf(const DeviceSpec& target, const ModelConfig& model, const 
 
 KeelModel::Runner load(IExecutionContext& context, const ModelFiles& files, const ModelConfig& model,
                        const KeelModelOptions& given) {
-    if (model.isDecoder() && !model.isTextEncoder())
+    if (model.generatesByDefault())
         return Generator{context, model, SafeTensors{files.base()}, generatorOptionsOf(given)};
     requireEncoderOptions(given);
     if (model.spec().imageEncoder) return ImageClassifier{context, files, imageOptionsOf(given)};

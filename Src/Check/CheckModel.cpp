@@ -26,7 +26,7 @@ void checkTokenizer(const ModelFiles& files) {
 /// Sizes change no stored tensor, so the smallest are planned.
 void load(IExecutionContext& context, const ModelFiles& files, const ModelConfig& model,
           const std::vector<ModelFamily>& families) {
-    if (model.isDecoder() && !model.isTextEncoder()) {
+    if (model.generatesByDefault()) {
         const Generator loaded{context, model, SafeTensors{files.base()}, {.context = 1}};
     } else if (model.spec().imageEncoder) {
         const ImageClassifier loaded{context, files, {.model = {.batch = 1}, .threads = 1}, families};

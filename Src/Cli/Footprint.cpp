@@ -50,7 +50,7 @@ struct Planned {
 };
 
 Planned plan(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model) {
-    if (model.isDecoder() && !model.isTextEncoder()) {
+    if (model.generatesByDefault()) {
         GeneratorOptions options = generatorOptionsOf(arguments);
         if (arguments.budget) options.context = fitContext(arguments, target, model);
         options = Generator::resolve(target, model, options);
@@ -102,7 +102,7 @@ void footprint(const Arguments& arguments) {
         table.erase(table.find_last_not_of(' ') + 1) += '\n';
     };
     addRow("weights", "weights", bytes.weights);
-    addRow("state", model.isDecoder() && !model.isTextEncoder() ? "KV cache" : "state", bytes.state);
+    addRow("state", model.generatesByDefault() ? "KV cache" : "state", bytes.state);
     addRow("activations", "activations", bytes.activations);
     addRow("scratch", "scratch", bytes.scratch);
     addRow("workspace", "workspace", bytes.workspace);

@@ -32,7 +32,7 @@ namespace {
 
 /// A model that is yet to be loaded.
 struct Planned {
-    bool generates() const { return config.isDecoder() && !config.isTextEncoder(); }
+    bool generates() const { return config.generatesByDefault(); }
     bool takesImages() const { return !config.isDecoder() && !config.isTextEncoder(); }
 
     server::ModelName name;

@@ -55,7 +55,9 @@ std::vector<float> derive(const Derivation& derivation, const WeightSource& stor
 DerivedWeights::DerivedWeights(const WeightSource& stored, const PlanData& plan) : stored_(stored) {
     for (const PlacedTensor& weight : plan.named) {
         for (const WeightOptions::Part& part : weight.info.stored.parts) {
-            if (!part.derivation || stored.contains(part.name)) continue;
+            if (!part.derivation) continue;
+            const auto isStored = [&](const Derivation::Source& source) { return stored.contains(source.name); };
+            if (stored.contains(part.name) && !std::ranges::all_of(part.derivation->sources, isStored)) continue;
             for (const Derivation::Source& source : part.derivation->sources) checkStored(source, stored);
             Tensor& tensor = derived_[part.name];
             tensor.derivation = &*part.derivation;
@@ -66,7 +68,9 @@ DerivedWeights::DerivedWeights(const WeightSource& stored, const PlanData& plan)
 
 std::vector<std::string> DerivedWeights::names() const {
     std::vector<std::string> names = stored_.names();
-    for (const auto& [name, tensor] : derived_) names.push_back(name);
+    for (const auto& [name, tensor] : derived_) {
+        if (!stored_.contains(name)) names.push_back(name);
+    }
     return names;
 }
 

@@ -37,8 +37,10 @@ struct Derivation {
     std::vector<Source> sources;
     /// From the values of each source, the tensor's own.
     std::function<std::vector<float>(std::span<const std::vector<float>> sources)> compute;
+    /// Any numbers that `compute` depends on. Functions cannot be compared, so these tell two derivations apart.
+    std::vector<double> settings;
 
-    bool operator==(const Derivation& other) const { return sources == other.sources; }
+    bool operator==(const Derivation& other) const { return sources == other.sources && settings == other.settings; }
 };
 
 struct WeightOptions {
@@ -48,7 +50,7 @@ struct WeightOptions {
         std::string name;
         std::int64_t rows = 0;
         std::optional<Slice> slice;
-        /// Makes the tensor, unless one of this name is stored, as it is by a network that saved its weights.
+        /// Makes the tensor, if its sources are stored. A network saves the tensor itself in their place.
         std::optional<Derivation> derivation;
 
         bool operator==(const Part&) const = default;

@@ -36,6 +36,8 @@ public:
     /// Whether it embeds or classifies text. A decoder does if its folder is meant for that, and is then loaded for
     /// that wherever the caller does not choose.
     bool isTextEncoder() const noexcept { return spec_->textEncoder.has_value(); }
+    /// Whether it is loaded to generate, wherever the caller does not choose.
+    bool generatesByDefault() const noexcept { return isDecoder() && !isTextEncoder(); }
 
     const std::string modelType;
     const DType type;  ///< What the folder says its weights are. Each tensor's own type is the truth.

@@ -122,7 +122,7 @@ public:
     /// Without a stored weight, each filter is a one.
     Value filters(Graph graph, const std::optional<TensorShape>& storedShape) const {
         const bool isStored = storedShape.has_value();
-        Derivation derivation{.sources = normSources({".weight", ".running_var"})};
+        Derivation derivation = fromNorm({".weight", ".running_var"});
         if (storedShape) derivation.sources.push_back({name_ + ".weight", *storedShape});
         derivation.compute = [*this, isStored](Tensors stored) {
             return arrange(isStored ? stored.back() : std::vector<float>(features(), 1), stored);
@@ -136,7 +136,7 @@ public:
     std::optional<Value> bias(Graph graph, bool isStored) const {
         if (!norm_)
             return isStored ? std::optional{graph.weight(name_ + ".bias", DType::F32, {features()})} : std::nullopt;
-        Derivation derivation{.sources = normSources({".weight", ".running_var", ".running_mean", ".bias"})};
+        Derivation derivation = fromNorm({".weight", ".running_var", ".running_mean", ".bias"});
         if (isStored) derivation.sources.push_back({name_ + ".bias", {features()}});
         derivation.compute = [*this, isStored](Tensors stored) {
             std::vector<float> shifts(features());
@@ -154,12 +154,11 @@ public:
 private:
     std::int64_t features() const { return problem_.features(); }
 
-    std::vector<Derivation::Source> normSources(const std::vector<std::string>& endings) const {
-        std::vector<Derivation::Source> sources;
-        for (const std::string& ending : endings) {
-            if (norm_) sources.push_back({norm_->name + ending, {features()}});
-        }
-        return sources;
+    Derivation fromNorm(const std::vector<std::string>& endings) const {
+        if (!norm_) return {};
+        Derivation derivation{.settings = {norm_->epsilon}};
+        for (const std::string& ending : endings) derivation.sources.push_back({norm_->name + ending, {features()}});
+        return derivation;
     }
 
     double scaleOf(std::size_t feature, Tensors stored) const {

@@ -41,7 +41,7 @@ nb::dict footprintOf(const fs::path& name, std::string_view targetName, const nb
     const DeviceSpec target = withoutGil([&] { return targetOf(targetName, source.threads); });
     const ModelConfig model = withoutGil([&] { return ModelConfig::read(source.files); });
     withoutGil([&] { checkModel(source.files); });
-    if (model.isDecoder() && !model.isTextEncoder()) {
+    if (model.generatesByDefault()) {
         const GeneratorOptions options = serviceOptionsOf(keywords).generator;
         if (options.draft) {
             const fs::path draft = folderOf(nb::cast<fs::path>(given["draft"]));

@@ -306,6 +306,9 @@ TEMPLATE_TEST_CASE("A folded convolution takes its planned memory, and loads wha
         weights.add(name, DType::BF16, {1}, std::vector{value});
     CHECK_REFUSED(Network(*context, plan, weights), std::runtime_error, "norm.running_var");
     weights.add("norm.running_var", DType::F32, {1}, std::vector{3.0});
+    weights.add("conv.shift", DType::F32, {1}, std::vector{99.0});  // A model's own, and nothing to do with the norm.
+    CHECK_REFUSED(convolution(x, "conv", {.features = 1, .size = {1, 2}, .batchNorm = BatchNorm{"norm", 2}}),
+                  std::invalid_argument, "conv.filters");
 
     const auto resultOf = [](Network& network) {
         network.write("x", std::vector<float>{1, 10, 100, 1000});
