@@ -10,7 +10,7 @@ UMBRELLA = "Keel.ixx"
 HEADERS = "Keel"
 COMMON = "Common"
 FOUNDATIONS = {"Compute", "Devices", "Graph", "Formats", "Kernels", "Operations"}
-PUBLIC = (FOUNDATIONS - {"Kernels"}) | {"Models", "Chat", "Pipeline", "Vision", "Check"}
+PUBLIC = (FOUNDATIONS - {"Kernels"}) | {"Models", "Chat", "Pipeline", "Vision", "Check", "Training", "FineTuning"}
 
 # The library's layers, each with those that it may use besides itself.
 LIBRARY = {
@@ -26,6 +26,8 @@ LIBRARY = {
     "Chat": {"Compute", "Formats", "Graph", "Models"},
     "Pipeline": FOUNDATIONS,
     "Vision": FOUNDATIONS | {"Models", "Pipeline"},
+    "Training": FOUNDATIONS,
+    "FineTuning": (FOUNDATIONS - {"Kernels"}) | {"Models", "Chat", "Training"},
     "Check": FOUNDATIONS | {"Models", "Vision"},
     UMBRELLA: PUBLIC,
     HEADERS: PUBLIC,

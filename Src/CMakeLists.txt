@@ -13,6 +13,11 @@ keel_library(keel-chat Chat)
 target_link_libraries(keel-chat PUBLIC keel-core)
 add_subdirectory(Chat)
 
+keel_library(keel-training Training)
+target_link_libraries(keel-training PUBLIC keel-core keel-chat)
+add_subdirectory(Training)
+add_subdirectory(FineTuning)
+
 keel_library(keel Keel)
 target_link_libraries(keel PUBLIC keel-core keel-chat keel-pipeline)
 keel_sources(keel INTERFACES Keel.ixx)
@@ -22,7 +27,7 @@ add_subdirectory(Check)
 
 add_subdirectory(ByName)
 
-foreach(target IN ITEMS keel-core keel-chat keel-pipeline keel)
+foreach(target IN ITEMS keel-core keel-chat keel-pipeline keel-training keel)
     keel_precompile(${target})
     # Anywhere but in the target's own folder, this would export the sources' paths instead of the installed ones.
     # A compiled interface suits one compiler and one set of flags, so an application compiles its own.

@@ -37,11 +37,6 @@ struct Opt {
         return x;
     }
 
-    Value head(const Value& x) const {
-        return linear(x, "embed_tokens",
-                      {.features = vocabulary, .bias = false, .norm = norm("final_layer_norm"), .fp32Output = true});
-    }
-
     static Norm norm(const std::string& name) { return {name, NormKind::Layer, 1e-5F}; }
 
     std::int64_t vocabulary, contextLimit, width, mlpWidth;
@@ -75,7 +70,7 @@ ModelSpec readOpt(const JsonValue& config) {
                                    .contextLimit = model.contextLimit,
                                    .stopIds = {2},
                                    .hidden = std::bind_front(&Opt::hidden, model),
-                                   .head = std::bind_front(&Opt::head, model)}};
+                                   .head = {.norm = Opt::norm("final_layer_norm")}}};
 }
 
 export ModelFamily optFamily() {

@@ -32,7 +32,7 @@ std::vector<std::string> tasksOf(const ModelFamily& family) {
     const auto hasLabels = [](const auto& part) { return part && !part->labels.names.empty(); };
     std::vector<std::string> tasks;
     if (plain.decoder) tasks.emplace_back("generate");
-    if (plain.textEncoder || (plain.decoder && plain.decoder->lastNorm)) tasks.emplace_back("embed");
+    if (plain.textEncoder || (plain.decoder && plain.decoder->head.norm)) tasks.emplace_back("embed");
     if (hasLabels(specOf(family, "ForSequenceClassification").textEncoder)) tasks.emplace_back("classify, rerank");
     if (hasLabels(specOf(family, "ForTokenClassification").textEncoder)) tasks.emplace_back("find entities");
     if (plain.imageEncoder && plain.imageEncoder->embed) tasks.emplace_back("embed images");

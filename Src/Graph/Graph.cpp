@@ -7,6 +7,7 @@ module;
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -24,9 +25,23 @@ import :Parts;
 namespace keel {
 namespace {
 
-int append(GraphData& graph, TensorInfo tensor) {
+int appendTensor(GraphData& graph, TensorInfo tensor) {
     graph.tensors.push_back(std::move(tensor));
     return static_cast<int>(graph.tensors.size()) - 1;
+}
+
+/// Its parts are one tensor, so they learn or stay together.
+bool isParameter(const Graph& graph, const TensorInfo& weight) {
+    if (graph.purpose() != Purpose::Training || weight.isQuantized() || weight.stored.isStatistic) return false;
+    const std::string& first = weight.stored.parts.front().name;
+    const bool isFrozen = graph.policyFor(first).frozen;
+    for (const WeightOptions::Part& part : weight.stored.parts) {
+        require(graph.policyFor(part.name).frozen == isFrozen, "weight '{}': only one of '{}' and '{}' is frozen",
+                weight.name, first, part.name);
+        require(isFrozen || !part.derivation, "weight '{}' is derived from stored ones, so it cannot be trained",
+                weight.name);
+    }
+    return !isFrozen;
 }
 
 }  // namespace
@@ -47,9 +62,15 @@ int GraphData::declare(TensorInfo tensor) {
         if (tensors[twin->second] != tensor) refuseSecondMeaning(tensors[twin->second], tensor);
         return twin->second;
     }
-    const int index = append(*this, std::move(tensor));
+    const int index = appendTensor(*this, std::move(tensor));
     named.emplace(tensors.back().name, index);
     return index;
+}
+
+bool GraphData::updatesWeights() const {
+    return std::ranges::any_of(nodes, [&](const Node& node) {
+        return std::ranges::any_of(node.updated, [&](int tensor) { return tensors[tensor].role == Role::Weight; });
+    });
 }
 
 detail::GraphRollback::GraphRollback(const Graph& graph) noexcept
@@ -61,6 +82,7 @@ detail::GraphRollback::GraphRollback(const Graph& graph) noexcept
 detail::GraphRollback::~GraphRollback() {
     if (std::uncaught_exceptions() == exceptions_) return;
     std::erase_if(graph_->named, [&](const auto& entry) { return std::cmp_greater_equal(entry.second, tensors_); });
+    std::erase_if(graph_->differentiable, [&](int tensor) { return std::cmp_greater_equal(tensor, tensors_); });
     graph_->tensors.resize(tensors_);
     graph_->nodes.resize(nodes_);
 }
@@ -84,6 +106,11 @@ std::optional<WeightLayout> Value::weightLayout() const {
     return WeightLayout{tensor.type, tensor.shape, tensor.stored.quantization};
 }
 
+bool Value::needsGradient() const {
+    const Graph owner = graph();
+    return owner.data_->rulePrefix.empty() && owner.data_->differentiable.contains(index_);
+}
+
 const DeviceSpec& NodeSetup::target() const noexcept {
     return graph_->target;
 }
@@ -99,21 +126,23 @@ Slot NodeSetup::read(const std::optional<Value>& value) {
 
 Slot NodeSetup::update(const Value& value) {
     const Slot slot = read(value);
-    if (const TensorInfo& tensor = graph_->tensors[value.index_];
-        tensor.role != Role::State && tensor.role != Role::Input) {
-        refuse(formatted("only a state or an input can be updated, and '{}' is {}", tensor.name, describe(tensor)));
+    const TensorInfo& tensor = graph_->tensors[value.index_];
+    const bool isTrained = graph_->purpose == Purpose::Training && tensor.role == Role::Weight && !tensor.isQuantized();
+    if (tensor.role != Role::State && tensor.role != Role::Input && !isTrained) {
+        refuse(formatted("only a state, an input or a weight in training can be updated, and '{}' is {}", tensor.name,
+                         describe(tensor)));
     }
     updated_.push_back(value.index_);
     return slot;
 }
 
 Slot NodeSetup::output(DType type, const TensorShape& shape) {
-    outputs_.push_back(append(*graph_, {name_, Role::Activation, type, shape}));
+    outputs_.push_back(appendTensor(*graph_, {name_, Role::Activation, type, shape}));
     return use(outputs_.back());
 }
 
 Slot NodeSetup::scratch(DType type, const TensorShape& shape) {
-    return use(append(*graph_, {name_, Role::Scratch, type, shape}));
+    return use(appendTensor(*graph_, {name_, Role::Scratch, type, shape}));
 }
 
 void NodeSetup::mayOverlay(Slot part, Slot whole, std::size_t offset) {
@@ -150,12 +179,17 @@ Slot NodeSetup::use(int tensor) {
     return slot;
 }
 
-Graph::Graph(DeviceSpec target, PolicyByName policy) : data_(new GraphData{std::move(target), std::move(policy)}) {}
+Graph::Graph(DeviceSpec target, PolicyByName policy, Purpose purpose)
+    : data_(new GraphData{std::move(target), std::move(policy), purpose}) {}
 
 Graph::Graph(std::shared_ptr<GraphData> data) noexcept : data_(std::move(data)) {}
 
 const DeviceSpec& Graph::target() const noexcept {
     return data_->target;
+}
+
+Purpose Graph::purpose() const noexcept {
+    return data_->purpose;
 }
 
 ParameterPolicy Graph::policyFor(std::string_view storedName) const {
@@ -184,7 +218,10 @@ Value Graph::weight(std::string_view name, DType type, const TensorShape& shape,
     if (unfilled != 0) refuse("weight '{}': its parts leave {} rows unfilled", name, unfilled);
     TensorInfo weight{std::string{name}, Role::Weight, type, shape, std::move(options)};
     for (const WeightOptions::Part& part : weight.stored.parts) checkSlice(weight, part);
-    return {data_, data_->declare(std::move(weight))};
+    const bool learns = isParameter(*this, weight);
+    const int index = data_->declare(std::move(weight));
+    if (learns) data_->differentiable.insert(index);
+    return {data_, index};
 }
 
 Value Graph::constant(std::string_view name, DType type, const TensorShape& shape, std::span<const std::byte> bytes) {
@@ -212,17 +249,67 @@ void Graph::output(std::string_view name, const Value& value) {
 
 std::vector<Value> Graph::add(std::string_view name, const Operator& setup) {
     const detail::GraphRollback rollback{*this};
-    NodeSetup node{*data_, name};
+    NodeSetup node{*data_, data_->rulePrefix + std::string{name}};
     Launch launch = setup(node);
     if (!launch) node.refuse("its operator returned no launch");
 
+    const bool isDifferentiable = data_->rulePrefix.empty() && std::ranges::any_of(node.used_, [&](int tensor) {
+                                      return data_->differentiable.contains(tensor);
+                                  });
     std::vector<Value> outputs;
     outputs.reserve(node.outputs_.size());
-    for (const int tensor : node.outputs_) outputs.push_back({data_, tensor});
-    data_->nodes.push_back({std::move(node.name_), std::move(node.used_), std::move(node.updated_),
-                            std::move(node.outputs_), std::move(node.overlays_), std::move(launch),
-                            node.traffic_.value_or(node.operandBytes_)});
+    for (const int tensor : node.outputs_) {
+        outputs.push_back({data_, tensor});
+        if (isDifferentiable && isFloating(outputs.back().type())) data_->differentiable.insert(tensor);
+    }
+    data_->append({std::move(node.name_), std::move(node.used_), std::move(node.updated_), std::move(node.outputs_),
+                   std::move(node.overlays_), std::move(launch), node.traffic_.value_or(node.operandBytes_)});
     return outputs;
+}
+
+std::vector<Parameter> Graph::parameters() const {
+    std::vector<Parameter> all;
+    for (const int index : data_->differentiable) {
+        const TensorInfo& tensor = data_->tensors[index];
+        if (tensor.role == Role::Weight) all.push_back({tensor.name, {data_, index}, tensor.stored});
+    }
+    return all;
+}
+
+void Graph::requireGradient(const Value& value) {
+    const int index = indexOf(value);
+    const TensorInfo& tensor = data_->tensors[index];
+    require(isFloating(value.type()), "'{}' cannot have a gradient: it is {}", tensor.name, describe(tensor));
+    for (const Node& node : data_->nodes) {
+        const bool reads = std::ranges::count(node.used, index) > std::ranges::count(node.outputs, index);
+        require(!reads || data_->differentiable.contains(index), "'{}' cannot gain a gradient: node '{}' has read it",
+                tensor.name, node.name);
+    }
+    data_->differentiable.insert(index);
+}
+
+void Graph::defineGradient(const Value& output, GradientRule rule) {
+    const int index = indexOf(output);
+    const auto maker = std::find_if(data_->nodes.rbegin(), data_->nodes.rend(),
+                                    [&](const Node& node) { return std::ranges::count(node.outputs, index) > 0; });
+    require(maker != data_->nodes.rend(), "'{}' cannot have a gradient rule: no node made it",
+            data_->tensors[index].name);
+    if (std::ranges::any_of(maker->outputs, [&](int tensor) { return data_->differentiable.contains(tensor); })) {
+        maker->gradient = std::move(rule);
+    }
+}
+
+void Graph::defineNoGradient(const Value& output) {
+    const int index = indexOf(output);
+    const TensorInfo& tensor = data_->tensors[index];
+    require(tensor.role == Role::Activation || tensor.role == Role::Output, "'{}' is no node's output: it is {}",
+            tensor.name, describe(tensor));
+    data_->differentiable.erase(index);
+}
+
+int Graph::indexOf(const Value& value) const {
+    require(value.graph_.lock() == data_, "a value belongs to another graph");
+    return value.index_;
 }
 
 }  // namespace keel

@@ -16,6 +16,7 @@ import Keel.Compute;
 import :Parameters;
 
 namespace keel {
+class BackwardPass;
 struct GraphData;
 
 /// One tensor's bytes are those of another, from an offset on.
@@ -28,6 +29,7 @@ struct Overlay {
 
 export namespace keel {
 
+class Backward;
 class Graph;
 
 namespace detail {
@@ -58,8 +60,11 @@ public:
     Graph graph() const;
     /// Nothing unless it is a weight or a constant.
     std::optional<WeightLayout> weightLayout() const;
+    /// Whether it depends on a parameter. An operation then keeps what its gradient will need.
+    bool needsGradient() const;
 
 private:
+    friend class BackwardPass;
     friend class Graph;
     friend class NodeSetup;
     Value(const std::shared_ptr<GraphData>& graph, int index);
@@ -114,7 +119,7 @@ public:
     Slot read(const Value& value);
     /// An absent value gives the default slot.
     Slot read(const std::optional<Value>& value);
-    /// A state or an input that the launch also writes.
+    /// A state or an input that the launch also writes, or in training a weight that is not quantized.
     Slot update(const Value& value);
     Slot output(DType type, const TensorShape& shape);
     /// Memory that lasts for this launch only.
@@ -152,15 +157,34 @@ private:
 /// Checks a node's inputs, reserves its slots and returns its launch. It makes no call to any device.
 using Operator = std::function<Launch(NodeSetup&)>;
 
+/// Given the gradients of a node's outputs, adds the nodes that make those of its operands.
+using GradientRule = std::function<void(Backward&)>;
+
+enum class Purpose : std::uint8_t {
+    Inference,
+    /// Weights are parameters unless the policy freezes them. Dropout and batch norm take their training forms.
+    Training,
+    /// The results of inference, from weights laid out as for training, so that both graphs can share a plan.
+    Validation,
+};
+
+/// A weight that training changes.
+struct Parameter {
+    std::string name;
+    Value value;
+    WeightOptions stored;  ///< It has one part or more.
+};
+
 /// Nodes in order, at fixed shapes, for one target. Copies of a Graph are handles to the same graph.
 ///
 /// A name means one tensor in all the graphs of a plan. A mistake throws std::invalid_argument at the call that makes
 /// it, and leaves the graph as it was: the values that a failed operator had declared are gone.
 class Graph {
 public:
-    explicit Graph(DeviceSpec target, PolicyByName policy = {});
+    explicit Graph(DeviceSpec target, PolicyByName policy = {}, Purpose purpose = Purpose::Inference);
 
     const DeviceSpec& target() const noexcept;
+    Purpose purpose() const noexcept;
     ParameterPolicy policyFor(std::string_view storedName) const;
 
     /// Written by the caller, and kept between runs. Its shape may differ from graph to graph.
@@ -177,11 +201,25 @@ public:
     /// Adds a node, and returns its outputs in the order in which they were reserved.
     std::vector<Value> add(std::string_view name, const Operator& setup);
 
+    /// In the order in which they were declared.
+    std::vector<Parameter> parameters() const;
+    /// Lets `gradients` be asked about a floating value that is no parameter. Call it before any node reads the value.
+    void requireGradient(const Value& value);
+    /// Gives its rule to the node that made `output`. That rule serves all of the node's outputs.
+    void defineGradient(const Value& output, GradientRule rule);
+    /// Says that no gradient flows back through a node's output, such as a comparison's. Call it before any node reads
+    /// the output.
+    void defineNoGradient(const Value& output);
+
 private:
+    friend class BackwardPass;
     friend class Value;
     friend class Plan;
     friend class detail::GraphRollback;
     explicit Graph(std::shared_ptr<GraphData> data) noexcept;
+
+    /// Refuses a value of another graph.
+    int indexOf(const Value& value) const;
 
     std::shared_ptr<GraphData> data_;
 };

@@ -7,6 +7,7 @@ module;
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -61,18 +62,33 @@ struct Node {
     std::vector<Overlay> overlays;  ///< Those that it allows.
     Launch launch;
     std::size_t trafficBytes = 0;
+    GradientRule gradient;
 };
 
 struct GraphData {
     DeviceSpec target;
     PolicyByName policy;
+    Purpose purpose = Purpose::Inference;
     std::vector<TensorInfo> tensors;
     std::vector<Node> nodes;
     std::map<std::string, int, std::less<>> named;
+    std::set<int> differentiable;  ///< The tensors that need a gradient.
+
+    // These are empty outside a backward pass.
+
+    std::string rulePrefix;  ///< Of the names of the nodes that a rule adds.
+    /// The activations that are to be computed again before their next use, each with the node that does so.
+    std::map<int, std::size_t> forgotten;
 
     /// Adds a named tensor, or finds its twin.
     int declare(TensorInfo tensor);
+    /// The node comes after any that compute its forgotten operands again.
+    void append(Node node);
+    bool updatesWeights() const;
 };
+
+/// Forgets the activations that only this block reads. Refuses a block that has no node.
+void forgetBlock(GraphData& graph, const std::string& prefix, int loss);
 
 /// A network makes one allocation for each, except that scratch is its context's.
 enum class Block : std::uint8_t { Weights, State, Activations, Scratch };

@@ -3,6 +3,7 @@ export module Keel.Graph;
 
 export import Keel.Compute;
 
+export import :Backward;
 export import :Footprint;
 export import :Graph;
 export import :HostElement;

@@ -55,6 +55,9 @@ Network::Network(IExecutionContext& context, const Plan& plan, const WeightsView
     detail::internalsOf(context).requireNotCapturing("binding a network", "bind it beforehand");
     binding_ = std::make_unique<Binding>(context, plan, options.replay);
 
+    const auto trains = [](const PlacedGraph& graph) { return graph.data.updatesWeights(); };
+    require(!weights.loaded_ || std::ranges::none_of(binding_->data().graphs, trains),
+            "a network that trains cannot take another's weights, since it would change them");
     if (!weights.loaded_) checkWeights(binding_->data(), weights);
     binding_->place(options.memory, weights.loaded_);
     if (binding_->isGuarded()) poisonBlocks(context, plan.footprint(), binding_->blocks);
@@ -145,7 +148,9 @@ void Network::run(std::size_t graph) {
 void Network::warmUp() {
     const auto claim = detail::internalsOf(context()).use.claim();
     detail::internalsOf(context()).requireNotCapturing("a warm-up", "do it beforehand");
-    for (std::size_t graph = 0; graph < binding_->graphs.size(); ++graph) run(graph);
+    for (std::size_t graph = 0; graph < binding_->graphs.size(); ++graph) {
+        if (!binding_->graphs[graph].placed->data.updatesWeights()) run(graph);
+    }
     binding_->zero(Role::State);
     context().synchronize();
 }
@@ -153,6 +158,7 @@ void Network::warmUp() {
 std::vector<NodeProfile> Network::profile(std::size_t graph) {
     const auto claim = detail::internalsOf(context()).use.claim();
     const BoundGraph& bound = binding_->graph(graph);
+    require(!bound.placed->data.updatesWeights(), "graph {} cannot be profiled: each run changes its weights", graph);
     const std::vector<Node>& nodes = bound.placed->data.nodes;
     std::array<std::vector<double>, profileRuns> runs;
     for (std::vector<double>& seconds : runs) {

@@ -87,7 +87,7 @@ public:
     void run(std::size_t graph = 0);
 
     /// Runs every graph on the present inputs, zeroes the state again and waits, so that the next run pays for nothing
-    /// that happens only once.
+    /// that happens only once. It leaves out a graph that changes weights, and `profile` refuses one.
     void warmUp();
     /// Runs a graph a few times, state updates included, and gives each node's median time. Nodes that would overlap
     /// do not while they are timed, so the times add up to more than a run takes.

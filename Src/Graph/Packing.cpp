@@ -54,9 +54,14 @@ private:
         std::vector<Range> atSomeStep;
     };
 
-    /// Visits the nodes that overlap the life, but none beneath one that lies inside it.
     template <class Visit>
-    void visit(const Lifetime& life, const Visit& use, std::size_t index = 1) {
+    void visit(const Lifetime& life, const Visit& use) {
+        for (const Steps& steps : life.steps) visit(steps, use, 1);
+    }
+
+    /// Visits the nodes that overlap the steps, but none beneath one that lies inside them.
+    template <class Visit>
+    void visit(const Steps& life, const Visit& use, std::size_t index) {
         const std::size_t steps = nodes_.size() / 2 / std::bit_floor(index);
         const std::size_t first = (index - std::bit_floor(index)) * steps;
         const std::size_t last = first + steps - 1;
@@ -83,7 +88,11 @@ Packing pack(std::span<const Lifetime> lifetimes) {
     std::ranges::sort(order, std::greater{}, [&](std::size_t i) { return std::pair{lifetimes[i].bytes, ~i}; });
 
     Packing packing{std::vector<std::size_t>(lifetimes.size())};
-    Occupancy occupancy{std::ranges::max(lifetimes, {}, &Lifetime::last).last + 1};
+    std::size_t lastStep = 0;
+    for (const Lifetime& lifetime : lifetimes) {
+        for (const Steps& steps : lifetime.steps) lastStep = std::max(lastStep, steps.last);
+    }
+    Occupancy occupancy{lastStep + 1};
     for (const std::size_t index : order) {
         const std::size_t offset = packing.offsets[index] = occupancy.lowestGap(lifetimes[index]);
         occupancy.take(lifetimes[index], offset);

@@ -6,11 +6,16 @@
 
 namespace keel {
 
-/// Bytes that are needed from one step to another, both included.
-struct Lifetime {
-    std::size_t bytes = 0;
+/// From one step to another, both included.
+struct Steps {
     std::size_t first = 0;
     std::size_t last = 0;
+};
+
+/// Bytes, and when they are needed. A value that is recomputed needs them twice, at one offset.
+struct Lifetime {
+    std::size_t bytes = 0;
+    std::vector<Steps> steps;
 };
 
 struct Packing {

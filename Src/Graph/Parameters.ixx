@@ -61,6 +61,8 @@ struct WeightOptions {
     float mean = 0;           ///< Of the normal distribution that RandomWeights draws it from.
     float deviation = 0.02F;
     Quantization quantization = Quantization::None;  ///< For a matrix that matmul reads, or in Int8 pickRows.
+    /// It has no gradient, like a running mean or an optimizer's moment. Nodes may still update it.
+    bool isStatistic = false;
 
     bool operator==(const WeightOptions&) const = default;
 };
@@ -72,14 +74,27 @@ struct WeightLayout {
     Quantization quantization = Quantization::None;
 };
 
+/// A low-rank adapter beside a linear layer's weight, as PEFT defines it. The layer `name` gains the weights
+/// `name`.lora_A.weight and `name`.lora_B.weight, and adds alpha / rank times their product to its own.
+struct Lora {
+    int rank = 16;
+    float alpha = 16;
+    float dropout = 0;  ///< Of the adapter's input, in training.
+
+    bool operator==(const Lora&) const = default;
+};
+
 /// What is chosen for a weight by whoever runs a network, and not by whoever wrote its layers.
 struct ParameterPolicy {
     Quantization quantization = Quantization::None;
+    bool frozen = false;  ///< Whether training leaves it alone. It always leaves a quantized weight alone.
+    std::optional<Lora> lora;
+    float dropout = 0;  ///< In training, of a linear layer's result, if that is added to a residual.
 
     bool operator==(const ParameterPolicy&) const = default;
 };
 
-/// Linear layers and embeddings ask it about their weights, by stored names such as "layers.0.mlp.up_proj.weight".
+/// It is asked about weights by stored names such as "layers.0.mlp.up_proj.weight".
 using PolicyByName = std::function<ParameterPolicy(std::string_view name)>;
 
 }  // namespace keel

@@ -109,22 +109,29 @@ private:
         std::vector<int> ownerOf(graph.data.tensors.size());
         std::iota(ownerOf.begin(), ownerOf.end(), 0);
         for (const Overlay& view : graph.views) ownerOf[view.part] = view.whole;
+        std::vector<std::size_t> latestSteps(graph.data.tensors.size());  // Each tensor's place in its owner's list.
         std::size_t unpacked = start;
         for (std::size_t step = 0; step < graph.data.nodes.size(); ++step) {
-            for (const int used : graph.data.nodes[step].used) {
+            const Node& node = graph.data.nodes[step];
+            for (const int used : node.used) {
                 const int tensor = ownerOf[used];
                 if (graph.data.tensors[tensor].role != role) continue;
                 if (lifetimeOf[tensor] < 0) {
                     lifetimeOf[tensor] = static_cast<int>(lifetimes.size());
                     tensors.push_back(tensor);
-                    lifetimes.push_back({roomFor(graph.data.tensors[tensor]), step});
+                    lifetimes.push_back({roomFor(graph.data.tensors[tensor])});
                     unpacked = checkedSum(unpacked, lifetimes.back().bytes);
                 }
-                lifetimes[lifetimeOf[tensor]].last = step;
+                std::vector<Steps>& steps = lifetimes[lifetimeOf[tensor]].steps;
+                if (role == Role::Scratch || std::ranges::count(node.outputs, used) > 0) {
+                    latestSteps[used] = steps.size();
+                    steps.push_back({step});
+                }
+                steps[latestSteps[used]].last = step;
             }
         }
         if (plan_.placement == Placement::Guarded) {
-            for (Lifetime& lifetime : lifetimes) lifetime.first = lifetime.last = 0;
+            for (Lifetime& lifetime : lifetimes) lifetime.steps = {{}};
         }
 
         const Packing packing = pack(lifetimes);

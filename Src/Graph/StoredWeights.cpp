@@ -69,9 +69,9 @@ public:
         for (const auto& [weight, location] : plan_->named) {
             std::int64_t firstRow = 0;
             for (const WeightOptions::Part& part : weight.stored.parts) {
-                // A part that is the whole tensor needs no other.
+                // A part that is the whole tensor needs no other. Of twins the later stands, as master weights do.
                 Parts& parts = tensors_[part.name];
-                if (!part.slice) parts.clear();
+                std::erase_if(parts, [&](const LoadedPart& other) { return !part.slice || *other.part == part; });
                 if (parts.empty() || parts.front().part->slice) {
                     parts.push_back({&weight, &part, weights_->addressOf(weight), firstRow});
                 }

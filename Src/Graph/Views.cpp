@@ -1,13 +1,11 @@
-// A node writes an activation once, and an overlay says that two tensors hold the same bytes. So tensors that overlays
-// join may share memory, for as long as any of them is live.
+// An activation never changes, even if it is recomputed, and an overlay says that two tensors hold the same bytes. So
+// tensors that overlays join may share memory, for as long as any of them is live.
 module;
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
-
-#include "Graph/Packing.h"
 
 module Keel.Graph;
 
@@ -18,6 +16,13 @@ namespace {
 
 /// A part this many times smaller than its whole is cheaper to copy than to keep the whole alive for.
 constexpr std::size_t sliver = 8;
+
+/// From a tensor's first use to its last.
+struct Life {
+    std::size_t bytes = 0;
+    std::size_t first = 0;
+    std::size_t last = 0;
+};
 
 class ViewChooser {
 public:
@@ -63,8 +68,8 @@ private:
     }
 
     bool tryMove(std::size_t bytes, const Overlay& move) {
-        const Lifetime& part = lives_[move.part];
-        const Lifetime& whole = lives_[move.whole];
+        const Life& part = lives_[move.part];
+        const Life& whole = lives_[move.whole];
         if (move.part == move.whole || part.bytes != bytes) return false;
         if (graph_.tensors[move.part].role != Role::Activation || isUpdated_[move.whole]) return false;
         const bool prolongs =
@@ -75,7 +80,7 @@ private:
         return true;
     }
 
-    void extendLife(int tensor, const Lifetime& over) {
+    void extendLife(int tensor, const Life& over) {
         lives_[tensor].first = std::min(lives_[tensor].first, over.first);
         lives_[tensor].last = std::max(lives_[tensor].last, over.last);
     }
@@ -83,7 +88,7 @@ private:
     const GraphData& graph_;
     std::vector<bool> isUpdated_;
     std::vector<Overlay> homes_;
-    std::vector<Lifetime> lives_;  ///< Each includes those of the tensors that have moved into it.
+    std::vector<Life> lives_;  ///< Each includes those of the tensors that have moved into it.
 };
 
 }  // namespace

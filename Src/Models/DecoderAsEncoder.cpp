@@ -42,7 +42,7 @@ TextEncoderSpec encoderOf(const DecoderSpec& decoder, const JsonValue& config, T
     TextEncoderSpec encoder{
         .names = decoder.names, .vocabulary = decoder.vocabulary, .contextLimit = decoder.contextLimit};
     encoder.names.tiedTo.reset();
-    encoder.hidden = [attend, hidden = decoder.hidden, lastNorm = decoder.lastNorm.value()](const TextInputs& in) {
+    encoder.hidden = [attend, hidden = decoder.hidden, lastNorm = decoder.head.norm.value()](const TextInputs& in) {
         const auto attention = [&](const Value& qkv, std::string_view name, const AttentionOptions& options) {
             return attend(qkv, name, in, options);
         };

@@ -23,7 +23,7 @@ Value attendBothWays(const Value& qkv, std::string_view name, const TextInputs& 
 /// Whether the folder's class classifies a text from its last token.
 bool isDecoderClassifier(const JsonValue& config);
 
-/// The decoder must have its lastNorm.
+/// The decoder must have a norm in its head.
 TextEncoderSpec encoderOf(const DecoderSpec& decoder, const JsonValue& config, TextAttention attend);
 
 }  // namespace keel

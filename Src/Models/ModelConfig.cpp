@@ -68,7 +68,7 @@ void checkSpec(const ModelSpec& spec, std::string_view type) {
     if (const auto& decoder = spec.decoder) {
         requireText(*decoder);
         requireCount("window", decoder->window.value_or(1), maxContext);
-        requireGiven("head", decoder->head != nullptr);
+        requireGiven("names.head", !decoder->headName().empty());
     }
     if (const auto& encoder = spec.textEncoder) {
         requireText(*encoder);
@@ -204,7 +204,7 @@ ModelSpec readSpec(const JsonValue& config, const ModelFiles* files, const Famil
     if (!family.classPrefixes.empty()) requireStockClasses(config, families);
 
     if (spec.decoder) readStopIds(config, files, *spec.decoder);
-    if (spec.decoder && spec.decoder->lastNorm && !spec.textEncoder &&
+    if (spec.decoder && spec.decoder->head.norm && !spec.textEncoder &&
         (isDecoderClassifier(config) || (files != nullptr && hasPoolingModule(files->sentenceConfig())))) {
         spec.textEncoder = encoderOf(*spec.decoder, config, attendCausally);
     }

@@ -46,6 +46,15 @@ struct DecoderInputs {
     Value wanted(const Value& rows) const { return picks ? pickRows(rows, *picks) : rows; }
 };
 
+/// The linear layer that makes logits. A family describes it, so that a trainer can fuse it with its loss.
+struct DecoderHead {
+    /// Applied first. Given one, the decoder also runs as a text encoder if its folder is an embedder's or a
+    /// classifier's.
+    std::optional<Norm> norm;
+    bool bias = false;
+    bool mayQuantize = true;
+};
+
 /// What a Generator runs.
 struct DecoderSpec {
     CheckpointNames names;
@@ -56,11 +65,17 @@ struct DecoderSpec {
     std::vector<std::int32_t> stopIds;  ///< Unless the folder names its own.
     /// A row for each token, or only those that are wanted.
     std::function<Value(const DecoderInputs&)> hidden;
-    /// From some of those rows, their fp32 logits.
-    std::function<Value(const Value& hidden)> head;
-    /// The norm that `head` starts with. Given that, the decoder also runs as a text encoder if its folder is an
-    /// embedder's or a classifier's.
-    std::optional<Norm> lastNorm;
+    DecoderHead head;
+
+    /// The head, as `linear` takes it.
+    std::string headName() const { return names.tiedTo.value_or(names.head); }
+    LinearOptions headLayer() const {
+        return {.features = vocabulary,
+                .bias = head.bias,
+                .norm = head.norm,
+                .fp32Output = true,
+                .quantization = head.mayQuantize ? std::nullopt : std::optional{Quantization::None}};
+    }
 };
 
 /// What a classifier's logits mean, as config.json's problem_type says.

@@ -53,6 +53,11 @@ struct AttentionOptions {
 /// and values join the paged cache, which is the state `name.cache`.
 Value attention(const Value& qkv, std::string_view name, const Sequences& sequences, const AttentionOptions& options);
 
+/// The same with no cache, which gives it a gradient. Sequence s owns the rows from offsets[s] to offsets[s + 1], and
+/// may be empty. The first offset is zero, and rows past the last are padding. Offsets and positions are int32.
+Value causalAttention(const Value& qkv, std::string_view name, const Value& positions, const Value& offsets,
+                      const AttentionOptions& options);
+
 struct BidirectionalOptions {
     int heads = 0;
     int headSize = 0;            ///< Up to 512. In 16 bits, sizes 32, 64, 80, 96, 128 and 256 run on tensor cores.

@@ -1,11 +1,10 @@
 keel_sources(keel-core
     INTERFACES
-        Convolution.ixx
-        Attention.ixx Gather.ixx Keel.Operations.ixx Linear.ixx Matmul.ixx Norm.ixx Pointwise.ixx Pool.ixx
-        Probability.ixx Rearrange.ixx Reduce.ixx
+        Attention.ixx Convolution.ixx Gather.ixx Gradients.ixx Keel.Operations.ixx Linear.ixx Loss.ixx Matmul.ixx
+        Norm.ixx Pointwise.ixx Pool.ixx Probability.ixx Rearrange.ixx Reduce.ixx
     PARTITIONS Support.ixx
     MODULE_UNITS
+        Attention.cpp Bidirectional.cpp
         Convolution.cpp
-        Attention.cpp Bidirectional.cpp Gather.cpp Linear.cpp Matmul.cpp Norm.cpp Pointwise.cpp Pool.cpp
-        Probability.cpp Support.cpp
-        BatchedMatmul.cpp Rearrange.cpp Reduce.cpp)
+        Gather.cpp Gradients.cpp Norm.cpp Pointwise.cpp Pool.cpp Probability.cpp Rearrange.cpp Reduce.cpp Support.cpp
+        BatchedMatmul.cpp Linear.cpp Matmul.cpp)

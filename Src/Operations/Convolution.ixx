@@ -21,10 +21,12 @@ struct Sides {
     int width;
 };
 
-/// It loads `name`.weight, .bias, .running_mean and .running_var, and folds them into a scale and a shift.
+/// It loads `name`.weight, .bias, .running_mean and .running_var, and folds them into a scale and a shift. In
+/// training it takes the batch's own mean and variance, and moves the running ones towards them.
 struct BatchNorm {
     std::string name;
     float epsilon = 1e-5F;
+    float momentum = 0.1F;  ///< The batch's share in the running statistics.
 };
 
 struct ConvolutionOptions {

@@ -103,8 +103,11 @@ TEST_CASE("Packing never overlaps two live tensors", "[plan]") {
     for (int round = 0; round < 300; ++round) {
         std::vector<Lifetime> lifetimes(1 + random() % 40);
         for (Lifetime& lifetime : lifetimes) {
-            lifetime = {random() % 9 * 256, random() % 20};
-            lifetime.last = lifetime.first + random() % 6;
+            lifetime = {random() % 9 * 256, std::vector<Steps>(1 + random() % 2)};
+            for (Steps& steps : lifetime.steps) {
+                steps.first = random() % 20;
+                steps.last = steps.first + random() % 6;
+            }
         }
         const Packing packing = pack(lifetimes);
         bool sound = true;
@@ -112,8 +115,12 @@ TEST_CASE("Packing never overlaps two live tensors", "[plan]") {
             const std::size_t end = packing.offsets[a] + lifetimes[a].bytes;
             sound &= end <= packing.bytes && packing.offsets[a] % 256 == 0;
             for (std::size_t b = 0; b < a; ++b) {
-                const bool together =
-                    lifetimes[a].first <= lifetimes[b].last && lifetimes[b].first <= lifetimes[a].last;
+                bool together = false;
+                for (const Steps& one : lifetimes[a].steps) {
+                    for (const Steps& other : lifetimes[b].steps) {
+                        together |= one.first <= other.last && other.first <= one.last;
+                    }
+                }
                 sound &= !together || std::max(packing.offsets[a], packing.offsets[b]) >=
                                           std::min(end, packing.offsets[b] + lifetimes[b].bytes);
             }

@@ -145,7 +145,7 @@ TEST_CASE("A family's mistakes are named before anything is allocated", "[models
     };
     using Refusal = std::invalid_argument;
     CHECK_REFUSED(planWith([](auto& spec) { spec.decoder.reset(); }), Refusal, "gives no decoder");
-    CHECK_REFUSED(planWith([](auto& spec) { spec.decoder->head = {}; }), Refusal, "gives no head");
+    CHECK_REFUSED(planWith([](auto& spec) { spec.decoder->names.tiedTo = ""; }), Refusal, "gives no names.head");
     CHECK_REFUSED(planWith([](auto& spec) { spec.decoder->names.blocks = ""; }), Refusal, "gives no names.blocks");
     CHECK_REFUSED(planWith([](auto& spec) { spec.decoder->names.blocks = "h."; }), Refusal,
                   "none of its weights starts");
@@ -158,7 +158,7 @@ TEST_CASE("A family's mistakes are named before anything is allocated", "[models
         };
     };
     CHECK_REFUSED(planWith(nameAllAlike), Refusal, "would share a KV cache");
-    CHECK_REFUSED(planWith([](auto& spec) { ++spec.decoder->vocabulary; }), Refusal, "logits of fp32 [1, 84]");
+    CHECK_REFUSED(planWith([](auto& spec) { ++spec.decoder->vocabulary; }), Refusal, "names two different tensors");
     CHECK_REFUSED(
         planWith([](auto& spec) { spec.decoder->hidden = [](const DecoderInputs& in) { return in.tokens; }; }), Refusal,
         "a hidden row for each of 2 tokens");

@@ -120,11 +120,7 @@ struct DecoderGraphs {
         return rows;
     }
 
-    Value logits(const Value& rows) const {
-        Value scores = decoder.head(rows);
-        requireLogits(model, scores, {rows.shape()[0], decoder.vocabulary});
-        return scores;
-    }
+    Value logits(const Value& rows) const { return linear(rows, decoder.headName(), decoder.headLayer()); }
 
     Value draw(const Value& rows, const Value& tokens, const Value& positions) const {
         Graph graph = rows.graph();

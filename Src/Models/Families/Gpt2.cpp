@@ -45,16 +45,6 @@ struct Gpt2 {
         return x;
     }
 
-    /// A few huge activations meet it, so FP8 here would double the perplexity, and Int8 add 5%.
-    Value head(const Value& x) const {
-        return linear(x, tiedEmbeddings ? "wte" : "lm_head",
-                      {.features = vocabulary,
-                       .bias = false,
-                       .norm = norm("ln_f"),
-                       .fp32Output = true,
-                       .quantization = Quantization::None});
-    }
-
     Norm norm(std::string name) const { return {std::move(name), NormKind::Layer, normEpsilon}; }
 
     std::int64_t vocabulary;
@@ -95,14 +85,15 @@ ModelSpec readGpt2(const JsonValue& config) {
                           .head = "lm_head",
                           .ignored = {".attn.bias", ".attn.masked_bias"}};
     if (model.tiedEmbeddings) names.tiedTo = "wte";
+    // A few huge activations meet it, so FP8 here would double the perplexity, and Int8 add 5%.
+    const DecoderHead head{.norm = model.norm("ln_f"), .mayQuantize = false};
     return {.layers = model.layers,
             .decoder = DecoderSpec{.names = names,
                                    .vocabulary = model.vocabulary,
                                    .contextLimit = model.contextLimit,
                                    .stopIds = {50256},
                                    .hidden = std::bind_front(&Gpt2::hidden, model),
-                                   .head = std::bind_front(&Gpt2::head, model),
-                                   .lastNorm = model.norm("ln_f")}};
+                                   .head = head}};
 }
 
 }  // namespace

@@ -143,10 +143,7 @@ ModelSpec withLlamaHead(const LlamaSizes& sizes, const Norm& lastNorm, DecoderSp
     if (sizes.tiedEmbeddings) names.tiedTo = "embed_tokens";
     decoder.vocabulary = sizes.vocabulary;
     decoder.contextLimit = sizes.contextLimit;
-    decoder.lastNorm = lastNorm;
-    decoder.head = [=, name = names.tiedTo.value_or(names.head)](const Value& x) {
-        return linear(x, name, {.features = sizes.vocabulary, .bias = false, .norm = lastNorm, .fp32Output = true});
-    };
+    decoder.head.norm = lastNorm;
     return {.layers = sizes.layers, .decoder = std::move(decoder)};
 }
 

@@ -1,0 +1,1 @@
+keel_sources(keel-training INTERFACES Keel.FineTuning.ixx)

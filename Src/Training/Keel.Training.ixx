@@ -1,0 +1,4 @@
+/// Optimizers, and the Trainer that runs a loss's graph with one.
+export module Keel.Training;
+
+export import Keel.Operations;
