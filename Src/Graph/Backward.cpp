@@ -42,9 +42,15 @@ public:
 
         data_.rulePrefix = "backward.";
         begin(options.upstream);
-        for (std::size_t node = forwardNodes; node-- > 0;) visit(node);
+        const std::multimap<std::size_t, std::size_t> wholeAfter = firstUsersOf(by);
+        for (std::size_t node = forwardNodes; node-- > 0;) {
+            visit(node);
+            data_.rulePrefix = "backward.";
+            for (auto [entry, end] = wholeAfter.equal_range(node); options.onGradient && entry != end; ++entry) {
+                options.onGradient(entry->second, of(by[entry->second]));
+            }
+        }
 
-        data_.rulePrefix = "backward.";
         std::vector<Value> gradients;
         gradients.reserve(by.size());
         for (const Value& value : by) gradients.push_back(of(value));
@@ -106,6 +112,17 @@ private:
                 if (data_.differentiable.contains(output)) wanted_.insert(output);
             }
         }
+    }
+
+    /// Each value's place in the list, under the first node that uses it, or under the first of all if none does.
+    std::multimap<std::size_t, std::size_t> firstUsersOf(std::span<const Value> by) const {
+        std::vector<std::size_t> firstUser(data_.tensors.size());
+        for (std::size_t node = data_.nodes.size(); node-- > 0;) {
+            for (const int tensor : data_.nodes[node].used) firstUser[tensor] = node;
+        }
+        std::multimap<std::size_t, std::size_t> places;
+        for (std::size_t i = 0; i < by.size(); ++i) places.emplace(firstUser[by[i].index_], i);
+        return places;
     }
 
     void begin(const std::optional<Value>& upstream) {

@@ -1,6 +1,7 @@
 /// The backward pass is more nodes in the same graph, so the plan finds what must be kept for it.
 module;
 
+#include <cstddef>
 #include <functional>
 #include <optional>
 #include <span>
@@ -46,6 +47,9 @@ struct GradientOptions {
     std::vector<std::string> recomputed;
     /// The gradient of the loss itself. With it, the loss may have any shape.
     std::optional<Value> upstream;
+    /// Is given each gradient, with its place in the list, as soon as it is whole. If it adds a node that uses the
+    /// gradient up, then the gradients never hold memory all at once.
+    std::function<void(std::size_t index, const Value& gradient)> onGradient;
 };
 
 namespace detail {

@@ -276,6 +276,18 @@ std::vector<Parameter> Graph::parameters() const {
     return all;
 }
 
+std::vector<KeptTensor> Graph::keptTensors() const {
+    std::set<int> updated;
+    for (const Node& node : data_->nodes) updated.insert(node.updated.begin(), node.updated.end());
+    std::vector<KeptTensor> all;
+    for (int index = 0; index < std::ssize(data_->tensors); ++index) {
+        const TensorInfo& tensor = data_->tensors[index];
+        if (tensor.role != Role::Weight && tensor.role != Role::State) continue;
+        all.push_back({tensor.name, {data_, index}, tensor.stored, updated.contains(index)});
+    }
+    return all;
+}
+
 void Graph::requireGradient(const Value& value) {
     const int index = indexOf(value);
     const TensorInfo& tensor = data_->tensors[index];

@@ -175,6 +175,14 @@ struct Parameter {
     WeightOptions stored;  ///< It has one part or more.
 };
 
+/// A weight or a state.
+struct KeptTensor {
+    std::string name;
+    Value value;
+    WeightOptions stored;    ///< A state has no parts.
+    bool isUpdated = false;  ///< Whether a node writes it.
+};
+
 /// Nodes in order, at fixed shapes, for one target. Copies of a Graph are handles to the same graph.
 ///
 /// A name means one tensor in all the graphs of a plan. A mistake throws std::invalid_argument at the call that makes
@@ -203,6 +211,7 @@ public:
 
     /// In the order in which they were declared.
     std::vector<Parameter> parameters() const;
+    std::vector<KeptTensor> keptTensors() const;
     /// Lets `gradients` be asked about a floating value that is no parameter. Call it before any node reads the value.
     void requireGradient(const Value& value);
     /// Gives its rule to the node that made `output`. That rule serves all of the node's outputs.

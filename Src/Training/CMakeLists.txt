@@ -1,1 +1,1 @@
-keel_sources(keel-training INTERFACES Keel.Training.ixx)
+keel_sources(keel-training INTERFACES Keel.Training.ixx Optimizer.ixx Trainer.ixx TrainingCheckpoint.ixx)

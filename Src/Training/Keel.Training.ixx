@@ -2,3 +2,7 @@
 export module Keel.Training;
 
 export import Keel.Operations;
+
+export import :Optimizer;
+export import :Trainer;
+export import :TrainingCheckpoint;
