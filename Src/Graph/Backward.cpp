@@ -9,6 +9,7 @@ module;
 #include <set>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -19,6 +20,9 @@ module Keel.Graph;
 import :Internals;
 
 namespace keel {
+
+// Unless these are instantiated first, GCC 15 deletes the copy constructors of the imported structs that hold them.
+static_assert(std::is_copy_constructible_v<Launch> && std::is_copy_constructible_v<GradientRule>);
 
 /// Visits the nodes last to first, and keeps the sum of what each value has been given.
 class BackwardPass {

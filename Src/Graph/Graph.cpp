@@ -267,8 +267,8 @@ std::vector<Value> Graph::add(std::string_view name, const Operator& setup) {
     return outputs;
 }
 
-std::vector<Parameter> Graph::parameters() const {
-    std::vector<Parameter> all;
+std::vector<TrainableWeight> Graph::parameters() const {
+    std::vector<TrainableWeight> all;
     for (const int index : data_->differentiable) {
         const TensorInfo& tensor = data_->tensors[index];
         if (tensor.role == Role::Weight) all.push_back({tensor.name, {data_, index}, tensor.stored});

@@ -168,8 +168,8 @@ enum class Purpose : std::uint8_t {
     Validation,
 };
 
-/// A weight that training changes.
-struct Parameter {
+/// A parameter: a weight that training changes.
+struct TrainableWeight {
     std::string name;
     Value value;
     WeightOptions stored;  ///< It has one part or more.
@@ -210,7 +210,7 @@ public:
     std::vector<Value> add(std::string_view name, const Operator& setup);
 
     /// In the order in which they were declared.
-    std::vector<Parameter> parameters() const;
+    std::vector<TrainableWeight> parameters() const;
     std::vector<KeptTensor> keptTensors() const;
     /// Lets `gradients` be asked about a floating value that is no parameter. Call it before any node reads the value.
     void requireGradient(const Value& value);

@@ -26,7 +26,8 @@ namespace keel {
 namespace {
 
 // Unless these are instantiated first, GCC 15 deletes the copy constructors of the imported structs that hold them.
-static_assert(std::is_copy_constructible_v<Launch> && std::is_copy_constructible_v<PolicyByName>);
+static_assert(std::is_copy_constructible_v<Launch> && std::is_copy_constructible_v<GradientRule> &&
+              std::is_copy_constructible_v<PolicyByName>);
 
 Block blockOf(Role role) {
     switch (role) {

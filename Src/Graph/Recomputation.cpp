@@ -7,6 +7,7 @@ module;
 #include <map>
 #include <set>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -17,6 +18,9 @@ module Keel.Graph;
 import :Internals;
 
 namespace keel {
+
+// Unless these are instantiated first, GCC 15 deletes the copy constructors of the imported structs that hold them.
+static_assert(std::is_copy_constructible_v<Launch> && std::is_copy_constructible_v<GradientRule>);
 
 void GraphData::append(Node node) {
     for (const int tensor : node.outputs) forgotten.erase(tensor);
