@@ -1,9 +1,9 @@
 keel_sources(keel-core
     INTERFACES
         Classification.ixx DraftModel.ixx Entity.ixx Generator.ixx ImageEncoder.ixx Keel.Models.ixx ModelConfig.ixx ModelFamily.ixx
-        Settings.ixx TextEncoder.ixx
+        Settings.ixx Support.ixx TextEncoder.ixx
     PARTITIONS
-        Adapter.ixx Amendments.ixx Checkpoint.ixx Merger.ixx ShapeBuckets.ixx Support.ixx
+        Adapter.ixx Amendments.ixx Checkpoint.ixx Merger.ixx ShapeBuckets.ixx
         DecoderAsEncoder.ixx PlacedText.ixx TextPlan.ixx TextRunner.ixx
         Decoding/Cache.ixx Decoding/DecoderPlan.ixx Decoding/Engine.ixx Decoding/ModelDrafter.ixx Decoding/PagePool.ixx
         Decoding/PageTable.ixx Decoding/PassLoop.ixx Decoding/PrefixIndex.ixx Decoding/Scheduler.ixx

@@ -5,6 +5,7 @@ module;
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <ranges>
 #include <set>
@@ -63,6 +64,25 @@ void requireUnquantized(const Checkpoint& checkpoint, std::string_view name) {
     throw std::runtime_error(
         formatted("{}: tensor '{}' is {}, so the weights are already quantized; use the model's original ones",
                   checkpoint.origin(), checkpoint.storedName(name), toString(type)));
+}
+
+void requireSuited(const Checkpoint& checkpoint, const CheckpointNames& names, const LoadRules& rules,
+                   const Plan& plan) {
+    if (names.tiedTo && rules.tieHoldsIn != checkpoint.version())
+        requireTied(checkpoint, names.head + ".weight", *names.tiedTo + ".weight");
+    const std::vector<std::string> storedNames = plan.storedNames();
+    const std::set<std::string_view> used(storedNames.begin(), storedNames.end());
+    for (const std::string& name : checkpoint.names()) {
+        if (used.contains(name)) {
+            requireUnquantized(checkpoint, name);
+            continue;
+        }
+        const auto endsName = [&](std::string_view ending) { return name.ends_with(ending); };
+        if (name.starts_with(names.blocks) && std::ranges::none_of(names.ignored, endsName)) {
+            throw std::runtime_error(formatted("{}: tensor '{}' has no place in the model that config.json describes",
+                                               checkpoint.origin(), checkpoint.storedName(name)));
+        }
+    }
 }
 
 /// sentence-transformers keeps the weights of each Dense module in a file of its own.
@@ -236,24 +256,19 @@ Network bindCheckpoint(IExecutionContext& context, const ModelConfig& model, con
 
     std::deque<SafeTensors> denseFiles;
     Checkpoint checkpoint{*weights.source(), names, rules, plan.transposedNames()};
-    if (names.tiedTo && rules.tieHoldsIn != checkpoint.version())
-        requireTied(checkpoint, names.head + ".weight", *names.tiedTo + ".weight");
-    const std::vector<std::string> storedNames = plan.storedNames();
     if (const auto& encoder = model.spec().textEncoder)
-        addDenseModules(encoder->sentence, storedNames, denseFiles, checkpoint);
-    const std::set<std::string_view> used(storedNames.begin(), storedNames.end());
-    for (const std::string& name : checkpoint.names()) {
-        if (used.contains(name)) {
-            requireUnquantized(checkpoint, name);
-            continue;
-        }
-        const auto endsName = [&](std::string_view ending) { return name.ends_with(ending); };
-        if (name.starts_with(names.blocks) && std::ranges::none_of(names.ignored, endsName)) {
-            throw std::runtime_error(formatted("{}: tensor '{}' has no place in the model that config.json describes",
-                                               checkpoint.origin(), checkpoint.storedName(name)));
-        }
-    }
+        addDenseModules(encoder->sentence, plan.storedNames(), denseFiles, checkpoint);
+    requireSuited(checkpoint, names, rules, plan);
     return {context, plan, checkpoint, options};
+}
+
+std::unique_ptr<const detail::RenamedWeights> detail::openCheckpoint(const ModelConfig& model,
+                                                                     const CheckpointNames& names, const Plan& plan,
+                                                                     const WeightSource& stored) {
+    const LoadRules& rules = LoadRules::of(model);
+    auto checkpoint = std::make_unique<const Checkpoint>(stored, names, rules, plan.transposedNames());
+    requireSuited(*checkpoint, names, rules, plan);
+    return checkpoint;
 }
 
 }  // namespace keel

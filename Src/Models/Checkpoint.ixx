@@ -17,6 +17,7 @@ import :Adapter;
 import :Merger;
 import :ModelConfig;
 import :ModelFamily;
+import :Support;
 
 namespace keel {
 
@@ -33,7 +34,7 @@ struct LoadRules {
 };
 
 /// Stored weights under a graph's names, with any adapter merged in.
-class Checkpoint final : public WeightSource {
+class Checkpoint final : public detail::RenamedWeights {
 public:
     /// `transposed` names the matrices that are stored as [inputs, outputs].
     Checkpoint(const WeightSource& stored, const CheckpointNames& naming, const LoadRules& rules,
@@ -44,8 +45,7 @@ public:
 
     /// Its origin, and when that was written.
     std::string version() const;
-    /// For a tensor that is missing, the name that it would have.
-    std::string storedName(std::string_view name) const;
+    std::string storedName(std::string_view name) const override;
     /// Whether the adapter has its own version of the tensor.
     bool isReplaced(std::string_view name) const;
     bool areEqual(std::string_view first, std::string_view second) const;
@@ -75,8 +75,8 @@ private:
 /// What the names of a sentence-transformers Dense module's tensors start with in a graph.
 std::string densePrefix(std::size_t index);
 
-/// Binds a model's plan to a checkpoint, under any of the names that transformers has saved its tensors by. Throws
-/// std::runtime_error if a block holds a tensor that the plan would leave unused, or if tied embeddings differ.
+/// Binds a model's plan to a checkpoint, under any of the names that transformers has saved its tensors by. It throws
+/// as openCheckpoint does.
 Network bindCheckpoint(IExecutionContext& context, const ModelConfig& model, const CheckpointNames& names,
                        const Plan& plan, const WeightsView& weights, const NetworkOptions& options);
 

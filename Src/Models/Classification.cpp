@@ -10,8 +10,6 @@ module;
 
 module Keel.Models;
 
-import :Support;
-
 namespace keel {
 
 Classification Classification::fromLogits(const ClassLabels& labels, std::span<const float> logits) {

@@ -14,7 +14,6 @@ module Keel.Models;
 import Keel.Operations;
 import :Checkpoint;
 import :ShapeBuckets;
-import :Support;
 
 namespace keel {
 namespace {
@@ -23,13 +22,13 @@ Plan planImages(const DeviceSpec& target, const ModelConfig& model, const ImageE
     const ImageEncoderOptions options = ImageEncoder::resolve(target, model, given);
     const ImageEncoderSpec& encoder = model.spec().imageEncoder.value();
     const auto graphOf = [&](std::int64_t images) {
-        Graph graph{target, quantizeBlocks(encoder.names, options.quantization)};
+        Graph graph{target, detail::quantizeBlocks(encoder.names, options.quantization)};
         const auto [channels, height, width] = encoder.image;
         const Value pixels = graph.input("pixels", options.type.value(), {images, channels, height, width});
         const Value hidden = encoder.hidden ? encoder.hidden(pixels) : pixels;
         if (!encoder.labels.names.empty()) {
             const Value logits = encoder.classify(hidden);
-            requireLogits(model, logits, {images, std::ssize(encoder.labels.names)});
+            detail::requireLogits(model, logits, {images, std::ssize(encoder.labels.names)});
             graph.output("logits", logits);
         }
         if (encoder.embed) {
@@ -44,7 +43,7 @@ Plan planImages(const DeviceSpec& target, const ModelConfig& model, const ImageE
     std::vector<Graph> graphs;
     const ShapeBuckets buckets{graphs, 1, options.batch.value(), graphOf};
     Plan plan{graphs};
-    requireBlocks(model, encoder.names, plan);
+    detail::requireBlocks(model, encoder.names, plan);
     return plan;
 }
 
@@ -58,7 +57,7 @@ Network load(IExecutionContext& context, const ModelConfig& model, const Weights
 }  // namespace
 
 void ImageEncoderOptions::setWeights(std::string_view format) {
-    readWeightsName(format, type, quantization);
+    detail::readWeightsName(format, type, quantization);
 }
 
 ImageEncoder::ImageEncoder(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
@@ -81,7 +80,7 @@ ImageEncoderOptions ImageEncoder::resolve(const DeviceSpec& target, const ModelC
     require(batch > 0 && batch * encoder->tokens <= mostTokens,
             "expected a batch of one image or more, with up to {} tokens in all; found {} of {} tokens", mostTokens,
             batch, encoder->tokens);
-    options.type = resolveType(model, options.type, options.quantization);
+    options.type = detail::resolveType(model, options.type, options.quantization);
     options.batch = batch;
     return options;
 }

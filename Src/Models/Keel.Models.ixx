@@ -12,4 +12,5 @@ export import :ImageEncoder;
 export import :ModelConfig;
 export import :ModelFamily;
 export import :Settings;
+export import :Support;
 export import :TextEncoder;

@@ -16,9 +16,7 @@ module;
 
 module Keel.Models;
 
-import :Support;
-
-namespace keel {
+namespace keel::detail {
 
 void readWeightsName(std::string_view format, std::optional<DType>& type, Quantization& quantization) {
     for (const DType floating : {DType::F32, DType::BF16, DType::F16}) {
@@ -68,6 +66,16 @@ void requireBlocks(const ModelConfig& model, const CheckpointNames& names, const
     require(std::ranges::any_of(plan.storedNames(), [&](const std::string& name) { return name.starts_with(blocks); }),
             "the {} family's names.blocks is '{}', and none of its weights starts with that", model.modelType, blocks);
 }
+
+void countPositions(std::span<const std::int32_t> ids, std::optional<std::int32_t> afterId,
+                    std::span<std::int32_t> positions) {
+    std::int32_t next = afterId ? *afterId + 1 : 0;
+    std::ranges::transform(ids, positions.begin(), [&](std::int32_t id) { return id == afterId ? id : next++; });
+}
+
+}  // namespace keel::detail
+
+namespace keel {
 
 void failNotFinite(std::string_view what) {
     throw std::runtime_error(

@@ -19,7 +19,6 @@ module Keel.Models;
 
 import :Checkpoint;
 import :ShapeBuckets;
-import :Support;
 import :TextPlan;
 
 namespace keel {
@@ -69,25 +68,21 @@ Value embeddingsOf(const Value& hidden, const Value& offsets, const SentenceConf
 Graph graphOf(const DeviceSpec& target, const ModelConfig& model, const TextEncoderOptions& options,
               std::int64_t rows) {
     const TextEncoderSpec& encoder = model.spec().textEncoder.value();
-    Graph graph{target, quantizeBlocks(encoder.names, options.quantization)};
+    Graph graph{target, detail::quantizeBlocks(encoder.names, options.quantization)};
     const auto input = [&](const char* name, std::int64_t count) { return graph.input(name, DType::I32, {count}); };
     const TextInputs in{options.type.value(), input("tokens", rows), input("positions", rows), input("segments", rows),
                         input("offsets", textsIn(rows) + 1)};
     const Value hidden = encoder.hidden(in);
-    requireHidden(model, hidden, rows);
+    detail::requireHidden(model, hidden, rows);
     graph.output("hidden", hidden);
     graph.output("embeddings", embeddingsOf(hidden, in.offsets, encoder.sentence));
     if (encoder.labels.names.empty()) return graph;
 
     const Value logits = encoder.classify(hidden, in);
-    requireLogits(model, logits, {encoder.labels.areOfTokens ? rows : textsIn(rows), std::ssize(encoder.labels.names)});
+    detail::requireLogits(model, logits,
+                          {encoder.labels.areOfTokens ? rows : textsIn(rows), std::ssize(encoder.labels.names)});
     graph.output("logits", logits);
     return graph;
-}
-
-void countPositions(const Ids& ids, std::optional<std::int32_t> afterId, Ids::iterator positions) {
-    std::int32_t next = afterId ? *afterId + 1 : 0;
-    for (const std::int32_t id : ids) *positions++ = id == afterId ? id : next++;
 }
 
 }  // namespace
@@ -97,7 +92,7 @@ TextPlan TextPlan::make(const DeviceSpec& target, const ModelConfig& model, cons
     ShapeBuckets buckets{graphs, smallestPass, options.chunk.value(),
                          [&](std::int64_t rows) { return graphOf(target, model, options, rows); }};
     const Plan plan{graphs};
-    requireBlocks(model, model.spec().textEncoder.value().names, plan);
+    detail::requireBlocks(model, model.spec().textEncoder.value().names, plan);
     return {plan, std::move(buckets), options.context.value()};
 }
 
@@ -121,7 +116,7 @@ void TextPass::writeTo(Network& network, const TextEncoderSpec& model, std::int3
         offsets[text] = row;
         std::ranges::copy(texts[text].ids, ids.begin() + row);
         std::ranges::copy(texts[text].segments, segments.begin() + row);
-        countPositions(texts[text].ids, model.positionsAfterId, positions.begin() + row);
+        detail::countPositions(texts[text].ids, model.positionsAfterId, std::span{positions}.subspan(row));
         row += static_cast<std::int32_t>(texts[text].ids.size());
     }
     network.write("tokens", ids);

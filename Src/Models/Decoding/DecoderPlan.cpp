@@ -25,7 +25,6 @@ import :ShapeBuckets;
 import :Span;
 import :Speculator;
 import :Steerer;
-import :Support;
 
 namespace keel {
 namespace {
@@ -41,7 +40,7 @@ PolicyByName policyOf(const DeviceSpec& target, const CheckpointNames& names, Qu
                                 : names.tiedTo                 ? Quantization::None
                                                                : Quantization::Fp8;
     return [=, head = names.tiedTo.value_or(names.head) + ".weight",
-            ofBlocks = quantizeBlocks(names, quantization)](std::string_view name) {
+            ofBlocks = detail::quantizeBlocks(names, quantization)](std::string_view name) {
         return quantization != Quantization::None && name == head ? ParameterPolicy{ofHead} : ofBlocks(name);
     };
 }
@@ -116,7 +115,7 @@ struct DecoderGraphs {
     Value hidden(const DecoderInputs& in) const {
         Value rows = decoder.hidden(in);
         const bool isPicked = in.picks && rows.shape().rank() == 2 && rows.shape()[0] == in.picks->shape()[0];
-        requireHidden(model, rows, (isPicked ? *in.picks : in.tokens).shape()[0]);
+        detail::requireHidden(model, rows, (isPicked ? *in.picks : in.tokens).shape()[0]);
         return rows;
     }
 
@@ -167,7 +166,7 @@ DecoderPlan DecoderPlan::make(const DeviceSpec& target, const ModelConfig& model
     graphs.push_back(decoder.score(score.rows));
 
     const Plan plan{graphs};
-    requireBlocks(model, model.spec().decoder.value().names, plan);
+    detail::requireBlocks(model, model.spec().decoder.value().names, plan);
     Footprint footprint = plan.footprint();
     footprint.pinned +=
         (sizeof(std::int32_t) + logProbsPerDraw * sizeof(TokenLogProb)) * mostPassesInFlight * decoder.draws;
