@@ -112,6 +112,8 @@ public:
     }
     /// The device memory of an input or an output, with its shape in the latest micro-batch or validation.
     TensorView view(std::string_view name) const;
+    /// The same memory with its shape in training and in validation, if they have it. One of them must.
+    std::vector<TensorView> views(std::string_view name) const;
 
     /// Every weight under its stored name, as Network::storedWeights gives them. Those that are trained are in fp32.
     std::unique_ptr<WeightSource> storedWeights() const;
