@@ -25,19 +25,24 @@ add_executable(keel-tests
     Models/TextFamilyTests.cpp
     Models/WindowTests.cpp
     Operations/Arrays.cpp
+    Operations/AttentionCacheTests.cpp
     Operations/AttentionTests.cpp
     Operations/BidirectionalTests.cpp
     Operations/ConvolutionTests.cpp
     Operations/EveryOperationTests.cpp
     Operations/GeneralOperationTests.cpp
     Operations/IntegerLinearTests.cpp
+    Operations/LinearGradientTests.cpp
+    Operations/LossTests.cpp
     Operations/OperatorTests.cpp
     Operations/Reference.cpp
     Operations/RowOperatorTests.cpp
     Operations/SamplingTests.cpp
+    Operations/ServingAttentionTests.cpp
     Operations/Trial.cpp
     Support/Faults.cpp
     Support/Files.cpp
+    Support/Sweep.cpp
     Support/Test.cpp
     Trust/ExtremeValueTests.cpp
     Trust/LimitTests.cpp
@@ -45,7 +50,7 @@ add_executable(keel-tests
     Trust/ScalingTests.cpp
     Trust/SoakTests.cpp
     Trust/SweepTests.cpp)
-target_sources(keel-tests PRIVATE FILE_SET CXX_MODULES FILES Operations/Trial.ixx Support/HeldContext.ixx Support/Test.ixx)
+target_sources(keel-tests PRIVATE FILE_SET CXX_MODULES FILES Operations/Trial.ixx Support/HeldContext.ixx Support/Sweep.ixx Support/Test.ixx)
 target_include_directories(keel-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(keel-tests PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(keel-tests PRIVATE Keel::Keel Catch2::Catch2WithMain)
@@ -83,6 +88,7 @@ add_subdirectory(Formats)
 add_subdirectory(Fuzz)
 add_subdirectory(Devices/Cpu)
 add_subdirectory(Pipeline)
+add_subdirectory(Training)
 add_subdirectory(Vision)
 
 if(KEEL_BUILD_PYTHON)
@@ -116,7 +122,8 @@ if(KEEL_HAS_CUDA)
         cudaGraphExecDestroy cublasLtCreate cublasLtDestroy curandCreateGenerator curandDestroyGenerator
         cublasLtMatmulDescCreate cublasLtMatmulDescDestroy cublasLtMatrixLayoutCreate cublasLtMatrixLayoutDestroy
         cublasLtMatmulPreferenceCreate cublasLtMatmulPreferenceDestroy cudaGetDriverEntryPointByVersion
-        cudaStreamBeginCapture cudaStreamEndCapture cudaGraphDestroy _ZNK4keel14ToolkitLibrary4findEPKc)
+        cudaStreamCreateWithPriority cudaStreamBeginCapture cudaStreamEndCapture cudaGraphDestroy
+        _ZNK4keel14ToolkitLibrary4findEPKc)
     add_executable(keel-test-exit Devices/Cuda/HeldAtExit.cpp)
     target_link_libraries(keel-test-exit PRIVATE Keel::Keel)
     add_dependencies(keel-tests keel-test-exit)

@@ -14,6 +14,7 @@ module;
 module Keel.Operations;
 
 import Keel.Kernels;
+import :Products;
 import :Support;
 
 namespace keel {
@@ -39,8 +40,7 @@ kernels::LinearProblem checkedProblem(const Value& x, const Value& weight, const
                x.shape().width(), toString(shape));
     }
     for (const std::int64_t side : shape.extents()) requireMatrixSide(name, side);
-    require(quantization == Quantization::None || type != DType::F32,
-            "node '{}': quantized weights need an input of bf16 or fp16, found fp32", name);
+    requireQuantizedInput(name, x, weight);
 
     const DType outputType = options.fp32Output ? DType::F32 : type;
     if (options.bias) {
@@ -70,7 +70,7 @@ kernels::LinearProblem checkedProblem(const Value& x, const Value& weight, const
 }
 
 Value addProduct(const Value& x, const Value& weight, const MatmulOptions& options, std::string_view name) {
-    return addNode(x, name, [&](NodeSetup& node) -> Launch {
+    Value result = addNode(x, name, [&](NodeSetup& node) -> Launch {
         kernels::LinearProblem sizes = checkedProblem(x, weight, options, name);
         const TensorShape shape = x.shape().withWidth(sizes.outputs);
         if (options.residual) node.require("the residual", *options.residual, sizes.outputType, shape);
@@ -95,22 +95,44 @@ Value addProduct(const Value& x, const Value& weight, const MatmulOptions& optio
             kernels::run(at.context(), problem);
         };
     });
+    x.graph().defineGradient(result, productRule(result, x, weight, options));
+    return result;
 }
 
 }  // namespace
 
-// One node where a CUDA kernel takes all of it. Elsewhere the gate, and the norm, are nodes of their own.
+void requireQuantizedInput(std::string_view node, const Value& x, const Value& weight) {
+    require(weight.weightLayout().value_or(WeightLayout{}).quantization == Quantization::None || x.type() != DType::F32,
+            "node '{}': quantized weights need an input of bf16 or fp16, found fp32", node);
+}
+
+Value finishProduct(const Value& sums, const MatmulOptions& options, std::string_view name) {
+    const std::string own = std::string{name} + (options.gated ? ".gated" : ".activated");
+    const Value y = options.gated ? gate(sums, options.activation, own) : activate(sums, options.activation, own);
+    return addResidual(y, options.residual, own);
+}
+
+Value addResidual(const Value& y, const std::optional<Value>& residual, const std::string& name) {
+    if (!residual) return y;
+    if (residual->type() != y.type() || residual->shape() != y.shape()) {
+        refuse("node '{}': expected the residual to be {} {}, found {} {}", name, toString(y.type()),
+               toString(y.shape()), toString(residual->type()), toString(residual->shape()));
+    }
+    return add(y, *residual, name + ".sum");
+}
+
+// One node where a CUDA kernel takes all of it. Elsewhere the gate, and the norm, are nodes of their own. So they are
+// ahead of a backward pass, and the activation too, since it needs the input of each.
 Value matmul(const Value& x, const Value& weight, const MatmulOptions& options, std::string_view name) {
     const kernels::LinearPath path = kernels::cudaPathFor(checkedProblem(x, weight, options, name));
-    const bool onCuda = x.graph().target().type == DeviceType::Cuda;
     const detail::GraphRollback rollback{x.graph()};
-    if (options.gated && !(onCuda && kernels::takesGate(path))) {
-        const std::string gateName = std::string{name} + ".gated";
+    const bool learns = learnsThrough(x, weight, options);
+    const bool mayFuse = x.graph().target().type == DeviceType::Cuda && !learns;
+    if (options.gated ? !(mayFuse && kernels::takesGate(path)) : learns && options.activation != Activation::None) {
         const MatmulOptions bare{.bias = options.bias, .norm = options.norm, .fp32Output = options.fp32Output};
-        const Value y = gate(matmul(x, weight, bare, name), options.activation, gateName);
-        return options.residual ? add(y, *options.residual, gateName + ".sum") : y;
+        return finishProduct(matmul(x, weight, bare, name), options, name);
     }
-    if (options.norm && !(onCuda && kernels::takesNorm(path))) {
+    if (options.norm && !(mayFuse && kernels::takesNorm(path))) {
         MatmulOptions rest = options;
         rest.norm.reset();
         return addProduct(normalize(x, *options.norm), weight, rest, name);

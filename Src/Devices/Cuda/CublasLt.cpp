@@ -95,6 +95,7 @@ auto keyOf(const Matmul& p) {
     return std::tuple{p.type,
                       p.outputType,
                       std::array{p.rows, p.inputs, p.outputs, p.batches, p.xStride, p.weightStride},
+                      std::array{p.xPitch, p.weightPitch, p.yPitch},
                       p.isXTransposed,
                       p.isWeightTransposed,
                       p.activation,
@@ -122,10 +123,12 @@ void useRowScales([[maybe_unused]] const Description& description) {
 }
 
 /// A row-major matrix, which cuBLASLt sees as its column-major transpose.
-Layout layoutOf(int device, cudaDataType_t element, std::int64_t rows, std::int64_t width, bool isTransposed = false) {
+Layout layoutOf(int device, cudaDataType_t element, std::int64_t rows, std::int64_t width, std::int64_t pitch,
+                bool isTransposed = false) {
     if (isTransposed) std::swap(rows, width);
     cublasLtMatrixLayout_t layout = nullptr;
-    check(KEEL_CUBLASLT(cublasLtMatrixLayoutCreate)(&layout, element, width, rows, width), "describing a matrix");
+    check(KEEL_CUBLASLT(cublasLtMatrixLayoutCreate)(&layout, element, width, rows, std::max(pitch, width)),
+          "describing a matrix");
     return {layout, {device}};
 }
 
@@ -171,14 +174,15 @@ std::optional<MatmulPlan> makePlan(int device, int architecture, cublasLtHandle_
           "describing a product");
     const cudaDataType_t operand = p.xScales != nullptr ? CUDA_R_8F_E4M3 : elementOf(p.type);
     MatmulPlan plan{{description, {device}},
-                    layoutOf(device, operand, p.outputs, p.inputs, p.isWeightTransposed),
-                    layoutOf(device, operand, p.rows, p.inputs, p.isXTransposed),
-                    layoutOf(device, elementOf(p.outputType), p.rows, p.outputs)};
+                    layoutOf(device, operand, p.outputs, p.inputs, p.weightPitch, p.isWeightTransposed),
+                    layoutOf(device, operand, p.rows, p.inputs, p.xPitch, p.isXTransposed),
+                    layoutOf(device, elementOf(p.outputType), p.rows, p.outputs, p.yPitch)};
     set(plan.description, CUBLASLT_MATMUL_DESC_TRANSA, p.isWeightTransposed ? CUBLAS_OP_N : CUBLAS_OP_T);
     set(plan.description, CUBLASLT_MATMUL_DESC_TRANSB, p.isXTransposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (p.batches > 1) {
-        for (const auto& [layout, stride] :
-             {std::pair{&plan.weight, p.weightStride}, {&plan.x, p.xStride}, {&plan.y, p.rows * p.outputs}}) {
+        for (const auto& [layout, stride] : {std::pair{&plan.weight, p.weightStride},
+                                             {&plan.x, p.xStride},
+                                             {&plan.y, p.rows * std::max(p.yPitch, p.outputs)}}) {
             set(*layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(p.batches));
             set(*layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stride);
         }
@@ -261,12 +265,11 @@ bool CublasLt::tryEnqueue(CUstream_st* stream, const Matmul& product) {
 
     setPointers(plan->description, product);
     const bool adds = product.addend != nullptr;
-    const float alpha = 1;
     const float beta = adds ? 1 : 0;
-    check(KEEL_CUBLASLT(cublasLtMatmul)(handle(), plan->description.get(), &alpha, product.weight, plan->weight.get(),
-                                        product.x, plan->x.get(), &beta, adds ? product.addend : product.y,
-                                        plan->y.get(), product.y, plan->y.get(), &plan->algorithm,
-                                        state_->workspace.data(), state_->workspace.size(), stream),
+    check(KEEL_CUBLASLT(cublasLtMatmul)(handle(), plan->description.get(), &product.scale, product.weight,
+                                        plan->weight.get(), product.x, plan->x.get(), &beta,
+                                        adds ? product.addend : product.y, plan->y.get(), product.y, plan->y.get(),
+                                        &plan->algorithm, state_->workspace.data(), state_->workspace.size(), stream),
           "enqueuing a product");
     return true;
 }

@@ -11,7 +11,7 @@
 
 namespace keel {
 
-/// y = activation(x * weight^T + bias + addend) on row-major matrices, accumulated in fp32.
+/// y = activation(scale * x * weight^T + bias + addend) on row-major matrices, accumulated in fp32.
 struct Matmul {
     DType type = DType::F32;
     DType outputType = DType::F32;  ///< Of y, bias and addend.
@@ -33,6 +33,11 @@ struct Matmul {
     std::int64_t weightStride = 0;
     bool isXTransposed = false;       ///< It is [inputs, rows].
     bool isWeightTransposed = false;  ///< It is [inputs, outputs].
+    /// The elements from one stored row to the next, or zero if there is no gap. The addend's is that of y.
+    std::int64_t xPitch = 0;
+    std::int64_t weightPitch = 0;
+    std::int64_t yPitch = 0;
+    float scale = 1;
 };
 
 /// A context's cuBLASLt handle, and a plan for each kind of product that it has run.

@@ -16,19 +16,26 @@ void launch(const CudaQueue& queue, const BatchedMatmulProblem& p) {
         const auto startOf = [&](const BatchedMatmulProblem::Operand& operand) {
             return static_cast<const std::byte*>(operand.data) + first * operand.stride * sizeOf(p.type);
         };
-        const Matmul product{.type = p.type,
-                             .outputType = p.outputType,
-                             .rows = p.rows,
-                             .inputs = p.depth,
-                             .outputs = p.columns,
-                             .x = startOf(p.a),
-                             .weight = startOf(p.b),
-                             .y = static_cast<std::byte*>(p.y) + first * p.rows * p.columns * sizeOf(p.outputType),
-                             .batches = std::min(mostBatches, p.batches - first),
-                             .xStride = p.a.stride,
-                             .weightStride = p.b.stride,
-                             .isXTransposed = p.a.isTransposed,
-                             .isWeightTransposed = !p.b.isTransposed};
+        const std::size_t skipped = first * p.rows * p.pitchOfY() * sizeOf(p.outputType);
+        const Matmul product{
+            .type = p.type,
+            .outputType = p.outputType,
+            .rows = p.rows,
+            .inputs = p.depth,
+            .outputs = p.columns,
+            .x = startOf(p.a),
+            .weight = startOf(p.b),
+            .addend = p.addend != nullptr ? static_cast<const std::byte*>(p.addend) + skipped : nullptr,
+            .y = static_cast<std::byte*>(p.y) + skipped,
+            .batches = std::min(mostBatches, p.batches - first),
+            .xStride = p.a.stride,
+            .weightStride = p.b.stride,
+            .isXTransposed = p.a.isTransposed,
+            .isWeightTransposed = !p.b.isTransposed,
+            .xPitch = p.a.pitch,
+            .weightPitch = p.b.pitch,
+            .yPitch = p.yPitch,
+            .scale = p.scale};
         if (queue.cublasLt->tryEnqueue(queue.stream, product)) continue;
         throwLibraryError("cuBLASLt", "choosing a kernel",
                           formatted("it has none for {} {} products of [{}, {}] and [{}, {}]", product.batches,

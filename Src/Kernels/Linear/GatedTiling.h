@@ -12,6 +12,7 @@ inline constexpr int consumers = 2;
 /// The blocks of a cluster. They take different rows of one tile, and so need the same weights.
 inline constexpr int sharers = 2;
 inline constexpr int tileRows = sharers * consumers * consumerRows;
+static_assert(tileRows == gatedRows);
 
 /// The outputs of a tile, which has twice as many weight rows.
 inline constexpr int narrowTile = 112;

@@ -72,6 +72,8 @@ inline constexpr std::int64_t fewRowLimit = 8;
 /// The part of y that a block of the tiled kernel computes.
 inline constexpr int tiledRows = 64;
 inline constexpr int tiledOutputs = 128;
+/// The rows of x in a tile of the gated kernel.
+inline constexpr int gatedRows = 256;
 /// The dense kernel takes outputs in whole groups of this many.
 inline constexpr int denseGroup = 32;
 
@@ -134,10 +136,10 @@ inline bool suitsGatedKernel(const LinearProblem& p) {
     if (!p.gated || !fitsSwappedKernel(p) || p.outputType != p.type) return false;
     if (p.quantization != Quantization::None && !roundsInputToFp8(p)) return false;
     // A second tile that is half empty costs more than the fusion saves, unless the products are FP8's.
-    if (p.quantization == Quantization::None && p.rows > 256 && p.rows <= 384) return false;
+    if (p.quantization == Quantization::None && p.rows > gatedRows && p.rows <= gatedRows + gatedRows / 2) return false;
     const bool isUsual =
         p.activation == Activation::Silu || p.activation == Activation::GeluTanh || p.activation == Activation::Gelu;
-    return isUsual && p.rows > 192 && ceilDiv(p.rows, 256) * p.outputs >= 6144;
+    return isUsual && p.rows > 192 && ceilDiv(p.rows, gatedRows) * p.outputs >= 6144;
 }
 
 inline LinearPath cudaPathFor(const LinearProblem& p) {

@@ -6,6 +6,7 @@
 #include "Common/Format.h"
 #include "Devices/Cuda/CublasLt.h"
 #include "Devices/Cuda/LibraryError.h"
+#include "Kernels/Linear/Expand.h"
 #include "Kernels/Pointwise/Pointwise.h"
 
 namespace keel::kernels {
@@ -83,7 +84,7 @@ void launch(const CudaQueue& queue, const LinearProblem& p) {
 
     Matmul product = productOf(p);
     if (path == LinearPath::Expanded) {
-        launchExpandWeight(queue, p);
+        launch(queue, ExpandProblem{p.type, p.quantized(), 0, p.outputs, p.weight, p.scratch});
         product.weight = p.scratch;
     } else if (p.quantization != Quantization::None) {
         return launchTiled(queue, p);

@@ -33,7 +33,5 @@ enum class PdlTrigger : std::uint8_t { AfterWaiting, AtOnce };
 void launchPrepareInput(const CudaQueue& queue, const LinearProblem& problem, PdlTrigger trigger);
 /// Does so if the problem needs it, and gives the problem whose x is ready for a product of Keel's own.
 LinearProblem withPreparedInput(const CudaQueue& queue, LinearProblem problem);
-/// Dequantizes the weight into the scratch in the type of x.
-void launchExpandWeight(const CudaQueue& queue, const LinearProblem& problem);
 
 }  // namespace keel::kernels

@@ -4,6 +4,7 @@
 
 #include "Compute/Quantize.h"
 #include "Kernels/Cuda/Packs.cuh"
+#include "Kernels/Linear/Expand.h"
 #include "Kernels/Linear/LinearCuda.h"
 #include "Kernels/Linear/WeightFormats.cuh"
 #include "Kernels/Norm/NormalizeRow.cuh"
@@ -79,15 +80,17 @@ __device__ uint4 neighbouringCodes(const uint4* block, int quarter) {
 
 /// A thread to 16 bytes of codes.
 template <class Format>
-__global__ void expandKernel(LinearProblem p) {
+__global__ void expandKernel(ExpandProblem p) {
     using T = typename Format::Element;
     constexpr bool isInt4 = Format::groupsPerPack > 0;
     pdlWaitAndTrigger();
-    const QuantizedMatrix layout = p.quantized();
+    const QuantizedMatrix layout = p.layout;
+    const std::int64_t width = layout.columns;
     const auto [row, pack] = placeOfThread<1>(layout.rowBytes() / 16);
-    if (row >= p.outputs) return;
+    if (row >= p.rows) return;
+    const std::int64_t place = p.firstRow * (layout.rowBytes() / 16) + gridThread();
     const auto quarter = static_cast<int>(pack % 4);
-    const uint4* const own = static_cast<const uint4*>(p.weight) + gridThread();
+    const uint4* const own = static_cast<const uint4*>(p.weight) + place;
     const uint4 codes = isInt4 ? neighbouringCodes(own - quarter, quarter) : *own;
     Int4Group groups[Format::runs]{};
     float scales[Format::runs];
@@ -95,10 +98,10 @@ __global__ void expandKernel(LinearProblem p) {
     for (int run = 0; run < Format::runs; ++run) {
         if constexpr (isInt4) {
             groups[run] = layout.scales<Int4Group>(
-                p.weight)[gridThread() / 4 * Format::groupsPerPack + run * Format::groupsPerPack / Format::runs];
+                p.weight)[place / 4 * Format::groupsPerPack + run * Format::groupsPerPack / Format::runs];
             scales[run] = Format::scaleOf(groups[run]);
         } else {
-            scales[run] = layout.scales<float>(p.weight)[row];
+            scales[run] = layout.scales<float>(p.weight)[p.firstRow + row];
         }
     }
 #pragma unroll
@@ -108,10 +111,9 @@ __global__ void expandKernel(LinearProblem p) {
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
             values[i] *= scales[run];
-            if (p.inputs % 8 != 0 && column + i < p.inputs)
-                storeElement<T>(p.scratch, row * p.inputs + column + i, values[i]);
+            if (width % 8 != 0 && column + i < width) storeElement<T>(p.y, row * width + column + i, values[i]);
         }
-        if (p.inputs % 8 == 0 && column < p.inputs) storePack<T, 8>(p.scratch, row * p.inputs + column, values);
+        if (width % 8 == 0 && column < width) storePack<T, 8>(p.y, row * width + column, values);
     }
 }
 
@@ -139,9 +141,9 @@ LinearProblem withPreparedInput(const CudaQueue& queue, LinearProblem p) {
     return p;
 }
 
-void launchExpandWeight(const CudaQueue& queue, const LinearProblem& p) {
-    withQuantizedFormat(p, [&]<class Format>() {
-        launchKernel(queue, expandKernel<Format>, threadPerPack(p.quantized().scalesOffset() / 16), p);
+void launch(const CudaQueue& queue, const ExpandProblem& p) {
+    withQuantizedFormat({.type = p.type, .quantization = p.layout.format}, [&]<class Format>() {
+        launchKernel(queue, expandKernel<Format>, threadPerPack(p.rows * p.layout.rowBytes() / 16), p);
     });
 }
 
