@@ -10,6 +10,7 @@ module;
 #include <utility>
 
 #include "Common/Format.h"
+#include "Compute/OverCap.h"
 
 module Keel.Compute;
 
@@ -50,8 +51,10 @@ void detail::MemoryCap::take(DeviceId device, MemoryKind kind, std::size_t bytes
     while (bytes <= bytes_ - used) {
         if (used_.compare_exchange_weak(used, used + bytes)) return;
     }
-    throw OutOfMemory(device, kind, bytes, bytes_ - used,
-                      formatted("under a cap of {} bytes, which needs to be at least {} bytes", bytes_, used + bytes));
+    const std::string limit =
+        formatted("under a cap of {} bytes, which needs to be at least {} bytes", bytes_, used + bytes);
+    const bool isOnGpu = device.type == DeviceType::Cuda && (kind == MemoryKind::Device || kind == MemoryKind::Managed);
+    throwOverCap(OutOfMemory{device, kind, bytes, bytes_ - used, limit}, {isOnGpu});
 }
 
 void detail::Allocator::setCaps(DeviceId device, const detail::MemoryCaps& caps) {

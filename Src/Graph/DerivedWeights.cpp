@@ -1,7 +1,5 @@
 module;
 
-#include <hwy/base.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -15,6 +13,7 @@ module;
 #include <vector>
 
 #include "Common/Require.h"
+#include "Compute/Widen.h"
 
 module Keel.Graph;
 
@@ -31,15 +30,7 @@ std::vector<float> readFloats(const WeightSource& source, const Derivation::Sour
     const TensorShape shape = tensor.shape;  // Clang 20 must meet this type ahead of StoredTensor.
     const DType type = source.describe(name).type;
     std::vector<float> values(shape.elements());
-    if (type == DType::F32) {
-        source.read(name, 0, std::as_writable_bytes(std::span{values}));
-        return values;
-    }
-    std::vector<std::uint16_t> narrow(values.size());
-    source.read(name, 0, std::as_writable_bytes(std::span{narrow}));
-    std::ranges::transform(narrow, values.begin(), [isHalf = type == DType::F16](const std::uint16_t& bits) {
-        return isHalf ? hwy::F32FromF16Mem(&bits) : hwy::F32FromBF16Mem(&bits);
-    });
+    readWidened(type, values, [&](std::span<std::byte> bytes) { source.read(name, 0, bytes); });
     return values;
 }
 

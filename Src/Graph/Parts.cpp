@@ -12,6 +12,7 @@ module;
 
 #include "Common/Format.h"
 #include "Common/Require.h"
+#include "Compute/Shapes.h"
 
 module Keel.Graph;
 
@@ -23,12 +24,6 @@ namespace {
 
 std::int64_t productOf(std::span<const std::int64_t> extents) {
     return std::reduce(extents.begin(), extents.end(), std::int64_t{1}, std::multiplies{});
-}
-
-TensorShape withExtent(const TensorShape& shape, int axis, std::int64_t extent) {
-    std::vector extents(shape.extents().begin(), shape.extents().end());
-    extents[axis] = extent;
-    return TensorShape{extents};
 }
 
 /// Whether merging neighbouring axes turns one shape into the other. Axes of one do not count. Equal sizes would not be

@@ -7,6 +7,8 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Common/CharacterCounter.h"
+
 module Keel.Models;
 
 import :PlacedText;
@@ -15,20 +17,11 @@ namespace keel {
 
 PlacedText::PlacedText(std::string_view text, std::vector<PlacedToken> tokens, std::size_t promptBytes)
     : text_(text), tokens_(std::move(tokens)) {
-    // Tokens come nearly in order, so each count goes on from the last.
-    auto charactersBefore = [text, at = std::size_t{0}, count = std::size_t{0}](std::size_t byte) mutable {
-        const auto startsOne = [&] { return (static_cast<unsigned char>(text[at]) & 0xC0U) != 0x80; };
-        for (; at < byte; ++at) count += startsOne() ? 1 : 0;
-        while (at > byte) {
-            --at;
-            count -= startsOne() ? 1 : 0;
-        }
-        return count;
-    };
+    CharacterCounter characters{text};
     for (PlacedToken& token : tokens_) {
         if (promptBytes > 0 && token.range.end <= promptBytes) token = {.id = token.id};
         for (std::size_t* const edge : {&token.range.begin, &token.range.end}) *edge -= std::min(*edge, promptBytes);
-        characters_.push_back({charactersBefore(token.range.begin), charactersBefore(token.range.end)});
+        characters_.push_back({characters.before(token.range.begin), characters.before(token.range.end)});
     }
 }
 

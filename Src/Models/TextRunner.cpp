@@ -1,7 +1,5 @@
 module;
 
-#include <hwy/base.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -13,6 +11,7 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
+#include "Compute/Widen.h"
 
 module Keel.Models;
 
@@ -25,13 +24,7 @@ namespace {
 
 /// Fills `numbers` from the start of a floating tensor.
 void download(IExecutionContext& context, const TensorView& tensor, std::span<float> numbers) {
-    if (tensor.type == DType::F32) return context.download(std::as_writable_bytes(numbers), tensor.data);
-    std::vector<std::byte> narrow(numbers.size() * sizeOf(tensor.type));
-    context.download(narrow, tensor.data);
-    for (std::size_t i = 0; i < numbers.size(); ++i) {
-        const std::byte* const number = &narrow[i * sizeOf(tensor.type)];
-        numbers[i] = tensor.type == DType::F16 ? hwy::F32FromF16Mem(number) : hwy::F32FromBF16Mem(number);
-    }
+    readWidened(tensor.type, numbers, [&](std::span<std::byte> bytes) { context.download(bytes, tensor.data); });
 }
 
 }  // namespace

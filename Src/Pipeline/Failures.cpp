@@ -3,6 +3,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "Compute/OverCap.h"
+
 import Keel.Compute;
 
 namespace keel::pipeline {
@@ -17,6 +19,8 @@ void rethrowAt(const std::string& place) {
     try {
         throw;
     } catch (const OutOfMemory& error) {
+        if (const OverCap* const cap = capBehind(error))
+            throwOverCap(OutOfMemory{placed(error), error.wantedBytes(), error.freeBytes()}, *cap);
         throw OutOfMemory(placed(error), error.wantedBytes(), error.freeBytes());
     } catch (const FatalDeviceError& error) {
         throw FatalDeviceError(placed(error));

@@ -17,6 +17,7 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
+#include "Compute/OverCap.h"
 #include "Compute/ThreadPool.h"
 #include "Vision/Preprocessing.h"
 
@@ -50,11 +51,6 @@ PreparerOptions withThreads(PreparerOptions options) {
 std::size_t fileBytesOf(const PreparerOptions& options) {
     const std::size_t workspaces = options.threads * ThreadPool::workspaceBytesPerThread;
     return (options.onHost.bytes - std::min(workspaces, options.onHost.bytes)) / filesShare;
-}
-
-/// As opposed to the device's having no more.
-bool isOverCap(const OutOfMemory& error) {
-    return std::string_view{error.what()}.find("under a cap") != std::string_view::npos;
 }
 
 std::string tooLittle(const MemoryBound& bound, std::string_view job) {
@@ -100,10 +96,9 @@ Pipeline Preparer::makePipeline() const try {
              .hostBytesCap = options_.onHost.bytes - fileBytes_,
              .checkpoints = false}};
 } catch (const OutOfMemory& error) {
-    if (!isOverCap(error)) throw;
-    const bool isOnHost = options_.device.type == DeviceType::Cpu ||
-                          std::string_view{error.what()}.find("out of memory on cuda") == std::string_view::npos;
-    throw OutOfMemory(tooLittle(isOnHost ? options_.onHost : options_.onDevice, "starting to decode images"),
+    const OverCap* const cap = capBehind(error);
+    if (cap == nullptr) throw;
+    throw OutOfMemory(tooLittle(cap->isOnGpu ? options_.onDevice : options_.onHost, "starting to decode images"),
                       error.wantedBytes(), error.freeBytes());
 }
 
@@ -177,7 +172,7 @@ std::optional<PreparedBatch> Preparer::prepareAlone(ImageQueue& queue, std::size
         blame(queue, *batch, error);
     } catch (const OutOfMemory& error) {
         const OutOfMemory ofBound{tooLittle(bound, "decoding it"), error.wantedBytes(), error.freeBytes()};
-        queue.failForMemory(index, isOverCap(error) ? ofBound : error);
+        queue.failForMemory(index, capBehind(error) != nullptr ? ofBound : error);
     }
     return std::nullopt;
 }
