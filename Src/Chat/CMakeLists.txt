@@ -31,5 +31,6 @@ keel_uses_xgrammar(keel-chat Grammar/MaskCompiler.cpp)
 keel_sources(keel-chat
     PARTITIONS Service/Answer.ixx Service/Exchange.ixx Service/Worker.ixx
     MODULE_UNITS
-        PromptEncoder.cpp Query.cpp Service/Answer.cpp Service/Exchange.cpp Service/Service.cpp Service/Worker.cpp
+        PromptEncoder.cpp Query.cpp Service/Answer.cpp Service/Exchange.cpp Service/Scoring.cpp Service/Service.cpp
+        Service/Worker.cpp
     SOURCES Service/StopStrings.cpp)

@@ -3,8 +3,10 @@ module;
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -101,6 +103,10 @@ public:
     ReplyStream submit(const Query& query);
     /// The same, and waits for the reply.
     Reply ask(const Query& query) { return submit(query).wait(); }
+    /// As Generator::score, and it takes a query's place in the queue. Each window runs between two passes of the other
+    /// queries. `onWait` is called on this thread several times a second, and what it throws ends the call.
+    std::vector<float> score(std::span<const std::int32_t> ids, std::optional<std::int64_t> stride = {},
+                             const std::function<void()>& onWait = {});
 
     const ModelConfig& config() const noexcept;
     const Footprint& footprint() const noexcept;

@@ -20,6 +20,7 @@ module;
 #include "Common/BadAllocGuard.h"
 #include "Common/Require.h"
 #include "Compute/Arithmetic.h"
+#include "Models/Scoring.h"
 
 module Keel.Models;
 
@@ -32,7 +33,6 @@ import :Scheduler;
 import :Span;
 import :Speculator;
 import :Steerer;
-import :Support;
 
 namespace keel {
 namespace {
@@ -113,18 +113,6 @@ private:
     std::size_t ended_ = 0;
 };
 
-std::vector<float> scoreInWindows(PassLoop& loop, std::span<const std::int32_t> ids, std::size_t context,
-                                  std::size_t stride) {
-    std::vector<float> logProbs;
-    for (std::size_t begin = 0;; begin += stride) {
-        const std::size_t length = std::min(context, ids.size() - begin);
-        const std::vector<float> window = loop.score(ids.subspan(begin, length));
-        logProbs.insert(logProbs.end(), window.begin() + static_cast<std::ptrdiff_t>(logProbs.size() - begin),
-                        window.end());
-        if (begin + length == ids.size()) return logProbs;
-    }
-}
-
 /// Vocabularies are padded to different sizes, but a tokenizer of another size is another tokenizer.
 void requireSuitableDraft(const ModelConfig& model, const ModelConfig& draft) {
     require(draft.isDecoder(), "expected a draft model that generates text, found a {} model, which is an encoder",
@@ -187,14 +175,7 @@ struct Generator::State {
         const std::int64_t context = loop.engine().plan().limits.context;
         require(std::ssize(ids) <= context, "{} has {} tokens, past the context of {} (the model allows up to {})",
                 what, ids.size(), context, model.contextLimit);
-        checkIds(what, ids);
-    }
-
-    void checkIds(std::string_view what, std::span<const std::int32_t> ids) const {
-        for (const std::int32_t id : ids) {
-            require(id >= 0 && id < model.vocabulary, "{} has the id {}, outside the vocabulary of {}", what, id,
-                    model.vocabulary);
-        }
+        requireInVocabulary(what, ids, model.vocabulary);
     }
 
     void check(const Request& request) const {
@@ -222,7 +203,7 @@ struct Generator::State {
 };
 
 void GeneratorOptions::setWeights(std::string_view format) {
-    readWeightsName(format, type, quantization);
+    detail::readWeightsName(format, type, quantization);
 }
 
 std::string_view toString(StopReason reason) noexcept {
@@ -275,8 +256,8 @@ GeneratorOptions Generator::resolve(const DeviceSpec& target, const ModelConfig&
     require(options.cacheQuantization == Quantization::None || options.cacheQuantization == Quantization::Fp8,
             "a KV cache can be quantized only to FP8, not to {}", toString(options.cacheQuantization));
     const bool hasQuantizedWeights = options.quantization != Quantization::None;
-    options.type =
-        resolveType(model, options.type, hasQuantizedWeights ? options.quantization : options.cacheQuantization);
+    options.type = detail::resolveType(model, options.type,
+                                       hasQuantizedWeights ? options.quantization : options.cacheQuantization);
     options.speculativeTokens = guesses;
     options.context = context;
     options.cacheTokens = roundUp(cache, cachePageTokens);
@@ -374,13 +355,10 @@ void Generator::release(SequenceId sequence) {
 }
 
 std::vector<float> Generator::score(std::span<const std::int32_t> ids, std::optional<std::int64_t> stride) {
-    state_->checkIds("the text", ids);
-    const std::int64_t context = contextTokens();
-    const std::int64_t step = stride.value_or(std::max<std::int64_t>(context / 2, 1));
-    // Windows must overlap, since nothing predicts the first token of one.
-    require((step > 0 && step < context) || (!stride && std::ssize(ids) <= context),
-            "expected a stride of one token or more, and less than the context of {}; found {}", context, step);
-    std::vector<float> logProbs = state_->use([&](PassLoop& loop) { return scoreInWindows(loop, ids, context, step); });
+    requireInVocabulary("the text", ids, config().vocabulary);
+    std::vector<float> logProbs = state_->use([&](PassLoop& loop) {
+        return scoreInWindows(ids, contextTokens(), stride, [&](auto window) { return loop.score(window); });
+    });
     if (std::ranges::any_of(logProbs, [](float logProb) { return std::isnan(logProb); })) failNotFinite("logits");
     return logProbs;
 }

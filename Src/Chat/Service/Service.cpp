@@ -6,6 +6,7 @@ module;
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <functional>
 #include <limits>
@@ -138,6 +139,10 @@ struct Service::State {
                                         std::move(exchange));
     }
 
+    void requireSameProcess() const {
+        if (process != getpid()) throw std::logic_error("a service cannot be used after a fork: make another");
+    }
+
     PromptEncoder prompts;
     GenerationConfig defaults;
     ReplyPlanner planner;
@@ -171,10 +176,16 @@ Service::~Service() {
 }
 
 ReplyStream Service::submit(const Query& query) {
-    if (state_->process != getpid()) throw std::logic_error("a service cannot be used after a fork: make another");
+    state_->requireSameProcess();
     const auto exchange = std::make_shared<Exchange>();
     state_->worker.add(state_->prepare(query, exchange));
     return ReplyStream{exchange};
+}
+
+std::vector<float> Service::score(std::span<const std::int32_t> ids, std::optional<std::int64_t> stride,
+                                  const std::function<void()>& onWait) {
+    state_->requireSameProcess();
+    return state_->worker.score(ids, stride, onWait);
 }
 
 const ModelConfig& Service::config() const noexcept {

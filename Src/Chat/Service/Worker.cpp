@@ -1,9 +1,12 @@
 module;
 
+#include <algorithm>
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <exception>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -40,13 +43,17 @@ Worker::~Worker() {
     thread_.clear();
 }
 
+void Worker::requireRoomInQueue() const {
+    if (breakdown_) std::rethrow_exception(breakdown_);
+    if (std::cmp_greater_equal(stats_.waiting + stats_.running + scorers_, capacity_)) {
+        throw QueueFull{formatted("{} queries are under way, which is the limit", capacity_)};
+    }
+}
+
 void Worker::add(std::unique_ptr<Answer> answer) {
     {
         const std::scoped_lock lock{mutex_};
-        if (breakdown_) std::rethrow_exception(breakdown_);
-        if (std::cmp_greater_equal(stats_.waiting + stats_.running, capacity_)) {
-            throw QueueFull{formatted("{} queries are under way, which is the limit", capacity_)};
-        }
+        requireRoomInQueue();
         arrived_.push_back(std::move(answer));
         ++stats_.waiting;
     }
@@ -55,25 +62,30 @@ void Worker::add(std::unique_ptr<Answer> answer) {
 
 ServiceStats Worker::stats() const {
     const std::scoped_lock lock{mutex_};
-    return stats_;
+    ServiceStats stats = stats_;
+    stats.running += scorers_;
+    return stats;
 }
 
 void Worker::run() noexcept {
     for (bool goesOn = true; goesOn;) {
         try {
             goesOn = collect();
-            if (goesOn) step();
+            scoreNextWindow();
+            if (!answers_.empty()) step();
         } catch (...) {
-            failAll();
+            failAll(std::current_exception());
         }
     }
 }
 
 bool Worker::collect() {
     std::unique_lock lock{mutex_};
-    hasWork_.wait(lock, [this] { return isStopping_ || !arrived_.empty() || !answers_.empty(); });
-    collected_.swap(arrived_);
+    hasWork_.wait(lock, [this] { return isStopping_ || !arrived_.empty() || !answers_.empty() || !windows_.empty(); });
     const bool isStopping = isStopping_;
+    // Later queries would take the room that a window waits for.
+    if (!windowAwaitsRoom_ || isStopping || std::ranges::any_of(arrived_, &Answer::wantsToEnd))
+        collected_.swap(arrived_);
     lock.unlock();
 
     for (std::unique_ptr<Answer>& answer : collected_) {
@@ -84,7 +96,7 @@ bool Worker::collect() {
     for (const auto& [sequence, answer] : answers_) {
         if (isStopping || answer->wantsToEnd()) generator_.cancel(sequence);
     }
-    return !answers_.empty();
+    return !isStopping || !answers_.empty();
 }
 
 void Worker::step() {
@@ -126,8 +138,7 @@ void Worker::complete(const Completion& completion) {
     answers_.erase(completion.sequence);
 }
 
-void Worker::failAll() noexcept {
-    const std::exception_ptr error = std::current_exception();
+void Worker::failAll(const std::exception_ptr& error) noexcept {
     bool isBroken = false;
     try {
         for (const auto& [sequence, answer] : answers_) generator_.cancel(sequence);
