@@ -47,8 +47,14 @@ Answer allowFromPages(std::string_view method) {
 }
 
 const char* verbOf(Task task) {
-    if (task == Task::Classify) return "classify";
-    return task == Task::Embed ? "make embeddings" : task == Task::Rerank ? "rerank" : "generate text";
+    switch (task) {
+        case Task::Score: return "score text";
+        case Task::Tokenize: return "tokenize text";
+        case Task::Embed: return "make embeddings";
+        case Task::Rerank: return "rerank";
+        case Task::Classify: return "classify";
+        default: return "generate text";
+    }
 }
 
 }  // namespace
@@ -91,6 +97,8 @@ Answer Api::run(Call& call) {
 const Api::Route* Api::findRoute(std::string_view path) {
     static constexpr std::array routes{Route{"POST", "/v1/chat/completions", &Api::run<Task::Chat>},
                                        Route{"POST", "/v1/completions", &Api::run<Task::Complete>},
+                                       Route{"POST", "/v1/score", &Api::run<Task::Score>},
+                                       Route{"POST", "/v1/tokenize", &Api::run<Task::Tokenize>},
                                        Route{"POST", "/v1/embeddings", &Api::run<Task::Embed>},
                                        Route{"POST", "/v1/rerank", &Api::run<Task::Rerank>},
                                        Route{"POST", "/v1/classify", &Api::run<Task::Classify>},

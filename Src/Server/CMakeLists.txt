@@ -1,6 +1,6 @@
 keel_library(keel-server Server)
 keel_sources(keel-server
-    MODULE_UNITS Decoder.cpp Encoder.cpp EncoderShapes.cpp Images.cpp Shapes.cpp
+    MODULE_UNITS Decoder.cpp Encoder.cpp EncoderShapes.cpp Images.cpp Shapes.cpp Tokens.cpp
     SOURCES Api.cpp Fields.cpp Guard.cpp JsonText.cpp Line.cpp Metrics.cpp
         Http/Call.cpp Http/Connection.cpp Http/HttpServer.cpp Http/Protocol.cpp Http/Socket.cpp)
 # The header alone. Its CMake target would link OpenSSL and zstd, and the server speaks neither.

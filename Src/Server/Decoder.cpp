@@ -1,4 +1,4 @@
-// Chats and completions.
+// Chats, completions and scores.
 
 #include <algorithm>
 #include <chrono>
@@ -20,6 +20,7 @@
 
 #include "Server/Loading.h"
 #include "Server/Shapes.h"
+#include "Server/Tokens.h"
 
 namespace keel::server {
 namespace {
@@ -85,10 +86,14 @@ public:
           mostChoices_(std::min(mostChoicesAnywhere,
                                 options.generator.sequences + std::min(options.queue, mostChoicesAnywhere))) {}
 
-    bool does(Task task) const noexcept override { return task == Task::Chat || task == Task::Complete; }
+    bool does(Task task) const noexcept override {
+        return task == Task::Chat || task == Task::Complete || task == Task::Score || task == Task::Tokenize;
+    }
     std::int64_t contextTokens() const noexcept override { return service_.contextTokens(); }
 
-    Answer answer(Task task, Fields request, const Call& call) override {
+    Answer answer(Task task, Fields request, const Call& call) override try {
+        if (task == Task::Score) return {score(request, name.id, service_, call)};
+        if (task == Task::Tokenize) return {tokenize(request, name.id, service_.tokenizer())};
         const bool streams = request.flag("stream");
         const bool streamsUsage = request.flag("stream_options/include_usage");
         const auto choices = std::make_shared<Choices>(submit(task, std::move(request)));
@@ -100,6 +105,10 @@ public:
                 .stream = [this, choices, shapes, &call](const Send& send) mutable {
                     stream(*choices, shapes, call, send);
                 }};
+    } catch (const PromptTooLong& error) {
+        throw HttpError(400, error.what(), "context_length_exceeded");
+    } catch (const QueueFull& error) {
+        throw HttpError(429, error.what(), "rate_limit_exceeded");
     }
 
     ModelStats stats() const override {
@@ -118,7 +127,7 @@ public:
 
 private:
     /// It takes the request, so as to free it before the wait.
-    Choices submit(Task task, Fields&& given) try {
+    Choices submit(Task task, Fields&& given) {
         const Fields request = std::move(given);
         Choices choices{.perPrompt = static_cast<std::size_t>(request.integer("n", 1, mostChoices_).value_or(1))};
         auto [query, prompts] =
@@ -132,10 +141,6 @@ private:
             }
         }
         return choices;
-    } catch (const PromptTooLong& error) {
-        throw HttpError(400, error.what(), "context_length_exceeded");
-    } catch (const QueueFull& error) {
-        throw HttpError(429, error.what(), "rate_limit_exceeded");
     }
 
     std::string collect(Choices& choices, Shapes& shapes, const Call& call) {

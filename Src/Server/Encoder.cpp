@@ -1,13 +1,13 @@
 // Embedding, reranking and classifying texts.
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <iterator>
-#include <limits>
 #include <memory>
 #include <numeric>
 #include <optional>
@@ -25,53 +25,45 @@
 #include "Server/Loading.h"
 
 #include "Server/EncoderShapes.h"
+#include "Server/QueuedModel.h"
+#include "Server/Tokens.h"
 
 namespace keel::server {
 namespace {
 
-constexpr std::size_t mostInputs = 2048;
-constexpr std::int64_t mostTokenVectors = 8192;
-constexpr std::int64_t anyCount = std::numeric_limits<std::int32_t>::max();
+constexpr std::size_t mostTokenVectorBytes = std::size_t{40} << 20;
+constexpr std::size_t bytesBesideVector = 64;  // For a token's id and place.
 
-class Encoder final : public Model {
+class Encoder final : public QueuedModel {
 public:
-    Encoder(ModelName itsName, std::unique_ptr<IExecutionContext> context, const ModelFiles& files,
+    Encoder(ModelName itsName, std::unique_ptr<IExecutionContext> itsContext, const ModelFiles& files,
             const EncoderOptions& options)
-        : Model(std::move(itsName)),
-          context_(std::move(context)),
-          encoder_(*context_, files, options.encoder),
-          sizes_(TextEncoder::resolve(context_->getSpec(), encoder_.config(), options.encoder)),
+        : QueuedModel(std::move(itsName), std::move(itsContext), options.queue),
+          encoder_(context(), files, options.encoder),
+          sizes_(TextEncoder::resolve(context().getSpec(), encoder_.config(), options.encoder)),
           spec_(encoder_.config().spec().textEncoder.value()),
-          tokenizer_(files.tokenizer()),
-          line_(options.queue) {
+          tokenizer_(files.tokenizer()) {
         if (options.warmsUp) encoder_.warmUp();
     }
 
     bool does(Task task) const noexcept override {
         const std::size_t labels = spec_.labels.names.size();
+        if (task == Task::Tokenize) return true;
         if (task == Task::Rerank) return labels == 1 && !spec_.labels.areOfTokens;
         return task == (labels == 0 ? Task::Embed : Task::Classify);
     }
     std::int64_t contextTokens() const noexcept override { return *sizes_.context; }
 
     Answer answer(Task task, Fields request, const Call& call) override {
+        if (task == Task::Tokenize) return {tokenize(request, name.id, tokenizer_, spec_.sentence.lowercase)};
         if (task == Task::Embed) return {embed(request, call)};
         if (task == Task::Rerank) return {rerank(request, call)};
         return {spec_.labels.areOfTokens ? findEntities(request, call) : classify(request, call)};
     }
 
-    ModelStats stats() const override {
-        const auto requests = static_cast<std::int64_t>(line_.length());
-        const std::int64_t running = std::min<std::int64_t>(requests, 1);
-        return {.waiting = requests - running,
-                .running = running,
-                .promptTokens = totalTokens_,
-                .plannedBytes = static_cast<std::int64_t>(encoder_.footprint().total()),
-                .allocatedBytes = static_cast<std::int64_t>(context_->getMemoryUse().deviceBytes),
-                .isBroken = isBroken_};
-    }
-
 private:
+    std::size_t plannedBytes() const noexcept override { return encoder_.footprint().total(); }
+
     /// What is known of a request's inputs before they run.
     struct Work {
         std::int64_t tokens() const { return std::reduce(lengths.begin(), lengths.end()); }
@@ -113,8 +105,7 @@ private:
     }
 
     std::string embed(const Fields& request, const Call& call) {
-        const std::string format = request.text("encoding_format").value_or("float");
-        require(format == "float" || format == "base64", "'encoding_format' must be 'float' or 'base64'");
+        const bool inBase64 = wantsBase64(request);
         const bool ofTokens = request.flag("tokens");
         Batch batch = ofTokens ? textsOf(request) : batchOf(request);
         TextOptions& options = batch.options;
@@ -123,23 +114,22 @@ private:
         options.unitLength = options.dimensions && spec_.sentence.unitLength;
 
         if (ofTokens) {
-            require(batch.tokens() <= mostTokenVectors,
-                    "'tokens' gives at most {} vectors, and the input has {} tokens", mostTokenVectors, batch.tokens());
             const auto tokens = run(batch, call, [&](std::size_t first, std::size_t count) {
+                requireFewVectors(batch.tokens());
                 return encoder_.embedTokens(batch.textsFrom(first, count), options);
             });
-            return listFor(batch, "embedding", [&](std::size_t i) { return describe(tokens[i], format == "base64"); });
+            return listFor(batch, "embedding", [&](std::size_t i) { return describe(tokens[i], inBase64); });
         }
         const auto vectors = run(batch, call, [&](std::size_t first, std::size_t count) {
             return batch.encodings.empty() ? encoder_.embed(batch.textsFrom(first, count), options)
                                            : encoder_.embed(std::span{batch.encodings}.subspan(first, count), options);
         });
-        return listFor(batch, "embedding", [&](std::size_t i) { return describe(vectors[i], format == "base64"); });
+        return listFor(batch, "embedding", [&](std::size_t i) { return describe(vectors[i], inBase64); });
     }
 
     std::string classify(const Fields& request, const Call& call) {
         require(!request.has("aggregation"), "'aggregation' is for a model that finds entities");
-        const auto top = static_cast<std::size_t>(request.integer("top_n", 1, anyCount).value_or(anyCount));
+        const std::size_t top = topOf(request);
         const Batch batch = textsOf(request);
         const auto answers = run(batch, call, [&](std::size_t first, std::size_t count) {
             return encoder_.classify(batch.textsFrom(first, count), batch.options);
@@ -163,7 +153,7 @@ private:
         const std::vector<std::string> documents = request.documents("documents", mostInputs);
         require(query->size() * documents.size() <= Body::mostBytes,
                 "'query' is repeated for each document, which would take more than {} bytes", Body::mostBytes);
-        const auto top = static_cast<std::size_t>(request.integer("top_n", 1, anyCount).value_or(anyCount));
+        const std::size_t top = topOf(request);
         const bool returnsDocuments = request.flag("return_documents", true);
 
         Work work{{request.flag("truncate")}};
@@ -189,7 +179,8 @@ private:
                 R"({{"index":{},"relevance_score":{},"logit":{}{}}})", index, 1 / (1 + std::exp(-logit)), logit,
                 returnsDocuments ? formatted(R"(,"document":{{"text":{}}})", quote(documents[index])) : "");
         });
-        return formatted(R"({{"id":"{}","results":[{}],{}}})", newId("rerank"), results, modelAndUsage(work));
+        return formatted(R"({{"id":"{}","results":[{}],{}}})", newId("rerank"), results,
+                         modelAndUsage(name.id, work.tokens()));
     }
 
     /// Notes an input of so many tokens, and returns how many of them will run.
@@ -205,50 +196,47 @@ private:
         return work.lengths.emplace_back(std::min(length, contextTokens()));
     }
 
-    /// Runs a few passes at a time, so that a long request neither holds up the others nor outlasts its client.
+    /// Call it during a turn, since only a pass can tell how wide a token's vector is.
+    void requireFewVectors(std::int64_t tokens) {
+        if (!tokenWidth_) {
+            const auto probe = encoder_.embedTokens(std::array{std::string{"a"}}, {.truncate = true, .prompt = ""});
+            tokenWidth_ = probe.at(0).at(0).vector.size();
+        }
+        const std::size_t most = mostTokenVectorBytes / (*tokenWidth_ * sizeof(float) + bytesBesideVector);
+        require(std::cmp_less_equal(tokens, most),
+                "'tokens' gives at most {}, which is {} of this model's vectors, and the input has {} tokens",
+                formatBytes(mostTokenVectorBytes), most, tokens);
+    }
+
+    /// A turn is a few passes.
     template <class Encode>
     auto run(const Work& work, const Call& call, const Encode& encode) -> decltype(encode(0, 0)) {
         decltype(encode(0, 0)) results;
         try {
-            for (Line::Place place{line_}; results.size() < work.lengths.size(); place.goToBack()) {
-                std::size_t end = results.size();
+            runInTurns(work.lengths.size(), call, [&](std::size_t first) {
+                std::size_t end = first;
                 std::int64_t tokens = 0;
                 while (end < work.lengths.size() && tokens < 4 * *sizes_.chunk) tokens += work.lengths[end++];
-                place.awaitTurn(call);
-                std::ranges::move(encode(results.size(), end - results.size()), std::back_inserter(results));
-                totalTokens_ += tokens;
-            }
+                std::ranges::move(encode(first, end - first), std::back_inserter(results));
+                countTokens(tokens);
+                return end - first;
+            });
         } catch (const TextError& error) {
             refuse("the input at index {} {}", results.size() + error.index(), error.problem());
-        } catch (const FatalDeviceError&) {
-            isBroken_ = true;
-            throw;
         }
         return results;
     }
 
-    /// An object for each input, with the members that `membersOf` gives for its index.
     std::string listFor(const Work& work, std::string_view object,
                         const std::function<std::string(std::size_t)>& membersOf) const {
-        std::string data;
-        for (std::size_t index = 0; index < work.lengths.size(); ++index)
-            addEntry(data, formatted(R"({{"object":"{}","index":{},{}}})", object, index, membersOf(index)));
-        return formatted(R"({{"object":"list","data":[{}],{}}})", data, modelAndUsage(work));
+        return listAnswer(object, work.lengths.size(), membersOf, modelAndUsage(name.id, work.tokens()));
     }
 
-    std::string modelAndUsage(const Work& work) const {
-        return formatted(R"("model":{0},"usage":{{"prompt_tokens":{1},"total_tokens":{1}}})", quote(name.id),
-                         work.tokens());
-    }
-
-    std::unique_ptr<IExecutionContext> context_;
     TextEncoder encoder_;
     TextEncoderOptions sizes_;
     TextEncoderSpec spec_;
     Tokenizer tokenizer_;  ///< To count tokens, and refuse a text, without waiting for the encoder.
-    Line line_;
-    std::atomic<std::int64_t> totalTokens_ = 0;
-    std::atomic<bool> isBroken_ = false;
+    std::optional<std::size_t> tokenWidth_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -11,6 +12,10 @@
 #include "Server/Http/Call.h"
 
 namespace keel::server {
+
+/// To score, tokenize, embed, classify or rank in one request.
+inline constexpr std::size_t mostInputs = 2048;
+inline constexpr std::int64_t anyCount = std::numeric_limits<std::int32_t>::max();
 
 /// Texts, or else lists of token ids.
 struct Inputs {

@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -22,12 +21,17 @@
 
 #include "Server/EncoderShapes.h"
 #include "Server/Loading.h"
+#include "Server/QueuedModel.h"
 
 namespace keel::server {
 namespace {
 
-constexpr std::size_t mostImages = 2048;
-constexpr std::int64_t anyCount = std::numeric_limits<std::int32_t>::max();
+/// A grey square of 16 pixels a side.
+constexpr std::string_view smallJpeg =
+    "/9j/4AAQSkZJRgABAQAAAQABAAD/2wBDAP//////////////////////////////////////////////////////////////////"
+    "////////////////////2wBDAf//////////////////////////////////////////////////////////////////////////"
+    "////////////wAARCAAQABADASIAAhEBAxEB/8QAFAABAAAAAAAAAAAAAAAAAAAAAP/EABQQAQAAAAAAAAAAAAAAAAAAAAD/xAAU"
+    "AQEAAAAAAAAAAAAAAAAAAAAA/8QAFBEBAAAAAAAAAAAAAAAAAAAAAP/aAAwDAQACEQMRAD8AAA//2Q==";
 
 /// From base64, bare or in a data URL.
 std::vector<std::byte> decode(std::string_view text, std::size_t index) {
@@ -43,16 +47,16 @@ std::vector<std::byte> decode(std::string_view text, std::size_t index) {
     return bytes;
 }
 
-class ImageModel final : public Model {
+class ImageModel final : public QueuedModel {
 public:
-    ImageModel(ModelName itsName, std::unique_ptr<IExecutionContext> context, const ModelFiles& files,
+    ImageModel(ModelName itsName, std::unique_ptr<IExecutionContext> itsContext, const ModelFiles& files,
                const EncoderOptions& options)
-        : Model(std::move(itsName)),
-          context_(std::move(context)),
-          classifier_(*context_, files, options.images),
+        : QueuedModel(std::move(itsName), std::move(itsContext), options.queue),
+          classifier_(context(), files, options.images),
           spec_(classifier_.config().spec().imageEncoder.value()),
-          batch_(ImageEncoder::resolve(context_->getSpec(), classifier_.config(), options.images.model).batch.value()),
-          line_(options.queue) {}
+          batch_(ImageEncoder::resolve(context().getSpec(), classifier_.config(), options.images.model).batch.value()) {
+        if (options.warmsUp) warmUp();
+    }
 
     bool does(Task task) const noexcept override {
         return task == Task::Embed ? spec_.embed != nullptr : task == Task::Classify && !spec_.labels.names.empty();
@@ -62,64 +66,54 @@ public:
     Answer answer(Task task, Fields request, const Call& call) override {
         for (const char* const key : {"dimensions", "tokens", "prompt", "prompt_name", "aggregation"})
             require(!request.has(key), "'{}' is for texts, and this model takes images", key);
-        const std::string format = request.text("encoding_format").value_or("float");
-        require(format == "float" || format == "base64", "'encoding_format' must be 'float' or 'base64'");
-        const auto top = static_cast<std::size_t>(request.integer("top_n", 1, anyCount).value_or(5));
-        const Inputs inputs = request.inputs("input", mostImages);
+        const bool inBase64 = wantsBase64(request);
+        const std::size_t top = topOf(request, 5);
+        const Inputs inputs = request.inputs("input", mostInputs);
         require(inputs.ids.empty(), "'input' must be images in base64, and not token ids");
-        std::vector<std::vector<std::byte>> images;
-        for (const std::string& text : inputs.texts) images.push_back(decode(text, images.size()));
+        std::vector<std::vector<std::byte>> files;
+        for (const std::string& text : inputs.texts) files.push_back(decode(text, files.size()));
+        const std::vector<Image> images{files.begin(), files.end()};
 
-        std::string data;
-        run(task, {images.begin(), images.end()}, call, [&](std::size_t index, const ImageResult& result) {
-            const auto& answer = result.classification;
-            addEntry(data,
-                     formatted(R"({{"object":"{}","index":{},{}}})", answer ? "classification" : "embedding", index,
-                               answer ? describe(*answer, spec_.labels, top)
-                                      : describe(result.embedding, format == "base64")));
-        });
-        return {
-            formatted(R"({{"object":"list","data":[{}],"model":{},"usage":{{"prompt_tokens":0,"total_tokens":0}}}})",
-                      data, quote(name.id))};
-    }
-
-    ModelStats stats() const override {
-        const auto requests = static_cast<std::int64_t>(line_.length());
-        const std::int64_t running = std::min<std::int64_t>(requests, 1);
-        return {.waiting = requests - running,
-                .running = running,
-                .plannedBytes = static_cast<std::int64_t>(classifier_.footprint().total()),
-                .allocatedBytes = static_cast<std::int64_t>(context_->getMemoryUse().deviceBytes),
-                .isBroken = isBroken_};
-    }
-
-private:
-    /// Runs a few batches at a time, so that a long request neither holds up the others nor outlasts its client.
-    void run(Task task, const std::vector<std::span<const std::byte>>& images, const Call& call,
-             const std::function<void(std::size_t index, const ImageResult&)>& use) try {
-        std::size_t done = 0;
+        std::vector<std::string> entries;
         const auto onResult = [&](const ImageResult& result) {
             // An error starts with the image's name, which counts only from the start of its turn.
             if (!result.error.empty())
-                refuse("the input at index {}{}", done, std::string_view{result.error}.substr(result.name.size()));
-            use(done++, result);
+                refuse("the input at index {}{}", entries.size(),
+                       std::string_view{result.error}.substr(result.name.size()));
+            entries.push_back(result.classification ? describe(*result.classification, spec_.labels, top)
+                                                    : describe(result.embedding, inBase64));
         };
-        for (Line::Place place{line_}; done < images.size(); place.goToBack()) {
-            const std::span some = std::span{images}.subspan(done, std::min(4 * batch_, images.size() - done));
-            place.awaitTurn(call);
-            task == Task::Embed ? classifier_.embed(some, onResult) : classifier_.classify(some, onResult);
-        }
-    } catch (const FatalDeviceError&) {
-        isBroken_ = true;
-        throw;
+        runInTurns(images.size(), call, [&](std::size_t first) {
+            const std::size_t count = std::min(4 * batch_, images.size() - first);
+            run(task, std::span{images}.subspan(first, count), onResult);
+            return count;
+        });
+        return {listAnswer(
+            task == Task::Embed ? "embedding" : "classification", entries.size(),
+            [&](std::size_t index) { return std::move(entries[index]); }, modelAndUsage(name.id, 0))};
     }
 
-    std::unique_ptr<IExecutionContext> context_;
+private:
+    using Image = std::span<const std::byte>;
+
+    std::size_t plannedBytes() const noexcept override { return classifier_.footprint().total(); }
+
+    void run(Task task, std::span<const Image> images, const ImageCallback& onResult) {
+        task == Task::Embed ? classifier_.embed(images, onResult) : classifier_.classify(images, onResult);
+    }
+
+    /// Sends a batch of each planned size the whole way, so that the decoder is ready as well as the network.
+    void warmUp() {
+        const std::vector<std::byte> file = decode(smallJpeg, 0);
+        for (std::size_t count = 1; count < 2 * batch_; count *= 2) {
+            run(does(Task::Embed) ? Task::Embed : Task::Classify, std::vector<Image>(std::min(count, batch_), file),
+                [](const ImageResult&) {});
+        }
+    }
+
     ImageClassifier classifier_;
     const ImageEncoderSpec& spec_;
     std::size_t batch_;
-    Line line_;
-    std::atomic<bool> isBroken_ = false;
 };
 
 }  // namespace

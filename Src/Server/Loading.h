@@ -14,7 +14,7 @@ import Keel.Vision;
 
 namespace keel::server {
 
-/// For chats and completions.
+/// For chats, completions and scores.
 std::unique_ptr<Model> loadDecoder(ModelName name, std::unique_ptr<IExecutionContext> context, const ModelFiles& files,
                                    const ServiceOptions& options);
 

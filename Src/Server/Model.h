@@ -13,7 +13,7 @@
 
 namespace keel::server {
 
-enum class Task : std::uint8_t { Chat, Complete, Embed, Rerank, Classify };
+enum class Task : std::uint8_t { Chat, Complete, Score, Tokenize, Embed, Rerank, Classify };
 
 struct ModelStats {
     std::int64_t waiting = 0;

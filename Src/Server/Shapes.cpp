@@ -1,6 +1,5 @@
 #include <simdutf.h>
 
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -26,11 +25,6 @@ std::string toJson(const Usage& usage) {
     return formatted(
         R"({{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},"prompt_tokens_details":{{"cached_tokens":{}}}}})",
         usage.promptTokens, usage.completionTokens, usage.promptTokens + usage.completionTokens, usage.cachedTokens);
-}
-
-/// JSON has no infinity, and this is what OpenAI gives for a token that is out of the question.
-float finite(float logProb) {
-    return std::isfinite(logProb) ? logProb : -9999;
 }
 
 /// A completion has its tokens as keys, so those that are only part of a character must still differ.
@@ -119,7 +113,7 @@ std::string Shapes::message(const ReplyPart& part, Written& written) const {
 std::string Shapes::chatLogProbs(std::span<const LogProbs> tokens) const {
     const auto membersOf = [&](const TokenLogProb& token) {
         const std::string bytes = tokenizer_.bytesOf(token.id);
-        return formatted(R"("token":{},"logprob":{},"bytes":[{}])", quoteToken(bytes), finite(token.logProb),
+        return formatted(R"("token":{},"logprob":{},"bytes":[{}])", quoteToken(bytes), finiteLogProb(token.logProb),
                          listOf(bytes, [](unsigned char byte) { return std::to_string(byte); }));
     };
     const std::string content = listOf(tokens, [&](const LogProbs& token) {
@@ -132,7 +126,7 @@ std::string Shapes::chatLogProbs(std::span<const LogProbs> tokens) const {
 
 std::string Shapes::completionLogProbs(std::span<const LogProbs> tokens, Written& written) const {
     const auto memberOf = [&](const TokenLogProb& token) {
-        return formatted("{}:{}", quoteToken(tokenizer_.bytesOf(token.id)), finite(token.logProb));
+        return formatted("{}:{}", quoteToken(tokenizer_.bytesOf(token.id)), finiteLogProb(token.logProb));
     };
     std::string texts;
     std::string logProbs;
@@ -141,7 +135,7 @@ std::string Shapes::completionLogProbs(std::span<const LogProbs> tokens, Written
     for (const LogProbs& token : tokens) {
         const std::string bytes = tokenizer_.bytesOf(token.chosen.id);
         addEntry(texts, quoteToken(bytes));
-        addEntry(logProbs, formatted("{}", finite(token.chosen.logProb)));
+        addEntry(logProbs, formatted("{}", finiteLogProb(token.chosen.logProb)));
         addEntry(likeliest, '{' + listOf(token.likeliest, memberOf) + '}');
         addEntry(offsets, std::to_string(written.characters));
         written.characters += simdutf::count_utf8(bytes.data(), bytes.size());

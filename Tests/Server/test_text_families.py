@@ -70,7 +70,7 @@ def test_entities(server, aggregation, options):
         ("embeddings", {"prompt_name": "title"}, "no prompt named"),
         ("embeddings", {"prompt_name": "query", "input": [5]}, "token ids"),
         ("embeddings", {"prompt": "a" * 100_000, "input": ["a"] * 2000}, "repeated for each input"),
-        ("embeddings", {"tokens": True, "input": ["b" * 200] * 50}, "at most 8192 vectors"),
+        ("embeddings", {"tokens": True, "input": ["b" * 200] * 2000}, "at most 40.0 MiB, which is 262144 of"),
         ("classify", {}, "'model' is missing"),
         ("classify", {"model": "qwen3-embedder"}, "cannot classify"),
         ("classify", {"model": "modernbert", "aggregation": "max"}, "finds entities"),
