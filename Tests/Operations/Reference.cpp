@@ -56,6 +56,12 @@ double radiansPerPosition(const Rotary& rotary, int pair, int headSize) {
 
 }  // namespace
 
+double rootMeanSquare(const std::vector<double>& values) {
+    double squares = 0;
+    for (const double value : values) squares += value * value;
+    return values.empty() ? 0 : std::sqrt(squares / static_cast<double>(values.size()));
+}
+
 Matrix tabulate(std::int64_t rows, std::int64_t width,
                 const std::function<double(std::int64_t, std::int64_t)>& element) {
     Matrix result{rows, width};

@@ -19,6 +19,8 @@ struct Matrix {
     double operator()(std::int64_t row, std::int64_t column) const { return values[row * width + column]; }
 };
 
+double rootMeanSquare(const std::vector<double>& values);
+
 Matrix tabulate(std::int64_t rows, std::int64_t width,
                 const std::function<double(std::int64_t, std::int64_t)>& element);
 Matrix transpose(const Matrix& x);

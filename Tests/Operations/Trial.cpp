@@ -7,10 +7,12 @@ module;
 #include <cmath>
 #include <functional>
 #include <map>
-#include <numeric>
+#include <memory>
+#include <optional>
 #include <random>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "Devices/Cuda/CudaQueue.h"
@@ -28,30 +30,14 @@ double roundoff(DType type) {
     return type == DType::F32 ? 0x1p-19 : type == DType::F16 ? 0x1p-11 : 0x1p-8;
 }
 
-/// Bounds every element and the mean as well: a mean hides one bad edge, and a loose bound hides a small bias.
-/// An element may meet four roundings of size `between` before its last, as well as those of its inputs.
-void compare(const std::vector<double>& found, const Matrix& exact, DType type, double between) {
-    REQUIRE(found.size() == exact.values.size());
-    if (found.empty()) return;
-    const auto count = static_cast<double>(found.size());
-    const double scale =
-        std::sqrt(std::inner_product(exact.values.begin(), exact.values.end(), exact.values.begin(), 0.0) / count);
-    const double smallest = type == DType::F16 ? 0x1p-25 : 0;
-    double squares = 0;
-    for (std::size_t i = 0; i < found.size(); ++i) {
-        const double wanted = exact.values[i];
-        const double error = std::abs(found[i] - wanted);
-        if (!(error <= (roundoff(type) + 4 * between) * std::abs(wanted) + 8 * between * scale + smallest)) {
-            FAIL("row " << i / exact.width << ", column " << i % exact.width << ": " << found[i] << ", not " << wanted);
-        }
-        squares += error * error;
-    }
-    CHECK(std::sqrt(squares / count) <= (roundoff(type) + between) * scale + smallest);
+double roundoffBetween(DType type, Rounded rounded) {
+    return std::array{roundoff(DType::F32), roundoff(type), 0x1p-5, 0x1p-17}[static_cast<int>(rounded)];
 }
 
 }  // namespace
 
-Trial::Trial(IExecutionContext& context, DType type) : context_(context), type_(type), graph_(context.getSpec()) {}
+Trial::Trial(IExecutionContext& context, DType type, Purpose purpose, PolicyByName policy)
+    : context_(context), type_(type), graph_(context.getSpec(), std::move(policy), purpose) {}
 
 Matrix Trial::random(std::int64_t rows, std::int64_t width, double deviation, double mean) {
     std::mt19937_64 bits{++seed_};
@@ -108,26 +94,54 @@ void Trial::poison(const std::string& state) {
 
 void Trial::expect(const Value& result, Matrix exact, Rounded rounded) {
     const std::string name = "result " + std::to_string(expected_.size());
-    graph_.output(name, result);
+    keep(name, result);
     expected_[name] = {std::move(exact), rounded};
+}
+
+Value Trial::addInput(DType type, const TensorShape& shape, std::vector<std::byte> bytes, std::string name) {
+    if (name.empty()) name = "input " + std::to_string(inputs_.size());
+    inputs_[name] = std::move(bytes);
+    return graph_.input(name, type, shape);
+}
+
+void Trial::keep(const std::string& name, const Value& result) {
+    graph_.output(name, result);
     types_[name] = result.type();
 }
 
-void Trial::run() {
-    REQUIRE_FALSE(expected_.empty());
-    const Results guarded = runWith(Placement::Guarded, false, 1);
+Trial::Results Trial::runAndCheck() {
+    REQUIRE_FALSE(types_.empty());
+    Results guarded = runWith(Placement::Guarded, false, 1);
     for (const auto& [name, expectation] : expected_) {
         INFO(name);
-        const std::array between{roundoff(DType::F32), roundoff(type_), 0x1p-5, 0x1p-17};
-        compare(guarded.at(name), expectation.exact, types_.at(name), between[static_cast<int>(expectation.rounded)]);
+        compare(guarded.at(name), expectation.exact, types_.at(name), expectation.rounded);
     }
     CHECK((runWith(Placement::Packed, true, 2) == guarded));
+    return guarded;
 }
 
-Value Trial::addInput(DType type, const TensorShape& shape, std::vector<std::byte> bytes) {
-    const std::string name = "input " + std::to_string(inputs_.size());
-    inputs_[name] = std::move(bytes);
-    return graph_.input(name, type, shape);
+double Trial::toleranceOf(DType type, Rounded rounded) const {
+    return roundoff(type) + roundoffBetween(type_, rounded);
+}
+
+// Bounds every element and the mean as well: a mean hides one bad edge, and a loose bound hides a small bias. An
+// element may meet four roundings of size `between` before its last, as well as those of its inputs.
+void Trial::compare(const std::vector<double>& found, const Matrix& exact, DType type, Rounded rounded,
+                    std::optional<double> scale) const {
+    REQUIRE(found.size() == exact.values.size());
+    if (found.empty()) return;
+    const double between = roundoffBetween(type_, rounded);
+    const double size = std::max(scale.value_or(0), reference::rootMeanSquare(exact.values));
+    const double smallest = type == DType::F16 ? 0x1p-25 : 0;
+    std::vector<double> errors(found.size());
+    for (std::size_t i = 0; i < found.size(); ++i) {
+        const double wanted = exact.values[i];
+        errors[i] = std::abs(found[i] - wanted);
+        if (!(errors[i] <= (roundoff(type) + 4 * between) * std::abs(wanted) + 8 * between * size + smallest)) {
+            FAIL("row " << i / exact.width << ", column " << i % exact.width << ": " << found[i] << ", not " << wanted);
+        }
+    }
+    CHECK(reference::rootMeanSquare(errors) <= toleranceOf(type, rounded) * size + smallest);
 }
 
 Trial::Results Trial::runWith(Placement placement, bool replay, int runs) {
@@ -137,7 +151,7 @@ Trial::Results Trial::runWith(Placement placement, bool replay, int runs) {
         context_.fillBytes(network.view(name).data, 0xff, network.view(name).bytes());
     for (int run = 0; run < runs; ++run) network.run();
     Results results;
-    for (const auto& [name, expectation] : expected_) results[name] = download(context_, network.view(name));
+    for (const auto& [name, type] : types_) results[name] = download(context_, network.view(name));
     return results;
 }
 
@@ -154,13 +168,18 @@ void runCases(IExecutionContext& context, const std::vector<Case>& cases) {
     }
 }
 
-void runSmallCases(const std::vector<Case>& cases, const std::vector<std::string>& names) {
-    const auto context = contextOn(Cuda::id);
+std::unique_ptr<IExecutionContext> contextForSmallCases() {
+    auto context = contextOn(Cuda::id);
 #if KEEL_HAS_CUDA
     const bool beforeHopper = GENERATE(false, true);
     CAPTURE(beforeHopper);
     if (beforeHopper) detail::queueOf(*context).overlapsKernels = false;
 #endif
+    return context;
+}
+
+void runSmallCases(const std::vector<Case>& cases, const std::vector<std::string>& names) {
+    const auto context = contextForSmallCases();
     for (const std::string& name : names) {
         INFO(name);
         const auto found = std::ranges::find(cases, name, &Case::name);

@@ -4,6 +4,8 @@ module;
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,9 +39,10 @@ enum class Rounded : std::uint8_t { Once, Repeatedly, ThroughFp8, LongTruncatedS
 /// One operator case: a graph on random data, and what float64 says that it should give.
 class Trial {
 public:
-    Trial(IExecutionContext& context, DType type);
+    Trial(IExecutionContext& context, DType type, Purpose purpose = Purpose::Inference, PolicyByName policy = {});
 
     DType type() const { return type_; }
+    Graph graph() const { return graph_; }
 
     /// Normal values, rounded to the type.
     reference::Matrix random(std::int64_t rows, std::int64_t width, double deviation = 1, double mean = 0);
@@ -60,16 +63,29 @@ public:
     void expect(const Value& result, reference::Matrix exact, Rounded rounded = Rounded::Once);
 
     /// Runs the graph on guarded memory and checks it, then checks that a packed, replayed run gives the same bits.
-    void run();
+    void run() { runAndCheck(); }
+
+protected:
+    using Results = std::map<std::string, std::vector<double>>;
+
+    Value addInput(DType type, const TensorShape& shape, std::vector<std::byte> bytes, std::string name = {});
+    HostWeights& weights() { return weights_; }
+    /// Makes the value one of the results, with nothing expected of it.
+    void keep(const std::string& name, const Value& result);
+    Results runAndCheck();
+
+    /// How far a result of this type may be from its exact value, for each unit of its size, on average.
+    double toleranceOf(DType type, Rounded rounded) const;
+    /// `scale` is the root mean square of the exact values, of which these may be a sample.
+    void compare(const std::vector<double>& found, const reference::Matrix& exact, DType type, Rounded rounded,
+                 std::optional<double> scale = {}) const;
 
 private:
     struct Expectation {
         reference::Matrix exact;
         Rounded rounded;
     };
-    using Results = std::map<std::string, std::vector<double>>;
 
-    Value addInput(DType type, const TensorShape& shape, std::vector<std::byte> bytes);
     Results runWith(Placement placement, bool replay, int runs);
 
     IExecutionContext& context_;
@@ -91,7 +107,9 @@ struct Case {
 
 /// Runs each case in each type, as a section of its own.
 void runCases(IExecutionContext& context, const std::vector<Case>& cases);
-/// For Scripts/check-kernels: runs the cases with these names on the GPU, with and without Hopper's features.
+/// For Scripts/check-kernels: the GPU. The test runs twice, with and without Hopper's features.
+std::unique_ptr<IExecutionContext> contextForSmallCases();
+/// Runs the cases with these names there.
 void runSmallCases(const std::vector<Case>& cases, const std::vector<std::string>& names);
 
 }  // namespace keel::test
