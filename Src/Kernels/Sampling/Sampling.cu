@@ -21,7 +21,7 @@ constexpr int residentSlices = 6;  // As many as any card runs on one multiproce
 constexpr int rowThreads = 1024;
 
 /// Outranks every token, and has the id -1.
-constexpr Entry notFinite = Entry{~0U} << 32;
+constexpr TopKey notFinite = TopKey{~0U} << 32;
 
 template <class T>
 struct Row {
@@ -38,7 +38,7 @@ struct Row {
 
     __device__ bool isGreedy() const { return !(settings.temperature > 0); }
     __device__ float operator[](std::int64_t id) const { return loadElement<T>(logits, id); }
-    __device__ Entry draw(float logit, std::int64_t id) const {
+    __device__ TopKey draw(float logit, std::int64_t id) const {
         return entryOf(logit > -INFINITY ? fmaxf(logit / settings.temperature + noise(id), -FLT_MAX) : logit, id);
     }
 
@@ -69,7 +69,7 @@ __global__ __launch_bounds__(sliceThreads, residentSlices) void searchSlices(Sam
     // A thread meets its ids in order, so a tie stays with the lowest. A NaN counts as infinity.
     float largest = -INFINITY;
     int largestId = 0;
-    Entry drawn = 0;
+    TopKey drawn = 0;
     const auto compare = [&](float logit, int id) {
         if (logit <= largest) return;
         largest = fminf(logit, INFINITY);
@@ -83,7 +83,7 @@ __global__ __launch_bounds__(sliceThreads, residentSlices) void searchSlices(Sam
             drawn = max(drawn, row.draw(logit, id));
         });
     }
-    Entry likeliest = largest < INFINITY ? entryOf(largest, largestId) : notFinite;
+    TopKey likeliest = largest < INFINITY ? entryOf(largest, largestId) : notFinite;
     likeliest = reduceBlock(likeliest, Max{});
     drawn = reduceBlock(drawn, Max{});
     if (threadIdx.x == 0) {
@@ -131,7 +131,7 @@ __device__ std::uint32_t kthRank(const Row<T>& row, int k) {
 
 template <class T>
 __device__ std::int32_t drawFromRank(const Row<T>& row, std::uint32_t lowestRank) {
-    Entry drawn = 0;
+    TopKey drawn = 0;
     row.forEach(0, row.width, [&](float logit, std::int64_t id) {
         if (rankOf(logit) >= lowestRank) drawn = max(drawn, row.draw(logit, id));
     });
@@ -158,9 +158,9 @@ __global__ __launch_bounds__(rowThreads) void pickTokens(SampleProblem p, std::i
     pdlWait();
     const Row<T> row{p, blockIdx.x};
     const auto winnerOfSlices = [&](int which) {
-        Entry best = 0;
+        TopKey best = 0;
         for (std::int64_t slice = threadIdx.x; slice < slices; slice += rowThreads) {
-            best = max(best, Entry{p.partials[2 * (blockIdx.x * slices + slice) + which]});
+            best = max(best, TopKey{p.partials[2 * (blockIdx.x * slices + slice) + which]});
         }
         return idOf(reduceBlock(best, Max{}));
     };

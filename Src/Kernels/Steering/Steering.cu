@@ -23,11 +23,11 @@ __global__ __launch_bounds__(rowThreads) void steerEditedTokens(SteerProblem p) 
 }
 
 /// The best of this thread's share of a row, among the entries below `ceiling`.
-__device__ Entry bestBelow(Entry ceiling, const float* logits, std::int64_t width) {
-    Entry best = 0;
+__device__ TopKey bestBelow(TopKey ceiling, const float* logits, std::int64_t width) {
+    TopKey best = 0;
 #pragma unroll 8
     for (std::int64_t id = threadIdx.x; id < width; id += rowThreads) {
-        const Entry entry = entryOf(logits[id], id);
+        const TopKey entry = entryOf(logits[id], id);
         if (entry < ceiling) best = max(best, entry);
     }
     return best;
@@ -39,7 +39,7 @@ __global__ __launch_bounds__(rowThreads) void likeliestKernel(LikeliestProblem p
     const int wanted = p.steering[blockIdx.x].logProbs;
     if (wanted == 0) return;
     const float* const logits = p.logits + blockIdx.x * p.width;
-    Entry own = bestBelow(~Entry{0}, logits, p.width);
+    TopKey own = bestBelow(~TopKey{0}, logits, p.width);
     const std::int32_t likeliest = idOf(reduceBlock(own, Max{}));
     const float largest = likeliest >= 0 ? logits[likeliest] : 0;
 
@@ -49,7 +49,7 @@ __global__ __launch_bounds__(rowThreads) void likeliestKernel(LikeliestProblem p
     const float logTotal = logf(reduceBlock(share, Sum{}));
 
     for (int place = 0; place < wanted; ++place) {
-        const Entry winner = place > 0 ? reduceBlock(own, Max{}) : 0;
+        const TopKey winner = place > 0 ? reduceBlock(own, Max{}) : 0;
         const std::int32_t id = place > 0 ? idOf(winner) : p.drawn[blockIdx.x];
         if (threadIdx.x == 0) {
             p.y[blockIdx.x * p.places + place] = {id, id >= 0 ? logits[id] - largest - logTotal : -INFINITY};

@@ -1,9 +1,10 @@
-// A tournament. Each thread finds the best of its share of the row, and the team takes the best of those. Only the
-// winner's share is then read again, by its warp, so each result after the first costs little.
+// A tournament. Each thread finds the best two of its share of the row, and the team takes the best of all. Only the
+// share of a thread that wins twice is read again, by its warp, so each result after the first costs little.
 
 #include <algorithm>
 
 #include "Devices/Cuda/Elements.cuh"
+#include "Kernels/Cuda/Packs.cuh"
 #include "Kernels/Cuda/Teams.cuh"
 #include "Kernels/TopK/TopK.h"
 
@@ -11,6 +12,42 @@ namespace keel::kernels {
 namespace {
 
 constexpr int largestTeam = 1024;
+
+struct BestTwo {
+    TopKey best = 0;
+    TopKey second = 0;
+
+    __device__ void offer(TopKey key) {
+        second = max(second, min(best, key));
+        best = max(best, key);
+    }
+};
+
+/// Keys cost more than the memory does, so a pack has one for its maximum, and only the best packs are looked into.
+template <class T, int N>
+__device__ BestTwo bestOfShare(const T* x, unsigned width, unsigned member, int team, bool wantsSecond) {
+    BestTwo packs;
+#pragma unroll 4
+    for (std::int64_t column = member * N; column < width; column += team * N) {
+        const Floats<N> pack = loadPack<T, N>(x, column);
+        float largest = pack[0];
+#pragma unroll
+        for (int i = 1; i < N; ++i) largest = MaxOrNan{}(largest, pack[i]);
+        packs.offer(topKeyOf(largest, column));
+    }
+    if (N == 1) return packs;
+
+    BestTwo elements;
+    const auto lookInto = [&](TopKey key) {
+        if (key == 0) return;
+        const Floats<N> pack = loadPack<T, N>(x, indexOfKey(key));
+#pragma unroll
+        for (int i = 0; i < N; ++i) elements.offer(topKeyOf(pack[i], indexOfKey(key) + i));
+    };
+    lookInto(packs.best);
+    if (wantsSecond) lookInto(packs.second);
+    return elements;
+}
 
 template <class T, int N>
 __global__ __launch_bounds__(largestTeam) void topKernel(TopKProblem p, int team) {
@@ -20,24 +57,8 @@ __global__ __launch_bounds__(largestTeam) void topKernel(TopKProblem p, int team
     const auto width = static_cast<unsigned>(row < p.rows ? p.width : 0);
     const T* const x = static_cast<const T*>(p.x) + row * p.width;
 
-    // Keys cost more than the memory does, so a pack has one for its maximum, and only the best pack is looked into.
-    TopKey best = 0;
-#pragma unroll 4
-    for (std::int64_t column = member * N; column < width; column += team * N) {
-        const Floats<N> pack = loadPack<T, N>(x, column);
-        float largest = pack[0];
-#pragma unroll
-        for (int i = 1; i < N; ++i) largest = MaxOrNan{}(largest, pack[i]);
-        best = max(best, topKeyOf(largest, column));
-    }
-    if (N > 1 && best != 0) {
-        const unsigned column = indexOfKey(best);
-        const Floats<N> pack = loadPack<T, N>(x, column);
-        best = 0;
-#pragma unroll
-        for (int i = 0; i < N; ++i) best = max(best, topKeyOf(pack[i], column + i));
-    }
-
+    const BestTwo own = bestOfShare<T, N>(x, width, member, team, p.k > 1);
+    TopKey best = own.best;
     const unsigned helpers = min(team, warpLanes);
     for (std::int64_t place = 0;;) {
         const TopKey top = reduceTeam(best, team, Max{});
@@ -47,7 +68,9 @@ __global__ __launch_bounds__(largestTeam) void topKernel(TopKProblem p, int team
             if (p.values != nullptr) static_cast<T*>(p.values)[row * p.k + place] = x[indexOfKey(top)];
         }
         if (++place == p.k) return;
-        if (member / warpLanes != winner / warpLanes) continue;
+        const bool winsAgain = member == winner && best != own.best;
+        if (member == winner) best = own.second;
+        if (!__any_sync(wholeWarp, winsAgain)) continue;
 
         const auto columnOf = [&](unsigned i) { return (i / N * team + winner) * N + i % N; };
         TopKey next = 0;
@@ -58,6 +81,11 @@ __global__ __launch_bounds__(largestTeam) void topKernel(TopKProblem p, int team
         next = reduceTeam(next, helpers, Max{});
         if (member == winner) best = next;
     }
+}
+
+__global__ void topGradientKernel(TopKGradientProblem p) {
+    pdlWaitAndTrigger();
+    if (gridThread() < p.rows * p.k) p(gridThread());
 }
 
 }  // namespace
@@ -72,6 +100,10 @@ void launch(const CudaQueue& queue, const TopKProblem& p) {
         shape.feedsEarlyReads = true;
         launchKernel(queue, topKernel<T, N>, shape, p, team);
     });
+}
+
+void launch(const CudaQueue& queue, const TopKGradientProblem& p) {
+    launchKernel(queue, topGradientKernel, threadPerPack(p.rows * p.k), p);
 }
 
 }  // namespace keel::kernels

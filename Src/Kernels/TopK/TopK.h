@@ -1,29 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 
 #include "Compute/Arithmetic.h"
 #include "Compute/Tensor.h"
 #include "Kernels/Queues.h"
+#include "Kernels/Ranking.h"
 
 namespace keel::kernels {
-
-/// An element and its index in one integer, which is never zero. The larger key comes first in the result.
-using TopKey = unsigned long long;
-
-KEEL_HOST_DEVICE inline TopKey topKeyOf(float value, std::int64_t index) {
-    const float number = value + 0.0F;  // The sum joins the two zeros.
-    std::uint32_t bits = 0;
-    memcpy(&bits, &number, sizeof bits);
-    const bool isNan = (bits & 0x7fffffffU) > 0x7f800000U;
-    const std::uint32_t rank = isNan ? 0xffffffffU : bits ^ (bits >> 31 != 0 ? 0xffffffffU : 0x80000000U);
-    return TopKey{rank} << 32 | ~static_cast<std::uint32_t>(index);
-}
-
-KEEL_HOST_DEVICE inline std::uint32_t indexOfKey(TopKey key) {
-    return ~static_cast<std::uint32_t>(key);
-}
 
 /// The k largest elements of each row, largest first. Of equal ones the earlier comes first, and NaN is above all.
 struct TopKProblem {
@@ -37,7 +21,29 @@ struct TopKProblem {
     TopKey* scratch = nullptr;        ///< [rows, k], for the CPU
 };
 
+/// dx[row, indices[row, i]] = dy[row, i]. The other elements are left alone.
+struct TopKGradientProblem {
+    DType type = DType::F32;
+    std::int64_t rows = 0;
+    std::int64_t width = 0;
+    std::int64_t k = 1;
+    const void* dy = nullptr;
+    const std::int32_t* indices = nullptr;
+    void* dx = nullptr;
+
+    /// Moves one of the rows * k elements, as an unsigned integer of its size.
+    template <class Bits>
+    KEEL_HOST_DEVICE void move(std::int64_t i) const {
+        static_cast<Bits*>(dx)[i / k * width + indices[i]] = static_cast<const Bits*>(dy)[i];
+    }
+    KEEL_HOST_DEVICE void operator()(std::int64_t i) const {
+        type == DType::F32 ? move<std::uint32_t>(i) : move<std::uint16_t>(i);
+    }
+};
+
 void launch(const CudaQueue& queue, const TopKProblem& problem);
 void launch(ThreadPool& threads, const TopKProblem& problem);
+void launch(const CudaQueue& queue, const TopKGradientProblem& problem);
+void launch(ThreadPool& threads, const TopKGradientProblem& problem);
 
 }  // namespace keel::kernels

@@ -64,4 +64,8 @@ HWY_AFTER_NAMESPACE();
 void keel::kernels::launch(ThreadPool& threads, const TopKProblem& problem) {
     KEEL_DISPATCH(topK)(threads, problem);
 }
+
+void keel::kernels::launch(ThreadPool& threads, const TopKGradientProblem& problem) {
+    threads.forRows(problem.rows * problem.k, 1, problem);
+}
 #endif
