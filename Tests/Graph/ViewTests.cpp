@@ -160,6 +160,7 @@ TEMPLATE_TEST_CASE("Transposing takes tiles of any shape", "[operations][general
                                                                 {{17, 3, 2, 70}, {3, 2, 1, 0}},
                                                                 {{2, 19, 3, 16}, {0, 2, 1, 3}},
                                                                 {{33, 70, 2}, {1, 0, 2}},
+                                                                {{3, 72, 40}, {0, 2, 1}},
                                                                 {{300, 200}, {1, 0}}};
     for (const auto& [shape, order] : cases) {
         const Known x = known.input(shape);

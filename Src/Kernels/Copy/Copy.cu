@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "Devices/Cuda/Elements.cuh"
 #include "Devices/Cuda/Launch.cuh"
 #include "Kernels/Copy/Copy.h"
 #include "Kernels/Cuda/GridWalk.cuh"
@@ -68,15 +69,57 @@ __global__ __launch_bounds__(threads) void transposeKernel(const __grid_constant
     }
 }
 
+constexpr int squareSide = 8;
+constexpr int squaresAcross = side / squareSide;
+constexpr int squareThreads = squaresAcross * squaresAcross;
+
+/// For 16-bit units, which are too narrow to keep memory busy one at a time. A thread turns a square of 16-byte lines
+/// in its registers.
+__global__ __launch_bounds__(squareThreads) void transposeSquaresKernel(const __grid_constant__ GridWalk<4> tiles,
+                                                                        Matrices m, const std::uint16_t* from,
+                                                                        std::uint16_t* to) {
+    using Line = CopyUnits::Widest;
+    pdlWaitAndTrigger();
+    const Offsets<4> at = tiles[blockIdx.x];
+    const int row = threadIdx.x % squaresAcross * squareSide;
+    const int column = threadIdx.x / squaresAcross * squareSide;
+    if (at[2] + row >= m.rows || at[3] + column >= m.columns) return;
+
+    Line columns[squareSide];
+#pragma unroll
+    for (int i = 0; i < squareSide; ++i) {
+        columns[i] = *reinterpret_cast<const Line*>(from + at[0] + (column + i) * m.fromStride + row);
+    }
+#pragma unroll
+    for (int i = 0; i < squareSide; ++i) {
+        constexpr unsigned lowHalves = 0x5410;
+        constexpr unsigned highHalves = 0x7632;
+        Line line;
+#pragma unroll
+        for (int pair = 0; pair < squareSide / 2; ++pair) {
+            line.words[pair] = __byte_perm(columns[2 * pair].words[i / 2], columns[2 * pair + 1].words[i / 2],
+                                           i % 2 == 0 ? lowHalves : highHalves);
+        }
+        *reinterpret_cast<Line*>(to + at[1] + (row + i) * m.toStride + column) = line;
+    }
+}
+
+bool isInSquares(const CopyProblem& p, const Transposition& all) {
+    std::int64_t lengths = all.rows | all.columns | all.fromStride | all.toStride;
+    for (const auto& axis : all.tiles.axes) lengths |= axis.strides[0] | axis.strides[1];
+    return allowsWidePacks(DType::F16, lengths, p.from, p.to);
+}
+
 /// Positions, offsets and page tables are int32.
-LaunchShape shapeFor(const CopyProblem& p, std::int64_t blocks) {
-    return {.blocks = blocks, .threads = threads, .feedsEarlyReads = p.type == DType::I32};
+LaunchShape shapeFor(const CopyProblem& p, std::int64_t blocks, int blockThreads = threads) {
+    return {.blocks = blocks, .threads = blockThreads, .feedsEarlyReads = p.type == DType::I32};
 }
 
 template <class Unit>
-void launchTiles(const CudaQueue& queue, const CopyProblem& p, const Transposition& all) {
+void launchTiles(const CudaQueue& queue, const CopyProblem& p, const Transposition& all,
+                 void (*kernel)(GridWalk<4>, Matrices, const Unit*, Unit*), int blockThreads = threads) {
     all.tiles.forEachPiece(mostGridSteps, [&](const Walk<4>& piece) {
-        launchKernel(queue, transposeKernel<Unit>, shapeFor(p, piece.steps()), GridWalk<4>{piece},
+        launchKernel(queue, kernel, shapeFor(p, piece.steps(), blockThreads), GridWalk<4>{piece},
                      Matrices{all.rows, all.columns, all.fromStride, all.toStride}, static_cast<const Unit*>(p.from),
                      static_cast<Unit*>(p.to));
     });
@@ -88,8 +131,9 @@ void launch(const CudaQueue& queue, const CopyProblem& p) {
     if (p.walk.steps() == 0) return;
     const CopyUnits units{p};
     if (const auto all = Transposition::of(units); all && std::min(all->rows, all->columns) >= side / 4) {
-        return units.bytes == 2 ? launchTiles<std::uint16_t>(queue, p, *all)
-                                : launchTiles<std::uint32_t>(queue, p, *all);
+        if (units.bytes == 4) return launchTiles(queue, p, *all, transposeKernel<std::uint32_t>);
+        return isInSquares(p, *all) ? launchTiles(queue, p, *all, transposeSquaresKernel, squareThreads)
+                                    : launchTiles(queue, p, *all, transposeKernel<std::uint16_t>);
     }
     units.withType([&]<class Unit>() {
         units.walk.forEachPiece(mostGridSteps, [&](const Walk<2>& piece) {
