@@ -1,5 +1,6 @@
 module;
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <numeric>
@@ -16,10 +17,13 @@ module;
 module Keel.Operations;
 
 import Keel.Kernels;
+import :Rules;
 import :Support;
 
 namespace keel {
 namespace {
+
+constexpr std::int64_t longestSide = 1 << 28;
 
 /// A value as a batch of matrices, each of them already transposed if it is to be.
 struct Matrices {
@@ -58,6 +62,37 @@ Value swapLastAxes(const Value& x, const std::string& name) {
     return transpose(x, order, name);
 }
 
+Value asMatrix(const Value& x) {
+    return x.shape().rank() == 2 ? x : reshape(x, {x.shape().rows(), x.shape().width()});
+}
+
+/// Gives an operand its gradient, which is a product, summed over the batch if the operand is shared.
+void addProductTo(Backward& pass, const Value& operand, const Value& a, bool transposeA, const Value& b,
+                  bool transposeB) {
+    if (!pass.wants(operand)) return;
+    const Matrices left{a, transposeA};
+    const Matrices right{b, transposeB};
+    const bool isShared =
+        Matrices{operand, false}.batch.elements() == 1 && left.batch.elements() * right.batch.elements() != 1;
+    // Along the rows of both, the sum of the products is one deep product.
+    const bool isDeep = isShared && transposeA && !transposeB && a.shape().rows() == b.shape().rows() &&
+                        a.shape().rows() <= longestSide;
+    const BatchedMatmulOptions options{transposeA, transposeB,
+                                       gradientTypeOf(operand) == DType::F32 || (isShared && !isDeep)};
+    if (!isDeep) return addSummed(pass, operand, batchedMatmul(a, b, options));
+    const Value first = asMatrix(a);
+    const Value second = asMatrix(b);
+    addSummed(pass, operand, batchedMatmul(first, second, options));
+}
+
+Value withProductGradient(const Value& y, const Value& a, bool transposeA, const Value& b, bool transposeB) {
+    return withGradient(y, [=](Backward& pass, const Value& given) {
+        const Value dy = inType(given, a.type());
+        transposeA ? addProductTo(pass, a, b, transposeB, dy, true) : addProductTo(pass, a, dy, false, b, !transposeB);
+        transposeB ? addProductTo(pass, b, dy, true, a, transposeA) : addProductTo(pass, b, a, !transposeA, dy, false);
+    });
+}
+
 Value addProducts(const Value& a, const Value& b, const TensorShape& batch, const BatchedMatmulOptions& options,
                   std::string_view name) {
     const Matrices left{a, options.transposeA};
@@ -72,11 +107,11 @@ Value addProducts(const Value& a, const Value& b, const TensorShape& batch, cons
                                         .a = {.stride = left.stride(), .isTransposed = options.transposeA},
                                         .b = {.stride = right.stride(), .isTransposed = options.transposeB}};
     // Products that share their second matrix are one tall product, which is faster.
-    if (sizes.b.stride == 0 && !options.transposeA && shape.rows() <= 1 << 28) {
+    if (sizes.b.stride == 0 && !options.transposeA && shape.rows() <= longestSide) {
         sizes.rows = shape.rows();
         sizes.batches = 1;
     }
-    return addNode(a, name, [&](NodeSetup& node) -> Launch {
+    const Value products = addNode(a, name, [&](NodeSetup& node) -> Launch {
         return [sizes, first = node.read(a), second = node.read(b),
                 y = node.output(sizes.outputType, shape)](const LaunchContext& at) {
             if (at.memory(y).empty()) return;
@@ -88,6 +123,7 @@ Value addProducts(const Value& a, const Value& b, const TensorShape& batch, cons
             kernels::run(at.context(), problem);
         };
     });
+    return withProductGradient(products, a, options.transposeA, b, options.transposeB);
 }
 
 }  // namespace
@@ -103,7 +139,7 @@ Value batchedMatmul(const Value& a, const Value& b, const BatchedMatmulOptions& 
     const Matrices left{a, options.transposeA};
     const Matrices right{b, options.transposeB};
     if (left.columns != right.rows) refuseBoth("[..., rows, depth] and [..., depth, columns]");
-    if (left.rows > 1 << 28 || left.columns > 1 << 28 || right.columns > 1 << 28) refuseBoth("no side past 2^28");
+    if (std::max({left.rows, left.columns, right.columns}) > longestSide) refuseBoth("no side past 2^28");
     const std::optional<TensorShape> batch = broadcastOf(left.batch, right.batch);
     if (!batch) refuseBoth("leading axes that broadcast");
 

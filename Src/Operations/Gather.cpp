@@ -1,24 +1,63 @@
 module;
 
+#include <algorithm>
+#include <cstdint>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "Kernels/Gather/Gather.h"
+#include "Kernels/Gather/Scatter.h"
 
 module Keel.Operations;
 
 import Keel.Kernels;
+import :Rules;
 import :Support;
 
 namespace keel {
 namespace {
 
+/// The table's gradient, added to what it has so far, such as a tied head's.
+Value scatter(const Value& table, const Value& ids, const Value& dy, float scale, const std::optional<Value>& sum) {
+    return addNode(table, "scatter", [&](NodeSetup& node) -> Launch {
+        const kernels::ScatterProblem sizes{.type = dy.type(),
+                                            .outputType = sum ? sum->type() : gradientTypeOf(table),
+                                            .rows = ids.shape().elements(),
+                                            .width = table.shape().width(),
+                                            .tableRows = table.shape().rows(),
+                                            .scale = scale};
+        if (std::max(sizes.rows, sizes.tableRows) > std::numeric_limits<std::int32_t>::max()) {
+            node.refuse("int32 cannot count the rows");
+        }
+        const auto cudaScratch = [&](DType type, const TensorShape& shape) {
+            return targetsCuda(node) ? node.scratch(type, shape) : Slot{};
+        };
+        return [sizes, given = node.read(dy), indices = node.read(ids), addend = node.read(sum),
+                keys = node.scratch(DType::U64, {sizes.rows}), spareKeys = cudaScratch(DType::U64, {sizes.rows}),
+                starts = cudaScratch(DType::I32, {sizes.tableRows + 1}),
+                runSums = cudaScratch(DType::F32, {sizes.runs(), sizes.width}),
+                y = node.output(sizes.outputType, table.shape())](const LaunchContext& at) {
+            kernels::ScatterProblem problem = sizes;
+            problem.x = at[given];
+            problem.ids = at.as<std::int32_t>(indices);
+            problem.addend = at[addend];
+            problem.y = at[y];
+            problem.keys = at.as<kernels::RowKey>(keys);
+            problem.spareKeys = at.as<kernels::RowKey>(spareKeys);
+            problem.starts = at.as<std::int32_t>(starts);
+            problem.runSums = at.as<float>(runSums);
+            kernels::run(at.context(), problem);
+        };
+    });
+}
+
 Value gather(const Value& table, const Value& ids, std::string_view name, const std::optional<Value>& addend,
              float scale = 1) {
-    return addNode(table, name, [&](NodeSetup& node) -> Launch {
+    const Value gathered = addNode(table, name, [&](NodeSetup& node) -> Launch {
         const WeightLayout layout = table.weightLayout().value_or(WeightLayout{table.type(), table.shape()});
         const bool isInt8 = layout.quantization == Quantization::Int8;
         if (!isInt8) requireRows(node, "the table", table);
@@ -41,6 +80,10 @@ Value gather(const Value& table, const Value& ids, std::string_view name, const 
                                                               .scale = scale,
                                                               .isInt8 = isInt8});
         };
+    });
+    return withGradient(gathered, [=](Backward& pass, const Value& dy) {
+        if (addend) pass.add(*addend, dy);
+        if (pass.wants(table)) pass.add(table, scatter(table, ids, dy, scale, pass.takeSum(table)));
     });
 }
 

@@ -1,5 +1,6 @@
 module;
 
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <string>
@@ -7,8 +8,15 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
+#include "Common/Require.h"
+#include "Compute/SplitMix.h"
+#include "Kernels/Pointwise/Dropout.h"
 
 module Keel.Operations;
+
+import Keel.Kernels;
+import :Rules;
+import :Support;
 
 namespace keel {
 namespace {
@@ -17,6 +25,25 @@ Value filled(Graph graph, DType type, const TensorShape& shape, float number) {
     const Value one =
         graph.constant(formatted("gradients.{}", number), DType::F32, {}, std::as_bytes(std::span{&number, 1}));
     return broadcast(cast(one, type), shape);
+}
+
+std::uint64_t hashOf(std::string_view name) {
+    std::uint64_t hash = 0;
+    for (const char letter : name) hash = splitMix(hash, static_cast<unsigned char>(letter));
+    return hash;
+}
+
+/// It is its own gradient, so the mask is drawn again and never stored.
+Value drop(const Value& x, float rate, std::uint64_t stream, std::string_view name) {
+    const Value y = addNode(x, name, [&](NodeSetup& node) -> Launch {
+        requireFloating(node, "the input", x);
+        return [=, in = node.read(x), seed = node.read(x.graph().input(dropoutSeedName, DType::I64, {1})),
+                out = node.output(x.type(), x.shape())](const LaunchContext& at) {
+            kernels::run(at.context(), kernels::DropoutProblem{x.type(), x.shape().elements(), rate, stream,
+                                                               at.as<std::uint64_t>(seed), at[in], at[out]});
+        };
+    });
+    return withGradient(y, [=](Backward& pass, const Value& dy) { pass.add(x, drop(dy, rate, stream, "dropout")); });
 }
 
 }  // namespace
@@ -32,6 +59,11 @@ Value stopGradient(const Value& x, std::string_view name) {
     Value same = reshape(x, x.shape(), name);
     x.graph().defineNoGradient(same);
     return same;
+}
+
+Value dropout(const Value& x, float rate, std::string_view name) {
+    require(rate >= 0 && rate <= 1, "node '{}': expected a rate from 0 to 1, found {}", name, rate);
+    return x.graph().purpose() == Purpose::Training && rate > 0 ? drop(x, rate, hashOf(name), name) : x;
 }
 
 }  // namespace keel

@@ -15,6 +15,8 @@ module;
 module Keel.Operations;
 
 import Keel.Kernels;
+import :PointwiseRules;
+import :Rules;
 import :Support;
 
 namespace keel {
@@ -73,37 +75,39 @@ Value combineElements(std::optional<Binary> function, const ValueOrNumber& a, co
 }  // namespace
 
 Value unary(const Value& x, Unary function, std::string_view name) {
-    return addNode(x, name, [&](NodeSetup& node) {
+    const Value y = addNode(x, name, [&](NodeSetup& node) {
         requireFloating(node, "the input", x);
         return mapElements(node, x, function, x.type());
     });
+    return withUnaryGradient(y, x, function);
 }
 
 Value binary(const ValueOrNumber& a, Binary function, const ValueOrNumber& b, std::string_view name) {
     // A general power costs far more than the memory that it touches.
-    const bool squares = function == Binary::Power && !b.value && b.number == 2;
-    return combineElements(squares ? Binary::Multiply : function, a, squares ? a : b, 0.0, name);
+    if (function == Binary::Power && !b.value && b.number == 2) return binary(a, Binary::Multiply, a, name);
+    return withBinaryGradient(combineElements(function, a, b, 0.0, name), a, function, b);
 }
 
 Value where(const Value& condition, const ValueOrNumber& a, const ValueOrNumber& b, std::string_view name) {
-    return combineElements(std::nullopt, a, b, condition, name);
+    return withWhereGradient(combineElements(std::nullopt, a, b, condition, name), condition, a, b);
 }
 
 Value cast(const Value& x, DType type, std::string_view name) {
     require(x.weightLayout().value_or(WeightLayout{}).quantization == Quantization::None,
             "node '{}': a quantized weight cannot be cast", name);
     if (x.type() == type) return reshape(x, x.shape(), name);
-    return addNode(x, name, [&](NodeSetup& node) {
+    const Value y = addNode(x, name, [&](NodeSetup& node) {
         for (const DType side : {x.type(), type}) {
             if (isFloating(side) || side == DType::I32 || side == DType::U8) continue;
             node.refuse(formatted("expected fp32, bf16, fp16, int32 or uint8, found {}", toString(side)));
         }
         return mapElements(node, x, std::nullopt, type);
     });
+    return withGradient(y, [x](Backward& pass, const Value& dy) { pass.add(x, dy); });
 }
 
 Value gate(const Value& x, Activation activation, std::string_view name) {
-    return addNode(x, name, [&](NodeSetup& node) -> Launch {
+    const Value gated = addNode(x, name, [&](NodeSetup& node) -> Launch {
         requireRows(node, "the input", x);
         if (x.shape().width() % 2 != 0) node.refuse(formatted("expected an even width, found {}", toString(x.shape())));
         const TensorShape shape = x.shape().withWidth(x.shape().width() / 2);
@@ -117,6 +121,7 @@ Value gate(const Value& x, Activation activation, std::string_view name) {
                                                                  .y = at[y]});
         };
     });
+    return withGateGradient(gated, x, activation);
 }
 
 Value activate(const Value& x, Activation activation, std::string_view name) {

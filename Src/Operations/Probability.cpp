@@ -14,6 +14,7 @@ module;
 module Keel.Operations;
 
 import Keel.Kernels;
+import :Rules;
 import :Support;
 
 namespace keel {
@@ -23,20 +24,42 @@ TensorShape settingsShape(std::int64_t rows) {
     return {rows, sizeof(Sampling)};
 }
 
+Value softmaxGradient(const Value& y, const Value& dy) {
+    return addNode(y, "softmax", [&](NodeSetup& node) -> Launch {
+        return [y, weights = node.read(y), given = node.read(dy),
+                dx = node.output(y.type(), y.shape())](const LaunchContext& at) {
+            kernels::run(at.context(), kernels::SoftmaxGradientProblem{y.type(), y.shape().rows(), y.shape().width(),
+                                                                       at[weights], at[given], at[dx]});
+        };
+    });
+}
+
+Value logProbabilityGradient(const Value& logits, const Value& ids, const Value& dy) {
+    return addNode(logits, "logProbability", [&](NodeSetup& node) -> Launch {
+        return [logits, in = node.read(logits), targets = node.read(ids), given = node.read(dy),
+                dx = node.output(logits.type(), logits.shape())](const LaunchContext& at) {
+            kernels::run(at.context(), kernels::LogProbabilityGradientProblem{
+                                           logits.type(), logits.shape().rows(), logits.shape().width(), at[in],
+                                           at.as<std::int32_t>(targets), at.as<float>(given), at[dx]});
+        };
+    });
+}
+
 }  // namespace
 
 Value softmax(const Value& x, std::string_view name) {
-    return addNode(x, name, [&](NodeSetup& node) -> Launch {
+    const Value result = addNode(x, name, [&](NodeSetup& node) -> Launch {
         requireRows(node, "the input", x);
         return [x, in = node.read(x), y = node.output(x.type(), x.shape())](const LaunchContext& at) {
             kernels::run(at.context(),
                          kernels::SoftmaxProblem{x.type(), x.shape().rows(), x.shape().width(), at[in], at[y]});
         };
     });
+    return withGradient(result, [=](Backward& pass, const Value& dy) { pass.add(x, softmaxGradient(result, dy)); });
 }
 
 Value logProbability(const Value& logits, const Value& ids, std::string_view name) {
-    return addNode(logits, name, [&](NodeSetup& node) -> Launch {
+    const Value result = addNode(logits, name, [&](NodeSetup& node) -> Launch {
         const TensorShape& shape = logits.shape();
         requireRows(node, "the logits", logits);
         requireIndices(node, "the ids", ids, shape.rows());
@@ -47,6 +70,8 @@ Value logProbability(const Value& logits, const Value& ids, std::string_view nam
                                                         at.as<std::int32_t>(targets), at.as<float>(y)});
         };
     });
+    return withGradient(
+        result, [=](Backward& pass, const Value& dy) { pass.add(logits, logProbabilityGradient(logits, ids, dy)); });
 }
 
 Value samplingInput(Graph graph, std::string_view name, std::int64_t rows) {

@@ -12,11 +12,13 @@ module;
 
 #include "Common/Format.h"
 #include "Common/Require.h"
+#include "Compute/Shapes.h"
 #include "Kernels/Copy/Copy.h"
 
 module Keel.Operations;
 
 import Keel.Kernels;
+import :Rules;
 import :Support;
 
 namespace keel {
@@ -61,12 +63,6 @@ Strides denseStrides(const TensorShape& shape) {
     return kernels::stridesOf(shape, shape.rank());
 }
 
-TensorShape withExtent(const TensorShape& shape, int axis, std::int64_t extent) {
-    std::vector extents(shape.extents().begin(), shape.extents().end());
-    extents[axis] = extent;
-    return TensorShape{extents};
-}
-
 /// A node whose result is the elements of x at these strides.
 Value addView(const Value& x, const TensorShape& shape, const Strides& strides, std::int64_t first,
               std::string_view name) {
@@ -79,6 +75,21 @@ Value addView(const Value& x, const TensorShape& shape, const Strides& strides, 
     });
 }
 
+/// The gradient of such a node, if it takes no element twice. Those that it left out get zeros.
+Value withScatteredGradient(const Value& y, const Value& x, const TensorShape& walked, const Strides& strides,
+                            std::int64_t first) {
+    return withGradient(y, [=](Backward& pass, const Value& dy) {
+        pass.add(x, addNode(dy, "scatter", [&](NodeSetup& node) -> Launch {
+                     const Slot dx = node.output(x.type(), x.shape());
+                     const Copy copy{x.type(), walked, {node.read(dy), denseStrides(walked)}, {dx, strides, first}};
+                     return [=, hasGaps = walked.elements() < x.shape().elements()](const LaunchContext& at) {
+                         if (hasGaps) at.context().fillBytes(at[dx], 0, at.memory(dx).size());
+                         copy(at);
+                     };
+                 }));
+    });
+}
+
 }  // namespace
 
 Value reshape(const Value& x, const TensorShape& shape, std::string_view name) {
@@ -86,7 +97,8 @@ Value reshape(const Value& x, const TensorShape& shape, std::string_view name) {
         refuse("node '{}': {} has {} elements, and {} would have {}", name, toString(x.shape()), x.shape().elements(),
                toString(shape), shape.elements());
     }
-    return addView(x, shape, denseStrides(shape), 0, name);
+    return withGradient(addView(x, shape, denseStrides(shape), 0, name),
+                        [x](Backward& pass, const Value& dy) { pass.add(x, reshape(dy, x.shape())); });
 }
 
 Value transpose(const Value& x, const std::vector<int>& order, std::string_view name) {
@@ -95,17 +107,18 @@ Value transpose(const Value& x, const std::vector<int>& order, std::string_view 
         refuse("node '{}': expected an order of the {} axes of {}, found {}", name, shape.rank(), toString(shape),
                order.size());
     }
-    std::vector<bool> isTaken(order.size());
+    std::vector<int> inverse(order.size(), -1);
     std::vector<std::int64_t> extents;
     Strides strides{};
     for (const int given : order) {
         const int axis = axisOf(name, shape, given);
-        require(!isTaken[axis], "node '{}': the order has axis {} twice", name, axis);
-        isTaken[axis] = true;
+        require(inverse[axis] < 0, "node '{}': the order has axis {} twice", name, axis);
+        inverse[axis] = static_cast<int>(extents.size());
         strides[extents.size()] = denseStrides(shape)[axis];
         extents.push_back(shape[axis]);
     }
-    return addView(x, TensorShape{extents}, strides, 0, name);
+    return withGradient(addView(x, TensorShape{extents}, strides, 0, name),
+                        [=](Backward& pass, const Value& dy) { pass.add(x, transpose(dy, inverse)); });
 }
 
 Value slice(const Value& x, int axis, std::int64_t first, std::int64_t count, std::string_view name) {
@@ -115,14 +128,16 @@ Value slice(const Value& x, int axis, std::int64_t first, std::int64_t count, st
         refuse("node '{}': axis {} of {} has no {} places from {} on", name, axis, toString(shape), count, first);
     }
     const Strides strides = denseStrides(shape);
-    return addView(x, withExtent(shape, axis, count), strides, first * strides[axis], name);
+    const Value y = addView(x, withExtent(shape, axis, count), strides, first * strides[axis], name);
+    return withScatteredGradient(y, x, y.shape(), strides, first * strides[axis]);
 }
 
 Value broadcast(const Value& x, const TensorShape& shape, std::string_view name) {
     if (broadcastOf(x.shape(), shape) != shape) {
         refuse("node '{}': {} does not broadcast to {}", name, toString(x.shape()), toString(shape));
     }
-    return addView(x, shape, kernels::stridesOf(x.shape(), shape.rank()), 0, name);
+    return withGradient(addView(x, shape, kernels::stridesOf(x.shape(), shape.rank()), 0, name),
+                        [x](Backward& pass, const Value& dy) { addSummed(pass, x, dy); });
 }
 
 Value concatenate(const std::vector<Value>& parts, int axis, std::string_view name) {
@@ -140,7 +155,7 @@ Value concatenate(const std::vector<Value>& parts, int axis, std::string_view na
         shape = withExtent(shape, axis, shape[axis] + found[axis]);
     }
 
-    return addNode(parts.front(), name, [&](NodeSetup& node) -> Launch {
+    const Value y = addNode(parts.front(), name, [&](NodeSetup& node) -> Launch {
         Side to{node.output(type, shape), denseStrides(shape)};
         std::vector<Copy> copies;
         for (const Value& part : parts) {
@@ -152,6 +167,13 @@ Value concatenate(const std::vector<Value>& parts, int axis, std::string_view na
         return [copies](const LaunchContext& at) {
             for (const Copy& copy : copies) copy(at);
         };
+    });
+    return withGradient(y, [=](Backward& pass, const Value& dy) {
+        std::int64_t first = 0;
+        for (const Value& part : parts) {
+            if (pass.wants(part)) pass.add(part, slice(dy, axis, first, part.shape()[axis]));
+            first += part.shape()[axis];
+        }
     });
 }
 
@@ -165,10 +187,11 @@ Value patches(const Value& images, int patchHeight, int patchWidth, std::string_
     const TensorShape cut{shape[0], shape[2] / patchHeight, shape[3] / patchWidth, shape[1], patchHeight, patchWidth};
     const Strides steps = denseStrides(shape);
     const Strides strides{steps[0], patchHeight * steps[2], patchWidth * steps[3], steps[1], steps[2], steps[3]};
-    return addNode(images, name, [&](NodeSetup& node) -> Launch {
+    const Value rows = addNode(images, name, [&](NodeSetup& node) -> Launch {
         const Slot y = node.output(images.type(), {cut[0] * cut[1] * cut[2], cut[3] * cut[4] * cut[5]});
         return Copy{images.type(), cut, {node.read(images), strides}, {y, denseStrides(cut)}};
     });
+    return withScatteredGradient(rows, images, cut, strides, 0);
 }
 
 }  // namespace keel

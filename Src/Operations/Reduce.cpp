@@ -17,6 +17,7 @@ module;
 module Keel.Operations;
 
 import Keel.Kernels;
+import :Rules;
 import :Support;
 
 namespace keel {
@@ -85,13 +86,40 @@ std::vector<Value> addSelection(const Value& x, std::int64_t k, const TensorShap
     });
 }
 
+/// `kept` is the result's shape with the reduced axes left in.
+Value reductionGradient(const Value& x, const Value& y, const Value& dy, Reduction reduction,
+                        const std::vector<int>& axes, const TensorShape& kept) {
+    const Value given = reshape(dy, kept);
+    if (reduction == Reduction::Sum) return broadcast(inType(given, gradientTypeOf(x)), x.shape());
+    if (reduction == Reduction::Mean) {
+        const std::int64_t terms = x.shape().elements() / std::max<std::int64_t>(kept.elements(), 1);
+        return broadcast(inType(given / static_cast<double>(terms), gradientTypeOf(x)), x.shape());
+    }
+    // Equal winners share it.
+    const Value wins = binary(x, Binary::Equal, inType(reshape(y, kept), x.type()));
+    const Value winners = reduce(wins, Reduction::Sum, {axes, true, true});
+    return wins * inType(inType(given, DType::F32) / winners, x.type());
+}
+
+Value selectionGradient(const Value& x, const Value& indices, const Value& dy) {
+    return addNode(x, "scatter", [&](NodeSetup& node) -> Launch {
+        return [=, given = node.read(dy), places = node.read(indices),
+                dx = node.output(x.type(), x.shape())](const LaunchContext& at) {
+            at.context().fillBytes(at[dx], 0, at.memory(dx).size());
+            kernels::run(at.context(),
+                         kernels::TopKGradientProblem{x.type(), x.shape().rows(), x.shape().width(), dy.shape().width(),
+                                                      at[given], at.as<std::int32_t>(places), at[dx]});
+        };
+    });
+}
+
 }  // namespace
 
 Value reduce(const Value& x, Reduction reduction, const ReduceOptions& options, std::string_view name) {
-    return addNode(x, name, [&](NodeSetup& node) -> Launch {
-        const TensorShape& shape = x.shape();
+    const TensorShape& shape = x.shape();
+    std::vector<bool> isReduced(shape.rank(), options.axes.empty());
+    const Value y = addNode(x, name, [&](NodeSetup& node) -> Launch {
         requireFloating(node, "the input", x);
-        std::vector<bool> isReduced(shape.rank(), options.axes.empty());
         for (const int given : options.axes) {
             const int axis = axisOf(name, shape, given);
             if (isReduced[axis]) node.refuse(formatted("axis {} is named twice", axis));
@@ -122,6 +150,9 @@ Value reduce(const Value& x, Reduction reduction, const ReduceOptions& options, 
             }
         };
     });
+    return withGradient(y, [=, kept = shapeWithout(shape, isReduced, true)](Backward& pass, const Value& dy) {
+        pass.add(x, reductionGradient(x, y, dy, reduction, options.axes, kept));
+    });
 }
 
 TopK topK(const Value& x, std::int64_t k, std::string_view name) {
@@ -129,7 +160,9 @@ TopK topK(const Value& x, std::int64_t k, std::string_view name) {
     require(k >= 1 && k <= x.shape().width(), "node '{}': expected a k from 1 to {}, found {}", name, x.shape().width(),
             k);
     const std::vector<Value> results = addSelection(x, k, x.shape().withWidth(k), true, name);
-    return {results[0], results[1]};
+    const Value& indices = results[1];
+    const auto rule = [x, indices](Backward& pass, const Value& dy) { pass.add(x, selectionGradient(x, indices, dy)); };
+    return {withGradient(results[0], rule), indices};
 }
 
 Value argMax(const Value& x, int axis, std::string_view name) {

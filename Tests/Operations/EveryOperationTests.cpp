@@ -11,6 +11,7 @@
 #include <set>
 #include <span>
 #include <sstream>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -32,12 +33,15 @@ constexpr int period = 16;
 /// Declares a graph's inputs, and keeps their bytes.
 class Inputs {
 public:
-    Inputs(const DeviceSpec& target, DType type, int rows) : graph{target}, type(type), rows(rows) {}
+    Inputs(const DeviceSpec& target, DType type, int rows, Purpose purpose)
+        : graph{target, {}, purpose}, type(type), rows(rows) {}
 
     Value values(const TensorShape& shape) {
         std::vector<double> first(std::min<Size>(shape[0], period) * shape.elements() / std::max<Size>(shape[0], 1));
         for (std::size_t i = 0; i < first.size(); ++i) first[i] = std::sin(static_cast<double>(i * i + bytes.size()));
-        return repeating(type, shape, encode(type, first));
+        variables.push_back(repeating(type, shape, encode(type, first)));
+        if (graph.purpose() == Purpose::Training) graph.requireGradient(variables.back());
+        return variables.back();
     }
     Value x(Size width = 8) { return values({rows, width}); }
     Value table() { return values({period, 8}); }
@@ -66,6 +70,7 @@ public:
     DType type;
     int rows;
     std::map<std::string, std::vector<std::byte>> bytes;
+    std::vector<Value> variables;
 
 private:
     Value repeating(DType as, const TensorShape& shape, std::span<const std::byte> first) {
@@ -102,6 +107,19 @@ Value advanced(Inputs& in) {
     return add(pickRows(in.table(), tokens), pickRows(in.table(), positions));
 }
 
+Value differentiated(Inputs& in) {
+    const Value x = in.x();
+    in.graph.requireGradient(x);
+    const Value branches = concatenate({normalize(x, {"norm", NormKind::Layer}), softmax(x), topK(x, 4).values}, 1);
+    const Value y = pool(gate(branches, Activation::Silu), in.offsets(1), {{Pooling::Max}});
+    return gradients(y, {x}, {.upstream = y}).front();
+}
+
+/// The rows repeat, so a mean over any number of periods is the same.
+Value forEachRow(const Inputs& in, const Value& loss) {
+    return broadcast(loss, {in.rows, 1});
+}
+
 std::vector<Record> records(DeviceType device) {
     std::vector<Record> all{
         {"activate", [](Inputs& in) { return activate(in.x(), Activation::Gelu); }},
@@ -129,6 +147,16 @@ std::vector<Record> records(DeviceType device) {
         {"rotateQkv", [](Inputs& in) { return rotateQkv(in.x(32), in.positions(), {2, 1, 8, {}, Rotary{}}); }},
         {"sample", [](Inputs& in) { return pickRows(in.table(), sample(in.x(), in.settings(), in.positions())); }},
         {"softmax", [](Inputs& in) { return softmax(in.x()); }},
+
+        {"binaryCrossEntropy",
+         [](Inputs& in) { return forEachRow(in, binaryCrossEntropy(in.x(), unary(in.x(), Unary::Abs))); }},
+        {"crossEntropy", [](Inputs& in) { return forEachRow(in, crossEntropy(in.x(), in.ids())); }},
+        {"dropout", [](Inputs& in) { return -dropout(in.x(), 0.5F, "drop"); }},
+        {"gradients", differentiated},
+        {"linearCrossEntropy",
+         [](Inputs& in) { return forEachRow(in, linearCrossEntropy(in.x(), "head", {8}, in.ids())); }},
+        {"squaredError", [](Inputs& in) { return forEachRow(in, squaredError(in.x(), in.x())); }},
+        {"stopGradient", [](Inputs& in) { return stopGradient(in.x()) + in.x(); }},
 
         {"averagePool", [](Inputs& in) { return averagePool(in.values({in.rows, 2, 4, 3})); }},
         {"batchNorm", [](Inputs& in) { return batchNorm(in.x(), {"norm"}); }},
@@ -167,6 +195,10 @@ std::vector<Record> records(DeviceType device) {
         const std::string suffix = " " + std::to_string(size);
         all.push_back({"attention" + suffix, [=](Inputs& in) { return prefill(in, size); }, size == 8});
         all.push_back({"attention decoding" + suffix, [=](Inputs& in) { return decode(in, size); }, size == 8});
+        const auto uncached = [=](Inputs& in) {
+            return causalAttention(in.x(Size{4} * size), "y", in.positions(), in.offsets(), {2, 1, size, {}, Rotary{}});
+        };
+        all.push_back({"causalAttention" + suffix, uncached, size == 8});
         const auto inWindow = [=](Inputs& in) {
             return bidirectionalAttention(in.x(Size{3} * size), "y", in.offsets(), {1, size, {}, 3, 0});
         };
@@ -180,8 +212,22 @@ std::vector<Record> records(DeviceType device) {
 }
 
 Inputs inputsOf(const Record& record, const IExecutionContext& context, DType type, int rows) {
-    Inputs in{context.getSpec(), type, rows};
+    Inputs in{context.getSpec(), type, rows, Purpose::Inference};
     in.graph.output("y", record.build(in));
+    return in;
+}
+
+/// Its result is all of the record's gradients, one after another.
+Inputs gradientsOf(const Record& record, const IExecutionContext& context, DType type, int rows) {
+    Inputs in{context.getSpec(), type, rows, Purpose::Training};
+    in.graph.input(dropoutSeedName, DType::I64, {1});
+    in.bytes[std::string{dropoutSeedName}].resize(sizeof(std::int64_t));
+    const Value y = record.build(in);
+    std::vector<Value> by = in.variables;
+    for (const TrainableWeight& parameter : in.graph.parameters()) by.push_back(parameter.value);
+    std::vector<Value> all = gradients(y, by, {.upstream = in.values(y.shape())});
+    for (Value& gradient : all) gradient = cast(reshape(gradient, {gradient.shape().elements()}), DType::F32);
+    in.graph.output("y", concatenate(all, 0));
     return in;
 }
 
@@ -194,6 +240,15 @@ std::vector<double> resultOf(IExecutionContext& context, const Inputs& in, const
         network.run();
     }
     return download(context, network.view("y"));
+}
+
+void checkRepeats(const std::vector<double>& found, const std::vector<double>& expected, DType type, double largest) {
+    const double tolerance = (type == DType::F32 ? 0x1p-16 : 0x1p-6) * largest;
+    for (std::size_t i = 0; i < found.size(); ++i) {
+        const double wanted = expected[i % expected.size()];
+        if (!(std::abs(found[i] - wanted) <= tolerance))
+            FAIL("element " << i << ": " << found[i] << ", not " << wanted);
+    }
 }
 
 void checkAgainstCpu(IExecutionContext& context, const Record& record, DType type, int rows) {
@@ -213,12 +268,23 @@ void checkAgainstCpu(IExecutionContext& context, const Record& record, DType typ
         return;
     }
     REQUIRE(found.size() == expected.size() * rows / period);
-    const double tolerance = (type == DType::F32 ? 0x1p-16 : 0x1p-6) * largest;
-    for (std::size_t i = 0; i < found.size(); ++i) {
-        const double wanted = expected[i % expected.size()];
-        if (!(std::abs(found[i] - wanted) <= tolerance))
-            FAIL("element " << i << ": " << found[i] << ", not " << wanted);
-    }
+    checkRepeats(found, expected, type, largest);
+}
+
+void checkGradients(IExecutionContext& context, const Record& record, DType type, int rows) {
+    CpuExecutionContext cpu;
+    cpu.seed(1);
+    const Inputs onCpu = gradientsOf(record, cpu, type, rows);
+    const HostWeights weights{*Network{cpu, Plan{onCpu.graph}, RandomWeights{}}.storedWeights()};
+    const std::vector<double> expected = resultOf(cpu, onCpu, weights, Placement::Guarded);
+    double largest = 0;
+    for (const double value : expected) largest = std::max(largest, std::abs(value));
+    REQUIRE((largest > 0) == (rows > 0));
+
+    const Inputs in = gradientsOf(record, context, type, rows);
+    const std::vector<double> found = resultOf(context, in, weights, Placement::Guarded);
+    CHECK((resultOf(context, in, weights, Placement::Packed) == found));
+    checkRepeats(found, expected, type, largest);
 }
 
 void checkRecords(DeviceId device, int rows, bool withProducts = true) {
@@ -261,6 +327,23 @@ TEST_CASE("Every operation has a record", "[operations]") {
 
 TEMPLATE_TEST_CASE("Every operation takes no rows, and a few", "[operations][small][cublaslt]", Cpu, Cuda) {
     checkRecords(TestType::id, GENERATE(0, 3 * period));
+}
+
+TEMPLATE_TEST_CASE("Every operation has a gradient, but for those of decoding", "[operations][training]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const int rows = GENERATE(0, 3 * period);
+    for (const Record& record : records(TestType::id.type)) {
+        if (record.name == "gradients" || (record.name == "batchNorm" && rows == 0)) continue;  // It needs a variance.
+        for (const DType type : {DType::F32, DType::BF16}) {
+            CAPTURE(record.name, toString(type), rows);
+            if (type == DType::F32 && !record.takesFp32) continue;
+            if (record.name.starts_with("attention") || record.name == "penalizeRepeats") {
+                CHECK_REFUSED(gradientsOf(record, *context, type, rows), std::invalid_argument, "has no gradient");
+            } else {
+                checkGradients(*context, record, type, rows);
+            }
+        }
+    }
 }
 
 TEST_CASE("Small operations of every kind but products", "[.small]") {

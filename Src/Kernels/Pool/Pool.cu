@@ -3,6 +3,7 @@
 #include "Devices/Cuda/Elements.cuh"
 #include "Kernels/Cuda/Reduce.cuh"
 #include "Kernels/Pool/Pool.h"
+#include "Kernels/Ranking.h"
 
 namespace keel::kernels {
 namespace {
@@ -62,6 +63,48 @@ __global__ __launch_bounds__(threads) void poolKernel(PoolProblem p) {
     }
 }
 
+/// A block takes a warp's width of one sequence's columns, and its warps share out the rows.
+template <class T>
+__global__ __launch_bounds__(threads) void poolGradientKernel(PoolGradientProblem gradient) {
+    __shared__ TopKey ofWarp[warps][warpLanes];
+    pdlWaitAndTrigger();
+    const PoolProblem& p = gradient.forward;
+    const std::int64_t strips = ceilDiv(p.width, warpLanes);
+    const std::int64_t sequence = blockIdx.x / strips;
+    const std::int64_t column = blockIdx.x % strips * warpLanes + laneIndex();
+    const std::int32_t first = p.firstOf(sequence);
+    const std::int32_t last = column < p.width ? p.offsetOf(sequence + 1) : first;
+
+    TopKey best = 0;
+    if (p.x != nullptr) {
+        for (std::int64_t row = first + warpIndex(); row < last; row += warps) {
+            best = max(best, topKeyOf(loadElement<T>(p.x, row * p.width + column), row));
+        }
+        ofWarp[warpIndex()][laneIndex()] = best;
+        __syncthreads();
+        for (const auto& keys : ofWarp) best = max(best, keys[laneIndex()]);
+    }
+    if (first >= last) return;
+
+    PoolRule rules[maxPoolings];
+    float dy[maxPoolings]{};
+#pragma unroll
+    for (int i = 0; i < maxPoolings; ++i) {
+        if (i >= p.poolingCount) continue;
+        const std::int64_t at = (sequence * p.poolingCount + i) * p.width + column;
+        dy[i] = p.outputType == DType::F32 ? loadElement<float>(gradient.dy, at) : loadElement<T>(gradient.dy, at);
+        rules[i] = {p.poolings[i], p.offsetOf(sequence), first, last};
+    }
+    for (std::int64_t row = first + warpIndex(); row < last; row += warps) {
+        float sum = 0;
+#pragma unroll
+        for (int i = 0; i < maxPoolings; ++i) {
+            sum += dy[i] * (rules[i].takesLargest ? row == indexOfKey(best) : rules[i].slopeOf(row));
+        }
+        storeElement<T>(gradient.dx, row * p.width + column, sum);
+    }
+}
+
 }  // namespace
 
 void launch(const CudaQueue& queue, const PoolProblem& p) {
@@ -69,6 +112,11 @@ void launch(const CudaQueue& queue, const PoolProblem& p) {
         launchKernel(queue, p.outputType == DType::F32 ? poolKernel<T, N, float> : poolKernel<T, N, T>,
                      {p.sequences, threads}, p);
     });
+}
+
+void launch(const CudaQueue& queue, const PoolGradientProblem& p) {
+    const LaunchShape shape{p.forward.sequences * ceilDiv(p.forward.width, warpLanes), threads};
+    withElement(p.forward.type, [&]<class T>() { launchKernel(queue, poolGradientKernel<T>, shape, p); });
 }
 
 }  // namespace keel::kernels

@@ -43,6 +43,7 @@ struct PoolProblem {
 
 /// A pooling of one sequence: the largest, or a weighted sum, of its rows from `begin` to `end`, times `scale`.
 struct PoolRule {
+    PoolRule() = default;
     /// The sequence runs from `start` to `last`, and is pooled from `first` on.
     KEEL_HOST_DEVICE PoolRule(Pooling pooling, std::int32_t start, std::int32_t first, std::int32_t last)
         : origin(start),
@@ -61,26 +62,42 @@ struct PoolRule {
     KEEL_HOST_DEVICE float weightOf(std::int64_t row) const {
         return weighsByPlace ? static_cast<float>(row - origin + 1) : 1;
     }
+    /// The slope of a sum in one row's element.
+    KEEL_HOST_DEVICE float slopeOf(std::int64_t row) const {
+        return row >= begin && row < end ? scale * weightOf(row) : 0;
+    }
     /// NaN wins, so that an overflow is not hidden.
     KEEL_HOST_DEVICE float combine(float a, float b) const {
         if (!takesLargest) return a + b;
         return a > b || std::isnan(a) ? a : b;
     }
 
-    std::int32_t origin;
-    std::int32_t begin;
-    std::int32_t end;
-    bool takesLargest;
-    bool weighsByPlace;
+    std::int32_t origin = 0;
+    std::int32_t begin = 0;
+    std::int32_t end = 0;
+    bool takesLargest = false;
+    bool weighsByPlace = false;
     float scale = 1;
 };
 
+inline constexpr float shortestLength = 1e-12F;
+
 /// The factor that L2-normalizes a vector with this sum of squares. Zeros stay zeros.
 KEEL_HOST_DEVICE inline float unitScale(float squares) {
-    return 1 / std::fmax(std::sqrt(squares), 1e-12F);
+    return 1 / std::fmax(std::sqrt(squares), shortestLength);
 }
+
+/// The gradient of a pooling without `unitLength`. It writes only the rows that were pooled. Of equal maxima, the first
+/// takes the gradient.
+struct PoolGradientProblem {
+    PoolProblem forward;       ///< It needs x only for a maximum, and never y.
+    const void* dy = nullptr;  ///< Of `outputType`.
+    void* dx = nullptr;
+};
 
 void launch(const CudaQueue& queue, const PoolProblem& problem);
 void launch(ThreadPool& threads, const PoolProblem& problem);
+void launch(const CudaQueue& queue, const PoolGradientProblem& problem);
+void launch(ThreadPool& threads, const PoolGradientProblem& problem);
 
 }  // namespace keel::kernels

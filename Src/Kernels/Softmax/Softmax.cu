@@ -44,6 +44,44 @@ __global__ __launch_bounds__(maxRowThreads) void logProbabilityKernel(LogProbabi
     p.y[blockIdx.x] = id >= 0 && id < p.width ? loadElement<T>(row, id) - weights.shift - logTotal : 0;
 }
 
+template <class T, int N>
+__global__ __launch_bounds__(maxRowThreads) void softmaxGradientKernel(SoftmaxGradientProblem p) {
+    pdlWaitAndTrigger();
+    const std::int64_t start = blockIdx.x * p.width;
+    const RowShare<T, N> weights{static_cast<const T*>(p.y) + start, p.width};
+    const RowShare<T, N> given{static_cast<const T*>(p.dy) + start, p.width};
+    float share = 0;
+    weights.forEachWith(given, [&](std::int64_t, const Floats<N>& y, const Floats<N>& dy) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) share += y[i] * dy[i];
+    });
+    const float mean = reduceBlock(share, Sum{});
+    weights.forEachWith(given, [&](std::int64_t column, Floats<N> pack, const Floats<N>& dy) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) pack[i] *= dy[i] - mean;
+        storePack<T, N>(p.dx, start + column, pack);
+    });
+}
+
+template <class T, int N>
+__global__ __launch_bounds__(maxRowThreads) void logProbabilityGradientKernel(LogProbabilityGradientProblem p) {
+    pdlWaitAndTrigger();
+    const std::int64_t start = blockIdx.x * p.width;
+    const std::int32_t id = p.ids[blockIdx.x];
+    if (id < 0 || id >= p.width) {
+        return forEachPack<N>(p.width, [&](std::int64_t column) { storePack<T, N>(p.dx, start + column, {}); });
+    }
+    const RowShare<T, N> row{static_cast<const T*>(p.logits) + start, p.width};
+    const RowWeights weights = weighRow(row);
+    const float scale = weights.total == 0 ? 0 : 1 / weights.total;
+    const float dy = p.dy[blockIdx.x];
+    row.forEach([&](std::int64_t column, Floats<N> pack) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) pack[i] = dy * ((column + i == id) - __expf(pack[i] - weights.shift) * scale);
+        storePack<T, N>(p.dx, start + column, pack);
+    });
+}
+
 }  // namespace
 
 void launch(const CudaQueue& queue, const SoftmaxProblem& p) {
@@ -54,6 +92,18 @@ void launch(const CudaQueue& queue, const SoftmaxProblem& p) {
 void launch(const CudaQueue& queue, const LogProbabilityProblem& p) {
     withPack(p.type, allowsWidePacks(p.type, p.width, p.logits), [&]<class T, int N>() {
         launchKernel(queue, logProbabilityKernel<T, N>, blockPerRow(p.rows, p.width / N), p);
+    });
+}
+
+void launch(const CudaQueue& queue, const SoftmaxGradientProblem& p) {
+    withPack(p.type, allowsWidePacks(p.type, p.width, p.y, p.dy, p.dx), [&]<class T, int N>() {
+        launchKernel(queue, softmaxGradientKernel<T, N>, blockPerRow(p.rows, p.width / N), p);
+    });
+}
+
+void launch(const CudaQueue& queue, const LogProbabilityGradientProblem& p) {
+    withPack(p.type, allowsWidePacks(p.type, p.width, p.logits, p.dx), [&]<class T, int N>() {
+        launchKernel(queue, logProbabilityGradientKernel<T, N>, blockPerRow(p.rows, p.width / N), p);
     });
 }
 

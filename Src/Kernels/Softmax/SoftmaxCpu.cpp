@@ -52,6 +52,40 @@ void logProbability(ThreadPool& threads, const LogProbabilityProblem& problem) {
     });
 }
 
+void softmaxGradient(ThreadPool& threads, const SoftmaxGradientProblem& problem) {
+    const std::int64_t width = problem.width;
+    threads.forRows(problem.rows, width, [&](std::int64_t row) {
+        const Source y = Source{problem.y, problem.type} + row * width;
+        const Source dy = Source{problem.dy, problem.type} + row * width;
+        const Destination dx = Destination{problem.dx, problem.type} + row * width;
+        const Vector mean =
+            splat(sumOver(width, [&](std::int64_t i, int count) { return y.load(i, count) * dy.load(i, count); }));
+        forVectors(width, [&](std::int64_t i, int count) {
+            dx.store(y.load(i, count) * (dy.load(i, count) - mean), i, count);
+        });
+    });
+}
+
+void logProbabilityGradient(ThreadPool& threads, const LogProbabilityGradientProblem& problem) {
+    const std::int64_t width = problem.width;
+    threads.forRows(problem.rows, width, [&](std::int64_t row) {
+        const Source x = Source{problem.logits, problem.type} + row * width;
+        const Destination dx = Destination{problem.dx, problem.type} + row * width;
+        const std::int32_t id = problem.ids[row];
+        if (id < 0 || id >= width) {
+            return forVectors(width, [&](std::int64_t i, int count) { dx.store(splat(0), i, count); });
+        }
+        const Normalizer normalizer = normalizerOf(x, width);
+        const Vector scale = splat(normalizer.total == 0 ? 0 : 1 / normalizer.total);
+        const auto store = [&](float oneHot, std::int64_t i, int count) {
+            const Vector weights = exp(x.load(i, count) - splat(normalizer.shift)) * scale;
+            dx.store(splat(problem.dy[row]) * (splat(oneHot) - weights), i, count);
+        };
+        forVectors(width, [&](std::int64_t i, int count) { store(0, i, count); });
+        store(1, id, 1);
+    });
+}
+
 }  // namespace
 }  // namespace keel::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -63,5 +97,13 @@ void keel::kernels::launch(ThreadPool& threads, const SoftmaxProblem& problem) {
 
 void keel::kernels::launch(ThreadPool& threads, const LogProbabilityProblem& problem) {
     KEEL_DISPATCH(logProbability)(threads, problem);
+}
+
+void keel::kernels::launch(ThreadPool& threads, const SoftmaxGradientProblem& problem) {
+    KEEL_DISPATCH(softmaxGradient)(threads, problem);
+}
+
+void keel::kernels::launch(ThreadPool& threads, const LogProbabilityGradientProblem& problem) {
+    KEEL_DISPATCH(logProbabilityGradient)(threads, problem);
 }
 #endif
