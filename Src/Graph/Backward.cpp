@@ -42,6 +42,7 @@ public:
         const detail::GraphRollback rollback{graph_};
         const std::size_t forwardNodes = data_.nodes.size();
         findWanted(by);
+        findUses();
         for (const std::string& block : options.recomputed) forgetBlock(data_, block, loss_.index_);
 
         data_.rulePrefix = "backward.";
@@ -57,7 +58,14 @@ public:
 
         std::vector<Value> gradients;
         gradients.reserve(by.size());
-        for (const Value& value : by) gradients.push_back(of(value));
+        std::set<int> taken;
+        for (const Value& value : by) {
+            // A sum hands one gradient to both of its terms, and each must be able to become an output.
+            const Value gradient = of(value);
+            const bool isOwn =
+                data_.tensors[gradient.index_].role == Role::Activation && taken.insert(gradient.index_).second;
+            gradients.push_back(isOwn ? gradient : arithmetic_.cast(gradient, gradient.type()));
+        }
         return gradients;
     }
 
@@ -73,6 +81,7 @@ public:
     void skip(const Value& operand) { owed_.erase(graph_.indexOf(operand)); }
 
     void add(const Value& operand, const Value& gradient) {
+        graph_.indexOf(gradient);
         if (gradient.shape() != operand.shape() || !isFloating(gradient.type())) {
             refuse("node '{}': the gradient of {} {} cannot be {} {}", node_, toString(operand.type()),
                    toString(operand.shape()), toString(gradient.type()), toString(gradient.shape()));
@@ -118,14 +127,18 @@ private:
         }
     }
 
+    void findUses() {
+        firstUser_.resize(data_.tensors.size());
+        for (std::size_t node = data_.nodes.size(); node-- > 0;) {
+            for (const int tensor : data_.nodes[node].used) firstUser_[tensor] = node;
+            for (const int tensor : data_.nodes[node].updated) lastUpdater_.emplace(tensor, node);
+        }
+    }
+
     /// Each value's place in the list, under the first node that uses it, or under the first of all if none does.
     std::multimap<std::size_t, std::size_t> firstUsersOf(std::span<const Value> by) const {
-        std::vector<std::size_t> firstUser(data_.tensors.size());
-        for (std::size_t node = data_.nodes.size(); node-- > 0;) {
-            for (const int tensor : data_.nodes[node].used) firstUser[tensor] = node;
-        }
         std::multimap<std::size_t, std::size_t> places;
-        for (std::size_t i = 0; i < by.size(); ++i) places.emplace(firstUser[by[i].index_], i);
+        for (std::size_t i = 0; i < by.size(); ++i) places.emplace(firstUser_[by[i].index_], i);
         return places;
     }
 
@@ -142,6 +155,7 @@ private:
     void visit(std::size_t index) {
         const Node node = data_.nodes[index];  // A copy, since its rule adds nodes.
         if (std::ranges::none_of(node.outputs, [&](int output) { return sums_.contains(output); })) return;
+        if (firstUser_[node.outputs.front()] != index) return;  // It recomputes, for an earlier backward pass.
         for (const int tensor : node.used) {
             if (wanted_.contains(tensor) && std::ranges::count(node.outputs, tensor) == 0) owed_.insert(tensor);
         }
@@ -152,9 +166,23 @@ private:
         node_ = node.name;
         data_.rulePrefix = node.name + ".backward.";
         Backward backward{*this};
+        const std::size_t firstAdded = data_.nodes.size();
         node.gradient(backward);
+        refuseStaleReads(index, firstAdded);
         if (!owed_.empty()) {
             refuse("node '{}': its rule gave no gradient to '{}'", node.name, data_.tensors[*owed_.begin()].name);
+        }
+    }
+
+    /// A rule that read an operand after a later node had changed it would give a wrong gradient, with no sign of it.
+    void refuseStaleReads(std::size_t index, std::size_t firstAdded) const {
+        for (const int tensor : data_.nodes[index].used) {
+            const auto updater = lastUpdater_.find(tensor);
+            if (updater == lastUpdater_.end() || updater->second <= index) continue;
+            const auto reads = [&](const Node& added) { return std::ranges::count(added.used, tensor) > 0; };
+            require(std::ranges::none_of(std::span{data_.nodes}.subspan(firstAdded), reads),
+                    "node '{}': its gradient needs '{}', which node '{}' has changed since", node_,
+                    data_.tensors[tensor].name, data_.nodes[updater->second].name);
         }
     }
 
@@ -164,6 +192,8 @@ private:
     Value loss_;
     bool startsAtOne_ = false;
     std::set<int> wanted_;
+    std::vector<std::size_t> firstUser_;  ///< Of each tensor. An activation's is the node that makes it.
+    std::map<int, std::size_t> lastUpdater_;
     std::map<int, Value> sums_;
     std::string node_;    ///< The one being visited.
     std::set<int> owed_;  ///< The operands that its rule has yet to answer for.
