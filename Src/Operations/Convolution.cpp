@@ -1,6 +1,5 @@
 module;
 
-#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -12,15 +11,14 @@ module;
 #include <utility>
 #include <vector>
 
-#include "Common/Format.h"
 #include "Common/Require.h"
-#include "Kernels/Convolution/Convolution.h"
-#include "Kernels/Convolution/WindowPool.h"
+#include "Kernels/Convolution/Arrange.h"
 
 module Keel.Operations;
 
 import Keel.Kernels;
 import :Support;
+import :Windows;
 
 namespace keel {
 namespace {
@@ -29,59 +27,6 @@ using kernels::ConvolutionProblem;
 using kernels::SlidingWindow;
 using kernels::windowLimit;
 using Tensors = std::span<const std::vector<float>>;
-
-void requireImages(std::string_view node, const Value& x) {
-    const std::span extents = x.shape().extents();
-    if (isFloating(x.type()) && (extents.size() == 3 || extents.size() == 4) &&
-        std::ranges::min(extents.subspan(1)) > 0)
-        return;
-    refuse("node '{}': expected signals of three axes or images of four, in fp32, bf16 or fp16; found {} {}", node,
-           toString(x.type()), toString(x.shape()));
-}
-
-/// For the side of the options that is called `axis`.
-kernels::WindowAxis checkedAxis(std::string_view node, std::int64_t inputs, const ConvolutionOptions& options,
-                                int Sides::* axis) {
-    const int size = options.size.*axis;
-    const int stride = options.stride.*axis;
-    const int padding = options.padding.*axis;
-    const int dilation = options.dilation.*axis;
-    require(
-        std::min({size, stride, dilation}) > 0 && padding >= 0,
-        "node '{}': expected a size, a stride and a dilation of one or more, and no negative padding; found {}, {}, "
-        "{} and {}",
-        node, size, stride, dilation, padding);
-    const std::int64_t padded = inputs + 2 * std::int64_t{padding};
-    const std::int64_t span = std::int64_t{size - 1} * dilation + 1;
-    require(padded <= windowLimit, "node '{}': a padded side is past 2^30", node);
-    require(span <= padded, "node '{}': a window that spans {} does not fit a side of {}, padding included", node, span,
-            padded);
-    return {static_cast<int>(inputs), static_cast<int>((padded - span) / stride + 1), size, stride, padding, dilation};
-}
-
-SlidingWindow checkedWindow(std::string_view node, const Value& x, const ConvolutionOptions& options) {
-    requireImages(node, x);
-    const TensorShape& shape = x.shape();
-    const std::span sides = shape.extents().subspan(options.channelsFirst ? 2 : 1, shape.rank() - 2);
-    const std::int64_t channels = options.channelsFirst ? shape[1] : shape.width();
-    for (const Sides& pair : {options.size, options.stride, options.padding, options.dilation}) {
-        require(sides.size() == 2 || pair.height == pair.width,
-                "node '{}': a signal has one axis to slide along, found a pair of {} and {}", node, pair.height,
-                pair.width);
-    }
-    const auto down = sides.size() == 2 ? checkedAxis(node, sides[0], options, &Sides::height) : kernels::WindowAxis{};
-    const auto across = checkedAxis(node, sides.back(), options, &Sides::width);
-    const std::int64_t pixels = std::int64_t{down.inputs + 2 * down.padding} * (across.inputs + 2 * across.padding);
-    require(channels <= windowLimit / pixels, "node '{}': a padded image has more than 2^30 elements", node);
-    require(shape[0] <= windowLimit / down.outputs / across.outputs, "node '{}': the result has more than 2^30 pixels",
-            node);
-    return {static_cast<int>(shape[0]), static_cast<int>(channels), down, across, options.channelsFirst};
-}
-
-TensorShape resultShape(const Value& x, const SlidingWindow& window, std::int64_t features) {
-    if (x.shape().rank() == 3) return {window.images, window.across.outputs, features};
-    return {window.images, window.down.outputs, window.across.outputs, features};
-}
 
 /// That of the weight of PyTorch's Conv1d or Conv2d.
 TensorShape storedShapeOf(const Value& x, const ConvolutionProblem& problem) {
@@ -106,18 +51,16 @@ ConvolutionProblem checkedProblem(std::string_view node, const Value& x, const C
                                      .groupFeatures = static_cast<int>(options.features / groups),
                                      .activation = options.activation};
     requireMatrixSide(node, problem.depth());
+    if (options.batchNorm) checkBatchNorm(*options.batchNorm);
     return problem;
 }
 
-/// Derives a convolution's parameters from PyTorch's. Batch norm multiplies by weight / sqrt(running_var + epsilon),
+/// Derives inference's parameters from PyTorch's. Batch norm multiplies by weight / sqrt(running_var + epsilon),
 /// which the filters take in, and what is left of it joins the bias.
-class Parameters {
+class FoldedParameters {
 public:
-    Parameters(std::string_view name, const ConvolutionProblem& problem, std::optional<BatchNorm> norm)
-        : name_(name), problem_(problem), norm_(std::move(norm)) {
-        require(!norm_ || (norm_->epsilon >= 0 && std::isfinite(norm_->epsilon)),
-                "node '{}': expected an epsilon that is finite and not negative", name);
-    }
+    FoldedParameters(std::string_view name, const ConvolutionProblem& problem, std::optional<BatchNorm> norm)
+        : name_(name), problem_(problem), norm_(std::move(norm)) {}
 
     /// Without a stored weight, each filter is a one.
     Value filters(Graph graph, const std::optional<TensorShape>& storedShape) const {
@@ -187,20 +130,20 @@ private:
     std::optional<BatchNorm> norm_;
 };
 
-struct Operands {
-    Value x;
-    Value filters;
-    std::optional<Value> bias;
-    std::optional<Value> residual;
-};
-
-Launch convolve(NodeSetup& node, const ConvolutionProblem& sizes, const Operands& operands, const TensorShape& shape) {
+Launch launchOf(NodeSetup& node, const ConvolutionProblem& sizes, const ConvolutionOperands& operands,
+                const TensorShape& shape) {
     if (operands.residual) node.require("the residual", *operands.residual, sizes.type, shape);
-    return [sizes, x = node.read(operands.x), filters = node.read(operands.filters), bias = node.read(operands.bias),
+    const bool arranges = operands.isStoredLayout;
+    const Slot arranged = arranges ? node.scratch(sizes.type, {sizes.features(), sizes.filterStride()}) : Slot{};
+    return [=, x = node.read(operands.x), filters = node.read(operands.filters), bias = node.read(operands.bias),
             residual = node.read(operands.residual), y = node.output(sizes.type, shape)](const LaunchContext& at) {
+        if (arranges) {
+            kernels::run(at.context(), kernels::ArrangeProblem{sizes, kernels::FilterLayout::stored(sizes), at[filters],
+                                                               at[arranged]});
+        }
         ConvolutionProblem problem = sizes;
         problem.x = at[x];
-        problem.filters = at[filters];
+        problem.filters = at[arranges ? arranged : filters];
         problem.bias = at.as<float>(bias);
         problem.residual = at[residual];
         problem.y = at[y];
@@ -208,74 +151,78 @@ Launch convolve(NodeSetup& node, const ConvolutionProblem& sizes, const Operands
     };
 }
 
-Value poolWindows(const Value& x, const WindowOptions& options, bool averages, std::string_view name) {
-    return addNode(x, name, [&](NodeSetup& node) -> Launch {
-        const SlidingWindow window = checkedWindow(
-            name, x,
-            {.size = options.size, .stride = options.stride.value_or(options.size), .padding = options.padding});
-        for (const kernels::WindowAxis& axis : {window.down, window.across}) {
-            require(axis.padding <= axis.size / 2, "node '{}': a padding of {} is more than half of a size of {}", name,
-                    axis.padding, axis.size);
-        }
-        return [window, averages, type = x.type(), in = node.read(x),
-                y = node.output(x.type(), resultShape(x, window, window.channels))](const LaunchContext& at) {
-            kernels::run(at.context(), kernels::WindowPoolProblem{type, window, averages, at[in], at[y]});
-        };
-    });
+Value convolve(const std::string& name, ConvolutionProblem sizes, const ConvolutionOperands& operands,
+               const TensorShape& shape) {
+    const auto needsGradient = [](const std::optional<Value>& operand) { return operand && operand->needsGradient(); };
+    const bool learns = needsGradient(operands.x) || needsGradient(operands.filters) || needsGradient(operands.bias) ||
+                        needsGradient(operands.residual);
+    // The gradient of any other activation needs the sum, so that is kept apart.
+    const Activation apart = learns && !kernels::isReluOrNone(sizes.activation)
+                                 ? std::exchange(sizes.activation, Activation::None)
+                                 : Activation::None;
+    const Value y = addNode(operands.x, name, [&](NodeSetup& node) { return launchOf(node, sizes, operands, shape); });
+    if (learns) y.graph().defineGradient(y, convolutionGradient(sizes, operands, y));
+    return apart == Activation::None ? y : activate(y, apart, name + ".activation");
+}
+
+/// With PyTorch's own weights, which training changes.
+Value convolveUnfolded(const Value& x, const std::string& name, ConvolutionProblem sizes,
+                       const ConvolutionOptions& options, const TensorShape& shape) {
+    // He's initialization: an activation roughly halves the variance that reaches the next layer.
+    const float variance = (options.activation == Activation::None ? 1.0F : 2.0F) / static_cast<float>(sizes.depth());
+    ConvolutionOperands operands{
+        x, x.graph().weight(name + ".weight", x.type(), storedShapeOf(x, sizes), {.deviation = std::sqrt(variance)}),
+        true};
+    if (options.bias)
+        operands.bias = x.graph().weight(name + ".bias", DType::F32, {options.features}, {.deviation = 0});
+    if (options.batchNorm) {
+        sizes.activation = Activation::None;
+        return normalizeBatch(convolve(name, sizes, operands, shape), *options.batchNorm, options.residual,
+                              options.activation);
+    }
+    operands.residual = options.residual;
+    return convolve(name, sizes, operands, shape);
 }
 
 }  // namespace
 
 Value convolution(const Value& x, std::string_view name, const ConvolutionOptions& options) {
-    return addNode(x, name, [&](NodeSetup& node) {
-        const ConvolutionProblem problem = checkedProblem(name, x, options);
-        const Parameters parameters{name, problem, options.batchNorm};
-        return convolve(node, problem,
-                        {x, parameters.filters(x.graph(), storedShapeOf(x, problem)),
-                         parameters.bias(x.graph(), options.bias), options.residual},
-                        resultShape(x, problem.window, options.features));
-    });
-}
-
-// It is a depthwise convolution, with each row an image of one pixel.
-Value batchNorm(const Value& x, const BatchNorm& norm, Activation activation) {
-    return addNode(x, norm.name, [&](NodeSetup& node) {
-        requireRows(node, "the input", x);
-        requireMatrixSide(norm.name, x.shape().width());
-        if (x.shape().rows() > windowLimit) node.refuse("the input has more than 2^30 rows");
-        const auto channels = static_cast<int>(x.shape().width());
-        const ConvolutionProblem problem{.type = x.type(),
-                                         .window = {static_cast<int>(x.shape().rows()), channels},
-                                         .groups = channels,
-                                         .groupChannels = 1,
-                                         .groupFeatures = 1,
-                                         .activation = activation};
-        const Parameters parameters{norm.name, problem, norm};
-        return convolve(node, problem,
-                        {x, parameters.filters(x.graph(), std::nullopt), parameters.bias(x.graph(), false)}, x.shape());
-    });
-}
-
-Value maxPool(const Value& x, const WindowOptions& options, std::string_view name) {
-    return poolWindows(x, options, false, name);
-}
-
-Value averagePool(const Value& x, const WindowOptions& options, std::string_view name) {
-    return poolWindows(x, options, true, name);
-}
-
-Value globalPool(const Value& x, Pooling pooling, std::string_view name) {
-    const SlidingWindow window = checkedWindow(name, x, {});
-    const int places = window.down.inputs * window.across.inputs;
-    if (window.images == 0) return reshape(x, {0, window.channels}, name);
-    std::vector<std::int32_t> offsets(window.images + 1);
-    for (int image = 0; image <= window.images; ++image) offsets[image] = image * places;
-
-    Graph graph = x.graph();
+    const Graph graph = x.graph();
     const detail::GraphRollback rollback{graph};
-    const Value bounds = graph.constant(formatted("offsets({} x {})", window.images, places), DType::I32,
-                                        {std::ssize(offsets)}, std::as_bytes(std::span{offsets}));
-    return pool(x, bounds, {.poolings = {pooling}}, name);
+    const ConvolutionProblem sizes = checkedProblem(name, x, options);
+    const TensorShape shape = resultShape(x, sizes.window, options.features);
+    if (graph.purpose() != Purpose::Inference) return convolveUnfolded(x, std::string{name}, sizes, options, shape);
+
+    const FoldedParameters folded{name, sizes, options.batchNorm};
+    return convolve(std::string{name}, sizes,
+                    {.x = x,
+                     .filters = folded.filters(graph, storedShapeOf(x, sizes)),
+                     .bias = folded.bias(graph, options.bias),
+                     .residual = options.residual},
+                    shape);
+}
+
+Value batchNorm(const Value& x, const BatchNorm& norm, Activation activation) {
+    const Graph graph = x.graph();
+    const detail::GraphRollback rollback{graph};
+    checkBatchNorm(norm);
+    requireRows(norm.name, "the input", x);
+    requireMatrixSide(norm.name, x.shape().width());
+    require(x.shape().rows() <= windowLimit, "node '{}': the input has more than 2^30 rows", norm.name);
+    if (graph.purpose() != Purpose::Inference) return normalizeBatch(x, norm, std::nullopt, activation);
+
+    // It is a depthwise convolution, with each row an image of one pixel.
+    const auto channels = static_cast<int>(x.shape().width());
+    const ConvolutionProblem sizes{.type = x.type(),
+                                   .window = {static_cast<int>(x.shape().rows()), channels},
+                                   .groups = channels,
+                                   .groupChannels = 1,
+                                   .groupFeatures = 1,
+                                   .activation = activation};
+    const FoldedParameters folded{norm.name, sizes, norm};
+    return convolve(norm.name, sizes,
+                    {.x = x, .filters = folded.filters(graph, std::nullopt), .bias = folded.bias(graph, false)},
+                    x.shape());
 }
 
 }  // namespace keel

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -11,87 +10,20 @@
 #include <vector>
 
 #include "Kernels/Convolution/ImplicitGemm.h"
-#include "Operations/Reference.h"
 #include "Support/Checks.h"
 
 #if KEEL_HAS_CUDA
 #include "Devices/Cuda/CudaQueue.h"
 #endif
 
+#include "Operations/Windows.h"
+
 import Keel.Test.Trial;
 
 using namespace keel;
 using namespace keel::test;
-using reference::Matrix;
 
 namespace {
-
-/// A signal has no height.
-struct Images {
-    int count = 1;
-    std::optional<int> height;
-    int width = 1;
-    int channels = 1;
-
-    std::int64_t pixels() const { return std::int64_t{height.value_or(1)} * width; }
-    TensorShape shape(bool channelsFirst = false) const {
-        std::vector<std::int64_t> extents{count, width};
-        if (height) extents.insert(extents.begin() + 1, *height);
-        extents.insert(channelsFirst ? extents.begin() + 1 : extents.end(), channels);
-        return TensorShape{extents};
-    }
-};
-
-/// For each place of a window, the pixel under each of its elements, or nothing in the padding.
-using Windows = std::vector<std::vector<std::optional<std::int64_t>>>;
-
-Windows windowsOf(const Images& in, const ConvolutionOptions& window) {
-    const auto along = [&](int side, int Sides::* axis) {
-        std::vector<std::vector<int>> places;
-        for (int first = -(window.padding.*axis);; first += window.stride.*axis) {
-            std::vector<int> covered(window.size.*axis);
-            for (int i = 0; i < window.size.*axis; ++i) covered[i] = first + i * window.dilation.*axis;
-            if (covered.back() >= side + window.padding.*axis) return places;
-            places.push_back(covered);
-        }
-    };
-    const auto down = in.height ? along(*in.height, &Sides::height) : std::vector<std::vector<int>>{{0}};
-    Windows windows;
-    for (int image = 0; image < in.count; ++image) {
-        for (const std::vector<int>& rows : down) {
-            for (const std::vector<int>& columns : along(in.width, &Sides::width)) {
-                auto& pixels = windows.emplace_back();
-                for (const std::int64_t row : rows) {
-                    for (const int column : columns) {
-                        const bool isInside =
-                            row >= 0 && row < in.height.value_or(1) && column >= 0 && column < in.width;
-                        pixels.push_back(isInside ? std::optional{image * in.pixels() + row * in.width + column}
-                                                  : std::nullopt);
-                    }
-                }
-            }
-        }
-    }
-    return windows;
-}
-
-/// x has a row for each pixel, and each row of the weight is [channels of a group, elements of a window].
-Matrix convolved(const Matrix& x, const Windows& windows, const Matrix& weight, int groups) {
-    const std::int64_t channels = x.width / groups;
-    return reference::tabulate(std::ssize(windows), weight.rows, [&](std::int64_t place, std::int64_t feature) {
-        const std::int64_t elements = std::ssize(windows[place]);
-        double sum = 0;
-        for (std::int64_t i = 0; i < elements; ++i) {
-            const std::optional<std::int64_t> pixel = windows[place][i];
-            if (!pixel) continue;
-            const double* const values = &x.values[*pixel * x.width + feature / (weight.rows / groups) * channels];
-            const double* const weights = &weight.values[feature * weight.width + i];
-            for (std::int64_t channel = 0; channel < channels; ++channel)
-                sum += values[channel] * weights[channel * elements];
-        }
-        return sum;
-    });
-}
 
 /// Stores the parameters of a batch norm, and applies it.
 Matrix batchNormalized(Trial& trial, const Matrix& x, const BatchNorm& norm) {
@@ -139,20 +71,8 @@ Case convolving(std::string name, Images in, const ConvolutionOptions& given,
 Case pooling(std::string name, Images in, WindowOptions options) {
     return {std::move(name), [=](Trial& trial) {
                 const Operand x = inputOf(trial, in, false, -2);  // Padding would win if it counted as zero.
-                const Windows windows = windowsOf(in, {.size = options.size,
-                                                       .stride = options.stride.value_or(options.size),
-                                                       .padding = options.padding});
-                Matrix largest{std::ssize(windows), in.channels};
-                Matrix mean = largest;
-                std::ranges::fill(largest.values, -std::numeric_limits<double>::infinity());
-                for (std::int64_t place = 0; place < mean.rows; ++place) {
-                    for (const std::optional<std::int64_t>& pixel : windows[place]) {
-                        for (int i = 0; pixel && i < in.channels; ++i) {
-                            largest(place, i) = std::max(largest(place, i), x.exact(*pixel, i));
-                            mean(place, i) += x.exact(*pixel, i) / static_cast<double>(windows[place].size());
-                        }
-                    }
-                }
+                const Matrix largest = pooled(x.exact, windowsOf(in, options), Pooling::Max);
+                const Matrix mean = pooled(x.exact, windowsOf(in, options), Pooling::Mean);
                 trial.expect(maxPool(x.value, options), largest);
                 trial.expect(averagePool(x.value, options), mean);
                 if (mean.rows > in.count) return;
@@ -178,6 +98,10 @@ std::vector<Case> cases() {
                     .batchNorm = norm,
                     .activation = Relu,
                     .channelsFirst = true}),
+        convolving("a stem of several patches", {3, 20, 37, 2},
+                   {.features = 72, .size = {3, 2}, .stride = {1, 2}, .padding = {2, 0}, .dilation = {1, 3}}),
+        convolving("a stem that gathers", {2, 12, 12, 3},
+                   {.features = 16, .size = 3, .activation = Silu, .channelsFirst = true}),
         convolving("a shortcut", {2, 7, 6, 16}, {.features = 32, .stride = 2, .bias = false}),
         convolving("deep sums", {1, 4, 4, 200}, {.features = 72, .size = 3, .padding = 1, .activation = Silu}),
         convolving("many places", {2, 20, 31, 8}, {.features = 8, .size = 2, .activation = Tanh}),
@@ -227,7 +151,8 @@ TEMPLATE_TEST_CASE("Convolution and pooling agree with float64", "[operations][c
 }
 
 TEST_CASE("Small convolutions", "[.small]") {
-    runSmallCases(cases(), {"a block's 3 x 3", "a stem", "deep sums", "unlike axes", "depthwise", "pooling a stem"});
+    runSmallCases(cases(), {"a block's 3 x 3", "a stem", "a stem that gathers", "deep sums", "unlike axes", "depthwise",
+                            "pooling a stem"});
 }
 
 #if KEEL_HAS_CUDA
@@ -251,7 +176,8 @@ TEST_CASE("Every tiling of a convolution agrees with float64", "[operations][con
         const Matrix bias = trial.random(1, weight.rows);
         const Value biasInput = trial.input(bias, DType::F32);
         const Operand residual = trial.input(sizes.window.places(), weight.rows);
-        const Matrix sums = convolved(x.exact, windowsOf(in, {.size = 3, .padding = 1}), weight, sizes.groups);
+        const Matrix sums =
+            convolved(x.exact, windowsOf(in, ConvolutionOptions{.size = 3, .padding = 1}), weight, sizes.groups);
 
         const auto expectOf = [&](auto launch, implicit::Choice choice) {
             const auto setup = [&](NodeSetup& node) -> Launch {
@@ -277,6 +203,36 @@ TEST_CASE("Every tiling of a convolution agrees with float64", "[operations][con
         }
     };
     runCases(*context, {{"3 x 3 in two groups", build, false}});
+}
+
+namespace {
+
+/// On two multiprocessors these are enough for Hopper's persistent kernel, and its blocks take many tiles each.
+std::vector<Case> persistentCases() {
+    std::vector<Case> all{
+        convolving("pointwise", {5, 15, 14, 64}, {.features = 160, .activation = Activation::Relu}, {{5, 15, 14, 160}}),
+        convolving("narrow", {7, 19, 18, 64}, {.features = 32, .size = 3, .padding = 1}, {{7, 19, 18, 32}}),
+        convolving("unlike axes", {5, 21, 17, 128},
+                   {.features = 96, .size = {2, 3}, .stride = {2, 1}, .padding = {1, 3}, .dilation = {3, 2}}),
+        convolving("a signal", {3, {}, 801, 64}, {.features = 64, .size = 3, .stride = 2}),
+        convolving("a stem", {3, 40, 40, 3}, {.features = 8, .size = 3, .channelsFirst = true}),
+    };
+    for (Case& each : all) each.takesFp32 = false;
+    return all;
+}
+
+}  // namespace
+
+TEST_CASE("Convolutions whose blocks persist agree with float64", "[operations][convolution][training]") {
+    const auto context = contextOn(Cuda::id);
+    detail::queueOf(*context).multiprocessors = 2;
+    runCases(*context, persistentCases());
+}
+
+TEST_CASE("A small convolution whose blocks persist", "[.small]") {
+    const auto context = contextOn(Cuda::id);
+    detail::queueOf(*context).multiprocessors = 2;
+    runCases(*context, {persistentCases().front()});
 }
 #endif
 

@@ -1,23 +1,16 @@
 // Chooses a convolution's kernel. The two that need no tensor cores are here, for fp32 and for odd or narrow groups.
 
 #include "Kernels/Convolution/ImplicitGemm.h"
+#include "Kernels/Convolution/PlainTile.cuh"
 #include "Kernels/Cuda/Activate.cuh"
 #include "Kernels/Cuda/TensorMap.cuh"
 
 namespace keel::kernels {
 namespace {
 
+using namespace plain;
 using Corner = SlidingWindow::Corner;
 using Tap = SlidingWindow::Tap;
-
-constexpr int threads = 256;
-/// A thread of either kernel has this many places.
-constexpr int share = 4;
-
-template <class T>
-__device__ float windowElement(const ConvolutionProblem& p, const Corner& corner, const Tap& tap) {
-    return p.window.reaches(corner, tap) ? loadElement<T>(p.x, corner.index + tap.index) : 0;
-}
 
 template <class T>
 __device__ void finish(const ConvolutionProblem& p, int place, int feature, float sum) {
@@ -28,7 +21,8 @@ __device__ void finish(const ConvolutionProblem& p, int place, int feature, floa
     storeElement<T>(p.y, index, activate(p.activation, sum));
 }
 
-/// A thread to each feature, for groups too narrow to fill a tile. Depthwise convolution is the usual case.
+/// A thread to each feature of four places, for groups too narrow to fill a tile. Depthwise convolution is the usual
+/// case.
 template <class T>
 __global__ __launch_bounds__(threads) void directKernel(ConvolutionProblem p) {
     pdlWaitAndTrigger();
@@ -57,15 +51,10 @@ __global__ __launch_bounds__(threads) void directKernel(ConvolutionProblem p) {
     for (int i = 0; i < share; ++i) finish<T>(p, place + i, feature, sums[i]);
 }
 
-constexpr int tileSide = 64;
-constexpr int tileLines = tileSide / share;
-
-/// An implicit GEMM in plain fp32, where each thread has 4 x 4 of a square tile.
 template <class T>
 __global__ __launch_bounds__(threads) void tiledKernel(ConvolutionProblem p) {
-    // Both are [depth][side]. The padding spreads a column over the banks.
-    __shared__ __align__(16) float windows[tileLines][tileSide + share];
-    __shared__ __align__(16) float filters[tileLines][tileSide + share];
+    __shared__ __align__(16) Lines windows;
+    __shared__ __align__(16) Lines filters;
     pdlWaitAndTrigger();
     const unsigned tilesAcross = ceilDiv(p.groupFeatures, tileSide);
     const int group = blockIdx.x / tilesAcross % p.groups;
@@ -98,14 +87,7 @@ __global__ __launch_bounds__(threads) void tiledKernel(ConvolutionProblem p) {
         storePack<float, share>(filters[across], down, nextFilters);
         __syncthreads();
         load(k + tileLines + across);
-#pragma unroll
-        for (int line = 0; line < tileLines; ++line) {
-            const Floats<share> left = loadPack<float, share>(windows[line], down);
-            const Floats<share> right = loadPack<float, share>(filters[line], across * share);
-#pragma unroll
-            for (int i = 0; i < share * share; ++i)
-                sums[i / share][i % share] = fmaf(left[i / share], right[i % share], sums[i / share][i % share]);
-        }
+        multiplyLines(sums, windows, down, filters, across * share);
         __syncthreads();
     }
 #pragma unroll
@@ -120,7 +102,10 @@ __global__ __launch_bounds__(threads) void tiledKernel(ConvolutionProblem p) {
 void launch(const CudaQueue& queue, const ConvolutionProblem& p) {
     if (p.type != DType::F32 && allowsWidePacks(p.type, p.groupFeatures, p.filters, p.bias, p.residual, p.y)) {
         const bool gathers = p.window.channelsFirst || !allowsWidePacks(p.type, p.groupChannels, p.x);
+        if (gathers && implicit::isStem(p)) return implicit::launchStem(queue, p);
         const bool onHopper = hasWarpgroups(queue);
+        if (onHopper && implicit::canPersist(p) && implicit::repaysPersisting(p, queue.multiprocessors))
+            return implicit::launchPersistent(queue, p);
         const implicit::Choice choice = implicit::choose(p, gathers, onHopper, queue.multiprocessors);
         return onHopper ? launchOnWarpgroups(queue, p, choice) : launchOnWarps(queue, p, choice);
     }

@@ -9,6 +9,11 @@
 
 namespace keel::kernels {
 
+/// These cost a kernel next to nothing, and their gradient follows from their result.
+KEEL_HOST_DEVICE constexpr bool isReluOrNone(Activation activation) {
+    return activation == Activation::Relu || activation == Activation::None;
+}
+
 /// y = activation(x convolved with the filters + bias + residual), accumulated in fp32.
 ///
 /// For each group it is a matrix product, of the window's elements at each place with the filters.
@@ -31,6 +36,9 @@ struct ConvolutionProblem {
     KEEL_HOST_DEVICE int depth() const { return window.down.size * window.across.size * groupChannels; }
     /// So that every filter starts on 16 bytes.
     KEEL_HOST_DEVICE int filterStride() const { return roundUp(depth(), 8); }
+
+    /// Whether each channel is a group of its own, beside its neighbours in x as in y.
+    bool isDepthwise() const { return groupChannels == 1 && groupFeatures == 1 && !window.channelsFirst; }
 
     /// What a group's filters multiply with their element k. One past the depth reaches nothing.
     KEEL_HOST_DEVICE SlidingWindow::Tap tapOf(int group, unsigned k) const {

@@ -10,6 +10,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "Kernels/Convolution/ConvolutionCpu.cpp"
 #include "Devices/Cpu/Targets.h"
+#include "Kernels/Convolution/Windows-inl.h"
 #include "Kernels/Cpu/Math-inl.h"
 #include "Kernels/Cpu/PackedGemm-inl.h"
 
@@ -18,18 +19,10 @@ namespace keel::cpu::HWY_NAMESPACE {
 namespace {
 
 using namespace kernels;
-using Corner = SlidingWindow::Corner;
-using Tap = SlidingWindow::Tap;
 
 constexpr int panelWidth = 64;
 constexpr int mostBlockPlaces = 86 * tileRows;
 constexpr int mostDepth = 768;
-
-/// Terms of a sum that lie side by side in the image too.
-struct Run {
-    Tap tap;
-    int length;
-};
 
 struct Workspace {
     float panel[panelWidth * mostDepth];
@@ -70,35 +63,6 @@ void packFilters(const ConvolutionProblem& problem, const Block& block, int k, i
         packTransposed(filters + c * stride, stride, block.width - c, depth, panel + c * step);
 }
 
-/// Returns the end of the runs that cover the terms from `k` to `end`.
-const Run* listRuns(const ConvolutionProblem& problem, int group, int k, int end, Run* runs) {
-    for (; k < end; k += runs++->length) {
-        const int inPixel = problem.window.channelsFirst ? 1 : problem.groupChannels - k % problem.groupChannels;
-        *runs = {problem.tapOf(group, k), std::min(inPixel, end - k)};
-    }
-    return runs;
-}
-
-/// Copies the window at one place, as fp32.
-HWY_NOINLINE void gather(const ConvolutionProblem& problem, int place, const Run* runs, const Run* end, float* to) {
-    const SlidingWindow window = problem.window;
-    const Corner corner = window.cornerAt(place);
-    Source{problem.x, problem.type}.visit([&](const auto* x) {
-        for (const Run* run = runs; run != end; to += run++->length) {
-            const int length = run->length;
-            if (!window.reaches(corner, run->tap)) {
-                std::fill_n(to, length, 0.0F);
-                continue;
-            }
-            const auto* const from = x + (corner.index + run->tap.index);
-            int i = 0;
-            for (; i + lanes <= length; i += lanes) storeVector(loadVector(from + i), to + i);
-            HWY_UNROLL(1)
-            for (; i < length; ++i) to[i] = hwy::ConvertScalarTo<float>(from[i]);
-        }
-    });
-}
-
 void multiplyBlock(const ConvolutionProblem& problem, const Block& block, Workspace& work) {
     const int step = roundUp(ceilDiv(problem.depth(), ceilDiv(problem.depth(), mostDepth)), lanes);
     for (int k = 0; k < problem.depth(); k += step) {
@@ -107,7 +71,8 @@ void multiplyBlock(const ConvolutionProblem& problem, const Block& block, Worksp
         const Run* const end = listRuns(problem, block.feature / problem.groupFeatures, k, k + depth, work.runs);
         for (int row = 0; row < block.places; row += tileRows) {
             const int live = std::min(tileRows, block.places - row);
-            for (int i = 0; i < live; ++i) gather(problem, block.place + row + i, work.runs, end, work.gathered[i]);
+            for (int i = 0; i < live; ++i)
+                gatherWindow(problem, block.place + row + i, work.runs, end, work.gathered[i]);
             for (std::int64_t c = 0; c < block.width; c += micropanelWidth) {
                 multiplyTile(
                     {work.gathered[0], mostDepth, work.panel + c * step, depth, work.sums[row] + c, panelWidth, k > 0},
@@ -128,7 +93,7 @@ void convolveDepthwise(const ConvolutionProblem& problem, const Block& block, Wo
     const SlidingWindow window = problem.window;
     const Source x{problem.x, problem.type};
     for (int place = block.place; place < block.place + block.places; ++place) {
-        const Corner corner = window.cornerAt(place);
+        const SlidingWindow::Corner corner = window.cornerAt(place);
         forVectors(block.width, [&](std::int64_t c, int count) {
             const float* const filters = work.panel + (c - c % micropanelWidth) * step + c % micropanelWidth;
             Vector sums = splat(0);
@@ -146,8 +111,7 @@ void convolveDepthwise(const ConvolutionProblem& problem, const Block& block, Wo
 void convolve(ThreadPool& threads, const ConvolutionProblem& problem) {
     const int places = problem.window.places();
     if (places == 0) return;
-    const bool isDepthwise = problem.groupChannels == 1 && problem.groupFeatures == 1 &&
-                             !problem.window.channelsFirst && problem.depth() <= mostDepth;
+    const bool isDepthwise = problem.isDepthwise() && problem.depth() <= mostDepth;
     // A panel of a product stays within one group.
     const int bandWidth = isDepthwise ? problem.features() : problem.groupFeatures;
     const int bandPanels = ceilDiv(bandWidth, panelWidth);

@@ -1,32 +1,18 @@
 #pragma once
 
 #include "Kernels/Convolution/ImplicitGemm.h"
-#include "Kernels/Cuda/Hopper.cuh"
+#include "Kernels/Convolution/Sums.cuh"
 
 // The side of ImplicitGemm.cuh that brings windows and filters into shared memory.
 namespace keel::kernels::implicit {
 
 static_assert(stepDepth == panelWidth);
 
-inline constexpr int pack = 8;
-inline constexpr int rowPacks = stepDepth / pack;
-/// The features of which each lane of a quad ends up with one pack.
-inline constexpr int quadFeatures = 4 * pack;
-
 template <class T, Tiling Tile>
 struct Stage {
     Panel<T, Tile.places> x;
     Panel<T, Tile.features> filters;
 };
-
-/// Where the swizzle puts a pack. It suits ldmatrix as well as wgmma.
-template <class T, int Rows>
-__device__ T* packIn(Panel<T, Rows>& panel, int row, int index) {
-    return &panel.rows[row][(index ^ row % rowPacks) * pack];
-}
-
-/// What a gather reads in the padding. Loads with no condition can all be in flight together, and others cannot.
-static __device__ std::uint16_t paddingElement = 0;
 
 /// A block's work. Blocks go across the features first, so x is read from memory once while the filters stay in L2.
 template <Tiling Tile>
@@ -59,15 +45,13 @@ public:
             corners_[i] = p.window.cornerAt(job.place + (Tile.gathers ? ownRow() : rowOf(i)));
     }
 
-    /// The tensor cores give lane l of a quad the columns 8i + 2l and 8i + 2l + 1. The filters are shuffled so that
-    /// those are the features 8l + 2i and 8l + 2i + 1, which go straight between registers and global memory.
     __device__ void loadFilters(Stage<T, Tile>& stage, int step) const {
         const int stride = p_.filterStride();
         const int k = job_.depthAt(step) + ownPack() * pack;
 #pragma unroll
         for (int i = 0; i < Tile.features / rowsAtOnce; ++i) {
             const int row = rowOf(i);
-            const int feature = job_.feature + ((row & ~0b11110) | (row & 0b00110) << 2 | (row & 0b11000) >> 2);
+            const int feature = job_.feature + featureInRow(row);
             const std::int64_t start = std::int64_t{job_.group * p_.groupFeatures + feature} * stride;
             copyToShared(packIn(stage.filters, row, ownPack()), static_cast<const T*>(p_.filters) + start + k,
                          feature < p_.groupFeatures && k < stride);

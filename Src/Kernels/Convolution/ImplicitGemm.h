@@ -78,7 +78,20 @@ inline Choice choose(const ConvolutionProblem& p, bool gathers, bool onHopper, i
     return best;
 }
 
-// Both take 16-bit problems whose groups have whole packs of features, with all but x aligned to 16 bytes.
+/// Whether there are tiles enough for the two consumers of each persistent block to overlap.
+inline bool repaysPersisting(const ConvolutionProblem& p, int multiprocessors) {
+    constexpr std::int64_t tileElements = 16384;
+    return std::int64_t{p.window.places()} * p.features() >= 2 * tileElements * multiprocessors;
+}
+
+// All take 16-bit problems whose groups have whole packs of features, with all but x aligned to 16 bytes.
+
+bool isStem(const ConvolutionProblem& problem);
+void launchStem(const CudaQueue& queue, const ConvolutionProblem& problem);
+
+/// Only for Hopper.
+bool canPersist(const ConvolutionProblem& problem);
+void launchPersistent(const CudaQueue& queue, const ConvolutionProblem& problem);
 
 void launchOnWarps(const CudaQueue& queue, const ConvolutionProblem& problem, const Choice& choice);
 /// Only for Hopper.

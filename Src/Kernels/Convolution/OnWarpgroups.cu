@@ -42,7 +42,8 @@ struct Warpgroups {
 
     /// The split-K reduction. An owner adds the other blocks' sums to its own, in a fixed order.
     template <class T, Tiling Tile>
-    __device__ static void addSplits(Sums<T, Tile>& sums, Parked<Tile>& parked, int split, int splits, bool isOwner) {
+    __device__ static void addSplits(Sums<T, Tile.features>& sums, Parked<Tile>& parked, int split, int splits,
+                                     bool isOwner) {
         if (!isOwner) sums.park(parked);
         exchangeWithCluster();
 #pragma unroll

@@ -39,6 +39,12 @@ struct SlidingWindow {
         int column;
     };
 
+    struct Pixel {
+        int image;
+        int row;
+        int column;
+    };
+
     /// As a row, it makes a corner or a tap reach nothing.
     static constexpr int nowhere = -windowLimit;
 
@@ -49,8 +55,23 @@ struct SlidingWindow {
     bool channelsFirst = false;
 
     KEEL_HOST_DEVICE int places() const { return images * down.outputs * across.outputs; }
+    KEEL_HOST_DEVICE std::int64_t pixels() const { return std::int64_t{images} * down.inputs * across.inputs; }
+    KEEL_HOST_DEVICE std::int64_t elements() const { return pixels() * channels; }
     KEEL_HOST_DEVICE int pixelStride() const { return channelsFirst ? 1 : channels; }
     KEEL_HOST_DEVICE int channelStride() const { return channelsFirst ? down.inputs * across.inputs : 1; }
+
+    KEEL_HOST_DEVICE Pixel pixelAt(unsigned number) const {
+        const unsigned line = number / across.inputs;
+        return {static_cast<int>(line / down.inputs), static_cast<int>(line % down.inputs),
+                static_cast<int>(number % across.inputs)};
+    }
+
+    /// That of its first channel.
+    KEEL_HOST_DEVICE std::int64_t indexOf(const Pixel& pixel) const {
+        const int imageElements = down.inputs * across.inputs * channels;
+        const int inImage = (pixel.row * across.inputs + pixel.column) * pixelStride();
+        return std::int64_t{pixel.image} * imageElements + inImage;
+    }
 
     /// A place past the last reaches nothing.
     KEEL_HOST_DEVICE Corner cornerAt(unsigned place) const {

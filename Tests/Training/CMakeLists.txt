@@ -1,0 +1,3 @@
+target_sources(keel-tests PRIVATE CheckpointTests.cpp ConvolutionalTests.cpp OptimizerTests.cpp SweepTests.cpp TrainerTests.cpp)
+target_link_libraries(keel-tests PRIVATE Keel::Training)
+add_dependencies(keel-tests sample-train-images)
