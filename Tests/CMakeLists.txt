@@ -6,6 +6,7 @@ add_executable(keel-tests
     Compute/ScratchpadTests.cpp
     Compute/ScratchPoolTests.cpp
     Graph/EmbeddingTests.cpp
+    Graph/GradientTests.cpp
     Graph/LoadingTests.cpp
     Graph/NetworkTests.cpp
     Graph/ParameterTests.cpp
@@ -26,16 +27,21 @@ add_executable(keel-tests
     Models/WindowTests.cpp
     Operations/Arrays.cpp
     Operations/AttentionCacheTests.cpp
+    Operations/AttentionGradientTests.cpp
     Operations/AttentionTests.cpp
     Operations/BidirectionalTests.cpp
+    Operations/ConvolutionGradientTests.cpp
     Operations/ConvolutionTests.cpp
     Operations/EveryOperationTests.cpp
+    Operations/GeneralGradientTests.cpp
     Operations/GeneralOperationTests.cpp
+    Operations/GradientTrial.cpp
     Operations/IntegerLinearTests.cpp
     Operations/LinearGradientTests.cpp
     Operations/LossTests.cpp
     Operations/OperatorTests.cpp
     Operations/Reference.cpp
+    Operations/RowGradientTests.cpp
     Operations/RowOperatorTests.cpp
     Operations/SamplingTests.cpp
     Operations/ServingAttentionTests.cpp
@@ -50,7 +56,8 @@ add_executable(keel-tests
     Trust/ScalingTests.cpp
     Trust/SoakTests.cpp
     Trust/SweepTests.cpp)
-target_sources(keel-tests PRIVATE FILE_SET CXX_MODULES FILES Operations/Trial.ixx Support/HeldContext.ixx Support/Sweep.ixx Support/Test.ixx)
+target_sources(keel-tests PRIVATE FILE_SET CXX_MODULES FILES Operations/GradientTrial.ixx Operations/Trial.ixx
+    Support/HeldContext.ixx Support/Sweep.ixx Support/Test.ixx)
 target_include_directories(keel-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(keel-tests PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(keel-tests PRIVATE Keel::Keel Catch2::Catch2WithMain)

@@ -13,25 +13,16 @@ module Keel.Models;
 import :DecoderAsEncoder;
 
 namespace keel {
-namespace {
-
-Value attend(const Value& qkv, std::string_view name, const TextInputs& in, const AttentionOptions& options,
-             std::optional<std::int64_t> keysBefore, std::optional<std::int64_t> keysAfter) {
-    const bool isReady = !options.rotary && !options.queryNorm && options.kvHeads == options.heads;
-    return bidirectionalAttention(isReady ? qkv : rotateQkv(qkv, in.positions, options, std::string{name} + ".rotate"),
-                                  name, in.offsets,
-                                  {options.heads, options.headSize, options.scale, keysBefore, keysAfter});
-}
-
-}  // namespace
 
 Value attendCausally(const Value& qkv, std::string_view name, const TextInputs& in, const AttentionOptions& options) {
-    return attend(qkv, name, in, options, options.window ? std::optional{*options.window - 1} : std::nullopt, 0);
+    return causalAttention(qkv, name, in.positions, in.offsets, options);
 }
 
 Value attendBothWays(const Value& qkv, std::string_view name, const TextInputs& in, const AttentionOptions& options) {
     const auto reach = options.window ? std::optional{*options.window / 2} : std::nullopt;
-    return attend(qkv, name, in, options, reach, reach);
+    const bool isReady = !options.rotary && !options.queryNorm && options.kvHeads == options.heads;
+    return bidirectionalAttention(isReady ? qkv : rotateQkv(qkv, in.positions, options, std::string{name} + ".rotate"),
+                                  name, in.offsets, {options.heads, options.headSize, options.scale, reach, reach});
 }
 
 bool isDecoderClassifier(const JsonValue& config) {

@@ -5,20 +5,18 @@ module;
 #include <cstdint>
 #include <functional>
 #include <limits>
-#include <numbers>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "Common/Format.h"
 #include "Kernels/Attention/AttentionPlan.h"
-#include "Kernels/Bidirectional/QkvRotation.h"
 
 module Keel.Operations;
 
 import Keel.Kernels;
+import :Heads;
 import :Support;
 
 namespace keel {
@@ -28,95 +26,11 @@ static_assert(cachePageTokens == kernels::pageTokens);
 
 constexpr std::int64_t largestIndex = std::numeric_limits<std::int32_t>::max();
 
-/// How much of a pair's frequency YaRN scales. The blend is linear in the pair's index.
-double yarnScaledShare(const Rotary& rotary, int pair, int headSize) {
-    const auto pairThatTurns = [&](double times) {
-        const double radians = times * 2 * std::numbers::pi;
-        return headSize * std::log(static_cast<double>(rotary.originalContext) / radians) /
-               (2 * std::log(rotary.theta));
-    };
-    const double fast = pairThatTurns(rotary.fastTurns);
-    const double slow = pairThatTurns(rotary.slowTurns);
-    // These bounds, and the width of an empty range, are those that models were trained with.
-    const double first = std::max(rotary.blendsWholePairs ? std::floor(fast) : fast, 0.0);
-    const double last = std::min(rotary.blendsWholePairs ? std::ceil(slow) : slow, headSize - 1.0);
-    return std::clamp((pair - first) / (last == first ? 0.001 : last - first), 0.0, 1.0);
-}
-
-double turnsPerPosition(const Rotary& rotary, int pair, int headSize) {
-    const double turns = std::pow(rotary.theta, -2.0 * pair / headSize) / (2 * std::numbers::pi);
-    if (rotary.scaling == RotaryScaling::None) return turns;
-    if (rotary.scaling == RotaryScaling::Linear) return turns / rotary.factor;
-    if (rotary.scaling == RotaryScaling::Yarn) {
-        return std::lerp(turns, turns / rotary.factor, yarnScaledShare(rotary, pair, headSize));
-    }
-    const double kept = (static_cast<double>(rotary.originalContext) * turns - rotary.lowFrequencyFactor) /
-                        (rotary.highFrequencyFactor - rotary.lowFrequencyFactor);
-    return std::lerp(turns / rotary.factor, turns, std::clamp(kept, 0.0, 1.0));
-}
-
-float checkedMagnitude(const NodeSetup& node, const Rotary& rotary) {
-    if (!std::isfinite(rotary.magnitude) || rotary.magnitude <= 0) {
-        node.refuse(formatted("expected a finite rotary magnitude above zero, found {}", rotary.magnitude));
-    }
-    return static_cast<float>(rotary.magnitude);
-}
-
-/// The table is named after what it is made from, so that layers share it.
-Slot readFrequencies(NodeSetup& node, Graph graph, const Rotary& rotary, int headSize) {
-    if (headSize % 2 != 0) node.refuse(formatted("rotation needs an even head size, found {}", headSize));
-    if (rotary.scaling == RotaryScaling::Yarn &&
-        !(rotary.theta > 1 && rotary.originalContext > 0 && rotary.fastTurns > 0 && rotary.slowTurns > 0)) {
-        node.refuse(formatted(
-            "YaRN needs a theta above one, and an original context and turns above zero; found {}, {}, {} and {}",
-            rotary.theta, rotary.originalContext, rotary.fastTurns, rotary.slowTurns));
-    }
-    std::vector<std::uint64_t> frequencies;
-    for (int pair = 0; pair < headSize / 2; ++pair) {
-        const double turns = turnsPerPosition(rotary, pair, headSize);
-        if (!std::isfinite(turns) || turns < 0) node.refuse("the rotary settings give no usable frequencies");
-        frequencies.push_back(static_cast<std::uint64_t>(std::ldexp(turns - std::floor(turns), 64)));
-    }
-    const std::string name = formatted("rotary({}, {}, {}, {}, {}, {}, {}, {}, {}, {})", headSize, rotary.theta,
-                                       static_cast<int>(rotary.scaling), rotary.factor, rotary.lowFrequencyFactor,
-                                       rotary.highFrequencyFactor, rotary.originalContext, rotary.fastTurns,
-                                       rotary.slowTurns, rotary.blendsWholePairs);
-    return node.read(graph.constant(name, DType::I64, {headSize / 2}, std::as_bytes(std::span{frequencies})));
-}
-
-kernels::HeadNorm checkedHeadNorm(const NodeSetup& node, const std::optional<Norm>& norm) {
-    if (!norm) return {};
-    if (norm->kind != NormKind::Rms) {
-        node.refuse(formatted("expected '{}' to be an RMS norm, found a layer norm", norm->name));
-    }
-    return {.gainOffset = norm->gainOffset, .epsilon = norm->epsilon};
-}
-
-Slot readHeadGain(NodeSetup& node, const Value& qkv, int headSize, const std::optional<Norm>& norm) {
-    return norm ? readNorm(node, qkv, headSize, *norm).gain : Slot{};
-}
-
-void requireHeads(const NodeSetup& node, const Value& qkv, int heads, int kvHeads, int headSize) {
-    if (kvHeads <= 0 || heads <= 0 || heads % kvHeads != 0 || headSize <= 0 || headSize > kernels::maxHeadSize) {
-        node.refuse(
-            formatted("expected heads of size 1 to {}, a whole number to each key head; found {} and {} of size {}",
-                      kernels::maxHeadSize, heads, kvHeads, headSize));
-    }
-    requireRows(node, "qkv", qkv);
-    node.require("qkv", qkv, qkv.type(), qkv.shape().withWidth((heads + std::int64_t{2} * kvHeads) * headSize));
-}
-
 /// All but the addresses.
 kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv, const Sequences& sequences,
                                          const AttentionOptions& options) {
     const auto& [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm] = options;
-    requireHeads(node, qkv, heads, kvHeads, headSize);
-    if (scale && !(*scale > 0)) node.refuse(formatted("expected a scale above zero, found {}", *scale));
-    if (window && *window < 1) node.refuse(formatted("expected a window of one key or more, found {}", *window));
-    if (queryNorm.has_value() != keyNorm.has_value()) {
-        node.refuse(formatted("expected norms of both queries and keys or of neither, found only one of {}",
-                              queryNorm ? "queries" : "keys"));
-    }
+    requireOptions(node, qkv, options);
     if (sequences.quantization != Quantization::None && sequences.quantization != Quantization::Fp8) {
         node.refuse(formatted("expected the cache's quantization to be None or Fp8, found {}",
                               toString(sequences.quantization)));
@@ -159,6 +73,27 @@ Value cacheState(Graph graph, const std::string& name, const kernels::AttentionP
 
 }  // namespace
 
+void requireHeads(const NodeSetup& node, const Value& qkv, int heads, int kvHeads, int headSize) {
+    if (kvHeads <= 0 || heads <= 0 || heads % kvHeads != 0 || headSize <= 0 || headSize > kernels::maxHeadSize) {
+        node.refuse(
+            formatted("expected heads of size 1 to {}, a whole number to each key head; found {} and {} of size {}",
+                      kernels::maxHeadSize, heads, kvHeads, headSize));
+    }
+    requireRows(node, "qkv", qkv);
+    node.require("qkv", qkv, qkv.type(), qkv.shape().withWidth((heads + std::int64_t{2} * kvHeads) * headSize));
+}
+
+void requireOptions(const NodeSetup& node, const Value& qkv, const AttentionOptions& options) {
+    const auto& [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm] = options;
+    requireHeads(node, qkv, heads, kvHeads, headSize);
+    if (scale && !(*scale > 0)) node.refuse(formatted("expected a scale above zero, found {}", *scale));
+    if (window && *window < 1) node.refuse(formatted("expected a window of one key or more, found {}", *window));
+    if (queryNorm.has_value() != keyNorm.has_value()) {
+        node.refuse(formatted("expected norms of both queries and keys or of neither, found only one of {}",
+                              queryNorm ? "queries" : "keys"));
+    }
+}
+
 Value attention(const Value& qkv, std::string_view name, const Sequences& sequences, const AttentionOptions& options) {
     return addNode(qkv, name, [&](NodeSetup& node) -> Launch {
         kernels::AttentionProblem sizes = checkedProblem(node, qkv, sequences, options);
@@ -196,65 +131,6 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
                 problem.arrivals = at.as<std::uint32_t>(arrivals);
                 kernels::run(at.context(), problem);
             };
-    });
-}
-
-Value rotate(const Value& x, const Value& positions, int headSize, const Rotary& rotary, std::string_view name) {
-    return addNode(x, name, [&](NodeSetup& node) -> Launch {
-        const TensorShape& shape = x.shape();
-        requireRows(node, "the input", x);
-        requireIndices(node, "the positions", positions, shape.rows());
-        if (headSize <= 0 || headSize > kernels::maxHeadSize || shape.width() % headSize != 0) {
-            node.refuse(formatted("expected whole heads of size up to {}, found size {} in {}", kernels::maxHeadSize,
-                                  headSize, toString(shape)));
-        }
-        const Slot frequencies = readFrequencies(node, x.graph(), rotary, headSize);
-        const float magnitude = checkedMagnitude(node, rotary);
-        return [=, in = node.read(x), places = node.read(positions),
-                y = node.output(x.type(), shape)](const LaunchContext& at) {
-            kernels::run(at.context(), kernels::RotaryProblem{.type = x.type(),
-                                                              .rows = shape.rows(),
-                                                              .heads = static_cast<int>(shape.width() / headSize),
-                                                              .headSize = headSize,
-                                                              .magnitude = magnitude,
-                                                              .x = at[in],
-                                                              .positions = at.as<std::int32_t>(places),
-                                                              .frequencies = at.as<std::uint64_t>(frequencies),
-                                                              .y = at[y]});
-        };
-    });
-}
-
-Value rotateQkv(const Value& qkv, const Value& positions, const AttentionOptions& options, std::string_view name) {
-    return addNode(qkv, name, [&](NodeSetup& node) -> Launch {
-        requireHeads(node, qkv, options.heads, options.kvHeads, options.headSize);
-        if (options.headSize % 2 != 0) node.refuse(formatted("expected an even head size, found {}", options.headSize));
-        requireIndices(node, "the positions", positions, qkv.shape().rows());
-        const kernels::QkvRotationProblem sizes{
-            .type = qkv.type(),
-            .rows = qkv.shape().rows(),
-            .heads = options.heads,
-            .kvHeads = options.kvHeads,
-            .headSize = options.headSize,
-            .magnitude = options.rotary ? checkedMagnitude(node, *options.rotary) : 1,
-            .queryNorm = checkedHeadNorm(node, options.queryNorm),
-            .keyNorm = checkedHeadNorm(node, options.keyNorm)};
-        const Slot frequencies =
-            options.rotary ? readFrequencies(node, qkv.graph(), *options.rotary, sizes.headSize) : Slot{};
-        const Slot queryGain = readHeadGain(node, qkv, sizes.headSize, options.queryNorm);
-        const Slot keyGain = readHeadGain(node, qkv, sizes.headSize, options.keyNorm);
-        const TensorShape shape = qkv.shape().withWidth(std::int64_t{3} * sizes.heads * sizes.headSize);
-        return [=, in = node.read(qkv), places = node.read(positions),
-                y = node.output(sizes.type, shape)](const LaunchContext& at) {
-            kernels::QkvRotationProblem problem = sizes;
-            problem.qkv = at[in];
-            problem.positions = at.as<std::int32_t>(places);
-            problem.frequencies = at.as<std::uint64_t>(frequencies);
-            problem.queryNorm.gain = at[queryGain];
-            problem.keyNorm.gain = at[keyGain];
-            problem.y = at[y];
-            kernels::run(at.context(), problem);
-        };
     });
 }
 

@@ -1,3 +1,4 @@
+// Attention with no cache, causal or not, and its gradient.
 module;
 
 #include <algorithm>
@@ -6,14 +7,18 @@ module;
 #include <functional>
 #include <limits>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "Common/Format.h"
+#include "Kernels/AttentionGradient/AttentionGradient.h"
 #include "Kernels/Bidirectional/Bidirectional.h"
 
 module Keel.Operations;
 
 import Keel.Kernels;
+import :Heads;
 import :Support;
 
 namespace keel {
@@ -33,7 +38,7 @@ int checkedBiasReach(const NodeSetup& node, const Value& bias, DType type, int h
 
 /// All but the addresses.
 kernels::BidirectionalProblem checkedSizes(const NodeSetup& node, const Value& qkv, const Value& offsets,
-                                           const BidirectionalOptions& options) {
+                                           const BidirectionalOptions& options, int kvHeads) {
     const auto& [heads, headSize, scale, keysBefore, keysAfter, distanceBias] = options;
     if (heads <= 0 || headSize <= 0 || headSize > kernels::maxHeadSize) {
         node.refuse(
@@ -42,7 +47,7 @@ kernels::BidirectionalProblem checkedSizes(const NodeSetup& node, const Value& q
     if (scale && !(*scale > 0)) node.refuse(formatted("expected a scale above zero, found {}", *scale));
     requireRows(node, "qkv", qkv);
     const TensorShape& shape = qkv.shape();
-    node.require("qkv", qkv, qkv.type(), shape.withWidth(std::int64_t{3} * heads * headSize));
+    node.require("qkv", qkv, qkv.type(), shape.withWidth((heads + std::int64_t{2} * kvHeads) * headSize));
     if (std::max(shape.rows(), shape.width()) > std::numeric_limits<std::int32_t>::max()) {
         node.refuse(formatted("expected rows and a width that fit int32, found {}", toString(shape)));
     }
@@ -50,6 +55,7 @@ kernels::BidirectionalProblem checkedSizes(const NodeSetup& node, const Value& q
             .rows = shape.rows(),
             .sequences = countSequences(node, offsets),
             .heads = heads,
+            .kvHeads = kvHeads,
             .headSize = headSize,
             .scale = scale.value_or(1 / std::sqrt(static_cast<float>(headSize))),
             .keysBefore = checkedReach(node, keysBefore),
@@ -57,21 +63,103 @@ kernels::BidirectionalProblem checkedSizes(const NodeSetup& node, const Value& q
             .biasReach = distanceBias ? checkedBiasReach(node, *distanceBias, qkv.type(), heads) : 0};
 }
 
+/// What attention reads and writes, all of which its gradient reads.
+struct AttentionSlots {
+    kernels::BidirectionalProblem sizes;
+    Slot qkv;
+    Slot offsets;
+    Slot bias;
+    Slot y;
+    Slot logSumExp;
+
+    kernels::BidirectionalProblem problem(const LaunchContext& at) const {
+        kernels::BidirectionalProblem problem = sizes;
+        problem.qkv = at[qkv];
+        problem.offsets = at.as<std::int32_t>(offsets);
+        problem.distanceBias = at[bias];
+        problem.y = at[y];
+        problem.logSumExp = at.as<float>(logSumExp);
+        return problem;
+    }
+};
+
+struct AttentionRule {
+    kernels::BidirectionalProblem sizes;
+    Value qkv;
+    Value offsets;
+    std::optional<Value> bias;
+    Value y;
+    Value logSumExp;
+
+    void operator()(Backward& pass) const {
+        const Value dy = pass.of(y);
+        const int shares = pass.wants(bias) ? static_cast<int>(std::clamp<std::int64_t>(sizes.rows / 64, 1, 64)) : 0;
+        const std::vector<Value> gradients = y.graph().add("qkv", [&](NodeSetup& node) -> Launch {
+            const AttentionSlots slots{sizes,           node.read(qkv), node.read(offsets),
+                                       node.read(bias), node.read(y),   node.read(logSumExp)};
+            const Slot dqkv = node.output(qkv.type(), qkv.shape());
+            const Slot dBias =
+                shares > 0 ? node.output(DType::F32, {shares, 2 * sizes.biasReach + 1, sizes.heads}) : Slot{};
+            const Slot deltas = node.scratch(DType::F32, logSumExp.shape());
+            const Slot tickets = targetsCuda(node) ? node.scratch(DType::I32, {2}) : Slot{};
+            return [=, given = node.read(dy)](const LaunchContext& at) {
+                kernels::run(at.context(), kernels::AttentionGradientProblem{.forward = slots.problem(at),
+                                                                             .dy = at[given],
+                                                                             .dqkv = at[dqkv],
+                                                                             .biasShares = shares,
+                                                                             .dBias = at.as<float>(dBias),
+                                                                             .deltas = at.as<float>(deltas),
+                                                                             .tickets = at.as<std::uint32_t>(tickets)});
+            };
+        });
+        pass.add(qkv, gradients[0]);
+        if (bias && shares > 0) pass.add(*bias, reduce(gradients[1], Reduction::Sum, {.axes = {0}}, "bias"));
+    }
+};
+
+/// `checked` gives the sizes.
+Value attendWithoutCache(const Value& qkv, std::string_view name, const Value& offsets,
+                         const std::optional<Value>& bias,
+                         const std::function<kernels::BidirectionalProblem(const NodeSetup&)>& checked) {
+    Graph graph = qkv.graph();
+    AttentionSlots slots;
+    const std::vector<Value> outputs = graph.add(name, [&](NodeSetup& node) -> Launch {
+        const kernels::BidirectionalProblem sizes = checked(node);
+        slots = {sizes, node.read(qkv), node.read(offsets), node.read(bias),
+                 node.output(sizes.type, qkv.shape().withWidth(sizes.yWidth()))};
+        if (qkv.needsGradient() || (bias && bias->needsGradient()))
+            slots.logSumExp = node.output(DType::F32, {sizes.heads, sizes.rows});
+        return [slots](const LaunchContext& at) { kernels::run(at.context(), slots.problem(at)); };
+    });
+    if (outputs.size() > 1) {
+        graph.defineNoGradient(outputs[1]);
+        graph.defineGradient(outputs[0], AttentionRule{slots.sizes, qkv, offsets, bias, outputs[0], outputs[1]});
+    }
+    return outputs[0];
+}
+
 }  // namespace
 
 Value bidirectionalAttention(const Value& qkv, std::string_view name, const Value& offsets,
                              const BidirectionalOptions& options) {
-    return addNode(qkv, name, [&](NodeSetup& node) -> Launch {
-        const kernels::BidirectionalProblem sizes = checkedSizes(node, qkv, offsets, options);
-        return [sizes, in = node.read(qkv), bounds = node.read(offsets), bias = node.read(options.distanceBias),
-                y = node.output(sizes.type, qkv.shape().withWidth(sizes.yWidth()))](const LaunchContext& at) {
-            kernels::BidirectionalProblem problem = sizes;
-            problem.qkv = at[in];
-            problem.offsets = at.as<std::int32_t>(bounds);
-            problem.distanceBias = at[bias];
-            problem.y = at[y];
-            kernels::run(at.context(), problem);
-        };
+    return attendWithoutCache(qkv, name, offsets, options.distanceBias, [&](const NodeSetup& node) {
+        return checkedSizes(node, qkv, offsets, options, options.heads);
+    });
+}
+
+Value causalAttention(const Value& qkv, std::string_view name, const Value& positions, const Value& offsets,
+                      const AttentionOptions& options) {
+    const Graph graph = qkv.graph();
+    const detail::GraphRollback rollback{graph};
+    const Value ready = options.rotary || options.queryNorm
+                            ? prepareHeads(qkv, positions, options, KeyHeads::Grouped, std::string{name} + ".rotate")
+                            : qkv;
+    return attendWithoutCache(ready, name, offsets, std::nullopt, [&](const NodeSetup& node) {
+        requireOptions(node, qkv, options);
+        requireIndices(node, "the positions", positions, qkv.shape().rows());
+        const auto keysBefore = options.window ? std::optional{*options.window - 1} : std::nullopt;
+        return checkedSizes(node, ready, offsets, {options.heads, options.headSize, options.scale, keysBefore, 0},
+                            options.kvHeads);
     });
 }
 

@@ -288,7 +288,7 @@ TEMPLATE_TEST_CASE("Bidirectional attention runs on operands moved by one elemen
     context->upload(at[0], encode(type, qkv.values));
     context->upload(at[2], std::as_bytes(std::span{offsets}));
     context->enqueue("shifted", [&] {
-        launchOn(*context, kernels::BidirectionalProblem{type, qkv.rows, 2, 1, 64, 0.125F, at[0],
+        launchOn(*context, kernels::BidirectionalProblem{type, qkv.rows, 2, 1, 1, 64, 0.125F, at[0],
                                                          reinterpret_cast<const std::int32_t*>(at[2]), at[1]});
     });
     const std::vector<double> found = download(*context, {at[1], type, {exact.rows, exact.width}});

@@ -60,7 +60,7 @@ private:
     /// Zeros follow the live rows and the head's last column.
     template <int Count>
     __device__ void load(float* to, Problem::Part part, std::int64_t firstRow, int live) const {
-        const std::int64_t start = p_.qkvIndex(firstRow, part, headOfBlock(p_));
+        const std::int64_t start = firstRow * p_.qkvWidth() + columns_[part];
         for (int column = laneIndex(); column < roundUp(p_.headSize, chunkWidth); column += warpLanes) {
             float elements[Count / warps];
 #pragma unroll
@@ -139,6 +139,10 @@ private:
         for (int i = 0; i < Rows; ++i) {
             const float scale = softmax_[i].normalizer();
             if (rowOf(i) >= share_.queries()) continue;
+            if (p_.logSumExp != nullptr && member() == 0) {
+                p_.logSumExp[p_.statisticIndex(share_.firstQuery() + rowOf(i), headOfBlock(p_))] =
+                    softmax_[i].shift - log2f(scale);
+            }
             const std::int64_t start = p_.yIndex(share_.firstQuery() + rowOf(i), headOfBlock(p_));
 #pragma unroll
             for (int n = 0; n < 4 * chunks; ++n) {
@@ -153,6 +157,8 @@ private:
     const Problem& p_;
     const Share& share_;
     const int stride_ = strideFor(p_.headSize);
+    const int columns_[3]{p_.columnOf(Problem::Query, headOfBlock(p_)), p_.columnOf(Problem::Key, headOfBlock(p_)),
+                          p_.columnOf(Problem::Value, headOfBlock(p_))};
     float* const queries_;
     float* const operand_ = queries_ + rows * stride_;  ///< A step's keys, and then its values. The weights follow.
     RunningRow<teamLanes> softmax_[Rows];

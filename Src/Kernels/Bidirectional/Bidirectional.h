@@ -19,13 +19,16 @@ struct BidirectionalProblem {
     std::int64_t rows = 0;  ///< They fit int32, as does the width of qkv.
     int sequences = 0;
     int heads = 0;
+    int kvHeads = 0;   ///< Fewer than the heads only if attention is causal.
     int headSize = 0;  ///< Up to maxHeadSize.
     float scale = 1;
-    const void* qkv = nullptr;  ///< [rows, 3, heads, headSize]
+    const void* qkv = nullptr;  ///< [rows, heads + 2 * kvHeads, headSize]
     /// [sequences + 1], rising from zero: sequence s owns rows offsets[s] to offsets[s + 1]. Rows past the last are
     /// padding, which is not read and gives zeros.
     const std::int32_t* offsets = nullptr;
     void* y = nullptr;  ///< [rows, heads, headSize]
+    /// [heads, rows], or null: the base-two logarithm of each softmax's denominator. Padding rows are not written.
+    float* logSumExp = nullptr;
 
     // A key's distance is its row less the query's.
 
@@ -45,13 +48,19 @@ struct BidirectionalProblem {
     }
 
     KEEL_HOST_DEVICE int yWidth() const { return heads * headSize; }
-    KEEL_HOST_DEVICE int qkvWidth() const { return 3 * yWidth(); }
+    KEEL_HOST_DEVICE int qkvWidth() const { return (heads + 2 * kvHeads) * headSize; }
+    KEEL_HOST_DEVICE int group() const { return heads / kvHeads; }
     KEEL_HOST_DEVICE std::int64_t yIndex(std::int64_t row, int head) const {
         return row * yWidth() + std::int64_t{head} * headSize;
     }
-    KEEL_HOST_DEVICE std::int64_t qkvIndex(std::int64_t row, Part part, int head) const {
-        return row * qkvWidth() + std::int64_t{part * heads + head} * headSize;
+    /// Of a query head, or of the key or the value that serves it.
+    KEEL_HOST_DEVICE int columnOf(Part part, int head) const {
+        return (part == Query ? head : heads + (part - Key) * kvHeads + head / group()) * headSize;
     }
+    KEEL_HOST_DEVICE std::int64_t qkvIndex(std::int64_t row, Part part, int head) const {
+        return row * qkvWidth() + columnOf(part, head);
+    }
+    KEEL_HOST_DEVICE std::int64_t statisticIndex(std::int64_t row, int head) const { return head * rows + row; }
 };
 
 void launch(const CudaQueue& queue, const BidirectionalProblem& problem);

@@ -5,6 +5,7 @@
 
 #include "Compute/ThreadPool.h"
 #include "Kernels/Bidirectional/Bidirectional.h"
+#include "Kernels/Bidirectional/RowBlocks.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "Kernels/Bidirectional/BidirectionalCpu.cpp"
@@ -15,12 +16,8 @@ HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
 namespace {
 
+using namespace kernels::bidirectional;
 using Problem = kernels::BidirectionalProblem;
-
-struct Rows {
-    std::int64_t begin;
-    std::int64_t end;
-};
 
 /// What its distance adds to each score of a block of queries against a page of keys: a bias, or minus infinity.
 class DistanceTerms {
@@ -43,19 +40,12 @@ private:
     float terms_[RunningAttention::mostQueries + RunningAttention::pageTokens];
 };
 
-/// It starts with a whole page of the sequence, so that the bits do not depend on how the queries were cut.
-Rows keysInReach(const Problem& p, Rows queries, Rows sequence) {
-    const std::int64_t unseen = std::max<std::int64_t>(queries.begin - p.keysBefore - sequence.begin, 0);
-    return {sequence.begin + unseen - unseen % RunningAttention::pageTokens,
-            std::min(sequence.end, queries.end + p.keysAfter)};
-}
-
 void attend(const Problem& p, RunningAttention& block, int head, Rows queries, Rows sequence) {
     const auto partOf = [&](std::int64_t row, Problem::Part part) {
         return Source{p.qkv, p.type} + p.qkvIndex(row, part, head);
     };
     const auto count = static_cast<int>(queries.end - queries.begin);
-    const Rows keys = keysInReach(p, queries, sequence);
+    const Rows keys = rowsInReach(p, queries, sequence);
     const bool dependsOnDistance = p.dependsOnDistance();
     DistanceTerms terms;
     block.setHeadSize(p.headSize);
@@ -75,11 +65,14 @@ void attend(const Problem& p, RunningAttention& block, int head, Rows queries, R
             block.sumValues(top, 0, rows, {0, tokens});
         }
     }
-    for (int i = 0; i < count; ++i) block.storeResult(i, Destination{p.y, p.type} + p.yIndex(queries.begin + i, head));
+    for (int i = 0; i < count; ++i) {
+        block.storeResult(i, Destination{p.y, p.type} + p.yIndex(queries.begin + i, head));
+        if (p.logSumExp != nullptr) p.logSumExp[p.statisticIndex(queries.begin + i, head)] = block.logSumExp(i);
+    }
 }
 
 void bidirectional(ThreadPool& threads, const Problem& p) {
-    const std::int64_t live = std::clamp<std::int64_t>(p.offsets[p.sequences], 0, p.rows);
+    const std::int64_t live = countLiveRows(p);
     threads.forRows(p.rows - live, p.yWidth(), [&](std::int64_t row) {
         std::memset((Destination{p.y, p.type} + p.yIndex(live + row, 0)).data, 0, p.yWidth() * sizeOf(p.type));
     });
@@ -88,19 +81,11 @@ void bidirectional(ThreadPool& threads, const Problem& p) {
     // A larger block shares the unpacking of each page among more queries, and a smaller one keeps more threads busy.
     const std::int64_t blockRows = std::min<std::int64_t>(
         roundUp(ceilDiv(live * p.heads, 4 * threads.size()), 4 * tileRows), RunningAttention::mostQueries);
-    // Each sequence is cut into blocks from its start, and a task takes those that begin in its rows.
     threads.forEach(ceilDiv(live, blockRows) * p.heads, [&](std::int64_t task, int thread) {
         const std::int64_t first = task / p.heads * blockRows;
-        for (std::int64_t row = first; row < std::min(live, first + blockRows);) {
-            const std::int32_t* const next = std::upper_bound(p.offsets + 1, p.offsets + p.sequences, row);
-            const Rows keys{std::clamp<std::int64_t>(next[-1], 0, row), std::clamp<std::int64_t>(*next, row + 1, live)};
-            const std::int64_t begin = keys.begin + roundUp(row - keys.begin, blockRows);
-            if (begin < keys.end) {
-                attend(p, threads.workspace<RunningAttention>(thread), static_cast<int>(task % p.heads),
-                       {begin, std::min(keys.end, begin + blockRows)}, keys);
-            }
-            row = keys.end;
-        }
+        forBlocksIn(p, {first, first + blockRows}, blockRows, [&](Rows queries, Rows sequence) {
+            attend(p, threads.workspace<RunningAttention>(thread), static_cast<int>(task % p.heads), queries, sequence);
+        });
     });
 }
 

@@ -207,7 +207,7 @@ __global__ __launch_bounds__(Tiling::threads, 1) void onWarpgroupsKernel(const _
 template <class Tiling>
 bool launchTiled(const CudaQueue& queue, Problem p) {
     if (p.heads % Tiling::heads != 0) return false;
-    p.heads /= Tiling::heads;
+    p.kvHeads = p.heads /= Tiling::heads;
     p.headSize *= Tiling::heads;
     // A small batch takes smaller tiles, to reach more multiprocessors.
     const std::int64_t subtiles = ceilDiv(ceilDiv(p.rows, tileRows) * p.heads, queue.multiprocessors);

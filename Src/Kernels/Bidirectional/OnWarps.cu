@@ -131,10 +131,10 @@ public:
         }
         if (!share_.isDone()) {
             const std::int64_t width = p_.qkvWidth();
-            const T* const keys = from_ + (seen.first + keysDone_) * width + p_.yWidth();
+            const T* const keys = from_ + (seen.first + keysDone_) * width + (ByDistance ? toKeys_ : p_.yWidth());
             if (keysDone_ == 0) copy(stage.queries, from_ + share_.firstQuery() * width, share_.queries());
             copy(stage.keys, keys, keysLeft);
-            copy(stage.values, keys + p_.yWidth(), keysLeft);
+            copy(stage.values, keys + p_.kvHeads * D, keysLeft);
             keysDone_ = keysLeft > tileRows ? keysDone_ + tileRows : 0;
             if (keysDone_ == 0) share_.advance();
         }
@@ -159,6 +159,8 @@ private:
     const Problem& p_;
     Share share_;
     const T* from_;  ///< This thread's first pack, were a tile of queries to begin at row zero.
+    /// From a query to its key. Only causal attention has groups, so the other kernels spare this register.
+    const int toKeys_ = p_.columnOf(Problem::Key, headOfBlock(p_)) - headOfBlock(p_) * D;
     int keysDone_ = 0;
 };
 

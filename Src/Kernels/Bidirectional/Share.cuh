@@ -24,14 +24,19 @@ __device__ inline unsigned liveRows(const Problem& p) {
     return offsetOf(p, p.sequences);
 }
 
-/// The whole grid zeroes the padding rows of y, N elements at a time.
+/// The whole grid zeroes the padding rows of a matrix, N elements at a time.
 template <class T, int N>
-__device__ void zeroPadding(const Problem& p) {
+__device__ void zeroPadding(const Problem& p, void* matrix, std::int64_t width) {
     const std::int64_t step = std::int64_t{gridDim.x} * blockDim.x * N;
 #pragma unroll 1
-    for (std::int64_t i = p.yIndex(liveRows(p), 0) + gridThread() * N; i < p.yIndex(p.rows, 0); i += step) {
-        storePack<T, N>(p.y, i, {});
+    for (std::int64_t i = liveRows(p) * width + gridThread() * N; i < p.rows * width; i += step) {
+        storePack<T, N>(matrix, i, {});
     }
+}
+
+template <class T, int N>
+__device__ void zeroPadding(const Problem& p) {
+    zeroPadding<T, N>(p, p.y, p.yWidth());
 }
 
 __device__ inline int headOfBlock(const Problem& p) {

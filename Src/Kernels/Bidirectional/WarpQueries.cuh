@@ -83,6 +83,7 @@ public:
 
     /// The epilogue. Results are staged in this warp's rows of a tile, so that the stores to y are coalesced.
     __device__ void store(Tile& tile, int firstQuery, int rows) const {
+        if (p_.logSumExp != nullptr) storeLogSumExp(firstQuery, rows);
         __syncwarp();
 #pragma unroll
         for (int head = 0; head < heads; ++head) {
@@ -116,6 +117,17 @@ private:
 
     __device__ static int outputRow() { return laneIndex() / rowLanes; }
     __device__ static int outputColumn() { return laneIndex() % rowLanes * 8; }
+
+    __device__ void storeLogSumExp(int firstQuery, int rows) const {
+#pragma unroll
+        for (int i = 0; i < 2 * heads; ++i) {
+            const RunningRow<4>& softmax = softmax_[i / 2].rows[i % 2];
+            const float logarithm = softmax.shift - __log2f(softmax.normalizer());
+            const int row = firstRow_ + i % 2 * 8 + fragmentRow();
+            if (row < rows && fragmentPair() == 0)
+                p_.logSumExp[p_.statisticIndex(firstQuery + row, headOfBlock(p_) * heads + i / 2)] = logarithm;
+        }
+    }
 
     template <int Keys, class Terms>
     __device__ void step(Tile& keys, Tile& values, int rows, int liveKeys, const Terms& terms) {

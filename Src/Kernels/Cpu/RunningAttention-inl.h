@@ -9,6 +9,7 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -137,6 +138,11 @@ public:
         forVectors(size_, [&](std::int64_t i, int count) {
             y.store(loadVector(results_ + query * stride_ + i) * scale, i, count);
         });
+    }
+
+    /// In base two.
+    float logSumExp(int query) const {
+        return shifts_[query] + std::log2(hn::ReduceSum(floats, loadVector(totals_[query])));
     }
 
 private:
