@@ -15,7 +15,7 @@
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
 
-import Keel.Test.Trial;
+#include "Operations/HopperProduct.h"
 
 using namespace keel;
 using namespace keel::reference;
@@ -24,27 +24,6 @@ using namespace keel::test;
 namespace {
 
 using Size = std::int64_t;
-
-struct Product {
-    Quantization format;
-    Size rows;
-    Size inputs;
-    Size outputs;
-    int multiprocessors;  ///< With only a few, each block has many tiles.
-    Activation activation;
-
-    kernels::LinearProblem onHopper() const {
-        return {.type = DType::BF16,
-                .outputType = DType::BF16,
-                .rows = rows,
-                .inputs = inputs,
-                .outputs = outputs,
-                .activation = activation,
-                .quantization = format,
-                .architecture = 90,
-                .gated = true};
-    }
-};
 
 /// Ragged on every side. In some, consumers or whole blocks lie past the last row.
 constexpr auto cases = std::to_array<Product>({
@@ -76,20 +55,14 @@ void runCase(const Product& each, DType type) {
     detail::queueOf(*context).multiprocessors = each.multiprocessors;
     Trial trial{*context, type};
     const Operand x = trial.input(each.rows, each.inputs, 1, 0.2);
-    const auto layer = [&](const std::string& name, const Matrix& in) {
-        const std::string weight = name + ".weight";
-        const double spread = 1 / std::sqrt(static_cast<double>(each.inputs));
-        return product(in, each.format == Quantization::None
-                               ? trial.matrix(weight, each.outputs, each.inputs, spread)
-                               : trial.quantized(weight, each.outputs, each.inputs, each.format));
-    };
     const bool isFp8 = each.format == Quantization::Fp8;
 
     LinearOptions options{
         .features = each.outputs, .bias = false, .activation = each.activation, .quantization = each.format};
     if (!isFp8) {
         trial.expect(gatedLinear(x.value, "bareGate", "bareUp", options),
-                     activated(layer("bareGate", x.exact), each.activation) * layer("bareUp", x.exact),
+                     activated(each.layer(trial, "bareGate", x.exact, false), each.activation) *
+                         each.layer(trial, "bareUp", x.exact, false),
                      Rounded::Repeatedly);
     }
 
@@ -99,12 +72,10 @@ void runCase(const Product& each, DType type) {
     options.norm = Norm{"norm", NormKind::Rms};
     const Matrix normed = normalized(x.exact, NormKind::Rms, 1e-5) * trial.vector("norm.weight", each.inputs, 1);
     const Matrix in = isFp8 ? throughFp8(normed) : normed;
-    const auto biased = [&](const std::string& name) {
-        return layer(name, in) + trial.vector(name + ".bias", each.outputs);
-    };
-    trial.expect(gatedLinear(x.value, "gate", "up", options),
-                 activated(biased("gate"), each.activation) * biased("up") + residual.exact,
-                 isFp8 ? Rounded::ThroughFp8 : Rounded::Repeatedly);
+    trial.expect(
+        gatedLinear(x.value, "gate", "up", options),
+        activated(each.layer(trial, "gate", in), each.activation) * each.layer(trial, "up", in) + residual.exact,
+        isFp8 ? Rounded::ThroughFp8 : Rounded::Repeatedly);
     trial.run();
 }
 
@@ -113,8 +84,8 @@ void runCase(const Product& each, DType type) {
 TEST_CASE("The gated kernel's cases reach every tiling", "[operations][gated]") {
     std::set<std::pair<Quantization, int>> tilings;
     for (const Product& each : cases) {
-        CHECK(kernels::cudaPathFor(each.onHopper()) == kernels::LinearPath::Gated);
-        tilings.emplace(each.format, kernels::gated::chooseTileOutputs(each.onHopper(), each.multiprocessors));
+        CHECK(kernels::cudaPathFor(each.onHopper(true)) == kernels::LinearPath::Gated);
+        tilings.emplace(each.format, kernels::gated::chooseTileOutputs(each.onHopper(true), each.multiprocessors));
     }
     CHECK(tilings.size() == 4);
 }

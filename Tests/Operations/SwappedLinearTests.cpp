@@ -15,7 +15,7 @@
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
 
-import Keel.Test.Trial;
+#include "Operations/HopperProduct.h"
 
 using namespace keel;
 using namespace keel::reference;
@@ -25,25 +25,6 @@ namespace {
 
 using Size = std::int64_t;
 using kernels::LinearPath;
-
-struct Product {
-    Quantization format;
-    Size rows;
-    Size inputs;
-    Size outputs;
-    int multiprocessors;  ///< With only a few, a small product takes the tiling of a large one.
-
-    kernels::LinearProblem onHopper(bool gated = false) const {
-        return {.type = DType::BF16,
-                .outputType = DType::BF16,
-                .rows = rows,
-                .inputs = inputs,
-                .outputs = outputs,
-                .quantization = format,
-                .architecture = 90,
-                .gated = gated};
-    }
-};
 
 /// Ragged on every side, and most go round their rings.
 constexpr auto cases = std::to_array<Product>({
@@ -66,33 +47,27 @@ constexpr auto cases = std::to_array<Product>({
 void expectLayers(Trial& trial, const Product& each) {
     const Operand x = trial.input(each.rows, each.inputs, 1, 0.2);
     const Operand residual = trial.input(each.rows, each.outputs);
-    const auto layer = [&](const std::string& name, const Matrix& in, bool bias = true) {
-        const std::string weight = name + ".weight";
-        const Matrix y = product(
-            in, each.format == Quantization::None
-                    ? trial.matrix(weight, each.outputs, each.inputs, 1 / std::sqrt(static_cast<double>(each.inputs)))
-                    : trial.quantized(weight, each.outputs, each.inputs, each.format));
-        return bias ? y + trial.vector(name + ".bias", each.outputs) : y;
-    };
     const bool roundsInput = kernels::roundsInputToFp8(each.onHopper());
     const Rounded often = roundsInput ? Rounded::ThroughFp8 : Rounded::Repeatedly;
     const bool roundsOperand = roundsInput || each.onHopper().quantized().isInt4();
 
     trial.expect(linear(x.value, "bare", {.features = each.outputs, .bias = false, .quantization = each.format}),
-                 layer("bare", x.exact, false), roundsOperand ? often : Rounded::LongTruncatedSum);
+                 each.layer(trial, "bare", x.exact, false), roundsOperand ? often : Rounded::LongTruncatedSum);
     LinearOptions options{.features = each.outputs, .residual = residual.value, .quantization = each.format};
-    trial.expect(linear(x.value, "sum", options), layer("sum", x.exact) + residual.exact, often);
+    trial.expect(linear(x.value, "sum", options), each.layer(trial, "sum", x.exact) + residual.exact, often);
 
     options.activation = Activation::Silu;
     options.norm = Norm{"norm", NormKind::Layer};
     const Matrix scaled = normalized(x.exact, NormKind::Layer, 1e-5) * trial.vector("norm.weight", each.inputs, 1);
     const Matrix normed = scaled + trial.vector("norm.bias", each.inputs);
     trial.expect(gatedLinear(x.value, "gate", "up", options),
-                 activated(layer("gate", normed), Activation::Silu) * layer("up", normed) + residual.exact, often);
+                 activated(each.layer(trial, "gate", normed), Activation::Silu) * each.layer(trial, "up", normed) +
+                     residual.exact,
+                 often);
 
     if (each.format != Quantization::Fp8) return;
     trial.expect(linear(x.value, "wide", {.features = each.outputs, .fp32Output = true, .quantization = each.format}),
-                 layer("wide", x.exact), Rounded::LongTruncatedSum);
+                 each.layer(trial, "wide", x.exact), Rounded::LongTruncatedSum);
 }
 
 void runCase(const Product& each, DType type) {
