@@ -22,7 +22,7 @@ LIBRARY = {
     "Kernels": {"Compute", "Devices"},
     "Operations": {"Compute", "Graph", "Kernels"},
     "Models": FOUNDATIONS,
-    "ByName": FOUNDATIONS - {"Kernels"},
+    "ByName": (FOUNDATIONS - {"Kernels"}) | {"Pipeline", "Training"},
     "Chat": {"Compute", "Formats", "Graph", "Models"},
     "Pipeline": FOUNDATIONS,
     "Vision": FOUNDATIONS | {"Models", "Pipeline"},

@@ -35,7 +35,7 @@ TextOptions textOptionsOf(const KeelTextOptions* given) {
     TextOptions options{.truncate = known.truncate != 0, .unitLength = known.unitLength != 0};
     if (known.prompt != nullptr) options.prompt = known.prompt;
     if (known.promptName != nullptr) options.promptName = known.promptName;
-    if (known.dimensions != 0) options.dimensions = known.dimensions;
+    options.dimensions = unlessZero(known.dimensions);
     return options;
 }
 
@@ -86,24 +86,24 @@ KeelStatus keelModelEmbedTexts(KeelModel* model, const char* const* texts, const
 }
 
 KeelStatus keelModelEmbedTokens(KeelModel* model, const char* const* texts, const size_t* sizes, size_t count,
-                                const KeelTextOptions* options, float** vectors, size_t* size, KeelTextPlace** places,
+                                const KeelTextOptions* options, float** vectors, size_t* size, KeelTextToken** tokens,
                                 size_t* tokenCount) {
     return guarded([&] {
         const ArraySlot ofVectors{vectors, size, "vectors"};
-        const ArraySlot ofPlaces{places, tokenCount, "places"};
+        const ArraySlot ofTokens{tokens, tokenCount, "tokens"};
         auto& encoder = runnerOf<TextEncoder>(model, "embed text");
         const auto found = encoder.embedTokens(textsOf(texts, sizes, count, "texts"), textOptionsOf(options));
         std::vector<float> numbers;
-        std::vector<KeelTextPlace> list;
+        std::vector<KeelTextToken> list;
         for (std::size_t text = 0; text < found.size(); ++text) {
             for (const TokenVector& token : found[text]) {
                 numbers.insert(numbers.end(), token.vector.begin(), token.vector.end());
-                list.push_back({text, token.place.bytes.begin, token.place.bytes.end});
+                list.push_back({{text, token.place.bytes.begin, token.place.bytes.end}, token.id});
             }
         }
         auto placed = resultOf(list);  // First, so that a failure leaves both results null.
         ofVectors.fill(numbers);
-        *places = placed.release();
+        *tokens = placed.release();
         *tokenCount = list.size();
     });
 }

@@ -1,8 +1,10 @@
 /// What the functions on models and services share. Include it after every standard header.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string_view>
 #include <variant>
@@ -33,6 +35,10 @@ template <class Runner>
 Runner& runnerOf(KeelModel* model, std::string_view job) {
     if (Runner* const runner = std::get_if<Runner>(&required(model, "model")->runner)) return *runner;
     throw std::invalid_argument(formatted("a {} model cannot {}", model->config().modelType, job));
+}
+
+inline std::optional<std::int64_t> unlessZero(std::int64_t number) {
+    return number != 0 ? std::optional{number} : std::nullopt;
 }
 
 inline void checkFlags(KeelFlags flags, KeelFlags known) {

@@ -15,6 +15,8 @@
 
 #include "CApi/Model.h"
 
+import Keel.ByName;
+
 using namespace keel;
 using namespace keel::capi;
 
@@ -200,8 +202,7 @@ KeelStatus keelModelFootprint(const char* folder, const char* target, const Keel
     return guarded([&] {
         const std::string_view name = required(target, "target");
         const KeelModelOptions given = readStruct(options, "options");
-        const DeviceSpec spec =
-            name == "cpu" ? describeDevice(DeviceId::cpu(), given.threads) : DeviceSpec::named(name);
+        const DeviceSpec spec = describeTarget(name, given.threads);
         const ModelFiles files = filesOf(folder, given);
         const Footprint bytes = footprintOf(spec, ModelConfig::read(files), given);
         checkModel(files, {.takesText = false});
@@ -247,8 +248,13 @@ KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, size_t pro
 }
 
 KeelStatus keelModelScore(KeelModel* model, const int32_t* ids, size_t idCount, float** logProbs, size_t* count) {
+    return keelModelScoreWithStride(model, ids, idCount, 0, logProbs, count);
+}
+
+KeelStatus keelModelScoreWithStride(KeelModel* model, const int32_t* ids, size_t idCount, int64_t stride,
+                                    float** logProbs, size_t* count) {
     return guarded([&] {
         const ArraySlot result{logProbs, count, "logProbs"};
-        result.fill(runnerOf<Generator>(model, "score text").score(arrayOf(ids, idCount, "ids")));
+        result.fill(runnerOf<Generator>(model, "score text").score(arrayOf(ids, idCount, "ids"), unlessZero(stride)));
     });
 }

@@ -11,34 +11,10 @@
 #include <string_view>
 #include <vector>
 
-#include "Common/Require.h"
-
-#include "CApi/Model.h"
-
-import Keel.ByName;
+#include "CApi/NetworkGraph.h"
 
 using namespace keel;
 using namespace keel::capi;
-
-struct KeelNetworkGraph : TargetedGraph {
-    using TargetedGraph::TargetedGraph;
-
-    KeelValue keep(const ValueOrNumber& value) {
-        values.push_back(value);
-        return static_cast<KeelValue>(values.size());
-    }
-    const ValueOrNumber& operand(KeelValue number) const {
-        require(number > 0 && number <= std::ssize(values), "the graph has no value {}", number);
-        return values[number - 1];
-    }
-    Value tensor(KeelValue number) const {
-        const std::optional<Value>& found = operand(number).value;
-        if (!found) refuse("value {} is a number", number);
-        return *found;
-    }
-
-    std::vector<ValueOrNumber> values;
-};
 
 struct KeelNetwork : OwnedNetwork {
     using OwnedNetwork::OwnedNetwork;
@@ -161,8 +137,22 @@ KeelStatus keelNetworkRun(KeelNetwork* network) {
 
 KeelStatus keelNetworkRead(KeelNetwork* network, const char* name, void* data, size_t size) {
     return guarded([&] {
-        const TensorView tensor = required(network, "network")->network.view(required(name, "name"));
-        require(size == tensor.bytes(), "'{}' has {} bytes, not {}", name, tensor.bytes(), size);
-        network->context->download(arrayOf(static_cast<std::byte*>(data), size, "data"), tensor.data);
+        const void* const from = required(network, "network")->addressOf(required(name, "name"), size);
+        network->context->download(arrayOf(static_cast<std::byte*>(data), size, "data"), from);
+    });
+}
+
+KeelStatus keelNetworkWriteFromDevice(KeelNetwork* network, const char* name, const void* data, size_t size,
+                                      KeelStream stream) {
+    return guarded([&] {
+        const std::span bytes = arrayOf(static_cast<const std::byte*>(data), size, "data");
+        required(network, "network")->writeFromDevice(required(name, "name"), bytes, stream);
+    });
+}
+
+KeelStatus keelNetworkReadToDevice(KeelNetwork* network, const char* name, void* data, size_t size, KeelStream stream) {
+    return guarded([&] {
+        const std::span bytes = arrayOf(static_cast<std::byte*>(data), size, "data");
+        required(network, "network")->readToDevice(required(name, "name"), bytes, stream);
     });
 }

@@ -128,6 +128,14 @@ KeelStatus keelServiceSubmit(KeelService* service, const char* request, const Ke
     });
 }
 
+KeelStatus keelServiceScore(KeelService* service, const int32_t* ids, size_t idCount, int64_t stride, float** logProbs,
+                            size_t* count) {
+    return guarded([&] {
+        const ArraySlot result{logProbs, count, "logProbs"};
+        result.fill(required(service, "service")->service.score(arrayOf(ids, idCount, "ids"), unlessZero(stride)));
+    });
+}
+
 KeelStatus keelReplyNext(KeelReply* reply, int64_t milliseconds, KeelReplyPart* part) {
     return guarded([&] {
         writeStruct(part, "part", {});  // So that nothing is taken and then lost.

@@ -15,17 +15,6 @@
 namespace keel::python {
 namespace {
 
-/// nanobind takes the capsule over, and Keel judges what it describes.
-TensorView viewOf(const nb::ndarray<nb::ro>& array, DeviceId expected) {
-    const DLTensor tensor{.data = const_cast<void*>(array.data()),
-                          .device = {static_cast<DLDeviceType>(array.device_type()), array.device_id()},
-                          .ndim = static_cast<std::int32_t>(array.ndim()),
-                          .dtype = std::bit_cast<DLDataType>(array.dtype()),
-                          .shape = const_cast<std::int64_t*>(array.shape_ptr()),
-                          .strides = const_cast<std::int64_t*>(array.stride_ptr())};
-    return fromDLPack(DLManagedTensor{tensor}, expected);
-}
-
 /// One sample, or else all of them along a new first axis.
 TensorView partOf(const Batch& batch, std::optional<std::size_t> sample) {
     const TensorListView& view = batch.view;
@@ -67,6 +56,16 @@ nb::bytearray download(const Held<Batch>& batch, std::optional<std::size_t> samp
 }
 
 }  // namespace
+
+TensorView viewOf(const nb::ndarray<nb::ro>& array, DeviceId expected) {
+    const DLTensor tensor{.data = const_cast<void*>(array.data()),
+                          .device = {static_cast<DLDeviceType>(array.device_type()), array.device_id()},
+                          .ndim = static_cast<std::int32_t>(array.ndim()),
+                          .dtype = std::bit_cast<DLDataType>(array.dtype()),
+                          .shape = const_cast<std::int64_t*>(array.shape_ptr()),
+                          .strides = const_cast<std::int64_t*>(array.stride_ptr())};
+    return fromDLPack(DLManagedTensor{tensor}, expected);
+}
 
 Feed::Feed(const nb::tuple& given, const PipelineOptions& options)
     : input(textOf(given[0])), arrays(nb::cast<decltype(arrays)>(given[1])) {

@@ -1,4 +1,4 @@
-/// The arrays that go into a pipeline and come out of it. Include it after every standard header and nanobind's.
+/// The arrays that go into pipelines and networks, and come out. Include it after every standard header and nanobind's.
 #pragma once
 
 #include <memory>
@@ -9,6 +9,9 @@
 #include "Python/Bindings.h"
 
 namespace keel::python {
+
+/// nanobind takes the capsule over, and Keel judges what it describes.
+TensorView viewOf(const nb::ndarray<nb::ro>& array, DeviceId expected);
 
 /// A batch for an input, in the caller's memory. Make and destroy it with the GIL.
 struct Feed {
@@ -23,7 +26,7 @@ struct Feed {
     bool onGpu = false;
 };
 
-/// Where the copies of a pipeline's outputs live. They share it, so it may outlast the pipeline.
+/// Where the copies of a pipeline's or a network's outputs live. They share it, so it may outlast their maker.
 struct Store {
     explicit Store(DeviceId device) : context(makeContext(device, 1)) {}
 

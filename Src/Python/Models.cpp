@@ -12,6 +12,8 @@
 
 #include "Python/Bindings.h"
 
+import Keel.ByName;
+
 namespace keel::python {
 namespace {
 
@@ -29,16 +31,10 @@ Options commonOptionsOf(Keywords& keywords) {
     return options;
 }
 
-DeviceSpec targetOf(std::string_view name, int threads) {
-    if (name == "auto") return describeDevice(listDevices().devices.front(), threads);
-    if (name == "cpu" || name.starts_with("cuda")) return describeDevice(DeviceId::parse(name), threads);
-    return DeviceSpec::named(name);
-}
-
 nb::dict footprintOf(const fs::path& name, std::string_view targetName, const nb::dict& given) {
     Keywords keywords{given};
     const ModelSource source{name, keywords};
-    const DeviceSpec target = withoutGil([&] { return targetOf(targetName, source.threads); });
+    const DeviceSpec target = withoutGil([&] { return describeTarget(targetName, source.threads); });
     const ModelConfig model = withoutGil([&] { return ModelConfig::read(source.files); });
     withoutGil([&] { checkModel(source.files); });
     if (model.generatesByDefault()) {
@@ -63,7 +59,7 @@ std::optional<std::int64_t> longestContext(const fs::path& name, std::string_vie
     const ModelSource source{name, keywords};
     const GeneratorOptions options = serviceOptionsOf(keywords).generator;
     return withoutGil([&] {
-        const DeviceSpec target = targetOf(targetName, source.threads);
+        const DeviceSpec target = describeTarget(targetName, source.threads);
         const std::size_t spare = target.memoryBytes - std::min(driverShare(target), target.memoryBytes);
         return Generator::longestContext(target, ModelConfig::read(source.files), budget.value_or(spare), options);
     });

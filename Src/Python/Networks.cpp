@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "Python/Bindings.h"
+#include "Python/Batches.h"
 
 import Keel.ByName;
 
@@ -37,6 +38,33 @@ std::vector<Value> addOperation(std::string_view operation, std::string_view nam
     }
     return addByName(operation, name, operands, options);
 }
+
+struct LoadedNetwork : OwnedNetwork {
+    using OwnedNetwork::OwnedNetwork;
+
+    /// From the host, or from the network's GPU.
+    void write(std::string_view name, const nb::ndarray<nb::ro>& array) {
+        const bool isOnHost = array.device_type() == nb::device::cpu::value;
+        const TensorView given = viewOf(array, isOnHost ? DeviceId::cpu() : context->getDeviceId());
+        const TensorView wanted = network.view(name);
+        require(given.type == wanted.type && given.shape == wanted.shape, "expected '{}' to be {} {}, found {} {}",
+                name, toString(wanted.type), toString(wanted.shape), toString(given.type), toString(given.shape));
+        const std::span<const std::byte> bytes{given.as<std::byte>(), given.bytes()};
+        withoutGil([&] { isOnHost ? network.write(name, bytes) : writeFromDevice(name, bytes); });
+    }
+
+    /// A batch of one sample, on the network's device.
+    std::shared_ptr<Batch> copyOf(std::string_view name) {
+        const TensorView tensor = network.view(name);
+        if (!store) store = std::make_shared<Store>(context->getDeviceId());
+        auto batch = std::make_shared<Batch>(store, store->context->allocate(tensor.bytes()));
+        batch->view = {batch->buffer.data(), tensor.type, TensorListShape::uniform(1, tensor.shape)};
+        readToDevice(name, {batch->view[0].as<std::byte>(), tensor.bytes()});
+        return batch;
+    }
+
+    std::shared_ptr<Store> store;
+};
 
 void bindGraph(nb::module_& module) {
     nb::class_<Value>(module, "Value")
@@ -76,28 +104,30 @@ void bindNetworks(nb::module_& module) {
     bindGraph(module);
     module.def("add_operation", addOperation, "operation"_a, "name"_a, "inputs"_a, "options"_a);
 
-    using Self = const Held<OwnedNetwork>&;
-    const auto load = [](Held<OwnedNetwork>* self, const TargetedGraph& graph,
+    using Self = const Held<LoadedNetwork>&;
+    const auto load = [](Held<LoadedNetwork>* self, const TargetedGraph& graph,
                          const std::optional<std::filesystem::path>& weights) {
         const Plan plan{graph.graph};  // Once the GIL is released, another thread may add to the graph.
         const NetworkOptions options{.onProgress = [](std::size_t, std::size_t) { checkInterrupts(); }};
-        new (self) Held<OwnedNetwork>{
-            withoutGil([&] { return std::make_shared<OwnedNetwork>(graph, plan, weights, options); })};
+        new (self) Held<LoadedNetwork>{
+            withoutGil([&] { return std::make_shared<LoadedNetwork>(graph, plan, weights, options); })};
     };
-    const auto write = [](Self self, std::string_view name, const ConstBytes& data) {
-        withoutGil([&] { self->network.write(name, bytesOf(data)); });
+    const auto write = [](Self self, std::string_view name, const nb::ndarray<nb::ro>& array) {
+        self->write(name, array);
     };
     const auto read = [](Self self, std::string_view name, const Bytes& data) {
-        const TensorView tensor = self->network.view(name);
-        require(data.size() == tensor.bytes(), "'{}' has {} bytes, not {}", name, tensor.bytes(), data.size());
-        withoutGil(
-            [&] { self->context->download(std::as_writable_bytes(std::span{data.data(), data.size()}), tensor.data); });
+        const std::span to = std::as_writable_bytes(std::span{data.data(), data.size()});
+        withoutGil([&] { self->context->download(to, self->addressOf(name, to.size())); });
     };
-    nb::class_<Held<OwnedNetwork>>(module, "Network")
+    const auto copy = [](Self self, std::string_view name) {
+        return Held<Batch>{withoutGil([&] { return self->copyOf(name); })};
+    };
+    nb::class_<Held<LoadedNetwork>>(module, "Network")
         .def("__init__", load, "graph"_a, "weights"_a.none())
-        .def("write", write, "name"_a, "data"_a)
+        .def("write", write, "name"_a, "capsule"_a)
         .def("run", [](Self self) { withoutGil([&] { self->network.run(); }); })
         .def("read", read, "name"_a, "data"_a)
+        .def("copy", copy, "name"_a)
         .def_prop_ro("device", [](Self self) { return toString(self->context->getDeviceId()); })
         .def_prop_ro("footprint",
                      [](Self self) { return fieldsOf(self->network.plan().footprint(), self->context->getSpec()); });

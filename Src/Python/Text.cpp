@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "Common/CharacterCounter.h"
 #include "Python/MaskRelay.h"
 
 #include "Python/Bindings.h"
@@ -93,19 +94,20 @@ nb::list submit(const Held<Model>& model, const std::vector<std::string>& reques
     return all;
 }
 
+std::vector<float> score(const Held<Model>& model, const Ids& ids, std::optional<std::int64_t> stride) {
+    return withoutGil([&] { return model->runner.score(ids, stride, checkInterrupts); });
+}
+
 /// Tuples of an id, a start, an end and a word. Python counts characters where Keel counts bytes.
 nb::list encodeWithOffsets(const Tokenizer& tokenizer, nb::handle given, bool addSpecialTokens,
                            bool matchSpecialTokens) {
     const std::string text = textOf(given);
     const std::vector<PlacedToken> tokens =
         withoutGil([&] { return tokenizer.encodeWithOffsets(text, {addSpecialTokens, matchSpecialTokens}); });
-    std::vector<std::uint32_t> charactersBefore(text.size() + 1);
-    for (std::size_t at = 0; at < text.size(); ++at) {
-        charactersBefore[at + 1] = charactersBefore[at] + ((text[at] & 0xC0) != 0x80 ? 1 : 0);
-    }
+    CharacterCounter characters{text};
     nb::list rows;
     for (const auto& [id, range, word] : tokens) {
-        rows.append(nb::make_tuple(id, charactersBefore[range.begin], charactersBefore[range.end], word));
+        rows.append(nb::make_tuple(id, characters.before(range.begin), characters.before(range.end), word));
     }
     return rows;
 }
@@ -182,6 +184,7 @@ void bindText(nb::module_& module) {
     };
     bindModel<Model>(module, "Service", serviceOptionsOf)
         .def("submit", submit, "requests"_a, "masks"_a.none())
+        .def("score", score, "ids"_a, "stride"_a.none())
         // Destroying a service waits for its thread, so an open relay keeps it alive.
         .def("make_relay", makeRelay, nb::keep_alive<0, 1>())
         .def_prop_ro(

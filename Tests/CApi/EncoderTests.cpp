@@ -210,7 +210,7 @@ TEST_CASE("keel.h takes prompts and dimensions, and gives each token's vector", 
     const json& tokens = encoder.expected["tokens"];
     const char* const text = tokens["text"].get_ref<const std::string&>().c_str();
     Returned<float> vectors;
-    Returned<KeelTextPlace> places;
+    Returned<KeelTextToken> places;
     CHECK_FAILS(keelModelEmbedTokens(encoder.model, &text, nullptr, 1, &cut, &vectors.data, &vectors.size, &places.data,
                                      &places.size),
                 KEEL_INVALID_ARGUMENT, "whole text");
@@ -218,7 +218,8 @@ TEST_CASE("keel.h takes prompts and dimensions, and gives each token's vector", 
                                     &places.data, &places.size));
     checkRows(vectors, tokens["values"]);
     REQUIRE(places.size == tokens["ids"].size());
-    CHECK(places.data[places.size - 2].end == std::string{text}.size());
+    for (std::size_t i = 0; i < places.size; ++i) CHECK(places.data[i].id == tokens["ids"][i].get<int>());
+    CHECK(places.data[places.size - 2].place.end == std::string{text}.size());
 }
 
 TEST_CASE("keel.h finds entities", "[capi]") {

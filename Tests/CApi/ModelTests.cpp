@@ -181,12 +181,19 @@ TEST_CASE("keel.h gives the tokenizers library's offsets", "[capi][models]") {
 }
 
 TEST_CASE("keel.h scores a long text in windows", "[capi][models]") {
-    const json expected = json::parse(readFile(sourcePath("Tests/Data/Models/Learnt/keel-tiny-windows.json"))).at(0);
+    const json expected =
+        json::parse(readFile(sourcePath("Tests/Data/Models/Learnt/keel-tiny-windows.json"))).at(GENERATE(0, 2, 3));
+    const std::int64_t stride = expected["stride"];
     const TinyModel tiny{Cpu::id, expected["context"]};
     const Ids ids = tiny.expected["ids"];
     const std::vector<double> wanted = expected["logProbs"];
     Returned<float> found;
-    REQUIRE_OK(keelModelScore(tiny.model, ids.data(), ids.size(), &found.data, &found.size));
+    const auto scoreWith = [&](std::int64_t apart) {
+        return keelModelScoreWithStride(tiny.model, ids.data(), ids.size(), apart, &found.data, &found.size);
+    };
+    for (const int wrong : {-1, 16}) CHECK_FAILS(scoreWith(wrong), KEEL_INVALID_ARGUMENT, "expected a stride");
+    REQUIRE_OK(stride == 8 ? keelModelScore(tiny.model, ids.data(), ids.size(), &found.data, &found.size)
+                           : scoreWith(stride));
     REQUIRE(found.size == wanted.size());
     for (std::size_t i = 0; i < found.size; ++i) REQUIRE(std::abs(found.data[i] - wanted[i]) < 2e-4);
 }

@@ -94,6 +94,26 @@ TEMPLATE_TEST_CASE("A network from C loads its weights and runs", "[capi][genera
     CHECK_FAILS(keelNetworkRead(network, "y", values.data(), 12), KEEL_INVALID_ARGUMENT, "no tensor named 'y'");
 }
 
+TEMPLATE_TEST_CASE("A network from C takes and gives memory on its device", "[capi][general]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    Builder made{toString(TestType::id)};
+    REQUIRE_OK(made.tryAdd("negate", nullptr, {made.input("x", {3})}, nullptr));
+    REQUIRE_OK(keelNetworkGraphAddOutput(made.graph, "y", made.last));
+    NetworkHandle network;
+    REQUIRE_OK(keelNetworkLoad(made.graph, nullptr, network.reset()));
+
+    const Buffer memory = context->allocate(12);
+    context->upload(memory.data(), encode(DType::F32, std::vector<double>{1, -2, 3}));
+    context->synchronize();
+    REQUIRE_OK(keelNetworkWriteFromDevice(network, "x", memory.data(), 12, nullptr));
+    REQUIRE_OK(keelNetworkRun(network));
+    REQUIRE_OK(keelNetworkReadToDevice(network, "y", memory.data(), 12, nullptr));
+    CHECK(download(*context, {memory.data(), DType::F32, {3}}) == std::vector<double>{-1, 2, -3});
+
+    CHECK_FAILS(keelNetworkWriteFromDevice(network, "x", memory.data(), 8, nullptr), KEEL_INVALID_ARGUMENT, "not 8");
+    CHECK_FAILS(keelNetworkReadToDevice(network, "y", nullptr, 12, nullptr), KEEL_INVALID_ARGUMENT, "'data' is null");
+}
+
 TEST_CASE("A graph from C has the footprint that C++ gives it, whatever it has refused", "[capi][general]") {
     Builder made{"h100"};
     const KeelValue x = made.input("x", {64, 784});

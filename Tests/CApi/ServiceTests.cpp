@@ -113,3 +113,17 @@ TEST_CASE("A C caller's mistakes with a service are statuses", "[capi][service]"
     auto part = KEEL_INIT(KeelReplyPart);
     CHECK_FAILS(keelReplyNext(nullptr, 0, &part), KEEL_INVALID_ARGUMENT, "'reply' is null");
 }
+
+TEST_CASE("A C caller scores a text with a service", "[capi][service]") {
+    const json expected = json::parse(readFile(sourcePath("Tests/Data/Models/Learnt/keel-tiny.json")));
+    const std::vector<std::int32_t> ids = expected["ids"];
+    const std::vector<double> wanted = expected["logProbs"];
+    ServiceHandle service;
+    load(service);
+    Returned<float> found;
+    CHECK_FAILS(keelServiceScore(service, ids.data(), ids.size(), -1, &found.data, &found.size), KEEL_INVALID_ARGUMENT,
+                "expected a stride");
+    REQUIRE_OK(keelServiceScore(service, ids.data(), ids.size(), 0, &found.data, &found.size));
+    REQUIRE(found.size == wanted.size());
+    for (std::size_t i = 0; i < found.size; ++i) REQUIRE(std::abs(found.data[i] - wanted[i]) < 2e-4);
+}

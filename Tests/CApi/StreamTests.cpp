@@ -116,6 +116,34 @@ TEST_CASE("A feed from the GPU follows the caller's stream, in keel.h", "[capi][
     CHECK(caller.holds(7));
 }
 
+TEST_CASE("A network's copies are in order with the caller's stream, and do not wait", "[capi][cuda]") {
+    const Caller caller;
+    Handle<KeelNetworkGraph, keelNetworkGraphDestroy> graph;
+    KeelValue value = 0;
+    REQUIRE_OK(keelNetworkGraphCreate("cuda:0", 0, graph.reset()));
+    REQUIRE_OK(keelNetworkGraphAddInput(graph, "x", KEEL_INT32, &length, 1, &value));
+    REQUIRE_OK(keelNetworkGraphAddOperation(graph, "cast", nullptr, &value, 1, R"({"dtype": "fp32"})", &value, 1));
+    REQUIRE_OK(keelNetworkGraphAddOutput(graph, "y", value));
+    Handle<KeelNetwork, keelNetworkDestroy> network;
+    REQUIRE_OK(keelNetworkLoad(graph, nullptr, network.reset()));
+
+    const auto enqueue = [&](std::uint8_t fill) {
+        caller.context->fillBytes(caller.row.data(), fill, bytes);
+        REQUIRE_OK(keelNetworkWriteFromDevice(network, "x", caller.row.data(), bytes, caller.stream));
+        caller.context->fillBytes(caller.row.data(), 0, bytes);
+        REQUIRE_OK(keelNetworkRun(network));
+        REQUIRE_OK(keelNetworkReadToDevice(network, "y", caller.row.data(), bytes, caller.stream));
+    };
+    // Loading kernels and recording the graph must be over before a stream stalls.
+    for (int round = 0; round < 2; ++round) enqueue(0);
+    CHECK(caller.holds(0));
+    {
+        const Gate gate{caller.stream};
+        enqueue(0xFF);
+    }
+    CHECK(caller.holds(-1));
+}
+
 TEST_CASE("A feed from the GPU follows the caller's stream, in DALI's API", "[capi][cuda]") {
     const Caller caller;
     // With no device given or stored, it takes the current one.

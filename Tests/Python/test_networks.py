@@ -53,6 +53,16 @@ def softmax(x):
     return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
 
 
+def cross_entropy(logits, targets):
+    return -np.log(softmax(logits)[np.arange(len(targets)), targets]).mean()
+
+
+def attended(qkv, window):
+    queries, keys, values = np.split(qkv, 3, -1)
+    behind = np.subtract.outer(*2 * [np.arange(len(qkv))])
+    return softmax(np.where((behind >= 0) & (behind < window), 0.25 * queries @ keys.T, -np.inf)) @ values
+
+
 ARITHMETIC = ["add", "subtract", "multiply", "divide"]
 COMPARISONS = ["equal", "not_equal", "less", "less_or_equal", "greater", "greater_or_equal"]
 CENTRED = X - X.mean(-1, keepdims=True)
@@ -122,6 +132,21 @@ CASES = {
     "max_pool": ([X], {}, windows(X, (2, 2), (2, 2)).max((4, 5))),
     "average_pool": ([X], {"size": 3, "stride": (2, 1)}, windows(X, (3, 3), (2, 1)).mean((4, 5))),
     "global_pool": ([X], {"pooling": "max"}, X.max((1, 2))),
+    "causal_attention": (
+        [X.reshape(6, 24), np.arange(6), np.array([0, 6])],
+        {"heads": 1, "head_size": 8, "scale": 0.25, "window": 3},
+        attended(X.reshape(6, 24), 3),
+    ),
+    "stop_gradient": ([X], {}, X),
+    "dropout": ([X], {"name": "drop", "rate": 0.5}, X),
+    "cross_entropy": ([X.reshape(3, 48), IDS], {}, cross_entropy(X.reshape(3, 48), IDS)),
+    "linear_cross_entropy": (
+        [X[0, 0, :3], IDS],
+        {"name": "fc", "features": 5},
+        cross_entropy(X[0, 0, :3] @ STORED["fc.weight"].T + STORED["fc.bias"], IDS),
+    ),
+    "squared_error": ([X[0], X[1], np.array(8.0)], {}, ((X[0] - X[1]) ** 2).sum() / 8),
+    "binary_cross_entropy": ([X, np.full_like(X, 0.25)], {}, (np.logaddexp(0, X) - X / 4).mean()),
 }
 
 
@@ -146,10 +171,12 @@ def test_every_operation_gives_what_numpy_does(device, weights):
             return given
         name = f"x{len(arrays)}"
         arrays[name] = given
-        return graph.input(name, given.shape, "int32" if given is IDS else np.float32)
+        return graph.input(name, given.shape, "int32" if given.dtype.kind == "i" else np.float32)
 
     for operation, (inputs, options, exact) in CASES.items():
         results = graph.add(operation, *map(operand, inputs), **options)
+        if operation == "dropout":  # Outside training it gives back its input, which cannot be an output too.
+            results = results + 0
         for i, pair in enumerate(zip(results, exact, strict=True) if operation == "top_k" else [(results, exact)]):
             graph.output(f"{operation} {i}", pair[0])
             expected[f"{operation} {i}"] = pair[1]
@@ -184,6 +211,38 @@ def test_values_have_arithmetic_and_a_network_serves_threads(device, weights):
             np.testing.assert_allclose(found["rounded"], given, rtol=2**-8)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_one_network_feeds_another_on_their_device(device, dtype):
+    def network(takes, shape=(2, 3)):
+        graph = keel.Graph(device)
+        graph.output("y", graph.add("cast", graph.input("x", shape, takes), dtype=dtype) * 2)
+        return keel.Network(graph)
+
+    x = np.arange(6).reshape(2, 3)
+    first, second = network("float32"), network(dtype)
+    y = first.run_on_device(x=x)["y"]
+    first.run_on_device(x=-x)
+    del first
+    assert (y.device, y.dtype, y.shape) == (second.device, dtype, (2, 3))
+    np.testing.assert_array_equal(y.numpy(), 2 * x)
+    np.testing.assert_array_equal(second.run(x=y)["y"], 4 * x)
+    np.testing.assert_array_equal(second.run_on_device(x=y)["y"], 4 * x)
+    with pytest.raises(ValueError, match=r"\[3, 2\]|\(3, 2\)"):
+        network(dtype, (3, 2)).run(x=y)
+    with pytest.raises(ValueError, match="through DLPack"):
+        network("bfloat16").run(x=x)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2)])
+def test_a_scalar_and_an_empty_tensor_pass_through(shape):
+    graph = keel.Graph("cpu")
+    graph.output("y", -graph.input("x", shape))
+    network, x = keel.Network(graph), np.ones(shape)
+    for found in (network.run(x=x)["y"], network.run_on_device(x=x)["y"].numpy()):
+        np.testing.assert_array_equal(found, -x.astype(np.float32), strict=True)
+
+
 def test_mistakes_are_named_and_change_nothing():
     graph = keel.Graph("cpu")
     x = graph.input("x", (2, 3))
@@ -196,9 +255,9 @@ def test_mistakes_are_named_and_change_nothing():
         (lambda: x + keel.Graph("cpu").input("x", (3,)), ValueError, "another graph"),
         (lambda: graph.add("linear", x, name="fc", features=2, stride=1), ValueError, "no option 'stride'"),
         (lambda: graph.add("max_pool", x, size=(1, 2, 3)), ValueError, "one number or two"),
+        (lambda: graph.add("dropout", x, rate=0.5), ValueError, "needs a name, from which its mask is drawn"),
         (lambda: graph.add("softmax", x, 1), ValueError, "cannot take 2 inputs"),
         (lambda: graph.add("batched_matmul", x, 1), ValueError, "cannot be a number"),
-        (lambda: graph.input("z", (1,), "bfloat16"), ValueError, "cast it"),
         (lambda: graph.input("z", (-1,)), ValueError, "-1"),
         (lambda: keel.Network(graph, "absent.safetensors"), FileNotFoundError, "absent"),
         (lambda: keel.Network(keel.Graph("h100")), ValueError, "only gives a footprint"),

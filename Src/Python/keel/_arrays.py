@@ -1,4 +1,4 @@
-"""What a pipeline gives, for NumPy and for anything that reads DLPack."""
+"""What pipelines and networks give, for NumPy and for anything that reads DLPack."""
 
 import operator
 from collections.abc import Iterator
@@ -19,8 +19,14 @@ def keel_type_of(dtype: DTypeLike) -> str:
     return KEEL_NAMES.get(name, name)
 
 
+def widened(bfloat16_bits: NDArray[np.uint16]) -> NDArray[np.float32]:
+    words = bfloat16_bits.astype(np.uint32)
+    words <<= 16
+    return words.view(np.float32)
+
+
 class Tensor:
-    """Dense memory on the host or a GPU. It lasts as long as anything refers to it, whatever the pipeline does."""
+    """Dense memory on the host or a GPU. It lasts as long as anything refers to it, whatever its maker does."""
 
     def __init__(self, batch: _keel.Batch, sample: int | None) -> None:
         self._batch = batch
@@ -42,8 +48,7 @@ class Tensor:
     def numpy(self) -> NDArray[Any]:
         """A view, or a copy if the tensor is on a GPU. NumPy lacks bfloat16, so that is widened to float32."""
         if self.dtype == "bfloat16":
-            halves = np.frombuffer(self._batch.download(self._sample), np.uint16)
-            return (halves.astype(np.uint32) << 16).view(np.float32).reshape(self.shape)
+            return widened(np.frombuffer(self._batch.download(self._sample), np.uint16)).reshape(self.shape)
         if self.device == "cpu":
             return np.from_dlpack(self)
         return np.frombuffer(self._batch.download(self._sample), self.dtype).reshape(self.shape)
@@ -106,7 +111,7 @@ def capsule_of(array: Any) -> object:
         array = np.frombuffer(array, np.uint8)
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__"):
         array = np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
-    # Keel copies on this thread's default stream, which waits for the legacy one: DLPack's stream 1.
+    # Keel's copy follows this thread's default stream, which waits for the legacy one: DLPack's stream 1.
     stream = 1 if array.__dlpack_device__()[0] == _keel.DLPACK_CUDA else None
     try:
         return array.__dlpack__(stream=stream, max_version=(1, 0))

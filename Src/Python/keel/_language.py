@@ -1,12 +1,14 @@
-"""Chatting with a language model, and continuing texts."""
+"""Chatting with a language model, and continuing and scoring texts."""
 
 import json
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from numbers import Integral
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _keel
 from ._masks import MaskThread, TokenMask, refuse_from_mask
@@ -159,6 +161,18 @@ class LanguageModel(Model):
     def chat_stream(self, messages: Conversation, **options: Unpack[ChatOptions]) -> ReplyStream:
         """The same for one conversation, giving the reply as it comes."""
         return self._submit("messages", [_messages_of(messages)], options)[0]
+
+    def score(self, text: Prompt, *, stride: int | None = None, add_special_tokens: bool = True) -> NDArray[np.float32]:
+        """The log-probability of each token after the first, of a text or a list of ids.
+
+        One that is longer than the context is read in windows of that length. They start `stride` tokens apart, by
+        default half a context.
+        """
+        refuse_from_mask(self._native)
+        if isinstance(text, bytes | bytearray):
+            raise TypeError(f"expected a str or a list of ids, found {type(text).__name__}")
+        ids = self.tokenizer.encode(text, add_special_tokens=add_special_tokens) if isinstance(text, str) else text
+        return np.array(self._native.score([operator.index(each) for each in ids], stride), np.float32)
 
     def _submit(self, key: str, prompts: Iterable[object], options: Mapping[str, Any]) -> list[ReplyStream]:
         refuse_from_mask(self._native)

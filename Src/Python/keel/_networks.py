@@ -4,16 +4,18 @@ import json
 import numbers
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _keel
-from ._arrays import NUMPY_NAMES, keel_type_of
+from ._arrays import NUMPY_NAMES, Tensor, capsule_of, keel_type_of, widened
 from ._models import Footprint, Model
+
+Output = TypeVar("Output")
 
 
 class Value:
@@ -92,8 +94,6 @@ class Graph:
 
     def input(self, name: str, shape: Sequence[int], dtype: DTypeLike = "float32") -> Value:
         """What Network.run takes under this name."""
-        if keel_type_of(dtype) == "bf16":
-            raise ValueError(f"NumPy lacks bfloat16, so make '{name}' float32 and cast it")
         self._inputs[name] = Value(self, self._native.input(name, keel_type_of(dtype), shape))
         return self._inputs[name]
 
@@ -127,9 +127,7 @@ class Graph:
         return values[0] if len(values) == 1 else values
 
     def output(self, name: str, value: Value) -> None:
-        """What Network.run gives under this name. NumPy lacks bfloat16, so that is widened to float32."""
-        if value.dtype == "bfloat16":
-            value = self.add("cast", value, dtype="float32")
+        """What Network.run gives under this name."""
         self._native.output(name, value._native)
         self._outputs[name] = value
 
@@ -167,19 +165,42 @@ class Network(Model):
         self._native = _keel.Network(graph._native, weights)
         self._turn = threading.Lock()
 
-    def run(self, /, **inputs: ArrayLike) -> dict[str, NDArray[Any]]:
-        """Takes every input, and gives a copy of every output."""
+    def run(self, /, **inputs: object) -> dict[str, NDArray[Any]]:
+        """Takes every input, and gives a copy of every output. NumPy lacks bfloat16, so that is widened to float32.
+
+        An input is whatever NumPy can make an array of, or an array with DLPack on the network's GPU. Such an array,
+        or one of bfloat16, must be dense and have the input's type.
+        """
+        return self._run(inputs, self._download)
+
+    def run_on_device(self, /, **inputs: object) -> dict[str, Tensor]:
+        """The same, but the copies stay on the network's device, for any library that reads DLPack."""
+        return self._run(inputs, lambda name: Tensor(self._native.copy(name), 0))
+
+    def _run(self, inputs: Mapping[str, object], fetch: Callable[[str], Output]) -> dict[str, Output]:
         if inputs.keys() != self._inputs.keys():
             raise TypeError(f"expected the inputs {sorted(self._inputs)}, found {sorted(inputs)}")
-        arrays = {name: _array_for(name, value, inputs[name]) for name, value in self._inputs.items()}
-        outputs = {name: np.empty(value.shape, value.dtype) for name, value in self._outputs.items()}
+        capsules = {name: _capsule_for(name, value, inputs[name]) for name, value in self._inputs.items()}
         with self._turn:
-            for name, array in arrays.items():
-                self._native.write(name, _bytes_of(array))
+            for name, capsule in capsules.items():
+                self._native.write(name, capsule)
             self._native.run()
-            for name, array in outputs.items():
-                self._native.read(name, _bytes_of(array))
-        return outputs
+            return {name: fetch(name) for name in self._outputs}
+
+    def _download(self, name: str) -> NDArray[Any]:
+        value = self._outputs[name]
+        array = np.empty(value.shape, np.uint16 if value.dtype == "bfloat16" else value.dtype)
+        self._native.read(name, _bytes_of(array))
+        return widened(array) if value.dtype == "bfloat16" else array
+
+
+def _capsule_for(name: str, value: Value, given: Any) -> object:
+    is_foreign = hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray)
+    if is_foreign and (value.dtype == "bfloat16" or given.__dlpack_device__()[0] == _keel.DLPACK_CUDA):
+        return capsule_of(given)
+    if value.dtype == "bfloat16":
+        raise ValueError(f"NumPy lacks bfloat16, so give '{name}' through DLPack, or make it float32 and cast it")
+    return capsule_of(_array_for(name, value, given))
 
 
 def _array_for(name: str, value: Value, given: ArrayLike) -> NDArray[Any]:

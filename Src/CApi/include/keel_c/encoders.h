@@ -32,6 +32,11 @@ typedef struct KeelTextPlace {
     size_t end;
 } KeelTextPlace;
 
+typedef struct KeelTextToken {
+    KeelTextPlace place;  ///< From 0 to 0 for a token of the template or the prompt.
+    int32_t id;
+} KeelTextToken;
+
 typedef struct KeelEntity {
     KeelTextPlace place;
     const char* label;  ///< Such as "PER". It lasts as long as the model.
@@ -41,10 +46,10 @@ typedef struct KeelEntity {
 /// keelModelEmbed(), with options.
 KEEL_API KeelStatus keelModelEmbedTexts(KeelModel* model, const char* const* texts, const size_t* sizes, size_t count,
                                         const KeelTextOptions* options, float** vectors, size_t* size);
-/// Gives a vector and a place for each token of each text. A token of the template or the prompt is from 0 to 0.
+/// Gives a vector for each token of each text, and the tokens in the same order.
 KEEL_API KeelStatus keelModelEmbedTokens(KeelModel* model, const char* const* texts, const size_t* sizes, size_t count,
                                          const KeelTextOptions* options, float** vectors, size_t* size,
-                                         KeelTextPlace** places, size_t* tokenCount);
+                                         KeelTextToken** tokens, size_t* tokenCount);
 /// Gives all that a token classifier finds, in order. `aggregation` is "first", "average", "max" or "none", or "simple"
 /// if it is null, as in transformers.
 KEEL_API KeelStatus keelModelFindEntities(KeelModel* model, const char* const* texts, const size_t* sizes, size_t count,

@@ -66,8 +66,8 @@ enum {
     KEEL_STOP_NOTHING_ALLOWED = 6,  ///< The format, the mask and the bans left no token.
 };
 
-/// The memory that a model would take on a `target` that need not be here: a card such as "h100" or "24GiB", or
-/// "cpu". It needs only the folder's configuration.
+/// The memory that a model would take on a `target` that need not be here: a card such as "h100" or "24GiB", or a
+/// device. It needs only the folder's configuration.
 KEEL_API KeelStatus keelModelFootprint(const char* folder, const char* target, const KeelModelOptions* options,
                                        KeelFootprint* footprint);
 /// Allocates all the model's memory. `device` is "cpu" or "cuda:N", or null for the first GPU if that can be used and
@@ -84,6 +84,9 @@ KEEL_API KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, s
 /// that length, half a context apart.
 KEEL_API KeelStatus keelModelScore(KeelModel* model, const int32_t* ids, size_t idCount, float** logProbs,
                                    size_t* count);
+/// The same with windows that start `stride` tokens apart, which must be less than the context. Zero is half of it.
+KEEL_API KeelStatus keelModelScoreWithStride(KeelModel* model, const int32_t* ids, size_t idCount, int64_t stride,
+                                             float** logProbs, size_t* count);
 
 #ifdef __cplusplus
 }

@@ -61,6 +61,14 @@ KEEL_API KeelStatus keelNetworkRun(KeelNetwork* network);
 /// Waits for the runs so far, and copies all of a tensor's bytes to the host.
 KEEL_API KeelStatus keelNetworkRead(KeelNetwork* network, const char* name, void* data, size_t size);
 
+// The same with memory on the network's device. On a GPU each copy is in order with the network's runs and with the
+// work on `stream`. A null stream follows the default one, and waits. A network on the CPU takes no other.
+
+KEEL_API KeelStatus keelNetworkWriteFromDevice(KeelNetwork* network, const char* name, const void* data, size_t size,
+                                               KeelStream stream);
+KEEL_API KeelStatus keelNetworkReadToDevice(KeelNetwork* network, const char* name, void* data, size_t size,
+                                            KeelStream stream);
+
 #ifdef __cplusplus
 }
 #endif

@@ -74,6 +74,9 @@ KEEL_API void keelServiceDestroy(KeelService* service);
 /// Queues the JSON body of one of OpenAI's requests: a chat's, with `messages`, or a completion's, with `prompt`.
 KEEL_API KeelStatus keelServiceSubmit(KeelService* service, const char* request, const KeelQueryOptions* options,
                                       KeelReply** reply);
+/// As keelModelScoreWithStride(). It waits, and its windows take turns with the queries.
+KEEL_API KeelStatus keelServiceScore(KeelService* service, const int32_t* ids, size_t idCount, int64_t stride,
+                                     float** logProbs, size_t* count);
 
 /// Gives all that is new since the last call. It waits for some, or for the end, up to this many milliseconds unless
 /// that is negative.
