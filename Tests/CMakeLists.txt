@@ -91,6 +91,7 @@ endfunction()
 set(pytest -m pytest -q -p no:cacheprovider)
 
 add_subdirectory(Chat)
+add_subdirectory(FineTuning)
 add_subdirectory(Formats)
 add_subdirectory(Fuzz)
 add_subdirectory(Devices/Cpu)
@@ -108,7 +109,7 @@ if(KEEL_BUILD_PROGRAMS)
     add_subdirectory(Server)
     target_sources(keel-tests PRIVATE
         Cli/CommandTests.cpp Cli/FolderAndTextTests.cpp Cli/LineTests.cpp Cli/TerminalTests.cpp Cli/TextEncoderTests.cpp
-        Models/OwnFamilyTests.cpp Pipeline/HistogramTests.cpp Support/Programs.cpp)
+        Cli/TrainTests.cpp Models/OwnFamilyTests.cpp Pipeline/HistogramTests.cpp Support/Programs.cpp)
     target_link_libraries(keel-tests PRIVATE histogram opt-family)
     add_dependencies(keel-tests keel-cli)
 endif()

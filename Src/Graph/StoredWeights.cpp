@@ -1,6 +1,7 @@
 module;
 
 #include <algorithm>
+#include <cstdint>
 #include <cstring>
 #include <functional>
 #include <map>
@@ -38,19 +39,45 @@ struct LoadedPart {
             context.download(restored, start());
             return restored;
         }
-        std::vector<std::byte> loaded(weight->bytes());
-        context.download(loaded, weightData);
-        for (std::int64_t i = 0; i < shape.elements(); ++i) {
-            const std::int64_t row = firstRow + (weight->stored.transposed ? i % shape[1] : i / shape[1]);
-            const std::int64_t column = weight->stored.transposed ? i / shape[1] : i % shape[1];
-            if (weight->isQuantized()) {
-                const float value = weight->quantized().at(loaded.data(), row, column);
-                std::memcpy(&restored[i * size], &value, size);
-            } else {
-                std::memcpy(&restored[i * size], &loaded[(row * weight->shape[1] + column) * size], size);
-            }
+        const bool isQuantized = weight->isQuantized();
+        std::vector<std::byte> loaded(isQuantized ? weight->bytes() : restored.size());
+        context.download(loaded, isQuantized ? weightData : start());
+        if (isQuantized) {
+            place(restored, [&, matrix = weight->quantized()](std::int64_t row, std::int64_t column) {
+                return matrix.at(loaded.data(), firstRow + row, column);
+            });
+        } else {
+            size == sizeof(float) ? turn<std::uint32_t>(loaded, restored) : turn<std::uint16_t>(loaded, restored);
         }
         return restored;
+    }
+
+    template <class Bits>
+    void turn(std::span<const std::byte> loaded, std::span<std::byte> restored) const {
+        place(restored, [loaded, columns = weight->shape[1]](std::int64_t row, std::int64_t column) {
+            Bits bits = 0;
+            std::memcpy(&bits, &loaded[(row * columns + column) * sizeof bits], sizeof bits);
+            return bits;
+        });
+    }
+
+    /// Puts each element where it was stored. A few rows at a time keep both sides of a transpose in the cache.
+    template <class ElementAt>
+    void place(std::span<std::byte> restored, const ElementAt& elementAt) const {
+        constexpr std::int64_t band = 8;
+        const std::int64_t rows = part->rows;
+        const std::int64_t columns = weight->shape[1];
+        const std::int64_t rowStride = weight->stored.transposed ? 1 : columns;
+        const std::int64_t columnStride = weight->stored.transposed ? rows : 1;
+        for (std::int64_t first = 0; first < rows; first += band) {
+            for (std::int64_t column = 0; column < columns; ++column) {
+                for (std::int64_t row = first; row < std::min(rows, first + band); ++row) {
+                    const auto element = elementAt(row, column);
+                    std::memcpy(&restored[(row * rowStride + column * columnStride) * sizeof element], &element,
+                                sizeof element);
+                }
+            }
+        }
     }
 
     const TensorInfo* weight = nullptr;

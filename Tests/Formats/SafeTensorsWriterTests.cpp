@@ -1,8 +1,6 @@
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <csignal>
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
@@ -16,6 +14,7 @@
 #include <vector>
 
 #include "Support/Checks.h"
+#include "Support/FileSizeLimit.h"
 #include "Support/Files.h"
 
 import Keel.Compute;
@@ -61,24 +60,6 @@ Held bytesNamed(std::string name, std::string bytes = "x") {
 std::ptrdiff_t countFiles(const TemporaryFolder& folder) {
     return std::distance(fs::directory_iterator{folder.path()}, {});
 }
-
-/// While it lasts, writes fail part of the way through a file, as they do on a full disk.
-class FileSizeLimit {
-public:
-    explicit FileSizeLimit(rlim_t bytes) : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
-        getrlimit(RLIMIT_FSIZE, &before_);
-        const rlimit limit{bytes, before_.rlim_max};
-        setrlimit(RLIMIT_FSIZE, &limit);
-    }
-    ~FileSizeLimit() {
-        setrlimit(RLIMIT_FSIZE, &before_);
-        std::signal(SIGXFSZ, handler_);
-    }
-
-private:
-    void (*handler_)(int);
-    rlimit before_{};
-};
 
 TEST_CASE("Weights are written with wide types first and a padded header", "[formats][safetensors]") {
     const TemporaryFolder folder;

@@ -1,16 +1,11 @@
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <map>
-#include <random>
-#include <sstream>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "Support/Programs.h"
 #include "Training/Regression.h"
 
 using namespace keel;
@@ -69,25 +64,6 @@ struct Convolutional {
     SafeTensors file{sourcePath("Tests/Data/Training/convolutional.safetensors")};
 };
 
-/// Noisy stripes of random colours, widths and offsets, as a BMP file. Its class says which way they run.
-std::string stripes(int kind, std::mt19937& random) {
-    constexpr unsigned side = 40;
-    std::string file = "BM";
-    for (const unsigned word :
-         {54 + 3 * side * side, 0U, 54U, 40U, side, side, 24U << 16 | 1, 0U, 0U, 0U, 0U, 0U, 0U}) {
-        for (int shift = 0; shift < 32; shift += 8) file += static_cast<char>(word >> shift);
-    }
-    const auto width = 3 + random() % 3;
-    const auto offset = random() % 10;
-    const auto colour = random();
-    for (unsigned i = 0; i < 3 * side * side; ++i) {
-        const auto row = kind == 0 ? 0 : (i / 3 / side + offset) / width;
-        const auto column = kind == 1 ? 0 : (i / 3 % side + offset) / width;
-        file += static_cast<char>((colour >> i % 3 * 8) % 100 + (row + column) % 2 * 80 + random() % 70);
-    }
-    return file;
-}
-
 }  // namespace
 
 TEMPLATE_TEST_CASE("A CNN with batch norm trains as in PyTorch, and inference loads it", "[training][convolution]", Cpu,
@@ -138,30 +114,4 @@ TEMPLATE_TEST_CASE("A CNN in bf16 stays near PyTorch's fp32, and repeats its bit
     CHECK(model.train(second) == losses);
     CHECK(valuesOf(*first.storedWeights()) == valuesOf(*second.storedWeights()));
     CHECK(first.view("stem_norm.running_var").type == DType::F32);
-}
-
-TEST_CASE("The sample learns from a folder of image files", "[training][convolution]") {
-    const TemporaryFolder folder;
-    std::mt19937 random{1};
-    for (const auto& [part, count] : std::map<std::string, int>{{"training", 64}, {"validation", 20}}) {
-        for (int kind = 0; kind < 3; ++kind) {
-            const std::filesystem::path path = folder / part / std::to_string(kind);
-            std::filesystem::create_directories(path);
-            for (int i = 0; i < count; ++i) writeFile(path / (std::to_string(i) + ".bmp"), stripes(kind, random));
-        }
-    }
-    const Outcome outcome =
-        runProgram("sample-train-images", {folder / "training", folder / "validation", folder / "cnn.safetensors"});
-    INFO(outcome.output << outcome.messages);
-    REQUIRE(outcome.status == 0);
-
-    // Before training, after each of ten epochs, and from the saved weights.
-    Numbers percentages;
-    std::istringstream lines{outcome.output};
-    for (std::string line; std::getline(lines, line);)
-        percentages.push_back(std::stod(line.substr(line.find(':') + 1)));
-    REQUIRE(percentages.size() == 12);
-    CHECK(percentages.front() < 60);
-    CHECK(percentages[10] >= 95);
-    CHECK(percentages.back() >= 95);
 }
