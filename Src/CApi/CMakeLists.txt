@@ -49,7 +49,7 @@ function(keel_c_library name folder header_destination)
 endfunction()
 
 keel_c_library(C . ${CMAKE_INSTALL_INCLUDEDIR}
-    Boundary.cpp Encoders.cpp Graphs.cpp Models.cpp Networks.cpp Pipelines.cpp Services.cpp)
+    Boundary.cpp Encoders.cpp FineTuning.cpp Graphs.cpp Models.cpp Networks.cpp Pipelines.cpp Services.cpp Trainers.cpp)
 target_link_libraries(keel-c PRIVATE keel-by-name)
 target_compile_definitions(keel-c PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
 

@@ -36,6 +36,8 @@ void bindText(nb::module_& module);
 void bindEncoders(nb::module_& module);
 void bindPipelines(nb::module_& module);
 void bindNetworks(nb::module_& module);
+void bindTrainers(nb::module_& module);
+void bindFineTuning(nb::module_& module);
 
 /// From a name such as "fp32".
 DType typeNamed(std::string_view name);
@@ -59,12 +61,18 @@ public:
         // nanobind would also read an integer from a text.
         const bool isOfKind = !std::integral<T> || PyIndex_Check(value.ptr()) != 0;
         if (T result{}; isOfKind && nb::try_cast(value, result)) return result;
-        refuseValue(name, value, std::same_as<T, bool> ? "True or False" : std::integral<T> ? "an integer" : "a str");
+        refuseValue(name, value, kindOf<T>());
     }
     /// Raises TypeError if any has not been taken. `subject` is for the message: "a pipeline".
     void finish(std::string_view subject) const;
 
 private:
+    template <class T>
+    static constexpr std::string_view kindOf() {
+        if (std::integral<T>) return std::same_as<T, bool> ? "True or False" : "an integer";
+        if (std::floating_point<T>) return "a number";
+        return std::same_as<T, std::vector<std::string>> ? "a list of str" : "a str";
+    }
     [[noreturn]] static void refuseValue(std::string_view name, nb::handle value, std::string_view expected);
 
     nb::dict left_;

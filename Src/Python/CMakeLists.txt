@@ -24,7 +24,8 @@ set_target_properties(keel-python PROPERTIES OUTPUT_NAME _keel LIBRARY_OUTPUT_DI
     CXX_SCAN_FOR_MODULES OFF LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
 nanobind_extension(keel-python)
 keel_sources(keel-python
-    MODULE_UNITS Batches.cpp Encoders.cpp Models.cpp Module.cpp Networks.cpp Pipelines.cpp Text.cpp
+    MODULE_UNITS
+        Batches.cpp Encoders.cpp FineTuning.cpp Models.cpp Module.cpp Networks.cpp Pipelines.cpp Text.cpp Trainers.cpp
     SOURCES Interpreter.cpp MaskRelay.cpp)
 target_include_directories(keel-python SYSTEM PRIVATE ${Python_INCLUDE_DIRS} ${NB_DIR}/include)
 target_compile_definitions(keel-python PRIVATE KEEL_VERSION="${PROJECT_VERSION}" NB_DOMAIN=keel)
@@ -38,8 +39,8 @@ target_compile_options(keel-python PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-attribu
 keel_precompile(keel-python nanobind/nanobind.h)
 
 file(MAKE_DIRECTORY ${package})
-foreach(source IN ITEMS __init__.py _arrays.py _encoders.py _errors.py _keel.pyi _language.py _masks.py _models.py
-        _networks.py _pipelines.py _replies.py _tokenizer.py py.typed)
+foreach(source IN ITEMS __init__.py _arrays.py _encoders.py _errors.py _fine_tuning.py _keel.pyi _language.py
+        _masks.py _models.py _networks.py _pipelines.py _replies.py _tokenizer.py _training.py py.typed)
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/keel/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 

@@ -71,6 +71,14 @@ ReleasedGil::~ReleasedGil() {
     retakeGil();
 }
 
+RetakenGil::RetakenGil() noexcept {
+    retakeGil();
+}
+
+RetakenGil::~RetakenGil() {
+    releaseGil();
+}
+
 void checkInterrupts() {
     if (isExiting) throw std::runtime_error("Python is exiting");
     // Taking the GIL from a busy thread costs milliseconds, so it is done seldom, and only where handlers run.
@@ -78,10 +86,7 @@ void checkInterrupts() {
     nextCheck = Clock::now() + pollInterval / 2;
     if (syscall(SYS_gettid) != getpid()) return;
 
-    struct RetakenGil {
-        RetakenGil() noexcept { retakeGil(); }
-        ~RetakenGil() { releaseGil(); }
-    } const retaken;
+    const RetakenGil retaken;
     if (PyErr_CheckSignals() != 0) throw nanobind::python_error{};
 }
 

@@ -28,6 +28,15 @@ public:
     ~ReleasedGil();
 };
 
+/// Takes the GIL back for a while, on a thread that has released it.
+class RetakenGil {
+public:
+    RetakenGil() noexcept;
+    RetakenGil(const RetakenGil&) = delete;
+    RetakenGil& operator=(const RetakenGil&) = delete;
+    ~RetakenGil();
+};
+
 template <class Work>
 auto withoutGil(const Work& work) {
     const ReleasedGil released;

@@ -112,4 +112,6 @@ NB_MODULE(_keel, module) {
     bindEncoders(module);
     bindPipelines(module);
     bindNetworks(module);
+    bindTrainers(module);
+    bindFineTuning(module);
 }

@@ -1,5 +1,6 @@
 target_sources(keel-tests PRIVATE DaliCaseTests.cpp DaliErrorTests.cpp DaliReportTests.cpp DaliTests.cpp EncoderTests.cpp
-    ModelTests.cpp NetworkTests.cpp PipelineLimitTests.cpp PipelineTests.cpp ServiceTests.cpp StatusTests.cpp)
+    FineTuningTests.cpp ModelTests.cpp NetworkTests.cpp PipelineLimitTests.cpp PipelineTests.cpp ServiceTests.cpp StatusTests.cpp
+    TrainerTests.cpp)
 if(KEEL_HAS_CUDA)
     target_sources(keel-tests PRIVATE StreamTests.cpp)
 endif()

@@ -15,10 +15,12 @@
 
 #include "keel_c/common.h"
 #include "keel_c/encoders.h"
+#include "keel_c/fine_tuning.h"
 #include "keel_c/models.h"
 #include "keel_c/networks.h"
 #include "keel_c/pipelines.h"
 #include "keel_c/services.h"
 #include "keel_c/tokenizers.h"
+#include "keel_c/training.h"
 
 #endif

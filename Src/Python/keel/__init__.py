@@ -8,6 +8,7 @@ from . import _keel
 from ._arrays import Batch, Tensor
 from ._encoders import Entity, ImageClassifier, TextEncoder, TokenVectors
 from ._errors import BatchError, DeviceLostError, OutOfMemoryError, PromptTooLongError, TextError, TextTooLongError
+from ._fine_tuning import FineTuner, FineTuningOptions, FineTuningPlan, FineTuningStep, plan_fine_tuning
 from ._keel import Edge
 from ._language import ChatOptions, GenerateOptions, LanguageModel
 from ._masks import TokenMask
@@ -16,6 +17,7 @@ from ._networks import Graph, Network, Value
 from ._pipelines import Pipeline, PipelineGraph
 from ._replies import LogProb, Reply, ReplyPart, ReplyStream, ToolCall
 from ._tokenizer import PlacedToken, Tokenizer
+from ._training import StepResult, Trainer, TrainingFootprint, TrainingGraph, TrainingOptions, training_footprint
 
 __version__: str = _keel.version
 
@@ -27,6 +29,10 @@ __all__ = [
     "DeviceLostError",
     "Edge",
     "Entity",
+    "FineTuner",
+    "FineTuningOptions",
+    "FineTuningPlan",
+    "FineTuningStep",
     "Footprint",
     "GenerateOptions",
     "Graph",
@@ -42,6 +48,7 @@ __all__ = [
     "Reply",
     "ReplyPart",
     "ReplyStream",
+    "StepResult",
     "Tensor",
     "TextEncoder",
     "TextError",
@@ -50,8 +57,14 @@ __all__ = [
     "TokenVectors",
     "Tokenizer",
     "ToolCall",
+    "Trainer",
+    "TrainingFootprint",
+    "TrainingGraph",
+    "TrainingOptions",
     "Value",
     "devices",
     "footprint",
     "longest_context",
+    "plan_fine_tuning",
+    "training_footprint",
 ]

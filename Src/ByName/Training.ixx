@@ -1,0 +1,43 @@
+/// Trainers for C and Python, whose options come in JSON.
+module;
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+export module Keel.ByName.Training;
+
+export import Keel.ByName;
+export import Keel.Training;
+
+export namespace keel {
+
+/// A loss, where it will run, and the options in the table of Docs/training.md.
+struct TargetedLoss {
+    /// It is handed a copy of `place` that holds the graph to build in.
+    using Builder = std::function<Value(const TargetedGraph&)>;
+
+    TrainingFootprint footprint() const;
+
+    TargetedGraph place;
+    Builder build;
+    std::string_view options;
+};
+
+/// A trainer on a context of its own.
+struct OwnedTrainer {
+    /// Without weights it starts from scratch.
+    OwnedTrainer(const TargetedLoss& loss, const std::optional<std::filesystem::path>& weights,
+                 const std::optional<std::filesystem::path>& checkpoint, const LoadProgress& onProgress = {});
+
+    void saveWeights(const std::filesystem::path& path, bool trainedOnly) const;
+
+    std::string notes;  ///< Of the checkpoint that it resumed.
+    std::unique_ptr<IExecutionContext> context;
+    Trainer trainer;
+};
+
+}  // namespace keel
