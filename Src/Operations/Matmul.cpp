@@ -10,11 +10,13 @@ module;
 #include "Common/Require.h"
 #include "Kernels/Linear/Linear.h"
 #include "Kernels/Linear/LinearCpu.h"
+#include "Kernels/Pointwise/ActivationGradient.h"
 
 module Keel.Operations;
 
 import Keel.Kernels;
 import :Products;
+import :Rules;
 import :Support;
 
 namespace keel {
@@ -69,8 +71,21 @@ kernels::LinearProblem checkedProblem(const Value& x, const Value& weight, const
             .normGainOffset = options.norm ? options.norm->gainOffset : 0};
 }
 
+/// Back through a gate that the product's own kernel applied.
+Value gradientOfSums(const Value& sums, const Value& dy, Activation activation) {
+    return addNode(sums, "gate", [&](NodeSetup& node) -> Launch {
+        return [=, in = node.read(sums), given = node.read(dy),
+                out = node.output(sums.type(), sums.shape())](const LaunchContext& at) {
+            kernels::run(at.context(),
+                         kernels::ActivationGradientProblem{dy.type(), dy.shape().rows(), dy.shape().width(),
+                                                            activation, true, at[in], at[given], at[out]});
+        };
+    });
+}
+
 Value addProduct(const Value& x, const Value& weight, const MatmulOptions& options, std::string_view name) {
-    Value result = addNode(x, name, [&](NodeSetup& node) -> Launch {
+    const bool keepsSums = options.gated && learnsThrough(x, weight, options);
+    const std::vector<Value> outputs = x.graph().add(name, [&](NodeSetup& node) -> Launch {
         kernels::LinearProblem sizes = checkedProblem(x, weight, options, name);
         const TensorShape shape = x.shape().withWidth(sizes.outputs);
         if (options.residual) node.require("the residual", *options.residual, sizes.outputType, shape);
@@ -80,23 +95,28 @@ Value addProduct(const Value& x, const Value& weight, const MatmulOptions& optio
         const Slot scratch = plan.scratchBytes > 0 ? node.scratch(DType::U8, {plan.scratchBytes}) : Slot{};
         sizes.splits = plan.splits;
         const NormSlots norm = options.norm ? readNorm(node, x, sizes.inputs, *options.norm) : NormSlots{};
+        const Slot y = node.output(sizes.outputType, shape);
+        const Slot sums = keepsSums ? node.output(sizes.type, shape.withWidth(2 * sizes.outputs)) : Slot{};
         return [=, matrix = node.read(weight), bias = node.read(options.bias), in = node.read(x),
-                residual = node.read(options.residual),
-                y = node.output(sizes.outputType, shape)](const LaunchContext& at) {
+                residual = node.read(options.residual)](const LaunchContext& at) {
             kernels::LinearProblem problem = sizes;
             problem.x = at[in];
             problem.weight = at[matrix];
             problem.bias = at[bias];
             problem.residual = at[residual];
             problem.y = at[y];
+            problem.sums = at[sums];
             problem.scratch = at[scratch];
             problem.normGain = at[norm.gain];
             problem.normBias = at[norm.bias];
             kernels::run(at.context(), problem);
         };
     });
-    x.graph().defineGradient(result, productRule(result, x, weight, options));
-    return result;
+    return withGradient(outputs.front(), [=](Backward& pass, const Value& dy) {
+        if (options.residual) pass.add(*options.residual, dy);
+        const Value ofSums = keepsSums ? gradientOfSums(outputs.back(), dy, options.activation) : dy;
+        addProductGradients(pass, ofSums, x, weight, options.bias);
+    });
 }
 
 }  // namespace
@@ -121,18 +141,19 @@ Value addResidual(const Value& y, const std::optional<Value>& residual, const st
     return add(y, *residual, name + ".sum");
 }
 
-// One node where a CUDA kernel takes all of it. Elsewhere the gate, and the norm, are nodes of their own. So they are
-// ahead of a backward pass, and the activation too, since it needs the input of each.
+// One node where a CUDA kernel takes all of it. Elsewhere the gate, and the norm, are nodes of their own. A backward
+// pass needs the inputs of the norm, the activation and the gate, of which only one kernel can keep the last.
 Value matmul(const Value& x, const Value& weight, const MatmulOptions& options, std::string_view name) {
     const kernels::LinearPath path = kernels::cudaPathFor(checkedProblem(x, weight, options, name));
     const detail::GraphRollback rollback{x.graph()};
     const bool learns = learnsThrough(x, weight, options);
-    const bool mayFuse = x.graph().target().type == DeviceType::Cuda && !learns;
-    if (options.gated ? !(mayFuse && kernels::takesGate(path)) : learns && options.activation != Activation::None) {
+    const bool onCuda = x.graph().target().type == DeviceType::Cuda;
+    const bool fusesGate = onCuda && (learns ? path == kernels::LinearPath::Gated : kernels::takesGate(path));
+    if (options.gated ? !fusesGate : learns && options.activation != Activation::None) {
         const MatmulOptions bare{.bias = options.bias, .norm = options.norm, .fp32Output = options.fp32Output};
         return finishProduct(matmul(x, weight, bare, name), options, name);
     }
-    if (options.norm && !(mayFuse && kernels::takesNorm(path))) {
+    if (options.norm && (learns || !onCuda || !kernels::takesNorm(path))) {
         MatmulOptions rest = options;
         rest.norm.reset();
         return addProduct(normalize(x, *options.norm), weight, rest, name);

@@ -121,16 +121,13 @@ void addMatrixGradient(Backward& pass, const Value& matrix, const Columns& dy, c
              }));
 }
 
-GradientRule productRule(const Value& y, const Value& x, const Value& weight, const MatmulOptions& options) {
-    return [=, bias = options.bias, residual = options.residual](Backward& pass) {
-        const Value dy = pass.of(y);
-        if (residual) pass.add(*residual, dy);
-        if (bias) addSummed(pass, *bias, dy);
-        if (!pass.wants(x) && !pass.wants(weight)) return;
-        const Value operand = inType(dy, x.type());
-        addMatrixGradient(pass, weight, {operand, 0, y.shape().width()}, {x, 0, x.shape().width()});
-        if (pass.wants(x)) addInputGradient(pass, x, weight, operand);
-    };
+void addProductGradients(Backward& pass, const Value& dy, const Value& x, const Value& weight,
+                         const std::optional<Value>& bias) {
+    if (bias) addSummed(pass, *bias, dy);
+    if (!pass.wants(x) && !pass.wants(weight)) return;
+    const Value operand = inType(dy, x.type());
+    addMatrixGradient(pass, weight, {operand, 0, dy.shape().width()}, {x, 0, x.shape().width()});
+    if (pass.wants(x)) addInputGradient(pass, x, weight, operand);
 }
 
 }  // namespace keel

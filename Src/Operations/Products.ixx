@@ -69,8 +69,9 @@ Value finishProduct(const Value& sums, const MatmulOptions& options, std::string
 /// Unlike `add`, it refuses to broadcast.
 Value addResidual(const Value& y, const std::optional<Value>& residual, const std::string& name);
 
-/// The rule of y = x * weight^T + bias + residual.
-GradientRule productRule(const Value& y, const Value& x, const Value& weight, const MatmulOptions& options);
+/// Gives the wanted operands their shares of y = x * weight^T + bias.
+void addProductGradients(Backward& pass, const Value& dy, const Value& x, const Value& weight,
+                         const std::optional<Value>& bias);
 
 /// Gives a matrix its share of y = scale * x * matrix^T, if it is wanted.
 void addMatrixGradient(Backward& pass, const Value& matrix, const Columns& dy, const Columns& x, float scale = 1);

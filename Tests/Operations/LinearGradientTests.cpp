@@ -142,6 +142,30 @@ void large(GradientTrial& trial) {
     trial.expectRounded("layer.weight", Rounded::LongTruncatedSum);
 }
 
+void gatedManyRows(GradientTrial& trial) {
+    constexpr Size outputs = 1144;
+    const Stored layer{"layer", 136, 2 * outputs};
+    layer.store(trial);
+    const LinearOptions options{.features = outputs, .activation = Activation::Silu};
+    const Matrix x = trial.random(1301, layer.inputs);
+    const Value y = gatedLinear(trial.variable("x", Array{{x.rows, x.width}, x.values}), "layer", options);
+    const Matrix sums = layer(trial.point(), x);
+    const Matrix gates = columns(sums, 0, outputs);
+    const Matrix factors = columns(sums, outputs, outputs);
+    const Matrix dy = trial.differentiate(
+        y, [=](const Point&) { return activated(gates, Activation::Silu) * factors; }, Rounded::Repeatedly);
+
+    const Matrix slopes = tabulate(x.rows, outputs, [&](Size row, Size column) {
+        const double sigmoid = 1 / (1 + std::exp(-gates(row, column)));
+        return sigmoid * (1 + gates(row, column) * (1 - sigmoid));
+    });
+    const Matrix ofSums = sideBySide(dy * factors * slopes, dy * activated(gates, Activation::Silu));
+    trial.expectGradient("x", product(ofSums, transpose(trial.point()["layer.weight"])));
+    trial.expectGradient("layer.weight", product(transpose(ofSums), transpose(x)));
+    trial.expectGradient("layer.bias", product(transpose(ofSums), tabulate(1, x.rows, [](Size, Size) { return 1; })));
+    trial.loosen(2);  // As for any gate.
+}
+
 /// Each gradient is added to an earlier one, inside its product.
 void usedTwice(GradientTrial& trial) {
     const Value x = trial.variable("x", {3, 5, 16});
@@ -209,6 +233,10 @@ std::vector<GradientCase> cases(DeviceType device) {
         quantized(Quantization::Fp8, 203, 72),
         quantized(Quantization::Int4, 264, 72),
         quantized(Quantization::Int4Group32, 203, 37)};
+    if (device == DeviceType::Cuda) {
+        // On Hopper the gated kernel takes it, and keeps the gate's input.
+        all.push_back({"gated, many rows", gatedManyRows, false});
+    }
     if (device == DeviceType::Cpu) all.push_back(quantized(Quantization::Int8, 520, 2100));  // In two pieces.
     return all;
 }

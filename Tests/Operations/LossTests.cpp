@@ -180,6 +180,8 @@ std::vector<GradientCase> cases() {
         ofHead("frozen head", {.norm = true, .policy = {.frozen = true}}),
         ofHead("fp8 head", {.inputs = 40, .policy = {Quantization::Fp8}}),
         ofHead("int4 head", {.inputs = 136, .bias = true, .fp32Output = true, .policy = {Quantization::Int4Group64}}),
+        // The CPU expands it in two pieces.
+        ofHead("large fp8 head", {.rows = 3, .inputs = 520, .classes = 2101, .policy = {Quantization::Fp8}}),
         {"tied head", tied},
         ofElements("squared error", squaredError, square, std::nullopt),
         ofElements("squared error over zero", squaredError, square, 0),

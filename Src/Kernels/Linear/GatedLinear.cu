@@ -1,5 +1,5 @@
 // The GEMM of a gated layer with many rows on Hopper. A thread has the sums of both the gate and its factor, so the
-// double-width product is never written.
+// double-width product is never read, and written only for training.
 //
 // Blocks are persistent, in pairs that multicast their weights: one loads the gate's rows and the other the factors'.
 // A producer thread fills a ring buffer by TMA, and two consumer warpgroups each multiply 64 rows of x by the
@@ -141,6 +141,7 @@ public:
         for (int half = 0; half < 2; ++half) {
             if constexpr (IsFp8) scale(half);
             if (p_.bias != nullptr) add(half, 0b11, p_.bias, half);
+            if (p_.sums != nullptr) store(half, p_.sums, 2 * p_.outputs);
         }
         switch (p_.activation) {
             case Activation::Silu: applyGate<Activation::Silu>(); break;
@@ -151,7 +152,7 @@ public:
         for (int line = 0; line < 2; ++line) {
             if (p_.residual != nullptr) add(0, 1 << line, p_.residual, rowOf(line));
         }
-        store();
+        store(0, p_.y, p_.outputs);
     }
 
 private:
@@ -205,15 +206,15 @@ private:
     }
 
     /// Neighbouring lanes trade pairs of two runs, so that each has four outputs and a quad fills a sector.
-    __device__ void store() const {
+    __device__ void store(int half, void* matrix, std::int64_t pitch) const {
         const bool isOdd = fragmentPair() % 2 != 0;
         const int first = output_ + fragmentPair() / 2 * 4 + (isOdd ? 8 : 0);
 #pragma unroll
         for (int line = 0; line < 2; ++line) {
-            T* const y = static_cast<T*>(p_.y) + (row_ + 8 * line) * p_.outputs + first;
+            T* const y = static_cast<T*>(matrix) + (row_ + 8 * line) * pitch + half * p_.outputs + first;
 #pragma unroll
             for (int run = 0; run < runs; run += 2) {
-                const float* const own = sums_ + 4 * run + 2 * line;
+                const float* const own = sums_ + 4 * (half * runs + run) + 2 * line;
                 const std::uint32_t left = packPair<T>(own[0], own[1]);
                 const std::uint32_t right = packPair<T>(own[4], own[5]);
                 const std::uint32_t other = __shfl_xor_sync(wholeWarp, isOdd ? left : right, 1);

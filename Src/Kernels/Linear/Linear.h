@@ -44,6 +44,9 @@ struct LinearProblem {
     float normEpsilon = 0;
     float normGainOffset = 0;
 
+    /// [rows, 2 * outputs], or null. On LinearPath::Gated it receives the gate's input, for a backward pass.
+    void* sums = nullptr;
+
     KEEL_HOST_DEVICE QuantizedMatrix quantized() const { return {quantization, gated ? 2 * outputs : outputs, inputs}; }
     /// The layout of x in the scratch, where it is rounded to FP8.
     KEEL_HOST_DEVICE QuantizedMatrix roundedInput() const { return {Quantization::Fp8, rows, inputs}; }

@@ -72,7 +72,7 @@ void launch(const CudaQueue& queue, const LinearProblem& p) {
     const bool isAligned = startsOn16Bytes(p.x, p.weight, p.normGain, p.normBias);
     if (path == LinearPath::FewRows && isAligned) return launchFewRows(queue, p);
     if (path == LinearPath::ScaledFp8 && tryScaledFp8(queue, p)) return;
-    if (isAligned && startsOn16Bytes(p.bias, p.residual, p.y)) {
+    if (isAligned && startsOn16Bytes(p.bias, p.residual, p.y, p.sums)) {
         if (path == LinearPath::Gated) return launchGated(queue, p);
         if (path == LinearPath::Swapped || path == LinearPath::ScaledFp8)
             return launchSwapped(queue, p, swapped::chooseTiling(p, queue.multiprocessors));
