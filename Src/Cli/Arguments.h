@@ -20,7 +20,30 @@ enum class Command : std::uint8_t {
     Rerank,
     Score,
     Serve,
-    Tokenize
+    Tokenize,
+    Train
+};
+
+struct TrainingArguments {
+    std::string output;
+    std::optional<std::int64_t> steps;
+    std::optional<int> epochs;
+    std::optional<double> learningRate;
+    std::optional<std::string> schedule;
+    std::optional<std::int64_t> warmup;
+    std::optional<double> weightDecay;
+    std::optional<double> clip;
+    float dropout = 0;
+    int lora = 0;
+    std::optional<float> loraAlpha;
+    std::vector<std::string> loraLayers;
+    std::vector<std::string> labels;
+    int accumulate = 1;
+    std::optional<int> recompute;
+    std::optional<std::string> validate;
+    std::optional<std::int64_t> validateEvery;
+    std::optional<std::int64_t> saveEvery;
+    bool resume = false;
 };
 
 struct Arguments {
@@ -86,6 +109,9 @@ struct Arguments {
     bool normalize = false;
     bool tokens = false;
     std::optional<std::string> aggregation;
+
+    bool train = false;  ///< For a footprint.
+    TrainingArguments training;
 
     std::vector<std::string> models;
     std::string host = "127.0.0.1";

@@ -1,9 +1,9 @@
 add_executable(keel-cli
     Arguments.cpp Chat.cpp Commands.cpp Decoders.cpp EncoderRun.cpp Examples.cpp Footprint.cpp Images.cpp Lines.cpp
-    Families.cpp Main.cpp Output.cpp Queries.cpp Results.cpp Running.cpp Serve.cpp Terminal.cpp)
+    Families.cpp Main.cpp Output.cpp Queries.cpp Results.cpp Running.cpp Serve.cpp Terminal.cpp Train.cpp)
 set_target_properties(keel-cli PROPERTIES OUTPUT_NAME keel)
 target_compile_definitions(keel-cli PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(keel-cli PRIVATE
-    Keel::Keel keel-server CLI11::CLI11 EditLine::EditLine nlohmann_json::nlohmann_json utf8proc::utf8proc)
+    Keel::Keel keel-server keel-training CLI11::CLI11 EditLine::EditLine nlohmann_json::nlohmann_json utf8proc::utf8proc)
 keel_enable_warnings(keel-cli)
 keel_precompile(keel-cli nlohmann/json.hpp)

@@ -95,6 +95,7 @@ void runCommand(const Arguments& arguments) {
         case Command::Score: return score(arguments);
         case Command::Serve: return serve(arguments);
         case Command::Tokenize: return tokenize(arguments);
+        case Command::Train: return train(arguments);
     }
 }
 

@@ -10,7 +10,11 @@ namespace keel::cli {
 void runCommand(const Arguments& arguments);
 
 /// The command has said what failed, and only its exit status is left to give.
-struct ReportedFailure : std::exception {};
+struct ReportedFailure : std::exception {
+    explicit ReportedFailure(int exitStatus = 1) noexcept : status(exitStatus) {}
+
+    int status;
+};
 
 // The commands that plan or run a model.
 
@@ -22,5 +26,6 @@ void score(const Arguments& arguments);
 void embed(const Arguments& arguments);
 void classify(const Arguments& arguments);
 void rerank(const Arguments& arguments);
+void train(const Arguments& arguments);
 
 }  // namespace keel::cli

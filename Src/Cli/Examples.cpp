@@ -21,6 +21,7 @@ constexpr std::array examples{
     Example{"devices", "", " --json"},
     Example{"footprint", chatModel, " --target h100", true},
     Example{"footprint", anyModel, " --weights int4 --budget 12GiB"},
+    Example{"footprint", anyModel, " --train --lora 16 --weights int4 --target 24GiB --budget 24GiB"},
     Example{"generate", chatModel, " --prompt 'What is the capital of France?'", true},
     Example{"generate", anyModel, " --raw --prompt 'Once upon a time' --temperature 0.8"},
     Example{"generate", anyModel, " --messages chat.json --schema answer.json"},
@@ -39,6 +40,9 @@ constexpr std::array examples{
     Example{"tokenize", anyModel, " --file essay.txt"},
     Example{"tokenize", anyModel, " --file essay.txt --offsets"},
     Example{"tokenize", anyModel, " --messages chat.json --json"},
+    Example{"train", chatModel, " --file chats.jsonl --lora 16 --output tuned", true},
+    Example{"train", " openai-community/gpt2", " --file book.txt --steps 500 --output tuned --resume"},
+    Example{"train", " google-bert/bert-base-uncased", " --file reviews.jsonl --validate held.jsonl --output tuned"},
 };
 
 }  // namespace

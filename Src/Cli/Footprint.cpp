@@ -3,15 +3,19 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "Common/Format.h"
 
 #include "Cli/Commands.h"
 #include "Cli/Running.h"
+#include "Cli/Train.h"
 
 namespace keel::cli {
 namespace {
@@ -25,20 +29,16 @@ DeviceSpec targetOf(const Arguments& arguments) {
 }
 
 std::int64_t fitContext(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model) {
-    std::size_t whole = arguments.budget.value();
-    if (arguments.headroom > whole) throw std::runtime_error("--headroom is more than --budget");
-    // A card has a little less than the size that it is sold by.
-    if (arguments.target && target.type == DeviceType::Cuda && !arguments.headroom)
-        whole = std::min(whole, target.memoryBytes);
-    const std::size_t headroom = arguments.headroom.value_or(driverShare(target));
-    const std::size_t budget = whole - std::min(headroom, whole);
+    const Budget budget{arguments, target};
     GeneratorOptions options = generatorOptionsOf(arguments);
-    if (const auto context = Generator::longestContext(target, model, budget, options)) return *context;
+    if (const auto context = Generator::longestContext(target, model, budget.usable(), options)) return *context;
     options.context = 1;
-    throw std::runtime_error(formatted(
-        "no context fits in {}: even one token takes {}{}", formatBytes(whole),
-        formatBytes(Generator::footprint(target, model, options).peak()),
-        headroom > 0 ? formatted(", and {} is left for the driver (see --headroom)", formatBytes(headroom)) : ""));
+    throw std::runtime_error(
+        formatted("no context fits in {}: even one token takes {}{}", formatBytes(budget.whole),
+                  formatBytes(Generator::footprint(target, model, options).peak()),
+                  budget.headroom > 0
+                      ? formatted(", and {} is left for the driver (see --headroom)", formatBytes(budget.headroom))
+                      : ""));
 }
 
 /// A model's memory, and the sizes that it was planned for.
@@ -80,17 +80,16 @@ Planned plan(const Arguments& arguments, const DeviceSpec& target, const ModelCo
             formatted("{} tokens at a time, in texts of up to {}", options.chunk.value(), options.context.value())};
 }
 
-}  // namespace
+/// One of the parts that add up to a total.
+struct Part {
+    const char* key;
+    const char* label;
+    std::size_t bytes;
+};
 
-void footprint(const Arguments& arguments) {
-    const ModelFiles files = filesOf(arguments);
-    const ModelConfig model = ModelConfig::read(files);
-    const DeviceSpec target = targetOf(arguments);
-    const Planned planned = plan(arguments, target, model);
+void print(const Arguments& arguments, const DeviceSpec& target, const Planned& planned,
+           const std::vector<Part>& parts) {
     const Footprint& bytes = planned.bytes;
-    checkModel(files);
-    if (arguments.draft) checkModel(findModelFolder(*arguments.draft), {.takesText = false});
-
     const std::string format = arguments.weights.value_or(std::string{toString(planned.type)});
     Json result{{"target", target.name}, {"type", toString(planned.type)}, {"weightFormat", format}};
     result.update(planned.sizes);
@@ -101,11 +100,7 @@ void footprint(const Arguments& arguments) {
                            note != nullptr ? note : bar(size, bytes.total(), 40));
         table.erase(table.find_last_not_of(' ') + 1) += '\n';
     };
-    addRow("weights", "weights", bytes.weights);
-    addRow("state", model.generatesByDefault() ? "KV cache" : "state", bytes.state);
-    addRow("activations", "activations", bytes.activations);
-    addRow("scratch", "scratch", bytes.scratch);
-    addRow("workspace", "workspace", bytes.workspace);
+    for (const Part& part : parts) addRow(part.key, part.label, part.bytes);
     addRow("total", "total", bytes.total(), "");
     addRow("loadStaging", "load staging", bytes.loadStaging, "only while loading");
     if (bytes.images > 0) addRow("images", "images", bytes.images, "at most");
@@ -121,6 +116,40 @@ void footprint(const Arguments& arguments) {
     addRow("capacity", "capacity", target.memoryBytes, verdict.c_str());
     result["fits"] = fits;
     arguments.json ? printJson(result) : printResult(table);
+}
+
+void footprintOfTraining(const Arguments& arguments) {
+    const ModelFiles files = filesOf(arguments);
+    const DeviceSpec target = targetOf(arguments);
+    const auto data = arguments.file.empty() ? std::nullopt : std::optional{inputOf(arguments)};
+    const FineTuningPlan run =
+        namingBadLines([&] { return FineTuner::plan(target, files, data, trainingOptionsOf(arguments, target)); });
+    checkModel(files, {.takesText = false});
+    const TrainingFootprint& bytes = run.footprint;
+    print(arguments, target, {bytes.whole, run.options.type.value(), sizesOf(run), describe(run)},
+          {{"weights", "weights", bytes.weights},
+           {"gradients", "gradients", bytes.gradients},
+           {"optimizer", "optimizer", bytes.optimizer},
+           {"activations", "activations", bytes.activations}});
+}
+
+}  // namespace
+
+void footprint(const Arguments& arguments) {
+    if (arguments.train) return footprintOfTraining(arguments);
+    const ModelFiles files = filesOf(arguments);
+    const ModelConfig model = ModelConfig::read(files);
+    const DeviceSpec target = targetOf(arguments);
+    const Planned planned = plan(arguments, target, model);
+    checkModel(files);
+    if (arguments.draft) checkModel(findModelFolder(*arguments.draft), {.takesText = false});
+    const Footprint& bytes = planned.bytes;
+    print(arguments, target, planned,
+          {{"weights", "weights", bytes.weights},
+           {"state", model.generatesByDefault() ? "KV cache" : "state", bytes.state},
+           {"activations", "activations", bytes.activations},
+           {"scratch", "scratch", bytes.scratch},
+           {"workspace", "workspace", bytes.workspace}});
 }
 
 }  // namespace keel::cli

@@ -11,8 +11,8 @@ int main(int argc, char** argv) try {
     if (const int* status = std::get_if<int>(&parsed)) return *status;
     keel::cli::runCommand(std::get<keel::cli::Arguments>(parsed));
     return 0;
-} catch (const keel::cli::ReportedFailure&) {
-    return 1;
+} catch (const keel::cli::ReportedFailure& failure) {
+    return failure.status;
 } catch (const std::bad_alloc&) {
     std::fputs("keel: the host is out of memory\n", stderr);
     return 1;

@@ -65,6 +65,10 @@ bool isOutputTerminal() {
     return isatty(STDOUT_FILENO) != 0;
 }
 
+bool areMessagesToTerminal() {
+    return isatty(STDERR_FILENO) != 0;
+}
+
 void printResult(std::string_view text) {
     if (isOutputTerminal()) eraseProgress();
     if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
@@ -79,7 +83,7 @@ void printGenerated(std::string_view text) {
 void printAside(std::string_view text) {
     if (text.empty()) return;
     const std::string escaped = escapeControls(text, "\n\t");
-    std::fputs((isatty(STDERR_FILENO) != 0 ? "\033[2m" + escaped + "\033[0m" : escaped).c_str(), stderr);
+    std::fputs((areMessagesToTerminal() ? "\033[2m" + escaped + "\033[0m" : escaped).c_str(), stderr);
 }
 
 void printMessage(std::string_view line) {
@@ -103,14 +107,16 @@ ProgressBar::~ProgressBar() {
 }
 
 void ProgressBar::show(std::size_t done, std::optional<std::size_t> total) {
+    if (!total) return draw(std::to_string(done));
+    draw(formatted("{} {:3}%", bar(done, *total, 30), *total == 0 ? 100 : 100 * done / *total));
+}
+
+void ProgressBar::draw(std::string_view progress) {
     const auto now = std::chrono::steady_clock::now();
-    if (isatty(STDERR_FILENO) == 0 || (isProgressShown && now - drawn_ < std::chrono::milliseconds{50})) return;
+    if (!areMessagesToTerminal() || (isProgressShown && now - drawn_ < std::chrono::milliseconds{50})) return;
     drawn_ = now;
     isProgressShown = true;
-    const std::string progress =
-        total ? formatted("{} {:3}%", bar(done, *total, 30), *total == 0 ? 100 : 100 * done / *total)
-              : std::to_string(done);
-    std::fputs(formatted("\r{} {}", label_, progress).c_str(), stderr);
+    std::fputs(formatted("\r{} {}\033[K", label_, progress).c_str(), stderr);
 }
 
 }  // namespace keel::cli

@@ -35,6 +35,8 @@ public:
 
     /// Without a total, it shows the count.
     void show(std::size_t done, std::optional<std::size_t> total);
+    /// Any line that is shorter than a terminal is wide.
+    void draw(std::string_view progress);
 
 private:
     std::string label_;
@@ -42,5 +44,6 @@ private:
 };
 
 bool isOutputTerminal();
+bool areMessagesToTerminal();
 
 }  // namespace keel::cli

@@ -90,6 +90,15 @@ ImageClassifierOptions imageOptionsOf(const Arguments& arguments) {
     return options;
 }
 
+Budget::Budget(const Arguments& arguments, const DeviceSpec& target)
+    : whole(arguments.budget.value()), headroom(arguments.headroom.value_or(driverShare(target))) {
+    if (arguments.headroom > whole) throw std::runtime_error("--headroom is more than --budget");
+    // A card has a little less than the size that it is sold by.
+    const bool isForOneCard = arguments.target || arguments.command == Command::Train;
+    if (isForOneCard && target.type == DeviceType::Cuda && !arguments.headroom)
+        whole = std::min(whole, target.memoryBytes);
+}
+
 ChosenDevice::ChosenDevice(const Arguments& arguments)
     : context(arguments.device == "auto" ? makeBestContext(&whyNoGpu, arguments.threads)
                                          : makeContext(DeviceId::parse(arguments.device), arguments.threads)) {}

@@ -1,6 +1,7 @@
 /// What the commands that run or plan a model share. Include it after every standard header.
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -30,6 +31,16 @@ std::optional<std::string> chatTemplateOf(const Arguments& arguments);
 ServiceOptions serviceOptionsOf(const Arguments& arguments);
 TextEncoderOptions textOptionsOf(const Arguments& arguments);
 ImageClassifierOptions imageOptionsOf(const Arguments& arguments);
+
+/// What --budget and --headroom say.
+struct Budget {
+    Budget(const Arguments& arguments, const DeviceSpec& target);
+
+    std::size_t usable() const { return whole > headroom ? whole - headroom : 0; }
+
+    std::size_t whole;
+    std::size_t headroom;
+};
 
 /// The device that was asked for.
 struct ChosenDevice {

@@ -33,15 +33,15 @@ bool isPasting() {
 
 }  // namespace
 
-Interruption::Interruption() {
+Interruption::Interruption(int signal) : signal_(signal) {
     isInterrupted = 0;
     struct sigaction action{};
     action.sa_handler = [](int) { isInterrupted = 1; };
-    sigaction(SIGINT, &action, &outer_);
+    sigaction(signal_, &action, &outer_);
 }
 
 Interruption::~Interruption() {
-    sigaction(SIGINT, &outer_, nullptr);
+    sigaction(signal_, &outer_, nullptr);
 }
 
 bool Interruption::hasHappened() noexcept {

@@ -7,10 +7,10 @@
 
 namespace keel::cli {
 
-/// While one lives, Ctrl-C is noted instead of ending the program.
+/// While one lives, Ctrl-C or another signal is noted instead of ending the program.
 class Interruption {
 public:
-    Interruption();
+    explicit Interruption(int signal = SIGINT);
     Interruption(const Interruption&) = delete;
     Interruption& operator=(const Interruption&) = delete;
     ~Interruption();
@@ -18,6 +18,7 @@ public:
     static bool hasHappened() noexcept;
 
 private:
+    int signal_;
     struct sigaction outer_{};
 };
 

@@ -1,0 +1,202 @@
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "Common/Format.h"
+
+#include "Cli/Terminal.h"
+#include "Cli/Train.h"
+
+namespace keel::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// As a shell reports Ctrl-C.
+constexpr int interrupted = 128 + SIGINT;
+
+std::string formatTime(double seconds) {
+    const auto whole = static_cast<std::int64_t>(seconds);
+    if (whole < 60) return formatted("{}s", whole);
+    if (whole < 3600) return formatted("{}m {:02}s", whole / 60, whole % 60);
+    return formatted("{}h {:02}m", whole / 3600, whole / 60 % 60);
+}
+
+/// One line that is redrawn on a terminal, and elsewhere a new one now and then.
+class Progress {
+public:
+    explicit Progress(std::size_t total) : total_(total) {}
+
+    double seconds() const { return std::chrono::duration<double>{latest_ - start_}.count(); }
+    double tokensPerSecond() const { return steps_ > 0 ? static_cast<double>(tokens_) / seconds() : 0; }
+
+    void add(std::size_t step, const StepRecord& record) {
+        latest_ = Clock::now();
+        tokens_ += record.tokens;
+        ++steps_;
+        if (record.result.skipped)
+            printMessage(formatted("step {}: the loss or its gradient is not finite, so no weight changed", step));
+        if (record.validationLoss)
+            printMessage(formatted("step {}: validation loss {:.4f}", step, *record.validationLoss));
+
+        const double left = seconds() / static_cast<double>(steps_) * static_cast<double>(total_ - step);
+        const std::string figures =
+            formatted("loss {:.4f}, {:.0f} tokens/s, {} left", record.result.loss, tokensPerSecond(), formatTime(left));
+        if (areMessagesToTerminal())
+            return line_.draw(formatted("{}/{} {} {}", step, total_, bar(step, total_, 12), figures));
+        if (steps_ > 1 && step < total_ && latest_ - printed_ < std::chrono::seconds{10}) return;
+        printed_ = latest_;
+        printMessage(formatted("step {}/{}: {}", step, total_, figures));
+    }
+
+private:
+    std::size_t total_;
+    std::size_t steps_ = 0;  ///< Since this program started.
+    std::int64_t tokens_ = 0;
+    Clock::time_point start_ = Clock::now();
+    Clock::time_point latest_ = start_;
+    Clock::time_point printed_;
+    ProgressBar line_{"step"};
+};
+
+void introduce(const FineTuner& tuner, const ChosenDevice& device) {
+    const FineTuningPlan& plan = tuner.plan();
+    printMessage(formatted("training {}; {} on {}", describe(plan), formatBytes(plan.footprint.whole.total()),
+                           device.describe()));
+    if (plan.options.hasNewHead) {
+        constexpr std::size_t shown = 20;
+        std::string list;
+        for (const std::string& label : std::span{plan.labels}.first(std::min(plan.labels.size(), shown)))
+            list.append(list.empty() ? "" : ", ").append(label);
+        printMessage(
+            formatted("the model gets a new head, for {}{}", list, plan.labels.size() > shown ? " and more" : ""));
+    }
+    if (!tuner.history().empty()) printMessage(formatted("resuming after step {}", tuner.history().size()));
+}
+
+Json resultOf(const FineTuner& tuner) {
+    Json result{{"losses", Json::array()}, {"validation", Json::array()}, {"skippedSteps", Json::array()}};
+    for (const StepRecord& record : tuner.history()) {
+        result["losses"].push_back(record.result.loss);
+        const std::size_t step = result["losses"].size();
+        if (record.validationLoss) result["validation"].push_back({{"step", step}, {"loss", *record.validationLoss}});
+        if (record.result.skipped) result["skippedSteps"].push_back(step);
+    }
+    result["finished"] = tuner.isDone();
+    result.update(sizesOf(tuner.plan()));
+    return result;
+}
+
+}  // namespace
+
+FineTuningOptions trainingOptionsOf(const Arguments& arguments, const DeviceSpec& target) {
+    const TrainingArguments& given = arguments.training;
+    FineTuningOptions options{.model = {.context = arguments.context,
+                                        .sequences = arguments.sequences,
+                                        .chunk = arguments.chunk,
+                                        .passes = given.accumulate,
+                                        .recomputedBlocks = given.recompute,
+                                        .loraRank = given.lora,
+                                        .loraAlpha = given.loraAlpha,
+                                        .loraLayers = given.loraLayers,
+                                        .dropout = given.dropout,
+                                        .seed = arguments.seed.value_or(0),
+                                        .replay = !arguments.noReplay},
+                              .steps = given.steps,
+                              .epochs = given.epochs,
+                              .learningRate = given.learningRate,
+                              .warmupSteps = given.warmup,
+                              .chatTemplate = chatTemplateOf(arguments),
+                              .labels = given.labels,
+                              .validateEvery = given.validateEvery,
+                              .saveEvery = given.saveEvery,
+                              .resume = given.resume};
+    if (arguments.weights) options.model.setWeights(*arguments.weights);
+    if (arguments.budget) options.budget = Budget{arguments, target}.usable();
+    if (given.schedule) options.setSchedule(*given.schedule);
+    if (given.weightDecay) options.weightDecay = *given.weightDecay;
+    if (given.clip) options.clipNorm = *given.clip;
+    if (given.validate) options.validationFile = pathOf(*given.validate);
+    return options;
+}
+
+Json sizesOf(const FineTuningPlan& plan) {
+    const ModelTrainerOptions& options = plan.options;
+    Json sizes{{"parameters", plan.footprint.parameters},
+               {"context", options.context.value()},
+               {"sequences", options.chunk.value() / options.context.value()},
+               {"chunk", options.chunk.value()},
+               {"accumulate", options.passes},
+               {"recomputedBlocks", options.recomputedBlocks.value()}};
+    if (plan.steps > 0) sizes.update({{"steps", plan.steps}, {"examples", plan.examples}});
+    if (!plan.labels.empty()) sizes["labels"] = plan.labels;
+    return sizes;
+}
+
+std::string describe(const FineTuningPlan& plan) {
+    const ModelTrainerOptions& options = plan.options;
+    std::string text = formatted("{} parameters", plan.footprint.parameters);
+    if (options.loraRank > 0) text += formatted(" of a LoRA of rank {}", options.loraRank);
+    if (plan.steps > 0) text += formatted(", {} examples, {} steps", plan.examples, plan.steps);
+    text += formatted(", {}{} tokens a step in examples of up to {}",
+                      options.passes > 1 ? formatted("{} x ", options.passes) : "", options.chunk.value(),
+                      options.context.value());
+    if (options.recomputedBlocks > 0)
+        text += formatted(", recomputing {} of the blocks", options.recomputedBlocks.value());
+    return text;
+}
+
+void train(const Arguments& arguments) {
+    const ModelFiles files = filesOf(arguments);
+    const std::string& output = arguments.training.output;
+    const ChosenDevice device{arguments};
+    FineTuningOptions options = trainingOptionsOf(arguments, device.context->getSpec());
+    FineTuner tuner = withProgress([&](const LoadProgress& onProgress) {
+        options.model.onProgress = onProgress;
+        return namingBadLines([&] { return FineTuner{*device.context, files, inputOf(arguments), output, options}; });
+    });
+
+    const Interruption fromKeyboard;
+    const Interruption fromScheduler{SIGTERM};
+    introduce(tuner, device);
+    const std::size_t allocationsBefore = device.context->getMemoryUse().allocations;
+    Progress progress{static_cast<std::size_t>(tuner.plan().steps)};
+    while (!tuner.isDone() && !Interruption::hasHappened()) {
+        const StepRecord record = tuner.step();
+        progress.add(tuner.history().size(), record);
+    }
+    const MemoryUse use = device.context->getMemoryUse();
+    tuner.isDone() ? tuner.finish() : tuner.checkpoint();
+
+    if (!tuner.isDone()) {
+        printMessage(formatted("stopped after step {} of {}, and saved; add --resume to go on", tuner.history().size(),
+                               tuner.plan().steps));
+    }
+    if (arguments.json) {
+        Json result = resultOf(tuner);
+        result.update({{"output", output},
+                       {"device", device.name()},
+                       {"seconds", progress.seconds()},
+                       {"tokensPerSecond", progress.tokensPerSecond()},
+                       {"plannedBytes", tuner.plan().footprint.whole.total()},
+                       {"allocatedBytes", use.deviceBytes},
+                       {"allocationsWhileRunning", use.allocations - allocationsBefore}});
+        printJson(result);
+    } else if (tuner.isDone()) {
+        printResult(formatted("The loss went from {:.4f} to {:.4f}. The {} is in {}, with log.jsonl and loss.svg.\n",
+                              tuner.history().front().result.loss, tuner.history().back().result.loss,
+                              options.model.loraRank > 0 ? "adapter" : "model", escapeControls(output)));
+    }
+    if (!tuner.isDone()) throw ReportedFailure{interrupted};
+}
+
+}  // namespace keel::cli

@@ -1,0 +1,143 @@
+module;
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "Common/Require.h"
+#include "Formats/Support/File.h"
+#include "Formats/TextSettings.h"
+
+module Keel.FineTuning;
+
+import Keel.Formats;
+import Keel.Models;
+import :ExampleReaders;
+
+namespace keel {
+namespace {
+
+constexpr double largestScore = std::numeric_limits<float>::max();
+/// Past this, whole numbers are more likely to be ids or amounts than classes.
+constexpr std::int64_t mostNumberedLabels = 1 << 16;
+
+std::optional<double> numberIn(const JsonValue& value) try {
+    return value.number(-largestScore, largestScore);
+} catch (const std::runtime_error&) {
+    return std::nullopt;  // The line is named when its example is read.
+}
+
+/// What a file's labels are like.
+struct LabelSurvey {
+    void add(const JsonValue& label) {
+        if (label.isText()) {
+            names.emplace(label.text());
+        } else if (const std::optional<double> number = numberIn(label)) {
+            hasFraction = hasFraction || *number != std::trunc(*number);
+            if (*number < mostNumberedLabels) largest = std::max(largest, *number);
+        }
+    }
+
+    std::set<std::string> names;
+    double largest = 1;
+    bool hasFraction = false;
+    bool hasList = false;
+};
+
+std::string listOf(const std::vector<std::string>& names) {
+    constexpr std::size_t shown = 12;
+    std::string list;
+    for (const std::string& name : std::span{names}.first(std::min(names.size(), shown)))
+        list.append(list.empty() ? "" : ", ").append(formats::quote(name));
+    return names.size() > shown ? list + " and so on" : list;
+}
+
+}  // namespace
+
+ClassifierReader::ClassifierReader(const ModelFiles& files, const ModelConfig& model, std::int64_t context,
+                                   ClassLabels labels)
+    : tokenizer_(files.tokenizer()), context_(context), vocabulary_(model.vocabulary), labels_(std::move(labels)) {
+    if (const auto& encoder = model.spec().textEncoder) {
+        lowercases_ = encoder->sentence.lowercase;
+        sendsSegments_ = encoder->segments && formats::TextSettings::read(files.tokenizer()).sendsSegments;
+    }
+}
+
+ClassLabels ClassifierReader::labelsFor(const ModelConfig& model, std::span<const JsonValue> found) {
+    LabelSurvey survey;
+    for (const JsonValue& label : found) {
+        survey.hasList = survey.hasList || label.isArray();
+        for (const JsonValue& one : label.isArray() ? label.elements() : std::vector{label}) survey.add(one);
+    }
+    // Where only some names are the model's, the others are likely to be mistakes.
+    const auto isInFile = [&](const std::string& name) { return survey.names.contains(name); };
+    const ClassLabels& own = model.spec().textEncoder.value().labels;
+    if (!own.names.empty() && !own.areOfTokens && (survey.names.empty() || std::ranges::any_of(own.names, isInFile)))
+        return own;
+
+    if (survey.names.empty() && survey.hasFraction) return {{"score"}, ProblemType::Regression};
+    ClassLabels labels{{survey.names.begin(), survey.names.end()},
+                       survey.hasList ? ProblemType::MultiLabel : ProblemType::SingleLabel};
+    for (int label = 0; survey.names.empty() && label <= survey.largest; ++label)
+        labels.names.push_back(formatted("LABEL_{}", label));
+    require(survey.hasList || labels.names.size() > 1, "every example has the label {}; expected two labels or more",
+            listOf(labels.names));
+    return labels;
+}
+
+Example ClassifierReader::read(const JsonValue& record) const {
+    const EncodeOptions how{.matchSpecialTokens = false, .lowercase = lowercases_};
+    const std::string_view text = record["text"].text();
+    const JsonValue second = record.optional("text_pair");
+    Encoding encoding =
+        second.exists() ? tokenizer_.encodePair(text, second.text(), how) : Encoding{tokenizer_.encode(text, how)};
+    require(!encoding.ids.empty() && (!text.empty() || second.isTruthy()), "its text is empty");
+    requireReadable(encoding.ids, context_, vocabulary_);
+
+    Example example{std::move(encoding.ids)};
+    if (sendsSegments_) example.segments = std::move(encoding.segments);
+    if (picksOneLabel(labels_)) {
+        example.label = indexOf(record["label"]);
+    } else {
+        example.scores = scoresOf(record["label"]);
+    }
+    return example;
+}
+
+std::int32_t ClassifierReader::indexOf(const JsonValue& label) const {
+    const std::vector<std::string>& names = labels_.names;
+    if (!label.isText()) return static_cast<std::int32_t>(label.integer(0, std::ssize(names) - 1));
+    const auto found = std::ranges::find(names, label.text());
+    if (found == names.end()) label.expected("one of " + listOf(names));
+    return static_cast<std::int32_t>(found - names.begin());
+}
+
+std::vector<float> ClassifierReader::scoresOf(const JsonValue& label) const {
+    std::vector<float> scores;
+    if (labels_.problem == ProblemType::MultiLabel) {
+        scores.resize(labels_.names.size());
+        for (const JsonValue& one : label.isArray() ? label.elements() : std::vector{label}) {
+            // A list of zeros and ones may be meant as a score for each label, and must not pass for indices.
+            if (std::exchange(scores[indexOf(one)], 1.0F) > 0) label.expected("the labels that apply, each once");
+        }
+        return scores;
+    }
+    const bool isProbability = labels_.problem == ProblemType::SingleLabel;
+    for (const JsonValue& score : label.isArray() ? label.elements() : std::vector{label})
+        scores.push_back(static_cast<float>(isProbability ? score.number(0, 1) : score.number(-1e30, 1e30)));
+    if (scores.size() != labels_.names.size()) label.expected("a number for each of " + listOf(labels_.names));
+    return scores;
+}
+
+}  // namespace keel

@@ -1,0 +1,182 @@
+module;
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "Common/Require.h"
+#include "Formats/Support/JsonFile.h"
+
+module Keel.FineTuning;
+
+import Keel.Chat;
+import Keel.Formats;
+import Keel.Models;
+import :ExampleReaders;
+
+namespace keel {
+namespace {
+
+using Ids = std::vector<std::int32_t>;
+
+std::size_t sharedStart(const auto& first, const auto& second) {
+    return std::ranges::mismatch(first, second).in1 - first.begin();
+}
+
+Example learningFrom(std::size_t first, Ids ids) {
+    std::vector<bool> learnt(first, false);
+    learnt.resize(ids.size(), true);
+    return {std::move(ids), std::move(learnt)};
+}
+
+/// The prompt that asks for an answer, and then the answer. Some templates write that prompt otherwise once it has been
+/// answered, as Mistral's gives the system's message only to a last turn of the user's.
+ChatPrompt withAnswer(ChatPrompt asking, const ChatPrompt& answered) {
+    if (asking.quoted.empty() || asking.quoted.back().end <= sharedStart(asking.text, answered.text)) return answered;
+
+    const TextRange last = asking.quoted.back();
+    const std::string ending = asking.text.substr(last.begin);
+    const auto endsPrompt = [&](const TextRange& range) {
+        return range.end - range.begin == last.end - last.begin &&
+               std::string_view{answered.text}.substr(range.begin).starts_with(ending);
+    };
+    const auto found = std::find_if(answered.quoted.rbegin(), answered.quoted.rend(), endsPrompt);
+    require(last.end < asking.text.size() && found != answered.quoted.rend(),
+            "the chat template rewrites the messages ahead of an answer, so it does not show where that starts");
+    for (const TextRange& range : std::span{found.base(), answered.quoted.end()})
+        asking.quoted.push_back({range.begin - found->begin + last.begin, range.end - found->begin + last.begin});
+    asking.text += answered.text.substr(found->begin + ending.size());
+    return asking;
+}
+
+/// Adds an answer to the example of the turns before it, if the model reads those as it wrote them.
+bool extend(Example& earlier, const Example& later) {
+    const std::size_t length = earlier.ids.size();
+    if (sharedStart(earlier.ids, later.ids) < length || later.learnt[length - 1]) return false;
+    earlier.ids = later.ids;
+    earlier.learnt.insert(earlier.learnt.end(), later.learnt.begin() + std::ssize(earlier.learnt), later.learnt.end());
+    return true;
+}
+
+}  // namespace
+
+DecoderReader::DecoderReader(const ModelFiles& files, const ModelConfig& model, std::int64_t context,
+                             const std::optional<std::string>& chatTemplate)
+    : prompts_(files, chatTemplate), context_(context), vocabulary_(model.vocabulary), ends_(model.stopIds) {
+    const JsonValue end = formats::readJsonIfListed(files.tokenizer() / "tokenizer_config.json").optional("eos_token");
+    if (const auto id = prompts_.tokenizer().find((end.isObject() ? end["content"] : end).text(""))) {
+        // A text must end in a token that generation stops at.
+        const bool stops = ends_.empty() || std::ranges::count(ends_, *id) > 0;
+        ends_.insert(stops ? ends_.begin() : ends_.end(), *id);
+    }
+}
+
+Ids DecoderReader::encode(std::string_view text, bool addSpecialTokens) const {
+    return prompts_.tokenizer().encode(text, {.addSpecialTokens = addSpecialTokens, .matchSpecialTokens = false});
+}
+
+void DecoderReader::end(Ids& ids) const {
+    if (!ends_.empty() && (ids.empty() || ids.back() != ends_.front())) ids.push_back(ends_.front());
+}
+
+std::vector<Example> DecoderReader::read(const JsonValue& record, std::string_view line) const {
+    if (record.optional("messages").exists()) return conversation(line);
+    Example example;
+    if (record.optional("prompt").exists() || record.optional("completion").exists()) {
+        const std::string_view prompt = record["prompt"].text();
+        example = completion(prompt, record["completion"].text());
+    } else {
+        require(record["text"].exists(), "expected 'text', or 'prompt' and 'completion', or 'messages'");
+        require(!record["text"].text().empty(), "its text is empty");
+        example.ids = encode(record["text"].text(), true);
+        end(example.ids);
+    }
+    require(example.ids.size() > 1 && (example.learnt.empty() || example.learnt.back()), "it has no token to learn");
+    requireReadable(example.ids, context_, vocabulary_);
+    return {std::move(example)};
+}
+
+Example DecoderReader::completion(std::string_view prompt, std::string_view answer) const {
+    const Ids given = encode(prompt, true);
+    Ids ids = encode(std::string{prompt}.append(answer), true);
+    if (sharedStart(given, ids) < given.size()) {
+        // A token spans the two, but the model will be asked with the prompt's own.
+        const Ids rest = encode(answer, false);
+        ids = given;
+        ids.insert(ids.end(), rest.begin(), rest.end());
+    }
+    end(ids);
+    return learningFrom(given.size(), std::move(ids));
+}
+
+Example DecoderReader::answer(const ChatPrompt& before, const ChatPrompt& after) const {
+    Ids ids = withAnswer(before, after).encode(prompts_.tokenizer());
+    const std::size_t first = sharedStart(before.encode(prompts_.tokenizer()), ids);
+    // What a template puts between turns is never generated.
+    const auto stop = std::ranges::find_first_of(ids.begin() + static_cast<std::ptrdiff_t>(first), ids.end(),
+                                                 ends_.begin(), ends_.end());
+    if (stop != ids.end()) ids.erase(stop + 1, ids.end());
+    require(std::max<std::size_t>(first, 1) < ids.size(), "the chat template gives an answer no tokens");
+    requireReadable(ids, context_, vocabulary_);
+    return learningFrom(first, std::move(ids));
+}
+
+// Each answer is learnt after the very prompt that would ask for it. Most templates leave earlier turns as they were,
+// and then those prompts are all the start of one example.
+std::vector<Example> DecoderReader::conversation(std::string_view line) const {
+    Conversation::fromJson(line);  // It says what is wrong with any message.
+    auto record = nlohmann::ordered_json::parse(line);
+    const nlohmann::ordered_json messages = std::exchange(record["messages"], nlohmann::ordered_json::array());
+    const auto render = [&](bool asksForAnswer) {
+        return prompts_.chatTemplate().render(Conversation::fromJson(record.dump()), asksForAnswer);
+    };
+
+    std::vector<Example> examples;
+    for (const auto& message : messages) {
+        const auto weight = message.value("weight", nlohmann::ordered_json(1));
+        require(weight == 0 || weight == 1 || weight.is_null(), "a message's weight is {}; expected 0 or 1",
+                weight.dump());
+        std::optional<ChatPrompt> before;
+        if (message["role"] == "assistant" && weight != 0 && !record["messages"].empty()) before = render(true);
+        record["messages"].push_back(message);
+        if (!before) continue;
+        Example turn = answer(*before, render(false));
+        if (examples.empty() || !extend(examples.back(), turn)) examples.push_back(std::move(turn));
+    }
+    require(!examples.empty(), "it has no answer of the assistant's to learn");
+    return examples;
+}
+
+std::vector<Example> DecoderReader::cut(std::string_view text, std::int64_t rows) const {
+    // Every piece starts as a whole text would.
+    Ids start;
+    for (const PlacedToken& token : prompts_.tokenizer().encodeWithOffsets("a")) {
+        if (token.word) break;
+        start.push_back(token.id);
+    }
+    Ids ids = encode(text, false);
+    end(ids);
+    requireReadable(ids, std::ssize(ids), vocabulary_);
+    require(rows >= std::ssize(start), "a context of {} leaves no room for text", rows);
+
+    std::vector<Example> pieces;
+    const std::size_t taken = rows + 1 - start.size();
+    const std::size_t overlap = start.empty() ? 1 : 0;  // A piece's first token is not learnt from it.
+    for (std::size_t first = 0; first + overlap < ids.size(); first += taken - overlap) {
+        const auto part = std::span{ids}.subspan(first, std::min(taken, ids.size() - first));
+        Ids& piece = pieces.emplace_back(Example{start}).ids;
+        piece.insert(piece.end(), part.begin(), part.end());
+    }
+    return pieces;
+}
+
+}  // namespace keel

@@ -1,0 +1,46 @@
+module;
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "FineTuning/ExampleOrder.h"
+
+module Keel.FineTuning:RunPlan;
+
+import Keel.Compute;
+import Keel.Formats;
+import Keel.Models;
+import Keel.Training;
+import :FineTuner;
+import :TrainingData;
+
+namespace keel {
+
+/// All that is settled before a run touches a device or its output.
+struct RunPlan {
+    static RunPlan make(const DeviceSpec& target, const ModelFiles& files,
+                        const std::optional<std::filesystem::path>& data, const FineTuningOptions& options,
+                        const std::vector<ModelFamily>& families);
+
+    /// At its start.
+    tuning::ExampleOrder order() const;
+
+    ModelConfig model;   ///< With its new head, if it gets one.
+    std::string config;  ///< That model's config.json.
+    TrainingData data;
+    TrainingData validation;
+    FineTuningPlan summary;
+};
+
+std::string_view nameOf(Schedule schedule) noexcept;
+
+/// Records in a file all that decides a run's results, but for its length. If the file exists, this throws
+/// std::runtime_error instead for the first setting that differs.
+void recordSettings(const std::filesystem::path& path, const RunPlan& plan, const FineTuningOptions& options,
+                    const WeightSource& base);
+
+}  // namespace keel

@@ -1,0 +1,150 @@
+// keel train, and its footprint.
+
+#include <sys/types.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <cstddef>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <random>
+#include <string>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "FineTuning/TrainingFiles.h"
+#include "Support/Checks.h"
+#include "Support/Programs.h"
+
+import Keel.Test;
+
+using namespace keel;
+using namespace keel::test;
+using Catch::Matchers::ContainsSubstring;
+using nlohmann::json;
+
+namespace {
+
+using Words = std::vector<std::string>;
+
+Words operator+(Words first, const Words& second) {
+    first.insert(first.end(), second.begin(), second.end());
+    return first;
+}
+
+struct Job {
+    explicit Job(const std::string& lines = sums(12)) { writeFile(data, lines); }
+
+    Words train(const std::string& output, const Words& options) const {
+        return Words{"train", tinyModel(), "--file", data, "--output", folder / output} + options;
+    }
+
+    /// Until the run's log has grown to this many steps, or for ten seconds.
+    void awaitSteps(const std::string& output, std::ptrdiff_t steps) const {
+        const std::filesystem::path log = folder / output / "log.jsonl";
+        for (int wait = 0; wait < 10'000 && !(exists(log) && std::ranges::count(readFile(log), '\n') >= steps); ++wait)
+            std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    }
+
+    TemporaryFolder folder;
+    std::filesystem::path data = folder / "data.jsonl";
+};
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("keel train teaches answers, in the memory that keel footprint states", "[cli][training]", Cpu,
+                   Cuda) {
+    contextOn(TestType::id);
+    const Job job{sums(5)};
+    const Words options{"--device", toString(TestType::id), "--lora", "8", "--context", "16", "--sequences", "3"};
+    const json result = resultOf(job.train("tuned", options + Words{"--steps", "60", "--learning-rate", "5e-3"}));
+    REQUIRE(result["losses"].size() == 60);
+    CHECK(result["losses"].back() < 0.1);
+    CHECK(result["allocatedBytes"] == result["plannedBytes"]);
+    CHECK(result["allocationsWhileRunning"] == 0);
+    CHECK(resultOf({"generate", job.folder / "tuned", "--raw", "--prompt", "Twice 16 is"})["text"] == " 32");
+
+    const json planned = resultOf(Words{"footprint", tinyModel(), "--train"} + options);
+    CHECK(planned["total"] == result["plannedBytes"]);
+    std::size_t sum = 0;
+    for (const char* const part : {"weights", "gradients", "optimizer", "activations"}) {
+        CHECK(planned[part] > 0);
+        sum += planned[part].get<std::size_t>();
+    }
+    CHECK(planned["total"] == sum);
+}
+
+TEST_CASE("keel train needs no options, and shows its progress", "[cli][training]") {
+    const Job job;
+    const Outcome outcome = runProgram("keel", job.train("tuned", {"--validate", job.data}));
+    CHECK(outcome.status == 0);
+    CHECK_THAT(outcome.messages, ContainsSubstring("12 examples, 3 steps") && ContainsSubstring("step 3/3: loss") &&
+                                     ContainsSubstring("tokens/s, 0s left") && ContainsSubstring("validation loss"));
+    CHECK_THAT(outcome.output, ContainsSubstring("The model is in"));
+}
+
+TEST_CASE("keel footprint --train needs only config.json, and fits a budget", "[cli][training]") {
+    const TemporaryFolder folder;
+    writeFile(folder / "config.json", R"({"model_type": "gpt2"})");
+    const Words plan{"footprint", folder.path(), "--train", "--target", "h100", "--weights", "bf16"};
+    const json small = resultOf(plan + Words{"--budget", "4GiB", "--context", "1024"});
+    CHECK(small["parameters"] == 124'439'808);
+    CHECK(small["peak"].get<std::size_t>() + small["driver"].get<std::size_t>() <= std::size_t{4} << 30);
+    CHECK(resultOf(plan + Words{"--budget", "16GiB"})["sequences"] > small["sequences"]);
+    CHECK_THAT(runProgram("keel", plan + Words{"--budget", "2GiB"}).messages,
+               ContainsSubstring("no training step fits"));
+    CHECK(runProgram("keel", {"footprint", folder.path(), "--lora", "4"}).status == 2);
+}
+
+TEST_CASE("keel train names every bad line, and makes nothing", "[cli][training]") {
+    std::string lines = sums(2);
+    for (int line = 3; line <= 30; ++line) lines += "{\"txet\": \"\\u001b[2J\"}\n";
+    const Job job{lines};
+    const Outcome outcome = runProgram("keel", job.train("tuned", {}));
+    CHECK(outcome.status == 1);
+    CHECK(std::ranges::count(outcome.messages, '\n') == 28);
+    CHECK_THAT(outcome.messages, ContainsSubstring("data.jsonl, line 3: ") && ContainsSubstring("line 30: "));
+    CHECK(!exists(job.folder / "tuned"));
+    CHECK(runProgram("keel", job.train("tuned", {"--steps", "2", "--epochs", "2"})).status == 2);
+}
+
+TEST_CASE("Ctrl-C saves first", "[cli][training]") {
+    const Job job;
+    const Words options{"--device", "cpu", "--lora", "2", "--chunk", "16", "--schedule", "constant", "--json"};
+    const int signal = GENERATE(SIGINT, SIGTERM);
+    const Outcome stopped =
+        runProgram("keel", job.train("tuned", options + Words{"--steps", "5000"}), {}, [&](pid_t run) {
+            job.awaitSteps("tuned", 2);
+            kill(run, signal);
+        });
+    CHECK(stopped.status == 130);
+    const std::size_t steps = json::parse(stopped.output)["losses"].size();
+    CHECK(!exists(job.folder / "tuned/adapter_model.safetensors"));
+
+    const Outcome resumed =
+        runProgram("keel", job.train("tuned", options + Words{"--steps", std::to_string(steps + 1), "--resume"}));
+    CHECK(resumed.status == 0);
+    CHECK_THAT(resumed.messages, ContainsSubstring("resuming after step " + std::to_string(steps)));
+}
+
+TEST_CASE("A run that is killed at random moments always resumes, to the same bytes", "[cli][training]") {
+    const Job job;
+    const Words options{"--device",  "cpu", "--threads", "1",  "--lora",       "4", "--chunk", "16",
+                        "--dropout", "0.1", "--steps",   "24", "--save-every", "1", "--resume"};
+    resultOf(job.train("whole", options));
+
+    std::mt19937 random{3};
+    for (std::ptrdiff_t steps = 0; steps <= 24; steps += 2) {
+        const Outcome outcome = runProgram("keel", job.train("tuned", options), {}, [&](pid_t run) {
+            if (steps > 0) job.awaitSteps("tuned", steps);
+            std::this_thread::sleep_for(std::chrono::microseconds{random() % (steps > 0 ? 8'000 : 40'000)});
+            kill(run, SIGKILL);
+        });
+        INFO(outcome.messages);
+        REQUIRE((outcome.status == 128 + SIGKILL || outcome.status == 0));
+    }
+    resultOf(job.train("tuned", options));
+    CHECK((contentsOf(job.folder / "tuned") == contentsOf(job.folder / "whole")));
+}

@@ -1,0 +1,243 @@
+// Runs from one folder to another.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "FineTuning/TrainingFiles.h"
+#include "Support/Checks.h"
+#include "Support/FileSizeLimit.h"
+
+import Keel.FineTuning;
+import Keel.Test;
+
+using namespace keel;
+using namespace keel::test;
+using nlohmann::json;
+
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Workshop {
+    explicit Workshop(DeviceId device = Cpu::id, const std::string& lines = sums(12)) : context(contextOn(device)) {
+        writeFile(data, lines);
+    }
+
+    FineTuner start(const fs::path& to) const { return {*context, model, data, to, options}; }
+    std::vector<StepRecord> run(const fs::path& to) const {
+        FineTuner tuner = start(to);
+        while (!tuner.isDone()) tuner.step();
+        tuner.finish();
+        return tuner.history();
+    }
+
+    std::unique_ptr<IExecutionContext> context;
+    TemporaryFolder folder;
+    fs::path model = tinyModel();
+    fs::path data = folder / "data.jsonl";
+    fs::path output = folder / "tuned";
+    FineTuningOptions options{.model = {.chunk = 32}, .steps = 6, .learningRate = 2e-3};
+};
+
+fs::path testModel(const std::string& name) {
+    return sourcePath("Tests/Data/Models/" + name);
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("A tuned decoder loads, and scores its data as it did in training", "[training]", Cpu, Cuda) {
+    Workshop shop{TestType::id, R"({"text": "a red boat sails"})"};
+    shop.model = GENERATE(tinyModel(), testModel("Text/gpt2"));
+    const TemporaryFolder asDecoder{shop.model};
+    if (shop.model != tinyModel()) {
+        json config = json::parse(readFile(shop.model / "config.json"));
+        config["architectures"] = {"GPT2LMHeadModel"};
+        writeFile(asDecoder / "config.json", config.dump());
+        shop.model = asDecoder.path();
+    }
+    shop.options.model.type = DType::F32;
+    shop.options.model.loraRank = GENERATE(0, 2);
+    shop.options.validationFile = shop.data;
+    const std::vector<StepRecord> history = shop.run(shop.output);
+    CHECK(history.back().validationLoss < history.front().result.loss);
+
+    const Example example = TrainingData::read(shop.data, shop.model, ModelConfig::read(shop.model)).examples.at(0);
+    Generator generator{*shop.context, shop.output, {.type = DType::F32, .context = 32}};
+    const std::vector<float> scores = generator.score(example.ids);
+    const float loss = -std::reduce(scores.begin(), scores.end()) / static_cast<float>(scores.size());
+    CHECK(std::abs(loss - history.back().validationLoss.value()) < 1e-3);
+}
+
+TEMPLATE_TEST_CASE("A model with a new head learns the data's labels, and loads", "[training]", Cpu, Cuda) {
+    Workshop shop{TestType::id, labelled};
+    const std::string name = GENERATE("bert", "bert-classifier", "Text/roberta", "Text/modernbert", "Text/qwen3");
+    shop.model = testModel(name);
+    shop.options = {.model = {.type = DType::F32, .loraRank = name == "Text/qwen3" ? 0 : GENERATE(0, 2)},
+                    .steps = 30,
+                    .learningRate = 1e-2,
+                    .validationFile = shop.data};
+    CAPTURE(name, shop.options.model.loraRank);
+    const float trained = shop.run(shop.output).back().validationLoss.value();
+
+    TextEncoder encoder{*shop.context, shop.output, {.type = DType::F32}};
+    REQUIRE(encoder.config().labels == std::vector<std::string>{"air", "land", "water"});
+    const auto single = encoder.classify(std::vector<std::string>{"a boat", "kite", "two boats sail"});
+    const auto pair = encoder.classify(std::vector<TextPair>{{"the red car", "on a road"}});
+    const float loss = -std::log(single[0].probabilities[2] * single[1].probabilities[0] * single[2].probabilities[2] *
+                                 pair[0].probabilities[1]) /
+                       4;
+    CHECK(std::abs(loss - trained) < 1e-3);
+    CHECK(loss < 0.5);
+
+    if (name != "bert" || shop.options.model.loraRank == 0) return;
+    // These are what PEFT needs to rebuild it.
+    const json adapter = json::parse(readFile(shop.output / "adapter_config.json"));
+    CHECK(adapter["modules_to_save"] == json::array({"classifier", "pooler.dense"}));
+    CHECK(adapter["target_modules"].size() == 6);
+    CHECK(SafeTensors{shop.output / "adapter_model.safetensors"}.contains(
+        "base_model.model.bert.encoder.layer.2.attention.self.key.lora_B.weight"));
+}
+
+TEST_CASE("A whole model keeps its files, its types, its tie and what was not trained", "[training]") {
+    Workshop shop;
+    const TemporaryFolder base{tinyModel()};
+    HostWeights weights{SafeTensors{base.path()}};
+    weights.add("vision.scale", DType::F32, {2}, std::vector{0.1, 7.0});
+    SafeTensors::write(base / "model.safetensors", weights);
+    shop.model = base.path();
+    shop.options.chatTemplate = turnsTemplate;
+    const auto before = contentsOf(base.path());
+    shop.run(shop.output);
+
+    CHECK(contentsOf(base.path()) == before);
+    auto written = contentsOf(shop.output);
+    for (const char* const name : {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"})
+        CHECK(written[name] == before.at(name));
+    CHECK(written["chat_template.jinja"] == turnsTemplate);
+    CHECK(std::ranges::count(written["log.jsonl"], '\n') == 6);
+    CHECK(written["loss.svg"].starts_with("<svg"));
+
+    const SafeTensors tuned{shop.output};
+    REQUIRE(tuned.names() == weights.names());
+    for (const std::string& name : tuned.names()) {
+        const auto [type, shape] = weights.describe(name);
+        REQUIRE(tuned.describe(name).type == type);
+        REQUIRE(tuned.describe(name).shape == shape);
+        std::vector<std::byte> old(shape.elements() * sizeOf(type));
+        std::vector<std::byte> now(old.size());
+        weights.read(name, 0, old);
+        tuned.read(name, 0, now);
+        CAPTURE(name);
+        if (!name.ends_with("norm.weight")) CHECK((old == now) == (name == "vision.scale"));
+    }
+}
+
+TEMPLATE_TEST_CASE("A resumed run writes the bytes of one that was never stopped", "[training]", Cpu, Cuda) {
+    Workshop shop{TestType::id};
+    shop.options.model.loraRank = GENERATE(0, 2);
+    shop.options.model.dropout = 0.1F;
+    shop.options.model.seed = 9;
+    shop.options.validationFile = shop.data;
+    shop.run(shop.folder / "whole");
+
+    shop.options.resume = true;
+    for (const int steps : {1, 2, 4}) {
+        FineTuner tuner = shop.start(shop.output);
+        while (std::ssize(tuner.history()) < steps) tuner.step();
+        tuner.checkpoint();
+        tuner.step();  // This one is lost.
+    }
+    writeFile(shop.output / ".keel-1.partial", "what a killed run left");
+    shop.run(shop.output);
+    CHECK((contentsOf(shop.output) == contentsOf(shop.folder / "whole")));
+}
+
+TEST_CASE("A run resumes only as it began, though it may go on for longer", "[training]") {
+    Workshop shop;
+    shop.options.model.loraRank = 2;
+    shop.options.schedule = Schedule::Constant;
+    shop.run(shop.output);
+    const auto finished = contentsOf(shop.output);
+    CHECK_REFUSED(shop.start(shop.output), std::runtime_error, "holds an earlier run");
+
+    shop.options.resume = true;
+    const auto refuses = [&](const char* words, const std::function<void(FineTuningOptions&)>& change) {
+        FineTuningOptions options = shop.options;
+        change(options);
+        CHECK_THROWS_WITH(FineTuner(*shop.context, shop.model, shop.data, shop.output, options),
+                          Catch::Matchers::ContainsSubstring(words));
+    };
+    refuses("the seed 0, so it cannot be resumed with 1", [](FineTuningOptions& options) { options.model.seed = 1; });
+    refuses("the loraRank 2", [](FineTuningOptions& options) { options.model.loraRank = 0; });
+    refuses("the learningRate 0.002", [](FineTuningOptions& options) { options.learningRate = 1; });
+    refuses("has taken 6 steps", [](FineTuningOptions& options) { options.steps = 5; });
+    writeFile(shop.data, sums(13));
+    refuses("other data", [](FineTuningOptions&) {});
+    writeFile(shop.data, sums(12));
+    CHECK((contentsOf(shop.output) == finished));
+
+    shop.options.steps = 9;
+    shop.run(shop.output);
+    shop.run(shop.folder / "whole");
+    CHECK((contentsOf(shop.output) == contentsOf(shop.folder / "whole")));
+}
+
+TEST_CASE("The output is never the model, a folder of other files, or another run's", "[training]") {
+    Workshop shop;
+    shop.model = shop.folder / "model";
+    fs::copy(tinyModel(), shop.model);
+    fs::create_directory_symlink(shop.model, shop.folder / "link");
+    shop.options.resume = GENERATE(false, true);
+    for (const char* const spelling : {"model", "model/", "model/.", "link", "absent/../model", "absent/../link"})
+        CHECK_REFUSED(shop.start(shop.folder / spelling), std::runtime_error, "holds the model");
+    CHECK_REFUSED(shop.start(shop.folder.path()), std::runtime_error, "has other files, such as 'data.jsonl'");
+    CHECK_REFUSED(shop.start(shop.data), std::runtime_error, "is not a folder");
+    CHECK_REFUSED(shop.start(""), std::runtime_error, "cannot be the output");
+    CHECK((contentsOf(shop.model) == contentsOf(tinyModel())));
+
+    writeFile(shop.data, "{\"text\": 1}");
+    CHECK_THROWS_AS(shop.start(shop.output), DataError);
+    CHECK(!exists(shop.output));
+
+    writeFile(shop.data, sums(3));
+    const FineTuner running = shop.start(shop.output);
+    shop.options.resume = true;
+    CHECK_REFUSED(shop.start(shop.output), std::runtime_error, "in use by another run");
+}
+
+TEST_CASE("A full disk leaves no part of a model, and loses no checkpoint", "[training]") {
+    Workshop shop;
+    FineTuner tuner = shop.start(shop.output);
+    tuner.step();
+    tuner.checkpoint();
+    tuner.step();
+    const auto before = contentsOf(shop.output);
+    {
+        const FileSizeLimit limit{1 << 20};
+        CHECK_REFUSED(tuner.checkpoint(), std::runtime_error, "cannot be written");
+        CHECK_REFUSED(tuner.finish(), std::runtime_error, "model.safetensors");
+    }
+    CHECK((contentsOf(shop.output) == before));
+    tuner.finish();
+    CHECK(TrainingCheckpoint{shop.output / "training.checkpoint"}.steps() == 2);
+}
+
+TEST_CASE("A run that diverges ends, and writes no model", "[training]") {
+    Workshop shop;
+    shop.options = {.model = {.chunk = 32}, .steps = 40, .learningRate = 1e38, .schedule = Schedule::Constant};
+    CHECK_REFUSED(shop.run(shop.output), std::runtime_error, "not finite in the last 10 steps");
+    CHECK(!exists(shop.output / "model.safetensors"));
+    CHECK(readFile(shop.output / "log.jsonl").ends_with("\"skipped\":true}\n"));
+}
