@@ -18,21 +18,6 @@ import :Support;
 namespace keel {
 namespace {
 
-Value activationGradient(const Value& x, const Value& dy, Activation activation, bool gated = false) {
-    return addNode(x, gated ? "gate" : "activate", [&](NodeSetup& node) -> Launch {
-        const TensorShape shape = gated ? dy.shape() : TensorShape{dy.shape().elements()};
-        const kernels::ActivationGradientProblem sizes{x.type(), shape.rows(), shape.width(), activation, gated};
-        return [sizes, in = node.read(x), given = node.read(dy),
-                dx = node.output(x.type(), x.shape())](const LaunchContext& at) {
-            kernels::ActivationGradientProblem problem = sizes;
-            problem.x = at[in];
-            problem.dy = at[given];
-            problem.dx = at[dx];
-            kernels::run(at.context(), problem);
-        };
-    });
-}
-
 /// Nothing for a step function.
 std::optional<Value> unaryGradient(Unary function, const Value& x, const Value& y, const Value& dy) {
     switch (function) {
@@ -94,6 +79,21 @@ Value binaryGradient(Binary function, bool isFirst, const Value& own, const Valu
 }
 
 }  // namespace
+
+Value activationGradient(const Value& x, const Value& dy, Activation activation, bool gated) {
+    return addNode(x, gated ? "gate" : "activate", [&](NodeSetup& node) -> Launch {
+        const TensorShape shape = gated ? dy.shape() : TensorShape{dy.shape().elements()};
+        const kernels::ActivationGradientProblem sizes{x.type(), shape.rows(), shape.width(), activation, gated};
+        return [sizes, in = node.read(x), given = node.read(dy),
+                dx = node.output(x.type(), x.shape())](const LaunchContext& at) {
+            kernels::ActivationGradientProblem problem = sizes;
+            problem.x = at[in];
+            problem.dy = at[given];
+            problem.dx = at[dx];
+            kernels::run(at.context(), problem);
+        };
+    });
+}
 
 Value withUnaryGradient(const Value& y, const Value& x, Unary function) {
     return withGradient(y, [=](Backward& pass, const Value& dy) {

@@ -35,24 +35,23 @@ __device__ void sumLanes(Floats<Count>& values, int lanes) {
     }
 }
 
-/// The whole block calls it. It has only one barrier, so calls that follow each other must alternate their turn.
+/// The whole block calls it. It has only one barrier, so calls that follow each other count their turns.
 template <int Count>
 __device__ Floats<Count> sumTeam(Floats<Count> values, const Team& team, int firstWarp, int turn) {
     __shared__ Floats<Count> ofWarp[2][warpLanes];
     sumLanes(values, team.lanes);
     if (team.warps <= 1) return values;
-    if (laneIndex() == 0) ofWarp[turn][warpIndex()] = values;
+    if (laneIndex() == 0) ofWarp[turn % 2][warpIndex()] = values;
     __syncthreads();
     const int slot = laneIndex() & (team.warpSlots - 1);
-    values = slot < team.warps ? ofWarp[turn][firstWarp + slot] : Floats<Count>{};
+    values = slot < team.warps ? ofWarp[turn % 2][firstWarp + slot] : Floats<Count>{};
     sumLanes(values, team.warpSlots);
     return values;
 }
 
 /// Adds up the teams' sums for each column, in order.
 template <int N>
-__device__ void storePart(const Floats<N>& sums, int teamThreads, int width, float* parts) {
-    __shared__ Floats<N> ofThread[maxRowThreads];
+__device__ void storePart(const Floats<N>& sums, Floats<N>* ofThread, int teamThreads, int width, float* parts) {
     if (parts == nullptr) return;
     __syncthreads();
     ofThread[threadIdx.x] = sums;
@@ -65,46 +64,49 @@ __device__ void storePart(const Floats<N>& sums, int teamThreads, int width, flo
 }
 
 template <class T>
-__global__ __launch_bounds__(maxRowThreads) void heldGradientKernel(NormGradientProblem p, Team team,
+__global__ __launch_bounds__(maxRowThreads) void heldGradientKernel(NormGradientProblem p, Team team, int turns,
                                                                     float perElement) {
     constexpr int N = widePack<T>;
-    const int width = static_cast<int>(p.width);
+    __shared__ union {
+        uint4 gains[maxRowThreads];  // In registers they would spill.
+        Floats<N> sums[maxRowThreads];
+    } ofThread;
+    const int packs = static_cast<int>(p.width) / N;
     const int teams = blockDim.x / team.threads;
-    const int column = threadIdx.x % team.threads * N;
+    const int pack = threadIdx.x % team.threads;
     const int firstWarp = threadIdx.x / team.threads * team.warps;
-    // Places count packs. A surplus thread, or one past the last row, has zeros.
-    const int own = threadIdx.x / team.threads * (width / N) + column / N;
-    const std::int64_t end = p.rows * (width / N);
-    const int step = gridDim.x * teams * (width / N);
-    const auto fetch = [&](const void* from, std::int64_t first) {
-        return column < width && first + own < end ? static_cast<const uint4*>(from)[first + own] : uint4{};
+    // Places count packs. A thread past the last row has zeros, and a surplus thread starts there.
+    const std::int64_t end = p.rows * packs;
+    const int step = gridDim.x * teams * packs;
+    std::int64_t at = pack < packs ? (blockIdx.x * teams + threadIdx.x / team.threads) * packs + pack : end;
+    const auto fetch = [&](const void* from, std::int64_t place) {
+        return place < end ? static_cast<const uint4*>(from)[place] : uint4{};
     };
 
     pdlWaitAndTrigger();
-    const uint4 gainBits = column < width ? static_cast<const uint4*>(p.gain)[column / N] : uint4{};
+    ofThread.gains[threadIdx.x] = pack < packs ? static_cast<const uint4*>(p.gain)[pack] : uint4{};
     Floats<N> gainSums{};
     Floats<N> biasSums{};
-    std::int64_t first = blockIdx.x * teams * (width / N);
-    uint4 nextX = fetch(p.x, first);
-    uint4 nextDy = fetch(p.dy, first);
-    for (int turn = 0; first < end; first += step, turn ^= 1) {
+    uint4 nextX = fetch(p.x, at);
+    uint4 nextDy = fetch(p.dy, at);
+    for (int turn = 0; turn < turns; ++turn, at += step) {
         Floats<N> centred = unpack<T>(nextX);
         const uint4 dyBits = nextDy;
-        const uint4 addendBits = p.addend != nullptr ? fetch(p.addend, first) : uint4{};
-        nextX = fetch(p.x, first + step);
-        nextDy = fetch(p.dy, first + step);
+        const uint4 addendBits = p.addend != nullptr ? fetch(p.addend, at) : uint4{};
+        nextX = fetch(p.x, at + step);
+        nextDy = fetch(p.dy, at + step);
 
         if (p.kind == NormKind::Layer) {
             Floats<1> sum{};
 #pragma unroll
             for (int i = 0; i < N; ++i) sum[0] += centred[i];
             sum = sumTeam(sum, team, firstWarp, turn);
-            const float mean = column < width ? sum[0] * perElement : 0;
+            const float mean = at < end ? sum[0] * perElement : 0;
 #pragma unroll
             for (int i = 0; i < N; ++i) centred[i] -= mean;
         }
         const Floats<N> dy = unpack<T>(dyBits);
-        const Floats<N> gain = unpack<T>(gainBits);
+        Floats<N> gain = loadPack<T, N>(&ofThread.gains[threadIdx.x], 0);
         Floats<3> sums{};
 #pragma unroll
         for (int i = 0; i < N; ++i) {
@@ -114,10 +116,11 @@ __global__ __launch_bounds__(maxRowThreads) void heldGradientKernel(NormGradient
             sums[2] += gradient * centred[i];
         }
         sums = sumTeam(sums, team, firstWarp, turn);
-        if (column >= width || first + own >= end) continue;
+        if (at >= end) continue;
 
         const NormRowGradient row{p.kind, rsqrtf(sums[0] * perElement + p.epsilon), sums[1] * perElement,
                                   sums[2] * perElement};
+        gain = loadPack<T, N>(&ofThread.gains[threadIdx.x], 0);
         Floats<N> dx = unpack<T>(addendBits);
 #pragma unroll
         for (int i = 0; i < N; ++i) {
@@ -126,10 +129,10 @@ __global__ __launch_bounds__(maxRowThreads) void heldGradientKernel(NormGradient
             gainSums[i] += scaled * centred[i];
             biasSums[i] += dy[i];
         }
-        if (p.dx != nullptr) storePack<T, N>(p.dx, (first + own) * N, dx);
+        if (p.dx != nullptr) storePack<T, N>(p.dx, at * N, dx);
     }
-    storePart(gainSums, team.threads, width, p.gainParts);
-    storePart(biasSums, team.threads, width, p.biasParts);
+    storePart(gainSums, ofThread.sums, team.threads, packs * N, p.gainParts);
+    storePart(biasSums, ofThread.sums, team.threads, packs * N, p.biasParts);
 }
 
 /// For any width. Each pass reads the row again, and a thread keeps its sums in its part's memory.
@@ -186,8 +189,9 @@ void launch(const CudaQueue& queue, const NormGradientProblem& p) {
             return launchKernel(queue, anyGradientKernel<T, N>, {p.parts, threads}, p, perElement);
         }
         const Team team{static_cast<unsigned>(packs)};
-        launchKernel(queue, heldGradientKernel<T>, {p.parts, maxRowThreads / team.threads * team.threads}, p, team,
-                     perElement);
+        const int teams = maxRowThreads / team.threads;
+        const auto turns = static_cast<int>(ceilDiv(p.rows, p.parts * teams));
+        launchKernel(queue, heldGradientKernel<T>, {p.parts, teams * team.threads}, p, team, turns, perElement);
     });
 }
 
