@@ -19,8 +19,9 @@
 #include "Server/JsonText.h"
 #include "Server/Line.h"
 
-#include "Server/EncoderShapes.h"
 #include "Server/Loading.h"
+
+#include "Server/EncoderShapes.h"
 #include "Server/QueuedModel.h"
 
 namespace keel::server {
