@@ -104,6 +104,7 @@ ImagenetRate measureImagenet(const Run& run);
 /// The rows for full-size model shapes.
 void measureShapes(Run& run);
 void measureEncoders(Run& run);
+void measureTraining(Run& run);
 void measureKernels(Run& run);
 void measureHistogram(Run& run);
 void measureScratchpad(Run& run);

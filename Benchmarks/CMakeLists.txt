@@ -5,8 +5,8 @@ keel_enable_warnings(keel-bench)
 keel_precompile(keel-bench nlohmann/json.hpp)
 if(KEEL_HAS_CUDA)
     target_sources(keel-bench PRIVATE Ceilings.cu EncoderRows.cpp HistogramRows.cpp KernelRows.cpp LoadRows.cpp
-        ScratchpadRows.cpp ServingRows.cpp)
-    target_link_libraries(keel-bench PRIVATE CUDA::cublasLt histogram)
+        ScratchpadRows.cpp ServingRows.cpp TrainingRows.cpp)
+    target_link_libraries(keel-bench PRIVATE CUDA::cublasLt histogram keel-training)
 endif()
 
 add_executable(keel-bench-tokenizer TokenizerMain.cpp)

@@ -29,6 +29,9 @@ struct Llama3Shape {
     bool tiedEmbeddings;
 };
 
+inline constexpr Llama3Shape shape1b{2048, 8192, 16, true};
+inline constexpr Llama3Shape shape8b{4096, 14336, 32, false};
+
 /// Greedy, and with no stop token.
 Request randomRequest(const ModelConfig& model, std::int64_t promptTokens, std::int64_t newTokens,
                       std::size_t seed = 0);

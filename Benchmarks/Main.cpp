@@ -53,6 +53,7 @@ int main(int argc, char** argv) try {
         bench::measureShapes(run);
         bench::measureEncoders(run);
         bench::measureResNet(run);
+        bench::measureTraining(run);
         bench::measureKernels(run);
         bench::measureGeneralOperations(run);
         bench::measureHistogram(run);

@@ -164,7 +164,7 @@ private:
 
 void measureShapes(Run& run) {
     for (const std::string weights : {"bf16", "fp8", "int4"}) {
-        ShapeRows rows{run, "8b", {4096, 14336, 32, false}, weights};
+        ShapeRows rows{run, "8b", shape8b, weights};
         if (weights == "bf16") rows.overhead("overhead.8b");
         rows.prefill();
         rows.firstToken();
@@ -176,7 +176,7 @@ void measureShapes(Run& run) {
         rows.decode(".8k", 8192);
         rows.decode(".32k", 32768);
     }
-    ShapeRows rows{run, "1b", {2048, 8192, 16, true}, "bf16"};
+    ShapeRows rows{run, "1b", shape1b, "bf16"};
     rows.firstToken();
     rows.decode();
 }
