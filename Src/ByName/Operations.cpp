@@ -6,6 +6,7 @@ module;
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <map>
 #include <optional>
 #include <set>
@@ -86,8 +87,9 @@ public:
 
     std::string_view name() const { return name_.empty() ? operation_ : name_; }
     /// For an operation that loads parameters, which two layers must not share by accident.
-    std::string layer() const {
-        require(!name_.empty(), "'{}' needs a name, under which its parameters are stored", operation_);
+    std::string layer() const { return ownName("under which its parameters are stored"); }
+    std::string ownName(std::string_view why) const {
+        require(!name_.empty(), "'{}' needs a name, {}", operation_, why);
         return std::string{name_};
     }
 
@@ -101,7 +103,11 @@ public:
         if (!found) refuse("input {} of '{}' cannot be a number", index, operation_);
         return *found;
     }
-    std::optional<Value> residual() { return inputs_.size() > 1 ? std::optional{value(1)} : std::nullopt; }
+    std::optional<Value> valueIfGiven(std::size_t index) {
+        return index < inputs_.size() ? std::optional{value(index)} : std::nullopt;
+    }
+    std::optional<Value> residual() { return valueIfGiven(1); }
+    LossOptions loss() { return {.divisor = valueIfGiven(2)}; }
     std::vector<Value> values() {
         std::vector<Value> all;
         while (all.size() < inputs_.size()) all.push_back(value(all.size()));
@@ -191,6 +197,28 @@ Value addLinear(Call& call) {
                    .fp32Output = call.flag("fp32_output")});
 }
 
+Value addLinearCrossEntropy(Call& call) {
+    const LinearOptions layer{
+        .features = call.count("features"), .bias = call.flag("bias", true), .fp32Output = call.flag("fp32_output")};
+    return linearCrossEntropy(call.value(), call.layer(), layer, call.value(1), call.loss());
+}
+
+Value addCausalAttention(Call& call) {
+    constexpr double largest = std::numeric_limits<float>::max();
+    AttentionOptions options{.heads = call.integer("heads")};
+    options.kvHeads = call.integer("kv_heads", options.heads);
+    options.headSize = call.integer("head_size");
+    if (call.option("scale").exists()) options.scale = static_cast<float>(call.option("scale").number(0, largest));
+    if (call.option("rotary_theta").exists()) options.rotary = Rotary{call.option("rotary_theta").number(0, largest)};
+    if (call.option("window").exists()) options.window = call.count("window");
+    return causalAttention(call.value(), call.name(), call.value(1), call.value(2), options);
+}
+
+Value addDropout(Call& call) {
+    const auto rate = static_cast<float>(call.option("rate").number(0, 1));
+    return dropout(call.value(), rate, call.ownName("from which its mask is drawn"));
+}
+
 WindowOptions windowOf(Call& call) {
     return {call.sides("size").value_or(2), call.sides("stride"), call.sides("padding").value_or(0)};
 }
@@ -219,6 +247,13 @@ const std::map<std::string_view, Value (*)(Call&)>& operations() {
              return embedding(c.value(), c.layer(), {c.count("entries"), c.count("width"), c.type("fp32")});
          }},
         {"linear", addLinear},
+        {"causal_attention", addCausalAttention},
+        {"stop_gradient", [](Call& c) { return stopGradient(c.value(), c.name()); }},
+        {"dropout", addDropout},
+        {"cross_entropy", [](Call& c) { return crossEntropy(c.value(), c.value(1), c.loss(), c.name()); }},
+        {"linear_cross_entropy", addLinearCrossEntropy},
+        {"squared_error", [](Call& c) { return squaredError(c.value(), c.value(1), c.loss(), c.name()); }},
+        {"binary_cross_entropy", [](Call& c) { return binaryCrossEntropy(c.value(), c.value(1), c.loss(), c.name()); }},
         {"layer_norm", [](Call& c) { return normalize(c.value(), {c.layer(), NormKind::Layer, c.epsilon()}); }},
         {"rms_norm", [](Call& c) { return normalize(c.value(), {c.layer(), NormKind::Rms, c.epsilon()}); }},
         {"convolution", addConvolution},
