@@ -1,4 +1,4 @@
-// A network operator of one's own, whose kernel takes a temporary from a scratchpad.
+// A network operator of one's own, with a gradient. Its kernel takes a temporary from a scratchpad.
 
 #include <functional>
 #include <iostream>
@@ -9,6 +9,14 @@
 import Keel;
 
 using namespace keel;
+
+std::vector<float> derivativeOf(std::vector<float> coefficients) {
+    if (coefficients.size() < 2) return {0};
+    coefficients.pop_back();
+    auto power = static_cast<float>(coefficients.size());
+    for (float& coefficient : coefficients) coefficient *= power--;
+    return coefficients;
+}
 
 Value polynomial(const Value& x, const std::vector<float>& coefficients) {
     const auto terms = static_cast<int>(coefficients.size());
@@ -32,19 +40,30 @@ Value polynomial(const Value& x, const std::vector<float>& coefficients) {
             });
         };
     };
-    return x.graph().add("polynomial", setup).front();
+    Value y = x.graph().add("polynomial", setup).front();
+    y.graph().defineGradient(y, [=](Backward& pass) {
+        const Value slope = polynomial(x, derivativeOf(coefficients));
+        pass.add(x, pass.of(y) * slope);
+    });
+    return y;
 }
 
 int main() try {
     const auto context = makeBestContext();
     Graph graph{context->getSpec()};
-    graph.output("y", activate(polynomial(graph.input("x", DType::F32, {4}), {1, 0, -4}), Activation::Relu));
+    const Value x = graph.input("x", DType::F32, {4});
+    graph.requireGradient(x);
+    const Value y = activate(polynomial(x, {1, 0, -4}), Activation::Relu);
+    graph.output("y", y);
+    graph.output("slopes", gradients(reduce(y, Reduction::Sum), {x}).front());
 
     Network network{*context, Plan{graph}};
     network.write("x", std::vector<float>{1, 2, 3, 4});
     network.run();
     std::cout << "relu(x^2 - 4):";
-    for (const float y : network.read<float>("y")) std::cout << ' ' << y;
+    for (const float value : network.read<float>("y")) std::cout << ' ' << value;
+    std::cout << "\nits slopes:";
+    for (const float slope : network.read<float>("slopes")) std::cout << ' ' << slope;
     std::cout << '\n';
 } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
