@@ -107,7 +107,7 @@ def main() -> None:
     logging.disable_progress_bar()
     torch.set_num_threads(1)
     batches = make_batches()
-    runs = []
+    runs: list[dict[str, Any]] = []
     for name in [*DECODERS, *CLASSIFIERS]:
         problem = "single_label_classification" if name in CLASSIFIERS else "tokens"
         runs.append({"model": name, "problem": problem, "losses": train(load(name), batches, problem)})

@@ -37,7 +37,7 @@ Value idsInput(Graph& graph, std::string_view name, std::int64_t count) {
 }
 
 LossOptions overAllTerms(Graph& graph) {
-    return {.divisor = graph.input("terms", DType::F32, {1})};
+    return {.divisor = graph.input("batch.terms", DType::F32, {1})};
 }
 
 bool endsIn(std::string_view layer, const std::string& ending) {
@@ -84,11 +84,11 @@ Plan ModelLoss::outlineOn(const DeviceSpec& target, bool hasHead) const {
     constexpr std::int64_t rows = 16;
     Graph graph{target, policy(), Purpose::Validation};
     if (model_.generatesByDefault()) {
-        graph.output("loss", lossOfDecoder(graph, rows, 1));
+        graph.output("batch.loss", lossOfDecoder(graph, rows, 1));
     } else if (hasHead) {
-        graph.output("loss", lossOfClassifier(graph, rows, 1));
+        graph.output("batch.loss", lossOfClassifier(graph, rows, 1));
     } else {
-        graph.output("hidden", model_.spec().textEncoder.value().hidden(textInputs(graph, rows, 1)));
+        graph.output("batch.hidden", model_.spec().textEncoder.value().hidden(textInputs(graph, rows, 1)));
     }
     return Plan{graph};
 }
@@ -134,21 +134,23 @@ Value ModelLoss::operator()(Graph& graph) const {
 
 Value ModelLoss::lossOfDecoder(Graph& graph, std::int64_t rows, std::int64_t examples) const {
     const DecoderSpec& decoder = model_.spec().decoder.value();
-    const Value positions = idsInput(graph, "positions", rows);
-    const Value offsets = idsInput(graph, "offsets", examples + 1);
+    const Value positions = idsInput(graph, "batch.positions", rows);
+    const Value offsets = idsInput(graph, "batch.offsets", examples + 1);
     const auto attention = [&](const Value& qkv, std::string_view name, const AttentionOptions& options) {
         return causalAttention(qkv, name, positions, offsets, options);
     };
-    const Value hidden = decoder.hidden({options_.type.value(), idsInput(graph, "tokens", rows), positions, attention});
+    const Value hidden =
+        decoder.hidden({options_.type.value(), idsInput(graph, "batch.tokens", rows), positions, attention});
     detail::requireHidden(model_, hidden, rows);
     LinearOptions head = decoder.headLayer();
     head.fp32Output = false;  // As under PyTorch's autocast. It halves the bytes that the loss reads.
-    return linearCrossEntropy(hidden, decoder.headName(), head, idsInput(graph, "targets", rows), overAllTerms(graph));
+    return linearCrossEntropy(hidden, decoder.headName(), head, idsInput(graph, "batch.targets", rows),
+                              overAllTerms(graph));
 }
 
 TextInputs ModelLoss::textInputs(Graph& graph, std::int64_t rows, std::int64_t examples) const {
-    return {options_.type.value(), idsInput(graph, "tokens", rows), idsInput(graph, "positions", rows),
-            idsInput(graph, "segments", rows), idsInput(graph, "offsets", examples + 1)};
+    return {options_.type.value(), idsInput(graph, "batch.tokens", rows), idsInput(graph, "batch.positions", rows),
+            idsInput(graph, "batch.segments", rows), idsInput(graph, "batch.offsets", examples + 1)};
 }
 
 Value ModelLoss::lossOfClassifier(Graph& graph, std::int64_t rows, std::int64_t examples) const {
@@ -159,14 +161,15 @@ Value ModelLoss::lossOfClassifier(Graph& graph, std::int64_t rows, std::int64_t 
     const Value logits = encoder.classify(hidden, in);
     detail::requireLogits(model_, logits, {examples, std::ssize(encoder.labels.names)});
     if (picksOneLabel(encoder.labels))
-        return crossEntropy(logits, idsInput(graph, "targets", examples), overAllTerms(graph));
+        return crossEntropy(logits, idsInput(graph, "batch.targets", examples), overAllTerms(graph));
 
     // A place with no example gets logits that cost nothing against a score of zero, and pass no gradient back.
     const bool isRegression = encoder.labels.problem == ProblemType::Regression;
-    const Value scores = graph.input("scores", DType::F32, logits.shape());
+    const Value scores = graph.input("batch.scores", DType::F32, logits.shape());
     const std::vector<float> costless(logits.shape().elements(), isRegression ? 0 : -1e4F);
-    const Value filler = graph.constant("costless", DType::F32, logits.shape(), std::as_bytes(std::span{costless}));
-    const Value masked = where(graph.input("isUsed", DType::F32, logits.shape()), logits, filler);
+    const Value filler =
+        graph.constant("batch.costless", DType::F32, logits.shape(), std::as_bytes(std::span{costless}));
+    const Value masked = where(graph.input("batch.isUsed", DType::F32, logits.shape()), logits, filler);
     return isRegression ? squaredError(masked, scores, overAllTerms(graph))
                         : binaryCrossEntropy(masked, scores, overAllTerms(graph));
 }
@@ -236,16 +239,16 @@ void ModelLoss::write(Trainer& trainer, std::span<const Example> examples, std::
 
     const std::int64_t rows = options_.chunk.value();
     const std::int64_t places = options_.examples.value();
-    trainer.write("terms", std::array{static_cast<float>(terms)});
-    writePadded("tokens", tokens, rows, -1);
-    writePadded("positions", positions, rows, -1);
-    writePadded("offsets", offsets, places + 1, offsets.back());
-    if (encoder == nullptr) return writePadded("targets", targets, rows, -1);
-    writePadded("segments", segments, rows, 0);
-    if (picksOneLabel(encoder->labels)) return writePadded("targets", targets, places, -1);
+    trainer.write("batch.terms", std::array{static_cast<float>(terms)});
+    writePadded("batch.tokens", tokens, rows, -1);
+    writePadded("batch.positions", positions, rows, -1);
+    writePadded("batch.offsets", offsets, places + 1, offsets.back());
+    if (encoder == nullptr) return writePadded("batch.targets", targets, rows, -1);
+    writePadded("batch.segments", segments, rows, 0);
+    if (picksOneLabel(encoder->labels)) return writePadded("batch.targets", targets, places, -1);
     const std::int64_t logits = places * std::ssize(encoder->labels.names);
-    writePadded("scores", scores, logits, 0.0F);
-    writePadded("isUsed", std::vector(scores.size(), 1.0F), logits, 0.0F);
+    writePadded("batch.scores", scores, logits, 0.0F);
+    writePadded("batch.isUsed", std::vector(scores.size(), 1.0F), logits, 0.0F);
 }
 
 }  // namespace keel
