@@ -125,6 +125,12 @@ void checkAttention(const std::string& name, const Network& network, const Atten
     checkClose(name, elementsOf(network, "y", (firstRow + position) * std::ssize(exact), std::ssize(exact)), exact);
 }
 
+void addProductRate(Run& run, const std::string& name, const IExecutionContext& context, double rate) {
+    const double ceiling = matrixProductRate(context.getDeviceId().index);
+    run.add({name, rate / 1e12, "TFLOP/s",
+             std::format("{:.0f}% of the card's {:.0f} TFLOP/s", 100 * rate / ceiling, ceiling / 1e12)});
+}
+
 /// The time includes storing the keys and values in a cache of shuffled pages.
 void measureAttention(Run& run, int headSize, int length) {
     const std::string name = std::format("attention.d{}.t{}", headSize, length);
@@ -159,10 +165,98 @@ void measureAttention(Run& run, int headSize, int length) {
 
     // Two products, over the causal half of each square.
     const double operations = 2.0 * rows * length * options.heads * headSize;
-    const double rate = operations / secondsEach(context, [&] { network.run(); });
-    const double ceiling = matrixProductRate(context.getDeviceId().index);
-    run.add({name, rate / 1e12, "TFLOP/s",
-             std::format("{:.0f}% of the card's {:.0f} TFLOP/s", 100 * rate / ceiling, ceiling / 1e12)});
+    addProductRate(run, name, context, operations / secondsEach(context, [&] { network.run(); }));
+}
+
+/// Checks the last key head and its queries over the last few rows of a sequence, whose keys no other row sees. Then it
+/// checks all of that head's values at once: each row's weights add up to one, so their gradients add up to dy.
+void checkAttentionGradient(const std::string& name, const Network& network, const AttentionOptions& options,
+                            Size firstRow, Size length) {
+    constexpr Size lastRows = 24;
+    const Size size = options.headSize;
+    const Size group = options.heads / options.kvHeads;
+    const Size yWidth = options.heads * size;
+    const Size width = yWidth + 2 * size * options.kvHeads;
+    const Size queries = yWidth - group * size;
+    const Size keys = yWidth + (options.kvHeads - 1) * size;
+    const Size values = width - size;
+    const Doubles qkv = elementsOf(network, "qkv", firstRow * width, length * width);
+    const Doubles dy = elementsOf(network, "dy", firstRow * yWidth, length * yWidth);
+    const Doubles found = elementsOf(network, "dqkv", firstRow * width, length * width);
+    const auto dot = [&](const double* a, const double* b) { return std::inner_product(a, a + size, b, 0.0); };
+
+    Doubles exact(qkv.size());
+    for (Size i = 0; i < lastRows * group; ++i) {
+        const Size row = length - 1 - i / group;
+        const Size query = row * width + queries + i % group * size;
+        const double* const given = &dy[row * yWidth + queries + i % group * size];
+        Doubles scores(row + 1);
+        Doubles dWeights(row + 1);
+        for (Size key = 0; key <= row; ++key) {
+            scores[key] = dot(&qkv[query], &qkv[key * width + keys]) / std::sqrt(size);
+            dWeights[key] = dot(given, &qkv[key * width + values]);
+        }
+        const Doubles weights = probabilities(scores);
+        const double mean = std::inner_product(weights.begin(), weights.end(), dWeights.begin(), 0.0);
+        for (Size key = 0; key <= row; ++key) {
+            const double dScore = weights[key] * (dWeights[key] - mean) / std::sqrt(size);
+            for (Size e = 0; e < size; ++e) {
+                exact[query + e] += dScore * qkv[key * width + keys + e];
+                exact[key * width + keys + e] += dScore * qkv[query + e];
+                exact[key * width + values + e] += weights[key] * given[e];
+            }
+        }
+    }
+    for (const Size column : {queries, keys, values}) {
+        const auto lastOf = [&](const Doubles& all) {
+            Doubles some(lastRows * size);
+            for (Size i = 0; i < lastRows * size; ++i)
+                some[i] = all[(length - 1 - i / size) * width + column + i % size];
+            return some;
+        };
+        checkClose(name, lastOf(found), lastOf(exact));
+    }
+
+    Doubles ofValues(size);
+    Doubles ofResults(size);
+    for (Size row = 0; row < length; ++row) {
+        for (Size e = 0; e < size; ++e) ofValues[e] += found[row * width + values + e];
+        for (Size e = 0; e < group * size; ++e) ofResults[e % size] += dy[row * yWidth + queries + e];
+    }
+    checkClose(name, ofValues, ofResults);
+}
+
+/// The time is that of every kernel from dy to the gradient of qkv.
+void measureAttentionGradient(Run& run, const AttentionOptions& options, int length) {
+    const std::string name = std::format("attention.backward.d{}.t{}", options.headSize, length);
+    if (!run.wants(name)) return;
+    constexpr int rows = 16384;
+    const Size size = options.headSize;
+    std::vector<std::int32_t> offsets;
+    for (int row = 0; row <= rows; row += length) offsets.push_back(row);
+
+    CudaExecutionContext context{DeviceId::parse(run.device)};
+    Graph graph{context.getSpec(), {}, Purpose::Training};
+    const Value qkv = graph.input("qkv", DType::BF16, {rows, (options.heads + Size{2} * options.kvHeads) * size});
+    graph.requireGradient(qkv);
+    const Value y = causalAttention(qkv, "self", graph.input("positions", DType::I32, {rows}),
+                                    graph.input("offsets", DType::I32, {std::ssize(offsets)}), options);
+    graph.output("dqkv", gradients(y, {qkv}, {.upstream = graph.input("dy", y.type(), y.shape())}).front());
+    Network network{context, Plan{graph}};
+    network.write("offsets", offsets);
+    context.fillNormal(network.view("qkv"), 0, 1);
+    context.fillNormal(network.view("dy"), 0, 1);
+
+    network.run();
+    checkAttentionGradient(name, network, options, rows - length, length);
+
+    const double seconds = median(7, [&] {
+        double sum = 0;
+        for (const NodeProfile& node : network.profile()) sum += node.name == "self" ? 0 : node.seconds;
+        return sum;
+    });
+    // Five products, as FlashAttention counts them, although Keel takes seven.
+    addProductRate(run, name, context, 5.0 * rows * length * options.heads * options.headSize / seconds);
 }
 
 }  // namespace
@@ -170,6 +264,8 @@ void measureAttention(Run& run, int headSize, int length) {
 void measureKernels(Run& run) {
     measureAttention(run, 128, 8192);
     measureAttention(run, 64, 2048);
+    measureAttentionGradient(run, {.heads = 32, .kvHeads = 8, .headSize = 128}, 8192);
+    measureAttentionGradient(run, {.heads = 32, .kvHeads = 32, .headSize = 64}, 1024);
     measureNorm(run, {"rmsnorm", NormKind::Rms});
     measureNorm(run, {"layernorm", NormKind::Layer});
     measureRowwise(

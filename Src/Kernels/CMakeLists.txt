@@ -22,7 +22,7 @@ if(KEEL_HAS_CUDA)
             Convolution/FilterGradientOnWarps.cu Convolution/OnWarps.cu Convolution/Phases.cu Convolution/Stem.cu
             Convolution/WindowPool.cu
             Bidirectional/Bidirectional.cu Bidirectional/OnWarps.cu Bidirectional/QkvRotation.cu
-            AttentionGradient/AttentionGradient.cu Bidirectional/QkvRotationGradient.cu
+            AttentionGradient/AttentionGradient.cu AttentionGradient/OnWarps.cu Bidirectional/QkvRotationGradient.cu
             Gather/Gather.cu Linear/FewRowLinear.cu Loss/CrossEntropy.cu
             Linear/LinearCuda.cpp Linear/OneRowLinear.cu Linear/Repack.cu Linear/TiledLinear.cu Norm/Norm.cu
             Penalty/Penalty.cu Pointwise/Pointwise.cu Pool/Pool.cu Sampling/Sampling.cu Softmax/Softmax.cu
@@ -34,7 +34,8 @@ if(KEEL_HAS_CUDA)
     # Warpgroup products exist only in sm_90a, which no other card runs, and CMake chooses architectures by target.
     add_library(keel-hopper OBJECT Attention/HopperPrefill.cu Bidirectional/OnWarpgroups.cu Linear/DenseLinear.cu)
     target_sources(keel-hopper PRIVATE Convolution/OnWarpgroups.cu Linear/GatedLinear.cu Linear/SwappedLinear.cu)
-    target_sources(keel-hopper PRIVATE Convolution/Persistent.cu)
+    target_sources(keel-hopper PRIVATE Convolution/FilterGradientOnWarpgroups.cu Convolution/Persistent.cu)
+    target_sources(keel-hopper PRIVATE AttentionGradient/OnWarpgroups.cu)
     set_target_properties(keel-hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
     target_include_directories(keel-hopper PRIVATE ${PROJECT_SOURCE_DIR}/Src)
     keel_enable_warnings(keel-hopper)

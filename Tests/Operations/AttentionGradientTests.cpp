@@ -274,7 +274,7 @@ TEST_CASE("Attention's gradients agree with float64 on a small card", "[operatio
 #endif
 
 TEST_CASE("Small gradients of attention", "[.small][attention]") {
-    runSmallGradientCases(attentionCases(), {"causal 10", "lopsided and biased", "widest", "windowed 64", "local 96",
+    runSmallGradientCases(attentionCases(), {"tiny and grouped", "tiny and biased", "widest", "windowed 64", "local 32",
                                              "causal 128", "both ways 128", "causal 256"});
     runSmallGradientCases(rotationCases(), {"narrow", "many heads", "as Gemma"});
 }

@@ -2,10 +2,16 @@
 
 #include "Kernels/Attention/AttentionCuda.cuh"
 #include "Kernels/Attention/Fp8Cache.cuh"
-#include "Kernels/Cuda/Hopper.cuh"
+#include "Kernels/Cuda/RowMap.cuh"
 
 // The producer side of HopperPrefill.cu, which schedules the work and loads it into shared memory by TMA.
 namespace keel::kernels::hopper {
+
+/// A problem with no page table has no positions either. They count from each sequence's start, and the keys and values
+/// are read from qkv.
+KEEL_HOST_DEVICE inline bool hasCache(const AttentionProblem& p) {
+    return p.pageTable != nullptr;
+}
 
 inline constexpr int subtileRows = 64;
 inline constexpr int warpRows = subtileRows / warpgroupWarps;
@@ -78,6 +84,7 @@ struct TensorMaps {
     CUtensorMap queries;  ///< [row][head][element]
     /// [start][token][element], where token t from start s is row s + t of the cache. A box that begins at token 64 - n
     /// therefore reads n rows and fills up with zeros, which keeps out whatever a page holds past its last token.
+    /// With no cache, this is mapRows of qkv.
     CUtensorMap cache;
 };
 
@@ -117,16 +124,20 @@ public:
         const int rank = heavyFirst_ ? jobs_ - 1 - index_ : index_;
         const int group = p.heads / p.kvHeads;
         const int kvHead = rank % p.kvHeads;
+        // The lightest job is the one that may be short of subtiles, so that its idle consumers cost the least.
+        const int spare = jobs_ / p.kvHeads * Subtiles - ceilDiv(end_ - begin_, subtileRows) * group;
         unsigned first = UINT32_MAX;  // As is padding, without its sign.
         int last = -1;
 #pragma unroll
         for (int s = 0; s < Subtiles; ++s) {
-            const int subtile = rank / p.kvHeads * Subtiles + s;
-            const int firstRow = begin_ + subtile / group * subtileRows;
+            const int subtile = rank / p.kvHeads * Subtiles + s - spare;
+            const int firstRow = subtile < 0 ? end_ : begin_ + subtile / group * subtileRows;
 #pragma unroll
             for (int half = 0; half < subtileRows / warpLanes; ++half) {
                 const int row = half * warpLanes + laneIndex();
-                int position = firstRow + row < end_ ? p.positions[firstRow + row] : -1;
+                int position = -1;
+                if (firstRow + row < end_)
+                    position = hasCache(p) ? p.positions[firstRow + row] : firstRow + row - begin_;
                 if (!p.isLive(position)) position = -1;
                 job.subtiles[s].positions[row] = position;
                 first = min(first, static_cast<unsigned>(position));
@@ -134,7 +145,7 @@ public:
             }
             if (laneIndex() != 0) continue;
             job.subtiles[s].firstRow = firstRow;
-            job.subtiles[s].head = kvHead * group + subtile % group;
+            job.subtiles[s].head = kvHead * group + max(subtile, 0) % group;
         }
         if (laneIndex() == 0) {
             job.sequence = sequence_;
@@ -250,6 +261,34 @@ __device__ void loadPanels(const AttentionProblem& p, const TensorMaps& maps, Sh
     }
 }
 
+/// The same with no cache, from the rows of a sequence that starts at `firstRow`.
+template <class T, int D>
+__device__ void loadRows(const AttentionProblem& p, const TensorMaps& maps, Shared<T, D, false>& shared, int part,
+                         unsigned item, int firstRow, int kvHead, KeySpan keys) {
+    Barrier& loaded = shared.tileRings[part].claim(item);
+    auto& tile = shared.tiles[part][shared.tileRings[part].slotOf(item)];
+    loaded.arriveExpecting(sizeof tile);
+#pragma unroll
+    for (int row = 0; row < Tiling<D, false>::tileKeys; row += rowsInBox) {
+#pragma unroll
+        for (int e = 0; e < D; e += panelWidth) {
+            copyRows(tile[e / panelWidth].rows[row], maps.cache, (p.heads + part * p.kvHeads + kvHead) * D + e,
+                     firstRow + keys.begin + row, keys.end - keys.begin - row, loaded);
+        }
+    }
+}
+
+/// A warp of each block does what launchAppend would, had there been a cache.
+template <class T, int D>
+__device__ void zeroPadding(const AttentionProblem& p) {
+    const std::int64_t rowPacks = p.heads * (D / widePack<T>);
+#pragma unroll 1
+    for (std::int64_t pack = p.offsetOf(p.sequences) * rowPacks + blockIdx.x * warpLanes + laneIndex();
+         pack < p.rows * rowPacks; pack += gridDim.x * warpLanes) {
+        static_cast<uint4*>(p.y)[pack] = {};
+    }
+}
+
 /// A thread that loads every job's keys, or its values.
 template <class T, int D, bool Fp8>
 __device__ void loadTiles(const AttentionProblem& p, const TensorMaps& maps, Shared<T, D, Fp8>& shared, int part) {
@@ -258,14 +297,18 @@ __device__ void loadTiles(const AttentionProblem& p, const TensorMaps& maps, Sha
         const auto [begin, end] = job.keys;
         if (end == 0) return;
         const int kvHead = job.kvHead;
-        const std::int32_t* const pages = p.pageTable + std::int64_t{job.sequence} * p.pagesPerSequence;
+        const int sequence = job.sequence;
         shared.jobRing.release(jobItem);
 
+        const std::int32_t* const pages =
+            Fp8 || hasCache(p) ? p.pageTable + std::int64_t{sequence} * p.pagesPerSequence : nullptr;
         for (int firstKey = begin; firstKey < end; firstKey += Tiling<D, Fp8>::tileKeys, ++item) {
             if constexpr (Fp8) {
                 loadCodes(p, shared, part, item, pages, kvHead, {firstKey, end});
-            } else {
+            } else if (hasCache(p)) {
                 loadPanels(p, maps, shared, part, item, pages, kvHead, {firstKey, end});
+            } else {
+                loadRows(p, maps, shared, part, item, p.offsetOf(sequence), kvHead, {firstKey, end});
             }
         }
     }

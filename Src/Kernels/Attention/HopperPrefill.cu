@@ -6,11 +6,12 @@
 // scores and the last tile's weighted values, and turning the scores into weights. That runs on from one job into the
 // next, and the consumers start their products in turn (ping-pong scheduling), so that one keeps the tensor cores busy
 // while the others take exponents. With an FP8 cache, one more warpgroup widens each tile before the consumers see it.
+// The kernel also serves causal attention with no cache, which differs only in where the producer finds the keys.
 
 #include <cfloat>
 
 #include "Kernels/Attention/HopperFeed.cuh"
-#include "Kernels/Cuda/TensorMap.cuh"
+#include "Kernels/Bidirectional/Share.cuh"
 #include "Kernels/Cuda/WarpgroupProduct.cuh"
 
 namespace keel::kernels {
@@ -23,8 +24,8 @@ enum class Edge { First, Last };
 template <class T, int D, bool Fp8>
 class Consumer {
 public:
-    __device__ Consumer(const AttentionProblem& p, Shared<T, D, Fp8>& shared, int index)
-        : p_(p), shared_(shared), index_(index) {}
+    __device__ Consumer(const AttentionProblem& p, float* logSumExp, Shared<T, D, Fp8>& shared, int index)
+        : p_(p), logSumExp_(logSumExp), shared_(shared), index_(index) {}
 
     __device__ void run() {
         if (!beginJob()) return;
@@ -218,11 +219,21 @@ private:
                 packPair<T>(c[4] * upperScale, c[5] * upperScale), packPair<T>(c[6] * lowerScale, c[7] * lowerScale)};
     }
 
+    /// Two of the four lanes that share a pair of rows write one each.
+    __device__ void storeLogSumExp(const Subtile& subtile, float upperScale, float lowerScale) const {
+        const bool isLower = fragmentPair() % 2 == 1;
+        const int row = firstRowOfWarp() + fragmentRow() + (isLower ? 8 : 0);
+        if (fragmentPair() >= 2 || subtile.positions[row] < 0) return;
+        logSumExp_[subtile.head * p_.rows + subtile.firstRow + row] =
+            (isLower ? shift_[1] : shift_[0]) - __log2f(isLower ? lowerScale : upperScale);
+    }
+
     /// The epilogue: writes the job's live rows, and clears the sums for the next.
     __device__ void finishJob(unsigned job) {
         const float upperScale = __fdividef(1, reduceLanes<1, 4>(total_[0], Sum{}));
         const float lowerScale = __fdividef(1, reduceLanes<1, 4>(total_[1], Sum{}));
         const Subtile& subtile = subtileOf(job);
+        if (!Fp8 && logSumExp_ != nullptr) storeLogSumExp(subtile, upperScale, lowerScale);
         const int lane = laneIndex();
         const int firstRow = firstRowOfWarp() + lane / 8;
         T* const y = static_cast<T*>(p_.y) + (std::int64_t{subtile.firstRow + firstRow} * p_.heads + subtile.head) * D;
@@ -249,6 +260,7 @@ private:
     }
 
     const AttentionProblem& p_;
+    float* const logSumExp_;  ///< As BidirectionalProblem has it.
     Shared<T, D, Fp8>& shared_;
     const int index_;
     unsigned job_ = 0;   ///< Counts the jobs that have passed through their ring.
@@ -265,7 +277,7 @@ private:
 template <class T, int D, bool Fp8>
 __global__ __launch_bounds__(Tiling<D, Fp8>::threads,
                              1) void hopperPrefillKernel(const __grid_constant__ AttentionProblem p,
-                                                         const __grid_constant__ TensorMaps maps) {
+                                                         const __grid_constant__ TensorMaps maps, float* logSumExp) {
     extern __shared__ __align__(1024) uint4 memory[];
     auto& shared = reinterpret_cast<Shared<T, D, Fp8>&>(*memory);
     if (threadIdx.x == 0) shared.initialise();
@@ -280,25 +292,37 @@ __global__ __launch_bounds__(Tiling<D, Fp8>::threads,
             if (laneIndex() == 0) loadTiles(p, maps, shared, warp);
         } else if (warp == poster) {
             postJobs(p, maps, shared);
+        } else if (!Fp8 && !hasCache(p)) {
+            zeroPadding<T, D>(p);
         }
     } else if (Fp8 && warp / warpgroupWarps > Tiling<D, Fp8>::consumers) {
         yieldRegisters<Tiling<D, Fp8>::widenerRegisters>();
         if constexpr (Fp8) widenTiles(shared);
     } else {
         claimRegisters<Tiling<D, Fp8>::consumerRegisters>();
-        Consumer<T, D, Fp8>{p, shared, warp / warpgroupWarps - 1}.run();
+        Consumer<T, D, Fp8>{p, logSumExp, shared, warp / warpgroupWarps - 1}.run();
     }
 }
 
 template <class T, int D, bool Fp8>
-void launchTiled(const CudaQueue& queue, const AttentionProblem& p) {
+void launchTiled(const CudaQueue& queue, const AttentionProblem& p, float* logSumExp) {
     const TensorMaps maps{
         mapPanels(readyQueries<T>(p, 0, 0), D, {p.heads, D, 1}, {p.rows, queryStride(p), subtileRows}),
-        Fp8 ? CUtensorMap{} : mapPanels(p.cache, D, {pageTokens, D, pageTokens}, {INT32_MAX, D, 1})};
+        Fp8           ? CUtensorMap{}
+        : hasCache(p) ? mapPanels(p.cache, D, {pageTokens, D, pageTokens}, {INT32_MAX, D, 1})
+                      : mapRows(p.qkv, p.rows, queryStride(p))};
     const std::int64_t subtiles = mostRowBlocks(p, subtileRows) * p.heads;  // There are no more jobs than these.
     const std::int64_t blocks = std::min<std::int64_t>(subtiles, queue.multiprocessors);
     launchKernel(queue, hopperPrefillKernel<T, D, Fp8>, {blocks, Tiling<D, Fp8>::threads, sizeof(Shared<T, D, Fp8>)}, p,
-                 maps);
+                 maps, logSumExp);
+}
+
+void launchForHead(const CudaQueue& queue, const AttentionProblem& p, float* logSumExp) {
+    withTensorCoreHead(p, [&]<class T, int D>() {
+        if constexpr (D % panelWidth == 0) {
+            (p.cachesFp8() ? launchTiled<T, D, true> : launchTiled<T, D, false>)(queue, p, logSumExp);
+        }
+    });
 }
 
 }  // namespace
@@ -309,11 +333,26 @@ bool suitsHopperPrefill(const CudaQueue& queue, const AttentionProblem& p) {
 }
 
 void launchHopperPrefill(const CudaQueue& queue, const AttentionProblem& p) {
-    withTensorCoreHead(p, [&]<class T, int D>() {
-        if constexpr (D % panelWidth == 0) {
-            (p.cachesFp8() ? hopper::launchTiled<T, D, true> : hopper::launchTiled<T, D, false>)(queue, p);
-        }
-    });
+    hopper::launchForHead(queue, p, nullptr);
+}
+
+bool bidirectional::launchAsHopperPrefill(const CudaQueue& queue, const Problem& p) {
+    if ((p.headSize != 64 && p.headSize != 128 && p.headSize != 256) || !hasWarpgroups(queue)) return false;
+    hopper::launchForHead(queue,
+                          {.type = p.type,
+                           .rows = p.rows,
+                           .sequences = p.sequences,
+                           .heads = p.heads,
+                           .kvHeads = p.kvHeads,
+                           .headSize = p.headSize,
+                           .pagesPerSequence = INT32_MAX,
+                           .window = std::min(p.keysBefore, INT32_MAX - 1) + 1,
+                           .scale = p.scale,
+                           .qkv = p.qkv,
+                           .offsets = p.offsets,
+                           .y = p.y},
+                          p.logSumExp);
+    return true;
 }
 
 }  // namespace keel::kernels

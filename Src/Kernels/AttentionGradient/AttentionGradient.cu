@@ -1,9 +1,7 @@
-// The choice of a kernel, the pass ahead of all of them, and the plain one: for fp32, for the gradient of a bias, and
+// The choice of a kernel, the pass ahead of all of them, and the plain one: for fp32, for a bias, and
 // for the head sizes and addresses that the others refuse.
 
-#include "Kernels/AttentionGradient/AttentionGradient.h"
-#include "Kernels/Bidirectional/Share.cuh"
-#include "Kernels/Cuda/RunningSoftmax.cuh"
+#include "Kernels/AttentionGradient/WarpRows.cuh"
 
 namespace keel::kernels {
 namespace gradient {
@@ -92,8 +90,6 @@ public:
     }
 
 private:
-    enum Factor { ofScores, ofWeights };
-
     static constexpr int chunks = WidestHead / chunkWidth;
     static constexpr int productStride = stepRows + 4;
 
@@ -110,7 +106,7 @@ private:
     __device__ void load(float* to, int count, Side side, int head, std::int64_t firstRow, int live) const {
 #pragma unroll
         for (const Factor factor : {ofScores, ofWeights}) {
-            const HeadColumns from = factor == ofScores ? p_.scoreFactor(side, head) : p_.weightFactor(side, head);
+            const HeadColumns from = columnsOf(p_, factor, side, head);
             for (int column = laneIndex(); column < roundUp(f_.headSize, chunkWidth); column += warpLanes) {
 #pragma unroll 4
                 for (int row = warpIndex(); row < count; row += warps) {
@@ -192,7 +188,9 @@ private:
             sum += productsOf(ofWeights, row)[row + diagonal];
         const int biasRow = f_.biasRow(distanceOfStep + diagonal);
         const int lastRow = 2 * f_.biasReach;
-        const auto total = [&](int row) -> float& { return p_.dBias[p_.dBiasIndex(blockIdx.x / f_.heads, row, head_)]; };
+        const auto total = [&](int row) -> float& {
+            return p_.dBias[p_.dBiasIndex(blockIdx.x / f_.heads, row, head_)];
+        };
         const float ofFirst = reduceBlock(biasRow == 0 ? sum : 0, Sum{});
         const float ofLast = reduceBlock(biasRow == lastRow && lastRow > 0 ? sum : 0, Sum{});
         if (biasRow > 0 && biasRow < lastRow) total(biasRow) += sum;
@@ -264,6 +262,8 @@ void launch(const CudaQueue& queue, const AttentionGradientProblem& p) {
     withPack(f.type, wide, [&]<class T, int N>() {
         launchKernel(queue, deltaKernel<T, N>, {ceilDiv(f.rows * f.heads, teams), threads}, p);
     });
+    const bool suitsTensorCores = f.type != DType::F32 && wide && f.distanceBias == nullptr && f.rows > 0;
+    if (suitsTensorCores && (launchOnWarpgroups(queue, p) || launchOnWarps(queue, p))) return;
     launchPlain<Side::Queries>(queue, p);
     launchPlain<Side::Keys>(queue, p);
 }

@@ -189,6 +189,9 @@ void launch(const CudaQueue& queue, const BidirectionalProblem& p) {
     using namespace bidirectional;
     if (p.rows == 0) return;
     if (p.type != DType::F32 && allowsWidePacks(p.type, p.headSize, p.qkv, p.y)) {
+        // Its tiles are too large for a batch of short texts. A training batch has room for more than it holds.
+        const bool isLong = p.logSumExp != nullptr || p.rows >= std::int64_t{128} * p.sequences;
+        if (p.keysAfter == 0 && p.distanceBias == nullptr && isLong && launchAsHopperPrefill(queue, p)) return;
         if ((!p.dependsOnDistance() && launchOnWarpgroups(queue, p)) || launchOnWarps(queue, p)) return;
     }
     withElement(p.type, [&]<class T>() {

@@ -6,7 +6,7 @@
 // short sequences are worked on side by side.
 
 #include "Kernels/Bidirectional/WarpQueries.cuh"
-#include "Kernels/Cuda/TensorMap.cuh"
+#include "Kernels/Cuda/RowMap.cuh"
 #include "Kernels/Cuda/WarpgroupProduct.cuh"
 
 namespace keel::kernels::bidirectional {
@@ -83,24 +83,13 @@ struct Shared {
     Ring<Tiling::stepSlots> stepRing;  ///< Every consumer passes every step, whether or not it has a subtile there.
 };
 
-/// qkv as [end][token][element], where token t before end e is row e - 64 + t. A box that begins at token 64 - n reads
-/// the n rows before its end and fills up with zeros, which keeps the next sequence out.
-template <class T>
-CUtensorMap mapRows(const Problem& p) {
-    const auto beforeStart = reinterpret_cast<std::uintptr_t>(p.qkv) - sizeof(T) * tileRows * p.qkvWidth();
-    return mapPanels(reinterpret_cast<const void*>(beforeStart), p.qkvWidth(), {tileRows, p.qkvWidth(), tileRows},
-                     {p.rows + 1, p.qkvWidth(), 1});
-}
-
 template <class T, class Tiling>
 __device__ void feed(const Problem& p, const CUtensorMap& map, int subtilesPerTile, Shared<T, Tiling>& shared) {
     const int head = headOfBlock(p);
     const auto copy = [&](auto& tile, Problem::Part part, int firstRow, int rowsLeft, Barrier& arrived) {
-        const int rows = min(rowsLeft, tileRows);
 #pragma unroll
         for (int e = 0; e < Tiling::width; e += panelWidth) {
-            copyBox(tile.at(0, 0, e), map, {(part * p.heads + head) * p.headSize + e, tileRows - rows, firstRow + rows},
-                    arrived);
+            copyRows(tile.at(0, 0, e), map, (part * p.heads + head) * p.headSize + e, firstRow, rowsLeft, arrived);
         }
     };
     prefetchMap(map);
@@ -216,7 +205,7 @@ bool launchTiled(const CudaQueue& queue, Problem p) {
     withNarrowElement(p.type, [&]<class T>() {
         launchKernel(queue, onWarpgroupsKernel<T, Tiling>,
                      {sharesFor(p, queue.multiprocessors) * p.heads, Tiling::threads, sizeof(Shared<T, Tiling>)}, p,
-                     mapRows<T>(p), subtilesPerTile);
+                     mapRows(p.qkv, p.rows, p.qkvWidth()), subtilesPerTile);
     });
     return true;
 }

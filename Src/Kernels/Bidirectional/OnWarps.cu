@@ -27,15 +27,13 @@ public:
 
     template <int Keys>
     __device__ void score(float (&scores)[tileRows / 2], Operand& keys, int) const {
-        const unsigned lane = laneIndex();
 #pragma unroll
         for (int i = 0; i < Keys / 2; ++i) scores[i] = 0;
 #pragma unroll
         for (int e = 0; e < D; e += 16) {
 #pragma unroll
             for (int key = 0; key < Keys; key += 16) {
-                multiplySquares(scores + key / 2, queries_[e / 16],
-                                loadMatrices(keys.at(key, lane / 16 * 8 + lane % 8, e + lane / 8 % 2 * 8)));
+                multiplySquares<T>(scores + key / 2, queries_[e / 16], loadMatrices(squareAcrossAt(keys, key, e)));
             }
         }
     }
@@ -47,23 +45,12 @@ public:
         for (int key = 0; key < Keys; key += 16) {
 #pragma unroll
             for (int e = 0; e < D; e += 16) {
-                multiplySquares(sums + e / 2, weights[key / 16], loadMatrices<true>(squareAt(values, key, e)));
+                multiplySquares<T>(sums + e / 2, weights[key / 16], loadMatrices<true>(squareAt(values, key, e)));
             }
         }
     }
 
 private:
-    /// This lane's row of the four matrices that make 16 x 16, down and then across.
-    __device__ static const T* squareAt(Operand& tile, int row, int column) {
-        return tile.at(row, laneIndex() % 16, column + laneIndex() / 16 * 8);
-    }
-
-    __device__ static void multiplySquares(float* c, const uint4& a, const uint4& b) {
-        auto* const halves = reinterpret_cast<float (*)[4]>(c);
-        multiplyAdd<T>(halves[0], a, b.x, b.y);
-        multiplyAdd<T>(halves[1], a, b.z, b.w);
-    }
-
     uint4 queries_[D / 16];
 };
 
@@ -134,7 +121,7 @@ public:
             const T* const keys = from_ + (seen.first + keysDone_) * width + (ByDistance ? toKeys_ : p_.yWidth());
             if (keysDone_ == 0) copy(stage.queries, from_ + share_.firstQuery() * width, share_.queries());
             copy(stage.keys, keys, keysLeft);
-            copy(stage.values, keys + p_.kvHeads * D, keysLeft);
+            copy(stage.values, keys + (ByDistance ? p_.kvHeads * D : p_.yWidth()), keysLeft);
             keysDone_ = keysLeft > tileRows ? keysDone_ + tileRows : 0;
             if (keysDone_ == 0) share_.advance();
         }

@@ -37,6 +37,26 @@ private:
     T panels_[D / width][tileRows][width];
 };
 
+/// This lane's row of the four matrices that make 16 x 16, down and then across.
+template <class T, int D>
+__device__ const T* squareAt(Tile<T, D>& tile, int row, int column) {
+    return tile.at(row, laneIndex() % 16, column + laneIndex() / 16 * 8);
+}
+
+/// The same, across and then down, as a right operand that is transposed has them.
+template <class T, int D>
+__device__ const T* squareAcrossAt(Tile<T, D>& tile, int row, int column) {
+    const unsigned lane = laneIndex();
+    return tile.at(row, lane / 16 * 8 + lane % 8, column + lane / 8 % 2 * 8);
+}
+
+template <class T>
+__device__ void multiplySquares(float* c, const uint4& a, const uint4& b) {
+    auto* const halves = reinterpret_cast<float (*)[4]>(c);
+    multiplyAdd<T>(halves[0], a, b.x, b.y);
+    multiplyAdd<T>(halves[1], a, b.z, b.w);
+}
+
 /// One step of the main loop: some queries against one tile of their keys.
 struct alignas(16) Step {
     int firstQuery;
