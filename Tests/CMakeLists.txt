@@ -130,8 +130,7 @@ if(KEEL_HAS_CUDA)
         cudaGraphExecDestroy cublasLtCreate cublasLtDestroy curandCreateGenerator curandDestroyGenerator
         cublasLtMatmulDescCreate cublasLtMatmulDescDestroy cublasLtMatrixLayoutCreate cublasLtMatrixLayoutDestroy
         cublasLtMatmulPreferenceCreate cublasLtMatmulPreferenceDestroy cudaGetDriverEntryPointByVersion
-        cudaStreamCreateWithPriority cudaStreamBeginCapture cudaStreamEndCapture cudaGraphDestroy
-        _ZNK4keel14ToolkitLibrary4findEPKc)
+        cudaStreamBeginCapture cudaStreamEndCapture cudaGraphDestroy _ZNK4keel14ToolkitLibrary4findEPKc)
     add_executable(keel-test-exit Devices/Cuda/HeldAtExit.cpp)
     target_link_libraries(keel-test-exit PRIVATE Keel::Keel)
     add_dependencies(keel-tests keel-test-exit)
