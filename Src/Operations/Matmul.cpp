@@ -10,11 +10,11 @@ module;
 #include "Common/Require.h"
 #include "Kernels/Linear/Linear.h"
 #include "Kernels/Linear/LinearCpu.h"
-#include "Kernels/Pointwise/ActivationGradient.h"
 
 module Keel.Operations;
 
 import Keel.Kernels;
+import :PointwiseRules;
 import :Products;
 import :Rules;
 import :Support;
@@ -71,18 +71,6 @@ kernels::LinearProblem checkedProblem(const Value& x, const Value& weight, const
             .normGainOffset = options.norm ? options.norm->gainOffset : 0};
 }
 
-/// Back through a gate that the product's own kernel applied.
-Value gradientOfSums(const Value& sums, const Value& dy, Activation activation) {
-    return addNode(sums, "gate", [&](NodeSetup& node) -> Launch {
-        return [=, in = node.read(sums), given = node.read(dy),
-                out = node.output(sums.type(), sums.shape())](const LaunchContext& at) {
-            kernels::run(at.context(),
-                         kernels::ActivationGradientProblem{dy.type(), dy.shape().rows(), dy.shape().width(),
-                                                            activation, true, at[in], at[given], at[out]});
-        };
-    });
-}
-
 Value addProduct(const Value& x, const Value& weight, const MatmulOptions& options, std::string_view name) {
     const bool keepsSums = options.gated && learnsThrough(x, weight, options);
     const std::vector<Value> outputs = x.graph().add(name, [&](NodeSetup& node) -> Launch {
@@ -114,7 +102,7 @@ Value addProduct(const Value& x, const Value& weight, const MatmulOptions& optio
     });
     return withGradient(outputs.front(), [=](Backward& pass, const Value& dy) {
         if (options.residual) pass.add(*options.residual, dy);
-        const Value ofSums = keepsSums ? gradientOfSums(outputs.back(), dy, options.activation) : dy;
+        const Value ofSums = keepsSums ? activationGradient(outputs.back(), dy, options.activation, true) : dy;
         addProductGradients(pass, ofSums, x, weight, options.bias);
     });
 }
