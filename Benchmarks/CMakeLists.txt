@@ -16,3 +16,7 @@ keel_enable_warnings(keel-bench-tokenizer)
 add_executable(keel-bench-masks MaskMain.cpp)
 target_link_libraries(keel-bench-masks PRIVATE Keel::Chat)
 keel_enable_warnings(keel-bench-masks)
+
+add_executable(keel-bench-from-scratch FromScratchMain.cpp)
+target_link_libraries(keel-bench-from-scratch PRIVATE Keel::Training nlohmann_json::nlohmann_json)
+keel_enable_warnings(keel-bench-from-scratch)

@@ -1,7 +1,7 @@
 """Runs keel-bench's training rows, then the same steps in transformers and PEFT on the same GPU.
 
-PyTorch gets bf16 autocast over fp32 weights, or a bf16 base under a LoRA, with fused AdamW, clipping and no dropout. With
---compile it also gets torch.compile, and with --liger the Liger kernels, whose loss never holds all the logits.
+PyTorch gets bf16 autocast over fp32 weights, or a bf16 base under a LoRA, with fused AdamW, clipping and no dropout.
+With --compile it also gets torch.compile, and with --liger the Liger kernels, whose loss never holds all the logits.
 """
 
 import argparse
