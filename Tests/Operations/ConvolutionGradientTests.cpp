@@ -202,6 +202,12 @@ TEST_CASE("Small gradients of convolutions", "[.small]") {
 }
 
 #if KEEL_HAS_CUDA
+TEST_CASE("Gradients of convolution agree with float64 on cards before Hopper", "[operations][convolution][training]") {
+    const auto context = contextOn(Cuda::id);
+    detail::queueOf(*context).overlapsKernels = false;
+    runGradientCases(*context, cases());
+}
+
 TEST_CASE("An input's gradient can take the persistent kernel", "[operations][convolution][training]") {
     const auto context = contextOn(Cuda::id);
     detail::queueOf(*context).multiprocessors = 2;

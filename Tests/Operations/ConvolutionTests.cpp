@@ -98,10 +98,6 @@ std::vector<Case> cases() {
                     .batchNorm = norm,
                     .activation = Relu,
                     .channelsFirst = true}),
-        convolving("a stem of several patches", {3, 20, 37, 2},
-                   {.features = 72, .size = {3, 2}, .stride = {1, 2}, .padding = {2, 0}, .dilation = {1, 3}}),
-        convolving("a stem that gathers", {2, 12, 12, 3},
-                   {.features = 16, .size = 3, .activation = Silu, .channelsFirst = true}),
         convolving("a shortcut", {2, 7, 6, 16}, {.features = 32, .stride = 2, .bias = false}),
         convolving("deep sums", {1, 4, 4, 200}, {.features = 72, .size = 3, .padding = 1, .activation = Silu}),
         convolving("many places", {2, 20, 31, 8}, {.features = 8, .size = 2, .activation = Tanh}),
@@ -151,8 +147,7 @@ TEMPLATE_TEST_CASE("Convolution and pooling agree with float64", "[operations][c
 }
 
 TEST_CASE("Small convolutions", "[.small]") {
-    runSmallCases(cases(), {"a block's 3 x 3", "a stem", "a stem that gathers", "deep sums", "unlike axes", "depthwise",
-                            "pooling a stem"});
+    runSmallCases(cases(), {"a block's 3 x 3", "a stem", "deep sums", "unlike axes", "depthwise", "pooling a stem"});
 }
 
 #if KEEL_HAS_CUDA
@@ -207,7 +202,7 @@ TEST_CASE("Every tiling of a convolution agrees with float64", "[operations][con
 
 namespace {
 
-/// On two multiprocessors these are enough for Hopper's persistent kernel, and its blocks take many tiles each.
+/// On two multiprocessors these are enough for the kernels whose blocks persist, and each block takes many tiles.
 std::vector<Case> persistentCases() {
     std::vector<Case> all{
         convolving("pointwise", {5, 15, 14, 64}, {.features = 160, .activation = Activation::Relu}, {{5, 15, 14, 160}}),
@@ -215,7 +210,15 @@ std::vector<Case> persistentCases() {
         convolving("unlike axes", {5, 21, 17, 128},
                    {.features = 96, .size = {2, 3}, .stride = {2, 1}, .padding = {1, 3}, .dilation = {3, 2}}),
         convolving("a signal", {3, {}, 801, 64}, {.features = 64, .size = 3, .stride = 2}),
-        convolving("a stem", {3, 40, 40, 3}, {.features = 8, .size = 3, .channelsFirst = true}),
+        convolving("a stem of several patches", {3, 20, 37, 2},
+                   {.features = 72, .size = {3, 2}, .stride = {1, 2}, .padding = {2, 0}, .dilation = {1, 3}}),
+        convolving("a stem", {3, 39, 44, 3},
+                   {.features = 64,
+                    .size = 7,
+                    .stride = 2,
+                    .padding = 3,
+                    .activation = Activation::Relu,
+                    .channelsFirst = true}),
     };
     for (Case& each : all) each.takesFp32 = false;
     return all;
@@ -229,10 +232,10 @@ TEST_CASE("Convolutions whose blocks persist agree with float64", "[operations][
     runCases(*context, persistentCases());
 }
 
-TEST_CASE("A small convolution whose blocks persist", "[.small]") {
+TEST_CASE("Small convolutions whose blocks persist", "[.small]") {
     const auto context = contextOn(Cuda::id);
     detail::queueOf(*context).multiprocessors = 2;
-    runCases(*context, {persistentCases().front()});
+    runCases(*context, {persistentCases().front(), persistentCases().back()});
 }
 #endif
 

@@ -102,7 +102,7 @@ __global__ __launch_bounds__(threads) void tiledKernel(ConvolutionProblem p) {
 void launch(const CudaQueue& queue, const ConvolutionProblem& p) {
     if (p.type != DType::F32 && allowsWidePacks(p.type, p.groupFeatures, p.filters, p.bias, p.residual, p.y)) {
         const bool gathers = p.window.channelsFirst || !allowsWidePacks(p.type, p.groupChannels, p.x);
-        if (gathers && implicit::isStem(p)) return implicit::launchStem(queue, p);
+        if (gathers && implicit::suitsStem(p, queue.multiprocessors)) return implicit::launchStem(queue, p);
         const bool onHopper = hasWarpgroups(queue);
         if (onHopper && implicit::canPersist(p) && implicit::repaysPersisting(p, queue.multiprocessors))
             return implicit::launchPersistent(queue, p);

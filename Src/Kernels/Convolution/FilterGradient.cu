@@ -4,6 +4,7 @@
 #include "Kernels/Convolution/FilterGradient.h"
 #include "Kernels/Convolution/PlainTile.cuh"
 #include "Kernels/Cuda/Packs.cuh"
+#include "Kernels/Cuda/TensorMap.cuh"
 
 namespace keel::kernels {
 namespace {
@@ -108,7 +109,7 @@ void launch(const CudaQueue& queue, const FilterGradientProblem& p) {
     const ConvolutionProblem& sizes = p.forward;
     const std::int64_t sums = std::int64_t{sizes.features()} * sizes.depth();
     if (sizes.type != DType::F32 && allowsWidePacks(sizes.type, sizes.groupFeatures, p.dy)) {
-        multiplyPartsOnWarps(queue, p);
+        (hasWarpgroups(queue) ? filters::launchOnWarpgroups : filters::launchOnWarps)(queue, p);
     } else {
         withElement(sizes.type, [&]<class T>() {
             if (sizes.groupFeatures < tileLines)

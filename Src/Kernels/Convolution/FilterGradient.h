@@ -51,8 +51,13 @@ struct FilterGradientProblem {
 void launch(const CudaQueue& queue, const FilterGradientProblem& problem);
 void launch(ThreadPool& threads, const FilterGradientProblem& problem);
 
-/// Writes the parts with the tensor cores. It takes a 16-bit problem whose groups have whole packs of features, with dy
-/// aligned to 16 bytes.
-void multiplyPartsOnWarps(const CudaQueue& queue, const FilterGradientProblem& problem);
+// Both write the parts with the tensor cores. They take 16-bit problems whose groups have whole packs of features, with
+// dy aligned to 16 bytes.
+namespace filters {
 
+void launchOnWarps(const CudaQueue& queue, const FilterGradientProblem& problem);
+/// Only for Hopper.
+void launchOnWarpgroups(const CudaQueue& queue, const FilterGradientProblem& problem);
+
+}  // namespace filters
 }  // namespace keel::kernels

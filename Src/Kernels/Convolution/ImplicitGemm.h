@@ -78,15 +78,17 @@ inline Choice choose(const ConvolutionProblem& p, bool gathers, bool onHopper, i
     return best;
 }
 
-/// Whether there are tiles enough for the two consumers of each persistent block to overlap.
+/// Fitted to the same layers for 8, 32 and 256 images. Shallow tiles gain only if a block's two consumers can overlap.
 inline bool repaysPersisting(const ConvolutionProblem& p, int multiprocessors) {
-    constexpr std::int64_t tileElements = 16384;
-    return std::int64_t{p.window.places()} * p.features() >= 2 * tileElements * multiprocessors;
+    constexpr int tileElements = 16384;
+    const std::int64_t tiles = std::int64_t{p.window.places()} * p.features() / tileElements;
+    return p.depth() > 8 * stepDepth ? tiles > multiprocessors / 3 : tiles / 2 >= multiprocessors;
 }
 
 // All take 16-bit problems whose groups have whole packs of features, with all but x aligned to 16 bytes.
 
-bool isStem(const ConvolutionProblem& problem);
+/// Whether the kernel for first layers takes it, and has a patch for each multiprocessor.
+bool suitsStem(const ConvolutionProblem& problem, int multiprocessors);
 void launchStem(const CudaQueue& queue, const ConvolutionProblem& problem);
 
 /// Only for Hopper.

@@ -167,11 +167,12 @@ __global__ __launch_bounds__(threads, residents) void stemKernel(const __grid_co
 
 }  // namespace
 
-bool isStem(const ConvolutionProblem& p) {
+bool suitsStem(const ConvolutionProblem& p, int multiprocessors) {
     const SlidingWindow& window = p.window;
     return p.groups == 1 && p.depth() <= mostDepth && p.residual == nullptr && isReluOrNone(p.activation) &&
            std::min(window.down.outputs, window.across.outputs) > side / 2 &&
-           patchSide(window.down) * patchSide(window.across) <= mostPatchElements / (window.channels + 1);
+           patchSide(window.down) * patchSide(window.across) <= mostPatchElements / (window.channels + 1) &&
+           window.images * Patches{window}.inImage >= multiprocessors;
 }
 
 void launchStem(const CudaQueue& queue, const ConvolutionProblem& p) {
