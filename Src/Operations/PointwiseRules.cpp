@@ -4,6 +4,7 @@ module;
 #include <functional>
 #include <numbers>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "Kernels/Pointwise/ActivationGradient.h"

@@ -2,6 +2,7 @@ module;
 
 #include <functional>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 module Keel.Operations;

@@ -23,7 +23,7 @@ struct DropoutProblem {
 class DropoutMask {
 public:
     KEEL_HOST_DEVICE explicit DropoutMask(const DropoutProblem& problem)
-        : state_(splitMix(mixBits(*problem.seed), problem.stream)),
+        : state_(splitMix(problem.stream, *problem.seed)),
           threshold_(problem.rate < 1 ? static_cast<std::uint32_t>(problem.rate * 0x1p32F) : 0),
           scale_(problem.rate < 1 ? 1 / (1 - problem.rate) : 0) {}
 
