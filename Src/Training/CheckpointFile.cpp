@@ -100,9 +100,17 @@ void requireIntact(const CheckpointContents& contents) {
     }
 }
 
-CheckpointContents readCheckpoint(const std::filesystem::path& path) {
+SafeTensors openFile(const std::filesystem::path& path) try {
     if (formats::isFolder(path)) formats::fail(path, "is a folder, and a checkpoint is one file");
-    CheckpointContents contents{SafeTensors{path}};
+    return SafeTensors{path};
+} catch (const std::runtime_error& error) {
+    // The advice for a model's weights is of no use here.
+    const std::string message = error.what();
+    throw std::runtime_error(message.substr(0, message.rfind("; download it again")));
+}
+
+CheckpointContents readCheckpoint(const std::filesystem::path& path) {
+    CheckpointContents contents{openFile(path)};
     if (!contents.file.contains(manifestName)) {
         contents.fail(formatted("is not a training checkpoint: it has no '{}'", manifestName));
     }

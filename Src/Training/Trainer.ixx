@@ -25,7 +25,7 @@ using LossBuilder = std::function<Value(Graph&)>;
 struct TrainerOptions {
     Optimizer optimizer;
     /// Which weights are frozen, quantized or given a LoRA.
-    PolicyByName policy;
+    PolicyByName policy{};  // Without the braces, GCC 15 deletes this struct's constructors in its importers.
     /// Whether a step may take several micro-batches. Gradients then have memory of their own. Otherwise they reuse
     /// that of the activations.
     bool accumulates = false;

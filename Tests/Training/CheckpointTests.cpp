@@ -164,6 +164,7 @@ TEST_CASE("A damaged or newer checkpoint is refused by name", "[training]") {
     CHECK_REFUSED(open(replaced(R"("steps": 6)", R"("steps": 7)")), std::runtime_error, "is damaged");
     CHECK_REFUSED(open(replaced("[3,12]", "[12,3]")), std::runtime_error, "is damaged");
     CHECK_REFUSED(open(readFile(Regression{}.file.origin())), std::runtime_error, "is not a training checkpoint");
+    CHECK_THROWS_WITH(open(intact.substr(0, intact.size() - 1)), !Catch::Matchers::ContainsSubstring("download"));
     CHECK_REFUSED(TrainingCheckpoint{folder.path()}, std::runtime_error, "is a folder");
     CHECK_REFUSED(TrainingCheckpoint{folder / "absent"}, std::runtime_error, "absent");
 

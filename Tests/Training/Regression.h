@@ -13,7 +13,6 @@
 #include "Support/Checks.h"
 #include "Support/Files.h"
 
-import Keel.Formats;
 import Keel.Test;
 import Keel.Training;
 
