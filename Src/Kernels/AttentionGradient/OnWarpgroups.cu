@@ -93,7 +93,7 @@ private:
         startProduct(dScores_, ofWeights);
         awaitProducts<1>(weights_);
         rows_.weigh(weights_, distance, rowsLeft, statistics().logSumExp);
-        pin(weights_);
+        pin(weights_);  // Without this, the order that the compiler chooses is 5 to 10% slower.
         awaitProducts<0>(dScores_);
         rows_.differentiate(dScores_, weights_, statistics().deltas);
 
