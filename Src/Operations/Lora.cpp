@@ -41,6 +41,7 @@ struct Widening {
 struct AdapterGroup {
     std::string name;
     float dropout = 0;
+    bool isSliced = false;
     std::vector<WeightOptions::Part> narrowing;
     std::int64_t ranks = 0;
     std::vector<Widening> widenings;
@@ -72,7 +73,9 @@ std::vector<AdapterGroup> groupAdapters(const Value& x, const std::string& name,
 
         const std::string& groupName = slice ? layer : name;
         auto group = std::ranges::find(groups, groupName, &AdapterGroup::name);
-        if (group == groups.end()) group = groups.insert(group, {groupName, lora->dropout});
+        if (group == groups.end()) group = groups.insert(group, {groupName, lora->dropout, slice.has_value()});
+        require(group->isSliced == slice.has_value(),
+                "node '{}': it needs a name other than that of the layer that it slices", name);
         require(group->dropout == lora->dropout, "node '{}': its adapters are joined, so they need one dropout", name);
         if (!slice || group->narrowing.empty()) {
             group->narrowing.push_back({layer + ".lora_A.weight", lora->rank});

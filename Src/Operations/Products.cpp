@@ -33,7 +33,7 @@ void addInputGradient(Backward& pass, const Value& x, const Value& weight, const
     bool isSumAdded = false;
     const Value dx = addNode(x, "input", [&](NodeSetup& node) -> Launch {
         const MatrixPieces pieces{node, weight};
-        isSumAdded = pieces.sumType() == x.type();
+        isSumAdded = sum && sum->type() == pieces.sumType();
         return [=, from = node.read(dy), addend = isSumAdded ? node.read(sum) : Slot{},
                 to = node.output(pieces.sumType(), x.shape())](const LaunchContext& at) {
             if (at.memory(to).empty()) return;

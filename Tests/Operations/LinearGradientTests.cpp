@@ -177,6 +177,17 @@ void usedTwice(GradientTrial& trial) {
         [=](const Point& at) { return layer(at, layer(at, at["x"]) + at["x"]) + at["x"]; }, Rounded::Repeatedly);
 }
 
+/// Learnt queries are such an input. What it has been given so far is fp32, whatever its own type.
+void weightAsInput(GradientTrial& trial) {
+    trial.weight("x", {5, 16}, 1);
+    const Value x = trial.graph().weight("x", trial.type(), {5, 16});
+    for (const Stored& layer : {Stored{"q", 16, 24}, Stored{"k", 16, 8}}) {
+        layer.store(trial);
+        trial.differentiate(linear(x, layer.name, {.features = layer.outputs}),
+                            [=](const Point& at) { return layer(at, at["x"]); });
+    }
+}
+
 GradientCase logits(std::string name, std::optional<Lora> lora) {
     const auto build = [=](GradientTrial& trial) {
         const Stored layer{.name = "layer", .inputs = 24, .outputs = 37, .lora = lora};
@@ -217,6 +228,7 @@ std::vector<GradientCase> cases(DeviceType device) {
         caseOf("gated", {.rows = 4, .projections = pair, .activation = Activation::Silu, .gated = true, .norm = true}),
         {"large", large},
         {"used twice", usedTwice},
+        {"a weight as the input", weightAsInput},
         logits("logits", std::nullopt),
         logits("adapted logits", lora),
         caseOf("adapted", {.residual = true, .adapters = {{"layer", lora}}}),
@@ -332,4 +344,9 @@ TEST_CASE("Adapters that cannot be are refused", "[operations][training][linear]
     CHECK_REFUSED(build({{"k", {4, NAN}}}), std::invalid_argument, "a finite alpha");
     CHECK_REFUSED(build({{"k", {4, 4, 1}}}), std::invalid_argument, "a dropout from 0 to below 1");
     CHECK_REFUSED(build({{"q", {4, 4, 0.1F}}, {"k", {4}}}), std::invalid_argument, "they need one dropout");
+
+    Graph graph{cpu.getSpec(), policyOf({{"q", {4}}, {"kv", {4}}}), Purpose::Training};
+    const std::vector<Projection> mixed{{"q", 8}, {"kv", 8, Slice{{2, 8}, 0, 0}}};
+    CHECK_REFUSED(joinedLinear(graph.input("x", DType::F32, {3, 12}), "kv", mixed), std::invalid_argument,
+                  "node 'kv': it needs a name other than that of the layer that it slices");
 }
