@@ -116,7 +116,7 @@ void ProgressBar::draw(std::string_view progress) {
     if (!areMessagesToTerminal() || (isProgressShown && now - drawn_ < std::chrono::milliseconds{50})) return;
     drawn_ = now;
     isProgressShown = true;
-    std::fputs(formatted("\r{} {}\033[K", label_, progress).c_str(), stderr);
+    std::fputs(formatted("\r\033[K{} {}", label_, progress).c_str(), stderr);
 }
 
 }  // namespace keel::cli

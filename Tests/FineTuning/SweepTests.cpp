@@ -18,7 +18,7 @@ TEMPLATE_TEST_CASE("Any failure in a fine-tuning run leaves one that resumes", "
     const TemporaryFolder folder;
     writeFile(folder / "data.jsonl", labelled);
     const FineTuningOptions options{
-        .model = {.chunk = 32, .loraRank = 1, .loraLayers = {"value"}}, .steps = 2, .saveEvery = 1, .resume = true};
+        .model = {.chunk = 32, .loraRank = 1, .loraLayers = {"value"}}, .steps = 2, .resume = true};
     sweep(TestType::id, [&](IExecutionContext& context) {
         FineTuner tuner{context, sourcePath("Tests/Data/Models/bert-classifier"), folder / "data.jsonl",
                         folder / "tuned", options};
