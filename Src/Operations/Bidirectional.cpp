@@ -19,6 +19,7 @@ module Keel.Operations;
 
 import Keel.Kernels;
 import :Heads;
+import :Rules;
 import :Support;
 
 namespace keel {
@@ -113,7 +114,7 @@ struct AttentionRule {
             };
         });
         pass.add(qkv, gradients[0]);
-        if (bias && shares > 0) pass.add(*bias, reduce(gradients[1], Reduction::Sum, {.axes = {0}}, "bias"));
+        if (bias && shares > 0) addSummed(pass, *bias, gradients[1]);
     }
 };
 

@@ -19,6 +19,7 @@ module Keel.Operations;
 
 import Keel.Kernels;
 import :Heads;
+import :Rules;
 import :Support;
 
 namespace keel {
@@ -125,10 +126,8 @@ void defineRotationGradient(const Value& y, const Value& qkv, const Value& posit
             };
         });
         pass.add(qkv, gradients[0]);
-        if (queryGain && pass.wants(*queryGain))
-            pass.add(*queryGain, reduce(gradients[1], Reduction::Sum, {.axes = {0}}, "queryGain"));
-        if (keyGain && pass.wants(*keyGain))
-            pass.add(*keyGain, reduce(gradients[2], Reduction::Sum, {.axes = {0}}, "keyGain"));
+        if (queryGain && wantsGains) addSummed(pass, *queryGain, gradients[1]);
+        if (keyGain && wantsGains) addSummed(pass, *keyGain, gradients[2]);
     });
 }
 
