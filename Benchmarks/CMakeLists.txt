@@ -6,7 +6,7 @@ keel_precompile(keel-bench nlohmann/json.hpp)
 if(KEEL_HAS_CUDA)
     target_sources(keel-bench PRIVATE Ceilings.cu EncoderRows.cpp HistogramRows.cpp KernelRows.cpp LoadRows.cpp
         ScratchpadRows.cpp ServingRows.cpp TrainingRows.cpp)
-    target_link_libraries(keel-bench PRIVATE CUDA::cublasLt histogram keel-training)
+    target_link_libraries(keel-bench PRIVATE CUDA::cublasLt histogram)
 endif()
 
 add_executable(keel-bench-tokenizer TokenizerMain.cpp)

@@ -9,8 +9,6 @@
 
 #include "Decoders.h"
 
-import Keel.FineTuning;
-
 namespace keel::bench {
 namespace {
 

@@ -11,7 +11,6 @@
 #include <vector>
 
 import Keel;
-import Keel.FineTuning;
 
 int main(int argc, char** argv) try {
     const auto model = keel::findModelFolder(argc > 1 ? argv[1] : "Models/keel-tiny");

@@ -8,7 +8,6 @@
 #include <vector>
 
 import Keel;
-import Keel.Training;
 
 using namespace keel;
 

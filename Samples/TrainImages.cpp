@@ -12,7 +12,6 @@
 #include <vector>
 
 import Keel;
-import Keel.Training;
 
 using namespace keel;
 

@@ -19,7 +19,7 @@ add_subdirectory(Training)
 add_subdirectory(FineTuning)
 
 keel_library(keel Keel)
-target_link_libraries(keel PUBLIC keel-core keel-chat keel-pipeline)
+target_link_libraries(keel PUBLIC keel-core keel-chat keel-pipeline keel-training)
 keel_sources(keel INTERFACES Keel.ixx)
 keel_install_headers(keel Keel/Kernel.h)
 add_subdirectory(Vision)

@@ -4,6 +4,6 @@ add_executable(keel-cli
 set_target_properties(keel-cli PROPERTIES OUTPUT_NAME keel)
 target_compile_definitions(keel-cli PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(keel-cli PRIVATE
-    Keel::Keel keel-server keel-training CLI11::CLI11 EditLine::EditLine nlohmann_json::nlohmann_json utf8proc::utf8proc)
+    Keel::Keel keel-server CLI11::CLI11 EditLine::EditLine nlohmann_json::nlohmann_json utf8proc::utf8proc)
 keel_enable_warnings(keel-cli)
 keel_precompile(keel-cli nlohmann/json.hpp)

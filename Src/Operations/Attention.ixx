@@ -55,6 +55,7 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
 
 /// The same with no cache, which gives it a gradient. Sequence s owns the rows from offsets[s] to offsets[s + 1], and
 /// may be empty. The first offset is zero, and rows past the last are padding. Offsets and positions are int32.
+/// In 16 bits, sizes 64, 128 and 256 run on tensor cores; 256 needs Hopper or a B200.
 Value causalAttention(const Value& qkv, std::string_view name, const Value& positions, const Value& offsets,
                       const AttentionOptions& options);
 

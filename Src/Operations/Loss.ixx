@@ -13,7 +13,8 @@ export namespace keel {
 
 struct LossOptions {
     /// One fp32 number to divide the sum by, so that the losses of several batches add up to a mean over them all. By
-    /// default it is the number of terms. If it is zero, so are the loss and its gradients.
+    /// default it is the number of terms. If it is zero, so are the loss and its gradients. The cross-entropies give
+    /// it no gradient.
     std::optional<Value> divisor;
 };
 
@@ -22,7 +23,8 @@ Value crossEntropy(const Value& logits, const Value& targets, const LossOptions&
                    std::string_view name = "crossEntropy");
 
 /// The same, of the logits that `linear` would give. It works through the rows in chunks, so that the logits are never
-/// whole. The layer may have a norm and a bias, and no activation or residual.
+/// whole. The layer may have a norm and a bias, and no activation, residual or LoRA. Its logits have the type of x
+/// unless it has fp32Output.
 Value linearCrossEntropy(const Value& x, std::string_view name, const LinearOptions& layer, const Value& targets,
                          const LossOptions& options = {});
 

@@ -17,7 +17,6 @@
 #include "Support/Checks.h"
 #include "Support/Files.h"
 
-import Keel.FineTuning;
 import Keel.Test;
 
 namespace keel::test {

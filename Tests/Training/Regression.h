@@ -14,7 +14,6 @@
 #include "Support/Files.h"
 
 import Keel.Test;
-import Keel.Training;
 
 namespace keel::test {
 
