@@ -224,7 +224,8 @@ void addTrain(CLI::App& command, Arguments& to) {
     command.get_option("--adapter")->group("");  // It is refused, with a reason.
     command.get_option("--weights")->description("To compute in; fp8 and int4 need --lora [the folder's]");
     command.get_option("--context")->description("The most tokens in an example [enough for the longest]");
-    command.get_option("--sequences")->description("Makes a pass hold this many examples of the full context");
+    command.get_option("--sequences")
+        ->description("Sizes a pass for this many full examples, or with --chunk limits it to them");
     command.get_option("--chunk")->description("The tokens in one pass [2048 on a GPU, 512 on a CPU]");
     command.add_option("--output", to.training.output, "A new or empty folder for the result")
         ->type_name("FOLDER")

@@ -31,6 +31,10 @@ std::string formatTime(double seconds) {
     return formatted("{}h {:02}m", whole / 3600, whole / 60 % 60);
 }
 
+std::string counted(std::int64_t count, const char* noun) {
+    return formatted("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 /// One line that is redrawn on a terminal, and elsewhere a new one now and then.
 class Progress {
 public:
@@ -133,7 +137,7 @@ Json sizesOf(const FineTuningPlan& plan) {
     const ModelTrainerOptions& options = plan.options;
     Json sizes{{"parameters", plan.footprint.parameters},
                {"context", options.context.value()},
-               {"sequences", options.chunk.value() / options.context.value()},
+               {"sequences", std::min(options.chunk.value() / options.context.value(), options.examples.value())},
                {"chunk", options.chunk.value()},
                {"accumulate", options.passes},
                {"recomputedBlocks", options.recomputedBlocks.value()}};
@@ -146,7 +150,7 @@ std::string describe(const FineTuningPlan& plan) {
     const ModelTrainerOptions& options = plan.options;
     std::string text = formatted("{} parameters", plan.footprint.parameters);
     if (options.loraRank > 0) text += formatted(" of a LoRA of rank {}", options.loraRank);
-    if (plan.steps > 0) text += formatted(", {} examples, {} steps", plan.examples, plan.steps);
+    if (plan.steps > 0) text += formatted(", {}, {}", counted(plan.examples, "example"), counted(plan.steps, "step"));
     text += formatted(", {}{} tokens a step in examples of up to {}",
                       options.passes > 1 ? formatted("{} x ", options.passes) : "", options.chunk.value(),
                       options.context.value());
@@ -165,6 +169,8 @@ void train(const Arguments& arguments) {
         return namingBadLines([&] { return FineTuner{*device.context, files, inputOf(arguments), output, options}; });
     });
 
+    std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `tee` that reads the messages, and the save is still to come.
+    std::signal(SIGXFSZ, SIG_IGN);  // A limit on files' sizes is then reported, as a full disk is.
     const Interruption fromKeyboard;
     const Interruption fromScheduler{SIGTERM};
     introduce(tuner, device);

@@ -1,6 +1,7 @@
 module;
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -14,6 +15,7 @@ module;
 #include <vector>
 
 #include "Common/Require.h"
+#include "Formats/Support/File.h"
 #include "Formats/Support/JsonFile.h"
 
 module Keel.FineTuning;
@@ -56,6 +58,20 @@ ChatPrompt withAnswer(ChatPrompt asking, const ChatPrompt& answered) {
         asking.quoted.push_back({range.begin - found->begin + last.begin, range.end - found->begin + last.begin});
     asking.text += answered.text.substr(found->begin + ending.size());
     return asking;
+}
+
+/// A template takes any role and an answer of null, so these mistakes would pass unseen.
+bool isLearnt(const nlohmann::ordered_json& message) {
+    constexpr std::array<std::string_view, 6> roles{"system", "developer", "user", "assistant", "tool", "function"};
+    const std::string role = message.value("role", "");
+    require(std::ranges::count(roles, role) > 0, "a message's role is {}; expected system, user, assistant or tool",
+            formats::quote(role));
+    const auto field = [&](const char* key) { return message.value(key, nlohmann::ordered_json{}); };
+    const auto weight = field("weight");
+    require(weight == 0 || weight == 1 || weight.is_null(), "a message's weight is {}; expected 0 or 1", weight.dump());
+    if (role != "assistant" || weight == 0) return false;
+    require(!field("content").is_null() || !field("tool_calls").empty(), "an answer has no content and calls no tool");
+    return true;
 }
 
 /// Adds an answer to the example of the turns before it, if the model reads those as it wrote them.
@@ -142,11 +158,8 @@ std::vector<Example> DecoderReader::conversation(std::string_view line) const {
 
     std::vector<Example> examples;
     for (const auto& message : messages) {
-        const auto weight = message.value("weight", nlohmann::ordered_json(1));
-        require(weight == 0 || weight == 1 || weight.is_null(), "a message's weight is {}; expected 0 or 1",
-                weight.dump());
         std::optional<ChatPrompt> before;
-        if (message["role"] == "assistant" && weight != 0 && !record["messages"].empty()) before = render(true);
+        if (isLearnt(message) && !record["messages"].empty()) before = render(true);
         record["messages"].push_back(message);
         if (!before) continue;
         Example turn = answer(*before, render(false));

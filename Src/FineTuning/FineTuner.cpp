@@ -66,16 +66,16 @@ struct FineTuner::State {
           result(files.base(), stored, {context.getSpec(), plan.model, plan.summary.options}, plan.config,
                  options.chatTemplate),
           output(folder, files.base(), options.resume),
-          trainer(load(context)),
+          trainer(load(context, files.base())),
           log(output.log(), std::move(earlierLog)) {
         if (std::ssize(log.records()) != trainer.trainer().steps())
             formats::fail(output.checkpoint(), "is not that of a fine-tuning run");
         for (std::size_t step = 0; step < log.records().size(); ++step) order.next();
     }
 
-    ModelTrainer load(IExecutionContext& context) {
+    ModelTrainer load(IExecutionContext& context, const fs::path& base) {
         const bool isNew = !formats::isListed(output.settings());
-        if (!isNew) recordSettings(output.settings(), plan, options, stored);
+        if (!isNew) recordSettings(output.settings(), plan, options, base, stored);
         std::optional<TrainingCheckpoint> resumed;
         if (formats::isListed(output.checkpoint())) {
             resumed.emplace(output.checkpoint());
@@ -85,7 +85,7 @@ struct FineTuner::State {
         }
         ModelTrainer loaded{context, plan.model, stored, plan.summary.options, resumed};
         // Until now, a failure has left a new folder empty, and so free for another try.
-        if (isNew) recordSettings(output.settings(), plan, options, stored);
+        if (isNew) recordSettings(output.settings(), plan, options, base, stored);
         return loaded;
     }
 

@@ -70,6 +70,7 @@ void resolveSizes(const DeviceSpec& target, const ModelConfig& model, ModelTrain
     const std::int64_t sequences = inRange("sequences", options.sequences.value_or(1), largestStep / context);
     const std::int64_t chunk = std::max(options.sequences && !options.chunk ? sequences * context : usual, context);
     constexpr std::int64_t shortExample = 4;
+    if (options.sequences && options.chunk && !options.examples) options.examples = sequences;
     options.context = context;
     options.chunk = chunk;
     options.examples =

@@ -25,7 +25,9 @@ struct ModelTrainerOptions {
 
     /// The most tokens in an example. By default the chunk, up to the model's limit.
     std::optional<std::int64_t> context;
-    std::optional<int> sequences;  ///< Makes the default chunk hold this many examples of the full context.
+    /// Makes the default chunk hold this many examples of the full context. Given a chunk, it is the default
+    /// `examples`.
+    std::optional<int> sequences;
     /// The tokens in one pass, which sizes the activations. By default 2,048 on a GPU and 512 on a CPU, and never less
     /// than the context.
     std::optional<std::int64_t> chunk;

@@ -9,7 +9,6 @@ module;
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
-#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -19,8 +18,6 @@ module;
 #include "Common/Require.h"
 #include "Compute/Arithmetic.h"
 #include "FineTuning/ExampleOrder.h"
-#include "FineTuning/Fingerprint.h"
-#include "FineTuning/OutputFolder.h"
 #include "Formats/Support/File.h"
 #include "Formats/Support/JsonFile.h"
 #include "Formats/Support/Utf8.h"
@@ -44,7 +41,6 @@ using Json = nlohmann::ordered_json;
 
 /// A checkpoint holds the log, which this keeps to about 100 MB.
 constexpr std::int64_t mostSteps = 1'000'000;
-constexpr int settingsVersion = 1;
 
 void check(const ModelFiles& files, const FineTuningOptions& options) {
     require(!files.adapter(), "training starts from a whole model, and {} has an adapter; name its base model instead",
@@ -87,19 +83,6 @@ std::string withLabels(const std::string& config, const ModelConfig& base, const
     return patchConfig(patchConfig(config, R"({"id2label":null,"label2id":null,"num_labels":null})"), patch.dump());
 }
 
-/// A pass that holds the longest example, and is no larger than the data can fill.
-void sizeToData(const DeviceSpec& target, const RunPlan& plan, bool hasBudget, ModelTrainerOptions& options) {
-    std::int64_t longest = 1;
-    std::int64_t total = 0;
-    for (const TrainingData* const data : {&plan.data, &plan.validation}) {
-        for (const Example& example : data->examples) longest = std::max(longest, rowsOf(example, plan.model));
-    }
-    for (const Example& example : plan.data.examples) total += rowsOf(example, plan.model);
-    constexpr std::int64_t tile = 64;
-    options.context = std::min(roundUp(longest, tile), plan.model.contextLimit);
-    if (!hasBudget) options.chunk = std::min(usualChunk(target), roundUp(total, tile));
-}
-
 ModelTrainerOptions withinBudget(const DeviceSpec& target, const ModelConfig& model, std::size_t budget,
                                  ModelTrainerOptions options) {
     if (const auto fastest = ModelTrainer::fastestWithin(target, model, budget, options)) return *fastest;
@@ -111,24 +94,27 @@ ModelTrainerOptions withinBudget(const DeviceSpec& target, const ModelConfig& mo
         formatBytes(budget), formatBytes(ModelTrainer::footprint(full, model, options).whole.peak())));
 }
 
+/// A pass that holds the longest example, and is no larger than the data can fill.
+void sizeToData(const DeviceSpec& target, const RunPlan& plan, std::optional<std::size_t> budget,
+                ModelTrainerOptions& options) {
+    std::int64_t longest = 1;
+    std::int64_t total = 0;
+    for (const TrainingData* const data : {&plan.data, &plan.validation}) {
+        for (const Example& example : data->examples) longest = std::max(longest, rowsOf(example, plan.model));
+    }
+    for (const Example& example : plan.data.examples) total += rowsOf(example, plan.model);
+    constexpr std::int64_t tile = 64;
+    options.context = std::min(roundUp(longest, tile), plan.model.contextLimit);
+    const std::int64_t largest =
+        budget ? withinBudget(target, plan.model, *budget, options).chunk.value() : usualChunk(target);
+    options.chunk = std::min(largest, roundUp(total, tile));
+}
+
 std::int64_t stepsIn(int epochs, tuning::ExampleOrder order) {
     std::int64_t steps = 0;
     for (; order.epochs() < epochs; order.next())
         require(++steps <= mostSteps, "{} epochs are more than the limit of {} steps", epochs, mostSteps);
     return steps;
-}
-
-/// The start of each tensor is enough to tell one fine-tune from another.
-std::uint64_t fingerprintOf(const WeightSource& weights, const std::string& config) {
-    tuning::Fingerprint fingerprint;
-    fingerprint.add(config);
-    for (const std::string& name : weights.names()) {
-        const auto [type, shape] = weights.describe(name);
-        std::string start(std::min<std::size_t>(shape.elements() * sizeOf(type), 4096), '\0');
-        weights.read(name, 0, std::as_writable_bytes(std::span{start}));
-        fingerprint.add(start);
-    }
-    return fingerprint.value;
 }
 
 }  // namespace
@@ -159,7 +145,7 @@ RunPlan RunPlan::make(const DeviceSpec& target, const ModelFiles& files, const s
     if (sized.hasNewHead) config = withLabels(config, base, how.labels, families);
     RunPlan plan{sized.hasNewHead ? ModelConfig::fromJson(config, families) : base, config, std::move(examples)};
     if (options.validationFile) plan.validation = TrainingData::read(*options.validationFile, files, base, how);
-    if (data && !isSized) sizeToData(target, plan, options.budget.has_value(), sized);
+    if (data && !isSized) sizeToData(target, plan, options.budget, sized);
 
     Optimizer& optimizer = sized.optimizer;
     optimizer.learningRate = options.learningRate.value_or(sized.loraRank > 0 ? 3e-4 : 5e-5);
@@ -193,49 +179,6 @@ tuning::ExampleOrder RunPlan::order() const {
 std::string_view nameOf(Schedule schedule) noexcept {
     if (schedule == Schedule::Constant) return "constant";
     return schedule == Schedule::Linear ? "linear" : "cosine";
-}
-
-void recordSettings(const fs::path& path, const RunPlan& plan, const FineTuningOptions& options,
-                    const WeightSource& base) {
-    const ModelTrainerOptions& model = plan.summary.options;
-    const auto hex = [](std::uint64_t fingerprint) { return formatted("{:016x}", fingerprint); };
-    tuning::Fingerprint chatTemplate;
-    chatTemplate.add(options.chatTemplate.value_or(""));
-    const Json settings{{"version", settingsVersion},
-                        {"data", hex(plan.data.fingerprint)},
-                        {"labels", plan.summary.labels},
-                        {"model", hex(fingerprintOf(base, plan.config))},
-                        {"chatTemplate", hex(chatTemplate.value)},
-                        {"type", toString(model.type.value())},
-                        {"quantization", toString(model.quantization)},
-                        {"context", model.context.value()},
-                        {"chunk", model.chunk.value()},
-                        {"examples", model.examples.value()},
-                        {"passes", model.passes},
-                        {"loraRank", model.loraRank},
-                        {"loraAlpha", model.loraAlpha.value_or(0)},
-                        {"loraLayers", model.loraLayers},
-                        {"dropout", model.dropout},
-                        {"seed", model.seed},
-                        {"learningRate", model.optimizer.learningRate},
-                        {"schedule", nameOf(options.schedule)},
-                        {"warmupSteps", options.warmupSteps ? Json(*options.warmupSteps) : Json("default")},
-                        {"weightDecay", options.weightDecay},
-                        {"clipNorm", options.clipNorm}};
-    if (!formats::isListed(path)) return tuning::writeWhole(path, settings.dump(2) + "\n");
-
-    const JsonValue version = formats::readJson(path)["version"];
-    if (version.integer(1, INT32_MAX) != settingsVersion) version.unsupported("a newer Keel began this run");
-    const Json earlier = Json::parse(readTextFile(path), nullptr, false);
-    for (const auto& [key, value] : settings.items()) {
-        const Json old = earlier.contains(key) ? earlier[key] : Json{};
-        if (old == value) continue;
-        const bool isHashed = key == "data" || key == "model" || key == "chatTemplate";
-        formats::fail(path, isHashed ? formatted("the run began with other {} than this, so it cannot be resumed",
-                                                 key == "data" ? key : "files for its " + key)
-                                     : formatted("the run began with the {} {}, so it cannot be resumed with {}", key,
-                                                 old.dump(), value.dump()));
-    }
 }
 
 }  // namespace keel

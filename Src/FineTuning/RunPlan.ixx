@@ -41,6 +41,6 @@ std::string_view nameOf(Schedule schedule) noexcept;
 /// Records in a file all that decides a run's results, but for its length. If the file exists, this throws
 /// std::runtime_error instead for the first setting that differs.
 void recordSettings(const std::filesystem::path& path, const RunPlan& plan, const FineTuningOptions& options,
-                    const WeightSource& base);
+                    const std::filesystem::path& folder, const WeightSource& base);
 
 }  // namespace keel

@@ -1,5 +1,7 @@
 module;
 
+#include <strings.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -8,6 +10,7 @@ module;
 #include <iterator>
 #include <memory>
 #include <new>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -17,9 +20,9 @@ module;
 #include <vector>
 
 #include "Common/Require.h"
-#include "FineTuning/Fingerprint.h"
 #include "Formats/Support/File.h"
 #include "Formats/Support/JsonFile.h"
+#include "Training/Checksum.h"
 
 module Keel.FineTuning;
 
@@ -45,6 +48,15 @@ std::string_view contentOf(std::string_view line) {
     return line.substr(std::min(line.find_first_not_of(" \t"), line.size()));
 }
 
+bool startsObject(std::string_view line) {
+    line = contentOf(line);
+    return line.starts_with('{') && contentOf(line.substr(1)).starts_with('"');
+}
+
+bool startsDocument(std::string_view line) {
+    return line == "[" || line == "{" || (line.starts_with('[') && startsObject(line.substr(1)));
+}
+
 /// A pipe can be read only once, so the lines are kept.
 class DataFile {
 public:
@@ -53,14 +65,17 @@ public:
         for (std::vector<std::string> more; !(more = reader.read(std::size_t{1} << 20)).empty();)
             std::ranges::move(more, std::back_inserter(lines_));
         if (firstContent().empty()) formats::fail(path_, "has no text to learn from");
-        if (firstContent() == "[" || firstContent() == "{" || firstContent().starts_with("[{\""))
+        if (startsDocument(firstContent()) && (!isNamed(".txt") || nlohmann::json::accept(text())))
             formats::fail(path_, "is one JSON document; expected JSON Lines, with a whole object on each line");
     }
 
     bool isJsonLines() const {
-        const std::string_view first = firstContent();
-        return path_.extension() == ".jsonl" || path_.extension() == ".json" ||
-               (first.starts_with('{') && contentOf(first.substr(1)).starts_with('"'));
+        if (isNamed(".jsonl") || isNamed(".ndjson") || isNamed(".json")) return true;
+        // Prose may start with a brace, and an editor may add ".txt" to any name.
+        const auto isRecord = [](const std::string& line) {
+            return startsObject(line) && nlohmann::json::accept(line);
+        };
+        return startsObject(firstContent()) && (!isNamed(".txt") || std::ranges::any_of(lines_, isRecord));
     }
 
     std::string text() const {
@@ -70,9 +85,9 @@ public:
     }
 
     std::uint64_t fingerprint() const {
-        tuning::Fingerprint fingerprint;
-        for (const std::string& line : lines_) fingerprint.add(line);
-        return fingerprint.value;
+        Checksum checksum;
+        for (const std::string& line : lines_) checksum.add(line).add("\n");
+        return checksum.value();
     }
 
     /// Goes on past a bad line, and returns what was wrong with each.
@@ -95,6 +110,8 @@ public:
     }
 
 private:
+    bool isNamed(const char* extension) const { return strcasecmp(path_.extension().c_str(), extension) == 0; }
+
     std::string_view firstContent() const {
         const auto found =
             std::ranges::find_if(lines_, [](const std::string& line) { return !contentOf(line).empty(); });

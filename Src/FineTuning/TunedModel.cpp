@@ -4,11 +4,13 @@ module;
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
@@ -68,7 +70,7 @@ constexpr std::array sentenceFiles{"config_sentence_transformers.json", "modules
 // Clang 20 fails on a copy of an imported struct unless it has first met that of its member.
 static_assert(std::is_copy_constructible_v<TensorShape>);
 
-/// Tensors of several sources under new names. Those in fp32 may be rounded as they are read.
+/// Tensors of several sources under new names. Those that were trained come in fp32, and may be rounded.
 class GatheredWeights final : public WeightSource {
 public:
     struct Tensor {
@@ -76,6 +78,8 @@ public:
         std::string name;
         StoredTensor written;
     };
+
+    explicit GatheredWeights(const WeightSource& trained) : trained_(&trained) {}
 
     std::string origin() const override { return "the trained model"; }
     std::vector<std::string> names() const override {
@@ -88,9 +92,20 @@ public:
 
     void read(std::string_view name, std::size_t offset, std::span<std::byte> bytes) const override {
         const auto& [source, from, written] = tensors.at(std::string{name});
-        if (source->describe(from).type == written.type) return source->read(from, offset, bytes);
-        std::vector<float> wide(bytes.size() / 2);
-        source->read(from, 2 * offset, std::as_writable_bytes(std::span{wide}));
+        if (source != trained_) return source->read(from, offset, bytes);
+        const std::size_t size = sizeOf(written.type);
+        std::vector<float> wide(bytes.size() / size);
+        source->read(from, offset / size * sizeof(float), std::as_writable_bytes(std::span{wide}));
+        // A step's loss is from before its update, so no loss shows what the last one did.
+        const float largest = written.type == DType::F16 ? 65504.0F : std::numeric_limits<float>::max();
+        if (!std::ranges::all_of(wide, [&](float weight) { return std::abs(weight) <= largest; })) {
+            throw std::runtime_error(formatted("training has left '{}' not finite in {}; lower the learning rate", name,
+                                               toString(written.type)));
+        }
+        if (written.type == DType::F32) {
+            std::ranges::copy(std::as_bytes(std::span{wide}), bytes.begin());
+            return;
+        }
         for (std::size_t i = 0; i < wide.size(); ++i) {
             const auto bits = written.type == DType::BF16 ? hwy::BitCastScalar<std::uint16_t>(hwy::BF16FromF32(wide[i]))
                                                           : hwy::BitCastScalar<std::uint16_t>(hwy::F16FromF32(wide[i]));
@@ -99,6 +114,9 @@ public:
     }
 
     std::map<std::string, Tensor, std::less<>> tensors;
+
+private:
+    const WeightSource* trained_;
 };
 
 /// A model in the Hugging Face cache goes by its name, which holds on other machines too.
@@ -120,7 +138,20 @@ std::string textOf(const Json& json) {
     return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
+std::map<std::string, std::string> readListed(const fs::path& folder, std::span<const char* const> names) {
+    std::map<std::string, std::string> files;
+    for (const char* const name : names) {
+        if (formats::isListed(folder / name))
+            files[name] = formats::File{folder / name}.readToEnd(formats::maxDescriptionBytes);
+    }
+    return files;
+}
+
 }  // namespace
+
+std::map<std::string, std::string> readTokenizerFiles(const fs::path& folder) {
+    return readListed(folder, keptFiles);
+}
 
 std::string patchConfig(const std::string& config, const std::string& patch) try {
     Json patched = Json::parse(config);
@@ -140,12 +171,8 @@ TunedModel::TunedModel(const fs::path& base, const SafeTensors& stored, ModelLos
         files_["adapter_config.json"] = adapterConfig(base);
         if (options.hasNewHead) files_["config.json"] = config;  // PEFT has no place for the labels.
     } else {
-        const auto keep = [&](const char* name) {
-            if (formats::isListed(base / name))
-                files_[name] = formats::File{base / name}.readToEnd(formats::maxDescriptionBytes);
-        };
-        std::ranges::for_each(keptFiles, keep);
-        if (!options.hasNewHead) std::ranges::for_each(sentenceFiles, keep);
+        files_ = readTokenizerFiles(base);
+        if (!options.hasNewHead) files_.merge(readListed(base, sentenceFiles));
         const bool widens = options.type == DType::F32 && loss_.model().type != DType::F32;
         files_["config.json"] = widens ? patchConfig(config, R"({"dtype":"float32","torch_dtype":"float32"})") : config;
     }
@@ -214,7 +241,7 @@ std::string TunedModel::adapterConfig(const fs::path& base) const {
 
 void TunedModel::write(const fs::path& folder, const WeightSource& trained) const {
     const ModelTrainerOptions& options = loss_.options();
-    GatheredWeights weights;
+    GatheredWeights weights{trained};
     if (options.loraRank > 0) {
         for (const std::string& name : trained.names())
             weights.tensors["base_model.model." + classNameOf(name)] = {&trained, name, trained.describe(name)};

@@ -39,6 +39,9 @@ private:
     std::map<std::string, std::string> files_;  ///< The bytes of each, by its name.
 };
 
+/// The bytes of each file that says how a folder's model reads and ends text, by its name.
+std::map<std::string, std::string> readTokenizerFiles(const std::filesystem::path& folder);
+
 /// The text of config.json with a JSON merge patch applied, and its keys in their order.
 std::string patchConfig(const std::string& config, const std::string& patch);
 

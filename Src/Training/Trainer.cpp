@@ -15,6 +15,7 @@ module;
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -46,6 +47,12 @@ std::string savedNameOf(const std::string& state) {
     return "keel.state." + state;
 }
 
+/// Empty unless they are in a file.
+std::filesystem::path fileOf(const WeightSource& weights) {
+    std::error_code ignored;
+    return std::filesystem::canonical(weights.origin(), ignored);
+}
+
 /// Before anything is allocated.
 void requireResumable(const CheckpointContents& checkpoint, const TrainingPlan& plan, const RunIdentity& run) {
     checkpoint.requireOptimizerAndSeedOf(run);
@@ -72,6 +79,7 @@ struct Trainer::State {
         : plan(std::move(planned)),
           optimizer(options.optimizer),
           run(std::move(identity)),
+          origin(fileOf(weights)),
           outcomes(context.allocate(keptResults * sizeof(StepOutcome), MemoryKind::Pinned)),
           network(context, plan.plan, weights, options.network) {
         for (std::unique_ptr<Fence>& fence : arrived) fence = context.makeFence();
@@ -115,7 +123,8 @@ struct Trainer::State {
     TrainingPlan plan;
     Optimizer optimizer;
     RunIdentity run;
-    Buffer outcomes;  ///< A ring. It must outlast the network, whose end waits for the copies to it.
+    std::filesystem::path origin;  ///< Of the weights that it began with.
+    Buffer outcomes;               ///< A ring. It must outlast the network, whose end waits for the copies to it.
     std::array<std::unique_ptr<Fence>, keptResults> arrived;
     Network network;
 
@@ -244,6 +253,9 @@ void Trainer::save(const std::filesystem::path& path, std::string_view notes) co
     const auto claim = detail::internalsOf(context()).use.claim();
     require(state_->microBatches == 0, "a checkpoint is saved between steps, and this one has had {} micro-batches",
             state_->microBatches);
+    std::error_code ignored;
+    require(!equivalent(path, state_->origin, ignored), "{} has the weights that this run began with; save elsewhere",
+            path.string());
     const std::unique_ptr<SelectedTensors> tensors = state_->select(Kind::Trained, Kind::Moment);
     for (const std::string& state : state_->plan.states) tensors->addState(savedNameOf(state), network().view(state));
     writeCheckpoint(path, *tensors, state_->run, steps(), notes);

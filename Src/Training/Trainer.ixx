@@ -121,7 +121,7 @@ public:
     std::unique_ptr<WeightSource> trainedWeights() const;
 
     /// Waits, and writes all that training has changed, between two steps. The file appears whole or not at all, in
-    /// place of any that was there. The notes are the caller's own, such as a position in the data.
+    /// place of any but the run's first weights. The notes are the caller's own, such as a position in the data.
     void save(const std::filesystem::path& path, std::string_view notes = {}) const;
 
 private:

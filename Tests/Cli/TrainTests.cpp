@@ -1,8 +1,11 @@
 // keel train, and its footprint.
 
+#include <fcntl.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <csignal>
 #include <cstddef>
@@ -16,6 +19,7 @@
 
 #include "FineTuning/TrainingFiles.h"
 #include "Support/Checks.h"
+#include "Support/FileSizeLimit.h"
 #include "Support/Programs.h"
 
 import Keel.Test;
@@ -127,6 +131,29 @@ TEST_CASE("Ctrl-C saves first", "[cli][training]") {
         runProgram("keel", job.train("tuned", options + Words{"--steps", std::to_string(steps + 1), "--resume"}));
     CHECK(resumed.status == 0);
     CHECK_THAT(resumed.messages, ContainsSubstring("resuming after step " + std::to_string(steps)));
+}
+
+TEST_CASE("Ctrl-C saves though it has ended the reader of the messages too", "[cli][training]") {
+    const Job job;
+    std::array<int, 2> ends{};
+    REQUIRE(pipe2(ends.data(), O_CLOEXEC) == 0);
+    close(ends[0]);
+    const Words options{"--device", "cpu", "--lora", "2", "--chunk", "16", "--steps", "5000"};
+    const Outcome stopped = runProgram("keel", job.train("tuned", options), {.messages = ends[1]}, [&](pid_t run) {
+        job.awaitSteps("tuned", 2);
+        kill(run, SIGINT);
+    });
+    close(ends[1]);
+    CHECK(stopped.status == 130);
+    CHECK(exists(job.folder / "tuned/training.checkpoint"));
+}
+
+TEST_CASE("keel train names a file that it cannot write", "[cli][training]") {
+    const Job job;
+    const FileSizeLimit limit{1 << 20};
+    const Outcome outcome = runProgram("keel", job.train("tuned", {"--device", "cpu", "--steps", "1"}));
+    CHECK(outcome.status == 1);
+    CHECK_THAT(outcome.messages, ContainsSubstring("model.safetensors: cannot be written"));
 }
 
 TEST_CASE("A run that is killed at random moments always resumes, to the same bytes", "[cli][training]") {

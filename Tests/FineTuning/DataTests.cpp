@@ -31,8 +31,8 @@ struct Reader {
     explicit Reader(const std::filesystem::path& model = tinyModel()) : files(model) {}
 
     TrainingData read(const std::string& bytes, const DataOptions& options = {}) const {
-        writeFile(folder / "data", bytes);
-        return TrainingData::read(folder / "data", files, config, options);
+        writeFile(folder / name, bytes);
+        return TrainingData::read(folder / name, files, config, options);
     }
 
     /// Each example's text, with brackets around what is learnt.
@@ -63,6 +63,7 @@ struct Reader {
     }
 
     TemporaryFolder folder;
+    std::string name = "data";
     ModelFiles files;
     ModelConfig config = ModelConfig::read(files);
     Tokenizer tokenizer{files.tokenizer()};
@@ -147,6 +148,33 @@ TEST_CASE("Data reads alike however it was saved", "[training]") {
     CHECK_REFUSED(reader.read(" \n\n"), std::runtime_error, "has no text to learn from");
     CHECK_REFUSED(reader.read("caf\xE9"), std::runtime_error, "UTF-8");
     CHECK_REFUSED(reader.read("[\n" + first + "\n]"), std::runtime_error, "expected JSON Lines");
+}
+
+TEST_CASE("A file's name settles what its start leaves in doubt", "[training]") {
+    Reader reader;
+    reader.name = "data.txt";
+    for (const std::string prose : {"{\"Hello,\" she said.}\n", "{\nint x;\n}\n"})
+        CHECK(reader.marked(prose) == Texts{"[" + prose + "$]"});
+    checkStarts(reader.problems("{\"text\": \"cut\n{\"text\": \"whole\"}"), {"line 1: is not valid JSON"});
+    CHECK_REFUSED(reader.read(R"([ {"text": "One"} ])"), std::runtime_error, "expected JSON Lines");
+
+    for (const char* const name : {"data.ndjson", "DATA.JSONL"}) {
+        reader.name = name;
+        checkStarts(reader.problems("{'text': 'One'}"), {"line 1: is not valid JSON"});
+    }
+}
+
+TEST_CASE("A misspelt role or a missing answer is named, and a call of a tool is an answer", "[training]") {
+    const auto endingIn = [](const std::string& message) {
+        const std::string line = R"({"messages": [{"role": "user", "content": "Hi"},)"
+                                 R"({"role": "assistant", "content": "Hello"}, {"role": "user", "content": "Bye"},)";
+        return Reader{}.problems(line + message + "]}", {.chatTemplate = turnsTemplate});
+    };
+    checkStarts(endingIn(R"({"role": "Assistant", "content": "So long"})"), {"line 1: a message's role is"});
+    checkStarts(endingIn(R"({"role": "assistant", "content": null})"), {"line 1: an answer has no content"});
+    checkStarts(endingIn(R"({"role": "assistant", "contents": "So long"})"), {"line 1: an answer has no content"});
+    checkStarts(endingIn(R"({"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]})"),
+                {});
 }
 
 TEST_CASE("Plain text is cut so that every token is learnt once", "[training]") {

@@ -19,7 +19,6 @@
 #include "Support/Checks.h"
 #include "Support/FileSizeLimit.h"
 
-import Keel.FineTuning;
 import Keel.Test;
 
 using namespace keel;
@@ -240,4 +239,30 @@ TEST_CASE("A run that diverges ends, and writes no model", "[training]") {
     CHECK_REFUSED(shop.run(shop.output), std::runtime_error, "not finite in the last 10 steps");
     CHECK(!exists(shop.output / "model.safetensors"));
     CHECK(readFile(shop.output / "log.jsonl").ends_with("\"skipped\":true}\n"));
+}
+
+TEST_CASE("Weights that the last step left infinite are not written", "[training]") {
+    Workshop shop;
+    shop.options = {.model = {.chunk = 32, .loraRank = GENERATE(0, 2)}, .steps = 1, .learningRate = 1e300};
+    CHECK_REFUSED(shop.run(shop.output), std::runtime_error, "not finite in");
+    for (const auto& [name, bytes] : contentsOf(shop.output)) CHECK((name == "log.jsonl" || name == "training.json"));
+}
+
+TEST_CASE("A run does not resume once its model has another template", "[training]") {
+    Workshop shop;
+    const TemporaryFolder base{tinyModel()};
+    shop.model = base.path();
+    shop.start(shop.output).checkpoint();
+    writeFile(base / "chat_template.jinja", turnsTemplate);
+    shop.options.resume = true;
+    CHECK_REFUSED(shop.start(shop.output), std::runtime_error, "other files for its tokenizer");
+}
+
+TEST_CASE("A pass is no larger than its data within a budget, nor than its sequences within a chunk", "[training]") {
+    const Workshop shop;
+    const auto plan = [&](const FineTuningOptions& options) {
+        return FineTuner::plan(shop.context->getSpec(), shop.model, shop.data, options);
+    };
+    CHECK(plan({.budget = std::size_t{1} << 30}).options.chunk == plan({}).options.chunk);
+    CHECK(plan({.model = {.sequences = 3, .chunk = 256}, .epochs = 1}).steps == 12 / 3);
 }

@@ -201,3 +201,15 @@ TEMPLATE_TEST_CASE("A full disk loses no earlier checkpoint, and training goes o
     trainer.accumulate();
     CHECK_REFUSED(trainer.save(folder / "checkpoint"), std::invalid_argument, "saved between steps");
 }
+
+TEST_CASE("A checkpoint never replaces the weights that its run began with", "[training]") {
+    const auto context = contextOn(Cpu::id);
+    const Regression model;
+    const TemporaryFolder folder;
+    SafeTensors::write(folder / "model.safetensors", model.file);
+    std::filesystem::create_directory_symlink(folder.path(), folder / "link");
+    const Trainer trainer{*context, model, SafeTensors{folder.path()}};
+    for (const char* const spelling : {"model.safetensors", "link/model.safetensors"})
+        CHECK_REFUSED(trainer.save(folder / spelling), std::invalid_argument, "that this run began with");
+    CHECK(SafeTensors{folder.path()}.names() == model.file.names());
+}
