@@ -16,6 +16,7 @@ module;
 module Keel.Operations;
 
 import Keel.Kernels;
+import :PointwiseRules;
 import :Support;
 import :Windows;
 
@@ -121,7 +122,7 @@ void differentiate(Backward& pass, Normalization norm, bool usesBatch, const std
                    const Value& y) {
     Value dy = pass.of(y);
     if (residual && norm.rectifies) {
-        dy = throughRelu(y, dy);
+        dy = activationGradient(y, dy, Activation::Relu);
         norm.rectifies = false;
     }
     if (pass.wants(residual)) pass.add(*residual, dy);

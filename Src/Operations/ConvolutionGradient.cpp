@@ -3,7 +3,6 @@ module;
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -13,6 +12,8 @@ module;
 module Keel.Operations;
 
 import Keel.Kernels;
+import :PointwiseRules;
+import :Rules;
 import :Support;
 import :Windows;
 
@@ -85,32 +86,23 @@ Launch filterGradient(NodeSetup& node, const ConvolutionProblem& forward, const 
     };
 }
 
-Value biasGradient(const Value& dy) {
-    std::vector<int> axes(dy.shape().rank() - 1);
-    std::iota(axes.begin(), axes.end(), 0);
-    return reduce(dy, Reduction::Sum, {.axes = axes, .fp32Output = true}, "bias");
-}
-
 }  // namespace
-
-Value throughRelu(const Value& y, const Value& dy) {
-    return where(y, dy, 0, "relu");
-}
 
 GradientRule convolutionGradient(const ConvolutionProblem& sizes, const ConvolutionOperands& operands, const Value& y) {
     return [=](Backward& pass) {
-        const Value dy = sizes.activation == Activation::Relu ? throughRelu(y, pass.of(y)) : pass.of(y);
-        // Both kernels add what the operand already has as they write.
-        const auto give = [&](const Value& operand, const char* name, auto setup) {
+        Value dy = pass.of(y);
+        if (sizes.activation == Activation::Relu) dy = activationGradient(y, dy, Activation::Relu);
+        // Both kernels add what the operand already has as they write, if that is in the type that they write.
+        const auto give = [&](const Value& operand, DType type, const char* name, auto setup) {
             if (!pass.wants(operand)) return;
-            const std::optional<Value> sum = pass.takeSum(operand);
+            const std::optional<Value> sum = gradientTypeOf(operand) == type ? pass.takeSum(operand) : std::nullopt;
             pass.add(operand,
                      addNode(dy, name, [&](NodeSetup& node) { return setup(node, sizes, operands, dy, sum); }));
         };
         if (pass.wants(operands.residual)) pass.add(*operands.residual, dy);
-        if (pass.wants(operands.bias)) pass.add(*operands.bias, biasGradient(dy));
-        if (operands.isStoredLayout) give(operands.filters, "weight", filterGradient);
-        give(operands.x, "input", inputGradient);
+        if (operands.bias) addSummed(pass, *operands.bias, dy);
+        if (operands.isStoredLayout) give(operands.filters, DType::F32, "weight", filterGradient);
+        give(operands.x, sizes.type, "input", inputGradient);
     };
 }
 

@@ -35,9 +35,6 @@ struct ConvolutionOperands {
 GradientRule convolutionGradient(const kernels::ConvolutionProblem& sizes, const ConvolutionOperands& operands,
                                  const Value& y);
 
-/// The gradient ahead of the ReLU whose result is y.
-Value throughRelu(const Value& y, const Value& dy);
-
 /// Refuses an epsilon or a momentum that is out of range.
 void checkBatchNorm(const BatchNorm& norm);
 

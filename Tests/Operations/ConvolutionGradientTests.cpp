@@ -93,6 +93,19 @@ GradientCase convolving(std::string name, Images in, const ConvolutionOptions& g
             }};
 }
 
+/// What it has been given so far is fp32, whatever its own type.
+void weightAsInput(GradientTrial& trial) {
+    const Images in{2, 3, 4, 8};
+    trial.weight("x", in.shape(), 1);
+    trial.weight("conv.weight", {16, 8, 1, 1});
+    const Value x = trial.graph().weight("x", trial.type(), in.shape());
+    for (int use = 0; use < 2; ++use) {
+        trial.differentiate(convolution(x, "conv", {.features = 16, .bias = false}), [](const Point& at) {
+            return reference::product(at["x"], {16, 8, at["conv.weight"].values});
+        });
+    }
+}
+
 GradientCase normalizing(std::string name, const TensorShape& shape, Activation activation, bool isFrozen = false) {
     return {.name = std::move(name),
             .build =
@@ -146,6 +159,7 @@ std::vector<GradientCase> cases() {
         convolving("shared, with a stride", {2, 7, 6, 8}, {.features = 8, .size = 3, .stride = 2, .padding = 1}, {}, 2),
         convolving("shared, with no stride", {2, 4, 5, 8}, {.features = 8, .size = 3, .activation = Relu},
                    {{2, 2, 3, 8}}, 2),
+        {"a weight as the input", weightAsInput},
         convolving("many places", {2, 20, 31, 8}, {.features = 16, .size = 2, .bias = false}),
         convolving("unlike axes", {2, 11, 8, 5},
                    {.features = 19,
