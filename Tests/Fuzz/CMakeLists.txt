@@ -1,10 +1,11 @@
 find_package(ZLIB REQUIRED)
 
 # Compiled in every build, so that it keeps up with the library.
-add_library(keel-fuzz-targets OBJECT Mutator.cpp ReplyTargets.cpp Targets.cpp ../Support/Files.cpp)
+add_library(keel-fuzz-targets OBJECT Mutator.cpp ReplyTargets.cpp Targets.cpp TrainingTargets.cpp ../Support/Files.cpp)
 target_include_directories(keel-fuzz-targets PRIVATE ..)
 target_compile_definitions(keel-fuzz-targets PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(keel-fuzz-targets PUBLIC Keel::Keel nlohmann_json::nlohmann_json simdutf::simdutf ZLIB::ZLIB)
+target_link_libraries(keel-fuzz-targets PUBLIC
+    Keel::Keel Keel::Training nlohmann_json::nlohmann_json simdutf::simdutf ZLIB::ZLIB)
 keel_enable_warnings(keel-fuzz-targets)
 
 if(KEEL_BUILD_FUZZER)

@@ -15,8 +15,10 @@
 #include <string_view>
 #include <vector>
 
+#include "Refusable.h"
 #include "ReplyTargets.h"
 #include "Support/Files.h"
+#include "TrainingTargets.h"
 
 import Keel;
 
@@ -26,10 +28,6 @@ using namespace keel::test;
 namespace {
 
 constexpr std::size_t memoryCap = std::size_t{64} << 20;
-
-void refusable(const auto& work) try { work(); } catch (const std::runtime_error&) {  // A file's refusal.
-} catch (const std::invalid_argument&) {                                              // An argument's.
-}
 
 /// A folder that holds these bytes under this name.
 const std::filesystem::path& folderWith(const char* name, std::string_view bytes) {
@@ -217,12 +215,13 @@ void decodeImage(std::string_view bytes) {
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
     static const auto target = [] {
         const std::map<std::string_view, void (*)(std::string_view)> targets{
-            {"template", renderChat},  {"safetensors", readWeights},
-            {"config", readConfig},    {"tokenizer", readTokenizer},
-            {"pipeline", runPipeline}, {"reply", parseReply},
-            {"format", compileFormat}, {"checkpoint", restoreCheckpoint},
-            {"image", decodeImage},    {"folder", readLesserFiles},
-            {"pieces", readPieces},    {"charsmap", readCharacterMap}};
+            {"template", renderChat},   {"safetensors", readWeights},
+            {"config", readConfig},     {"tokenizer", readTokenizer},
+            {"pipeline", runPipeline},  {"reply", parseReply},
+            {"format", compileFormat},  {"checkpoint", restoreCheckpoint},
+            {"image", decodeImage},     {"folder", readLesserFiles},
+            {"pieces", readPieces},     {"charsmap", readCharacterMap},
+            {"examples", readExamples}, {"resume", resumeRun}};
         const char* const name = std::getenv("KEEL_FUZZ");
         return targets.at(name != nullptr ? name : "");
     }();
