@@ -126,12 +126,15 @@ Example DecoderReader::completion(std::string_view prompt, std::string_view answ
     Ids ids = encode(std::string{prompt}.append(answer), true);
     if (sharedStart(given, ids) < given.size()) {
         // A token spans the two, but the model will be asked with the prompt's own.
+        Ids apart = given;
         const Ids rest = encode(answer, false);
-        ids = given;
-        ids.insert(ids.end(), rest.begin(), rest.end());
+        apart.insert(apart.end(), rest.begin(), rest.end());
+        // Some tokenizers put a space ahead of any text, which is not the answer's to teach.
+        if (prompts_.tokenizer().decode(apart) == prompts_.tokenizer().decode(ids)) ids = std::move(apart);
     }
+    const std::size_t first = sharedStart(given, ids);
     end(ids);
-    return learningFrom(given.size(), std::move(ids));
+    return learningFrom(first, std::move(ids));
 }
 
 Example DecoderReader::answer(const ChatPrompt& before, const ChatPrompt& after) const {

@@ -82,6 +82,9 @@ struct FineTuner::State {
             require(resumed->steps() <= plan.summary.steps, "the run has taken {} steps, so it cannot end after {}",
                     resumed->steps(), plan.summary.steps);
             earlierLog = resumed->notes();
+        } else if (formats::isListed(output.chart())) {
+            // The chart follows a checkpoint, so one was deleted. To start again would replace a finished model.
+            formats::fail(output.path(), "no longer has its run's checkpoint; choose another output");
         }
         ModelTrainer loaded{context, plan.model, stored, plan.summary.options, resumed};
         // Until now, a failure has left a new folder empty, and so free for another try.

@@ -96,6 +96,15 @@ TEST_CASE("Only completions and the assistant's turns are learnt, each with its 
           Texts{"system:\nBe brief.$\nuser:\nHi$\nassistant:\nHello$\nuser:\nBye$\nassistant:\n[So long$]"});
 }
 
+TEST_CASE("A tokenizer that starts each text with a space adds none to a completion", "[training]") {
+    const TemporaryFolder model;
+    std::filesystem::copy(tinyModel() / "config.json", model.path());
+    std::filesystem::copy(sourcePath("Tests/Data/Tokenizers/llama2/tokenizer.json"), model.path());
+    // "n " is one token, so the two cannot be cut apart.
+    const Texts marked = Reader{model.path()}.marked(R"({"prompt": "On", "completion": " the mat"})");
+    CHECK(marked == Texts{"$ O[n the mat$]"});
+}
+
 TEST_CASE("An answer that later turns rewrite is learnt as it was first given", "[training]") {
     // As reasoning models' templates do, it keeps the thoughts of the last answer alone.
     const std::string forgetful =

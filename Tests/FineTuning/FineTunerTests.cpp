@@ -216,6 +216,18 @@ TEST_CASE("The output is never the model, a folder of other files, or another ru
     CHECK_REFUSED(shop.start(shop.output), std::runtime_error, "in use by another run");
 }
 
+TEST_CASE("A run whose checkpoint was deleted is not started again over its result", "[training]") {
+    Workshop shop;
+    {
+        FineTuner tuner = shop.start(shop.output);
+        tuner.step();
+        tuner.finish();
+    }
+    fs::remove(shop.output / "training.checkpoint");
+    shop.options.resume = true;
+    CHECK_REFUSED(shop.start(shop.output), std::runtime_error, "no longer has its run's checkpoint");
+}
+
 TEST_CASE("A full disk leaves no part of a model, and loses no checkpoint", "[training]") {
     Workshop shop;
     FineTuner tuner = shop.start(shop.output);
