@@ -254,7 +254,7 @@ TEST_CASE("keel generate profiles on request, and reads numbers as decimal", "[c
 TEST_CASE("The sample that replays its own graph gets every frame right", "[cuda]") {
     contextOn(Cuda::id);
     CHECK(runProgram("sample-host-graph", {}).output == "10000 frames, 0 wrong values, 0 allocations\n");
-    CHECK(runProgram("sample-operator", {}).output == "relu(x^2 - 4): 0 0 5 12\n");
+    CHECK(runProgram("sample-operator", {}).output == "relu(x^2 - 4): 0 0 5 12\nits slopes: 0 0 6 8\n");
 }
 
 TEST_CASE("keel devices ends with the CPU", "[cli]") {
