@@ -216,6 +216,23 @@ TEST_CASE("The output is never the model, a folder of other files, or another ru
     CHECK_REFUSED(shop.start(shop.output), std::runtime_error, "in use by another run");
 }
 
+// Never write that folder again: it stands for what users have stored.
+TEST_CASE("A run that version 1 stopped goes on as if it had not", "[training]") {
+    Workshop shop{Cpu::id, readFile(sourcePath("Tests/Data/Training/stopped-v1.jsonl"))};
+    shop.options = {.model = {.type = DType::F32, .loraRank = 1, .loraLayers = {"k_proj"}},
+                    .steps = 4,
+                    .learningRate = 0.01,
+                    .schedule = Schedule::Constant,
+                    .resume = true};
+    fs::copy(sourcePath("Tests/Data/Training/stopped-v1"), shop.output);
+    CHECK(shop.start(shop.output).history().size() == 2);
+    const std::vector<StepRecord> resumed = shop.run(shop.output);
+    const std::vector<StepRecord> whole = shop.run(shop.folder / "whole");
+    REQUIRE(resumed.size() == whole.size());
+    for (std::size_t i = 0; i < whole.size(); ++i)
+        CHECK(std::abs(resumed[i].result.loss - whole[i].result.loss) < 1e-4);
+}
+
 TEST_CASE("A run whose checkpoint was deleted is not started again over its result", "[training]") {
     Workshop shop;
     {
