@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 // The choices that a model's configuration, an operation and its kernels all need to name.
 namespace keel {
@@ -27,17 +28,22 @@ enum class Quantization : std::uint8_t {
     Int4Group64,  ///< The same, for each 64.
     Int4Group32,  ///< The same, for each 32.
     Int8,         ///< Whole numbers from -127 to 127, with a scale for each output row. Only the CPU has it.
+    Fp8Block,     ///< E4M3, with a scale for each 128 inputs.
+    Mxfp4,        ///< E2M1, with a power of two for each 32 inputs.
+    Nvfp4,        ///< E2M1, with an E4M3 scale for each 16 inputs, and an fp32 one for each output row.
+    Stored,       ///< Only in a model's options: each matrix stays as its folder has it.
 };
 
-/// "none", "fp8", "int4", "int4-g64", "int4-g32" or "int8".
+/// "none", "fp8", "int4", "int4-g64", "int4-g32", "int8", "fp8-block", "mxfp4", "nvfp4" or "stored".
 constexpr std::string_view toString(Quantization format) {
-    constexpr std::array names{"none", "fp8", "int4", "int4-g64", "int4-g32", "int8"};
+    constexpr std::array names{"none", "fp8",       "int4",  "int4-g64", "int4-g32",
+                               "int8", "fp8-block", "mxfp4", "nvfp4",    "stored"};
     return names[static_cast<std::size_t>(format)];
 }
 
-enum class RotaryScaling : std::uint8_t { None, Linear, Llama3, Yarn };
+enum class RotaryScaling : std::uint8_t { None, Linear, Llama3, Yarn, LongRope };
 
-/// Rotary position embedding (RoPE). Element i of a head rotates as a pair with element i + headSize / 2.
+/// Rotary position embedding (RoPE). Element i of a head rotates as a pair with element i + width / 2.
 struct Rotary {
     double theta = 10000;
     RotaryScaling scaling = RotaryScaling::None;
@@ -53,6 +59,14 @@ struct Rotary {
     double slowTurns = 1;
     bool blendsWholePairs = true;  ///< Whether that range is widened to whole pairs.
     double magnitude = 1;          ///< Multiplies the sines and cosines.
+    int width = 0;                 ///< How many of a head's elements rotate, from its first on. Zero means all.
+    double turningShare = 1;       ///< Of the pairs, the fastest first. The others stand still.
+    /// LongRoPE divides each pair's frequency by a factor: the long one throughout a sequence that has more tokens than
+    /// originalContext, and otherwise the short one.
+    std::vector<double> shortFactors;
+    std::vector<double> longFactors;
+    /// Attention multiplies a query by 1 + queryGrowth * ln(1 + floor(position / originalContext)).
+    double queryGrowth = 0;
 
     bool operator==(const Rotary&) const = default;
 };

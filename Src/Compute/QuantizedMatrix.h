@@ -26,6 +26,19 @@ KEEL_HOST_DEVICE inline float decodeFp8(std::uint8_t code) {
     return code < 0x80 ? value : -value;
 }
 
+/// E2M1: a sign, and one of 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
+KEEL_HOST_DEVICE inline float decodeFp4(std::uint32_t code) {
+    const std::uint32_t magnitude = code & 7;
+    const float value =
+        magnitude < 2 ? static_cast<float>(magnitude) / 2 : bitsAs<float>((magnitude + (126 << 1)) << 22);
+    return (code & 8) == 0 ? value : -value;
+}
+
+/// E8M0: two to the power of the code less 127. Keel never writes its NaN.
+KEEL_HOST_DEVICE inline float decodePowerOfTwo(std::uint8_t code) {
+    return code == 0 ? 0x1p-127F : bitsAs<float>(std::uint32_t{code} << 23);
+}
+
 /// A 4-bit group's weights are (code - zero) * scale. The zero point takes the last four bits of the fp32 scale.
 struct Int4Group {
     /// Codes lie in blocks of this many columns, which hold one, two or four groups.
@@ -44,8 +57,13 @@ struct Int4Group {
 };
 
 /// The layout of a quantized weight: the codes of every row, padded with zero weights, and then the scales of every
-/// row. FP8 and Int8 have one fp32 scale for a row, and Int4 an Int4Group for every groupSize() columns, padding
-/// included.
+/// row, in words of four bytes. Codes of four bits all lie as Int4's do.
+///
+///     Fp8, Int8   An fp32 for the row
+///     Fp8Block    An fp32 for each block of 128 columns
+///     Int4        An Int4Group for each group, padding included
+///     Mxfp4       An E8M0 byte for each group, likewise
+///     Nvfp4       An E4M3 byte for each group, likewise. After those of all rows comes an fp32 factor for each row
 struct QuantizedMatrix {
     Quantization format = Quantization::None;
     std::int64_t rows = 0;
@@ -55,38 +73,63 @@ struct QuantizedMatrix {
         return format == Quantization::Int4 || format == Quantization::Int4Group64 ||
                format == Quantization::Int4Group32;
     }
-    /// The columns that share an Int4Group.
+    KEEL_HOST_DEVICE constexpr bool isFp4() const {
+        return format == Quantization::Mxfp4 || format == Quantization::Nvfp4;
+    }
+    KEEL_HOST_DEVICE constexpr bool hasFourBits() const { return isInt4() || isFp4(); }
+    KEEL_HOST_DEVICE constexpr bool hasGroups() const { return hasFourBits() || format == Quantization::Fp8Block; }
+    /// The columns that share a scale, if the format has groups.
     KEEL_HOST_DEVICE constexpr int groupSize() const { return Int4Group::size / groupsPerBlock(); }
     KEEL_HOST_DEVICE constexpr int groupsPerBlock() const {
-        return format == Quantization::Int4Group32 ? 4 : format == Quantization::Int4Group64 ? 2 : 1;
+        switch (format) {
+            case Quantization::Nvfp4: return 8;
+            case Quantization::Mxfp4:
+            case Quantization::Int4Group32: return 4;
+            case Quantization::Int4Group64: return 2;
+            default: return 1;
+        }
     }
+    /// In words.
     KEEL_HOST_DEVICE std::int64_t scalesPerRow() const {
-        return isInt4() ? ceilDiv(columns, Int4Group::size) * groupsPerBlock() : 1;
+        return hasGroups() ? ceilDiv(columns, Int4Group::size) * (groupsPerBlock() / (isFp4() ? 4 : 1)) : 1;
     }
     KEEL_HOST_DEVICE std::int64_t rowBytes() const {
-        return isInt4() ? roundUp(columns, Int4Group::size) / 2 : roundUp(columns, 16);
+        if (!hasGroups()) return roundUp(columns, 16);
+        return roundUp(columns, Int4Group::size) / (hasFourBits() ? 2 : 1);
     }
     KEEL_HOST_DEVICE std::int64_t scalesOffset() const { return rows * rowBytes(); }
-    KEEL_HOST_DEVICE std::int64_t bytes() const { return scalesOffset() + rows * scalesPerRow() * 4; }
+    KEEL_HOST_DEVICE std::int64_t rowFactorsOffset() const { return scalesOffset() + rows * scalesPerRow() * 4; }
+    KEEL_HOST_DEVICE std::int64_t bytes() const {
+        return rowFactorsOffset() + (format == Quantization::Nvfp4 ? rows * 4 : 0);
+    }
 
     template <class Scale>
     KEEL_HOST_DEVICE const Scale* scales(const void* data) const {
         return reinterpret_cast<const Scale*>(static_cast<const std::uint8_t*>(data) + scalesOffset());
     }
+    KEEL_HOST_DEVICE const float* rowFactors(const void* data) const {
+        return reinterpret_cast<const float*>(static_cast<const std::uint8_t*>(data) + rowFactorsOffset());
+    }
 
     KEEL_HOST_DEVICE float at(const void* data, std::int64_t row, std::int64_t column) const {
         const std::uint8_t* const codes = static_cast<const std::uint8_t*>(data) + row * rowBytes();
-        if (format == Quantization::Fp8) return decodeFp8(codes[column]) * scales<float>(data)[row];
+        const std::int64_t first = row * scalesPerRow();
+        const std::int64_t group = hasGroups() ? column / groupSize() : 0;
         if (format == Quantization::Int8)
             return static_cast<float>(bitsAs<std::int8_t>(codes[column])) * scales<float>(data)[row];
+        if (!hasFourBits()) return decodeFp8(codes[column]) * scales<float>(data)[first + group];
 
-        const std::int64_t block = column / Int4Group::size;
+        const auto* const block =
+            reinterpret_cast<const std::uint32_t*>(codes) + column / Int4Group::size * Int4Group::words;
         const auto element = static_cast<int>(column % Int4Group::size);
-        const Int4Group group = scales<Int4Group>(data)[row * scalesPerRow() + column / groupSize()];
-        const std::uint32_t word =
-            reinterpret_cast<const std::uint32_t*>(codes)[block * Int4Group::words + Int4Group::wordOf(element)];
-        return static_cast<float>(static_cast<int>(word >> Int4Group::shiftOf(element) & 15) - group.zero()) *
-               group.scale();
+        const std::uint32_t code = block[Int4Group::wordOf(element)] >> Int4Group::shiftOf(element) & 15;
+        if (isInt4()) {
+            const Int4Group shared = scales<Int4Group>(data)[first + group];
+            return static_cast<float>(static_cast<int>(code) - shared.zero()) * shared.scale();
+        }
+        const std::uint8_t scale = scales<std::uint8_t>(data)[first * 4 + group];
+        if (format == Quantization::Mxfp4) return decodeFp4(code) * decodePowerOfTwo(scale);
+        return decodeFp4(code) * decodeFp8(scale) * rowFactors(data)[row];
     }
 };
 

@@ -1,6 +1,7 @@
 module;
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,9 +13,13 @@ export module Keel.Compute:WeightSource;
 
 export namespace keel {
 
+/// What the bytes of a uint8 tensor stand for. Keel computes in no float of eight bits, so those are not types.
+enum class ByteFormat : std::uint8_t { Integer, E4M3, E8M0 };
+
 struct StoredTensor {
     DType type = DType::F32;
     TensorShape shape;
+    ByteFormat byteFormat = ByteFormat::Integer;
 };
 
 /// Named, dense, row-major tensors that a network's weights are read from.

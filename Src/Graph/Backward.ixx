@@ -30,6 +30,7 @@ public:
     /// Adds to what other nodes gave the operand. The gradient has the operand's shape, and is cast if need be.
     void add(const Value& operand, const Value& gradient);
     /// Hands over what other nodes gave the operand, for a kernel that adds as it writes. The rule must add it back.
+    /// A weight's is fp32.
     std::optional<Value> takeSum(const Value& operand);
     /// Says that the operand's gradient from this node is zero.
     void skip(const Value& operand);

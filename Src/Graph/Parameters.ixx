@@ -90,6 +90,9 @@ struct ParameterPolicy {
     bool frozen = false;  ///< Whether training leaves it alone. It always leaves a quantized weight alone.
     std::optional<Lora> lora;
     float dropout = 0;  ///< In training, of a linear layer's result, if that is added to a residual.
+    /// Whether a quantized matrix has its columns in another order than its inputs, as GPTQ's activation order leaves
+    /// them. The layer `name` then gains the int32 weight `name`.input_order, which has each column's input.
+    bool reordersInputs = false;
 
     bool operator==(const ParameterPolicy&) const = default;
 };

@@ -1,7 +1,7 @@
 keel_sources(keel-core
     INTERFACES
-        Classification.ixx DraftModel.ixx Entity.ixx Generator.ixx ImageEncoder.ixx Keel.Models.ixx ModelConfig.ixx ModelFamily.ixx
-        Settings.ixx Support.ixx TextEncoder.ixx
+        Classification.ixx DraftModel.ixx Entity.ixx Generator.ixx ImageEncoder.ixx Keel.Models.ixx
+        ModelConfig.ixx ModelFamily.ixx SaveQuantized.ixx Settings.ixx Support.ixx TextEncoder.ixx
     PARTITIONS
         Adapter.ixx Amendments.ixx Checkpoint.ixx Merger.ixx ShapeBuckets.ixx
         DecoderAsEncoder.ixx PlacedText.ixx TextPlan.ixx TextRunner.ixx

@@ -36,6 +36,8 @@ struct GeneratorOptions {
     LoadProgress onProgress;
     /// Of the blocks' matrices. The output projection, but for GPT-2's, then takes Int8 on a CPU, and on a GPU FP8 if
     /// it is untied. `type` must have 16 bits: by default it is bf16, unless the configuration names fp16.
+    ///
+    /// A folder that is already quantized stays as it is stored, unless this or `type` is set. `type` alone expands it.
     Quantization quantization = Quantization::None;
     std::span<std::byte> memory;  ///< As for a network.
     /// Of the KV cache: None or Fp8, which about halves it. `type` must have 16 bits, as for `quantization`.
@@ -47,6 +49,9 @@ struct GeneratorOptions {
     std::optional<int> speculativeTokens;
     /// Makes the guesses, and is part of the footprint. Without one they are n-grams from earlier in the sequence.
     std::optional<DraftModel> draft;
+    /// For a model with recurrent layers: the states that are kept for shared prefixes and for rewinding, beyond those
+    /// that running sequences need. The manual gives the default.
+    std::optional<int> snapshots;
 
     /// Sets `type` or `quantization` from "fp32", "bf16", "fp16", "fp8", "int4", "int4-g64" or "int4-g32". Any other
     /// name throws std::invalid_argument.

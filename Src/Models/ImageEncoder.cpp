@@ -22,7 +22,7 @@ Plan planImages(const DeviceSpec& target, const ModelConfig& model, const ImageE
     const ImageEncoderOptions options = ImageEncoder::resolve(target, model, given);
     const ImageEncoderSpec& encoder = model.spec().imageEncoder.value();
     const auto graphOf = [&](std::int64_t images) {
-        Graph graph{target, detail::quantizeBlocks(encoder.names, options.quantization)};
+        Graph graph{target, detail::quantizeBlocks(model, encoder.names, options.quantization)};
         const auto [channels, height, width] = encoder.image;
         const Value pixels = graph.input("pixels", options.type.value(), {images, channels, height, width});
         const Value hidden = encoder.hidden ? encoder.hidden(pixels) : pixels;

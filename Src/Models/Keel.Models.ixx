@@ -11,6 +11,7 @@ export import :Generator;
 export import :ImageEncoder;
 export import :ModelConfig;
 export import :ModelFamily;
+export import :SaveQuantized;
 export import :Settings;
 export import :Support;
 export import :TextEncoder;

@@ -39,6 +39,9 @@ public:
     /// Whether it is loaded to generate, wherever the caller does not choose.
     bool generatesByDefault() const noexcept { return isDecoder() && !isTextEncoder(); }
 
+    /// How its folder is quantized, such as "gptq". It is empty for one that is not.
+    std::string storedQuantization() const;
+
     const std::string modelType;
     const DType type;  ///< What the folder says its weights are. Each tensor's own type is the truth.
     const int layers;

@@ -31,6 +31,8 @@ struct CheckpointNames {
     std::vector<std::pair<std::string, std::string>> spellings;
     std::vector<std::string> ignored;     ///< The endings of stored names that are not weights, such as saved masks.
     std::vector<std::string> headLayers;  ///< Any other layers that have no prefix, such as "pre_classifier".
+    /// Whether experts' matrices are stored as gpt-oss has them: transposed, and with gate and up taking turns.
+    bool interleavesExperts = false;
 };
 
 /// The rows of one pass. They may be a chunk of a prompt, or the latest token of several sequences.
@@ -41,6 +43,9 @@ struct DecoderInputs {
     /// Causal attention over the generator's KV cache. Each layer needs a name of its own.
     std::function<Value(const Value& qkv, std::string_view name, const AttentionOptions& options)> attention;
     std::optional<Value> picks;  ///< The rows whose logits are wanted, if they are not all.
+    /// Gated DeltaNet over the generator's recurrent states. Each layer needs a name of its own.
+    std::function<Value(const Value& qkvz, const Value& rates, std::string_view name, const DeltaNetOptions& options)>
+        deltaNet;
 
     /// Drops the other rows. Nothing after the last attention needs them, so a family can spare them that work.
     Value wanted(const Value& rows) const { return picks ? pickRows(rows, *picks) : rows; }
@@ -53,6 +58,7 @@ struct DecoderHead {
     std::optional<Norm> norm;
     bool bias = false;
     bool mayQuantize = true;
+    std::optional<float> softCap;  ///< Of the logits.
 };
 
 /// What a Generator runs.
@@ -66,6 +72,10 @@ struct DecoderSpec {
     /// A row for each token, or only those that are wanted.
     std::function<Value(const DecoderInputs&)> hidden;
     DecoderHead head;
+    bool isRecurrent = false;  ///< Whether any layer calls `deltaNet`.
+    /// LongRoPE's original context. A longer sequence has other keys from its start, so one that grows past this is
+    /// computed again.
+    std::optional<std::int64_t> shortContext;
 
     /// The head, as `linear` takes it.
     std::string headName() const { return names.tiedTo.value_or(names.head); }
@@ -74,7 +84,8 @@ struct DecoderSpec {
                 .bias = head.bias,
                 .norm = head.norm,
                 .fp32Output = true,
-                .quantization = head.mayQuantize ? std::nullopt : std::optional{Quantization::None}};
+                .quantization = head.mayQuantize ? std::nullopt : std::optional{Quantization::None},
+                .softCap = head.softCap};
     }
 };
 
@@ -151,6 +162,7 @@ struct ModelSpec {
     std::optional<DecoderSpec> decoder;
     std::optional<TextEncoderSpec> textEncoder;
     std::optional<ImageEncoderSpec> imageEncoder;
+    std::vector<std::string> omitted;  ///< The folder's other parts, which are not loaded, such as "vision".
 };
 
 /// Models that differ only by the settings in config.json.

@@ -43,7 +43,7 @@ DType resolveType(const ModelConfig& model, std::optional<DType> type, Quantizat
     return resolved;
 }
 
-PolicyByName quantizeBlocks(const CheckpointNames& names, Quantization quantization) {
+PolicyByName quantizeBlocks(const ModelConfig& /*model*/, const CheckpointNames& names, Quantization quantization) {
     return [blocks = names.blocks, quantization](std::string_view name) {
         return ParameterPolicy{name.starts_with(blocks) ? quantization : Quantization::None};
     };

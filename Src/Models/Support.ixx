@@ -19,11 +19,13 @@ export namespace keel::detail {
 /// Sets one of the two from "fp32", "bf16", "fp16", "fp8", "int4", "int4-g64" or "int4-g32". Any other name throws
 /// std::invalid_argument.
 void readWeightsName(std::string_view format, std::optional<DType>& type, Quantization& quantization);
+/// Stored, for a quantized folder of which nothing else is asked. Call it before the type is resolved.
+Quantization resolveQuantization(const ModelConfig& model, std::optional<DType> type, Quantization quantization);
 /// The type that the model computes in. Throws std::invalid_argument if the one asked for will not do.
 DType resolveType(const ModelConfig& model, std::optional<DType> type, Quantization quantization);
 
-/// Quantizes the linear layers in the blocks, and no others.
-PolicyByName quantizeBlocks(const CheckpointNames& names, Quantization quantization);
+/// Quantizes the linear layers in the blocks, and no others. Stored gives each matrix the form that it has on disk.
+PolicyByName quantizeBlocks(const ModelConfig& model, const CheckpointNames& names, Quantization quantization);
 
 // A family may be an application's own, so what its functions give is checked. These throw std::invalid_argument.
 

@@ -68,7 +68,7 @@ Value embeddingsOf(const Value& hidden, const Value& offsets, const SentenceConf
 Graph graphOf(const DeviceSpec& target, const ModelConfig& model, const TextEncoderOptions& options,
               std::int64_t rows) {
     const TextEncoderSpec& encoder = model.spec().textEncoder.value();
-    Graph graph{target, detail::quantizeBlocks(encoder.names, options.quantization)};
+    Graph graph{target, detail::quantizeBlocks(model, encoder.names, options.quantization)};
     const auto input = [&](const char* name, std::int64_t count) { return graph.input(name, DType::I32, {count}); };
     const TextInputs in{options.type.value(), input("tokens", rows), input("positions", rows), input("segments", rows),
                         input("offsets", textsIn(rows) + 1)};

@@ -29,7 +29,8 @@ constexpr std::int64_t largestIndex = std::numeric_limits<std::int32_t>::max();
 /// All but the addresses.
 kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv, const Sequences& sequences,
                                          const AttentionOptions& options) {
-    const auto& [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm] = options;
+    const auto& [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm, valueNormEpsilon, softCap, sinks,
+                 cacheOf] = options;
     requireOptions(node, qkv, options);
     if (sequences.quantization != Quantization::None && sequences.quantization != Quantization::Fp8) {
         node.refuse(formatted("expected the cache's quantization to be None or Fp8, found {}",
@@ -84,7 +85,8 @@ void requireHeads(const NodeSetup& node, const Value& qkv, int heads, int kvHead
 }
 
 void requireOptions(const NodeSetup& node, const Value& qkv, const AttentionOptions& options) {
-    const auto& [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm] = options;
+    const auto& [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm, valueNormEpsilon, softCap, sinks,
+                 cacheOf] = options;
     requireHeads(node, qkv, heads, kvHeads, headSize);
     if (scale && !(*scale > 0)) node.refuse(formatted("expected a scale above zero, found {}", *scale));
     if (window && *window < 1) node.refuse(formatted("expected a window of one key or more, found {}", *window));

@@ -2,6 +2,7 @@ module;
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 export module Keel.Operations:Attention;
@@ -33,12 +34,14 @@ struct Sequences {
     /// Of the cache: None or Fp8. FP8 rounds each head of a key or value to E4M3 under a scale of its own, which is a
     /// power of two and takes one more byte. It holds magnitudes up to 57,344, and a head with a larger gives NaN.
     Quantization quantization = Quantization::None;
+    /// [rows], for LongRoPE: not zero where the row's sequence takes the long factors. If absent, none does.
+    std::optional<Value> areLong;
 };
 
 struct AttentionOptions {
     int heads = 0;
     int kvHeads = 0;
-    int headSize = 0;            ///< Up to 512. In 16 bits, sizes 32, 64, 96, 128 and 256 run on tensor cores.
+    int headSize = 0;            ///< Up to 512. The manual lists the sizes that run on tensor cores.
     std::optional<float> scale;  ///< Of the scores. By default one over the root of the head size.
     std::optional<Rotary> rotary;
     /// A row sees only this many keys, its own included. What the pages wholly before them hold has no effect, so the
@@ -47,6 +50,13 @@ struct AttentionOptions {
     /// RMS norms of each query head and each key head, ahead of the rotation. Give both or neither.
     std::optional<Norm> queryNorm;
     std::optional<Norm> keyNorm;
+    /// If given, each value head is divided by its root mean square. That norm has no gain, and needs the other two.
+    std::optional<float> valueNormEpsilon;
+    std::optional<float> softCap;  ///< Each scaled score s becomes softCap * tanh(s / softCap).
+    /// Names a weight of [heads], in the type of qkv. Each is one more score in its head's softmax, with no value.
+    std::optional<std::string> sinks;
+    /// An earlier layer whose cache this one shares. Its keys, its values and what is done to them must be the same.
+    std::optional<std::string> cacheOf;
 };
 
 /// Causal grouped-query attention. Each row of qkv holds its query heads, its key heads and its value heads. The keys
@@ -55,7 +65,6 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
 
 /// The same with no cache, which gives it a gradient. Sequence s owns the rows from offsets[s] to offsets[s + 1], and
 /// may be empty. The first offset is zero, and rows past the last are padding. Offsets and positions are int32.
-/// In 16 bits, sizes 64, 128 and 256 run on tensor cores; 256 needs Hopper or a B200.
 Value causalAttention(const Value& qkv, std::string_view name, const Value& positions, const Value& offsets,
                       const AttentionOptions& options);
 

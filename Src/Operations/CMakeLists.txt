@@ -1,7 +1,7 @@
 keel_sources(keel-core
     INTERFACES
-        Attention.ixx Convolution.ixx Gather.ixx Gradients.ixx Keel.Operations.ixx Linear.ixx Loss.ixx Matmul.ixx
-        Norm.ixx Pointwise.ixx Pool.ixx Probability.ixx Rearrange.ixx Reduce.ixx
+        Attention.ixx Convolution.ixx DeltaNet.ixx Experts.ixx Gather.ixx Gradients.ixx Keel.Operations.ixx Linear.ixx
+        Loss.ixx Matmul.ixx Norm.ixx Pointwise.ixx Pool.ixx Probability.ixx Rearrange.ixx Reduce.ixx
     PARTITIONS Products.ixx Heads.ixx PointwiseRules.ixx Rules.ixx Support.ixx Windows.ixx
     MODULE_UNITS
         Attention.cpp Bidirectional.cpp Rotation.cpp

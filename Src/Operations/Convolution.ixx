@@ -37,7 +37,7 @@ struct ConvolutionOptions {
     Sides dilation = 1;
     int groups = 1;  ///< Each has an equal share of the channels and of the features.
     bool bias = true;
-    std::optional<BatchNorm> batchNorm;  ///< Folded into the weight and the bias as they load.
+    std::optional<BatchNorm> batchNorm;  ///< In inference, folded into the weight and the bias as they load.
     std::optional<Value> residual;       ///< Added ahead of the activation, as residual networks do.
     Activation activation = Activation::None;
     /// Whether x has its channels on axis 1, as pixels usually come. The result has them last all the same.

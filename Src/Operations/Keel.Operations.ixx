@@ -8,6 +8,8 @@ export import Keel.Graph;
 
 export import :Attention;
 export import :Convolution;
+export import :DeltaNet;
+export import :Experts;
 export import :Gather;
 export import :Gradients;
 export import :Linear;

@@ -23,6 +23,7 @@ struct LinearOptions {
     bool transposed = false;        ///< Whether the weight is stored as [inputs, features], as GPT-2's are.
     /// Of the weight, whatever the graph's policy says. It needs an input of bf16 or fp16.
     std::optional<Quantization> quantization;
+    std::optional<float> softCap;  ///< Last of all, each result y becomes softCap * tanh(y / softCap).
 };
 
 /// Declares the layer's weight, as the graph's policy says, and its bias. The rest is matmul.

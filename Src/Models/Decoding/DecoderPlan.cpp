@@ -35,12 +35,13 @@ constexpr std::int64_t smallestMixedPass = 2;
 
 /// The blocks take the format asked for. The head's errors reach the logits directly, so it keeps eight bits: Int8 on a
 /// CPU, where that is the more exact and the faster. A GPU has only FP8, which is too coarse for a tied head.
-PolicyByName policyOf(const DeviceSpec& target, const CheckpointNames& names, Quantization quantization) {
+PolicyByName policyOf(const DeviceSpec& target, const ModelConfig& model, Quantization quantization) {
+    const CheckpointNames& names = model.spec().decoder.value().names;
     const Quantization ofHead = target.type == DeviceType::Cpu ? Quantization::Int8
                                 : names.tiedTo                 ? Quantization::None
                                                                : Quantization::Fp8;
     return [=, head = names.tiedTo.value_or(names.head) + ".weight",
-            ofBlocks = detail::quantizeBlocks(names, quantization)](std::string_view name) {
+            ofBlocks = detail::quantizeBlocks(model, names, quantization)](std::string_view name) {
         return quantization != Quantization::None && name == head ? ParameterPolicy{ofHead} : ofBlocks(name);
     };
 }
@@ -137,7 +138,7 @@ struct DecoderGraphs {
     const ModelConfig& model;
     const GeneratorOptions& options;
     const DecoderSpec& decoder = model.spec().decoder.value();
-    PolicyByName policy = policyOf(target, decoder.names, options.quantization);
+    PolicyByName policy = policyOf(target, model, options.quantization);
     std::vector<CacheGroup> cache = CacheGroup::of(decoder, options);
     std::int64_t draws = mostDraws(target, options);
     DType hiddenType = DType::F32;
