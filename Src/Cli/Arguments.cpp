@@ -2,18 +2,12 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <charconv>
-#include <limits>
-#include <map>
-#include <regex>
-#include <span>
 #include <sstream>
 #include <string_view>
 
-#include "Common/Format.h"
-
 #include "Cli/Examples.h"
 #include "Cli/Families.h"
+#include "Cli/Options.h"
 #include "Cli/Output.h"
 
 namespace keel::cli {
@@ -21,115 +15,12 @@ namespace {
 
 constexpr int badUsage = 2;
 
-/// Rewrites "1.5GiB", "12 GB" or "4096" as bytes.
-std::string toBytes(std::string& text) {
-    const std::map<std::string, double> units{{"", 1},         {"b", 1},       {"kb", 1e3},     {"mb", 1e6},
-                                              {"gb", 1e9},     {"tb", 1e12},   {"kib", 0x1p10}, {"mib", 0x1p20},
-                                              {"gib", 0x1p30}, {"tib", 0x1p40}};
-    double number = -1;
-    const char* const end = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
-    const auto unit = units.find(CLI::detail::to_lower(CLI::detail::trim_copy(end)));
-    if (unit == units.end() || !(number >= 0 && number * unit->second < 0x1p63)) {
-        return "expected a size such as 12GiB or 500MB, found " + text;
-    }
-    text = std::to_string(static_cast<std::size_t>(number * unit->second));
-    return {};
-}
-
-/// CLI11 would read a leading zero as octal.
-template <class T>
-CLI::Validator within(T lowest, T highest = std::numeric_limits<T>::max()) {
-    const auto check = [=](std::string& text) -> std::string {
-        T value{};
-        const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-        if (error != std::errc{} || *end != '\0' || !(value >= lowest && value <= highest)) {
-            const bool isBounded = highest != std::numeric_limits<T>::max();
-            return formatted("expected a number from {}{}, found {}", lowest,
-                             isBounded ? formatted(" to {}", highest) : " up", text);
-        }
-        text = formatted("{}", value);
-        return {};
-    };
-    return {check, ""};
-}
-
 void requireAnyOf(CLI::App& command, const std::vector<const CLI::Option*>& options) {
     command.parse_complete_callback([options] {
         if (!std::ranges::all_of(options, &CLI::Option::empty)) return;
         const auto nameOf = [](const CLI::Option* option) { return option->get_name(); };
         throw CLI::RequiredError(CLI::detail::join(options, nameOf, " or "));
     });
-}
-
-/// CLI11 would take an empty text for none.
-CLI::Option* addText(CLI::App& command, const char* name, std::optional<std::string>& to, const char* description) {
-    return command.add_option_function<std::string>(name, [&to](const std::string& text) { to = text; }, description);
-}
-
-/// One value each time that it is given, so that it cannot swallow the model's name.
-template <class T>
-CLI::Option* addRepeatable(CLI::App& command, const char* name, std::vector<T>& to, const char* description) {
-    return command.add_option(name, to, description)->allow_extra_args(false);
-}
-
-void addAdapter(CLI::App& command, Arguments& to) {
-    addText(command, "--adapter", to.adapter, "A LoRA adapter to merge in [any that is in the model's folder]")
-        ->type_name("FOLDER");
-}
-
-void addDeviceAndSizes(CLI::App& command, Arguments& to) {
-    command.add_option("--device", to.device, "auto, cpu, cuda or cuda:N")
-        ->capture_default_str()
-        ->check([](const std::string& text) {
-            const bool known = std::regex_match(text, std::regex{"auto|cpu|cuda(:[0-9]{1,4})?"});
-            return known ? "" : "expected auto, cpu, cuda or cuda:N, found " + text;
-        });
-    command
-        .add_option("--threads", to.threads, "How many threads compute, if the device is the CPU [one for each core]")
-        ->transform(within(1, 1024));
-    command
-        .add_option("--weights", to.weights, "The form of the weights; fp8 and int4 compute in 16 bits [the folder's]")
-        ->check(CLI::IsMember({"fp32", "bf16", "fp16", "fp8", "int4", "int4-g64", "int4-g32"}));
-    command
-        .add_option("--context", to.context, "The most tokens in a sequence [the folder's, up to 4096 when generating]")
-        ->transform(within<std::int64_t>(1));
-    command
-        .add_option("--sequences", to.sequences, "How many sequences the cache holds, or texts or images a pass holds")
-        ->transform(within(1, 4096));
-    command.add_option("--chunk", to.chunk, "The most tokens in one pass")->transform(within<std::int64_t>(1));
-}
-
-void addPlanning(CLI::App& command, Arguments& to) {
-    command.add_option("MODEL", to.model, "A Hugging Face folder, or NAME[@REVISION] in the Hugging Face cache")
-        ->required();
-    addAdapter(command, to);
-    addDeviceAndSizes(command, to);
-}
-
-void addReplay(CLI::App& command, Arguments& to) {
-    command.add_flag("--no-replay", to.noReplay, "Launch kernels one by one instead of as a CUDA graph");
-}
-
-void addRunning(CLI::App& command, Arguments& to) {
-    addPlanning(command, to);
-    addReplay(command, to);
-}
-
-void addCache(CLI::App& command, Arguments& to) {
-    command.add_option("--cache", to.cache, "fp8 about halves a language model's KV cache [the weights' type]")
-        ->check(CLI::IsMember({"fp8"}));
-    command
-        .add_option("--cache-tokens", to.cacheTokens, "The KV cache that all sequences share [a full context for each]")
-        ->transform(within<std::int64_t>(1));
-}
-
-void addSpeculation(CLI::App& command, Arguments& to) {
-    command
-        .add_option("--speculate", to.speculate,
-                    "Guess up to this many tokens ahead, and check them in one pass [0, or 7 with --draft]")
-        ->transform(within(0, 15));
-    addText(command, "--draft", to.draft, "A small model with the same tokenizer, to guess [guesses repeat the text]")
-        ->type_name("MODEL");
 }
 
 void addFile(CLI::App& command, Arguments& to) {
@@ -150,94 +41,6 @@ void addWholeText(CLI::App& command, Arguments& to) {
     addLineEnds(command, to);
 }
 
-void addImageMemory(CLI::App& command, Arguments& to) {
-    command.add_option("--image-memory", to.imageMemory, "The most memory for decoding and preparing images [1GiB]")
-        ->transform(CLI::Validator{toBytes, ""})
-        ->type_name("SIZE");
-}
-
-void addChatTemplate(CLI::App& command, Arguments& to) {
-    addText(command, "--chat-template", to.chatTemplate, "A Jinja template [the folder's]")->type_name("FILE");
-}
-
-CLI::Option* addBudget(CLI::App& command, Arguments& to, const char* description) {
-    const CLI::Validator size{toBytes, ""};
-    CLI::Option* const budget = command.add_option("--budget", to.budget, description)->transform(size);
-    command
-        .add_option("--headroom", to.headroom,
-                    "How much of the budget to leave for the driver and others [the driver's share]")
-        ->transform(size)
-        ->type_name("SIZE")
-        ->needs(budget);
-    return budget->type_name("SIZE");
-}
-
-void addOptimizer(CLI::App& command, TrainingArguments& to) {
-    command.add_option("--steps", to.steps, "Train for this many steps, repeating the data as needed")
-        ->transform(within<std::int64_t>(1));
-    command.add_option("--epochs", to.epochs, "Or until each example has been seen this often [3]")
-        ->transform(within(1))
-        ->excludes("--steps");
-    command.add_option("--learning-rate", to.learningRate, "AdamW's, at its highest [3e-4 with --lora, else 5e-5]")
-        ->transform(within(0.0));
-    command.add_option("--schedule", to.schedule, "How the rate goes on after its warm-up [linear]")
-        ->check(CLI::IsMember({"constant", "linear", "cosine"}));
-    command.add_option("--warmup", to.warmup, "The steps over which it rises [a twentieth, or 0 if it is constant]")
-        ->transform(within<std::int64_t>(0));
-    command.add_option("--weight-decay", to.weightDecay, "AdamW's [0]")->transform(within(0.0));
-    command.add_option("--clip", to.clip, "Scale the gradients down to this norm; 0 never does [1]")
-        ->transform(within(0.0));
-}
-
-/// What decides a run, whether it is started or only planned.
-void addTraining(CLI::App& command, Arguments& all) {
-    TrainingArguments& to = all.training;
-    command.add_option("--file", all.file, "The data: plain text or JSON Lines; - is standard input");
-    addOptimizer(command, to);
-    command.add_option("--dropout", to.dropout, "Of a LoRA's input, or else of each branch of a block [0]")
-        ->transform(within(0.0F, 1.0F));
-    command.add_option("--lora", to.lora, "Train an adapter of this rank [every weight]")
-        ->transform(within(1))
-        ->type_name("RANK");
-    command.add_option("--lora-alpha", to.loraAlpha, "The adapter is scaled by this over its rank [twice the rank]")
-        ->transform(within(0.0F))
-        ->needs("--lora");
-    addRepeatable(command, "--lora-layer", to.loraLayers, "Adapt only layers such as q_proj; repeat it for more [all]")
-        ->type_name("NAME")
-        ->needs("--lora");
-    addRepeatable(command, "--label", to.labels, "One of a new classifier's labels; repeat it for each [the data's]");
-    command.add_option("--accumulate", to.accumulate, "How many passes make a step [1]")->transform(within(1));
-    command.add_option("--recompute", to.recompute, "Save memory by running this many blocks twice [as few as fit]")
-        ->transform(within(0))
-        ->type_name("BLOCKS");
-    addChatTemplate(command, all);
-    addText(command, "--validate", to.validate, "Also measure the loss on this data")->type_name("FILE");
-    command.add_option("--validate-every", to.validateEvery, "Steps between those measures [a tenth of all]")
-        ->transform(within<std::int64_t>(1))
-        ->needs("--validate");
-    command.add_option("--seed", all.seed, "Fixes the data's order, new weights and dropout [0]")
-        ->transform(within<std::uint64_t>(0));
-}
-
-void addTrain(CLI::App& command, Arguments& to) {
-    addRunning(command, to);
-    command.get_option("--adapter")->group("");  // It is refused, with a reason.
-    command.get_option("--weights")->description("To compute in; fp8 and int4 need --lora [the folder's]");
-    command.get_option("--context")->description("The most tokens in an example [enough for the longest]");
-    command.get_option("--sequences")
-        ->description("Sizes a pass for this many full examples, or with --chunk limits it to them");
-    command.get_option("--chunk")->description("The tokens in one pass [2048 on a GPU, 512 on a CPU]");
-    command.add_option("--output", to.training.output, "A new or empty folder for the result")
-        ->type_name("FOLDER")
-        ->required();
-    addTraining(command, to);
-    command.get_option("--file")->required();
-    addBudget(command, to, "Take the fastest pass and recomputation that fit this size, such as 12GiB");
-    command.add_option("--save-every", to.training.saveEvery, "Steps between checkpoints [one each ten minutes]")
-        ->transform(within<std::int64_t>(1));
-    command.add_flag("--resume", to.training.resume, "Go on from the output's checkpoint, or start if it has none");
-}
-
 void addFootprint(CLI::App& command, Arguments& to) {
     addPlanning(command, to);
     addCache(command, to);
@@ -246,13 +49,7 @@ void addFootprint(CLI::App& command, Arguments& to) {
     command.add_option("--target", to.target, "Plan for a card that need not be here, such as h100 or 24GiB")
         ->excludes("--device");
     addBudget(command, to, "Find the longest context that fits this size, or with --train the fastest step");
-
-    CLI::Option* const train = command.add_flag("--train", to.train, "State the memory of keel train instead");
-    train->excludes("--cache", "--cache-tokens", "--speculate", "--draft", "--image-memory");
-    const std::size_t others = command.get_options().size();
-    addTraining(command, to);
-    const std::vector<CLI::Option*> options = command.get_options();
-    for (CLI::Option* const option : std::span{options}.subspan(others)) option->needs(train)->group("TRAINING");
+    addTrainingFootprint(command, to);
     command.parse_complete_callback([&to] {
         if (to.budget && to.context && !to.train) throw CLI::ExcludesError("--context", "--budget");
     });
