@@ -5,6 +5,8 @@ keel_sources(keel-core
         Convolution/FilterGradientCpu.cpp Convolution/PhasesCpu.cpp Convolution/WindowPoolCpu.cpp
         Attention/AttentionCpu.cpp Bidirectional/BidirectionalCpu.cpp Bidirectional/QkvRotationCpu.cpp
         AttentionGradient/AttentionGradientCpu.cpp
+        DeltaNet/DeltaNetCpu.cpp DeltaNet/DeltaNetGradientCpu.cpp
+        Experts/ExpertsCpu.cpp
         Gather/GatherCpu.cpp Linear/ExpandCpu.cpp Linear/LinearCpu.cpp Loss/CrossEntropyCpu.cpp
         Norm/NormCpu.cpp Penalty/PenaltyCpu.cpp Pointwise/PointwiseCpu.cpp Pool/PoolCpu.cpp Sampling/SamplingCpu.cpp
         Optimizer/OptimizerCpu.cpp Softmax/SoftmaxCpu.cpp Steering/SteeringCpu.cpp
@@ -18,11 +20,14 @@ if(KEEL_HAS_CUDA)
         SOURCES
             Attention/Attention.cu Attention/FlashPrefill.cu Attention/Rotary.cu Attention/SplitDecode.cu
             Attention/SplitSpans.cu Attention/StreamDecode.cu
+            Experts/ExpertsGradient.cu Experts/FewRowExperts.cu Experts/Grouped.cu Experts/Routing.cu
             BatchNorm/BatchNorm.cu Convolution/Arrange.cu Convolution/Convolution.cu Convolution/FilterGradient.cu
             Convolution/FilterGradientOnWarps.cu Convolution/OnWarps.cu Convolution/Phases.cu Convolution/Stem.cu
             Convolution/WindowPool.cu
             Bidirectional/Bidirectional.cu Bidirectional/OnWarps.cu Bidirectional/QkvRotation.cu
             AttentionGradient/AttentionGradient.cu AttentionGradient/OnWarps.cu Bidirectional/QkvRotationGradient.cu
+            DeltaNet/ChunkGradient.cu DeltaNet/DeltaNet.cu DeltaNet/DeltaNetGradient.cu DeltaNet/PrepareChunks.cu
+            DeltaNet/Recurrence.cu DeltaNet/ScanChunks.cu DeltaNet/TileGradient.cu
             Gather/Gather.cu Linear/FewRowLinear.cu Loss/CrossEntropy.cu
             Linear/LinearCuda.cpp Linear/OneRowLinear.cu Linear/Repack.cu Linear/TiledLinear.cu Norm/Norm.cu
             Penalty/Penalty.cu Pointwise/Pointwise.cu Pool/Pool.cu Sampling/Sampling.cu Softmax/Softmax.cu
@@ -36,6 +41,7 @@ if(KEEL_HAS_CUDA)
     target_sources(keel-hopper PRIVATE Convolution/OnWarpgroups.cu Linear/GatedLinear.cu Linear/SwappedLinear.cu)
     target_sources(keel-hopper PRIVATE Convolution/FilterGradientOnWarpgroups.cu Convolution/Persistent.cu)
     target_sources(keel-hopper PRIVATE AttentionGradient/OnWarpgroups.cu)
+    target_sources(keel-hopper PRIVATE Experts/GroupedOnWarpgroups.cu)
     set_target_properties(keel-hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
     target_include_directories(keel-hopper PRIVATE ${PROJECT_SOURCE_DIR}/Src)
     keel_enable_warnings(keel-hopper)

@@ -7,39 +7,13 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "Kernels/Pointwise/ActivationGradientCpu.cpp"
 #include "Devices/Cpu/Targets.h"
-#include "Kernels/Cpu/Math-inl.h"
+#include "Kernels/Cpu/Slopes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
 namespace {
 
 using namespace kernels;
-
-/// Of x * sigmoid(u), where u has this slope in x.
-HWY_INLINE Vector slopeWithSigmoid(Vector x, Vector u, Vector slope) {
-    const Vector sigmoid = splat(1) / (splat(1) + exp(hn::Neg(u)));
-    return hn::MulAdd(x * sigmoid * (splat(1) - sigmoid), slope, sigmoid);
-}
-
-HWY_INLINE Vector slopeOf(Activation activation, Vector x) {
-    switch (activation) {
-        case Activation::None: break;
-        case Activation::Relu: return hn::IfThenZeroElse(x <= splat(0), splat(1));
-        case Activation::Gelu: return hn::MulAdd(x * splat(0.39894228F), exp(splat(-0.5F) * x * x), normalCdf(x));
-        case Activation::GeluTanh: {
-            constexpr float linear = 1.59576912F;  // 2 * sqrt(2 / pi)
-            constexpr float cubic = 0.044715F * linear;
-            return slopeWithSigmoid(x, x * hn::MulAdd(x * x, splat(cubic), splat(linear)),
-                                    hn::MulAdd(x * x, splat(3 * cubic), splat(linear)));
-        }
-        case Activation::Silu: return slopeWithSigmoid(x, x, splat(1));
-        case Activation::Tanh: {
-            const Vector value = activate(Activation::Tanh, x);
-            return hn::NegMulAdd(value, value, splat(1));
-        }
-    }
-    return splat(1);
-}
 
 void activationGradient(ThreadPool& threads, const ActivationGradientProblem& problem) {
     constexpr std::int64_t strip = 2048;  // Without a gate, all of the elements are one row.
