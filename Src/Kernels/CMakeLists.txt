@@ -19,7 +19,7 @@ if(KEEL_HAS_CUDA)
     keel_sources(keel-core
         SOURCES
             Attention/Attention.cu Attention/FlashPrefill.cu Attention/Rotary.cu Attention/SplitDecode.cu
-            Attention/SplitSpans.cu Attention/StreamDecode.cu
+            Attention/SplitSpans.cu Attention/StreamDecode.cu Attention/WideHeads.cu AttentionGradient/WideHeads.cu
             Experts/ExpertsGradient.cu Experts/FewRowExperts.cu Experts/Grouped.cu Experts/Routing.cu
             BatchNorm/BatchNorm.cu Convolution/Arrange.cu Convolution/Convolution.cu Convolution/FilterGradient.cu
             Convolution/FilterGradientOnWarps.cu Convolution/OnWarps.cu Convolution/Phases.cu Convolution/Stem.cu

@@ -29,8 +29,6 @@ constexpr std::int64_t largestIndex = std::numeric_limits<std::int32_t>::max();
 /// All but the addresses.
 kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv, const Sequences& sequences,
                                          const AttentionOptions& options) {
-    const auto& [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm, valueNormEpsilon, softCap, sinks,
-                 cacheOf] = options;
     requireOptions(node, qkv, options);
     if (sequences.quantization != Quantization::None && sequences.quantization != Quantization::Fp8) {
         node.refuse(formatted("expected the cache's quantization to be None or Fp8, found {}",
@@ -38,6 +36,7 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
     }
     const std::int64_t rows = qkv.shape().rows();
     requireIndices(node, "the positions", sequences.positions, rows);
+    if (sequences.areLong) requireIndices(node, "areLong", *sequences.areLong, rows);
 
     const TensorShape& table = sequences.pageTable.shape();
     const std::int64_t count = sequences.offsets ? sequences.offsets->shape().elements() - 1 : rows;
@@ -50,24 +49,28 @@ kernels::AttentionProblem checkedProblem(const NodeSetup& node, const Value& qkv
     if (sequences.pages <= 0 || std::max({rows, count, table[1] * cachePageTokens, sequences.pages}) > largestIndex) {
         node.refuse("expected at least one page, and rows, pages and positions that fit int32");
     }
-    // A query and a key would each be multiplied by it, so the scale takes both.
-    const float magnitude = rotary ? checkedMagnitude(node, *rotary) : 1;
+    const auto [scale, tanhScale] = scoreScalesOf(options);
     return {.type = qkv.type(),
             .rows = rows,
             .sequences = static_cast<int>(count),
-            .heads = heads,
-            .kvHeads = kvHeads,
-            .headSize = headSize,
+            .heads = options.heads,
+            .kvHeads = options.kvHeads,
+            .headSize = options.headSize,
             .pagesPerSequence = static_cast<int>(table[1]),
             .pages = static_cast<std::int32_t>(sequences.pages),
-            .window = static_cast<std::int32_t>(std::min(window.value_or(largestIndex), largestIndex)),
-            .scale = scale.value_or(1 / std::sqrt(static_cast<float>(headSize))) * magnitude * magnitude,
+            .window = static_cast<std::int32_t>(std::min(options.window.value_or(largestIndex), largestIndex)),
+            .scale = scale,
+            .tanhScale = tanhScale,
             .quantization = sequences.quantization,
-            .queryNorm = checkedHeadNorm(node, queryNorm),
-            .keyNorm = checkedHeadNorm(node, keyNorm)};
+            .isStored = options.cacheOf.has_value()};
 }
 
-Value cacheState(Graph graph, const std::string& name, const kernels::AttentionProblem& p) {
+Value cacheState(const NodeSetup& node, Graph graph, const std::string& layer, const kernels::AttentionProblem& p) {
+    const std::string name = layer + ".cache";
+    if (p.isStored && std::ranges::count(graph.keptTensors(), name, &KeptTensor::name) == 0) {
+        node.refuse(
+            formatted("expected cacheOf to name an earlier attention with a cache of its own, found '{}'", layer));
+    }
     return p.cachesFp8() ? graph.state(name, DType::U8, {p.pages, p.elementsPerPage()})
                          : graph.state(name, p.type, {p.pages, 2, p.kvHeads, cachePageTokens, p.headSize});
 }
@@ -90,10 +93,23 @@ void requireOptions(const NodeSetup& node, const Value& qkv, const AttentionOpti
     requireHeads(node, qkv, heads, kvHeads, headSize);
     if (scale && !(*scale > 0)) node.refuse(formatted("expected a scale above zero, found {}", *scale));
     if (window && *window < 1) node.refuse(formatted("expected a window of one key or more, found {}", *window));
+    if (softCap && !(*softCap > 0 && std::isnormal(scoreScalesOf(options).tanhScale))) {
+        node.refuse(formatted("expected a finite soft cap above zero, found {}", *softCap));
+    }
     if (queryNorm.has_value() != keyNorm.has_value()) {
         node.refuse(formatted("expected norms of both queries and keys or of neither, found only one of {}",
                               queryNorm ? "queries" : "keys"));
     }
+}
+
+ScoreScales scoreScalesOf(const AttentionOptions& options) {
+    const float scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(options.headSize)));
+    return options.softCap ? ScoreScales{*options.softCap, scale / *options.softCap} : ScoreScales{scale, 0};
+}
+
+std::optional<Value> declareSinks(const Value& qkv, const AttentionOptions& options) {
+    if (!options.sinks) return std::nullopt;
+    return qkv.graph().weight(*options.sinks, qkv.type(), {options.heads});
 }
 
 Value attention(const Value& qkv, std::string_view name, const Sequences& sequences, const AttentionOptions& options) {
@@ -101,17 +117,17 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
         kernels::AttentionProblem sizes = checkedProblem(node, qkv, sequences, options);
         const TensorShape shape = qkv.shape().withWidth(std::int64_t{sizes.heads} * sizes.headSize);
         Graph graph = qkv.graph();
-        const Slot frequencies =
-            options.rotary ? readFrequencies(node, graph, *options.rotary, sizes.headSize) : Slot{};
-        const Slot queryGain = readHeadGain(node, qkv, sizes.headSize, options.queryNorm);
-        const Slot keyGain = readHeadGain(node, qkv, sizes.headSize, options.keyNorm);
-        const Slot cache = node.update(cacheState(graph, std::string{name} + ".cache", sizes));
+        const RotaryTable rotary{node, graph, options.rotary, sizes.headSize};
+        const Slot areLong = usesLongRope(options.rotary) ? node.read(sequences.areLong) : Slot{};
+        const HeadNorms norms{node, qkv, options};
+        const Slot sinks = node.read(declareSinks(qkv, options));
+        const Slot cache = node.update(cacheState(node, graph, options.cacheOf.value_or(std::string{name}), sizes));
         if (targetsCuda(node)) kernels::planForCuda(sizes, node.target().multiprocessors);
         const Slot queries = sizes.splits == 0 ? node.scratch(sizes.type, shape) : Slot{};
-        Slot partials;
+        const std::int64_t partialFloats = kernels::partialFloats(sizes);
+        const Slot partials = partialFloats > 0 ? node.scratch(DType::F32, {partialFloats}) : Slot{};
         Slot arrivals;
         if (const std::int64_t counters = kernels::arrivalCounters(sizes); counters > 0) {
-            partials = node.scratch(DType::F32, {kernels::partialFloats(sizes)});
             // Each launch leaves these at zero, so all layers share them.
             arrivals = node.update(graph.state(formatted("attention.arrivals({})", counters), DType::I32, {counters}));
         }
@@ -123,9 +139,12 @@ Value attention(const Value& qkv, std::string_view name, const Sequences& sequen
                 problem.positions = at.as<std::int32_t>(positions);
                 problem.offsets = at.as<std::int32_t>(offsets);
                 problem.pageTable = at.as<std::int32_t>(pageTable);
-                problem.frequencies = at.as<std::uint64_t>(frequencies);
-                problem.queryNorm.gain = at[queryGain];
-                problem.keyNorm.gain = at[keyGain];
+                problem.rotation = rotary.at(at);
+                problem.areLong = at.as<std::int32_t>(areLong);
+                problem.queryNorm = norms.ofQueries(at);
+                problem.keyNorm = norms.ofKeys(at);
+                problem.valueNorm = norms.ofValues();
+                problem.sinks = at[sinks];
                 problem.cache = at[cache];
                 problem.y = at[y];
                 problem.queries = at[queries];

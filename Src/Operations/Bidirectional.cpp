@@ -70,6 +70,7 @@ struct AttentionSlots {
     Slot qkv;
     Slot offsets;
     Slot bias;
+    Slot sinks;
     Slot y;
     Slot logSumExp;
 
@@ -78,6 +79,7 @@ struct AttentionSlots {
         problem.qkv = at[qkv];
         problem.offsets = at.as<std::int32_t>(offsets);
         problem.distanceBias = at[bias];
+        problem.sinks = at[sinks];
         problem.y = at[y];
         problem.logSumExp = at.as<float>(logSumExp);
         return problem;
@@ -89,6 +91,7 @@ struct AttentionRule {
     Value qkv;
     Value offsets;
     std::optional<Value> bias;
+    std::optional<Value> sinks;
     Value y;
     Value logSumExp;
 
@@ -96,11 +99,13 @@ struct AttentionRule {
         const Value dy = pass.of(y);
         const int shares = pass.wants(bias) ? static_cast<int>(std::clamp<std::int64_t>(sizes.rows / 64, 1, 64)) : 0;
         const std::vector<Value> gradients = y.graph().add("qkv", [&](NodeSetup& node) -> Launch {
-            const AttentionSlots slots{sizes,           node.read(qkv), node.read(offsets),
-                                       node.read(bias), node.read(y),   node.read(logSumExp)};
+            const AttentionSlots slots{
+                sizes,        node.read(qkv),      node.read(offsets), node.read(bias), node.read(sinks),
+                node.read(y), node.read(logSumExp)};
             const Slot dqkv = node.output(qkv.type(), qkv.shape());
             const Slot dBias =
                 shares > 0 ? node.output(DType::F32, {shares, 2 * sizes.biasReach + 1, sizes.heads}) : Slot{};
+            const Slot dSinks = pass.wants(sinks) ? node.output(DType::F32, {sizes.heads}) : Slot{};
             const Slot deltas = node.scratch(DType::F32, logSumExp.shape());
             const Slot tickets = targetsCuda(node) ? node.scratch(DType::I32, {2}) : Slot{};
             return [=, given = node.read(dy)](const LaunchContext& at) {
@@ -109,32 +114,42 @@ struct AttentionRule {
                                                                              .dqkv = at[dqkv],
                                                                              .biasShares = shares,
                                                                              .dBias = at.as<float>(dBias),
+                                                                             .dSinks = at.as<float>(dSinks),
                                                                              .deltas = at.as<float>(deltas),
                                                                              .tickets = at.as<std::uint32_t>(tickets)});
             };
         });
         pass.add(qkv, gradients[0]);
         if (bias && shares > 0) addSummed(pass, *bias, gradients[1]);
+        if (sinks && pass.wants(sinks)) pass.add(*sinks, gradients.back());
     }
 };
 
-/// `checked` gives the sizes.
+/// What joins the scores.
+struct ScoreTerms {
+    std::optional<Value> bias;
+    std::optional<Value> sinks;
+};
+
+/// `checked` gives the sizes, and may declare the terms.
 Value attendWithoutCache(const Value& qkv, std::string_view name, const Value& offsets,
-                         const std::optional<Value>& bias,
-                         const std::function<kernels::BidirectionalProblem(const NodeSetup&)>& checked) {
+                         const std::function<kernels::BidirectionalProblem(const NodeSetup&, ScoreTerms&)>& checked) {
     Graph graph = qkv.graph();
     AttentionSlots slots;
+    ScoreTerms terms;
     const std::vector<Value> outputs = graph.add(name, [&](NodeSetup& node) -> Launch {
-        const kernels::BidirectionalProblem sizes = checked(node);
-        slots = {sizes, node.read(qkv), node.read(offsets), node.read(bias),
-                 node.output(sizes.type, qkv.shape().withWidth(sizes.yWidth()))};
-        if (qkv.needsGradient() || (bias && bias->needsGradient()))
+        const kernels::BidirectionalProblem sizes = checked(node, terms);
+        const auto& [bias, sinks] = terms;
+        slots = {sizes,           node.read(qkv),   node.read(offsets),
+                 node.read(bias), node.read(sinks), node.output(sizes.type, qkv.shape().withWidth(sizes.yWidth()))};
+        if (qkv.needsGradient() || (bias && bias->needsGradient()) || (sinks && sinks->needsGradient()))
             slots.logSumExp = node.output(DType::F32, {sizes.heads, sizes.rows});
         return [slots](const LaunchContext& at) { kernels::run(at.context(), slots.problem(at)); };
     });
     if (outputs.size() > 1) {
         graph.defineNoGradient(outputs[1]);
-        graph.defineGradient(outputs[0], AttentionRule{slots.sizes, qkv, offsets, bias, outputs[0], outputs[1]});
+        graph.defineGradient(outputs[0],
+                             AttentionRule{slots.sizes, qkv, offsets, terms.bias, terms.sinks, outputs[0], outputs[1]});
     }
     return outputs[0];
 }
@@ -143,7 +158,8 @@ Value attendWithoutCache(const Value& qkv, std::string_view name, const Value& o
 
 Value bidirectionalAttention(const Value& qkv, std::string_view name, const Value& offsets,
                              const BidirectionalOptions& options) {
-    return attendWithoutCache(qkv, name, offsets, options.distanceBias, [&](const NodeSetup& node) {
+    return attendWithoutCache(qkv, name, offsets, [&](const NodeSetup& node, ScoreTerms& terms) {
+        terms.bias = options.distanceBias;
         return checkedSizes(node, qkv, offsets, options, options.heads);
     });
 }
@@ -152,15 +168,20 @@ Value causalAttention(const Value& qkv, std::string_view name, const Value& posi
                       const AttentionOptions& options) {
     const Graph graph = qkv.graph();
     const detail::GraphRollback rollback{graph};
-    const Value ready = options.rotary || options.queryNorm
-                            ? prepareHeads(qkv, positions, options, KeyHeads::Grouped, std::string{name} + ".rotate")
-                            : qkv;
-    return attendWithoutCache(ready, name, offsets, std::nullopt, [&](const NodeSetup& node) {
+    const Value ready =
+        options.rotary || options.queryNorm || options.valueNormEpsilon
+            ? prepareHeads(qkv, positions, offsets, options, KeyHeads::Grouped, std::string{name} + ".rotate")
+            : qkv;
+    return attendWithoutCache(ready, name, offsets, [&](const NodeSetup& node, ScoreTerms& terms) {
         requireOptions(node, qkv, options);
         requireIndices(node, "the positions", positions, qkv.shape().rows());
         const auto keysBefore = options.window ? std::optional{*options.window - 1} : std::nullopt;
-        return checkedSizes(node, ready, offsets, {options.heads, options.headSize, options.scale, keysBefore, 0},
-                            options.kvHeads);
+        const auto [scale, tanhScale] = scoreScalesOf(options);
+        kernels::BidirectionalProblem sizes = checkedSizes(
+            node, ready, offsets, {options.heads, options.headSize, scale, keysBefore, 0}, options.kvHeads);
+        sizes.tanhScale = tanhScale;
+        terms.sinks = declareSinks(qkv, options);
+        return sizes;
     });
 }
 

@@ -4,7 +4,7 @@ keel_sources(keel-core
         Loss.ixx Matmul.ixx Norm.ixx Pointwise.ixx Pool.ixx Probability.ixx Rearrange.ixx Reduce.ixx
     PARTITIONS Products.ixx Heads.ixx PointwiseRules.ixx Rules.ixx Support.ixx Windows.ixx
     MODULE_UNITS
-        Attention.cpp Bidirectional.cpp DeltaNet.cpp Rotation.cpp
+        Attention.cpp Bidirectional.cpp DeltaNet.cpp RotaryTable.cpp Rotation.cpp
         BatchNorm.cpp Convolution.cpp ConvolutionGradient.cpp Windows.cpp
         Gather.cpp Gradients.cpp Norm.cpp Pointwise.cpp Pool.cpp Probability.cpp Rearrange.cpp Reduce.cpp Support.cpp
         PointwiseRules.cpp Rules.cpp

@@ -5,7 +5,7 @@ module;
 #include <optional>
 #include <string_view>
 
-#include "Kernels/Attention/Attention.h"
+#include "Kernels/Attention/Heads.h"
 
 module Keel.Operations:Heads;
 
@@ -20,16 +20,56 @@ void requireHeads(const NodeSetup& node, const Value& qkv, int heads, int kvHead
 /// The same for the options' heads, and it checks the other options too.
 void requireOptions(const NodeSetup& node, const Value& qkv, const AttentionOptions& options);
 
-float checkedMagnitude(const NodeSetup& node, const Rotary& rotary);
-Slot readFrequencies(NodeSetup& node, Graph graph, const Rotary& rotary, int headSize);
+/// The options' scale and soft cap, in the form that kernels take.
+struct ScoreScales {
+    float scale;
+    float tanhScale;
+};
 
-kernels::HeadNorm checkedHeadNorm(const NodeSetup& node, const std::optional<Norm>& norm);
-Slot readHeadGain(NodeSetup& node, const Value& qkv, int headSize, const std::optional<Norm>& norm);
+ScoreScales scoreScalesOf(const AttentionOptions& options);
+std::optional<Value> declareSinks(const Value& qkv, const AttentionOptions& options);
+
+inline bool usesLongRope(const std::optional<Rotary>& rotary) {
+    return rotary && rotary->scaling == RotaryScaling::LongRope;
+}
+
+/// Checks a node's rotary settings, if it has any, and reads their frequencies.
+class RotaryTable {
+public:
+    RotaryTable(NodeSetup& node, Graph graph, const std::optional<Rotary>& rotary, int headSize);
+
+    kernels::HeadRotation at(const LaunchContext& launch) const;
+
+private:
+    kernels::HeadRotation sizes_;
+    Slot frequencies_;
+};
+
+/// Checks the norms of a node's heads, and reads their gains.
+class HeadNorms {
+public:
+    HeadNorms(NodeSetup& node, const Value& qkv, const AttentionOptions& options);
+
+    kernels::HeadNorm ofQueries(const LaunchContext& at) const {
+        return {at[queryGain_], ofQueries_.gainOffset, ofQueries_.epsilon};
+    }
+    kernels::HeadNorm ofKeys(const LaunchContext& at) const {
+        return {at[keyGain_], ofKeys_.gainOffset, ofKeys_.epsilon};
+    }
+    kernels::HeadNorm ofValues() const { return ofValues_; }
+
+private:
+    kernels::HeadNorm ofQueries_;
+    kernels::HeadNorm ofKeys_;
+    kernels::HeadNorm ofValues_;
+    Slot queryGain_;
+    Slot keyGain_;
+};
 
 enum class KeyHeads : std::uint8_t { Grouped, Repeated };
 
-/// Normalizes and rotates the queries and the keys of qkv.
-Value prepareHeads(const Value& qkv, const Value& positions, const AttentionOptions& options, KeyHeads keyHeads,
-                   std::string_view name);
+/// Normalizes the heads of qkv, and rotates its queries and keys. With no offsets it refuses LongRoPE.
+Value prepareHeads(const Value& qkv, const Value& positions, const std::optional<Value>& offsets,
+                   const AttentionOptions& options, KeyHeads keyHeads, std::string_view name);
 
 }  // namespace keel

@@ -31,7 +31,7 @@ using Size = std::int64_t;
 TEMPLATE_TEST_CASE("A cache of NaN gives what a cache of zeros does", "[operations]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const DType type = GENERATE(DType::F32, DType::BF16, DType::F16);
-    const int headSize = GENERATE(8, 32, 64, 256);
+    const int headSize = GENERATE(8, 32, 64, 256, 512);
     const Quantization quantization = GENERATE(Quantization::None, Quantization::Fp8);
     Graph graph{context->getSpec()};
     const Value table = graph.input("table", DType::I32, {2, 1});
@@ -61,7 +61,7 @@ TEMPLATE_TEST_CASE("A cache of NaN gives what a cache of zeros does", "[operatio
 TEMPLATE_TEST_CASE("A page that the cache lacks is not written, and reads as zeros", "[operations][bounds]", Cpu,
                    Cuda) {
     const auto context = contextOn(TestType::id);
-    const int headSize = GENERATE(8, 32, 64);
+    const int headSize = GENERATE(8, 32, 64, 512);
     const std::int32_t missing = GENERATE(-1, 2, INT32_MAX, INT32_MIN);
     const bool decoding = GENERATE(false, true);
     const Quantization quantization = GENERATE(Quantization::None, Quantization::Fp8);
@@ -97,7 +97,7 @@ TEMPLATE_TEST_CASE("A page that the cache lacks is not written, and reads as zer
 
 TEMPLATE_TEST_CASE("Attention keeps to its own memory whatever its indices hold", "[operations][bounds]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
-    const int headSize = GENERATE(8, 32, 64);
+    const int headSize = GENERATE(8, 32, 64, 512);
     const Size rows = GENERATE(7, 70);
     Graph graph{context->getSpec()};
     const Value qkv = graph.input("qkv", DType::BF16, {rows, Size{3} * headSize});
@@ -108,6 +108,7 @@ TEMPLATE_TEST_CASE("Attention keeps to its own memory whatever its indices hold"
     attention(qkv, "prefill", sequences, {1, 1, headSize, {}, Rotary{}, 50});
     sequences.offsets.reset();
     attention(qkv, "decode", sequences, {1, 1, headSize, {}, Rotary{}});
+    causalAttention(qkv, "uncached", sequences.positions, offsets, {1, 1, headSize});
     bidirectionalAttention(qkv, "both", offsets, {1, headSize});
     Network network{*context, Plan{graph, Placement::Guarded}};
 

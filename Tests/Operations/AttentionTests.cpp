@@ -14,11 +14,11 @@
 #include <utility>
 #include <vector>
 
-#include "Devices/Cuda/CudaQueue.h"
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
 
 #include "Operations/Histories.h"
+#include "Operations/SmallCard.h"
 
 using namespace keel;
 using namespace keel::reference;
@@ -33,11 +33,13 @@ constexpr Rotary yarnRotary{.scaling = RotaryScaling::Yarn, .factor = 4, .origin
 
 /// The first few differ in one setting each. They share a graph, where their tables must not be taken for each other.
 std::vector<Rotary> everyRotary() {
-    std::vector<Rotary> rotaries(5, yarnRotary);
+    std::vector<Rotary> rotaries(7, yarnRotary);
     rotaries[1].fastTurns = 8;
     rotaries[2].slowTurns = 1e-9;
     rotaries[3].blendsWholePairs = false;
     rotaries[4].originalContext = 6;
+    rotaries[5].width = 4;
+    rotaries[6].turningShare = 0.3;
     rotaries.insert(rotaries.end(), {Rotary{}, Rotary{.scaling = RotaryScaling::Linear, .factor = 4}, llama3Rotary});
     return rotaries;
 }
@@ -97,17 +99,11 @@ void feed(Trial& trial, const Ids& lengths, const Histories& histories, DeadPage
                 table[Size{s} * entries + entry] = pages[s * ring + entry % ring];
             }
         }
-        const Size live = std::ssize(positions);
         positions.push_back(pass % 2 == 0 ? -1 : static_cast<int>(decoding) * entries * cachePageTokens);
-        const auto rowsOf = [&](const std::vector<Matrix>& whole, double padding) {
-            return tabulate(live + 1, whole[0].width,
-                            [&](Size r, Size c) { return r < live ? whole[sequenceOf[r]](positions[r], c) : padding; });
-        };
         const Sequences sequences{
             trial.indices(positions), decoding ? std::nullopt : std::optional{trial.indices(offsets)},
             trial.indices(table, {count + 1, entries}), std::ssize(pages), histories.quantization};
-        trial.expect(attention(trial.input(rowsOf(histories.qkv, 1), trial.type()), name, sequences, options),
-                     rowsOf(histories.exact, 0), Rounded::Repeatedly);
+        histories.expectPass(name, sequenceOf, positions, sequences);
     }
     trial.poison(name + ".cache");
 }
@@ -130,7 +126,10 @@ std::vector<Case> fp8Cases() {
             attentionCase(normed({4, 1, 256, {}, Rotary{}, 200}), {460, 201}, fp8),
             attentionCase({4, 2, 24, {}, Rotary{}, 23}, {140, 5}, fp8),
             attentionCase(normed({2, 2, 5}), {9, 70}, fp8),
-            attentionCase(normed({2, 1, 510, {}, Rotary{}}), {9}, fp8)};
+            attentionCase(normed({2, 1, 510, {}, Rotary{}}), {9}, fp8),
+            attentionCase(withEverything({2, 1, 10}, 4), {70, 9}, fp8),
+            attentionCase(withEverything({4, 2, 64}, 16), {210, 20}, fp8),
+            attentionCase(sharing(withEverything({4, 1, 512}, 128)), {140, 5}, fp8)};
 }
 
 std::vector<Case> attentionCases() {
@@ -155,6 +154,14 @@ std::vector<Case> attentionCases() {
                             attentionCase({2, 1, 64, {}, Rotary{}, 600}, {1300, 601}),
                             attentionCase({2, 1, 32, {}, Rotary{}, std::numeric_limits<Size>::max()}, {70}),
                             attentionCase(normed({4, 1, 256, {}, Rotary{}, 200}), {460, 201})};
+    cases.insert(cases.end(), {attentionCase(withEverything({4, 2, 10}, 4), {70, 9}),
+                               attentionCase(withEverything({11, 1, 32}, 6), {70, 9}),
+                               attentionCase(sharing(withEverything({2, 1, 64}, 16)), {600, 20}),
+                               attentionCase(withEverything({2, 2, 96}, 96), {200, 64}),
+                               attentionCase(withEverything({3, 1, 128, {}, {}, 70}, 96), {300, 20}),
+                               attentionCase(withEverything({4, 1, 256}, 64), {140, 20}),
+                               attentionCase(withEverything({8, 2, 512}, 128), {140, 5}),
+                               attentionCase({3, 1, 512, {}, {}, 37}, {194, 2}), attentionCase({18, 1, 512}, {35})});
     // Two decode steps from each of these lengths see one key fewer than the window, as many, and one and two more.
     for (const int window : {2, 23, 64, 65, 130}) {
         for (const AttentionOptions& options :
@@ -179,27 +186,59 @@ TEMPLATE_TEST_CASE("Attention agrees with float64", "[operations]", Cpu, Cuda) {
     runCases(*contextOn(TestType::id), attentionCases());
 }
 
+TEMPLATE_TEST_CASE("Each option of attention matters, and agrees with float64 alone", "[operations]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const AttentionOptions plain = normed({4, 2, 32, {}, Rotary{.originalContext = 64}});
+    std::vector<AttentionOptions> changed(8, plain);
+    changed[0].rotary->width = 16;
+    changed[1].rotary->turningShare = 0.25;
+    changed[2].rotary->queryGrowth = 1;
+    changed[3].rotary = longRope(32);
+    changed[3].rotary->magnitude = 1;
+    changed[3].rotary->shortFactors.assign(16, 1);
+    changed[4].rotary->magnitude = 1.2;
+    changed[5].valueNormEpsilon = 0.7F;
+    changed[6].softCap = 1;
+    changed[7].sinks = "sinks";
+    const int option = GENERATE(0, 1, 2, 3, 4, 5, 6, 7);
+    CAPTURE(option);
+
+    Trial trial{*context, DType::BF16};
+    Histories histories{trial, changed[option], Quantization::None};
+    histories.add(150);
+    Histories same = histories;
+    same.options = plain;
+    const Matrix without = same.resultOf(histories.qkv[0]);
+    const Matrix change =
+        tabulate(without.rows, without.width, [&](Size r, Size c) { return histories.exact[0](r, c) - without(r, c); });
+    CHECK(rootMeanSquare(change.values) > 0.1 * rootMeanSquare(without.values));
+    feed(trial, {150}, histories, DeadPages::Recycled);
+    trial.run();
+}
+
 TEMPLATE_TEST_CASE("Attention on an FP8 cache agrees with float64", "[operations]", Cpu, Cuda) {
     runCases(*contextOn(TestType::id), fp8Cases());
 }
 
 #if KEEL_HAS_CUDA
 TEST_CASE("Attention for cards before Hopper agrees with float64", "[operations][cuda]") {
-    const auto context = contextOn(Cuda::id);
-    detail::queueOf(*context).overlapsKernels = false;
-    runCases(*context, attentionCases());
+    runCases(*cardBeforeHopper(), attentionCases());
 }
 
 TEST_CASE("An FP8 cache for cards before Hopper agrees with float64", "[operations][cuda]") {
-    const auto context = contextOn(Cuda::id);
-    detail::queueOf(*context).overlapsKernels = false;
-    runCases(*context, fp8Cases());
+    runCases(*cardBeforeHopper(), fp8Cases());
 }
 #endif
 
 TEST_CASE("Small attention on tensor cores", "[.small]") {
     runSmallCases(attentionCases(), {"attentions 2 1 64 70 normed", "attentions 9 1 32 70 normed",
                                      "attentions 2 1 128 194 window 37", "attentions 2 1 256 70"});
+}
+
+TEST_CASE("Small attention with every option", "[.small]") {
+    runSmallCases(attentionCases(),
+                  {"attentions 11 1 32 70 normed partial capped sinks",
+                   "attentions 2 2 96 200 normed partial capped sinks", "attentions 3 1 512 194 window 37"});
 }
 
 TEST_CASE("Small attention on an FP8 cache", "[.small]") {
@@ -224,6 +263,20 @@ TEST_CASE("Attention refuses options that it cannot honour", "[operations]") {
     CHECK_REFUSED(attend({1, 1, 4, {}, Rotary{.magnitude = 0}}), Error, "magnitude above zero, found 0");
     CHECK_REFUSED(attend({1, 1, 4, {}, Rotary{.scaling = RotaryScaling::Yarn, .fastTurns = -1}}), Error,
                   "turns above zero; found 10000, 8192, -1 and 1");
+    CHECK_REFUSED(attend({1, 1, 4, {}, Rotary{.width = 6}}), Error, "width up to the head size of 4, found 6");
+    CHECK_REFUSED(attend({1, 1, 4, {}, Rotary{.width = 3}}), Error, "an even rotary width");
+    CHECK_REFUSED(attend({1, 1, 4, {}, Rotary{.turningShare = 2}}), Error, "turning pairs from 0 to 1, found 2");
+    CHECK_REFUSED(attend({1, 1, 4, {}, Rotary{.scaling = RotaryScaling::LongRope}}), Error, "needs 2 short factors");
+    CHECK_REFUSED(attend({1, 1, 4, {}, Rotary{.longFactors = {1, 2}}}), Error, "only LongRoPE takes");
+    CHECK_REFUSED(attend({1, 1, 4, {}, Rotary{.originalContext = 0, .queryGrowth = 1}}), Error, "query growth");
+    CHECK_REFUSED(attend({1, 1, 4, {}, {}, {}, {}, {}, 1e-6F}), Error, "needs norms of the queries and keys");
+    CHECK_REFUSED(attend({.heads = 1, .kvHeads = 1, .headSize = 4, .softCap = 0}), Error,
+                  "soft cap above zero, found 0");
+    CHECK_REFUSED(attend({.heads = 1, .kvHeads = 1, .headSize = 4, .cacheOf = "other"}), Error,
+                  "of its own, found 'other'");
+    CHECK_REFUSED(rotate(qkv, sequences.positions, 4, longRope(4)), Error, "LongRoPE needs the sequences' lengths");
+    CHECK_REFUSED(rotateQkv(qkv, sequences.positions, {1, 1, 4, {}, longRope(4)}), Error, "LongRoPE needs");
+    CHECK_REFUSED(rotate(qkv, sequences.positions, 4, {.queryGrowth = 1}), Error, "take a query growth");
     sequences.quantization = Quantization::Int4;
     CHECK_REFUSED(attend({1, 1, 4}), Error, "the cache's quantization to be None or Fp8");
 }

@@ -19,6 +19,8 @@
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
 
+#include "Operations/SmallCard.h"
+
 import Keel.Test.Trial;
 
 using namespace keel;
@@ -245,15 +247,8 @@ TEMPLATE_TEST_CASE("Rotating qkv agrees with float64", "[operations][bidirection
 }
 
 #if KEEL_HAS_CUDA
-// On few multiprocessors, small cases take the tiles and the long shares of a large batch.
 TEST_CASE("Bidirectional attention agrees with float64 on a small card", "[operations][bidirectional][cuda]") {
-    const auto context = contextOn(Cuda::id);
-    auto& queue = detail::queueOf(*context);
-    queue.multiprocessors = 2;
-    const bool beforeHopper = GENERATE(false, true);
-    CAPTURE(beforeHopper);
-    if (beforeHopper) queue.overlapsKernels = false;
-    runCases(*context, bidirectionalCases());
+    runCases(*smallCard(), bidirectionalCases());
 }
 #endif
 

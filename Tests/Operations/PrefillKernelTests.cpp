@@ -179,7 +179,7 @@ TEST_CASE("Both prefill kernels agree with float64", "[operations][cuda]") {
     const auto context = contextOn(Cuda::id);
     const Case shape = GENERATE(from_range(prefillCases()));
     const DType type = GENERATE(DType::BF16, DType::F16);
-    const int headSize = GENERATE(64, 128, 256);
+    const int headSize = GENERATE(64, 96, 128, 256);
     CAPTURE(shape.name, toString(type), headSize);
 
     Prefill prefill{*context, shape, type, headSize};

@@ -6,6 +6,8 @@
 #include <numeric>
 #include <span>
 
+#include "Operations/ReferenceAttention.h"
+
 namespace keel::reference {
 namespace {
 
@@ -38,7 +40,9 @@ double yarnRamp(const Rotary& rotary, int pair, int headSize) {
 }
 
 double radiansPerPosition(const Rotary& rotary, int pair, int headSize) {
+    if (2 * (pair + 1) > rotary.turningShare * headSize) return 0;
     const double plain = 1 / std::pow(rotary.theta, 2.0 * pair / headSize);
+    if (rotary.scaling == RotaryScaling::LongRope) return plain / rotary.shortFactors[pair];
     if (rotary.scaling == RotaryScaling::Yarn) {
         const double ramp = yarnRamp(rotary, pair, headSize);
         return (1 - ramp) * plain + ramp * plain / rotary.factor;
@@ -125,11 +129,24 @@ Matrix probabilities(const Matrix& x) {
 }
 
 Matrix rotated(const Matrix& x, const std::vector<std::int32_t>& positions, int headSize, const Rotary& rotary) {
-    const int half = headSize / 2;
+    const int width = rotary.width > 0 ? rotary.width : headSize;
+    const int half = width / 2;
     return tabulate(x.rows, x.width, [&](auto r, auto c) {
-        const double angle = positions[r] * radiansPerPosition(rotary, static_cast<int>(c % half), headSize);
-        const double partner = c % headSize < half ? -x(r, c + half) : x(r, c - half);
+        const auto element = static_cast<int>(c % headSize);
+        if (element >= width) return x(r, c);
+        const double angle = positions[r] * radiansPerPosition(rotary, element % half, width);
+        const double partner = element < half ? -x(r, c + half) : x(r, c - half);
         return rotary.magnitude * (x(r, c) * std::cos(angle) + partner * std::sin(angle));
+    });
+}
+
+Matrix rotatedInSequence(const Matrix& x, const std::vector<std::int32_t>& positions, int headSize, Rotary rotary,
+                         std::int64_t length, bool areQueries) {
+    if (length > rotary.originalContext) rotary.shortFactors = rotary.longFactors;
+    const Matrix y = rotated(x, positions, headSize, rotary);
+    return tabulate(y.rows, y.width, [&](auto r, auto c) {
+        const double contexts = std::floor(std::max(positions[r], 0) / static_cast<double>(rotary.originalContext));
+        return y(r, c) * (areQueries ? 1 + rotary.queryGrowth * std::log1p(contexts) : 1);
     });
 }
 
@@ -152,10 +169,15 @@ Matrix roundedToFp8(const Matrix& x, int headSize, double nudge) {
 
 Matrix attended(const Matrix& queries, const Matrix& keys, const Matrix& values, int headSize, double scale,
                 std::optional<std::int64_t> window) {
+    return attended(queries, keys, values, headSize, {.scale = scale, .window = window});
+}
+
+Matrix attended(const Matrix& queries, const Matrix& keys, const Matrix& values, int headSize, const Scoring& scoring) {
+    const auto& [scale, window, softCap, sinks] = scoring;
     Matrix y{queries.rows, queries.width};
     const std::int64_t group = queries.width / keys.width;
     for (std::int64_t r = 0; r < y.rows; ++r) {
-        std::vector<double> weights(r + 1);
+        std::vector<double> weights(r + (sinks.empty() ? 1 : 2));
         const std::int64_t first = window && *window <= r ? r + 1 - *window : 0;
         for (std::int64_t head = 0; head < y.width / headSize; ++head) {
             const std::int64_t own = head * headSize;
@@ -163,7 +185,9 @@ Matrix attended(const Matrix& queries, const Matrix& keys, const Matrix& values,
             for (std::int64_t k = first; k <= r; ++k) {
                 weights[k] =
                     scale * dot(&queries.values[r * y.width + own], &keys.values[k * keys.width + shared], headSize);
+                if (softCap) weights[k] = *softCap * std::tanh(weights[k] / *softCap);
             }
+            if (!sinks.empty()) weights.back() = sinks[head];
             softmaxInPlace(std::span{weights}.subspan(first));
             for (std::int64_t k = first; k <= r; ++k) {
                 for (int e = 0; e < headSize; ++e) y(r, own + e) += weights[k] * values(k, shared + e);

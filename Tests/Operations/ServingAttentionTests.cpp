@@ -11,11 +11,11 @@
 #include <utility>
 #include <vector>
 
-#include "Devices/Cuda/CudaQueue.h"
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
 
 #include "Operations/Histories.h"
+#include "Operations/SmallCard.h"
 
 using namespace keel;
 using namespace keel::reference;
@@ -69,16 +69,10 @@ void serve(Trial& trial, const AttentionOptions& options, const std::vector<Requ
         }
         offsets.resize(sequences + 1, offsets.back());
         positions.resize(positions.size() + 3, -1);
-        const auto rowsOf = [&](const std::vector<Matrix>& whole) {
-            return tabulate(std::ssize(positions), whole[0].width, [&](Size r, Size c) {
-                return positions[r] < 0 ? 0 : whole[historyOf[r]](positions[r], c);
-            });
-        };
         const Sequences batch{trial.indices(positions),
                               pass == 2 ? std::nullopt : std::optional{trial.indices(offsets)},
                               trial.indices(table, {sequences, entries}), pages, quantization};
-        trial.expect(attention(trial.input(rowsOf(histories.qkv), trial.type()), "self", batch, options),
-                     rowsOf(histories.exact), Rounded::Repeatedly);
+        histories.expectPass("self", historyOf, positions, batch);
     }
     trial.poison("self.cache");
 }
@@ -95,6 +89,7 @@ std::vector<Case> servingCases(Quantization quantization) {
     mixed.insert(mixed.end(), {{0, 17}, {64, 70, 1}, {3, 16}, {135, 9}});
     std::vector<Request> many(530);
     for (int s = 0; s < std::ssize(many); ++s) many[s] = {s % 5, s % 3};
+    const std::vector<Request> brief{{5, 1}, {70, 1, 1}, {64, 1, 1}, {9, 0}, {20, 4}, {0, 40}, {3, 1}, {66, 30}};
     const std::vector<Request> fewAndLong{{700, 1, 3}, {200, 1, 3}, {830, 9}};
     return {servingCase({4, 1, 128, {}, llama3Rotary}, mixed, quantization),
             servingCase({3, 1, 64, {}, Rotary{}, 100}, mixed, quantization),
@@ -102,11 +97,15 @@ std::vector<Case> servingCases(Quantization quantization) {
             servingCase(normed({2, 1, 256, {}, Rotary{}}), {{70, 1, 1}, {64, 1, 1}, {0, 40}, {66, 7}}, quantization),
             servingCase({35, 1, 32}, {{30, 1}, {20, 3}}, quantization), servingCase({2, 1, 32}, many, quantization),
             servingCase({2, 1, 96}, fewAndLong, quantization),
+            servingCase(sharing(withEverything({6, 2, 64}, 16)), brief, quantization),
+            servingCase(sharing(withEverything({3, 1, 512}, 128)), brief, quantization),
             // Passes of so few rows take one kernel.
             servingCase({4, 1, 128, {}, llama3Rotary}, {{600, 4}}, quantization),
             servingCase(normed({3, 1, 64, {}, Rotary{}, 40}), {{64, 1, 1}, {61, 3}}, quantization),
             servingCase(normed({2, 2, 256, {}, Rotary{}}), {{64, 2, 1}, {62, 2}}, quantization),
-            servingCase({9, 1, 96, {}, Rotary{}}, {{15, 2}, {0, 2}}, quantization)};
+            servingCase({9, 1, 96, {}, Rotary{}}, {{15, 2}, {0, 2}}, quantization),
+            servingCase(withEverything({3, 1, 96}, 36), {{20, 2}, {70, 3}}, quantization),
+            servingCase(sharing(withEverything({4, 2, 256}, 64)), {{20, 2}, {140, 3}}, quantization)};
 }
 
 }  // namespace
@@ -118,14 +117,18 @@ TEMPLATE_TEST_CASE("Attention serves mixed passes, and reads pages that the same
 
 #if KEEL_HAS_CUDA
 TEST_CASE("Mixed passes for cards before Hopper agree with float64", "[operations][cuda]") {
-    const auto context = contextOn(Cuda::id);
-    detail::queueOf(*context).overlapsKernels = false;
-    runCases(*context, servingCases(GENERATE(Quantization::None, Quantization::Fp8)));
+    runCases(*cardBeforeHopper(), servingCases(GENERATE(Quantization::None, Quantization::Fp8)));
 }
 #endif
 
 TEST_CASE("Small attention in mixed passes", "[.small]") {
     runSmallCases(servingCases(Quantization::None), {"serves 2 1 256 4 normed", "serves 3 1 64 2 window 40 normed"});
+}
+
+TEST_CASE("Small mixed passes with every option", "[.small]") {
+    runSmallCases(servingCases(Quantization::None), {"serves 3 1 96 2 normed partial capped sinks",
+                                                     "serves 6 2 64 8 normed partial capped sinks shared"});
+    runSmallCases(servingCases(Quantization::Fp8), {"serves 3 1 512 8 normed partial capped sinks shared fp8"});
 }
 
 TEST_CASE("Small attention that splits a run", "[.small]") {

@@ -45,7 +45,7 @@ __global__ __launch_bounds__(threads) void plainAttentionKernel(AttentionProblem
     const std::int64_t start = std::int64_t{blockIdx.x} * p.headSize;
 
     for (int e = threadIdx.x; e < p.headSize; e += threads) {
-        query[e] = loadElement<T>(readyQueries<T>(p, row, head), e) * baseTwoScale(p);
+        query[e] = loadElement<T>(readyQueries<T>(p, row, head), e);
         sums[e] = 0;
     }
     __syncthreads();
@@ -60,6 +60,7 @@ __global__ __launch_bounds__(threads) void plainAttentionKernel(AttentionProblem
             value = CachedHead<T>::of(p, sequence, valuePart, kvHead, position);
             score = 0;
             for (int e = 0; e < p.headSize; ++e) score += query[e] * key.at(p, e);
+            score = (p.tanhScale != 0 ? tanhf(score * p.tanhScale) : score) * baseTwoScale(p);
         }
         const float newLargest = max(largest, reduceBlock(score, Max{}, -INFINITY));
         const float decay = powerOfTwo(largest - newLargest);
@@ -75,6 +76,7 @@ __global__ __launch_bounds__(threads) void plainAttentionKernel(AttentionProblem
             sums[e] = sum;
         }
     }
+    if (p.sinks != nullptr) total += sinkWeight<T>(p.sinks, head, largest);
     for (int e = threadIdx.x; e < p.headSize; e += threads) storeElement<T>(p.y, start + e, sums[e] / total);
 }
 
@@ -85,7 +87,12 @@ void launch(const CudaQueue& queue, const AttentionProblem& p) {
     if (p.splits > 0)
         return p.offsets == nullptr && !p.cachesFp8() ? launchSplitDecode(queue, p) : launchSplitSpans(queue, p);
     const bool prefills = p.offsets != nullptr && p.rows > p.shortRows;
-    launchAppend(queue, p, p.streamBlocks > 0 && !prefills);
+    launchAppend(queue, p, (p.streamBlocks > 0 || p.wideSplits > 0) && !prefills);
+    if (hasWideHeads(p)) {
+        if (prefills) launchWidePrefill(queue, p);
+        if (p.wideSplits > 0) launchWideDecode(queue, p);
+        return;
+    }
     if (!usesTensorCores(p)) {
         return withElement(
             p.type, [&]<class T>() { launchKernel(queue, plainAttentionKernel<T>, {p.rows * p.heads, threads}, p); });

@@ -5,6 +5,7 @@
 #include "Compute/Arithmetic.h"
 #include "Compute/LayerOptions.h"
 #include "Compute/Tensor.h"
+#include "Kernels/Attention/Heads.h"
 #include "Kernels/Queues.h"
 
 namespace keel::kernels {
@@ -12,33 +13,16 @@ namespace keel::kernels {
 /// Tokens in a page of the KV cache, which is laid out as [page][key or value][head][token][element]. In FP8
 /// (Fp8Cache.h), a page's scales follow all of its codes, in the same order.
 inline constexpr int pageTokens = 64;
-inline constexpr int maxHeadSize = 512;
 
-/// The angle of a rotary pair in half turns, within [-1, 1). Frequencies are turns per position in 0.64 fixed point,
-/// so the product wraps at whole turns and is as exact at position 100,000 as at 1.
-KEEL_HOST_DEVICE inline float rotaryHalfTurns(std::int32_t position, std::uint64_t frequency) {
-    return static_cast<float>(static_cast<std::int32_t>(frequency * static_cast<std::uint64_t>(position) >> 32)) *
-           0x1p-31F;
-}
-
-/// Rotary embedding (RoPE): rotates elements i and i + headSize / 2 of every head by the angle of the row's position.
 struct RotaryProblem {
     DType type = DType::F32;
     std::int64_t rows = 0;
     int heads = 0;
     int headSize = 0;
-    float magnitude = 1;      ///< Of the sines and cosines.
+    HeadRotation rotation;
     const void* x = nullptr;  ///< [rows, heads, headSize]
     const std::int32_t* positions = nullptr;
-    const std::uint64_t* frequencies = nullptr;  ///< [headSize / 2]
     void* y = nullptr;
-};
-
-/// An RMS norm of each head.
-struct HeadNorm {
-    const void* gain = nullptr;  ///< [headSize], or null for no norm.
-    float gainOffset = 0;
-    float epsilon = 0;
 };
 
 /// Causal grouped-query attention (GQA) on a paged KV cache. It normalizes and rotates each row's query and key, stores
@@ -58,16 +42,22 @@ struct AttentionProblem {
     std::int32_t pages = INT32_MAX;   ///< In the cache.
     std::int32_t window = INT32_MAX;  ///< The most keys that a row sees.
     float scale = 1;
+    /// If not zero, a score is scale * tanh(tanhScale * q.k). That is a soft cap, whose limit is the scale.
+    float tanhScale = 0;
     Quantization quantization = Quantization::None;  ///< Of the cache: None or Fp8.
     const void* qkv = nullptr;                       ///< [rows, heads + 2 * kvHeads, headSize]
     const std::int32_t* positions = nullptr;
     /// [sequences + 1]: sequence s owns rows offsets[s] to offsets[s + 1], at consecutive positions, and rows past the
     /// last are padding. Null when decoding, where row s is the one row of sequence s.
     const std::int32_t* offsets = nullptr;
-    const std::int32_t* pageTable = nullptr;     ///< [at least sequences, pagesPerSequence]
-    const std::uint64_t* frequencies = nullptr;  ///< Null for no rotation.
-    HeadNorm queryNorm;                          ///< There are both of these norms or neither.
+    const std::int32_t* pageTable = nullptr;  ///< [at least sequences, pagesPerSequence]
+    HeadRotation rotation;
+    const std::int32_t* areLong = nullptr;  ///< [rows], or null: whether a row takes the rotation's long frequencies.
+    HeadNorm queryNorm;                     ///< There are both of these norms or neither.
     HeadNorm keyNorm;
+    HeadNorm valueNorm;           ///< Only with the others, and with no `gain`.
+    const void* sinks = nullptr;  ///< [heads], or null. Each is one more score in its head's softmax, with no value.
+    bool isStored = false;        ///< Whether the cache has the rows' keys and values already.
     void* cache = nullptr;
     void* y = nullptr;  ///< [rows, heads, headSize]
 
@@ -77,9 +67,10 @@ struct AttentionProblem {
     // Only for CUDA. AttentionPlan.h sets the numbers, and sizes the memory.
 
     int splits = 0;                     ///< Of each row's keys, if the split-KV kernel decodes.
-    int shortRows = 0;                  ///< The stream-K kernel takes sequences of up to this many rows,
+    int shortRows = 0;                  ///< Longer spans go to a prefill kernel. The stream-K kernel takes the rest
     int streamBlocks = 0;               ///< with this many blocks,
     int streamQueries = 0;              ///< which take up to this many queries of a key head at a time.
+    int wideSplits = 0;                 ///< Of each short span's keys, if the heads are wide.
     float* partials = nullptr;          ///< Scratch for the results of blocks that share a row's keys.
     std::uint32_t* arrivals = nullptr;  ///< Counts those blocks. Zero before and after.
 
@@ -112,6 +103,11 @@ struct AttentionProblem {
     /// The first key that the row at this position sees.
     KEEL_HOST_DEVICE std::int32_t windowStart(std::int32_t position) const {
         return position < window ? 0 : position - window + 1;
+    }
+    KEEL_HOST_DEVICE bool isLong(std::int64_t row) const { return areLong != nullptr && areLong[row] != 0; }
+    /// A row's heads are counted through its queries, keys and values.
+    KEEL_HOST_DEVICE HeadNorm normOf(int head) const {
+        return head < heads ? queryNorm : head < heads + kvHeads ? keyNorm : valueNorm;
     }
     KEEL_HOST_DEVICE bool normalizesHeads() const { return queryNorm.gain != nullptr; }
 };

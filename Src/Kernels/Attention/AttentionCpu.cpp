@@ -22,7 +22,7 @@ using namespace kernels;
 void rotary(ThreadPool& threads, const RotaryProblem& problem) {
     const std::int64_t width = std::int64_t{problem.heads} * problem.headSize;
     threads.forRows(problem.rows, width, [&](std::int64_t row) {
-        const Rotation rotation{problem.headSize, problem.positions[row], problem.frequencies, problem.magnitude};
+        const Rotation rotation{problem.rotation, problem.headSize, problem.positions[row]};
         for (std::int64_t start = row * width; start < (row + 1) * width; start += problem.headSize) {
             rotation.copy(Source{problem.x, problem.type} + start, Destination{problem.y, problem.type} + start);
         }
@@ -82,17 +82,17 @@ void storeRow(const AttentionProblem& problem, std::int64_t row) {
     const std::int32_t position = problem.positions[row];
     const std::int32_t page = pageOf(problem, sequence, position);
     const Source qkv = Source{problem.qkv, problem.type} + row * (width + 2 * size * problem.kvHeads);
-    const Rotation rotation{problem.headSize, position, problem.frequencies};
+    const Rotation rotation{problem.rotation, problem.headSize, position, problem.isLong(row)};
     const auto prepare = [&](int head, Destination to) {
-        if (head >= problem.heads + problem.kvHeads) return copyElements(qkv + head * size, to, size);
         float room[maxHeadSize];
-        const HeadNorm& norm = head < problem.heads ? problem.queryNorm : problem.keyNorm;
-        rotation.copy(normalized(qkv + head * size, size, norm, room), to);
+        const Source from = normalized(qkv + head * size, size, problem.normOf(head), room);
+        head < problem.heads + problem.kvHeads ? rotation.copy(from, to, head < problem.heads)
+                                               : copyElements(from, to, size);
     };
     for (int head = 0; head < problem.heads; ++head) {
         prepare(head, Destination{problem.queries, problem.type} + (row * width + head * size));
     }
-    if (!problem.hasPage(page)) return;
+    if (problem.isStored || !problem.hasPage(page)) return;
     const int token = position % pageTokens;
     for (int head = 0; head < 2 * problem.kvHeads; ++head) {
         const int part = head / problem.kvHeads;
@@ -129,9 +129,9 @@ public:
           count_(count) {}
 
     void attend() {
-        running_.setHeadSize(problem_.headSize);
+        running_.begin(problem_.headSize, problem_.scale, problem_.tanhScale);
         for (int query = 0; query < count_; ++query) {
-            running_.loadQuery(query, Source{problem_.queries, problem_.type} + indexOf(query), problem_.scale);
+            running_.loadQuery(query, Source{problem_.queries, problem_.type} + indexOf(query));
             positions_[query] = problem_.positions[rowOf(query)];
         }
         int top = 0;  // The queries from top to bottom see some of the page.
@@ -146,17 +146,20 @@ public:
                 attendToPage(query, std::min(tileRows, bottom - query), start);
             }
         }
+        const Source sinks{problem_.sinks, problem_.type};
         for (int query = 0; query < count_; ++query) {
+            if (sinks) running_.addSink(query, sinks[headOf(query)]);
             running_.storeResult(query, Destination{problem_.y, problem_.type} + indexOf(query));
         }
     }
 
 private:
     std::int64_t rowOf(int query) const { return (first_ + query) / group_; }
+    std::int64_t headOf(int query) const { return kvHead_ * group_ + (first_ + query) % group_; }
 
     /// Where a query lies in `queries`, and its result in `y`.
     std::int64_t indexOf(int query) const {
-        return (rowOf(query) * problem_.heads + kvHead_ * group_ + (first_ + query) % group_) * problem_.headSize;
+        return (rowOf(query) * problem_.heads + headOf(query)) * problem_.headSize;
     }
 
     /// A query's window, within the page that has this start.

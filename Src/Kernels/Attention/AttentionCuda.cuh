@@ -21,11 +21,21 @@ void launchStreamDecode(const CudaQueue& queue, const AttentionProblem& problem,
 void launchFlashPrefill(const CudaQueue& queue, const AttentionProblem& problem);
 /// The same, faster, for those of them that suit it. It needs a Hopper card, and a build that targets one.
 bool suitsHopperPrefill(const CudaQueue& queue, const AttentionProblem& problem);
-void launchHopperPrefill(const CudaQueue& queue, const AttentionProblem& problem);
+void launchHopperPrefill(const CudaQueue& queue, const AttentionProblem& problem, float* logSumExp = nullptr);
+/// After launchAppend, for a problem that hasWideHeads: its long spans, and its short ones.
+void launchWidePrefill(const CudaQueue& queue, const AttentionProblem& problem, float* logSumExp = nullptr);
+void launchWideDecode(const CudaQueue& queue, const AttentionProblem& problem);
+
+/// A problem with no page table has no positions either. They count from each sequence's start, and the keys and values
+/// are read from qkv. Only the Hopper and the wide prefill kernels take one, and they can then give
+/// BidirectionalProblem's logSumExp.
+KEEL_HOST_DEVICE inline bool hasCache(const AttentionProblem& p) {
+    return p.pageTable != nullptr;
+}
 
 /// Whether launchAppend copies the queries to scratch. They are read in place unless they change or need aligning.
 KEEL_HOST_DEVICE inline bool copiesQueries(const AttentionProblem& p) {
-    return p.frequencies != nullptr || p.normalizesHeads() || reinterpret_cast<std::uintptr_t>(p.qkv) % 16 != 0;
+    return p.rotation.applies() || p.normalizesHeads() || reinterpret_cast<std::uintptr_t>(p.qkv) % 16 != 0;
 }
 
 /// Elements from one row's queries to the next's.
@@ -92,10 +102,40 @@ __device__ inline int nextLongSpan(const AttentionProblem& p, int sequence) {
     return p.sequences;
 }
 
-/// The most runs of `blockRows` that the long spans can need. Each further span adds at most one partial run.
-inline std::int64_t mostRowBlocks(const AttentionProblem& p, int blockRows) {
+/// A run of a long span's queries, which are numbered through all rows.
+struct QueryBlock {
+    int sequence = -1;
+    int first = 0;
+    int queries = 0;
+};
+
+/// The most blocks that the long spans can need. Each further span adds at most one partial block.
+inline std::int64_t mostQueryBlocks(const AttentionProblem& p, int blockQueries, int queriesPerRow = 1) {
     const std::int64_t spans = std::min<std::int64_t>(p.sequences, p.rows / (p.shortRows + 1));
-    return std::min(p.rows, ceilDiv(p.rows, blockRows) + spans - 1);
+    return std::min(p.rows * queriesPerRow, ceilDiv(p.rows * queriesPerRow, blockQueries) + spans - 1);
+}
+
+/// For a whole warp to call.
+__device__ inline QueryBlock findQueryBlock(const AttentionProblem& p, int index, int blockQueries,
+                                            int queriesPerRow = 1) {
+    for (int sequence = nextLongSpan(p, 0); sequence < p.sequences; sequence = nextLongSpan(p, sequence + 1)) {
+        const int begin = p.offsetOf(sequence) * queriesPerRow;
+        const int end = p.offsetOf(sequence + 1) * queriesPerRow;
+        const int blocks = ceilDiv(end - begin, blockQueries);
+        const int first = begin + index * blockQueries;
+        if (index < blocks) return {sequence, first, min(blockQueries, end - first)};
+        index -= blocks;
+    }
+    return {};
+}
+
+/// Some threads, of which this is one, do what launchAppend would had there been a cache.
+template <class T, int D>
+__device__ void zeroPaddingRows(const AttentionProblem& p, std::int64_t thread, std::int64_t threads) {
+    const std::int64_t rowPacks = p.heads * (D / widePack<T>);
+#pragma unroll 1
+    for (std::int64_t pack = p.offsetOf(p.sequences) * rowPacks + thread; pack < p.rows * rowPacks; pack += threads)
+        static_cast<uint4*>(p.y)[pack] = {};
 }
 
 enum CachePart : int { keyPart = 0, valuePart = 1 };

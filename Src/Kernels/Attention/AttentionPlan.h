@@ -9,11 +9,18 @@
 //
 // A few rows take one split-KV kernel, which has the least latency: SplitDecode.cu or SplitSpans.cu. Otherwise a first
 // kernel stores the rows. Long spans then go to a prefill kernel, and short spans and decoding rows to StreamDecode.cu.
+// Heads of 512 fit the registers of none of those, and have WideHeads.cu.
 namespace keel::kernels {
 
 constexpr bool usesTensorCores(const AttentionProblem& problem) {
     const int size = problem.headSize;
     return problem.type != DType::F32 && (size == 32 || size == 64 || size == 96 || size == 128 || size == 256);
+}
+
+inline constexpr int wideHeadSize = 512;
+
+constexpr bool hasWideHeads(const AttentionProblem& problem) {
+    return problem.type != DType::F32 && problem.headSize == wideHeadSize;
 }
 
 /// The query heads that share a key head.
@@ -33,7 +40,7 @@ inline constexpr int splitTileKeys = 16;
 
 /// A history is split once it has more keys than this: with fewer, merging would cost more than it saves.
 KEEL_HOST_DEVICE constexpr int keysPerSplit(int headSize) {
-    return headSize > 128 ? 64 : 512;
+    return headSize == wideHeadSize ? 32 : headSize > 128 ? 64 : 512;
 }
 
 /// The most rows, and sequences, in a pass of a split-KV kernel.
@@ -74,15 +81,37 @@ inline void planStream(AttentionProblem& p, int multiprocessors) {
     p.streamBlocks = static_cast<int>(std::min(std::int64_t{2} * multiprocessors, leastUnits * splits));
 }
 
+/// A decoding block takes up to this many of one row's wide heads.
+inline constexpr int wideDecodeHeads = 16;
+
+/// The rows that may decode: any of a small pass, and otherwise one of each sequence.
+KEEL_HOST_DEVICE constexpr std::int64_t wideDecodeRows(const AttentionProblem& p) {
+    return p.rows <= rowsWithoutPrefill ? p.rows : p.sequences;
+}
+
+inline void planWide(AttentionProblem& p, int multiprocessors) {
+    if (p.rows > rowsWithoutPrefill && p.sequences == 1) return;
+    p.shortRows = p.rows <= rowsWithoutPrefill ? rowsWithoutPrefill : 1;
+    const std::int64_t blocks = wideDecodeRows(p) * p.kvHeads * ceilDiv(groupOf(p), wideDecodeHeads);
+    const std::int64_t keys = std::min<std::int64_t>(std::int64_t{p.pagesPerSequence} * pageTokens, p.window);
+    const std::int64_t useful = std::min(ceilDiv(keys, keysPerSplit(p.headSize)), 2 * mostSplits);
+    // A batch takes more blocks than run at once, which evens out its lengths.
+    const std::int64_t wanted = std::int64_t{p.rows <= mostSplitRows ? 2 : 8} * multiprocessors;
+    p.wideSplits = static_cast<int>(std::clamp<std::int64_t>(wanted / blocks, 1, useful));
+}
+
 /// Sets the problem's numbers for CUDA.
 inline void planForCuda(AttentionProblem& p, int multiprocessors) {
-    if (!usesTensorCores(p) || p.rows == 0) return;
+    if (p.rows == 0) return;
+    if (hasWideHeads(p)) return planWide(p, multiprocessors);
+    if (!usesTensorCores(p)) return;
     if (std::max<std::int64_t>(p.rows, p.sequences) <= mostSplitRows) return planSplits(p, multiprocessors);
     // A lone sequence of more rows is taken to be a prompt.
     if (p.sequences > 1 || p.rows <= rowsWithoutPrefill) planStream(p, multiprocessors);
 }
 
 inline std::int64_t partialFloats(const AttentionProblem& p) {
+    if (p.wideSplits > 1) return wideDecodeRows(p) * p.heads * p.wideSplits * partialWidth(p.headSize);
     const std::int64_t results =
         p.splits > 1 ? p.rows * p.heads * p.splits : std::int64_t{2} * p.streamBlocks * p.streamQueries;
     return results * partialWidth(p.headSize);

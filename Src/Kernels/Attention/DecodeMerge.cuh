@@ -17,6 +17,11 @@ struct Merged {
     float total = 0;
 
     template <class T>
+    __device__ void addSink(const void* sinks, int head) {
+        total += sinkWeight<T>(sinks, head, largest);
+    }
+
+    template <class T>
     __device__ void storeTo(T* first) const {
 #pragma unroll
         for (int j = 0; j < pairs; ++j) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "Kernels/Attention/Heads.cuh"
 #include "Kernels/Attention/SplitKeys.cuh"
 
 // The side of SplitDecode.cu that makes a block's part of the new row ready in shared memory.
@@ -36,7 +37,8 @@ public:
             queryGains_ = pairIn(p.queryNorm.gain);
             keyGains_ = pairIn(p.keyNorm.gain);
         }
-        if (p.frequencies != nullptr) sincospif(rotaryHalfTurns(position, p.frequencies[pair()]), &sine_, &cosine_);
+        turn_ = turnOrRest(p.rotation, pair(), position, p.isLong(share.row));
+        queryFactor_ = p.rotation.queryFactor(position);
     }
 
     __device__ void stage(StagedRow<T, D>& staged) const {
@@ -54,12 +56,13 @@ public:
         for (int round = 0; round < rounds; ++round) {
             const int part = partOf(round);
             if (part > valuePart || isSpare()) break;
-            const float sine = part == valuePart ? 0 : sine_;
-            const float cosine = part == valuePart ? 1 : cosine_;
+            const float factor = part < 0 ? queryFactor_ : 1;
+            const float sine = part == valuePart ? 0 : turn_.y * factor;
+            const float cosine = part == valuePart ? 1 : turn_.x * factor;
             const auto [low, high] = pairs[round];
             T* const to = staged.heads[part < 0 ? slotOf(round) : staged.key + part];
-            storeElement<T>(to, pair(), low * cosine - high * sine);
-            storeElement<T>(to, pair() + D / 2, high * cosine + low * sine);
+            storeElement<T>(to, place_.low, low * cosine - high * sine);
+            storeElement<T>(to, place_.high, high * cosine + low * sine);
         }
         __syncthreads();
     }
@@ -83,8 +86,8 @@ private:
     /// A CachePart, or negative for a query.
     __device__ int partOf(int round) const { return slotOf(round) - share_.heads; }
 
-    __device__ static Stored pairIn(const void* head) {
-        return {static_cast<const T*>(head)[pair()], static_cast<const T*>(head)[pair() + D / 2]};
+    __device__ Stored pairIn(const void* head) const {
+        return {static_cast<const T*>(head)[place_.low], static_cast<const T*>(head)[place_.high]};
     }
 
     /// The rounds have no branch between them, so that their shuffles and loads are in flight together.
@@ -108,18 +111,23 @@ private:
 #pragma unroll
             for (const float ofRun : staged.squares[slotOf(round)]) total += ofRun;
             const int part = partOf(round);
-            const float scale = rsqrtf(total * (1.0F / D) + (part < 0 ? p_.queryNorm.epsilon : p_.keyNorm.epsilon));
+            const float epsilon = part < 0          ? p_.queryNorm.epsilon
+                                  : part == keyPart ? p_.keyNorm.epsilon
+                                                    : p_.valueNorm.epsilon;
+            const float scale = rsqrtf(total * (1.0F / D) + epsilon);
+            const float ofValue = p_.valueNorm.applies() ? scale : 1;
             const float offset = part < 0 ? p_.queryNorm.gainOffset : p_.keyNorm.gainOffset;
             const float2 gains = part < 0 ? queryGains_.widened() : keyGains_.widened();
-            pairs[round].x *= part == valuePart ? 1 : scale * (gains.x + offset);
-            pairs[round].y *= part == valuePart ? 1 : scale * (gains.y + offset);
+            pairs[round].x *= part == valuePart ? ofValue : scale * (gains.x + offset);
+            pairs[round].y *= part == valuePart ? ofValue : scale * (gains.y + offset);
         }
     }
 
     const AttentionProblem& p_;
     const Share& share_;
-    float sine_ = 0;
-    float cosine_ = 1;
+    const PairPlace place_{p_.rotation, D, pair()};
+    float2 turn_;
+    float queryFactor_;
     Stored queryGains_{};
     Stored keyGains_{};
 };

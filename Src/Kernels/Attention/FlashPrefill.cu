@@ -4,9 +4,7 @@
 // four warps owns two 16-row tiles, so that a key or value read from shared memory is used twice. A page's values
 // arrive by cp.async while its scores are computed, and the next page's keys while its values are summed.
 
-#include "Kernels/Attention/AttentionCuda.cuh"
-#include "Kernels/Attention/Fp8Cache.cuh"
-#include "Kernels/Cuda/Fetch.cuh"
+#include "Kernels/Attention/PaddedTile.cuh"
 #include "Kernels/Cuda/TensorCores.cuh"
 
 namespace keel::kernels {
@@ -28,52 +26,6 @@ struct Tiles {
     T values[stepKeys][D + 8];
     int positions[blockRows];
 };
-
-/// Rows from `liveRows` on are not read, and arrive as zeros.
-template <class T, int Rows, int Padded>
-__device__ void fetchTile(T (&tile)[Rows][Padded], const T* from, int rowStride, int liveRows) {
-    constexpr int rowPacks = Padded / 8 - 1;
-#pragma unroll
-    for (int step = 0; step < Rows * rowPacks / threads; ++step) {
-        const int row = (step * threads + threadIdx.x) / rowPacks;
-        const int column = (step * threads + threadIdx.x) % rowPacks * 8;
-        copyToShared(&tile[row][column], from + row * rowStride + column, row < liveRows);
-    }
-}
-
-/// The same from an FP8 cache. The copy is done on return.
-template <class T, int Rows, int Padded>
-__device__ void widenTile(T (&tile)[Rows][Padded], const std::uint8_t* codes, int toScales, int liveRows) {
-    constexpr int size = Padded - 8;
-#pragma unroll 4
-    for (int first = 0; first < Rows * size; first += threads * 16) {
-        const unsigned e = first + threadIdx.x * 16;
-        const bool live = static_cast<int>(e / size) < liveRows;
-        const uint4 bits = live ? *reinterpret_cast<const uint4*>(codes + e) : uint4{};
-        const std::uint32_t multiplier = fp8Multiplier<T>(live ? codes[toScales + e / size] : 0, live);
-        auto* const to = reinterpret_cast<uint4*>(&tile[e / size][e % size]);
-        to[0] = widenPack<T>({bits.x, bits.y}, multiplier);
-        to[1] = widenPack<T>({bits.z, bits.w}, multiplier);
-    }
-}
-
-struct QueryBlock {
-    int sequence = -1;
-    int firstRow = 0;
-    int rows = 0;
-};
-
-__device__ QueryBlock findQueryBlock(const AttentionProblem& p, int blockRows, int index) {
-    for (int sequence = nextLongSpan(p, 0); sequence < p.sequences; sequence = nextLongSpan(p, sequence + 1)) {
-        const int begin = p.offsetOf(sequence);
-        const int end = p.offsetOf(sequence + 1);
-        const int blocks = ceilDiv(end - begin, blockRows);
-        const int firstRow = begin + index * blockRows;
-        if (index < blocks) return {sequence, firstRow, min(blockRows, end - firstRow)};
-        index -= blocks;
-    }
-    return {};
-}
 
 /// A warp's rows. Index [tile][half] is the lane's row in the upper or lower half of a tile.
 template <class T, int D>
@@ -183,6 +135,12 @@ struct WarpRows {
         }
     }
 
+    __device__ void addSink(const AttentionProblem& p, int head) {
+#pragma unroll
+        for (int i = 0; fragmentPair() == 0 && i < 2 * warpTiles; ++i)
+            total[i / 2][i % 2] += sinkWeight<T>(p.sinks, head, largest[i / 2][i % 2] * baseTwoScale(p));
+    }
+
     __device__ void store(T* y, int rowStride) const {
 #pragma unroll
         for (int tile = 0; tile < warpTiles; ++tile) {
@@ -211,14 +169,14 @@ __global__ __launch_bounds__(threads, 2) void flashPrefillKernel(AttentionProble
 
     // Late queries see the most keys, so they start first.
     const QueryBlock block =
-        findQueryBlock(p, Tiles<T, D>::blockRows, static_cast<int>((gridDim.x - 1 - blockIdx.x) / p.heads));
+        findQueryBlock(p, static_cast<int>((gridDim.x - 1 - blockIdx.x) / p.heads), Tiles<T, D>::blockRows);
     if (block.sequence < 0) return;
     const int head = static_cast<int>(blockIdx.x % p.heads);
     const int kvHead = head / (p.heads / p.kvHeads);
-    const std::int64_t start = (std::int64_t{block.firstRow} * p.heads + head) * D;
+    const std::int64_t start = (std::int64_t{block.first} * p.heads + head) * D;
 
     const int row = warpIndex() * warpRows + laneIndex() % warpRows;
-    int position = row < block.rows ? p.positions[block.firstRow + row] : -1;
+    int position = row < block.queries ? p.positions[block.first + row] : -1;
     if (!p.isLive(position)) position = -1;
     if (laneIndex() < warpRows) shared.positions[row] = position;
     const int length = reduceBlock(position, Max{}, -1) + 1;
@@ -229,15 +187,9 @@ __global__ __launch_bounds__(threads, 2) void flashPrefillKernel(AttentionProble
     const int begin = -reduceBlock(-seenByAnyOfWarp.begin, Max{}, -INT32_MAX) / stepKeys * stepKeys;
 
     const auto fetchStep = [&](auto& tile, int part, int firstKey) {
-        if (p.cachesFp8()) {
-            const auto* const codes = cached<std::uint8_t>(p, block.sequence, part, kvHead, firstKey);
-            return widenTile(tile, codes, p.codesToScale(part, kvHead, firstKey % pageTokens),
-                             codes != nullptr ? length - firstKey : 0);
-        }
-        const T* const from = cached<T>(p, block.sequence, part, kvHead, firstKey);
-        fetchTile(tile, from, D, from != nullptr ? length - firstKey : 0);
+        fetchCached<threads>(tile, p, block.sequence, part, kvHead, {firstKey, length});
     };
-    fetchTile(shared.queries, readyQueries<T>(p, block.firstRow, head), queryStride(p), block.rows);
+    fetchTile<threads>(shared.queries, readyQueries<T>(p, block.first, head), queryStride(p), block.queries);
     fetchStep(shared.keys, keyPart, begin);
 
     WarpRows<T, D> rows{shared};
@@ -252,10 +204,12 @@ __global__ __launch_bounds__(threads, 2) void flashPrefillKernel(AttentionProble
         awaitSharedCopies();
         if (nextKey < length) fetchStep(shared.keys, keyPart, nextKey);
         if (!sees) continue;
+        applySoftCap(reinterpret_cast<float (&)[sizeof scores / sizeof(float)]>(scores), p.tanhScale);
         if (firstKey < seenByWholeWarp.begin || nextKey > seenByWholeWarp.end) rows.mask(scores, p, firstKey);
         rows.weigh(scores, baseTwoScale(p));
         rows.sumValues(scores);
     }
+    if (p.sinks != nullptr) rows.addSink(p, head);
     rows.store(static_cast<T*>(p.y) + start, p.heads * D);
 }
 
@@ -263,7 +217,7 @@ __global__ __launch_bounds__(threads, 2) void flashPrefillKernel(AttentionProble
 
 void launchFlashPrefill(const CudaQueue& queue, const AttentionProblem& p) {
     withTensorCoreHead(p, [&]<class T, int D>() {
-        const std::int64_t queryBlocks = mostRowBlocks(p, Tiles<T, D>::blockRows);
+        const std::int64_t queryBlocks = mostQueryBlocks(p, Tiles<T, D>::blockRows);
         launchKernel(queue, flashPrefillKernel<T, D>, {queryBlocks * p.heads, threads, sizeof(Tiles<T, D>)}, p);
     });
 }

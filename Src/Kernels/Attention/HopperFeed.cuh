@@ -7,12 +7,6 @@
 // The producer side of HopperPrefill.cu, which schedules the work and loads it into shared memory by TMA.
 namespace keel::kernels::hopper {
 
-/// A problem with no page table has no positions either. They count from each sequence's start, and the keys and values
-/// are read from qkv.
-KEEL_HOST_DEVICE inline bool hasCache(const AttentionProblem& p) {
-    return p.pageTable != nullptr;
-}
-
 inline constexpr int subtileRows = 64;
 inline constexpr int warpRows = subtileRows / warpgroupWarps;
 
@@ -53,7 +47,7 @@ struct Job {
 template <class T, int D, bool Fp8>
 struct Shared {
     static constexpr int consumers = Tiling<D, Fp8>::consumers;
-    static constexpr int panels = D / panelWidth;
+    static constexpr int panels = ceilDiv(D, panelWidth);  ///< No product reads what follows a head of 96.
 
     Panel<T, subtileRows> queries[Tiling<D, Fp8>::querySlots][consumers][panels];
     Panel<T, Tiling<D, Fp8>::tileKeys> tiles[2][Tiling<D, Fp8>::tileSlots][panels];  ///< By CachePart.
@@ -84,8 +78,8 @@ struct TensorMaps {
     CUtensorMap queries;  ///< [row][head][element]
     /// [start][token][element], where token t from start s is row s + t of the cache. A box that begins at token 64 - n
     /// therefore reads n rows and fills up with zeros, which keeps out whatever a page holds past its last token.
-    /// With no cache, this is mapRows of qkv.
     CUtensorMap cache;
+    RowMap qkv;  ///< If there is no cache.
 };
 
 /// A static tile scheduler for one block's jobs. A long span's subtiles are ordered by row and then by head, and each
@@ -272,20 +266,9 @@ __device__ void loadRows(const AttentionProblem& p, const TensorMaps& maps, Shar
     for (int row = 0; row < Tiling<D, false>::tileKeys; row += rowsInBox) {
 #pragma unroll
         for (int e = 0; e < D; e += panelWidth) {
-            copyRows(tile[e / panelWidth].rows[row], maps.cache, (p.heads + part * p.kvHeads + kvHead) * D + e,
+            copyRows(tile[e / panelWidth].rows[row], maps.qkv, (p.heads + part * p.kvHeads + kvHead) * D + e,
                      firstRow + keys.begin + row, keys.end - keys.begin - row, loaded);
         }
-    }
-}
-
-/// A warp of each block does what launchAppend would, had there been a cache.
-template <class T, int D>
-__device__ void zeroPadding(const AttentionProblem& p) {
-    const std::int64_t rowPacks = p.heads * (D / widePack<T>);
-#pragma unroll 1
-    for (std::int64_t pack = p.offsetOf(p.sequences) * rowPacks + blockIdx.x * warpLanes + laneIndex();
-         pack < p.rows * rowPacks; pack += gridDim.x * warpLanes) {
-        static_cast<uint4*>(p.y)[pack] = {};
     }
 }
 

@@ -11,7 +11,6 @@
 #include <cfloat>
 
 #include "Kernels/Attention/HopperFeed.cuh"
-#include "Kernels/Bidirectional/Share.cuh"
 #include "Kernels/Cuda/WarpgroupProduct.cuh"
 
 namespace keel::kernels {
@@ -88,6 +87,7 @@ private:
         awaitProducts<SumsLastTile ? 1 : 0>(scores_);
         if (laneIndex() == 0) keyRing.release(tile_);
         if (keys_.begin >= keys_.end && laneIndex() == 0) shared_.queryRings[index_].release(job_);
+        applySoftCap(scores_, p_.tanhScale);
         if (firstKey < seenByWholeWarp_.begin) mask<Edge::First>(firstKey);
         if (firstKey + tileKeys > seenByWholeWarp_.end) mask<Edge::Last>(firstKey);
         if constexpr (SumsLastTile) {
@@ -230,9 +230,13 @@ private:
 
     /// The epilogue: writes the job's live rows, and clears the sums for the next.
     __device__ void finishJob(unsigned job) {
+        const Subtile& subtile = subtileOf(job);
+        if (p_.sinks != nullptr && fragmentPair() == 0) {
+#pragma unroll
+            for (int row = 0; row < 2; ++row) total_[row] += sinkWeight<T>(p_.sinks, subtile.head, shift_[row]);
+        }
         const float upperScale = __fdividef(1, reduceLanes<1, 4>(total_[0], Sum{}));
         const float lowerScale = __fdividef(1, reduceLanes<1, 4>(total_[1], Sum{}));
-        const Subtile& subtile = subtileOf(job);
         if (!Fp8 && logSumExp_ != nullptr) storeLogSumExp(subtile, upperScale, lowerScale);
         const int lane = laneIndex();
         const int firstRow = firstRowOfWarp() + lane / 8;
@@ -241,7 +245,7 @@ private:
 #pragma unroll
         for (int first = 0; first < D; first += panelWidth) {
 #pragma unroll
-            for (int e = 0; e < panelWidth; e += 16) {
+            for (int e = 0; e < panelWidth && first + e < D; e += 16) {
                 storeMatrices(&leaving[lane % 16][e + lane / 16 * 8],
                               packColumns(sums_ + (first + e) / 2, upperScale, lowerScale));
             }
@@ -249,7 +253,7 @@ private:
 #pragma unroll
             for (int row = 0; row < warpRows; row += 4) {
                 const uint4 bits = reinterpret_cast<const uint4*>(leaving[row + lane / 8])[lane % 8];
-                if (subtile.positions[firstRow + row] >= 0) {
+                if (subtile.positions[firstRow + row] >= 0 && (D - first >= panelWidth || lane % 8 * 8 < D - first)) {
                     reinterpret_cast<uint4*>(y + row * p_.heads * D + first)[lane % 8] = bits;
                 }
             }
@@ -293,7 +297,7 @@ __global__ __launch_bounds__(Tiling<D, Fp8>::threads,
         } else if (warp == poster) {
             postJobs(p, maps, shared);
         } else if (!Fp8 && !hasCache(p)) {
-            zeroPadding<T, D>(p);
+            zeroPaddingRows<T, D>(p, blockIdx.x * warpLanes + laneIndex(), gridDim.x * warpLanes);
         }
     } else if (Fp8 && warp / warpgroupWarps > Tiling<D, Fp8>::consumers) {
         yieldRegisters<Tiling<D, Fp8>::widenerRegisters>();
@@ -308,10 +312,9 @@ template <class T, int D, bool Fp8>
 void launchTiled(const CudaQueue& queue, const AttentionProblem& p, float* logSumExp) {
     const TensorMaps maps{
         mapPanels(readyQueries<T>(p, 0, 0), D, {p.heads, D, 1}, {p.rows, queryStride(p), subtileRows}),
-        Fp8           ? CUtensorMap{}
-        : hasCache(p) ? mapPanels(p.cache, D, {pageTokens, D, pageTokens}, {INT32_MAX, D, 1})
-                      : mapRows(p.qkv, p.rows, queryStride(p))};
-    const std::int64_t subtiles = mostRowBlocks(p, subtileRows) * p.heads;  // There are no more jobs than these.
+        !Fp8 && hasCache(p) ? mapPanels(p.cache, D, {pageTokens, D, pageTokens}, {INT32_MAX, D, 1}) : CUtensorMap{},
+        hasCache(p) ? RowMap{} : mapRows(p.qkv, p.rows, queryStride(p))};
+    const std::int64_t subtiles = mostQueryBlocks(p, subtileRows) * p.heads;  // There are no more jobs than these.
     const std::int64_t blocks = std::min<std::int64_t>(subtiles, queue.multiprocessors);
     launchKernel(queue, hopperPrefillKernel<T, D, Fp8>, {blocks, Tiling<D, Fp8>::threads, sizeof(Shared<T, D, Fp8>)}, p,
                  maps, logSumExp);
@@ -320,8 +323,9 @@ void launchTiled(const CudaQueue& queue, const AttentionProblem& p, float* logSu
 void launchForHead(const CudaQueue& queue, const AttentionProblem& p, float* logSumExp) {
     withTensorCoreHead(p, [&]<class T, int D>() {
         if constexpr (D % panelWidth == 0) {
-            (p.cachesFp8() ? launchTiled<T, D, true> : launchTiled<T, D, false>)(queue, p, logSumExp);
+            if (p.cachesFp8()) return launchTiled<T, D, true>(queue, p, logSumExp);
         }
+        if constexpr (D >= panelWidth) launchTiled<T, D, false>(queue, p, logSumExp);
     });
 }
 
@@ -329,30 +333,12 @@ void launchForHead(const CudaQueue& queue, const AttentionProblem& p, float* log
 }  // namespace hopper
 
 bool suitsHopperPrefill(const CudaQueue& queue, const AttentionProblem& p) {
-    return p.headSize % panelWidth == 0 && allowsWidePacks(p.type, p.headSize, p.y) && hasWarpgroups(queue);
+    const bool fitsPanels = p.headSize % panelWidth == 0 || (p.headSize > panelWidth && !p.cachesFp8());
+    return usesTensorCores(p) && fitsPanels && allowsWidePacks(p.type, p.headSize, p.y) && hasWarpgroups(queue);
 }
 
-void launchHopperPrefill(const CudaQueue& queue, const AttentionProblem& p) {
-    hopper::launchForHead(queue, p, nullptr);
-}
-
-bool bidirectional::launchAsHopperPrefill(const CudaQueue& queue, const Problem& p) {
-    if ((p.headSize != 64 && p.headSize != 128 && p.headSize != 256) || !hasWarpgroups(queue)) return false;
-    hopper::launchForHead(queue,
-                          {.type = p.type,
-                           .rows = p.rows,
-                           .sequences = p.sequences,
-                           .heads = p.heads,
-                           .kvHeads = p.kvHeads,
-                           .headSize = p.headSize,
-                           .pagesPerSequence = INT32_MAX,
-                           .window = std::min(p.keysBefore, INT32_MAX - 1) + 1,
-                           .scale = p.scale,
-                           .qkv = p.qkv,
-                           .offsets = p.offsets,
-                           .y = p.y},
-                          p.logSumExp);
-    return true;
+void launchHopperPrefill(const CudaQueue& queue, const AttentionProblem& p, float* logSumExp) {
+    hopper::launchForHead(queue, p, logSumExp);
 }
 
 }  // namespace keel::kernels

@@ -54,7 +54,7 @@ struct KeyTile {
             Warp::load(keys[half], fresh.heads[fresh.key]);
             Warp::load(values[half], fresh.heads[fresh.value]);
         }
-        warp.attend(queryRow, keys, values, [&](int half, int) { return live[half]; }, baseTwoScale(p));
+        warp.attend(p, queryRow, keys, values, [&](int half, int) { return live[half]; });
     }
 };
 
@@ -65,7 +65,7 @@ __global__ __launch_bounds__(threads<D>, 2) void splitDecodeKernel(AttentionProb
     const Share share{p};
     const int position = p.positions[share.row];
     if (!p.isLive(position)) return zeroPadding<T, D>(p, share);
-    const KeyRange<D> range{p, share.split, position, position};
+    const KeyRange<D> range{p, share.split, p.splits, position, position};
     if (share.split >= range.splits) return;
 
     // All that does not need the new row is done while the previous kernel makes it (PDL).
@@ -76,7 +76,8 @@ __global__ __launch_bounds__(threads<D>, 2) void splitDecodeKernel(AttentionProb
     const T* nextKeys = keysFrom(first + blockKeys);
     prefetchTiles<T, D>(p, share.row, share.kvHead, first + blockKeys, range.end);
     const FreshRow<T, D> fresh{p, share, position};
-    const bool blockAppends = share.split == 0 && share.firstHead % (p.heads / p.kvHeads) == 0;
+    const Sinks<T> sinks{p, share.split, [&](int column) { return share.firstHead + min(column, share.heads - 1); }};
+    const bool blockAppends = !p.isStored && share.split == 0 && share.firstHead % (p.heads / p.kvHeads) == 0;
     const bool appends = blockAppends && warpIndex() == warps<D> - 1;
     T* const newKey = keysFrom(position);
     pdlWait();
@@ -91,7 +92,7 @@ __global__ __launch_bounds__(threads<D>, 2) void splitDecodeKernel(AttentionProb
         }
     }
 
-    WarpKeys<T, D> warp;
+    WarpKeys<T, D> warp{sinks};
     // Spare columns repeat the last head.
     const T* const queryRow = shared.fresh.heads[min(fragmentRow(), share.heads - 1)];
     while (first < range.end) {

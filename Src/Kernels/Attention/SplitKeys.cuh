@@ -46,10 +46,10 @@ struct KeyRange {
     int begin;
     int end;
 
-    __device__ KeyRange(const AttentionProblem& p, int split, int firstPosition, int position) {
+    __device__ KeyRange(const AttentionProblem& p, int split, int gridSplits, int firstPosition, int position) {
         const int start = p.windowStart(firstPosition) & -splitTileKeys;
         const int length = position + 1 - start;
-        const int keys = roundUp(ceilDiv(length, min(p.splits, ceilDiv(length, keysPerSplit(D)))), splitTileKeys);
+        const int keys = roundUp(ceilDiv(length, min(gridSplits, ceilDiv(length, keysPerSplit(D)))), splitTileKeys);
         splits = ceilDiv(length, keys);
         begin = start + split * keys;
         end = min(position + 1, begin + keys);
@@ -99,6 +99,21 @@ struct WarpResults {
     bool endsLast;
 };
 
+/// The sinks of a lane's two heads, which are loaded ahead of the wait. Only the first warp of the first split has any.
+template <class T>
+struct Sinks {
+    T ofHeads[2]{};
+    bool exist;
+
+    template <class HeadOf>
+    __device__ Sinks(const AttentionProblem& p, int split, HeadOf headOf)
+        : exist(p.sinks != nullptr && split == 0 && warpIndex() == 0) {
+#pragma unroll
+        for (int i = 0; exist && i < 2; ++i)
+            ofHeads[i] = static_cast<const T*>(p.sinks)[headOf(2 * fragmentPair() + i)];
+    }
+};
+
 /// One warp's online softmax. A lane holds eight adjacent elements out of every 32; a dot product does not mind their
 /// order, so no shuffle is needed to match the order that the instruction names.
 template <class T, int D>
@@ -110,6 +125,15 @@ struct WarpKeys {
     float largest[2]{-FLT_MAX, -FLT_MAX};  ///< For heads 2 * fragmentPair() and the next.
     float total[2]{};
 
+    /// A sink is the first score.
+    __device__ explicit WarpKeys(const Sinks<T>& sinks) {
+#pragma unroll
+        for (int head = 0; sinks.exist && head < 2; ++head) {
+            largest[head] = max(largest[head], static_cast<float>(sinks.ofHeads[head]) * log2OfE);
+            total[head] = fragmentRow() == 0 ? 1 : 0;
+        }
+    }
+
     __device__ static void load(HeadRow& to, const T* from) {
 #pragma unroll
         for (int chunk = 0; chunk < chunks; ++chunk) {
@@ -120,8 +144,8 @@ struct WarpKeys {
     /// Index 0 is the lane's key in the upper half of the tile, and 1 in the lower. sees(half, head) masks the
     /// scores of the lane's two heads.
     template <class Sees>
-    __device__ void attend(const T* queryRow, const HeadRow (&keys)[2], const HeadRow (&values)[2], Sees sees,
-                           float scale) {
+    __device__ void attend(const AttentionProblem& p, const T* queryRow, const HeadRow (&keys)[2],
+                           const HeadRow (&values)[2], Sees sees) {
         HeadRow query;  // Read again each time, which frees its registers while the next keys arrive.
         load(query, queryRow);
         float scores[4]{};
@@ -130,6 +154,8 @@ struct WarpKeys {
             multiplyAdd<T>(scores, {keys[0][c].x, keys[1][c].x, keys[0][c].y, keys[1][c].y}, query[c].x, query[c].y);
             multiplyAdd<T>(scores, {keys[0][c].z, keys[1][c].z, keys[0][c].w, keys[1][c].w}, query[c].z, query[c].w);
         }
+        applySoftCap(scores, p.tanhScale);
+        const float scale = baseTwoScale(p);
 #pragma unroll
         for (int head = 0; head < 2; ++head) {
             const float upper = sees(0, head) ? scores[head] * scale : -INFINITY;

@@ -7,6 +7,7 @@
 #include <cuda_fp8.h>
 
 #include "Kernels/Attention/Fp8Cache.cuh"
+#include "Kernels/Attention/Heads.cuh"
 #include "Kernels/Attention/SplitKeys.cuh"
 
 namespace keel::kernels {
@@ -30,59 +31,61 @@ public:
     };
 
     HeadRecipe() = default;
-    __device__ HeadRecipe(const AttentionProblem& p, const HeadNorm& norm, int position) {
-        if (p.normalizesHeads()) gains_ = load(static_cast<const T*>(norm.gain));
+    __device__ HeadRecipe(const AttentionProblem& p, const HeadNorm& norm, int position, bool isLong, float factor) {
+        if (p.normalizesHeads()) gains_ = load(p, static_cast<const T*>(norm.gain));
         forEachPair([&](int i, int pair) {
-            cosines_[i] = 1;
-            if (p.frequencies != nullptr)
-                sincospif(rotaryHalfTurns(position, p.frequencies[pair]), &sines_[i], &cosines_[i]);
+            const float2 turn = turnOrRest(p.rotation, pair, position, isLong);
+            turns_[i] = {turn.x * factor, turn.y * factor};
         });
     }
 
-    __device__ static Stored load(const T* head) {
+    __device__ static Stored load(const AttentionProblem& p, const T* head) {
         Stored stored{};
-        forEachElement([&](int i, int half, int e) { stored.pairs[i][half] = head[e]; });
+        forEachElement(p, [&](int i, int half, int e) { stored.pairs[i][half] = head[e]; });
         return stored;
     }
 
-    __device__ static Head widened(const Stored& stored) {
+    /// With no gains, the offset is the gain.
+    __device__ static Head normalized(const Stored& stored, const HeadNorm& norm, const Stored& gains = {}) {
         Head head{};
-        forEachElement([&](int i, int half, int) { head.pairs[i][half] = static_cast<float>(stored.pairs[i][half]); });
+        forEachPair([&](int i, int) {
+            for (int half = 0; half < 2; ++half) head.pairs[i][half] = static_cast<float>(stored.pairs[i][half]);
+        });
+        if (!norm.applies()) return head;
+        float squares = 0;
+        for (const auto& pair : head.pairs) squares += pair[0] * pair[0] + pair[1] * pair[1];
+        const float scale = rsqrtf(reduceLanes(squares, Sum{}) * (1.0F / D) + norm.epsilon);
+        forEachPair([&](int i, int) {
+            for (int half = 0; half < 2; ++half)
+                head.pairs[i][half] *= scale * (static_cast<float>(gains.pairs[i][half]) + norm.gainOffset);
+        });
         return head;
     }
 
     __device__ Head prepared(const Stored& stored, const HeadNorm& norm) const {
-        Head head = widened(stored);
-        if (norm.gain != nullptr) {
-            float squares = 0;
-            for (const auto& pair : head.pairs) squares += pair[0] * pair[0] + pair[1] * pair[1];
-            const float scale = rsqrtf(reduceLanes(squares, Sum{}) * (1.0F / D) + norm.epsilon);
-            const Head gains = widened(gains_);
-            forEachElement(
-                [&](int i, int half, int) { head.pairs[i][half] *= scale * (gains.pairs[i][half] + norm.gainOffset); });
-        }
+        Head head = normalized(stored, norm, gains_);
         forEachPair([&](int i, int) {
             const auto [low, high] = head.pairs[i];
-            head.pairs[i][0] = low * cosines_[i] - high * sines_[i];
-            head.pairs[i][1] = high * cosines_[i] + low * sines_[i];
+            head.pairs[i][0] = low * turns_[i].x - high * turns_[i].y;
+            head.pairs[i][1] = high * turns_[i].x + low * turns_[i].y;
         });
         return head;
     }
 
-    __device__ static void store(T* to, const Head& head) {
-        forEachElement([&](int i, int half, int e) { storeElement<T>(to, e, head.pairs[i][half]); });
+    __device__ static void store(const AttentionProblem& p, T* to, const Head& head) {
+        forEachElement(p, [&](int i, int half, int e) { storeElement<T>(to, e, head.pairs[i][half]); });
     }
 
     __device__ static void storeInCache(const AttentionProblem& p, std::int32_t page, int part, int kvHead, int token,
                                         const Head& head) {
         const std::int64_t index = p.cacheIndex(page, part, kvHead, token);
-        if (!p.cachesFp8()) return store(static_cast<T*>(p.cache) + index, head);
+        if (!p.cachesFp8()) return store(p, static_cast<T*>(p.cache) + index, head);
         std::uint32_t largest = 0;
         for (const auto& pair : head.pairs) largest = max(largest, max(magnitudeBits(pair[0]), magnitudeBits(pair[1])));
         const Fp8HeadScale scale = Fp8HeadScale::fitting(__reduce_max_sync(wholeWarp, largest));
         std::uint8_t* const codes = static_cast<std::uint8_t*>(p.cache) + index;
         forEachElement(
-            [&](int i, int half, int e) { codes[e] = __nv_fp8_e4m3{head.pairs[i][half] * scale.inverse()}.__x; });
+            p, [&](int i, int half, int e) { codes[e] = __nv_fp8_e4m3{head.pairs[i][half] * scale.inverse()}.__x; });
         if (laneIndex() == 0) codes[p.codesToScale(part, kvHead, token)] = scale.biasedExponent;
     }
 
@@ -96,16 +99,15 @@ private:
     }
 
     template <class Visit>
-    __device__ static void forEachElement(Visit visit) {
+    __device__ static void forEachElement(const AttentionProblem& p, Visit visit) {
         forEachPair([&](int i, int pair) {
-            visit(i, 0, pair);
-            visit(i, 1, pair + D / 2);
+            visit(i, 0, p.rotation.lowOf(pair));
+            visit(i, 1, p.rotation.highOf(pair, D));
         });
     }
 
     Stored gains_{};
-    float sines_[rounds]{};
-    float cosines_[rounds]{};
+    float2 turns_[rounds]{};
 };
 
 __device__ int ofLane(int value, int lane) {
@@ -116,7 +118,7 @@ __device__ int ofLane(int value, int lane) {
 struct PassRow {
     int sequence = -1;
     int position = 0;
-    std::int32_t page = -1;
+    std::int32_t page = -1;  ///< Where it is to be stored.
 
     __device__ explicit PassRow(const AttentionProblem& p) {
         const int row = laneIndex();
@@ -127,7 +129,7 @@ struct PassRow {
         if (owner < 0 || owner == p.sequences || !p.isLive(stated)) return;
         sequence = owner;
         position = stated;
-        page = pageOf(p, sequence, position);
+        if (!p.isStored) page = pageOf(p, sequence, position);
     }
 };
 
@@ -195,7 +197,8 @@ __global__ __launch_bounds__(threads<D>, 2) void splitSpansKernel(AttentionProbl
     const unsigned served = __ballot_sync(wholeWarp, isServed);
     if (__ffs(static_cast<int>(served)) - 1 != row) return;
     const int last = __reduce_max_sync(wholeWarp, isServed ? rows.position : 0);
-    const KeyRange<D> range{p, share.split, __reduce_min_sync(wholeWarp, isServed ? rows.position : last), last};
+    const KeyRange<D> range{p, share.split, p.splits, __reduce_min_sync(wholeWarp, isServed ? rows.position : last),
+                            last};
     if (share.split >= range.splits) return;
     const auto rowOf = [&](int column) { return row + column / share.heads; };
     const auto isLive = [&](int column) { return (served >> rowOf(column) & 1) != 0; };
@@ -213,9 +216,12 @@ __global__ __launch_bounds__(threads<D>, 2) void splitSpansKernel(AttentionProbl
 #pragma unroll
     for (int turn = 0; turn < turns; ++turn) {
         const int index = turn * warps<D> + warpIndex();
-        queryRecipes[turn] = {p, p.queryNorm, ofLane(rows.position, rowOf(index))};
-        keyRecipes[turn] = {p, p.keyNorm, ofLane(rows.position, index)};
+        const int position = ofLane(rows.position, rowOf(index));
+        queryRecipes[turn] = {p, p.queryNorm, position, isLive(index) && p.isLong(rowOf(index)),
+                              p.rotation.queryFactor(position)};
+        keyRecipes[turn] = {p, p.keyNorm, ofLane(rows.position, index), index < p.rows && p.isLong(index), 1};
     }
+    const Sinks<T> sinks{p, share.split, [&](int column) { return share.firstHead + column % share.heads; }};
     int positions[2];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -228,7 +234,7 @@ __global__ __launch_bounds__(threads<D>, 2) void splitSpansKernel(AttentionProbl
     for (int turn = 0; turn < turns; ++turn) {
         const int index = turn * warps<D> + warpIndex();  // Of a column, and of a row.
         const auto load = [&](int from, int head) {
-            return Recipe::load(static_cast<const T*>(p.qkv) + (from * (p.heads + 2 * p.kvHeads) + head) * D);
+            return Recipe::load(p, static_cast<const T*>(p.qkv) + (from * (p.heads + 2 * p.kvHeads) + head) * D);
         };
         const int head = share.firstHead + index % share.heads;
         const std::int32_t newPage = ofLane(rows.page, index);
@@ -238,21 +244,21 @@ __global__ __launch_bounds__(threads<D>, 2) void splitSpansKernel(AttentionProbl
         const auto value = load(p.hasPage(newPage) ? index : row, p.heads + p.kvHeads + share.kvHead);
         if (p.hasPage(newPage)) {
             Recipe::storeInCache(p, newPage, keyPart, share.kvHead, token, keyRecipes[turn].prepared(key, p.keyNorm));
-            Recipe::storeInCache(p, newPage, valuePart, share.kvHead, token, Recipe::widened(value));
+            Recipe::storeInCache(p, newPage, valuePart, share.kvHead, token, Recipe::normalized(value, p.valueNorm));
         }
-        Recipe::store(shared.queries[index], queryRecipes[turn].prepared(query, p.queryNorm));
+        Recipe::store(p, shared.queries[index], queryRecipes[turn].prepared(query, p.queryNorm));
         if (laneIndex() == 0) shared.heads[index] = isLive(index) ? rowOf(index) * p.heads + head : -1;
     }
     __syncthreads();
 
-    WarpKeys<T, D> warp;
+    WarpKeys<T, D> warp{sinks};
     for (bool isLoaded = loadsEarly; first < range.end; first += blockKeys, isLoaded = false) {
         if (!isLoaded) tile.load(p, page, share.kvHead, first, last);
         page = pageOf(p, sequence, min(first + blockKeys, last));
         const auto sees = [&](int half, int column) {
             return static_cast<unsigned>(positions[column] - (first + half * 8 + fragmentRow())) < p.window;
         };
-        warp.attend(shared.queries[fragmentRow()], tile.heads[keyPart], tile.heads[valuePart], sees, baseTwoScale(p));
+        warp.attend(p, shared.queries[fragmentRow()], tile.heads[keyPart], tile.heads[valuePart], sees);
     }
     if (warpIndex() == warps<D> - 1) {
         __threadfence();

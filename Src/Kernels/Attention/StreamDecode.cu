@@ -65,13 +65,17 @@ private:
     /// The scale of an FP8 value joins the exponent of its weight, where it cannot make an fp16 weight underflow.
     struct KeyScales {
         float ofScore;
+        float ofTanh;                 ///< Under a soft cap, the key's scale goes inside.
         float valueExponent = -0.0F;  // Unlike plus zero, this costs no addition.
         float inverseOfValue = 1;
 
-        __device__ KeyScales(const AttentionProblem& p, const KeyTile& tile, int half) : ofScore(baseTwoScale(p)) {
+        __device__ KeyScales(const AttentionProblem& p, const KeyTile& tile, int half)
+            : ofScore(baseTwoScale(p)), ofTanh(p.tanhScale) {
             if constexpr (Fp8) {
                 const Fp8HeadScale value = tile.scaleOf(valuePart, half);
-                ofScore *= tile.scaleOf(keyPart, half).value();
+                const float ofKey = tile.scaleOf(keyPart, half).value();
+                ofScore *= p.tanhScale == 0 ? ofKey : 1;
+                ofTanh *= ofKey;
                 valueExponent = value.biasedExponent < value.infinite ? value.biasedExponent - value.bias : INFINITY;
                 inverseOfValue = value.inverse();
             }
@@ -95,6 +99,11 @@ private:
             multiplyAdd<Element>(scores[0], keys[i], query.x, query.y);
             multiplyAdd<Element>(scores[1], keys[i + 1], query.z, query.w);
         }
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            scores[0][i] += scores[1][i];
+            if (p.tanhScale != 0) scores[0][i] = fastTanh(scores[0][i] * scales[i / 2].ofTanh);
+        }
         Weights result;
         float weights[2][2];
 #pragma unroll
@@ -105,7 +114,7 @@ private:
 #pragma unroll
             for (int half = 0; half < 2; ++half) {
                 const unsigned age = position - (KeyTile::firstKeyOf(step) + 8 * half + fragmentRow());
-                const float score = scores[0][2 * half + q] + scores[1][2 * half + q];
+                const float score = scores[0][2 * half + q];
                 scaled[half] =
                     age < p.window ? fmaf(score, scales[half].ofScore, scales[half].valueExponent) : -INFINITY;
             }
@@ -257,7 +266,8 @@ private:
         }
     }
 
-    __device__ void store(const Result& result, int query, int element) const {
+    __device__ void store(Result result, const Unit& unit, int query, int element) const {
+        if (p_.sinks != nullptr) result.template addSink<T>(p_.sinks, unit.headOf(p_, query));
         result.storeTo(static_cast<T*>(p_.y) + shared_.queries.places[query] + element);
     }
 
@@ -280,7 +290,8 @@ private:
                 const auto ofWarp = [&](int warp) { return slots[warp].partials[query % columnQueries]; };
                 const auto result =
                     decode::merge<Result, warps>(ofWarp, warps, e, [](const float2* at) { return *at; });
-                isSplit ? result.storePartial(partialOf(blockIdx.x, firstBlock, query), e) : store(result, query, e);
+                isSplit ? result.storePartial(partialOf(blockIdx.x, firstBlock, query), e)
+                        : store(result, unit, query, e);
             });
             __syncthreads();
         }
@@ -290,7 +301,8 @@ private:
         if (!decode::arrivesLast(p_.arrivals + firstBlock, blocks, shared_.endsLast)) return;
         forEachResult(0, unit.queries, [&](int query, int e) {
             const auto ofBlock = [&](int i) { return partialOf(firstBlock + i, firstBlock, query); };
-            store(decode::merge<Result, 12>(ofBlock, blocks, e, [](const float2* at) { return __ldcg(at); }), query, e);
+            store(decode::merge<Result, 12>(ofBlock, blocks, e, [](const float2* at) { return __ldcg(at); }), unit,
+                  query, e);
         });
         __syncthreads();
     }

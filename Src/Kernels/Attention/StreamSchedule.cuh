@@ -28,6 +28,10 @@ struct Unit {
     int queries;
     int firstStep;
     int endStep;
+
+    __device__ int headOf(const AttentionProblem& p, unsigned query) const {
+        return kvHead * groupOf(p) + (firstQuery + query) % groupOf(p);
+    }
 };
 
 struct alignas(16) Step {

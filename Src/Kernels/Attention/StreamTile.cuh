@@ -135,7 +135,7 @@ public:
     __device__ void load(const AttentionProblem& p, const Unit& unit) {
         if (query() >= unit.queries) return;
         const unsigned row = (unit.firstQuery + query()) / groupOf(p);
-        const int head = unit.kvHead * groupOf(p) + (unit.firstQuery + query()) % groupOf(p);
+        const int head = unit.headOf(p, query());
         const auto* const from = reinterpret_cast<const uint4*>(readyQueries<T>(p, row, head)) + firstPack();
 #pragma unroll
         for (int i = 0; i < rounds; ++i) packs_[i] = __ldcg(from + i * queryThreads);

@@ -46,6 +46,21 @@ __device__ void storeAs(DType type, void* data, std::int64_t index, float value)
     type == DType::F16 ? storeElement<__half>(data, index, value) : storeElement<__nv_bfloat16>(data, index, value);
 }
 
+/// A block to each head.
+__global__ __launch_bounds__(4 * threads) void sinkKernel(const __grid_constant__ AttentionGradientProblem p) {
+    const BidirectionalProblem& f = p.forward;
+    pdlWaitAndTrigger();
+    const float sink = loadAs(f.type, f.sinks, blockIdx.x) * log2OfE;
+    const unsigned live = liveRows(f);
+    float sum = 0;
+    for (unsigned row = threadIdx.x; row < live; row += blockDim.x) {
+        const std::int64_t statistic = f.statisticIndex(row, blockIdx.x);
+        sum -= powerOfTwo(sink - f.logSumExp[statistic]) * p.deltas[statistic];
+    }
+    sum = reduceBlock(sum, Sum{});
+    if (threadIdx.x == 0) p.dSinks[blockIdx.x] = sum;
+}
+
 /// Floats from one row to the next in shared memory. The extra four avoid bank conflicts between rows.
 KEEL_HOST_DEVICE constexpr int strideFor(int width) {
     return roundUp(width, chunkWidth) + 4;
@@ -85,7 +100,7 @@ public:
                 __syncthreads();
             }
         }
-        store(ofScores, p_.scoreFactor(Own, head_), f_.scale);
+        store(ofScores, p_.scoreFactor(Own, head_), p_.productScale());
         if constexpr (Own == Side::Keys) store(ofWeights, p_.weightFactor(Own, head_), 1);
     }
 
@@ -151,9 +166,12 @@ private:
                 const std::int64_t biasIndex = f_.biasRow(key - query) * std::int64_t{f_.heads} + queryHead;
                 const float bias = f_.distanceBias != nullptr ? loadAs(f_.type, f_.distanceBias, biasIndex) : 0;
                 const std::int64_t statistic = f_.statisticIndex(query, queryHead);
-                const float score = scores[n / laneRows][n % laneRows] * f_.scale + bias;
+                const float product = scores[n / laneRows][n % laneRows];
+                const float squashed = f_.tanhScale != 0 ? tanhf(product * f_.tanhScale) : 0;
+                const float score = (f_.tanhScale != 0 ? squashed : product) * f_.scale + bias;
                 weight = powerOfTwo(score * log2OfE - f_.logSumExp[statistic]);
-                dScore = weight * (dWeights[n / laneRows][n % laneRows] - p_.deltas[statistic]);
+                dScore =
+                    weight * (dWeights[n / laneRows][n % laneRows] - p_.deltas[statistic]) * (1 - squashed * squashed);
             }
             productsOf(ofScores, row)[column] = weight;
             productsOf(ofWeights, row)[column] = dScore;
@@ -262,8 +280,10 @@ void launch(const CudaQueue& queue, const AttentionGradientProblem& p) {
     withPack(f.type, wide, [&]<class T, int N>() {
         launchKernel(queue, deltaKernel<T, N>, {ceilDiv(f.rows * f.heads, teams), threads}, p);
     });
+    if (p.dSinks != nullptr) launchKernel(queue, sinkKernel, {f.heads, 4 * threads}, p);
     const bool suitsTensorCores = f.type != DType::F32 && wide && f.distanceBias == nullptr && f.rows > 0;
-    if (suitsTensorCores && (launchOnWarpgroups(queue, p) || launchOnWarps(queue, p))) return;
+    if (suitsTensorCores && (launchOnWarpgroups(queue, p) || launchOnWarps(queue, p) || launchOnWideHeads(queue, p)))
+        return;
     launchPlain<Side::Queries>(queue, p);
     launchPlain<Side::Keys>(queue, p);
 }

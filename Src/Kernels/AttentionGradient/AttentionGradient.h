@@ -31,6 +31,8 @@ struct HeadColumns {
 ///     dScore = weight * (dy.v - delta)                   dq += scale * dScore * k
 ///     delta  = dy.y                                      dk += scale * dScore * q
 ///
+/// A soft cap also multiplies dScore by the slope of its tanh. A sink has a weight too, and for it dy.v is zero.
+///
 /// Each side works out the weights for itself. That takes seven products instead of five, but each sum has one owner,
 /// so results repeat with no order to keep among threads, and no memory for partial sums.
 struct AttentionGradientProblem {
@@ -38,10 +40,16 @@ struct AttentionGradientProblem {
     const void* dy = nullptr;      ///< Its padding rows are not read.
     void* dqkv = nullptr;          ///< Its padding rows are zeros.
     int biasShares = 0;
-    float* dBias = nullptr;  ///< [biasShares, 2 * biasReach + 1, heads], for the caller to add up. It may be null.
+    float* dBias = nullptr;   ///< [biasShares, 2 * biasReach + 1, heads], for the caller to add up. It may be null.
+    float* dSinks = nullptr;  ///< [heads], or null.
 
     float* deltas = nullptr;           ///< Scratch, shaped like logSumExp.
     std::uint32_t* tickets = nullptr;  ///< Scratch for CUDA: a counter of jobs for each side.
+
+    /// What the sums for dq and dk are multiplied by.
+    KEEL_HOST_DEVICE float productScale() const {
+        return forward.tanhScale != 0 ? forward.scale * forward.tanhScale : forward.scale;
+    }
 
     /// The heads and the reach of a side's rows. Its addresses and widths mean nothing.
     BidirectionalProblem walkOf(Side side) const {

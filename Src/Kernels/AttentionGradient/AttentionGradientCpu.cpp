@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <numbers>
@@ -46,14 +47,14 @@ public:
         : p_(p), side_(side), w_(workspace), head_(head), own_(own), share_(share) {}
 
     void run(Rows sequence) {
-        loadOwn(w_.ofScores, p_.scoreFactor(side_, head_), p_.forward.scale * std::numbers::log2e_v<float>);
+        loadOwn(w_.ofScores, p_.scoreFactor(side_, head_), isCapped_ ? p_.forward.tanhScale : baseTwoScale_);
         loadOwn(w_.ofWeights, p_.weightFactor(side_, head_), 1);
         const Rows met = rowsInReach(walk_, own_, sequence);
         for (int i = 0; i < p_.headsMet(side_); ++i) {
             for (std::int64_t first = met.begin; first < met.end; first += pageTokens)
                 meet(p_.firstHeadMet(side_, head_) + i, {first, std::min(met.end, first + pageTokens)});
         }
-        store(w_.ofScores, p_.scoreFactor(side_, head_), p_.forward.scale);
+        store(w_.ofScores, p_.scoreFactor(side_, head_), p_.productScale());
         if (side_ == Side::Keys) store(w_.ofWeights, p_.weightFactor(side_, head_), 1);
     }
 
@@ -136,10 +137,16 @@ private:
                 return side_ == Side::Queries ? splat(values[statistic])
                                               : Source{values + statistic, DType::F32}.load(i, count);
             };
-            const Vector weight =
-                powerOfTwo(loadVector(weights + i) + loadVector(terms + i) - ofQuery(p_.forward.logSumExp));
+            Vector score = loadVector(weights + i);
+            Vector gradient = loadVector(gradients + i) - ofQuery(p_.deltas);
+            if (isCapped_) {
+                const Vector squashed = activate(Activation::Tanh, score);
+                score = squashed * splat(baseTwoScale_);
+                gradient *= hn::NegMulAdd(squashed, squashed, splat(1));
+            }
+            const Vector weight = powerOfTwo(score + loadVector(terms + i) - ofQuery(p_.forward.logSumExp));
             storeVector(weight, weights + i);
-            storeVector(weight * (loadVector(gradients + i) - ofQuery(p_.deltas)), gradients + i);
+            storeVector(weight * gradient, gradients + i);
         });
     }
 
@@ -173,6 +180,8 @@ private:
     std::int64_t share_;
     BidirectionalProblem walk_ = p_.walkOf(side_);
     int rows_ = static_cast<int>(own_.end - own_.begin);
+    bool isCapped_ = p_.forward.tanhScale != 0;
+    float baseTwoScale_ = p_.forward.scale * std::numbers::log2e_v<float>;
     int size_ = p_.forward.headSize;
     std::int64_t stride_ = roundUp(size_, micropanelWidth);
 };
@@ -184,6 +193,17 @@ void findDeltas(const Problem& p, std::int64_t row) {
         const Source dy = Source{p.dy, f.type} + f.yIndex(row, head);
         p.deltas[f.statisticIndex(row, head)] =
             sumOver(f.headSize, [&](std::int64_t i, int count) { return y.load(i, count) * dy.load(i, count); });
+    }
+}
+
+void findSinkGradients(const Problem& p, std::int64_t live) {
+    const BidirectionalProblem& f = p.forward;
+    for (int head = 0; head < f.heads; ++head) {
+        const float sink = Source{f.sinks, f.type}[head] * std::numbers::log2e_v<float>;
+        double sum = 0;
+        for (std::int64_t i = f.statisticIndex(0, head); i < f.statisticIndex(live, head); ++i)
+            sum -= std::exp2(sink - f.logSumExp[i]) * p.deltas[i];
+        p.dSinks[head] = static_cast<float>(sum);
     }
 }
 
@@ -211,6 +231,7 @@ void attentionGradient(ThreadPool& threads, const Problem& p) {
         if (row < live) return findDeltas(p, row);
         std::memset((Destination{p.dqkv, f.type} + row * f.qkvWidth()).data, 0, f.qkvWidth() * sizeOf(f.type));
     });
+    if (p.dSinks != nullptr) findSinkGradients(p, live);
     if (live == 0) return;
     runSide(threads, p, Side::Queries, live);
     runSide(threads, p, Side::Keys, live);

@@ -46,9 +46,7 @@ private:
         if (laneIndex() < Shared<T, D, Own>::lanesThatRelease) shared_.stepRing.release(step_);
     }
 
-    __device__ Tile<T, D>& ownTile(int factor) const {
-        return shared_.own[shared_.jobRing.slotOf(job_)][index_][factor];
-    }
+    __device__ auto& ownTile(int factor) const { return shared_.own[shared_.jobRing.slotOf(job_)][index_][factor]; }
     __device__ SharedMatrix otherMatrix(Factor factor) const {
         return SharedMatrix{shared_.others[shared_.stepRing.slotOf(step_)][factor]};
     }
@@ -194,9 +192,10 @@ bool launchSides(const CudaQueue& queue, const AttentionGradientProblem& p) {
 }  // namespace
 
 bool launchOnWarpgroups(const CudaQueue& queue, const AttentionGradientProblem& p) {
-    if (!hasWarpgroups(queue)) return false;
+    if (p.forward.tanhScale != 0 || !hasWarpgroups(queue)) return false;
     switch (p.forward.headSize) {
         case 64: return launchSides<64>(queue, p);
+        case 96: return launchSides<96>(queue, p);
         case 128: return launchSides<128>(queue, p);
         default: return false;
     }

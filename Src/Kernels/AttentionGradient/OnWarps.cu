@@ -49,7 +49,7 @@ public:
 #pragma unroll
         for (int factor = 0; factor < gradients; ++factor) {
             const HeadColumns to = columnsOf(p_, Factor{factor}, Own, head_);
-            rows_.store(sums_[factor], factor == ofScores ? p_.forward.scale : 1, shared_.own.factors[factor],
+            rows_.store(sums_[factor], factor == ofScores ? p_.productScale() : 1, shared_.own.factors[factor],
                         static_cast<T*>(p_.dqkv) + to.indexOf(share_.firstQuery()) + firstColumn_, to.width,
                         share_.queries());
         }
@@ -78,7 +78,7 @@ private:
         for (const Factor factor : {ofScores, ofWeights}) {
             const HeadColumns from = columnsOf(p_, factor, side, head);
 #pragma unroll 4
-            for (int row = threadIdx.x / rowLanes; row < tileRows; row += threads / rowLanes) {
+            for (int row = threadIdx.x / rowLanes; column < D && row < tileRows; row += threads / rowLanes) {
                 copyToShared(to.factors[factor].at(0, row, column),
                              static_cast<const T*>(from.matrix) + from.indexOf(rows.first + row) + column,
                              row < rows.count);
@@ -94,6 +94,7 @@ private:
         float dScores[halfRows / 2]{};
         multiply(weights, shared_.own.factors[ofScores], other.factors[ofScores], first);
         multiply(dScores, shared_.own.factors[ofWeights], other.factors[ofWeights], first);
+        if (p_.forward.tanhScale != 0) rows_.applySoftCap(weights, dScores, shared_.statistics[slot].deltas + first);
         rows_.weigh(weights, distance, liveRows, shared_.statistics[slot].logSumExp + first);
         rows_.differentiate(dScores, weights, shared_.statistics[slot].deltas + first);
         accumulate(sums_[ofScores], dScores, other.factors[ofScores], first);
@@ -170,6 +171,8 @@ bool launchOnWarps(const CudaQueue& queue, const AttentionGradientProblem& p) {
     switch (p.forward.headSize) {
         case 32: return launchSides<32>(queue, p);
         case 64: return launchSides<64>(queue, p);
+        case 80: return launchSides<80>(queue, p);
+        case 96: return launchSides<96>(queue, p);
         case 128: return launchSides<128>(queue, p);
         case 256: return launchSides<256>(queue, p);
         default: return false;

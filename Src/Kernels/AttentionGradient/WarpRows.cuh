@@ -4,17 +4,18 @@
 #include "Kernels/Bidirectional/WarpQueries.cuh"
 #include "Kernels/Cuda/Fetch.cuh"
 
-// What the two tensor-core kernels share.
+// What the tensor-core kernels share.
 namespace keel::kernels::gradient {
 
 using bidirectional::Tile;
 using bidirectional::tileRows;
 using bidirectional::warpRows;
 
-/// These two take 16-bit heads at aligned addresses with no bias, and return false if they leave the problem to another
+/// These take 16-bit heads at aligned addresses with no bias, and return false if they leave the problem to another
 /// kernel.
 bool launchOnWarps(const CudaQueue& queue, const AttentionGradientProblem& problem);
 bool launchOnWarpgroups(const CudaQueue& queue, const AttentionGradientProblem& problem);
+bool launchOnWideHeads(const CudaQueue& queue, const AttentionGradientProblem& problem);
 
 enum Factor : int { ofScores, ofWeights };
 
@@ -49,7 +50,9 @@ struct alignas(16) Statistics {
 template <class T, Side Own>
 class WarpRows {
 public:
-    __device__ explicit WarpRows(const BidirectionalProblem& walk) : walk_(walk) {}
+    __device__ explicit WarpRows(const BidirectionalProblem& walk,
+                                 int firstRow = uniformWarpIndex() * warpRows % unsigned{tileRows})
+        : walk_(walk), firstRow_(firstRow) {}
 
     /// In the warpgroup's tile.
     __device__ int firstRow() const { return firstRow_; }
@@ -63,6 +66,16 @@ public:
             logSumExp_[row] = own.logSumExp[place];
             deltas_[row] = own.deltas[place];
         }
+    }
+
+    /// Turns products into the unscaled scores of a soft cap. It also moves each weight's gradient towards its delta,
+    /// so that their difference has the tanh's slope in it.
+    template <int N>
+    __device__ void applySoftCap(float (&scores)[N], float (&gradients)[N], const float* deltas) const {
+        forStatistics<N>(deltas_, deltas, [&](int i, float delta) {
+            scores[i] = fastTanh(scores[i] * walk_.tanhScale);
+            gradients[i] -= scores[i] * scores[i] * (gradients[i] - delta);
+        });
     }
 
     /// Turns scores into weights. `distance` is that of the first other row from the tile's first. Only keys read the
@@ -105,8 +118,9 @@ public:
             reinterpret_cast<std::uint32_t*>(pack)[fragmentPair()] = packPair<T>(sums[i] * scale, sums[i + 1] * scale);
         }
         __syncwarp();
-        constexpr int rowLanes = 2 * N / 8;
+        constexpr int rowLanes = Tile<T, 2 * N>::rowLanes;
         const int column = laneIndex() % rowLanes * 8;
+        if (column >= 2 * N) return;
 #pragma unroll
         for (int down = 0; down < warpRows; down += warpLanes / rowLanes) {
             const int row = down + laneIndex() / rowLanes;
@@ -151,7 +165,7 @@ private:
     }
 
     const BidirectionalProblem& walk_;
-    const int firstRow_ = uniformWarpIndex() * warpRows % unsigned{tileRows};
+    const int firstRow_;
     Floats<2> logSumExp_{};
     Floats<2> deltas_{};
 };

@@ -10,6 +10,8 @@ namespace keel::kernels::gradient {
 
 template <int D, Side Own>
 struct Tiling {
+    /// A head of 96 brings some of its neighbour's columns along, which no product reads.
+    static constexpr int width = roundUp(D, panelWidth);
     /// Queries have one gradient to keep instead of two, which leaves registers for a third consumer.
     static constexpr int consumers = Own == Side::Queries ? 3 : 2;
     static constexpr int threads = (1 + consumers) * warpgroupThreads;
@@ -19,7 +21,7 @@ struct Tiling {
     static constexpr int stepRows = Own == Side::Keys && D == 64 ? 128 : 64;
     /// Large heads do better to spend the room for a second job on more steps.
     static constexpr int jobSlots = D == 64 ? 2 : 1;
-    static constexpr int rowsThatFit = (D == 64 ? 208 : 224) * 1024 / (2 * D * sizeof(__half));
+    static constexpr int rowsThatFit = (D == 64 ? 208 : 224) * 1024 / (2 * width * sizeof(__half));
     static constexpr int stepSlots = (rowsThatFit - jobSlots * jobRows) / stepRows;
 };
 
@@ -38,8 +40,9 @@ struct Shared {
     /// Of each warp, for a step. A lane that has read statistics says so itself, which compute-sanitizer can follow.
     static constexpr int lanesThatRelease = Own == Side::Keys ? warpLanes : 1;
 
-    Tile<T, D> own[Sizes::jobSlots][Sizes::consumers][2];  ///< By Factor. Their gradients leave through here.
-    Panel<T, Sizes::stepRows> others[Sizes::stepSlots][2][D / panelWidth];
+    Tile<T, Sizes::width> own[Sizes::jobSlots][Sizes::consumers]
+                             [2];  ///< By Factor. Their gradients leave through here.
+    Panel<T, Sizes::stepRows> others[Sizes::stepSlots][2][Sizes::width / panelWidth];
     /// Of the queries, whichever side they are.
     std::conditional_t<Own == Side::Queries, Statistics<Sizes::jobRows>[Sizes::jobSlots],
                        Statistics<Sizes::stepRows>[Sizes::stepSlots]>
@@ -56,8 +59,8 @@ struct Shared {
 };
 
 struct TensorMaps {
-    CUtensorMap qkv;
-    CUtensorMap dy;
+    RowMap qkv;
+    RowMap dy;
 };
 
 /// Blocks draw tickets from one counter, and a ticket names a job. In each sequence the heaviest jobs under a causal
@@ -132,7 +135,7 @@ __device__ void feed(const AttentionGradientProblem& p, const BidirectionalProbl
     const auto copy = [&](Side side, int head, int firstRow, int rowsLeft, Barrier& arrived, auto place) {
 #pragma unroll
         for (const Factor factor : {ofScores, ofWeights}) {
-            const CUtensorMap& map = side == Side::Queries && factor == ofWeights ? maps.dy : maps.qkv;
+            const RowMap& map = side == Side::Queries && factor == ofWeights ? maps.dy : maps.qkv;
 #pragma unroll
             for (int e = 0; e < D; e += panelWidth) {
                 copyRows(place(factor, e), map, columnsOf(p, factor, side, head).first + e, firstRow, rowsLeft,

@@ -1,7 +1,7 @@
 // The choice of a kernel, and the plain one: for fp32, and for the head sizes and addresses that the others refuse.
 
+#include "Kernels/Attention/AttentionCuda.cuh"
 #include "Kernels/Bidirectional/Share.cuh"
-#include "Kernels/Cuda/RunningSoftmax.cuh"
 
 namespace keel::kernels {
 namespace bidirectional {
@@ -48,6 +48,10 @@ public:
             __syncthreads();
             if (works) sumValues(keys);
             __syncthreads();
+        }
+        if (ByDistance && p_.sinks != nullptr) {
+#pragma unroll
+            for (auto& softmax : softmax_) softmax.template addSink<T>(p_.sinks, headOfBlock(p_));
         }
         store();
     }
@@ -102,6 +106,7 @@ private:
             float largest = -INFINITY;
 #pragma unroll
             for (int k = 0; k < 4; ++k) {
+                if (ByDistance && p_.tanhScale != 0) scores[i][k] = tanhf(scores[i][k] * p_.tanhScale);
                 if (ByDistance) scores[i][k] += termOf(distance + k * teamLanes + member() - rowOf(i));
                 if (k * teamLanes + member() >= keys) scores[i][k] = -INFINITY;
                 largest = max(largest, scores[i][k]);
@@ -182,6 +187,34 @@ void launchPlain(const CudaQueue& queue, const Problem& p) {
                  {ceilDiv(p.rows, Tile::rows) * p.heads, threads, Tile::sharedBytes(p.headSize)}, p);
 }
 
+/// Causal attention with no bias can run on a kernel that prefills a cache. Returns false if none suits it.
+bool launchAsPrefill(const CudaQueue& queue, const Problem& p) {
+    const AttentionProblem prefill{.type = p.type,
+                                   .rows = p.rows,
+                                   .sequences = p.sequences,
+                                   .heads = p.heads,
+                                   .kvHeads = p.kvHeads,
+                                   .headSize = p.headSize,
+                                   .pagesPerSequence = INT32_MAX,
+                                   .window = std::min(p.keysBefore, INT32_MAX - 1) + 1,
+                                   .scale = p.scale,
+                                   .tanhScale = p.tanhScale,
+                                   .qkv = p.qkv,
+                                   .offsets = p.offsets,
+                                   .sinks = p.sinks,
+                                   .y = p.y};
+    // Hopper's tiles are too large for a batch of short texts. A training batch has room for more than it holds.
+    const bool isLong = p.logSumExp != nullptr || p.rows >= std::int64_t{128} * p.sequences;
+    if (hasWideHeads(prefill)) {
+        launchWidePrefill(queue, prefill, p.logSumExp);
+    } else if (isLong && suitsHopperPrefill(queue, prefill)) {
+        launchHopperPrefill(queue, prefill, p.logSumExp);
+    } else {
+        return false;
+    }
+    return true;
+}
+
 }  // namespace
 }  // namespace bidirectional
 
@@ -189,9 +222,7 @@ void launch(const CudaQueue& queue, const BidirectionalProblem& p) {
     using namespace bidirectional;
     if (p.rows == 0) return;
     if (p.type != DType::F32 && allowsWidePacks(p.type, p.headSize, p.qkv, p.y)) {
-        // Its tiles are too large for a batch of short texts. A training batch has room for more than it holds.
-        const bool isLong = p.logSumExp != nullptr || p.rows >= std::int64_t{128} * p.sequences;
-        if (p.keysAfter == 0 && p.distanceBias == nullptr && isLong && launchAsHopperPrefill(queue, p)) return;
+        if (p.keysAfter == 0 && p.distanceBias == nullptr && launchAsPrefill(queue, p)) return;
         if ((!p.dependsOnDistance() && launchOnWarpgroups(queue, p)) || launchOnWarps(queue, p)) return;
     }
     withElement(p.type, [&]<class T>() {

@@ -37,6 +37,11 @@ struct BidirectionalProblem {
     int biasReach = 0;                   ///< Up to maxBiasReach. Greater distances count as this.
     const void* distanceBias = nullptr;  ///< [2 * biasReach + 1, heads], or null. It is added to the scaled scores.
 
+    // Only for causal attention with no bias, and as AttentionProblem has them.
+
+    float tanhScale = 0;
+    const void* sinks = nullptr;
+
     enum Part : std::uint8_t { Query, Key, Value };
 
     KEEL_HOST_DEVICE bool dependsOnDistance() const {

@@ -48,8 +48,8 @@ void attend(const Problem& p, RunningAttention& block, int head, Rows queries, R
     const Rows keys = rowsInReach(p, queries, sequence);
     const bool dependsOnDistance = p.dependsOnDistance();
     DistanceTerms terms;
-    block.setHeadSize(p.headSize);
-    for (int i = 0; i < count; ++i) block.loadQuery(i, partOf(queries.begin + i, Problem::Query), p.scale);
+    block.begin(p.headSize, p.scale, p.tanhScale);
+    for (int i = 0; i < count; ++i) block.loadQuery(i, partOf(queries.begin + i, Problem::Query));
     for (std::int64_t key = keys.begin; key < keys.end; key += RunningAttention::pageTokens) {
         const auto tokens = static_cast<int>(std::min<std::int64_t>(RunningAttention::pageTokens, keys.end - key));
         block.loadPage(partOf(key, Problem::Key), partOf(key, Problem::Value), p.qkvWidth(), tokens);
@@ -66,6 +66,7 @@ void attend(const Problem& p, RunningAttention& block, int head, Rows queries, R
         }
     }
     for (int i = 0; i < count; ++i) {
+        if (const Source sinks{p.sinks, p.type}; sinks) block.addSink(i, sinks[head]);
         block.storeResult(i, Destination{p.y, p.type} + p.yIndex(queries.begin + i, head));
         if (p.logSumExp != nullptr) p.logSumExp[p.statisticIndex(queries.begin + i, head)] = block.logSumExp(i);
     }

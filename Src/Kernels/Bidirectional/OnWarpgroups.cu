@@ -84,7 +84,7 @@ struct Shared {
 };
 
 template <class T, class Tiling>
-__device__ void feed(const Problem& p, const CUtensorMap& map, int subtilesPerTile, Shared<T, Tiling>& shared) {
+__device__ void feed(const Problem& p, const RowMap& map, int subtilesPerTile, Shared<T, Tiling>& shared) {
     const int head = headOfBlock(p);
     const auto copy = [&](auto& tile, Problem::Part part, int firstRow, int rowsLeft, Barrier& arrived) {
 #pragma unroll
@@ -92,7 +92,7 @@ __device__ void feed(const Problem& p, const CUtensorMap& map, int subtilesPerTi
             copyRows(tile.at(0, 0, e), map, (part * p.heads + head) * p.headSize + e, firstRow, rowsLeft, arrived);
         }
     };
-    prefetchMap(map);
+    prefetchMap(map.boxes);
     Share share{p, subtilesPerTile * tileRows};
     pdlWaitAndTrigger();
 
@@ -171,7 +171,7 @@ __device__ void consume(const Problem& p, Shared<T, Tiling>& shared, unsigned co
 
 template <class T, class Tiling>
 __global__ __launch_bounds__(Tiling::threads, 1) void onWarpgroupsKernel(const __grid_constant__ Problem p,
-                                                                         const __grid_constant__ CUtensorMap map,
+                                                                         const __grid_constant__ RowMap map,
                                                                          int subtilesPerTile) {
     extern __shared__ __align__(1024) uint4 memory[];
     auto& shared = reinterpret_cast<Shared<T, Tiling>&>(*memory);

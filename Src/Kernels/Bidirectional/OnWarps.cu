@@ -54,7 +54,7 @@ private:
     uint4 queries_[D / 16];
 };
 
-/// Adds to a warp's scores what their distances do.
+/// Caps a warp's scores, and adds to them what their distances do.
 struct DistanceTerms {
     /// The whole block copies its head's biases, in the units of unscaled scores.
     template <class T>
@@ -68,6 +68,7 @@ struct DistanceTerms {
         const int ofWarp = distance - firstRow;
         const int ofLane = ofWarp + 2 * fragmentPair() - fragmentRow();
         const auto distanceOf = [&](int i) { return ofLane + i / 4 * 8 + i % 2 - i / 2 % 2 * 8; };
+        applySoftCap(reinterpret_cast<float (&)[Keys / 2]>(scores), p.tanhScale);
         if (p.distanceBias != nullptr) {
 #pragma unroll
             for (int i = 0; i < Keys / 2; ++i) scores[i] += biases[p.biasRow(distanceOf(i))];
@@ -176,7 +177,9 @@ __global__ __launch_bounds__(threads, Blocks) void onWarpsKernel(const __grid_co
         } else {
             queries.attend(stage.keys, stage.values, step.queries, step.keysLeft);
         }
-        if (step.isLast()) queries.store(stage.queries, step.firstQuery, step.queries);
+        if (!step.isLast()) continue;
+        if (ByDistance && p.sinks != nullptr) queries.addSink();
+        queries.store(stage.queries, step.firstQuery, step.queries);
     }
     zeroPadding<T, 8>(p);
 }
@@ -205,7 +208,7 @@ bool launchOnWarps(const CudaQueue& queue, const Problem& p) {
         case 32: return isPlain && launchStaged<32, 5>(queue, p);
         case 64: return isPlain ? launchStaged<64, 3>(queue, p) : launchStaged<64, 3, true>(queue, p);
         case 80: return isPlain && launchStaged<80, 3>(queue, p);
-        case 96: return isPlain && launchStaged<96, 3>(queue, p);
+        case 96: return isPlain ? launchStaged<96, 3>(queue, p) : launchStaged<96, 2, true>(queue, p);
         case 128: return isPlain ? launchStaged<128, 2>(queue, p) : launchStaged<128, 2, true>(queue, p);
         case 256: return launchStaged<256, 1, true>(queue, p);
         default: return false;

@@ -1,5 +1,5 @@
-// A block to each row, whose angles it works out once. A team of lanes takes a head: each lane a pack in its first
-// half, and the matching pack in its second.
+// A block to each row, whose angles it works out once. A team of lanes takes a head: each lane a pack of its pairs
+// at a time.
 
 #include "Kernels/Bidirectional/QkvRotation.cuh"
 
@@ -15,25 +15,22 @@ __global__ __launch_bounds__(threads) void qkvRotationKernel(const __grid_consta
     pdlWaitAndTrigger();
     const std::int64_t row = blockIdx.x;
     const int half = p.headSize / 2;
-    for (int pair = threadIdx.x; p.frequencies != nullptr && pair < half; pair += threads)
-        turns[pair] = turnOf(p, row, pair);
-    __syncthreads();
+    const float queryFactor = p.rotation.queryFactor(p.positions[row]);
+    findTurns(p, row, turns, false);
 
     for (int first = 0; first < p.headsInRow(); first += teams) {
         const int head = first + static_cast<int>(threadIdx.x) / teamLanes;
         const T* const from = static_cast<const T*>(p.qkv) + p.qkvIndex(row, head);
         const HeadNorm norm = p.normOf(head);
-        const float scale = normScale<T, N>(norm.gain != nullptr ? from : nullptr, p.headSize, norm.epsilon);
+        const float scale = normScale<T, N>(norm.applies() ? from : nullptr, p.headSize, norm.epsilon);
         for (int pair = threadIdx.x % teamLanes * N; head < p.headsInRow() && pair < half; pair += teamLanes * N) {
-            Pairs<N> pairs = Pairs<N>::load(from, pair, p.headSize);
-            if (norm.gain != nullptr) {
-                const Pairs<N> gains = Pairs<N>::load(static_cast<const T*>(norm.gain), pair, p.headSize);
-#pragma unroll
-                for (int i = 0; i < 2 * N; ++i) pairs[i] *= scale * (gains[i] + norm.gainOffset);
-            }
-            if (p.frequencies != nullptr && !p.isValue(head)) pairs.turn(turns + pair);
+            const PairPlace place{p.rotation, p.headSize, pair};
+            Pairs<N> pairs = Pairs<N>::load(from, place);
+            if (norm.applies()) pairs.template applyGains<T>(norm, place, scale);
+            if (pair < p.rotation.pairs && !p.isValue(head)) pairs.turn(turns + pair);
+            if (head < p.heads && queryFactor != 1) pairs.scale(queryFactor);
             T* to = static_cast<T*>(p.y) + p.yIndex(row, head);
-            for (int copy = 0; copy < p.copiesOf(head); ++copy, to += p.headSize) pairs.store(to, pair, p.headSize);
+            for (int copy = 0; copy < p.copiesOf(head); ++copy, to += p.headSize) pairs.store(to, place);
         }
     }
 }
@@ -41,7 +38,8 @@ __global__ __launch_bounds__(threads) void qkvRotationKernel(const __grid_consta
 }  // namespace
 
 void launch(const CudaQueue& queue, const QkvRotationProblem& p) {
-    const bool wide = allowsWidePacks(p.type, p.headSize / 2, p.qkv, p.y, p.queryNorm.gain, p.keyNorm.gain);
+    const bool wide = rotatesWholePacks(p.type, p.rotation) &&
+                      allowsWidePacks(p.type, p.headSize / 2, p.qkv, p.y, p.queryNorm.gain, p.keyNorm.gain);
     withPack(p.type, wide,
              [&]<class T, int N>() { launchKernel(queue, qkvRotationKernel<T, N>, {p.rows, threads}, p); });
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Devices/Cuda/Elements.cuh"
+#include "Kernels/Attention/Heads.cuh"
 #include "Kernels/Bidirectional/QkvRotation.h"
 #include "Kernels/Cuda/Reduce.cuh"
 
@@ -11,42 +11,14 @@ inline constexpr int threads = 128;
 inline constexpr int teamLanes = 4;
 inline constexpr int teams = threads / teamLanes;
 
-/// A pack in the first half of a head, and the matching pack in its second.
-template <int N>
-struct Pairs {
-    Floats<N> low;
-    Floats<N> high;
-
-    template <class T>
-    __device__ static Pairs load(const T* head, int pair, int headSize) {
-        return {loadPack<T, N>(head, pair), loadPack<T, N>(head, headSize / 2 + pair)};
+/// The whole block works out a row's turns, or their transposes.
+__device__ inline void findTurns(const QkvRotationProblem& p, std::int64_t row, float2* turns, bool transposed) {
+    const bool isLong = p.isLong(row);
+    for (int pair = threadIdx.x; pair < p.rotation.pairs; pair += threads) {
+        const float2 turn = turnOf(p.rotation, pair, p.positions[row], isLong);
+        turns[pair] = {turn.x, transposed ? -turn.y : turn.y};
     }
-
-    template <class T>
-    __device__ void store(T* head, int pair, int headSize) const {
-        storePack<T, N>(head, pair, low);
-        storePack<T, N>(head, headSize / 2 + pair, high);
-    }
-
-    __device__ float& operator[](int i) { return i < N ? low[i] : high[i - N]; }
-    __device__ float operator[](int i) const { return i < N ? low[i] : high[i - N]; }
-
-    __device__ void turn(const float2* turns) {
-#pragma unroll
-        for (int i = 0; i < N; ++i) {
-            const float2 turn = turns[i];
-            const float turnedLow = low[i] * turn.x - high[i] * turn.y;
-            high[i] = high[i] * turn.x + low[i] * turn.y;
-            low[i] = turnedLow;
-        }
-    }
-};
-
-/// A cosine and a sine.
-__device__ inline float2 turnOf(const QkvRotationProblem& p, std::int64_t row, int pair) {
-    float2 turn;
-    sincospif(rotaryHalfTurns(p.positions[row], p.frequencies[pair]), &turn.y, &turn.x);
-    return {turn.x * p.magnitude, turn.y * p.magnitude};
+    __syncthreads();
 }
 
 /// For a whole warp to call. A lane whose team has no norm to apply passes a null head.

@@ -4,12 +4,12 @@
 
 #include "Compute/Arithmetic.h"
 #include "Compute/Tensor.h"
-#include "Kernels/Attention/Attention.h"
+#include "Kernels/Attention/Heads.h"
 #include "Kernels/Queues.h"
 
 namespace keel::kernels {
 
-/// Readies grouped heads for attention with no cache. It normalizes and rotates each query and key, and may repeat
+/// Readies grouped heads for attention with no cache. It normalizes them, rotates each query and key, and may repeat
 /// each key and value for every query head of its group.
 struct QkvRotationProblem {
     DType type = DType::F32;
@@ -18,21 +18,35 @@ struct QkvRotationProblem {
     int kvHeads = 0;
     int headSize = 0;           ///< Even, and up to maxHeadSize.
     int copies = 1;             ///< Of each key and value.
-    float magnitude = 1;        ///< Of the sines and cosines.
     const void* qkv = nullptr;  ///< [rows, heads + 2 * kvHeads, headSize]
     const std::int32_t* positions = nullptr;
-    const std::uint64_t* frequencies = nullptr;  ///< [headSize / 2], or null for no rotation.
+    HeadRotation rotation;
+    /// [sequences + 1], or null. A sequence with more rows than the rotation's original context is long.
+    const std::int32_t* offsets = nullptr;
+    int sequences = 0;
     HeadNorm queryNorm;
     HeadNorm keyNorm;
-    void* y = nullptr;  ///< [rows, heads + 2 * copies * kvHeads, headSize]
+    HeadNorm valueNorm;  ///< With no `gain`.
+    void* y = nullptr;   ///< [rows, heads + 2 * copies * kvHeads, headSize]
+
+    KEEL_HOST_DEVICE bool isLong(std::int64_t row) const {
+        if (offsets == nullptr) return false;
+        int sequence = 0;
+        for (int end = sequences; end - sequence > 1;) {
+            const int middle = sequence + (end - sequence) / 2;
+            (offsets[middle] <= row ? sequence : end) = middle;
+        }
+        return std::int64_t{offsets[sequence + 1]} - offsets[sequence] > rotation.originalContext;
+    }
 
     // A row's heads are counted through its queries, keys and values.
 
     KEEL_HOST_DEVICE int headsInRow() const { return heads + 2 * kvHeads; }
     KEEL_HOST_DEVICE bool isValue(int head) const { return head >= heads + kvHeads; }
-    KEEL_HOST_DEVICE bool normalizes() const { return queryNorm.gain != nullptr || keyNorm.gain != nullptr; }
+    KEEL_HOST_DEVICE bool normalizes() const { return queryNorm.applies() || keyNorm.applies() || valueNorm.applies(); }
     KEEL_HOST_DEVICE HeadNorm normOf(int head) const {
-        return head < heads ? queryNorm : isValue(head) ? HeadNorm{} : keyNorm;
+        if (head >= headsInRow()) return {};
+        return head < heads ? queryNorm : isValue(head) ? valueNorm : keyNorm;
     }
     KEEL_HOST_DEVICE int copiesOf(int head) const { return head < heads ? 1 : copies; }
     KEEL_HOST_DEVICE std::int64_t headsInY() const { return heads + std::int64_t{2} * copies * kvHeads; }

@@ -16,14 +16,14 @@ namespace {
 
 void rotateQkv(ThreadPool& threads, const kernels::QkvRotationProblem& p) {
     threads.forRows(p.rows, p.headsInY() * p.headSize, [&](std::int64_t row) {
-        const Rotation rotation{p.headSize, p.positions[row], p.frequencies, p.magnitude};
+        const Rotation rotation{p.rotation, p.headSize, p.positions[row], p.isLong(row)};
         float room[kernels::maxHeadSize];
         for (int head = 0; head < p.headsInRow(); ++head) {
             const Source from =
                 normalized(Source{p.qkv, p.type} + p.qkvIndex(row, head), p.headSize, p.normOf(head), room);
             for (std::int64_t copy = 0; copy < p.copiesOf(head); ++copy) {
                 const Destination to = Destination{p.y, p.type} + (p.yIndex(row, head) + copy * p.headSize);
-                p.isValue(head) ? copyElements(from, to, p.headSize) : rotation.copy(from, to);
+                p.isValue(head) ? copyElements(from, to, p.headSize) : rotation.copy(from, to, head < p.heads);
             }
         }
     });
@@ -34,7 +34,7 @@ void throughNorm(float* gradient, Source head, int size, const kernels::HeadNorm
     if (std::all_of(gradient, gradient + size, [](float value) { return value == 0; })) return;
     const Source given{gradient, DType::F32};
     const auto beforeGain = [&](std::int64_t i, int count) {
-        return given.load(i, count) * (Source{norm.gain, head.type}.load(i, count) + splat(norm.gainOffset));
+        return given.load(i, count) * gainsOf(norm, head.type, i, count);
     };
     const auto meanWithHead = [&](const auto& factor) {
         return sumOver(size, [&](std::int64_t i, int count) { return factor(i, count) * head.load(i, count); }) /
@@ -54,8 +54,8 @@ void throughNorm(float* gradient, Source head, int size, const kernels::HeadNorm
 void differentiateRow(const kernels::QkvRotationGradientProblem& p, std::int64_t row, float* dQueryGain,
                       float* dKeyGain) {
     const kernels::QkvRotationProblem& f = p.forward;
-    const auto backwards = static_cast<std::int32_t>(-std::int64_t{f.positions[row]});
-    const Rotation rotation{f.headSize, backwards, f.frequencies, f.magnitude};
+    Rotation rotation{f.rotation, f.headSize, f.positions[row], f.isLong(row)};
+    rotation.reverse();
     float gradient[kernels::maxHeadSize];
     for (int head = 0; head < f.headsInRow(); ++head) {
         const Source dy = Source{p.dy, f.type} + f.yIndex(row, head);
@@ -64,10 +64,12 @@ void differentiateRow(const kernels::QkvRotationGradientProblem& p, std::int64_t
             for (std::int64_t copy = 1; copy < f.copiesOf(head); ++copy) sum += dy.load(copy * f.headSize + i, count);
             storeVector(sum, gradient + i);
         });
-        if (!f.isValue(head)) rotation.copy({gradient, DType::F32}, {gradient, DType::F32});
-        if (const kernels::HeadNorm norm = f.normOf(head); norm.gain != nullptr) {
+        if (!f.isValue(head)) rotation.copy({gradient, DType::F32}, {gradient, DType::F32}, head < f.heads);
+        if (const kernels::HeadNorm norm = f.normOf(head); norm.applies()) {
             throughNorm(gradient, Source{f.qkv, f.type} + f.qkvIndex(row, head), f.headSize, norm,
-                        head < f.heads ? dQueryGain : dKeyGain);
+                        head < f.heads    ? dQueryGain
+                        : f.isValue(head) ? nullptr
+                                          : dKeyGain);
         }
         copyElements({gradient, DType::F32}, Destination{p.dqkv, f.type} + f.qkvIndex(row, head), f.headSize);
     }

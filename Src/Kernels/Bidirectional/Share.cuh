@@ -13,8 +13,6 @@ using Problem = BidirectionalProblem;
 /// These two take 16-bit heads at aligned addresses, and return false if they leave the problem to another kernel.
 bool launchOnWarps(const CudaQueue& queue, const Problem& problem);
 bool launchOnWarpgroups(const CudaQueue& queue, const Problem& problem);
-/// Likewise, for causal attention with no bias, on the kernel that prefills a cache.
-bool launchAsHopperPrefill(const CudaQueue& queue, const Problem& problem);
 
 /// Offsets are bounded by the rows, so that bad ones cause no access out of bounds.
 __device__ inline unsigned offsetOf(const Problem& p, unsigned sequence) {

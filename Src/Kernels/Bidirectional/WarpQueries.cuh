@@ -101,6 +101,12 @@ public:
         liveKeys > 16 ? step<32>(keys, values, rows, liveKeys, terms) : step<16>(keys, values, rows, liveKeys, terms);
     }
 
+    /// After the last step, for a tile of one head.
+    __device__ void addSink() {
+#pragma unroll
+        for (auto& row : softmax_[0].rows) row.template addSink<T>(p_.sinks, headOfBlock(p_));
+    }
+
     /// The epilogue. Results are staged in this warp's rows of a tile, so that the stores to y are coalesced.
     __device__ void store(Tile& tile, int firstQuery, int rows) const {
         if (p_.logSumExp != nullptr) storeLogSumExp(firstQuery, rows);

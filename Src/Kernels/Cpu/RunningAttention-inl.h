@@ -49,15 +49,18 @@ public:
         int end;
     };
 
-    void setHeadSize(int size) {
-        size_ = size;
-        stride_ = roundUp(size, micropanelWidth);
+    /// The scales are as AttentionProblem has them.
+    void begin(int headSize, float scale, float tanhScale) {
+        size_ = headSize;
+        stride_ = roundUp(headSize, micropanelWidth);
+        const float baseTwoScale = scale * std::numbers::log2e_v<float>;
+        queryScale_ = tanhScale != 0 ? tanhScale : baseTwoScale;
+        cap_ = tanhScale != 0 ? baseTwoScale : 0;
     }
 
-    void loadQuery(int query, Source from, float scale) {
-        const Vector toBaseTwo = splat(scale * std::numbers::log2e_v<float>);
+    void loadQuery(int query, Source from) {
         forVectors(size_, [&](std::int64_t i, int count) {
-            storeVector(from.load(i, count) * toBaseTwo, queries_ + query * stride_ + i);
+            storeVector(from.load(i, count) * splat(queryScale_), queries_ + query * stride_ + i);
         });
         shifts_[query] = std::numeric_limits<float>::lowest();  // Minus infinity, less itself, would be NaN.
         storeVector(splat(0), totals_[query]);
@@ -87,6 +90,10 @@ public:
             multiplyTile({queries_ + top * stride_, stride_, keys_ + token * stride_, size_, weights_[0] + token,
                           pageTokens, false},
                          rows);
+        }
+        for (int row = 0; cap_ != 0 && row < rows; ++row) {
+            for (int i = tokens.begin / lanes * lanes; i < tokens.end; i += lanes)
+                storeVector(activate(Activation::Tanh, loadVector(weights_[row] + i)) * splat(cap_), weights_[row] + i);
         }
     }
 
@@ -133,6 +140,11 @@ public:
         }
     }
 
+    /// After the last page, one more score that has no value.
+    void addSink(int query, float sink) {
+        totals_[query][0] += std::exp2(sink * std::numbers::log2e_v<float> - shifts_[query]);
+    }
+
     void storeResult(int query, Destination y) const {
         const Vector scale = splat(1 / hn::ReduceSum(floats, loadVector(totals_[query])));
         forVectors(size_, [&](std::int64_t i, int count) {
@@ -155,6 +167,8 @@ private:
     float shifts_[mostQueries];         ///< The largest score so far.
     int size_;
     std::int64_t stride_;
+    float queryScale_;
+    float cap_;  ///< In base two, or zero for none.
 };
 
 }  // namespace keel::cpu::HWY_NAMESPACE

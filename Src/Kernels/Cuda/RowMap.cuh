@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "Kernels/Cuda/TensorMap.cuh"
@@ -8,30 +9,40 @@
 namespace keel::kernels {
 
 inline constexpr int rowsInBox = 64;
-inline constexpr int tokensBeforeEnd = 1 << 30;
 
-/// A 16-bit matrix as [end][token][element], where the last token before end e is row e - 1. A box that begins n tokens
-/// from the last reads the n rows before its end and fills up with zeros, which keeps the next sequence out.
+/// A 16-bit matrix as [start][token][element], where token t from start s is row s + t, and a box has all the tokens.
+/// One that begins n tokens from the last reads n rows and fills up with zeros, which keeps the next sequence out.
 ///
-/// That puts the first token far ahead of the matrix, but the TMA faults unless a map's own address is mapped. So an
-/// outer axis steps back to there: its stride, times the one place that is used, wraps around 2^64.
-inline CUtensorMap mapRows(const void* matrix, std::int64_t rows, int width) {
-    constexpr std::int64_t wrapping = std::int64_t{1} << 34;
-    return mapPanels<3>(
-        matrix, width,
-        {{tokensBeforeEnd, width, rowsInBox}, {rows + 1, width, 1}, {tokensBeforeEnd + 1, wrapping - width, 1}});
+/// No start lies before the matrix, so a sequence that ends in its first 63 rows is put together from smaller boxes.
+struct RowMap {
+    static constexpr int rowsInPiece = 8;
+
+    CUtensorMap boxes;
+    CUtensorMap pieces;
+    CUtensorMap singleRows;
+};
+
+inline RowMap mapRows(const void* matrix, std::int64_t rows, int width) {
+    const auto mapRuns = [&](int tokens) {
+        return mapPanels(matrix, width, {tokens, width, tokens},
+                         {std::max<std::int64_t>(rows - tokens + 1, 1), width, 1});
+    };
+    return {mapRuns(rowsInBox), mapRuns(RowMap::rowsInPiece), mapRuns(1)};
 }
 
 /// Starts a copy of the box that begins here, in a sequence that has this many rows left, or none.
-__device__ inline void copyRows(void* to, const CUtensorMap& from, int column, int firstRow, int rowsLeft,
+__device__ inline void copyRows(void* to, const RowMap& from, int column, int firstRow, int rowsLeft,
                                 Barrier& arrived) {
-    const int rows = min(max(rowsLeft, 0), rowsInBox);
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], "
-        "[%6];" ::"r"(sharedAddress(to)),
-        "l"(&from), "r"(column), "r"(tokensBeforeEnd - rows), "r"(firstRow + rows), "r"(tokensBeforeEnd),
-        "r"(sharedAddress(&arrived))
-        : "memory");
+    const int zeros = rowsInBox - min(max(rowsLeft, 0), rowsInBox);
+    if (firstRow >= zeros || zeros == rowsInBox) [[likely]]
+        return copyBox(to, from.boxes, {column, zeros, firstRow - zeros}, arrived);
+#pragma unroll 1
+    for (int row = 0; row < rowsInBox;) {
+        const bool isCut = static_cast<unsigned>(row ^ rowsLeft) < RowMap::rowsInPiece;
+        copyBox(static_cast<std::uint16_t*>(to) + row * panelWidth, isCut ? from.singleRows : from.pieces,
+                {column, row < rowsLeft ? 0 : RowMap::rowsInPiece, firstRow + row}, arrived);
+        row += isCut ? 1 : RowMap::rowsInPiece;
+    }
 }
 
 }  // namespace keel::kernels

@@ -14,6 +14,26 @@ __device__ inline float powerOfTwo(float exponent) {
     return exponent;
 }
 
+/// The tanh of a soft cap, in one instruction. It is as exact as the 16-bit weights that come of it.
+__device__ inline float fastTanh(float x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+/// Turns products of queries and keys into the unscaled scores of a soft cap, if there is one. A mask comes after.
+template <int N>
+__device__ void applySoftCap(float (&products)[N], float tanhScale) {
+    if (tanhScale == 0) return;
+#pragma unroll
+    for (float& product : products) product = fastTanh(product * tanhScale);
+}
+
+/// What a head's sink adds to a total of weights that have this shift.
+template <class T>
+__device__ float sinkWeight(const void* sinks, int head, float shift) {
+    return powerOfTwo(loadElement<T>(sinks, head) * log2OfE - shift);
+}
+
 /// One row, whose scores and sums are spread over `Lanes` neighbouring lanes.
 template <int Lanes>
 struct RunningRow {
@@ -33,6 +53,12 @@ struct RunningRow {
         const float weight = powerOfTwo(fmaf(score, scale, -shift));
         total += weight;
         return weight;
+    }
+
+    /// After the last tile.
+    template <class T>
+    __device__ void addSink(const void* sinks, int head) {
+        if (laneIndex() % Lanes == 0) total += sinkWeight<T>(sinks, head, shift);
     }
 
     /// What turns the sums into the result.
