@@ -32,7 +32,9 @@ add_executable(keel-tests
     Operations/BidirectionalTests.cpp
     Operations/ConvolutionGradientTests.cpp
     Operations/ConvolutionTests.cpp
+    Operations/DeltaNetTests.cpp
     Operations/EveryOperationTests.cpp
+    Operations/ExpertsTests.cpp
     Operations/GeneralGradientTests.cpp
     Operations/GeneralOperationTests.cpp
     Operations/GradientTrial.cpp
@@ -68,7 +70,7 @@ function(keel_wrap)
     list(TRANSFORM ARGN PREPEND LINKER:--wrap=)
     target_link_options(keel-tests PRIVATE ${ARGN})
 endfunction()
-keel_wrap(open read pread _Znwm _ZnwmSt11align_val_tRKSt9nothrow_t _ZdlPvSt11align_val_t
+keel_wrap(open read pread fsync _Znwm _ZnwmSt11align_val_tRKSt9nothrow_t _ZdlPvSt11align_val_t
     _ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_deleteIS1_EEPFvvE)
 
 find_package(Python3 3.11 QUIET COMPONENTS Interpreter)
@@ -118,6 +120,7 @@ if(KEEL_HAS_CUDA)
     target_sources(keel-tests PRIVATE Devices/Cuda/CudaContextTests.cpp Devices/Cuda/OverlapTests.cpp
         Devices/Cuda/StreamTests.cpp Operations/DenseLinearTests.cpp Operations/LibraryTests.cpp
         Operations/GatedLinearTests.cpp Operations/OneRowLinearTests.cpp Operations/SwappedLinearTests.cpp
+        Operations/WeightFormatTests.cpp
         Operations/PrefillKernelTests.cpp Support/OtherCard.cpp)
     add_library(keel-test-probes STATIC Devices/Cuda/Probes.cu)
     target_link_libraries(keel-tests PRIVATE keel-test-probes)

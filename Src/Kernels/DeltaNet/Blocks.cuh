@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "Kernels/Cuda/TensorCores.cuh"
+#include "Kernels/DeltaNet/Chunks.h"
+
+// Blocks of 16 x 16 in a warp's registers. A uint4 is a block of F, fp16 or bf16, laid out as multiplyAdd's first
+// operand.
+namespace keel::kernels {
+
+inline constexpr int blockSide = 16;
+inline constexpr int tileBlocks = tileRows / blockSide;
+inline constexpr int headBlocks = chunkedHeadSize / blockSide;
+
+template <class F>
+inline constexpr bool leavesRecords = std::is_same_v<F, __nv_bfloat16>;
+
+/// One head's rows of a tile in shared memory. The padding spreads its rows over the banks.
+using UnitRows = std::uint16_t[tileRows][chunkedHeadSize + 8];
+
+struct BlockSums {
+    float halves[2][4];  ///< Left and right.
+
+    __device__ float& operator[](int i) { return halves[i / 4][i % 4]; }
+    __device__ float operator[](int i) const { return halves[i / 4][i % 4]; }
+    __device__ static int rowOf(int i) { return fragmentRow() + i / 2 % 2 * 8; }
+    __device__ static int columnOf(int i) { return i / 4 * 8 + fragmentPair() * 2 + i % 2; }
+
+    /// += a * b^T
+    template <class F>
+    __device__ void add(const uint4& a, const uint4& b) {
+        multiplyAdd<F>(halves[0], a, b.x, b.z);
+        multiplyAdd<F>(halves[1], a, b.y, b.w);
+    }
+};
+
+/// The block whose element i, as BlockSums counts them, is element(i).
+template <class F, class Element>
+__device__ uint4 blockOf(const Element& element) {
+    return {packPair<F>(element(0), element(1)), packPair<F>(element(2), element(3)),
+            packPair<F>(element(4), element(5)), packPair<F>(element(6), element(7))};
+}
+
+template <class F>
+__device__ uint4 rounded(const BlockSums& sums) {
+    return blockOf<F>([&](int i) { return sums[i]; });
+}
+
+__device__ inline uint4 transposed(const uint4& block) {
+    return {transposed(block.x), transposed(block.z), transposed(block.y), transposed(block.w)};
+}
+
+/// A second operand's registers must be neighbours in another order, which costs nothing if memory has them so.
+__device__ inline uint4 swapMiddle(const uint4& block) {
+    return {block.x, block.z, block.y, block.w};
+}
+
+/// The block of a tile at this row and column of blocks, as a first operand.
+__device__ inline uint4 loadBlock(const UnitRows& tile, int row, int column) {
+    return loadMatrices(&tile[row * blockSide + laneIndex() % 16][column * blockSide + laneIndex() / 16 * 8]);
+}
+
+/// The same, or its transpose, as a second.
+template <bool Transposed = false>
+__device__ uint4 loadSecond(const UnitRows& tile, int row, int column) {
+    const int down = laneIndex() / (Transposed ? 8 : 16) % 2;
+    const int across = laneIndex() / (Transposed ? 16 : 8) % 2;
+    return swapMiddle(
+        loadMatrices<Transposed>(&tile[row * blockSide + down * 8 + laneIndex() % 8][column * blockSide + across * 8]));
+}
+
+/// The lane's share of a block in memory.
+__device__ inline uint4& laneOf(std::uint32_t (&block)[warpLanes][4]) {
+    return reinterpret_cast<uint4&>(block[laneIndex()]);
+}
+
+__device__ inline uint4 blockIn(const TileFactors::Triangle& triangle, int row, int column) {
+    const uint4 stored = reinterpret_cast<const uint4&>(triangle[TileFactors::blockAt(row, column)][laneIndex()]);
+    return swapMiddle(stored);
+}
+
+/// A block whose rows are all the same 16 of these numbers.
+__device__ inline BlockSums acrossBlock(const float (&numbers)[tileRows], int block) {
+    const float2* const pairs = reinterpret_cast<const float2*>(numbers + block * blockSide) + fragmentPair();
+    const float2 left = pairs[0];
+    const float2 right = pairs[4];
+    return {{{left.x, left.y, left.x, left.y}, {right.x, right.y, right.x, right.y}}};
+}
+
+}  // namespace keel::kernels

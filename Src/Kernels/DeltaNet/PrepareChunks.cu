@@ -1,0 +1,335 @@
+// All of the chunked form that does not depend on the state. A block has one key head of one tile, and each of its
+// warps has 16 of the rows.
+#include "Kernels/Cuda/Activate.cuh"
+#include "Kernels/DeltaNet/Blocks.cuh"
+
+namespace keel::kernels {
+namespace {
+
+constexpr int threads = tileBlocks * warpLanes;
+constexpr int history = maxDeltaTaps - 1;
+constexpr int laneChannels = chunkedHeadSize / warpLanes;
+
+/// The sequence that a row belongs to.
+struct Owner {
+    int first;
+    int end;
+    std::int32_t load;
+    bool isChunked;
+};
+
+struct Shared {
+    alignas(16) UnitRows units[2];
+    /// Transposed: the blocks below the diagonal of the matrix to invert, and the inverses of those on it.
+    uint4 system[TileFactors::blockAt(tileBlocks, 0)][warpLanes];
+    float diagonals[tileBlocks][blockSide][blockSide + 4];
+    alignas(8) float strengths[mostChunkedGroup][tileRows];
+    float decaySums[mostChunkedGroup][tileRows];  ///< g, in base two.
+    Owner owners[tileRows];
+    unsigned endsChunk[2];  ///< A bit for each row.
+
+    __device__ std::uint64_t ends() const { return std::uint64_t{endsChunk[1]} << 32 | endsChunk[0]; }
+    __device__ int firstOfChunk(int row) const { return 64 - __clzll(ends() & ((std::uint64_t{1} << row) - 1)); }
+    __device__ int lastOfChunk(int row) const { return row + __ffsll(ends() >> row) - 1; }
+};
+
+/// A padding row gets a sequence with no rows.
+__device__ Owner ownerOf(const DeltaNetProblem& p, int row) {
+    const int sequence = p.sequenceAt(row);
+    const int first = p.offsetOf(sequence);
+    const int end = p.offsetOf(sequence + 1);
+    if (row < first || row >= end) return {};
+    return {first, end, p.loadOf(sequence), end - first > p.mostRecurrentRows};
+}
+
+template <class T>
+__device__ Floats<laneChannels> unpackFour(const uint2& bits) {
+    const Floats<8> values = unpack<T>({bits.x, bits.y, 0, 0});
+    return {values[0], values[1], values[2], values[3]};
+}
+
+/// Calls use(row of the tile, whether to keep it, the lane's four channels, their sum of squares) in the whole warp,
+/// until each of its rows that takes chunks has been kept. `live` has a bit for each of its rows and the three before.
+template <class T, class Use>
+__device__ void convolve(const DeltaNetProblem& p, const Shared& shared, int tileStart, unsigned live, int head,
+                         int part, const Use& use) {
+    const int channel = part * chunkedHeadSize + laneIndex() * laneChannels;
+    const int column = p.columnOf(head, channel);
+    const Floats<8> filters[]{loadPack<T, 8>(p.filters, std::int64_t{column} * maxDeltaTaps),
+                              loadPack<T, 8>(p.filters, std::int64_t{column} * maxDeltaTaps + 8)};
+    const int own = uniformWarpIndex() * blockSide;
+    const int start = tileStart + own;
+
+    // Once for each sequence among the rows, which is nearly always once.
+    for (int from = 0, to; from < blockSide; from = to) {
+        const Owner owner = shared.owners[own + from];
+        to = max(owner.end - start, from + 1);
+        if (!owner.isChunked) continue;
+        uint2 inputs[history + blockSide];
+#pragma unroll
+        for (int i = 0; i < history + blockSide; ++i) {
+            const int row = start + i - history;
+            const T* const input = static_cast<const T*>(p.qkvz) + p.inputIndex(row, column);
+            const bool isOwn = row >= owner.first && row < owner.end && (live >> i & 1) != 0;
+            inputs[i] = isOwn ? *reinterpret_cast<const uint2*>(input) : uint2{};
+        }
+        if (owner.load >= 0 && owner.first > start - history) {
+            const T* const kept = static_cast<const T*>(p.histories) + p.historyIndex(owner.load, head) + channel;
+#pragma unroll
+            for (int i = 0; i < history + blockSide - 1; ++i) {
+                const int tap = start + i - owner.first;
+                if (tap >= 0 && tap < history) inputs[i] = *reinterpret_cast<const uint2*>(kept + tap * p.channels());
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < blockSide; ++i) {
+            Floats<laneChannels> sums{};
+#pragma unroll
+            for (int tap = 0; tap < maxDeltaTaps; ++tap) {
+                const Floats<laneChannels> x = unpackFour<T>(inputs[i + tap]);
+#pragma unroll
+                for (int c = 0; c < laneChannels; ++c) sums[c] += filters[c / 2][c % 2 * maxDeltaTaps + tap] * x[c];
+            }
+            float squares = 0;
+#pragma unroll
+            for (int c = 0; c < laneChannels; ++c) {
+                sums[c] = activate(Activation::Silu, sums[c]);
+                squares += sums[c] * sums[c];
+            }
+            use(own + i, i >= from && i < to, sums, squares);
+        }
+    }
+}
+
+template <class F>
+__device__ uint2 packFour(const Floats<laneChannels>& x, float factor) {
+    return {packPair<F>(x[0] * factor, x[1] * factor), packPair<F>(x[2] * factor, x[3] * factor)};
+}
+
+/// By one warp, for all the rows of one head.
+template <class T>
+__device__ void sumDecays(const DeltaNetProblem& p, Shared& shared, int tileStart, int head, TileFactors& factors) {
+    // A decay below this is as good as zero, and a larger sum would lose the small decays that follow it.
+    constexpr float lowest = -32;
+    constexpr float log2e = 1.44269504F;
+    float* const sums = shared.decaySums[head % p.group()];
+    float carried = 0;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+        const int row = half * warpLanes + laneIndex();
+        DeltaGates gates;
+        if (shared.owners[row].isChunked && p.isLive(tileStart + row)) {
+            const std::int64_t index = p.rateIndex(tileStart + row, head);
+            gates = DeltaGates::from(loadElement<T>(p.rates, index), loadElement<T>(p.rates, index + p.valueHeads),
+                                     p.logRates[head], p.stepBiases[head]);
+        }
+        float sum = gates.logDecay * log2e < lowest ? lowest : gates.logDecay * log2e;
+        const int before = row - shared.firstOfChunk(row);
+#pragma unroll
+        for (int distance = 1; distance < warpLanes; distance *= 2) {
+            const float earlier = __shfl_up_sync(wholeWarp, sum, distance);
+            if (distance <= min(before, laneIndex())) sum += earlier;
+        }
+        if (before > laneIndex()) sum += carried;
+        carried = __shfl_sync(wholeWarp, sum, warpLanes - 1);
+        sums[row] = sum;
+        shared.strengths[head % p.group()][row] = gates.strength;
+    }
+    __syncwarp();
+    for (int row = laneIndex(); row < tileRows; row += warpLanes) {
+        factors.sinceStart[row] = exp2f(sums[row]);
+        factors.untilEnd[row] = exp2f(sums[shared.lastOfChunk(row)] - sums[row]);
+    }
+}
+
+/// The inverse of the identity plus a block that is zero from its diagonal up, by forward substitution.
+__device__ BlockSums invertDiagonal(const BlockSums& below, float (&matrix)[blockSide][blockSide + 4]) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) matrix[BlockSums::rowOf(i)][BlockSums::columnOf(i)] = below[i];
+    __syncwarp();
+    float column[blockSide];
+#pragma unroll
+    for (int row = 0; row < blockSide; ++row) {
+        column[row] = row == laneIndex() ? 1 : 0;
+#pragma unroll
+        for (int earlier = 0; earlier < row; ++earlier) column[row] -= matrix[row][earlier] * column[earlier];
+    }
+    __syncwarp();
+#pragma unroll
+    for (int row = 0; row < blockSide; ++row) {
+        if (laneIndex() < blockSide) matrix[row][laneIndex()] = column[row];
+    }
+    __syncwarp();
+    BlockSums inverse;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) inverse[i] = matrix[BlockSums::rowOf(i)][BlockSums::columnOf(i)];
+    return inverse;
+}
+
+/// The warp's rows of K.K and Q.K, as far as the diagonal.
+struct Products {
+    BlockSums keys[tileBlocks] = {};
+    BlockSums queries[tileBlocks] = {};
+
+    template <class F>
+    __device__ void take(const Shared& shared) {
+        const int own = uniformWarpIndex();
+#pragma unroll 2
+        for (int depth = 0; depth < headBlocks; ++depth) {
+            const uint4 q = loadBlock(shared.units[0], own, depth);
+            const uint4 k = loadBlock(shared.units[1], own, depth);
+#pragma unroll
+            for (int block = 0; block < tileBlocks; ++block) {
+                if (block > own) break;
+                const uint4 earlier = loadSecond(shared.units[1], block, depth);
+                queries[block].add<F>(q, earlier);
+                keys[block].add<F>(k, earlier);
+            }
+        }
+    }
+};
+
+/// Whatever lies between two chunks is chosen away and not multiplied away, so that NaN stays in its own sequence.
+template <class F>
+__device__ void factorize(Shared& shared, const Products& products, int member, TileFactors& factors) {
+    const int own = uniformWarpIndex();
+    const auto& g = shared.decaySums[member];
+    const auto& strengths = shared.strengths[member];
+    const auto rowOf = [&](int i) { return own * blockSide + BlockSums::rowOf(i); };
+    const auto columnOf = [](int block, int i) { return block * blockSide + BlockSums::columnOf(i); };
+    const int firsts[]{shared.firstOfChunk(rowOf(0)), shared.firstOfChunk(rowOf(2))};
+    const auto sees = [&](int block, int i) {
+        return columnOf(block, i) <= rowOf(i) && columnOf(block, i) >= firsts[i / 2 % 2];
+    };
+    const auto write = [&](TileFactors::Triangle& to, int block, const auto& element) {
+        laneOf(to[TileFactors::blockAt(own, block)]) =
+            swapMiddle(blockOf<F>([&](int i) { return sees(block, i) ? element(i) : 0; }));
+    };
+
+    BlockSums below;
+#pragma unroll
+    for (int block = 0; block < tileBlocks; ++block) {
+        if (block > own) break;
+        const BlockSums earlier = acrossBlock(g, block);
+        BlockSums decays;
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+            decays[i] = exp2f(g[rowOf(i)] - earlier[i]);
+            const float term = strengths[rowOf(i)] * decays[i] * products.keys[block][i];
+            below[i] = sees(block, i) && columnOf(block, i) != rowOf(i) && isfinite(term) ? term : 0;
+        }
+        write(factors.scores, block, [&](int i) { return decays[i] * products.queries[block][i]; });
+        if (block < own)
+            shared.system[TileFactors::blockAt(own, block)][laneIndex()] = transposed(rounded<__half>(below));
+    }
+    const BlockSums diagonal = invertDiagonal(below, shared.diagonals[own]);
+    shared.system[TileFactors::blockAt(own, own)][laneIndex()] = transposed(rounded<__half>(diagonal));
+    __syncthreads();
+
+    // The inverse times the matrix is zero below the diagonal, which gives each block from those to its right.
+    uint4 inverse[tileBlocks] = {};
+#pragma unroll
+    for (int block = tileBlocks - 1; block >= 0; --block) {
+        if (block > own) continue;
+        BlockSums result = diagonal;
+        if (block < own) {
+            BlockSums sum{};
+#pragma unroll
+            for (int later = block + 1; later < tileBlocks; ++later) {
+                if (later <= own)
+                    sum.add<__half>(inverse[later], shared.system[TileFactors::blockAt(later, block)][laneIndex()]);
+            }
+            result = {};
+            result.add<__half>(blockOf<__half>([&](int i) { return -sum[i]; }),
+                               shared.system[TileFactors::blockAt(block, block)][laneIndex()]);
+        }
+        inverse[block] = rounded<__half>(result);
+        const BlockSums written = acrossBlock(strengths, block);
+        write(factors.solve, block, [&](int i) { return result[i] * written[i]; });
+    }
+    __syncthreads();
+}
+
+template <class T, class F>
+__global__ __launch_bounds__(threads, 4) void prepareKernel(const __grid_constant__ DeltaNetProblem p,
+                                                            TileRecord* records) {
+    extern __shared__ uint4 memory[];
+    Shared& shared = *reinterpret_cast<Shared*>(memory);
+    const ChunkScratch scratch{p};
+    const int tile = static_cast<int>(blockIdx.x / p.keyHeads);
+    const int keyHead = static_cast<int>(blockIdx.x % p.keyHeads);
+    const int firstHead = keyHead * p.group();
+    const int tileStart = tile * tileRows;
+    const int row = static_cast<int>(threadIdx.x);
+
+    Owner owner{};
+    std::int32_t store = -1;
+    if (row < tileRows) {
+        shared.owners[row] = owner = ownerOf(p, tileStart + row);
+        if (owner.isChunked) store = p.storeOf(tileStart + row);
+        const bool continues = owner.isChunked && row + 1 < tileRows && tileStart + row + 1 < owner.end && store < 0;
+        const unsigned ends = __ballot_sync(wholeWarp, !continues);
+        if (laneIndex() == 0) shared.endsChunk[warpIndex()] = ends;
+    }
+    const int asked = tileStart + warpIndex() * blockSide + laneIndex() - history;
+    const unsigned live = __ballot_sync(wholeWarp, asked >= 0 && asked < p.rows && p.isLive(asked));
+    const bool hasChunks = __syncthreads_or(owner.isChunked) != 0;
+    pdlWaitAndTrigger();
+    if (row < tileRows && keyHead == 0) {
+        scratch.stores[tileStart + row] = store;
+        scratch.chunkEnds[tileStart + row] = owner.isChunked ? tileStart + shared.lastOfChunk(row) + 1
+                                             : owner.end > 0 ? ChunkScratch::recurrentRow
+                                                             : ChunkScratch::paddingRow;
+    }
+    if (!hasChunks) return;
+
+    TileFactors* const factors = scratch.factors + (std::int64_t{tile} * p.valueHeads + firstHead);
+    if constexpr (leavesRecords<F>) records += std::int64_t{tile} * p.valueHeads + firstHead;
+    for (int member = warpIndex(); member < p.group(); member += tileBlocks) {
+        sumDecays<T>(p, shared, tileStart, firstHead + member, factors[member]);
+        for (int row = laneIndex(); leavesRecords<F> && row < tileRows; row += warpLanes) {
+            records[member].decaySums[row] = shared.decaySums[member][row];
+            records[member].strengths[row] = shared.strengths[member][row];
+        }
+    }
+    const int column = laneIndex() * laneChannels;
+#pragma unroll 1
+    for (int member = 0; member < p.group(); ++member) {
+        auto* const values = static_cast<F*>(p.y) + p.yIndex(tileStart, firstHead + member) + column;
+        convolve<T>(p, shared, tileStart, live, firstHead + member, 2,
+                    [&](int row, bool isKept, const Floats<laneChannels>& x, float) {
+                        if (isKept) *reinterpret_cast<uint2*>(values + row * p.yWidth()) = packFour<F>(x, 1);
+                    });
+    }
+#pragma unroll 1
+    for (int part = 0; part < 2; ++part) {
+        std::uint16_t* const units =
+            scratch.units + ChunkScratch::unitIndex(p, tile, keyHead) + part * tileRows * chunkedHeadSize + column;
+        convolve<T>(p, shared, tileStart, live, firstHead, part,
+                    [&](int row, bool isKept, const Floats<laneChannels>& x, float squares) {
+                        const float overLength = rsqrtf(reduceLanes(squares, Sum{}) + unitLengthEpsilon);
+                        const uint2 unit = packFour<F>(x, overLength);
+                        if (!isKept) return;
+                        if (leavesRecords<F> && laneIndex() == 0) records->overLengths[part][row] = overLength;
+                        reinterpret_cast<uint2&>(shared.units[part][row][column]) = unit;
+                        *reinterpret_cast<uint2*>(units + row * chunkedHeadSize) = unit;
+                    });
+    }
+    __syncthreads();
+    Products products;
+    products.take<F>(shared);
+#pragma unroll 1
+    for (int member = 0; member < p.group(); ++member) factorize<F>(shared, products, member, factors[member]);
+}
+
+}  // namespace
+
+void prepareChunks(const CudaQueue& queue, const DeltaNetProblem& p, const ChunkRecords& records) {
+    const LaunchShape shape{ChunkScratch::tilesOf(p) * p.keyHeads, threads, sizeof(Shared), true};
+    const auto kernel = records.tiles != nullptr ? prepareKernel<__nv_bfloat16, __nv_bfloat16>
+                        : p.type == DType::BF16  ? prepareKernel<__nv_bfloat16, __half>
+                                                 : prepareKernel<__half, __half>;
+    launchKernel(queue, kernel, shape, p, records.tiles);
+}
+
+}  // namespace keel::kernels
