@@ -119,6 +119,10 @@ public:
     int integer(std::string_view key, std::optional<int> fallback = {}) { return intOf(option(key), fallback); }
     std::int64_t count(std::string_view key) { return option(key).integer(0, TensorShape::maxElements); }
     float epsilon() { return static_cast<float>(option("epsilon").number(0, 1, 1e-5)); }
+    std::optional<float> softCap() {
+        if (!option("soft_cap").exists()) return std::nullopt;
+        return static_cast<float>(option("soft_cap").number(0, std::numeric_limits<float>::max()));
+    }
     Activation activation() { return formats::choose(option("activation"), "none", activations); }
 
     /// One number is a list of one.
@@ -189,17 +193,20 @@ Value addConvolution(Call& call) {
 }
 
 Value addLinear(Call& call) {
-    return linear(call.value(), call.layer(),
-                  {.features = call.count("features"),
-                   .bias = call.flag("bias", true),
-                   .activation = call.activation(),
-                   .residual = call.residual(),
-                   .fp32Output = call.flag("fp32_output")});
+    LinearOptions options{.features = call.count("features"),
+                          .bias = call.flag("bias", true),
+                          .activation = call.activation(),
+                          .residual = call.residual(),
+                          .fp32Output = call.flag("fp32_output")};
+    options.softCap = call.softCap();
+    return linear(call.value(), call.layer(), options);
 }
 
 Value addLinearCrossEntropy(Call& call) {
-    const LinearOptions layer{
-        .features = call.count("features"), .bias = call.flag("bias", true), .fp32Output = call.flag("fp32_output")};
+    const LinearOptions layer{.features = call.count("features"),
+                              .bias = call.flag("bias", true),
+                              .fp32Output = call.flag("fp32_output"),
+                              .softCap = call.softCap()};
     return linearCrossEntropy(call.value(), call.layer(), layer, call.value(1), call.loss());
 }
 
@@ -209,9 +216,41 @@ Value addCausalAttention(Call& call) {
     options.kvHeads = call.integer("kv_heads", options.heads);
     options.headSize = call.integer("head_size");
     if (call.option("scale").exists()) options.scale = static_cast<float>(call.option("scale").number(0, largest));
-    if (call.option("rotary_theta").exists()) options.rotary = Rotary{call.option("rotary_theta").number(0, largest)};
+    if (call.option("rotary_theta").exists() || call.option("rotary_width").exists() ||
+        call.option("rotary_share").exists()) {
+        options.rotary = Rotary{.theta = call.option("rotary_theta").number(0, largest),
+                                .width = call.integer("rotary_width", 0),
+                                .turningShare = call.option("rotary_share").number(0, 1, 1)};
+    }
+    options.softCap = call.softCap();
+    if (call.option("sinks").exists()) options.sinks = call.option("sinks").text();
     if (call.option("window").exists()) options.window = call.count("window");
     return causalAttention(call.value(), call.name(), call.value(1), call.value(2), options);
+}
+
+Value addGatedDeltaNet(Call& call) {
+    DeltaNetOptions options{call.integer("key_heads"), call.integer("value_heads"), call.integer("key_size"),
+                            call.integer("value_size")};
+    options.taps = call.integer("taps", options.taps);
+    if (call.option("epsilon").exists()) options.normEpsilon = call.epsilon();
+    return gatedDeltaNet(call.value(), call.value(1), call.layer(), call.value(2), options);
+}
+
+Value addMixtureOfExperts(Call& call) {
+    constexpr double largest = std::numeric_limits<float>::max();
+    ExpertsOptions options{.chosen = call.integer("chosen"),
+                           .width = call.count("width"),
+                           .bias = call.flag("bias"),
+                           .normalizesChosen = call.flag("normalizes_chosen", true),
+                           .residual = call.valueIfGiven(2)};
+    if (const JsonValue limit = call.option("limit"); limit.exists()) {
+        const double slope = call.option("slope").number(0, largest, ClampedGate{}.slope);
+        options.clampedGate = ClampedGate{static_cast<float>(limit.number(0, largest)), static_cast<float>(slope)};
+    } else {
+        options.activation = formats::choose(call.option("activation"), "silu", activations);
+    }
+    if (const JsonValue scales = call.option("share_scales"); scales.exists()) options.shareScales = scales.text();
+    return mixtureOfExperts(call.value(), call.value(1), call.layer(), options);
 }
 
 Value addDropout(Call& call) {
@@ -248,6 +287,8 @@ const std::map<std::string_view, Value (*)(Call&)>& operations() {
          }},
         {"linear", addLinear},
         {"causal_attention", addCausalAttention},
+        {"gated_delta_net", addGatedDeltaNet},
+        {"mixture_of_experts", addMixtureOfExperts},
         {"stop_gradient", [](Call& c) { return stopGradient(c.value(), c.name()); }},
         {"dropout", addDropout},
         {"cross_entropy", [](Call& c) { return crossEntropy(c.value(), c.value(1), c.loss(), c.name()); }},

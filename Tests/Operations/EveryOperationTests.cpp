@@ -13,6 +13,7 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "Support/Checks.h"
@@ -30,11 +31,15 @@ using Size = std::int64_t;
 /// Inputs repeat after this many rows, which are a sequence. So a result of any length is that of one, repeated.
 constexpr int period = 16;
 
+ParameterPolicy policyOf(std::string_view name) {
+    return {.frozen = name.starts_with("frozen")};
+}
+
 /// Declares a graph's inputs, and keeps their bytes.
 class Inputs {
 public:
     Inputs(const DeviceSpec& target, DType type, int rows, Purpose purpose)
-        : graph{target, {}, purpose}, type(type), rows(rows) {}
+        : graph{target, policyOf, purpose}, type(type), rows(rows) {}
 
     Value values(const TensorShape& shape) {
         std::vector<double> first(std::min<Size>(shape[0], period) * shape.elements() / std::max<Size>(shape[0], 1));
@@ -100,6 +105,18 @@ Value decode(Inputs& in, int headSize) {
     return attention(in.x(Size{3} * headSize), "y", sequences, {1, 1, headSize, {}, Rotary{}});
 }
 
+Value deltaRule(Inputs& in, int size, bool keepsStates) {
+    const Value qkvz = in.x(Size{4} * size);
+    const Value rates = in.x(2);
+    if (!keepsStates) return gatedDeltaNet(qkvz, rates, "y", in.offsets(), {1, 1, size, size});
+    const Value none = in.integers({in.rows}, [](int) { return -1; });
+    return gatedDeltaNet(qkvz, rates, "y", {in.positions(), std::nullopt, none, none, 1}, {1, 1, size, size});
+}
+
+Value mixed(Inputs& in) {
+    return mixtureOfExperts(in.x(16), cast(in.x(5), DType::F32), "frozen", {.chosen = 2, .width = 8});
+}
+
 Value advanced(Inputs& in) {
     const Value tokens = in.positions();
     const Value positions = in.integers({in.rows}, [](int row) { return row % period - 3; });
@@ -128,12 +145,16 @@ std::vector<Record> records(DeviceType device) {
         {"advance", advanced},
         {"embedding", [](Inputs& in) { return embedding(in.ids(), "table", {8, 8, in.type}); }},
         {"gate", [](Inputs& in) { return gate(in.x(16), Activation::Silu); }},
+        {"gatedDeltaNet", [](Inputs& in) { return deltaRule(in, 8, false); }},
+        {"gatedDeltaNet 128", [](Inputs& in) { return deltaRule(in, 128, false); }, false},
+        {"gatedDeltaNet decoding", [](Inputs& in) { return deltaRule(in, 8, true); }},
         {"matmul", [](Inputs& in) { return matmul(in.x(), in.graph.weight("matrix", in.type, {8, 8})); }},
         {"gatedLinear", [](Inputs& in) { return gatedLinear(in.x(), "gate", "up", {8, true, Activation::Silu}); }},
         {"joinedLinear", [](Inputs& in) { return joinedLinear(in.x(), "both", {{"left", 5}, {"right", 3}}); }},
         {"linear", [](Inputs& in) { return linear(in.x(), "layer", {8}); }},
         {"linear dense", [](Inputs& in) { return linear(in.x(64), "layer", {32, true, Activation::Gelu}); }},
         {"logProbability", [](Inputs& in) { return logProbability(in.x(), in.ids()); }},
+        {"mixtureOfExperts", mixed},
         {"normalize", [](Inputs& in) { return normalize(in.x(), {"norm", NormKind::Layer}); }},
         {"normalizeAndAdd", [](Inputs& in) { return normalizeAndAdd(in.x(), {"norm"}, in.x()); }},
         {"patches", [](Inputs& in) { return patches(in.values({in.rows, 2, 2, 2}), 2, 2); }},
@@ -337,7 +358,7 @@ TEMPLATE_TEST_CASE("Every operation has a gradient, but for those of decoding", 
         for (const DType type : {DType::F32, DType::BF16}) {
             CAPTURE(record.name, toString(type), rows);
             if (type == DType::F32 && !record.takesFp32) continue;
-            if (record.name.starts_with("attention") || record.name == "penalizeRepeats") {
+            if (record.name.starts_with("attention") || record.name.ends_with("decoding") || record.name == "penalizeRepeats") {
                 CHECK_REFUSED(gradientsOf(record, *context, type, rows), std::invalid_argument, "has no gradient");
             } else {
                 checkGradients(*context, record, type, rows);

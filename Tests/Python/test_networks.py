@@ -26,6 +26,13 @@ STORED = {
         "norm.bias": (3,),
         "norm.running_mean": (3,),
         "norm.running_var": (3,),
+        "sinks": (1,),
+        "moe.gate_up_proj": (3, 4, 3),
+        "moe.down_proj": (3, 3, 2),
+        "delta.conv1d.weight": (7, 1, 2),
+        "delta.A_log": (1,),
+        "delta.dt_bias": (1,),
+        "delta.norm.weight": (3,),
     }.items()
 }
 erf = np.vectorize(math.erf)
@@ -57,10 +64,40 @@ def cross_entropy(logits, targets):
     return -np.log(softmax(logits)[np.arange(len(targets)), targets]).mean()
 
 
+def delta_rule(qkvz, rates):
+    def silu(x):
+        return x / (1 + np.exp(-x))
+
+    pairs = sliding_window_view(np.pad(qkvz[:, :7], ((1, 0), (0, 0))), 2, 0)
+    mixed = silu((pairs * STORED["delta.conv1d.weight"][:, 0]).sum(-1))
+    state, reads = np.zeros((2, 3)), []
+    for row, (b, a) in zip(mixed, rates, strict=True):
+        q, k = (x / np.sqrt(x @ x + 1e-6) for x in (row[:2], row[2:4]))
+        state *= np.exp(-np.exp(STORED["delta.A_log"]) * np.logaddexp(0, a + STORED["delta.dt_bias"]))
+        state += np.outer(k, (row[4:] - k @ state) / (1 + np.exp(-b)))
+        reads.append(q @ state / np.sqrt(2))
+    return reads / root_mean_square(np.array(reads)) * STORED["delta.norm.weight"] * silu(qkvz[:, 7:])
+
+
+def mixed(x, scores):
+    gate, up = np.split(np.einsum("...i,eoi->...eo", x, STORED["moe.gate_up_proj"]), 2, -1)
+    results = np.einsum("...ei,eoi->...eo", gate / (1 + np.exp(-gate)) * up, STORED["moe.down_proj"])
+    shares = softmax(np.where(scores > scores.min(-1, keepdims=True), scores, -np.inf))
+    return np.einsum("...e,...eo->...o", shares, results)
+
+
 def attended(qkv, window):
     queries, keys, values = np.split(qkv, 3, -1)
-    behind = np.subtract.outer(*2 * [np.arange(len(qkv))])
-    return softmax(np.where((behind >= 0) & (behind < window), 0.25 * queries @ keys.T, -np.inf)) @ values
+    rows = np.arange(len(qkv))
+    behind = np.subtract.outer(rows, rows)
+
+    def rotated(x):  # Of the two pairs in the first four elements, only the first turns.
+        turned = (x[:, 0] + 1j * x[:, 2]) * np.exp(1j * rows)
+        return np.column_stack([turned.real, x[:, 1], turned.imag, x[:, 3:]])
+
+    scores = 0.5 * np.tanh(0.25 * rotated(queries) @ rotated(keys).T / 0.5)
+    scores = np.where((behind >= 0) & (behind < window), scores, -np.inf)
+    return softmax(np.column_stack([scores, np.repeat(STORED["sinks"], len(qkv))]))[:, :-1] @ values
 
 
 ARITHMETIC = ["add", "subtract", "multiply", "divide"]
@@ -134,9 +171,16 @@ CASES = {
     "global_pool": ([X], {"pooling": "max"}, X.max((1, 2))),
     "causal_attention": (
         [X.reshape(6, 24), np.arange(6), np.array([0, 6])],
-        {"heads": 1, "head_size": 8, "scale": 0.25, "window": 3},
+        {"heads": 1, "head_size": 8, "scale": 0.25, "window": 3, "soft_cap": 0.5, "sinks": "sinks"}
+        | {"rotary_theta": 100, "rotary_width": 4, "rotary_share": 0.5},
         attended(X.reshape(6, 24), 3),
     ),
+    "gated_delta_net": (
+        [X.reshape(12, 12)[:, :10].copy(), X.reshape(12, 12)[:, 10:].copy(), np.array([0, 12])],
+        {"name": "delta", "key_heads": 1, "value_heads": 1, "key_size": 2, "value_size": 3, "taps": 2, "epsilon": 1e-5},
+        delta_rule(*np.split(X.reshape(12, 12), [10], 1)),
+    ),
+    "mixture_of_experts": ([X, -X], {"name": "moe", "chosen": 2, "width": 2}, mixed(X, -X)),
     "stop_gradient": ([X], {}, X),
     "dropout": ([X], {"name": "drop", "rate": 0.5}, X),
     "cross_entropy": ([X.reshape(3, 48), IDS], {}, cross_entropy(X.reshape(3, 48), IDS)),

@@ -80,7 +80,7 @@ public:
 
     /// `sums` has an accumulator fragment for each eight slots.
     template <int Slots>
-    __device__ void store(const float* sums) const {
+    __device__ __forceinline__ void store(const float* sums) const {
         if (band_ >= product_.bands.count) return;
         const auto upper = [&](int slot, int i) { return upper_(product_.stacked, sums[slot / 2 + i]); };
         const auto lower = [&](int slot, int i) { return lower_(product_.stacked, sums[slot / 2 + 2 + i]); };

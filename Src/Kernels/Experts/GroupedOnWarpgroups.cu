@@ -25,30 +25,46 @@ constexpr int panelRowBytes = 2 * panelWidth;
 template <int Index>
 constexpr int heightAt = warpgroupHeights[Index];
 
-/// Calls `body.template operator()<Height>()`, with the least height that holds the slots.
-template <int Index = 0, class Body>
-__device__ void withHeight(int slots, const Body& body) {
+/// The least that holds the slots.
+template <int Index = 0>
+__device__ int heightOf(int slots) {
     if constexpr (Index + 1 < heights) {
-        if (slots > heightAt<Index>) return withHeight<Index + 1>(slots, body);
+        if (slots > heightAt<Index>) return heightOf<Index + 1>(slots);
     }
-    body.template operator()<heightAt<Index>>();
+    return heightAt<Index>;
 }
 
-/// Calls `body(tile, firstBand)` for each of the block's jobs. Those that share weights or rows run at the same time.
-template <class Body>
-__device__ void forEachJob(const GroupedProduct& product, const Body& body) {
-    const OwnTiles tiles{product.problem};
-    const unsigned across = ceilDiv(product.bands.count, consumerWarps);
-    const unsigned jobs = uniform(tiles.count()) * across;
-    const auto tileOf = [&](unsigned job) { return job < jobs ? tiles[job / across] : SlotTile{}; };
-    SlotTile next = tileOf(blockIdx.x);
-#pragma unroll 1
-    for (unsigned job = blockIdx.x; job < jobs; job += gridDim.x) {
-        const SlotTile tile{uniform(next.expert), uniform(next.first), uniform(next.count)};
-        next = tileOf(job + gridDim.x);
-        body(tile, static_cast<int>(job % across) * consumerWarps);
+struct Job {
+    SlotTile tile;
+    int firstBand;
+};
+
+/// The block's jobs. Those that share weights or rows run at the same time, and each one's tile is asked for early.
+class Jobs {
+public:
+    __device__ explicit Jobs(const GroupedProduct& product)
+        : tiles_(product.problem), across_(ceilDiv(product.bands.count, consumerWarps)) {
+        request();
     }
-}
+
+    __device__ bool hasMore() const { return uniform(next_.count) > 0; }
+
+    __device__ Job take() {
+        const Job job{{uniform(next_.expert), uniform(next_.first), uniform(next_.count)},
+                      static_cast<int>(index_ % across_) * consumerWarps};
+        index_ += gridDim.x;
+        request();
+        return job;
+    }
+
+private:
+    __device__ void request() { next_ = index_ / across_ < tiles_.count() ? tiles_[index_ / across_] : SlotTile{}; }
+
+    OwnTiles tiles_;
+    unsigned across_;
+    unsigned index_ = blockIdx.x;
+    SlotTile next_;
+};
 
 /// The axes of the map are a row's columns, a line's rows, a band's lines, a matrix's bands, and the experts.
 __device__ void copyBands(void* to, const CUtensorMap& from, int column, int band, int expert, Barrier& arrived) {
@@ -71,14 +87,15 @@ __device__ void produce(const GroupedProduct& product, const CUtensorMap& weight
     const int swizzled = firstRow * panelRowBytes + (pack ^ firstRow % 8) * 16;
     const int rowBytes = 2 * static_cast<int>(p.matrices.inputs);
 
-    forEachJob(product, [&](const SlotTile& tile, int firstBand) {
+#pragma unroll 1
+    for (Jobs jobs{product}; jobs.hasMore();) {
+        const auto [tile, firstBand] = jobs.take();
         int rows[passes];
 #pragma unroll
         for (int i = 0; i < passes; ++i)
             rows[i] =
                 firstRow + i * rowsAtOnce < tile.count ? inputRowOf(p, tile.first + firstRow + i * rowsAtOnce) : 0;
-        int panelBytes = 0;
-        withHeight(tile.count, [&]<int Height>() { panelBytes = Height * panelRowBytes; });
+        const int panelBytes = heightOf(tile.count) * panelRowBytes;
 #pragma unroll 1
         for (int step = 0; step < cut.steps; ++step, at.advance()) {
             at.awaitRoom();
@@ -102,7 +119,7 @@ __device__ void produce(const GroupedProduct& product, const CUtensorMap& weight
             asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(sharedAddress(&at.filled()))
                          : "memory");
         }
-    });
+    }
     pdlTrigger();
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
@@ -127,21 +144,30 @@ struct BandShare {
     __device__ int weightRow(int line) const { return bands.weightRow(expert, band, line, fragmentRow()); }
 };
 
-template <class Operands>
-__device__ void consume(const GroupedProduct& product, const Cut& cut, Cursor at, int warp) {
-    forEachJob(product, [&](const SlotTile& tile, int firstBand) {
-        const BandShare share{product.stacked, cut, {0, cut.steps}, product.bands, warp, tile.expert, firstBand + warp};
-        const BandOutput<Operands> output{product, tile, share.band};
-        withHeight(tile.count, [&]<int Height>() {
-            float sums[Height / 2]{};
-            Operands::multiply(sums, share, at);
+/// A call would make every wgmma wait for the last, so all of the consumers' code is inlined by force.
+template <class Operands, int Index = 0>
+__device__ __forceinline__ void multiplyJob(int slots, const BandShare& share, const BandOutput<Operands>& output,
+                                            Cursor& at) {
+    if constexpr (Index + 1 < heights) {
+        if (slots > heightAt<Index>) return multiplyJob<Operands, Index + 1>(slots, share, output, at);
+    }
+    float sums[heightAt<Index> / 2]{};
+    Operands::multiply(sums, share, at);
 #pragma unroll 1
-            for (int step = 1; step < cut.steps; ++step) at.advance();
-            if (laneIndex() == 0) at.trailer().drained[at.slot()].arrive();
-            at.advance();
-            output.template store<Height>(sums);
-        });
-    });
+    for (int step = 1; step < share.cut.steps; ++step) at.advance();
+    if (laneIndex() == 0) at.trailer().drained[at.slot()].arrive();
+    at.advance();
+    output.template store<heightAt<Index>>(sums);
+}
+
+template <class Operands>
+__device__ __forceinline__ void consume(const GroupedProduct& product, const Cut& cut, Cursor at, int warp) {
+#pragma unroll 1
+    for (Jobs jobs{product}; jobs.hasMore();) {
+        const auto [tile, firstBand] = jobs.take();
+        const BandShare share{product.stacked, cut, {0, cut.steps}, product.bands, warp, tile.expert, firstBand + warp};
+        multiplyJob(tile.count, share, BandOutput<Operands>{product, tile, share.band}, at);
+    }
 }
 
 template <class Operands>
