@@ -1,69 +1,169 @@
 module;
 
 #include <algorithm>
+#include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <ranges>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "Common/Format.h"
 #include "Common/Require.h"
+#include "Kernels/Pointwise/Unary.h"
 
 module Keel.Operations;
 
+import Keel.Kernels;
 import :Products;
+import :Rules;
 import :Support;
 
 namespace keel {
 namespace {
 
+Value softCapped(const Value& x, float cap, const std::string& name) {
+    require(std::isnormal(cap) && cap > 0, "node '{}': expected a soft cap above zero, found {}", name, cap);
+    const Value y = addNode(x, name + ".softCap", [&](NodeSetup& node) -> Launch {
+        return [=, in = node.read(x), out = node.output(x.type(), x.shape())](const LaunchContext& at) {
+            kernels::run(at.context(), kernels::UnaryProblem{x.type(), x.type(), Unary::Tanh, x.shape().elements(),
+                                                             at[in], at[out], cap});
+        };
+    });
+    // From x, since a rounded y near the cap says little of the slope there.
+    return withGradient(y, [=](Backward& pass, const Value& dy) {
+        const Value squashed = unary(inType(x, DType::F32) / cap, Unary::Tanh);
+        pass.add(x, inType(dy, DType::F32) * (1.0 - squashed * squashed));
+    });
+}
+
+/// Column j of the result is column order[j] of x.
+Value pickColumns(const Value& x, const Value& order, const std::string& name) {
+    const TensorShape shape = x.shape();
+    if (shape.rows() == 0) return x;
+    const Value columns = transpose(reshape(x, {shape.rows(), shape.width()}, name), {1, 0}, name);
+    return reshape(transpose(pickRows(columns, order, name), {1, 0}, name), shape, name);
+}
+
+/// How a projection's matrix is kept. Only those that agree can be joined.
+struct Storage {
+    Quantization quantization = Quantization::None;
+    bool reordersInputs = false;
+
+    bool operator==(const Storage&) const = default;
+};
+
+/// One product of a layer: neighbouring projections, joined.
+struct Product {
+    std::string name;
+    LayerWeights weights;
+    std::optional<Value> inputOrder;
+
+    Value apply(const Value& x, MatmulOptions options) const {
+        options.bias = weights.bias;
+        return matmul(inputOrder ? pickColumns(x, *inputOrder, name + ".reordered") : x, weights.weight, options, name);
+    }
+};
+
 /// Declares a layer's parameters, and hands them to matmul.
 struct Layer {
     Value addTo(const Value& x) const {
-        const Graph graph = x.graph();
-        const detail::GraphRollback rollback{graph};
-        const LayerWeights weights = declare(x);
-        const bool mayDrop = options.residual && graph.purpose() == Purpose::Training;
-        const float rate = mayDrop ? jointChoice(graph, &ParameterPolicy::dropout) : 0;
-        if (rate == 0) return apply(x, weights, options.residual);
-        const std::string dropped = name + ".dropout";
-        return addResidual(dropout(apply(x, weights, std::nullopt), rate, dropped), options.residual, dropped);
+        const detail::GraphRollback rollback{x.graph()};
+        const Value y = applyWithDropout(x, declare(x));
+        return options.softCap ? softCapped(y, *options.softCap, name) : y;
     }
 
-    LayerWeights declare(const Value& x) const {
-        const std::int64_t rows = checkedRows();
+    std::vector<Product> declare(const Value& x) const {
+        checkRows();
         const std::int64_t inputs = x.shape().width();
         requireRows(name, "the input", x);
         requireMatrixSide(name, inputs);
 
-        Graph graph = x.graph();
         if (options.norm) declareNorm(x, inputs, *options.norm);  // So that weights lie in the order of their use.
-        LayerWeights weights{graph.weight(name + ".weight", x.type(), {rows, inputs}, storedWeight(graph, inputs))};
-        if (options.bias) weights.bias = graph.weight(name + ".bias", outputType(x), {rows}, storedBias());
-        return weights;
+        std::vector<Product> products;
+        for (std::span rest{projections}; !rest.empty();) {
+            const Storage storage = storageOf(x.graph(), rest.front());
+            std::size_t count = 1;
+            while (count < rest.size() && storageOf(x.graph(), rest[count]) == storage) ++count;
+            const std::string own = count == projections.size() ? name : formatted("{}.{}", name, products.size());
+            products.push_back(declareProduct(x, own, rest.first(count), storage));
+            rest = rest.subspan(count);
+        }
+        return products;
     }
 
-    Value apply(const Value& x, const LayerWeights& weights, const std::optional<Value>& residual) const {
-        const MatmulOptions whole{weights.bias, options.activation, gated, options.norm, residual, options.fp32Output};
+    Storage storageOf(const Graph& graph, const Projection& projection) const {
+        const ParameterPolicy policy = graph.policyFor(projection.name + ".weight");
+        const Quantization format = options.quantization.value_or(policy.quantization);
+        return {format, policy.reordersInputs && format == policy.quantization && format != Quantization::None};
+    }
+
+    Product declareProduct(const Value& x, const std::string& own, std::span<const Projection> joined,
+                           const Storage& storage) const {
+        Graph graph = x.graph();
+        const std::int64_t inputs = x.shape().width();
+        WeightOptions matrix{.transposed = options.transposed, .quantization = storage.quantization};
+        WeightOptions bias;
+        std::int64_t rows = 0;
+        for (const auto& [layer, features, slice] : joined) {
+            matrix.parts.push_back(
+                {layer + ".weight", features, slice ? sliceOfMatrix(name, *slice, inputs, options.transposed) : slice});
+            bias.parts.push_back({layer + ".bias", features, slice});
+            rows += features;
+        }
+        Product product{own, {graph.weight(own + ".weight", x.type(), {rows, inputs}, matrix)}};
+        if (options.bias) product.weights.bias = graph.weight(own + ".bias", outputType(x), {rows}, bias);
+        if (storage.reordersInputs) {
+            product.inputOrder =
+                graph.weight(own + ".input_order", DType::I32, {inputs},
+                             {.parts = {{joined.front().name + ".input_order", inputs}}, .isStatistic = true});
+        }
+        return product;
+    }
+
+    Value applyWithDropout(const Value& x, const std::vector<Product>& products) const {
+        const bool mayDrop = options.residual && x.graph().purpose() == Purpose::Training;
+        const float rate = mayDrop ? jointDropout(x.graph()) : 0;
+        if (rate == 0) return apply(x, products, options.residual);
+        const std::string dropped = name + ".dropout";
+        return addResidual(dropout(apply(x, products, std::nullopt), rate, dropped), options.residual, dropped);
+    }
+
+    Value apply(const Value& x, const std::vector<Product>& products, const std::optional<Value>& residual) const {
+        MatmulOptions whole{std::nullopt, options.activation, gated, options.norm, residual, options.fp32Output};
         const auto isAdapted = [&](const Projection& projection) { return hasAdapter(x.graph(), projection); };
-        if (std::ranges::none_of(projections, isAdapted)) return matmul(x, weights.weight, whole, name);
+        const bool isOneProduct = products.size() == 1 && std::ranges::none_of(projections, isAdapted);
+        if (isOneProduct && !products.front().inputOrder) return products.front().apply(x, whole);
+
+        const Value input = options.norm ? normalize(x, *options.norm) : x;
+        whole.norm.reset();
+        if (isOneProduct) return products.front().apply(input, whole);
 
         // The adapters come after the norm, and ahead of the activation.
-        const Value input = options.norm ? normalize(x, *options.norm) : x;
         const bool activates = gated || options.activation != Activation::None;
         const std::optional<Value> addend =
             addAdapters(input, name, projections, outputType(x), activates ? std::nullopt : residual);
-        const Value sums = matmul(input, weights.weight,
-                                  {.bias = weights.bias, .residual = addend, .fp32Output = options.fp32Output}, name);
+        const Value sums = sumsOf(input, products, addend);
         return activates ? finishProduct(sums, whole, name) : sums;
+    }
+
+    Value sumsOf(const Value& x, const std::vector<Product>& products, const std::optional<Value>& addend) const {
+        if (products.size() == 1)
+            return products.front().apply(x, {.residual = addend, .fp32Output = options.fp32Output});
+        std::vector<Value> parts;
+        parts.reserve(products.size());
+        for (const Product& product : products) parts.push_back(product.apply(x, {.fp32Output = options.fp32Output}));
+        return addResidual(concatenate(parts, -1, name), addend, name);
     }
 
     DType outputType(const Value& x) const { return options.fp32Output ? DType::F32 : x.type(); }
 
-    std::int64_t checkedRows() const {
+    void checkRows() const {
         require(!projections.empty(), "node '{}': expected one projection or more", name);
         std::int64_t rows = 0;
         for (const Projection& projection : projections) {
@@ -73,38 +173,17 @@ struct Layer {
             rows += projection.features;
         }
         requireMatrixSide(name, rows);
-        return rows;
     }
 
-    WeightOptions storedWeight(const Graph& graph, std::int64_t inputs) const {
-        WeightOptions weight{.transposed = options.transposed};
-        for (const auto& [layer, features, slice] : projections) {
-            weight.parts.push_back(
-                {layer + ".weight", features, slice ? sliceOfMatrix(name, *slice, inputs, options.transposed) : slice});
-        }
-        weight.quantization =
-            options.quantization ? *options.quantization : jointChoice(graph, &ParameterPolicy::quantization);
-        return weight;
-    }
-
-    WeightOptions storedBias() const {
-        WeightOptions bias;
-        for (const auto& [layer, features, slice] : projections)
-            bias.parts.push_back({layer + ".bias", features, slice});
-        return bias;
-    }
-
-    /// A choice of the policy's that all the projections must share.
-    template <class Choice>
-    Choice jointChoice(const Graph& graph, Choice ParameterPolicy::* field) const {
+    float jointDropout(const Graph& graph) const {
         const std::string first = projections.front().name + ".weight";
-        const Choice choice = graph.policyFor(first).*field;
+        const float rate = graph.policyFor(first).dropout;
         for (const Projection& projection : projections | std::views::drop(1)) {
             const std::string other = projection.name + ".weight";
-            require(graph.policyFor(other).*field == choice,
-                    "node '{}': '{}' and '{}' are joined, so they need one policy", name, first, other);
+            require(graph.policyFor(other).dropout == rate,
+                    "node '{}': '{}' and '{}' are joined, so they need one dropout", name, first, other);
         }
-        return choice;
+        return rate;
     }
 
     std::string name;
@@ -125,7 +204,10 @@ Slice sliceOfMatrix(std::string_view node, const Slice& outputs, std::int64_t le
 
 LayerWeights declareLayer(const Value& x, std::string_view name, const LinearOptions& options) {
     const std::vector<Projection> only{{std::string{name}, options.features}};
-    return Layer{std::string{name}, only, options}.declare(x);
+    const Product product = Layer{std::string{name}, only, options}.declare(x).front();
+    require(!product.inputOrder, "node '{}': a layer that is fused with its loss cannot have its inputs reordered",
+            name);
+    return product.weights;
 }
 
 Value linear(const Value& x, std::string_view name, const LinearOptions& options) {

@@ -38,7 +38,7 @@ HostWeights countingTensor(const std::string& name, const TensorShape& shape) {
 }
 
 Numbers storedValues(const WeightSource& source, const std::string& name) {
-    const auto [type, shape] = source.describe(name);
+    const auto [type, shape, byteFormat] = source.describe(name);
     std::vector<std::byte> bytes(shape.elements() * sizeOf(type));
     source.read(name, 0, bytes);
     return decode(type, bytes);
@@ -169,13 +169,15 @@ TEST_CASE("A policy gives each linear layer its layout by name", "[parameters]")
     linear(x, "small", {.features = 8});
     linear(x, "exact", {.features = 8});
     linear(x, "smallButFixed", {.features = 8, .quantization = Quantization::None});
-    CHECK_REFUSED(gatedLinear(x, "smallGate", "up", {.features = 8}), std::invalid_argument, "need one policy");
+    gatedLinear(x, "smallGate", "up", {.features = 8});
 
     const Network network{context, Plan{graph}, RandomWeights{}};
     CHECK(network.view("small.weight").bytes() == 8 * (128 + 2 * 4));
     CHECK(network.view("small.bias").type == DType::BF16);
     CHECK(network.view("exact.weight").bytes() == 8 * 256 * 2);
     CHECK(network.view("smallButFixed.weight").bytes() == 8 * 256 * 2);
+    CHECK(network.view("smallGate.0.weight").bytes() == 8 * (128 + 2 * 4));
+    CHECK(network.view("smallGate.1.weight").bytes() == 8 * 256 * 2);
 }
 
 TEMPLATE_TEST_CASE("A product takes a matrix that was declared apart", "[parameters]", Cpu, Cuda) {

@@ -7,6 +7,7 @@
 #include <random>
 #include <span>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "Support/Checks.h"
@@ -50,6 +51,23 @@ double nearestFp8(double x) {
     return std::copysign(best, x);
 }
 
+/// The same among E2M1's.
+double nearestFp4(double x) {
+    const auto distance = [&](double value) { return std::abs(value - std::abs(x)); };
+    return std::copysign(std::ranges::min({0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0}, {}, distance), x);
+}
+
+/// Scales are kept to the eight bits of a bf16.
+double inEightBits(double scale) {
+    int exponent = 0;
+    const double fraction = std::frexp(scale, &exponent);
+    return std::ldexp(std::round(fraction * 256), exponent - 8);
+}
+
+double largestMagnitude(std::span<const double> values) {
+    return std::max(-std::ranges::min(values), std::ranges::max(values));
+}
+
 }  // namespace
 
 TEMPLATE_TEST_CASE("Quantized weights are near their originals, with zeros kept", "[quantization][small]", Cpu, Cuda) {
@@ -69,8 +87,8 @@ TEMPLATE_TEST_CASE("Quantized weights are near their originals, with zeros kept"
     for (std::int64_t first = 0, end = 0; first < rows * columns; first = end) {
         end = std::min(first + span, (first / columns + 1) * columns);
         const auto [lowest, highest] = std::minmax_element(&values[first], &values[end - 1] + 1);
-        const double fp8Scale = std::max(-*lowest, *highest) / 448;
-        const double step = (std::max(*highest, 0.0) - std::min(*lowest, 0.0)) / 15;
+        const double fp8Scale = inEightBits(std::max(-*lowest, *highest) / 448);
+        const double step = inEightBits((std::max(*highest, 0.0) - std::min(*lowest, 0.0)) / 15);
         double squares = 0;
         double nearestSquares = 0;
         for (std::int64_t i = first; i < end; ++i) {
@@ -85,6 +103,55 @@ TEMPLATE_TEST_CASE("Quantized weights are near their originals, with zeros kept"
         }
         CHECK(std::sqrt(squares) <= std::sqrt(nearestSquares) * 1.001 + 1e-4 * step);
     }
+}
+
+TEMPLATE_TEST_CASE("Blocks of floating codes are the nearest under their scales", "[quantization][small]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const auto [format, size] = GENERATE(std::pair{Quantization::Fp8Block, 128}, std::pair{Quantization::Mxfp4, 32},
+                                         std::pair{Quantization::Nvfp4, 16});
+    constexpr std::int64_t rows = 9;
+    constexpr std::int64_t columns = 300;
+    const std::vector<double> values = awkwardValues(rows, columns);
+    HostWeights weights;
+    weights.add("w", DType::BF16, {rows, columns}, values);
+    const Network network{*context, planFor(*context, {rows, columns}, {.quantization = format}), weights};
+    std::vector<float> found(values.size());
+    network.storedWeights()->read("w", 0, std::as_writable_bytes(std::span{found}));
+
+    for (std::int64_t i = 0; i < rows * columns; ++i) {
+        const auto row = std::span{values}.subspan(i / columns * columns, columns);
+        const std::int64_t first = i % columns / size * size;
+        const double largest = largestMagnitude(row.subspan(first, std::min<std::int64_t>(size, columns - first)));
+        const double factor = largestMagnitude(row) / 6 / 448;
+        const double scale = largest == 0                       ? 0
+                             : format == Quantization::Fp8Block ? largest / 448
+                             : format == Quantization::Mxfp4    ? std::exp2(std::floor(std::log2(largest / 3.5)))
+                                                                : nearestFp8(largest / 6 / factor) * factor;
+        const auto nearestCode = format == Quantization::Fp8Block ? nearestFp8 : nearestFp4;
+        const double nearest = scale > 0 ? nearestCode(values[i] / scale) * scale : 0;
+        CAPTURE(toString(format), i);
+        REQUIRE(std::abs(std::abs(found[i] - values[i]) - std::abs(nearest - values[i])) <= 1e-6 * largest);
+    }
+}
+
+TEMPLATE_TEST_CASE("Scales are exact in the weight's own 16 bits", "[quantization]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const DType type = GENERATE(DType::BF16, DType::F16);
+    const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4);
+    constexpr std::int64_t rows = 24;
+    std::vector<double> values = awkwardValues(rows, 128);
+    for (std::int64_t i = 0; i < rows * 128; ++i) values[i] = std::ldexp(values[i], static_cast<int>(-i / 128));
+    HostWeights weights;
+    weights.add("w", type, {rows, 128}, values);
+    const Network network{*context, planFor(*context, {rows, 128}, {.quantization = format}), weights};
+
+    const std::vector<std::byte> bytes = network.read<std::byte>("w");
+    std::vector<std::byte> scaleBytes(bytes.end() - rows * 4, bytes.end());
+    for (std::int64_t row = 0; row < rows && format == Quantization::Int4; ++row)
+        scaleBytes[row * 4] &= std::byte{0xf0};
+    const std::vector<double> scales = decode(DType::F32, scaleBytes);
+    CHECK(std::ranges::min(scales) > 0);
+    CHECK(decode(type, encode(type, scales)) == scales);
 }
 
 TEMPLATE_TEST_CASE("A quantized layer keeps zeros, and stays finite, in its input too", "[quantization]", Cpu, Cuda) {
@@ -112,8 +179,11 @@ TEMPLATE_TEST_CASE("A quantized layer keeps zeros, and stays finite, in its inpu
 
 TEMPLATE_TEST_CASE("Quantizing gives the same bits in any blocks and on either device", "[quantization]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
-    const Quantization format =
-        GENERATE(Quantization::Fp8, Quantization::Int4, Quantization::Int4Group64, Quantization::Int4Group32);
+    const auto [format, bytesOfRow] =
+        GENERATE(std::pair{Quantization::Fp8, 144 + 4}, std::pair{Quantization::Int4, 128 + 8},
+                 std::pair{Quantization::Int4Group64, 128 + 16}, std::pair{Quantization::Int4Group32, 128 + 32},
+                 std::pair{Quantization::Fp8Block, 256 + 8}, std::pair{Quantization::Mxfp4, 128 + 8},
+                 std::pair{Quantization::Nvfp4, 128 + 16 + 4});
     constexpr std::int64_t rows = 50257;  // In fp32 this takes two blocks of staging, and in bf16 one.
     constexpr std::int64_t columns = 131;
     const std::vector<double> values = awkwardValues(rows, columns);
@@ -132,7 +202,7 @@ TEMPLATE_TEST_CASE("Quantizing gives the same bits in any blocks and on either d
     };
     CpuExecutionContext cpu;
     const std::vector<std::byte> expected = bitsOf(cpu, DType::BF16, false);
-    CHECK(std::ssize(expected) == rows * (format == Quantization::Fp8 ? 144 + 4 : 128 + 4 * 256 / groupSizeOf(format)));
+    CHECK(std::ssize(expected) == rows * bytesOfRow);
     CHECK((bitsOf(*context, DType::F32, false) == expected));
     CHECK((bitsOf(*context, DType::F32, true) == expected));
 }
@@ -145,7 +215,7 @@ TEST_CASE("A quantized weight is bytes to any other operation", "[quantization]"
 
 TEMPLATE_TEST_CASE("A weight that is not finite is refused by name", "[quantization]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
-    const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4);
+    const Quantization format = GENERATE(Quantization::Fp8, Quantization::Int4, Quantization::Nvfp4);
     HostWeights weights;
     weights.add("bad", DType::F32, {1, 2}, std::vector{1.0, GENERATE(std::nan(""), HUGE_VAL)});
     weights.add("good", DType::F32, {1, 2}, std::vector{1.0, 2.0});

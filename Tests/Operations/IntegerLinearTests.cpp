@@ -106,7 +106,8 @@ TEST_CASE("Integer products round their input by no more than its steps explain"
 }
 
 TEST_CASE("A row's bits depend on neither its batch nor the threads", "[operations][quantization]") {
-    const Quantization format = GENERATE(Quantization::None, Quantization::Fp8, Quantization::Int8, Quantization::Int4);
+    const Quantization format = GENERATE(Quantization::None, Quantization::Fp8, Quantization::Int8, Quantization::Int4,
+                                         Quantization::Fp8Block, Quantization::Nvfp4);
     const Matrix x = randomRows(GENERATE(2, 7, 16), 600);
     const std::vector<double> together = resultsOf(x, format, 3);
     const Matrix last = tabulate(1, x.width, [&](Size, Size c) { return x(x.rows - 1, c); });
@@ -114,7 +115,8 @@ TEST_CASE("A row's bits depend on neither its batch nor the threads", "[operatio
 }
 
 TEST_CASE("An input that is not finite spoils its own row of an integer product", "[operations][quantization]") {
-    const Quantization format = anyIntegerFormat();
+    const Quantization format =
+        GENERATE(Quantization::Int8, Quantization::Int4, Quantization::Int4Group32, Quantization::Mxfp4);
     Matrix x = randomRows(3, 200);
     x(1, 77) = GENERATE(std::nan(""), -HUGE_VAL);
     const std::vector<double> y = resultsOf(x, format);

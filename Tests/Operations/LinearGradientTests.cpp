@@ -88,6 +88,7 @@ struct Layer {
     bool residual = false;
     bool transposed = false;
     Adapters adapters;
+    std::optional<float> softCap;
 };
 
 GradientCase caseOf(std::string name, const Layer& layer) {
@@ -107,6 +108,7 @@ GradientCase caseOf(std::string name, const Layer& layer) {
         const Value x = trial.variable("x", {layer.rows, layer.inputs});
         LinearOptions options{
             .features = outputs, .bias = layer.bias, .activation = layer.activation, .transposed = layer.transposed};
+        options.softCap = layer.softCap;
         if (layer.norm) {
             options.norm = {"norm"};
             trial.weight("norm.weight", {layer.inputs}, 0.3, 1);
@@ -121,7 +123,9 @@ GradientCase caseOf(std::string name, const Layer& layer) {
             for (const Stored& part : parts) sums = sideBySide(sums, part(at, in));
             Matrix result = activated(columns(sums, 0, outputs), layer.activation);
             if (layer.gated) result = result * columns(sums, outputs, outputs);
-            return layer.residual ? result + at["residual"] : result;
+            if (layer.residual) result = result + at["residual"];
+            if (!layer.softCap) return result;
+            return scaled(activated(scaled(result, 1.0 / *layer.softCap), Activation::Tanh), *layer.softCap);
         };
         trial.differentiate(y, forward, Rounded::Repeatedly);
         // A gate multiplies two rounded sums, so its gradients have the errors of both.
@@ -226,6 +230,7 @@ std::vector<GradientCase> cases(DeviceType device) {
                {.inputs = 64, .projections = {{"layer", 32}}, .norm = true, .residual = true}),
         caseOf("activated", {.rows = 4, .activation = Activation::GeluTanh, .norm = true, .residual = true}),
         caseOf("gated", {.rows = 4, .projections = pair, .activation = Activation::Silu, .gated = true, .norm = true}),
+        caseOf("capped", {.residual = true, .softCap = 1.5F}),
         {"large", large},
         {"used twice", usedTwice},
         {"a weight as the input", weightAsInput},
@@ -243,6 +248,9 @@ std::vector<GradientCase> cases(DeviceType device) {
         caseOf("partly adapted, odd",
                {.inputs = 13, .projections = odd, .residual = true, .adapters = {{"k", {3, 2}}, {"v", {1, 4}}}}),
         quantized(Quantization::Fp8, 203, 72),
+        quantized(Quantization::Fp8Block, 203, 72),
+        quantized(Quantization::Mxfp4, 264, 37),
+        quantized(Quantization::Nvfp4, 203, 72),
         quantized(Quantization::Int4, 264, 72),
         quantized(Quantization::Int4Group32, 203, 37)};
     if (device == DeviceType::Cuda) {

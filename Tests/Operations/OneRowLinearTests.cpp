@@ -1,4 +1,4 @@
-// The kernel for one row and Int4 weights, which multiplies x in fixed point, against float64.
+// The kernel for one row and weights of four bits, against float64.
 
 #include <algorithm>
 #include <cmath>
@@ -38,9 +38,10 @@ void checkLayers(Quantization format, DType type, Size inputs, Size outputs, boo
     };
     LinearOptions options{.features = outputs, .norm = Norm{"norm", NormKind::Rms, 0.1F, 1}, .quantization = format};
 
-    // The normalized x is never rounded to the type.
+    // For Int4 the normalized x is in fixed point, and never rounded to the type.
+    const bool isFp4 = format == Quantization::Mxfp4 || format == Quantization::Nvfp4;
     options.fp32Output = true;
-    trial.expect(linear(x.value, "wide", options), layer("wide"));
+    trial.expect(linear(x.value, "wide", options), layer("wide"), isFp4 ? Rounded::Repeatedly : Rounded::Once);
 
     options.fp32Output = false;
     options.activation = Activation::Silu;
@@ -52,8 +53,9 @@ void checkLayers(Quantization format, DType type, Size inputs, Size outputs, boo
 
 }  // namespace
 
-TEST_CASE("One row times Int4 agrees with float64", "[operations][quantization][one-row][cuda]") {
-    const Quantization format = GENERATE(Quantization::Int4, Quantization::Int4Group64, Quantization::Int4Group32);
+TEST_CASE("One row times four bits agrees with float64", "[operations][quantization][one-row][cuda]") {
+    const Quantization format = GENERATE(Quantization::Int4, Quantization::Int4Group64, Quantization::Int4Group32,
+                                         Quantization::Mxfp4, Quantization::Nvfp4);
     const DType type = GENERATE(DType::BF16, DType::F16);
     const Size inputs = GENERATE(264, 4608);  // Only the second is copied in bulk, and it takes two stages to a tile.
     checkLayers(format, type, inputs, 275, false);
@@ -63,10 +65,12 @@ TEST_CASE("Small Int4 layers on one row", "[.small][one-row]") {
     checkLayers(Quantization::Int4, DType::BF16, 4608, 139, GENERATE(false, true));
 }
 
-TEST_CASE("One row times Int4 keeps fp32's precision at any magnitude", "[operations][quantization][one-row][cuda]") {
+TEST_CASE("One row times four bits keeps fp32's precision at any magnitude",
+          "[operations][quantization][one-row][cuda]") {
     const auto context = contextOn(Cuda::id);
+    const Quantization format = GENERATE(Quantization::Int4, Quantization::Mxfp4);
     const int exponent = GENERATE(-90, 0, 90);
-    CAPTURE(exponent);
+    CAPTURE(toString(format), exponent);
     constexpr Size inputs = 1024;
     constexpr Size outputs = 35;
     Trial trial{*context, DType::BF16};
@@ -75,17 +79,19 @@ TEST_CASE("One row times Int4 keeps fp32's precision at any magnitude", "[operat
     x(0, 700) = -4096;  // An outlier sets the step of its neighbours.
     for (double& value : x.values) value = std::ldexp(value, exponent);
     trial.expect(linear(trial.input(x, DType::BF16), "fc",
-                        {.features = outputs, .bias = false, .fp32Output = true, .quantization = Quantization::Int4}),
-                 product(x, trial.quantized("fc.weight", outputs, inputs, Quantization::Int4)));
+                        {.features = outputs, .bias = false, .fp32Output = true, .quantization = format}),
+                 product(x, trial.quantized("fc.weight", outputs, inputs, format)));
     trial.run();
 }
 
-TEST_CASE("One row times Int4 does not hide an input that is not finite", "[operations][quantization][one-row][cuda]") {
+TEST_CASE("One row times four bits does not hide an input that is not finite",
+          "[operations][quantization][one-row][cuda]") {
     const auto context = contextOn(Cuda::id);
+    const Quantization format = GENERATE(Quantization::Int4, Quantization::Nvfp4);
     constexpr Size inputs = 512;
     Graph graph{context->getSpec()};
-    graph.output("y", linear(graph.input("x", DType::BF16, {1, inputs}), "fc",
-                             {.features = 24, .quantization = Quantization::Int4}));
+    graph.output("y",
+                 linear(graph.input("x", DType::BF16, {1, inputs}), "fc", {.features = 24, .quantization = format}));
     Network network{*context, Plan{graph}, RandomWeights{}};
     std::vector<double> x(inputs, 1);
     x[300] = GENERATE(std::numeric_limits<double>::quiet_NaN(), std::numeric_limits<double>::infinity());

@@ -41,6 +41,8 @@ constexpr auto cases = std::to_array<Product>({
     {Quantization::None, 11, 2056, 2056, 132},     {Quantization::None, 49, 2056, 2056, 9},
     {Quantization::None, 131, 2056, 2056, 66},     {Quantization::None, 251, 2056, 2056, 1},
     {Quantization::Int4, 12, 3208, 248, 8},        {Quantization::Fp8, 11, 3208, 264, 16},
+    {Quantization::Fp8Block, 15, 2056, 200, 4},    {Quantization::Fp8Block, 253, 776, 72, 1},
+    {Quantization::Mxfp4, 13, 2056, 120, 6},       {Quantization::Nvfp4, 61, 1160, 136, 1},
 });
 
 /// Checks a layer that is bare, one with a residual, one that is gated behind a norm, and one with fp32 results.
@@ -49,7 +51,7 @@ void expectLayers(Trial& trial, const Product& each) {
     const Operand residual = trial.input(each.rows, each.outputs);
     const bool roundsInput = kernels::roundsInputToFp8(each.onHopper());
     const Rounded often = roundsInput ? Rounded::ThroughFp8 : Rounded::Repeatedly;
-    const bool roundsOperand = roundsInput || each.onHopper().quantized().isInt4();
+    const bool roundsOperand = roundsInput || each.onHopper().quantized().hasGroups();
 
     trial.expect(linear(x.value, "bare", {.features = each.outputs, .bias = false, .quantization = each.format}),
                  each.layer(trial, "bare", x.exact, false), roundsOperand ? often : Rounded::LongTruncatedSum);
@@ -91,7 +93,7 @@ TEST_CASE("The swapped kernel's cases reach every height, width and split", "[op
         CHECK(kernels::cudaPathFor(problem) == LinearPath::Swapped);
         const auto tiling = kernels::swapped::chooseTiling(problem, each.multiprocessors);
         if (each.format != Quantization::None) {
-            heights.insert({problem.quantized().isInt4()         ? 0
+            heights.insert({problem.quantized().hasFourBits()    ? 0
                             : kernels::roundsInputToFp8(problem) ? 1
                                                                  : 2,
                             tiling.rows});

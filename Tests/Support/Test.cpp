@@ -52,6 +52,7 @@ std::vector<std::byte> encode(DType type, std::span<const double> values) {
     bytes.reserve(values.size() * sizeOf(type));
     for (const double value : values) {
         if (type == DType::F32) store(bytes, static_cast<float>(value));
+        if (type == DType::I32) store(bytes, static_cast<std::int32_t>(value));
         if (type == DType::F16) store(bytes, static_cast<_Float16>(value));
         if (type == DType::BF16) store(bytes, toBrainFloat(static_cast<float>(value)));
     }

@@ -4,7 +4,7 @@
 #include <array>
 #include <atomic>
 
-#include "Compute/Quantize.h"
+#include "Devices/QuantizeBlock.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "Devices/Cpu/Quantize.cpp"
@@ -27,14 +27,18 @@ float loadChecked(const RowsToQuantize& task, std::int64_t row, std::int64_t col
     return 0;
 }
 
-/// For the formats with a byte for each weight and a scale for each row.
-template <class Encode>
-void quantizeBytes(const RowsToQuantize& task, std::int64_t row, float (&scaleFor)(float), const Encode& encode) {
+float largestOf(const RowsToQuantize& task, std::int64_t row) {
     float largest = 0;
     for (std::int64_t column = 0; column < task.layout.columns; ++column) {
         largest = std::max(largest, std::abs(loadChecked(task, row, column)));
     }
-    const float scale = *scalesOf<float>(task, row) = scaleFor(largest);
+    return largest;
+}
+
+/// For the formats with a byte for each weight and a scale for each row.
+template <class Encode>
+void quantizeBytes(const RowsToQuantize& task, std::int64_t row, float scale, const Encode& encode) {
+    *scalesOf<float>(task, row) = scale;
     auto* const codes = codesOf<decltype(encode(0))>(task, row);
     for (std::int64_t column = 0; column < task.layout.rowBytes(); ++column) {
         codes[column] = column < task.layout.columns ? encode(loadChecked(task, row, column) / scale) : 0;
@@ -46,16 +50,19 @@ float int8ScaleFor(float largestMagnitude) {
 }
 
 HWY_FLATTEN void quantizeRow(const RowsToQuantize& task, std::int64_t row) {
-    if (task.layout.format == Quantization::Fp8) return quantizeBytes(task, row, fp8ScaleFor, encodeFp8);
+    if (task.layout.format == Quantization::Fp8) {
+        return quantizeBytes(task, row, fp8RowScale(largestOf(task, row), task.fromType), encodeFp8);
+    }
     if (task.layout.format == Quantization::Int8) {
-        return quantizeBytes(task, row, int8ScaleFor,
+        return quantizeBytes(task, row, int8ScaleFor(largestOf(task, row)),
                              [](float steps) { return static_cast<std::int8_t>(std::rint(steps)); });
     }
+    if (task.layout.format == Quantization::Nvfp4) setRowFactor(task, row, largestOf(task, row));
     for (std::int64_t first = 0; first < task.layout.columns; first += Int4Group::size) {
         const auto count = static_cast<int>(std::min<std::int64_t>(Int4Group::size, task.layout.columns - first));
         std::array<float, Int4Group::size> values{};
         for (int i = 0; i < count; ++i) values[i] = loadChecked(task, row, first + i);
-        quantizeBlock(task, row, first / Int4Group::size, [&](int i) { return values[i]; });
+        BlockQuantizer{task, row, first / Int4Group::size, [&](int i) { return values[i]; }}.run();
     }
 }
 

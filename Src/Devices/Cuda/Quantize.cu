@@ -1,7 +1,7 @@
-#include "Compute/Quantize.h"
 #include "Devices/Cuda/Elements.cuh"
 #include "Devices/Cuda/Launch.cuh"
 #include "Devices/Cuda/Quantize.h"
+#include "Devices/QuantizeBlock.h"
 
 namespace keel {
 namespace {
@@ -16,9 +16,9 @@ __device__ float loadChecked(const RowsToQuantize& task, std::int64_t row, std::
     return 0;
 }
 
-/// A block to a row.
+/// A block to a row. It writes all of Fp8, and the factors of Nvfp4.
 template <class T>
-__global__ void fp8Kernel(RowsToQuantize task) {
+__global__ void rowKernel(RowsToQuantize task) {
     __shared__ unsigned largestBits;  // Magnitudes order as their bits do.
     pdlWait();
     const std::int64_t row = blockIdx.x;
@@ -31,7 +31,11 @@ __global__ void fp8Kernel(RowsToQuantize task) {
     atomicMax(&largestBits, __float_as_uint(largest));
     __syncthreads();
 
-    const float scale = fp8ScaleFor(__uint_as_float(largestBits));
+    if (task.layout.format == Quantization::Nvfp4) {
+        if (threadIdx.x == 0) setRowFactor(task, row, __uint_as_float(largestBits));
+        return;
+    }
+    const float scale = fp8RowScale(__uint_as_float(largestBits), task.fromType);
     if (threadIdx.x == 0) *scalesOf<float>(task, row) = scale;
     for (std::int64_t column = threadIdx.x; column < task.layout.rowBytes(); column += threads) {
         codesOf<std::uint8_t>(task, row)[column] =
@@ -42,7 +46,7 @@ __global__ void fp8Kernel(RowsToQuantize task) {
 /// A thread to a block of codes, which fixes the order of its sums. The values pass through shared memory, so that they
 /// are read once, with coalesced loads.
 template <class T>
-__global__ void int4Kernel(RowsToQuantize task) {
+__global__ void blockKernel(RowsToQuantize task) {
     extern __shared__ float staged[][Int4Group::size + 1];
     pdlWait();
     const std::int64_t blocks = ceilDiv(task.layout.columns, Int4Group::size);
@@ -57,7 +61,8 @@ __global__ void int4Kernel(RowsToQuantize task) {
     __syncthreads();
 
     row = gridThread() / blocks;
-    if (row < task.rows) quantizeBlock(task, row, gridThread() % blocks, [](int i) { return staged[threadIdx.x][i]; });
+    const auto load = [](int i) { return staged[threadIdx.x][i]; };
+    if (row < task.rows) BlockQuantizer<decltype(load)>{task, row, gridThread() % blocks, load}.run();
 }
 
 }  // namespace
@@ -65,14 +70,14 @@ __global__ void int4Kernel(RowsToQuantize task) {
 void enqueueQuantization(const CudaQueue& queue, const RowsToQuantize& task) {
     static_assert(threads == Int4Group::size);
     withElement(task.fromType, [&]<class T>() {
-        if (task.layout.format == Quantization::Fp8)
-            return launchKernel(queue, fp8Kernel<T>, {.blocks = task.rows, .threads = threads, .feedsEarlyReads = true},
-                                task);
+        if (task.layout.format == Quantization::Fp8 || task.layout.format == Quantization::Nvfp4)
+            launchKernel(queue, rowKernel<T>, {.blocks = task.rows, .threads = threads, .feedsEarlyReads = true}, task);
+        if (!task.layout.hasGroups()) return;
         const LaunchShape shape{.blocks = ceilDiv(task.rows * ceilDiv(task.layout.columns, Int4Group::size), threads),
                                 .threads = threads,
                                 .sharedBytes = threads * (Int4Group::size + 1) * sizeof(float),
                                 .feedsEarlyReads = true};
-        launchKernel(queue, int4Kernel<T>, shape, task);
+        launchKernel(queue, blockKernel<T>, shape, task);
     });
 }
 

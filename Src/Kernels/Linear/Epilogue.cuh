@@ -43,7 +43,7 @@ struct RowTerms {
 
     RowTerms() = default;
     __device__ RowTerms(const LinearProblem& p, std::int64_t row) : bias(p, p.bias, row) {
-        if constexpr (Format::hasRowScale) scale = p.quantized().scales<float>(p.weight)[row];
+        if constexpr (Format::hasRowScale) scale = Format::rowScale(p.quantized(), p.weight, row);
     }
 
     __device__ float operator()(const LinearProblem& p, float sum) const { return sum * scale + bias.value(p); }

@@ -121,7 +121,7 @@ void launchFormat(const CudaQueue& queue, const LinearProblem& p) {
         (p.hasNorm && rows == 1 && p.inputs * elementBytes <= largestStagedGain ? p.inputs * elementBytes : 0);
     layout.ring = layout.partialSums + roundSlots * sizeof(PartialSums);
     layout.ringDepth = std::min(countStages(queue, sizeof(Stage<Format>), staticBytes + layout.ring), fullRingDepth);
-    const bool bulk = queue.overlapsKernels && layout.ringDepth == fullRingDepth && weight.allowsBulkCopies();
+    const bool bulk = queue.overlapsKernels && layout.ringDepth == fullRingDepth && weight.allowsBulkCopies<Format>();
     launchKernel(queue, bulk ? fewRowKernel<Format, true> : fewRowKernel<Format, false>,
                  {.blocks = std::min(queue.multiprocessors, tiling.tiles),
                   .threads = threads,

@@ -39,17 +39,21 @@ __device__ Floats<8> inOrderOfCodes(const uint4& share) {
     return unpack<T>({pairs[0], pairs[1], pairs[2], pairs[3]});
 }
 
+/// Among the whole warp's values, with its bias. A NaN's is the largest of all.
+__device__ inline std::uint32_t largestExponent(const Floats<8>& x) {
+    std::uint32_t largest = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) largest = max(largest, __float_as_uint(x[i]) & 0x7fffffffU);
+    return __reduce_max_sync(wholeWarp, largest) >> 23;
+}
+
 /// A warp's columns of x, in its registers.
 template <class Format>
 class InputDigits {
 public:
     /// The whole warp calls it, with values that are inOrderOfCodes.
     __device__ explicit InputDigits(const Floats<8>& x) {
-        // As integers, a NaN is the largest of all.
-        std::uint32_t largest = 0;
-#pragma unroll
-        for (int i = 0; i < 8; ++i) largest = max(largest, __float_as_uint(x[i]) & 0x7fffffffU);
-        const std::uint32_t exponent = max(__reduce_max_sync(wholeWarp, largest) >> 23, 30U);
+        const std::uint32_t exponent = max(largestExponent(x), 30U);
         const float toFixed = __uint_as_float((2 * 127 + 29 - exponent) << 23);
         unit_ = exponent == 255 ? NAN : __uint_as_float((exponent - 29) << 23) * (holdsHighDigits() ? 0x1p16F : 1);
 
@@ -71,8 +75,8 @@ public:
             const int2 first = multiplySpan(slab.packs[0][0], slab.packs[0][1], span);
             const int2 second = multiplySpan(slab.packs[1][0], slab.packs[1][1], span);
             const auto scaled = [&](int row, int product) {
-                const Int4Group group{holdsSecondBlock() ? slab.groups[1][row][span].bits
-                                                         : slab.groups[0][row][span].bits};
+                const Int4Group group{holdsSecondBlock() ? slab.groups[1][row].at[span].bits
+                                                         : slab.groups[0][row].at[span].bits};
                 return static_cast<float>(product - group.zero() * sums_[span]) * group.scale();
             };
             terms.x += scaled(0, holdsSecondBlock() ? second.x : first.x);

@@ -29,7 +29,7 @@ struct LinearProblem {
     // The rest is only for CUDA.
 
     int architecture = 0;      ///< Of the plan's target, so that the path is the one that was planned.
-    bool hasScaledFp8 = true;  ///< Whether cuBLASLt is new enough for LinearPath::ScaledFp8.
+    bool hasScaledFp8 = true;  ///< Whether cuBLASLt is new enough for ScaledFp8 and BlockScaledFp8.
     int splits = 1;            ///< What planCudaLinear chose.
     void* scratch = nullptr;   ///< As much as it asked for.
 
@@ -47,20 +47,26 @@ struct LinearProblem {
     /// [rows, 2 * outputs], or null. On LinearPath::Gated it receives the gate's input, for a backward pass.
     void* sums = nullptr;
 
+    // Only the CPU takes a part of a quantized matrix, such as one expert's: `outputs` rows, between these.
+
+    std::int64_t rowsBefore = 0;
+    std::int64_t rowsAfter = 0;
+
     KEEL_HOST_DEVICE QuantizedMatrix quantized() const { return {quantization, gated ? 2 * outputs : outputs, inputs}; }
     /// The layout of x in the scratch, where it is rounded to FP8.
     KEEL_HOST_DEVICE QuantizedMatrix roundedInput() const { return {Quantization::Fp8, rows, inputs}; }
 };
 
 enum class LinearPath : std::uint8_t {
-    FewRows,    ///< Streams the weights past x held in shared memory, and fuses the norm and the gate.
-    Swapped,    ///< Hopper's wgmma with the weights as its rows, dequantized on the way, and the gate fused in.
-    Gated,      ///< Hopper's wgmma on large tiles, with the gate fused in.
-    Dense,      ///< Hopper's wgmma, with the bias and the residual or the exact GELU fused in.
-    Library,    ///< cuBLASLt.
-    Tiled,      ///< Dequantizes weights straight into the tensor cores.
-    ScaledFp8,  ///< Rounds x to FP8 in scratch, with a scale for each row, for cuBLASLt.
-    Expanded,   ///< Dequantizes the weights into scratch, for cuBLASLt.
+    FewRows,         ///< Streams the weights past x held in shared memory, and fuses the norm and the gate.
+    Swapped,         ///< Hopper's wgmma with the weights as its rows, dequantized on the way, and the gate fused in.
+    Gated,           ///< Hopper's wgmma on large tiles, with the gate fused in.
+    Dense,           ///< Hopper's wgmma, with the bias and the residual or the exact GELU fused in.
+    Library,         ///< cuBLASLt.
+    Tiled,           ///< Dequantizes weights straight into the tensor cores.
+    ScaledFp8,       ///< Rounds x to FP8 in scratch, with a scale for each row, for cuBLASLt.
+    BlockScaledFp8,  ///< The same, with a scale for each 128 inputs.
+    Expanded,        ///< Dequantizes the weights into scratch, for cuBLASLt.
 };
 
 constexpr bool takesGate(LinearPath path) {
@@ -104,7 +110,7 @@ inline bool fitsFewRowKernel(const LinearProblem& p) {
            p.rows * roundUp(p.inputs, 256) * elementBytes + forSmallGroups <= mostHeldBytes(p.architecture);
 }
 
-/// It rounds Int4 weights to the type of x, which an fp32 result would show.
+/// It rounds weights that have groups to the type of x, which an fp32 result would show.
 inline bool fitsSwappedKernel(const LinearProblem& p) {
     return p.architecture == 90 && p.type != DType::F32 && p.inputs >= 128 && p.inputs % 8 == 0 && p.outputs % 8 == 0 &&
            (p.outputType == p.type || p.quantization == Quantization::Fp8);
@@ -116,6 +122,25 @@ inline bool roundsInputToFp8(const LinearProblem& p) {
     return p.quantization == Quantization::Fp8 && p.rows > 64 && p.inputs >= 2048 && p.outputType == p.type &&
            fitsSwappedKernel(p);
 }
+
+/// The same for weights with a scale for each block. cuBLASLt takes their sides only in whole steps.
+inline bool roundsInputToFp8Blocks(const LinearProblem& p) {
+    return p.quantization == Quantization::Fp8Block && p.hasScaledFp8 && p.rows > 256 && p.rows % 4 == 0 &&
+           p.inputs >= 2048 && p.inputs % Int4Group::size == 0 && fitsSwappedKernel(p);
+}
+
+/// The scratch of LinearPath::BlockScaledFp8, in bytes: the codes of x, and then the scales of x and of the weight.
+/// cuBLASLt wants those as [blocks, rows].
+struct BlockScratch {
+    KEEL_HOST_DEVICE explicit BlockScratch(const LinearProblem& p)
+        : inputScales(p.rows * p.inputs),
+          weightScales(inputScales + p.inputs / Int4Group::size * p.rows * 4),
+          bytes(weightScales + p.inputs / Int4Group::size * p.outputs * 4) {}
+
+    std::int64_t inputScales;
+    std::int64_t weightScales;
+    std::int64_t bytes;
+};
 
 /// Whether the swapped kernel can take a product, and is then the fastest.
 inline bool suitsSwappedKernel(const LinearProblem& p) {
@@ -147,6 +172,7 @@ inline bool suitsGatedKernel(const LinearProblem& p) {
 
 inline LinearPath cudaPathFor(const LinearProblem& p) {
     if (suitsGatedKernel(p)) return LinearPath::Gated;
+    if (roundsInputToFp8Blocks(p)) return LinearPath::BlockScaledFp8;
     if (suitsSwappedKernel(p)) return LinearPath::Swapped;
     if (fitsFewRowKernel(p)) return LinearPath::FewRows;
     if (p.quantization == Quantization::None) return suitsDenseKernel(p) ? LinearPath::Dense : LinearPath::Library;
@@ -164,6 +190,7 @@ inline CudaLinearPlan planCudaLinear(const LinearProblem& p, int multiprocessors
     switch (cudaPathFor(p)) {
         case LinearPath::Swapped:
         case LinearPath::Gated: return {p.hasNorm ? p.rows * p.inputs * static_cast<std::int64_t>(sizeOf(p.type)) : 0};
+        case LinearPath::BlockScaledFp8: return {BlockScratch{p}.bytes};
         case LinearPath::Expanded: return {p.outputs * p.inputs * static_cast<std::int64_t>(sizeOf(p.type))};
         case LinearPath::Tiled: {
             const std::int64_t blocks =

@@ -52,12 +52,16 @@ struct Operands {
           rowBytes(problem.inputs * static_cast<std::int64_t>(sizeOf(problem.type))),
           stagedBytes(stagedRowBytes(problem)) {
         if (problem.quantization == Quantization::None) return;
-        const QuantizedMatrix layout = problem.quantized();
+        QuantizedMatrix layout = problem.quantized();
+        layout.rows += problem.rowsBefore + problem.rowsAfter;
         rowBytes = layout.rowBytes();
-        scales = layout.scales<float>(codes);
         scalesPerRow = layout.scalesPerRow();
+        scales = layout.scales<float>(codes) + problem.rowsBefore * scalesPerRow;
+        if (layout.format == Quantization::Nvfp4) rowFactors = layout.rowFactors(codes) + problem.rowsBefore;
+        codes += problem.rowsBefore * rowBytes;
     }
 
+    float factorOf(std::int64_t output) const { return rowFactors != nullptr ? rowFactors[output] : 1; }
     float& scaleOfX(std::int64_t row) const { return *reinterpret_cast<float*>(staged + row * stagedBytes); }
     template <class Block>
     auto* x(std::int64_t row) const {
@@ -65,7 +69,8 @@ struct Operands {
     }
 
     const std::uint8_t* codes;
-    const float* scales = nullptr;  ///< Or Int4's groups, which are as large.
+    const float* scales = nullptr;  ///< Or words of any other scales.
+    const float* rowFactors = nullptr;
     std::byte* staged;
     std::int64_t rowBytes;
     std::int64_t stagedBytes;
@@ -168,7 +173,7 @@ HWY_NOINLINE HWY_FLATTEN void streamBand(const LinearProblem& problem, std::int6
         tile.multiply(operands.rowBytes);
         tile.forSums([&](int row, int s) {
             dots[row][outputOf(s)] = hn::ReduceSum(floats, tile.sums[row][s]) * Block::rowScale(tile.scales[s]) *
-                                     operands.scaleOfX(top + row);
+                                     operands.factorOf(column + outputOf(s)) * operands.scaleOfX(top + row);
         });
     }
     for (int row = 0; row < rows; ++row) finish(problem, top + row, column, width, dots[row]);
@@ -199,12 +204,15 @@ void streamWeights(ThreadPool& threads, const LinearProblem& problem) {
 
 void streamAnyFormat(ThreadPool& threads, const LinearProblem& problem) {
     switch (problem.quantization) {
-        case Quantization::Fp8: return streamWeights<Fp8Block>(threads, problem);
+        case Quantization::Fp8: return streamWeights<Fp8RowBlock>(threads, problem);
+        case Quantization::Fp8Block: return streamWeights<Fp8GroupBlock>(threads, problem);
         case Quantization::Int8: return streamWeights<Int8Block>(threads, problem);
         case Quantization::Int4: return streamWeights<Int4Block<1>>(threads, problem);
         case Quantization::Int4Group64: return streamWeights<Int4Block<2>>(threads, problem);
         case Quantization::Int4Group32: return streamWeights<Int4Block<4>>(threads, problem);
-        case Quantization::None:
+        case Quantization::Mxfp4: return streamWeights<Fp4Block<Quantization::Mxfp4>>(threads, problem);
+        case Quantization::Nvfp4: return streamWeights<Fp4Block<Quantization::Nvfp4>>(threads, problem);
+        default:
             Source{problem.x, problem.type}.visit(
                 [&]<class T>(const T*) { streamWeights<PlainBlock<T>>(threads, problem); });
     }
@@ -228,18 +236,24 @@ struct LinearWorkspace {
 template <Words words>
 constexpr int inputsPerWord = words == Words::Float ? 1 : 2;
 
-/// Unpacks `depth` words from word k of a panel's FP8 rows. The scales stay apart, so that bf16 holds the rest exactly.
+/// Unpacks `depth` words from word k of a panel's FP8 rows. A row's scale stays apart, so that bf16 holds the rest
+/// exactly. A block's cannot, and so needs fp32.
 template <Words words>
 HWY_NOINLINE void unpack(const LinearProblem& problem, std::int64_t column, int width, std::int64_t k, int depth,
                          LinearWorkspace& work) {
     using Element = std::conditional_t<words == Words::Float, float, hwy::bfloat16_t>;
     const Operands operands{problem};
+    const bool hasBlocks = problem.quantization == Quantization::Fp8Block;
     std::fill(work.scales + width, work.scales + panelWidth, 0.0F);
     for (int c = 0; c < width; ++c) {
-        work.scales[c] = Fp8Block::rowScale(operands.scales + column + c);
+        const float* const scales = operands.scales + (column + c) * operands.scalesPerRow;
+        work.scales[c] = hasBlocks ? Fp8GroupBlock::rowScale(scales) : Fp8RowBlock::rowScale(scales);
         const std::uint8_t* const codes = operands.codes + (column + c) * operands.rowBytes + k * inputsPerWord<words>;
         auto* const to = reinterpret_cast<Element*>(work.unpacked[c]);
-        for (int i = 0; i < depth * inputsPerWord<words>; i += lanes) storeVector(Fp8Block::inOrder(codes + i), to + i);
+        for (int i = 0; i < depth * inputsPerWord<words>; i += lanes) {
+            const Vector values = Fp8RowBlock::inOrder(codes + i);
+            storeVector(hasBlocks ? values * splat(scales[(k + i) / Int4Group::size]) : values, to + i);
+        }
     }
 }
 
@@ -253,7 +267,7 @@ void multiplyBlock(const LinearProblem& problem, std::int64_t top, int rows, std
     const DType type = words == Words::Float ? problem.type : DType::F32;
     const std::int64_t inputs = problem.inputs / inputsPerWord<words>;
     const Source x = Source{problem.x, type} + top * inputs;
-    const bool quantized = problem.quantization == Quantization::Fp8;
+    const bool quantized = problem.quantization != Quantization::None;
     const int width = static_cast<int>(std::min<std::int64_t>(panelWidth, problem.outputs - column));
     const std::int64_t passes = std::max<std::int64_t>(ceilDiv(inputs, mostDepth), 1);
     const std::int64_t step = roundUp(ceilDiv(inputs, passes), lanes);
@@ -321,7 +335,7 @@ void linear(ThreadPool& threads, const LinearProblem& problem) {
     if (problem.rows == 0) return;
     if (streamsWeights(problem)) return streamAnyFormat(threads, problem);
 #if HWY_NATIVE_DOT_BF16
-    if (problem.type == DType::BF16 && problem.inputs % 2 == 0)
+    if (problem.type == DType::BF16 && problem.inputs % 2 == 0 && problem.quantization != Quantization::Fp8Block)
         return multiplyPanels<Words::Bf16Pair>(threads, problem);
 #endif
     multiplyPanels<Words::Float>(threads, problem);

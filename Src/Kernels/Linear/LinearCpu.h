@@ -9,7 +9,7 @@ namespace keel::kernels {
 
 /// Whether x is rounded to integers too, so that the product takes integer dot products.
 inline bool multipliesIntegers(const LinearProblem& p) {
-    return p.quantization == Quantization::Int8 || p.quantized().isInt4();
+    return p.quantization == Quantization::Int8 || p.quantized().hasFourBits();
 }
 
 /// Whether the weights stream past x as they lie, instead of being packed for a GEMM in floating point.
@@ -22,7 +22,7 @@ inline bool streamsWeights(const LinearProblem& p) {
 inline constexpr std::int64_t stagedHeaderBytes = 64;
 
 inline std::int64_t stagedRowBytes(const LinearProblem& p) {
-    return stagedHeaderBytes + roundUp(p.inputs, 128) * (multipliesIntegers(p) ? 2 : 4);
+    return stagedHeaderBytes + roundUp(p.inputs, 128) * (multipliesIntegers(p) && !p.quantized().isFp4() ? 2 : 4);
 }
 
 /// For LinearProblem::scratch, which must start on a cache line.

@@ -15,8 +15,8 @@ int countStages(const CudaQueue& queue, std::size_t stageBytes, std::size_t othe
 
 /// x, the weight and the norm's parameters must be aligned to 16 bytes.
 void launchFewRows(const CudaQueue& queue, const LinearProblem& problem);
-/// The special case of launchFewRows for one row and Int4 weights. Returns false, having done nothing, for any other
-/// problem, or if the norm does more than scale x.
+/// The special case of launchFewRows for one row and weights of four bits. Returns false, having done nothing, for any
+/// other problem, or if the norm does more than scale x.
 bool tryOneRow(const CudaQueue& queue, const LinearProblem& problem);
 /// Returns false, having done nothing, for what only the launch can tell: a card without sm_90a, an operand that is not
 /// aligned to 16 bytes, an activation with a residual, or many rows with neither an activation nor a bias.
@@ -33,5 +33,7 @@ enum class PdlTrigger : std::uint8_t { AfterWaiting, AtOnce };
 void launchPrepareInput(const CudaQueue& queue, const LinearProblem& problem, PdlTrigger trigger);
 /// Does so if the problem needs it, and gives the problem whose x is ready for a product of Keel's own.
 LinearProblem withPreparedInput(const CudaQueue& queue, LinearProblem problem);
+/// Fills the scratch for LinearPath::BlockScaledFp8. x must be aligned to 16 bytes.
+void launchPrepareBlocks(const CudaQueue& queue, const LinearProblem& problem);
 
 }  // namespace keel::kernels

@@ -1,10 +1,10 @@
-// The few-row kernel's special case for one row and Int4 weights. Such a layer is over in a few microseconds, so what
-// counts is how soon it starts, and how fast it works off the weights that arrived while it waited.
+// The few-row kernel's special case for one row and weights of four bits. Such a layer is over in a few microseconds,
+// so what counts is how soon it starts, and how fast it works off the weights that arrived while it waited.
 //
-// x never passes through shared memory. Each warp keeps its own columns in registers, as InputDigits, for all the tiles
+// x never passes through shared memory. Each warp keeps its own columns in registers, as an Input, for all the tiles
 // of a round, and an RMS norm's factor is applied to the finished sums. So no warp waits for another before it starts.
 
-#include "Kernels/Linear/InputDigits.cuh"
+#include "Kernels/Linear/InputRuns.cuh"
 #include "Kernels/Linear/LinearCuda.h"
 #include "Kernels/Linear/RoundOutput.cuh"
 
@@ -17,6 +17,10 @@ constexpr int threads = ringWarps * warpLanes;
 // it saves.
 constexpr int ringDepth = 2;
 constexpr int earlyStages = 1;
+
+template <class Format>
+using Input =
+    std::conditional_t<std::is_same_v<typename Format::Group, Int4Group>, InputDigits<Format>, InputRuns<Format>>;
 
 /// Adds the lanes' terms for a tile's upper and lower rows to their warp's sums, or starts those.
 __device__ void accumulate(float (&sums)[slabRows], float2 terms, bool starts) {
@@ -62,7 +66,7 @@ __global__ __launch_bounds__(threads, Format::groupsPerPack > 1 || !Bulk ? 1 : 2
                     values[i] *= gains[i] + p.normGainOffset;
                 }
             }
-            const InputDigits<Format> digits{values};
+            const Input<Format> input{values};
             const int nextSlab = (first + ringWarps < weight.slabs ? first + ringWarps : 0) + warpIndex();
             const bool continues = first + ringWarps < weight.slabs || !isLastRound;
             x = continues ? loadSlabShare(p.x, nextSlab, inputs) : uint4{};
@@ -70,7 +74,7 @@ __global__ __launch_bounds__(threads, Format::groupsPerPack > 1 || !Bulk ? 1 : 2
             for (int turn = 0, tile = firstTile; turn < tilesPerRound && tile < tiling.tiles;
                  ++turn, tile += gridDim.x) {
                 float2 terms{};
-                ring.next(first, [&](const HeldSlab<Format>& held, int) { terms = digits.multiply(held); });
+                ring.next(first, [&](const HeldSlab<Format>& held, int) { terms = input.multiply(held); });
                 accumulate(partialSums[turn][warpIndex()], terms, first == 0);
             }
             gain = continues && p.hasNorm ? loadSlabShare(p.normGain, nextSlab, inputs) : uint4{};
@@ -103,7 +107,7 @@ void launchFormat(const CudaQueue& queue, const LinearProblem& p) {
     // With over half of the shared memory, no multiprocessor is given two blocks.
     const std::size_t sharedBytes =
         std::max(ringBytes + tilesPerRound * sizeof(PartialSums), queue.sharedBytesLimit / 2);
-    const bool bulk = queue.overlapsKernels && weight.allowsBulkCopies();
+    const bool bulk = queue.overlapsKernels && weight.allowsBulkCopies<Format>();
     launchKernel(queue, bulk ? oneRowKernel<Format, true> : oneRowKernel<Format, false>,
                  {.blocks = std::min(queue.multiprocessors, tiling.tiles),
                   .threads = threads,
@@ -115,10 +119,10 @@ void launchFormat(const CudaQueue& queue, const LinearProblem& p) {
 }  // namespace
 
 bool tryOneRow(const CudaQueue& queue, const LinearProblem& p) {
-    if (p.rows != 1 || !p.quantized().isInt4()) return false;
+    if (p.rows != 1 || !p.quantized().hasFourBits()) return false;
     if (p.hasNorm && (p.normKind != NormKind::Rms || p.normBias != nullptr)) return false;
     withQuantizedFormat(p, [&]<class Format>() {
-        if constexpr (Format::groupsPerPack > 0) launchFormat<Format>(queue, p);
+        if constexpr (Format::runs == 4) launchFormat<Format>(queue, p);
     });
     return true;
 }

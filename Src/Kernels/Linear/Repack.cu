@@ -12,6 +12,15 @@
 namespace keel::kernels {
 namespace {
 
+__device__ uint2 roundToFp8(const Floats<8>& pack, float factor) {
+    const auto four = [&](int i) {
+        return __nv_fp8x4_e4m3{
+            float4{pack[i] * factor, pack[i + 1] * factor, pack[i + 2] * factor, pack[i + 3] * factor}}
+            .__x;
+    };
+    return {four(0), four(4)};
+}
+
 /// Rounds the block's row, whose packs `forEach` visits, into an FP8 QuantizedMatrix.
 template <int N, class ForEach>
 __device__ void roundRowToFp8(const QuantizedMatrix& layout, std::uint8_t* to, ForEach forEach) {
@@ -25,12 +34,7 @@ __device__ void roundRowToFp8(const QuantizedMatrix& layout, std::uint8_t* to, F
     std::uint8_t* const codes = to + blockIdx.x * layout.rowBytes();
     forEach([&](std::int64_t column, const Floats<N>& pack) {
         if constexpr (N == 8) {
-            const auto four = [&](int i) {
-                return __nv_fp8x4_e4m3{
-                    float4{pack[i] * inverse, pack[i + 1] * inverse, pack[i + 2] * inverse, pack[i + 3] * inverse}}
-                    .__x;
-            };
-            *reinterpret_cast<uint2*>(codes + column) = {four(0), four(4)};
+            *reinterpret_cast<uint2*>(codes + column) = roundToFp8(pack, inverse);
         } else {
             codes[column] = __nv_fp8_e4m3{pack[0] * inverse}.__x;
         }
@@ -69,7 +73,33 @@ __global__ __launch_bounds__(maxRowThreads) void prepareInputKernel(const __grid
     }
 }
 
-/// Of an Int4 block, the codes of one quarter of each run of 32, rearranged so that they unpack as eight neighbours.
+/// A thread to a pack of x, and after those to each of the weight's scales.
+template <class T>
+__global__ void prepareBlocksKernel(const __grid_constant__ LinearProblem p) {
+    constexpr int blockLanes = Int4Group::size / 8;
+    pdlWaitAndTrigger();
+    const BlockScratch layout{p};
+    auto* const scratch = static_cast<std::uint8_t*>(p.scratch);
+    const std::int64_t blocks = p.inputs / Int4Group::size;
+    const std::int64_t packs = p.rows * p.inputs / 8;  // Whole warps.
+    if (const std::int64_t own = gridThread() - packs; own >= 0) {
+        if (own >= blocks * p.outputs) return;
+        reinterpret_cast<float*>(scratch + layout.weightScales)[own] =
+            p.quantized().scales<float>(p.weight)[own % p.outputs * blocks + own / p.outputs];
+        return;
+    }
+    const Floats<8> pack = loadPack<T, 8>(p.x, gridThread() * 8);
+    float most = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) most = fmaxf(most, fabsf(pack[i]));
+    const float scale = fp8ScaleFor(reduceLanes<1, blockLanes>(most, Max{}));
+    reinterpret_cast<uint2*>(scratch)[gridThread()] = roundToFp8(pack, 1 / scale);
+    if (laneIndex() % blockLanes != 0) return;
+    const std::int64_t block = gridThread() / blockLanes;
+    reinterpret_cast<float*>(scratch + layout.inputScales)[block % blocks * p.rows + block / blocks] = scale;
+}
+
+/// Of a block of four-bit codes, one quarter of each run of 32, rearranged so that they unpack as eight neighbours.
 __device__ uint4 neighbouringCodes(const uint4* block, int quarter) {
     std::uint32_t words[4]{};
 #pragma unroll
@@ -82,7 +112,8 @@ __device__ uint4 neighbouringCodes(const uint4* block, int quarter) {
 template <class Format>
 __global__ void expandKernel(ExpandProblem p) {
     using T = typename Format::Element;
-    constexpr bool isInt4 = Format::groupsPerPack > 0;
+    using Group = typename Format::Group;
+    constexpr bool hasFourBits = Format::runs == 4;
     pdlWaitAndTrigger();
     const QuantizedMatrix layout = p.layout;
     const std::int64_t width = layout.columns;
@@ -91,22 +122,27 @@ __global__ void expandKernel(ExpandProblem p) {
     const std::int64_t place = p.firstRow * (layout.rowBytes() / 16) + gridThread();
     const auto quarter = static_cast<int>(pack % 4);
     const uint4* const own = static_cast<const uint4*>(p.weight) + place;
-    const uint4 codes = isInt4 ? neighbouringCodes(own - quarter, quarter) : *own;
-    Int4Group groups[Format::runs]{};
+    const uint4 codes = hasFourBits ? neighbouringCodes(own - quarter, quarter) : *own;
+    Group groups[Format::runs]{};
     float scales[Format::runs];
 #pragma unroll
     for (int run = 0; run < Format::runs; ++run) {
-        if constexpr (isInt4) {
-            groups[run] = layout.scales<Int4Group>(
-                p.weight)[place / 4 * Format::groupsPerPack + run * Format::groupsPerPack / Format::runs];
+        if constexpr (Format::groupsPerPack > 0) {
+            groups[run] = layout.scales<Group>(p.weight)[place / (Format::blockBytes / 16) * Format::groupsPerPack +
+                                                         run * Format::groupsPerPack / Format::runs];
+        }
+        // Eight neighbours lie in one half of their run.
+        if constexpr (std::is_same_v<Format, Nvfp4<T>>) groups[run] = (groups[run] >> quarter / 2 * 8 & 0xff) * 0x101;
+        if constexpr (Format::scalesSums) {
             scales[run] = Format::scaleOf(groups[run]);
         } else {
-            scales[run] = layout.scales<float>(p.weight)[p.firstRow + row];
+            scales[run] = Format::rowScale(layout, p.weight, p.firstRow + row);
         }
     }
 #pragma unroll
     for (int run = 0; run < Format::runs; ++run) {
-        const std::int64_t column = isInt4 ? pack / 4 * Int4Group::size + run * 32 + quarter * 8 : pack * 16 + run * 8;
+        const std::int64_t column =
+            hasFourBits ? pack / 4 * Int4Group::size + run * 32 + quarter * 8 : pack * 16 + run * 8;
         Floats<8> values = unpack<T>(Format::unpackRun(codes, run, groups[run]));
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
@@ -139,6 +175,11 @@ LinearProblem withPreparedInput(const CudaQueue& queue, LinearProblem p) {
         p.x = p.scratch;
     }
     return p;
+}
+
+void launchPrepareBlocks(const CudaQueue& queue, const LinearProblem& p) {
+    const LaunchShape shape = threadPerPack(p.rows * p.inputs / 8 + p.inputs / Int4Group::size * p.outputs);
+    withNarrowElement(p.type, [&]<class T>() { launchKernel(queue, prepareBlocksKernel<T>, shape, p); });
 }
 
 void launch(const CudaQueue& queue, const ExpandProblem& p) {

@@ -59,9 +59,9 @@ __global__ __launch_bounds__((blockThreads<Operands, Rows>()),
 template <class Operands, int Rows>
 Cut cutOf(const LinearProblem& p, const Tiling& tiling) {
     constexpr int rowBytes = Operands::panels * sizeof(std::uint16_t[panelWidth]);
-    // A ring leaves room for the blocks of a norm. Int4 on few rows is bound by its arithmetic, and filling a deeper
+    // A ring leaves room for the blocks of a norm. Four bits on few rows are bound by arithmetic, and filling a deeper
     // ring only holds up the kernel before. So does filling the ring of a block that has little to do.
-    const int fullBytes = (p.quantized().isInt4() && Rows <= 64 ? 140 : 216) << 10;
+    const int fullBytes = (p.quantized().hasFourBits() && Rows <= 64 ? 140 : 216) << 10;
     const int mostBytes = tiling.splits > 4 ? fullBytes * 3 / 4 : fullBytes;
     const int weightBytes = tiling.consumers * consumerRows * Operands::weightBytes;
 
@@ -115,12 +115,7 @@ void launchOperands(const CudaQueue& queue, const LinearProblem& p, const Tiling
 void launchSwapped(const CudaQueue& queue, const LinearProblem& problem, const swapped::Tiling& tiling) {
     using namespace swapped;
     const LinearProblem p = withPreparedInput(queue, problem);
-    withNarrowElement(p.type, [&]<class T>() {
-        if (p.quantization == Quantization::None) return launchOperands<Alike<T, false>>(queue, p, tiling);
-        if (roundsInputToFp8(p)) return launchOperands<Alike<T, true>>(queue, p, tiling);
-        if (p.quantization == Quantization::Fp8) return launchOperands<WidenedFp8<T>>(queue, p, tiling);
-        launchOperands<WidenedInt4<T>>(queue, p, tiling);
-    });
+    withOperands(p, [&]<class Operands>() { launchOperands<Operands>(queue, p, tiling); });
 }
 
 }  // namespace keel::kernels

@@ -5,7 +5,7 @@
 #include "Kernels/Linear/WeightFormats.cuh"
 
 // The consumers' loops in SwappedLinear.cu, one for each pair of operands. Each says how many bytes of a weight row,
-// and how many panels of x, make a step.
+// and how many panels of x, make a step. A `share` is a Share, or whatever answers like one.
 namespace keel::kernels::swapped {
 
 /// A thread's place among the consumers. It has sums for two weight rows, eight apart.
@@ -30,7 +30,7 @@ struct Share {
 /// Calls `step(x, weights, release)` for each stage. The step calls `release` once the previous stage's products have
 /// ended.
 template <int Panels, int N, class Step>
-__device__ void forEachStage(float (&sums)[N], const Share& share, Cursor at, Step step) {
+__device__ void forEachStage(float (&sums)[N], const auto& share, Cursor at, Step step) {
     const int steps = share.tile.steps;
     int previous = 0;
     __builtin_assume(steps > 0);  // Otherwise the compiler waits after every product.
@@ -58,8 +58,12 @@ struct Alike {
     static constexpr bool roundsInput = IsFp8;
     static constexpr bool allowsFp32 = false;
 
+    __device__ static float rowScale(const QuantizedMatrix& layout, const void* weight, std::int64_t row) {
+        return Fp8<T>::rowScale(layout, weight, row);
+    }
+
     template <int N>
-    __device__ static void multiply(float (&sums)[N], const Share& share, const Cursor& start) {
+    __device__ static void multiply(float (&sums)[N], const auto& share, const Cursor& start) {
         forEachStage<panels>(sums, share, start, [&](const SharedMatrix& x, const char* all, auto release) {
             const SharedMatrix weights{reinterpret_cast<const Panel<T, consumerRows>*>(all) + share.consumer()};
             multiplyPanels<T, IsFp8>(sums, weights, x);
@@ -96,7 +100,62 @@ __device__ void multiplyWidened(float (&sums)[N], const SharedMatrix& x, Widen w
     }
 }
 
-/// FP8 weights, widened exactly.
+/// The groups of a thread's two rows, straight from global memory. The four lanes that share those rows each hold the
+/// terms of one group, and have asked for the one four further on.
+template <class Format>
+class GroupStream {
+    using Group = typename Format::Group;
+    using Terms = PairOf<typename Format::Element>;
+    using Bits = std::conditional_t<sizeof(Group) == 4, std::uint32_t, Group>;
+    static constexpr int perStep = Format::groupsPerPack;
+
+public:
+    __device__ explicit GroupStream(const auto& share) : left_(share.tile.steps * perStep - fragmentPair()) {
+        constexpr int spacing = 64 / sizeof(Group);
+        const QuantizedMatrix layout = share.p.quantized();
+#pragma unroll
+        for (int line = 0; line < 2; ++line) {
+            next_[line] = layout.scales<Bits>(share.p.weight) +
+                          std::int64_t{share.weightRow(line)} * (share.cut.steps * perStep) +
+                          share.tile.firstStep * perStep + fragmentPair();
+#pragma unroll 1
+            for (int i = fragmentPair() * spacing; i < left_; i += 4 * spacing) prefetchToL2(next_[line] + i);
+        }
+        request();
+    }
+
+    /// Call it before each step.
+    __device__ void advance() {
+        first_ = (first_ + perStep) & 3;
+        if (first_ != 0) return;
+#pragma unroll
+        for (int line = 0; line < 2; ++line)
+            held_[line] = bitsAs<std::uint32_t>(Format::termsOf(bitsAs<Group>(static_cast<Bits>(requested_[line]))));
+        request();
+    }
+
+    __device__ Terms at(int line, int index) const {
+        return bitsAs<Terms>(__shfl_sync(wholeWarp, held_[line], first_ + index, 4));
+    }
+
+private:
+    __device__ void request() {
+#pragma unroll
+        for (int line = 0; line < 2; ++line) {
+            if (left_ > 0) requested_[line] = __ldg(next_[line]);
+            next_[line] += 4;
+        }
+        left_ -= 4;
+    }
+
+    const Bits* next_[2];
+    int left_;
+    int first_ = -perStep;  ///< The lane that holds this step's first group.
+    std::uint32_t requested_[2]{};
+    std::uint32_t held_[2]{};
+};
+
+/// FP8 weights: widened exactly, or with a scale for each block, scaled and rounded to T.
 template <class T>
 struct WidenedFp8 {
     using Element = T;
@@ -107,16 +166,39 @@ struct WidenedFp8 {
     static constexpr bool allowsFp32 = true;
     static constexpr bool roundsInput = false;
 
+    __device__ static float rowScale(const QuantizedMatrix& layout, const void* weight, std::int64_t row) {
+        return layout.format == Quantization::Fp8 ? Fp8<T>::rowScale(layout, weight, row) : 1;
+    }
+
     template <int N>
-    __device__ static void multiply(float (&sums)[N], const Share& share, const Cursor& start) {
+    __device__ static void multiply(float (&sums)[N], const auto& share, const Cursor& start) {
+        if (share.p.quantization == Quantization::Fp8) {
+            return multiplyCodes(
+                sums, share, start, [] {}, [](std::uint16_t codes, int) { return Fp8<T>::widen(codes); });
+        }
+        GroupStream<Fp8Block<T>> groups{share};
+        PairOf<T> terms[2];
+        const auto nextScales = [&] {
+            groups.advance();
+            terms[0] = groups.at(0, 0);
+            terms[1] = groups.at(1, 0);
+        };
+        multiplyCodes(sums, share, start, nextScales,
+                      [&](std::uint16_t codes, int line) { return Fp8Block<T>::scaledPair(codes, terms[line]); });
+    }
+
+private:
+    template <int N, class BeforeStep, class WidenPair>
+    __device__ static void multiplyCodes(float (&sums)[N], const auto& share, const Cursor& start,
+                                         BeforeStep beforeStep, WidenPair widenPair) {
         // The swizzle moves each 16 bytes of a row by the last bits of its index.
         const int own = share.tileRow(0) * weightBytes + fragmentRow() * 16 + fragmentPair() * 2;
         forEachStage<panels>(sums, share, start, [&](const SharedMatrix& x, const char* codes, auto release) {
+            beforeStep();
             const auto widen = [&](int run, int line) {
                 const auto pair = [&](int i) {
-                    const int swizzled = own ^ (2 * run + i / 2) * 16;
-                    return Fp8<T>::widen(
-                        *reinterpret_cast<const std::uint16_t*>(codes + swizzled + line * 8 * weightBytes + i % 2 * 8));
+                    const int offset = (own ^ (2 * run + i / 2) * 16) + line * 8 * weightBytes + i % 2 * 8;
+                    return widenPair(*reinterpret_cast<const std::uint16_t*>(codes + offset), line);
                 };
                 return uint4{pair(0), pair(1), pair(2), pair(3)};
             };
@@ -125,81 +207,37 @@ struct WidenedFp8 {
     }
 };
 
-/// The Int4Groups of a thread's two rows, straight from global memory. The four lanes that share those rows each hold
-/// one group, as its offset and its scale in T, and have asked for the one four further on.
-template <class T, int PerStep>
-class GroupStream {
-public:
-    __device__ explicit GroupStream(const Share& share) : left_(share.tile.steps * PerStep - fragmentPair()) {
-        const QuantizedMatrix layout = share.p.quantized();
-#pragma unroll
-        for (int line = 0; line < 2; ++line) {
-            next_[line] = layout.scales<Int4Group>(share.p.weight) +
-                          std::int64_t{share.weightRow(line)} * (share.cut.steps * PerStep) +
-                          share.tile.firstStep * PerStep + fragmentPair();
-#pragma unroll 1
-            for (int i = fragmentPair() * 16; i < left_; i += 64) prefetchToL2(next_[line] + i);
-        }
-        request();
-    }
-
-    /// Call it before each step.
-    __device__ void advance() {
-        first_ = (first_ + PerStep) & 3;
-        if (first_ != 0) return;
-#pragma unroll
-        for (int line = 0; line < 2; ++line) {
-            const Int4Group group{requested_[line]};
-            held_[line] = bitsAs<std::uint32_t>(PairOf<T>{Int4<T>::offsetOf(group).x, T{Int4<T>::scaleOf(group)}});
-        }
-        request();
-    }
-
-    __device__ PairOf<T> at(int line, int index) const {
-        return bitsAs<PairOf<T>>(__shfl_sync(wholeWarp, held_[line], first_ + index, 4));
-    }
-
-private:
-    __device__ void request() {
-#pragma unroll
-        for (int line = 0; line < 2; ++line) {
-            if (left_ > 0) requested_[line] = __ldg(&next_[line]->bits);
-            next_[line] += 4;
-        }
-        left_ -= 4;
-    }
-
-    const Int4Group* next_[2];
-    int left_;
-    int first_ = -PerStep;  ///< The lane that holds this step's first group.
-    std::uint32_t requested_[2]{};
-    std::uint32_t held_[2]{};
-};
-
-/// Int4 weights, scaled and rounded to T.
+/// Weights of four bits, scaled and rounded to T. The formats share a kernel, and so the code of its epilogue.
 template <class T>
-struct WidenedInt4 {
+struct WidenedFourBits {
     using Element = T;
     static constexpr int weightBytes = Int4Group::size / 2;
     static constexpr int panels = 2;
     static constexpr bool widens = true;
-    static constexpr bool hasRowScale = false;
+    static constexpr bool hasRowScale = true;
     static constexpr bool allowsFp32 = false;
     static constexpr bool roundsInput = false;
 
+    __device__ static float rowScale(const QuantizedMatrix& layout, const void* weight, std::int64_t row) {
+        return layout.format == Quantization::Nvfp4 ? Nvfp4<T>::rowScale(layout, weight, row) : 1;
+    }
+
     template <int N>
-    __device__ static void multiply(float (&sums)[N], const Share& share, const Cursor& start) {
-        switch (share.p.quantized().groupsPerBlock()) {
-            case 1: return multiplyGroups<1>(sums, share, start);
-            case 2: return multiplyGroups<2>(sums, share, start);
-            default: return multiplyGroups<4>(sums, share, start);
+    __device__ static void multiply(float (&sums)[N], const auto& share, const Cursor& start) {
+        switch (share.p.quantization) {
+            case Quantization::Int4: return multiplyGroups<Int4<T>>(sums, share, start);
+            case Quantization::Int4Group64: return multiplyGroups<Int4<T, 64>>(sums, share, start);
+            case Quantization::Int4Group32: return multiplyGroups<Int4<T, 32>>(sums, share, start);
+            case Quantization::Mxfp4: return multiplyGroups<Mxfp4<T>>(sums, share, start);
+            default: return multiplyGroups<Nvfp4<T>>(sums, share, start);
         }
     }
 
 private:
-    template <int PerStep, int N>
-    __device__ static void multiplyGroups(float (&sums)[N], const Share& share, const Cursor& start) {
-        GroupStream<T, PerStep> groups{share};
+    template <class Format, int N>
+    __device__ static void multiplyGroups(float (&sums)[N], const auto& share, const Cursor& start) {
+        constexpr int perStep = Format::groupsPerPack;
+        GroupStream<Format> groups{share};
         const int own = share.tileRow(0) * weightBytes + fragmentPair() * 16;
         forEachStage<panels>(sums, share, start, [&](const SharedMatrix& x, const char* codes, auto release) {
             const uint4 packs[]{*reinterpret_cast<const uint4*>(codes + own),
@@ -207,17 +245,23 @@ private:
             groups.advance();
             PairOf<T> terms[2];
             const auto widen = [&](int run, int line) {
-                if (run * PerStep % 4 == 0) terms[line] = groups.at(line, run * PerStep / 4);
-                const uint4 steps = Int4<T>::unpackWord(wordOf(packs[line], run), {terms[line].x, terms[line].x});
-                const auto scaled = [&](std::uint32_t pair) {
-                    return bitsAs<std::uint32_t>(
-                        __hmul2(bitsAs<PairOf<T>>(pair), PairOf<T>{terms[line].y, terms[line].y}));
-                };
-                return uint4{scaled(steps.x), scaled(steps.y), scaled(steps.z), scaled(steps.w)};
+                if (run * perStep % 4 == 0) terms[line] = groups.at(line, run * perStep / 4);
+                return Format::scaledWord(wordOf(packs[line], run), terms[line]);
             };
             multiplyWidened<T>(sums, x, widen, release);
         });
     }
 };
+
+/// Calls `body.template operator()<Operands>()`.
+template <class Body>
+void withOperands(const LinearProblem& p, const Body& body) {
+    withNarrowElement(p.type, [&]<class T>() {
+        if (p.quantization == Quantization::None) return body.template operator()<Alike<T, false>>();
+        if (roundsInputToFp8(p)) return body.template operator()<Alike<T, true>>();
+        if (p.quantized().hasFourBits()) return body.template operator()<WidenedFourBits<T>>();
+        body.template operator()<WidenedFp8<T>>();
+    });
+}
 
 }  // namespace keel::kernels::swapped

@@ -60,7 +60,7 @@ inline double costOf(const LinearProblem& p, const Tiling& tiling, int multiproc
     const bool widens = widensWeights(p);
     const double arithmetic =
         widens ? std::max(consumers * std::max(rows / 400.0, 0.12 + rows / 800.0), 0.31) : consumers * rows / 720.0;
-    const int weightBytes = p.quantized().isInt4() ? 64 : 128;
+    const int weightBytes = p.quantized().hasFourBits() ? 64 : 128;
     const double loads = (consumers * consumerRows * weightBytes + rows * (widens ? 256 : 128)) / 110e3;
     const double steps = static_cast<double>(countSteps(p)) / splits;
     const int gathers = splitsFinely(p, rows) ? std::min(splits - 1, 2) : splits - 1;

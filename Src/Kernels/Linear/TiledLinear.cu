@@ -25,13 +25,41 @@ __host__ __device__ int stageBytes(std::int64_t rows) {
     return sizeof(Slabs<Format, warps>) + (rows < tiledRows ? rows : tiledRows) * inputStride<Format> * 2;
 }
 
+/// A block's sums pass through the stages' memory, which has room for them, so that one short loop writes them out.
+using StagedSums = float[tiledOutputs + 4];
+
 template <class Format>
-__device__ void finish(const LinearProblem& p, std::int64_t row, std::int64_t column, float sum) {
-    using T = typename Format::Element;
-    const std::int64_t place = row * p.outputs + column;
-    storeOutput<T>(
-        p, place,
-        activate(p.activation, RowTerms<Format>{p, column}(p, sum)) + OutputOperand<T>{p, p.residual, place}.value(p));
+__device__ void finish(const LinearProblem& p, const RowTerms<Format>& terms, std::int64_t place, float sum,
+                       const OutputOperand<typename Format::Element>& residual) {
+    storeOutput<typename Format::Element>(p, place, activate(p.activation, terms(p, sum)) + residual.value(p));
+}
+
+/// A thread keeps to one column.
+template <class Format>
+__device__ void writeSums(const LinearProblem& p, const StagedSums* staged, std::int64_t firstRow, int rows,
+                          int firstOutput, int split) {
+    constexpr int step = threads / tiledOutputs;
+    constexpr int batch = 4;  // Of residuals, whose loads overlap.
+    const int own = threadIdx.x % tiledOutputs;
+    if (firstOutput + own >= p.outputs) return;
+    const auto placeOf = [&](int row) { return (firstRow + row) * p.outputs + firstOutput + own; };
+    if (p.splits > 1) {
+        float* const part = static_cast<float*>(p.scratch) + split * p.rows * p.outputs;
+        for (int row = threadIdx.x / tiledOutputs; row < rows; row += step) part[placeOf(row)] = staged[row][own];
+        return;
+    }
+    const RowTerms<Format> terms{p, firstOutput + own};
+#pragma unroll 1
+    for (int first = threadIdx.x / tiledOutputs; first < rows; first += batch * step) {
+        OutputOperand<typename Format::Element> residuals[batch];
+#pragma unroll
+        for (int i = 0; i < batch; ++i) residuals[i] = {p, p.residual, placeOf(min(first + i * step, rows - 1))};
+#pragma unroll
+        for (int i = 0; i < batch; ++i) {
+            if (const int row = first + i * step; row < rows)
+                finish(p, terms, placeOf(row), staged[row][own], residuals[i]);
+        }
+    }
 }
 
 template <class Format, class T>
@@ -57,6 +85,7 @@ __global__ __launch_bounds__(threads) void tiledKernel(const __grid_constant__ L
                                                        const __grid_constant__ WeightRows weight, int stages,
                                                        bool wide) {
     using T = typename Format::Element;
+    static_assert(tiledRows * sizeof(StagedSums) <= sizeof(Slabs<Format, warps>) + tiledRows * inputStride<Format> * 2);
     extern __shared__ uint4 memory[];
     pdlWaitAndTrigger();
 
@@ -64,7 +93,7 @@ __global__ __launch_bounds__(threads) void tiledKernel(const __grid_constant__ L
     const std::int64_t rowBlocks = ceilDiv(p.rows, tiledRows);
     const std::int64_t firstRow = blockIdx.x % rowBlocks * tiledRows;
     const int split = static_cast<int>(blockIdx.x / rowBlocks % p.splits);
-    const int firstOutput = static_cast<int>(blockIdx.x / rowBlocks / p.splits) * tiledOutputs + warpIndex() * slabRows;
+    const int firstOutput = static_cast<int>(blockIdx.x / rowBlocks / p.splits) * tiledOutputs;
     const int rows = static_cast<int>(min(p.rows - firstRow, std::int64_t{tiledRows}));
     const int begin = split * weight.slabs / p.splits;
     const int end = (split + 1) * weight.slabs / p.splits;
@@ -75,7 +104,9 @@ __global__ __launch_bounds__(threads) void tiledKernel(const __grid_constant__ L
     const auto inputAt = [&](int stage) { return reinterpret_cast<T*>(slabsAt(stage) + 1); };
     const auto fetch = [&](int stage, int slab) {
         if (slab < end) {
-            const auto rowOf = [&](int row) { return min(firstOutput + row, static_cast<int>(p.outputs) - 1); };
+            const auto rowOf = [&](int row) {
+                return min(firstOutput + warpIndex() * slabRows + row, static_cast<int>(p.outputs) - 1);
+            };
             // Here the slabs that lie side by side are the warps' rows, and not one row's parts.
             slabsAt(stage)->fetchCodes(warpIndex(), weight, slab, rowOf);
             slabsAt(stage)->fetchGroups(warpIndex(), weight, slab, rowOf);
@@ -97,17 +128,14 @@ __global__ __launch_bounds__(threads) void tiledKernel(const __grid_constant__ L
         fetch(stage, slab + stages);
     }
 
+    auto* const staged = reinterpret_cast<StagedSums*>(memory);
 #pragma unroll
     for (int i = 0; i < 4 * Tiles; ++i) {
-        const std::int64_t row = firstRow + i / 4 * 8 + 2 * fragmentPair() + i % 2;
-        const int column = firstOutput + fragmentRow() + i / 2 % 2 * 8;
-        if (row >= p.rows || column >= p.outputs) continue;
-        if (p.splits == 1) {
-            finish<Format>(p, row, column, sums[i / 4][i % 4]);
-        } else {
-            static_cast<float*>(p.scratch)[(split * p.rows + row) * p.outputs + column] = sums[i / 4][i % 4];
-        }
+        const int row = i / 4 * 8 + 2 * fragmentPair() + i % 2;
+        if (row < rows) staged[row][warpIndex() * slabRows + fragmentRow() + i / 2 % 2 * 8] = sums[i / 4][i % 4];
     }
+    __syncthreads();
+    writeSums<Format>(p, staged, firstRow, rows, firstOutput, split);
 }
 
 template <class Format>
@@ -118,7 +146,8 @@ __global__ void addSplitsKernel(LinearProblem p) {
     float sum = 0;
     for (int split = 0; split < p.splits; ++split)
         sum += static_cast<float*>(p.scratch)[(split * p.rows + row) * p.outputs + column];
-    finish<Format>(p, row, column, sum);
+    const std::int64_t place = row * p.outputs + column;
+    finish<Format>(p, {p, column}, place, sum, {p, p.residual, place});
 }
 
 }  // namespace

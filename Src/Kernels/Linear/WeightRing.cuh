@@ -90,13 +90,14 @@ private:
         const int offset = firstSlab_ * cacheLineBytes;
         const std::uint64_t start = std::int64_t{tiling_.weightRow(tile_, warp_)} * weight_.rowBytes + offset;
         const unsigned bytes = min(ringWarps * cacheLineBytes, weight_.rowBytes - offset);
-        const unsigned groupBytes = bytes / int4BlockBytes * Format::groupsPerPack * sizeof(Int4Group);
+        const unsigned groupBytes = bytes / Format::blockBytes * BlockGroups<Format>::bytes;
         if (!isElected()) return;
         arrival.arriveExpecting(bytes + groupBytes);
         streamInBulk(stage.packs[warp_], weight_.codes + start, bytes, arrival);
         if constexpr (Format::groupsPerPack > 0) {
-            streamInBulk(stage.groups[warp_], weight_.groups + start / int4BlockBytes * Format::groupsPerPack,
-                         groupBytes, arrival);
+            streamInBulk(stage.groupWords[warp_],
+                         weight_.groupWords + start / Format::blockBytes * BlockGroups<Format>::words, groupBytes,
+                         arrival);
         }
     }
 

@@ -10,27 +10,39 @@ namespace keel::kernels {
 
 inline constexpr int slabRows = 16;
 inline constexpr int slabPacks = cacheLineBytes / 16;
-inline constexpr int int4BlockBytes = Int4Group::size / 2;
 
 template <class Format>
 inline constexpr int slabColumns = slabPacks * Format::runs * Format::runElements;
 
+/// The groups of one block of a row.
+template <class Format>
+struct BlockGroups {
+    static constexpr int bytes = Format::groupsPerPack * sizeof(typename Format::Group);
+    static constexpr int words = bytes / 4;
+
+    alignas(4) typename Format::Group at[Format::groupsPerPack > 0 ? Format::groupsPerPack : 1];
+};
+
 /// The sizes of a weight matrix in any format.
 struct WeightRows {
     const char* codes;
-    const Int4Group* groups;
+    const std::uint32_t* groupWords;
     int rowBytes;
     int slabs;  ///< Along a row.
 
     explicit WeightRows(const LinearProblem& p)
         : codes(static_cast<const char*>(p.weight)),
-          groups(p.quantized().isInt4() ? p.quantized().scales<Int4Group>(p.weight) : nullptr),
+          groupWords(p.quantized().hasGroups() ? p.quantized().scales<std::uint32_t>(p.weight) : nullptr),
           rowBytes(static_cast<int>(p.quantization == Quantization::None ? p.inputs * sizeOf(p.type)
                                                                          : p.quantized().rowBytes())),
           slabs(ceilDiv(rowBytes, cacheLineBytes)) {}
 
-    /// Whether every row's groups are aligned to 16 bytes, as TMA needs.
-    bool allowsBulkCopies() const { return groups == nullptr || rowBytes % (4 * int4BlockBytes) == 0; }
+    /// Whether every row's groups are aligned to 16 bytes, as TMA needs, and leave none of a slab's stale.
+    template <class Format>
+    bool allowsBulkCopies() const {
+        return slabs * cacheLineBytes / Format::blockBytes * BlockGroups<Format>::bytes % 16 == 0 &&
+               (Format::groupsPerPack == 0 || rowBytes % cacheLineBytes == 0);
+    }
     __device__ const char* codesOf(int row) const { return codes + std::int64_t{row} * rowBytes; }
 };
 
@@ -39,12 +51,11 @@ template <class Format>
 struct HeldSlab {
     using T = typename Format::Element;
 
-    static constexpr bool hasGroups = Format::groupsPerPack > 0;
     /// Runs that share a scale, or all those of a pack.
-    static constexpr int spans = hasGroups ? Format::groupsPerPack : 1;
+    static constexpr int spans = Format::groupsPerPack > 0 ? Format::groupsPerPack : 1;
 
     uint4 packs[2][2];
-    Int4Group groups[2][2][spans];
+    BlockGroups<Format> groups[2][2];
 
     /// sums[n] += slab * x[8n .. 8n + 8]^T. `inputOf(n)` is the lane's place among those, at the format's inputRow and
     /// inputColumn.
@@ -57,18 +68,18 @@ struct HeldSlab {
             float ofGroup[Tiles][4]{};
 #pragma unroll
             for (int run = span * Format::runs / spans; run < (span + 1) * Format::runs / spans; ++run) {
-                const uint4 upper = Format::unpackRun(packs[half][0], run, groups[half][0][span]);
-                const uint4 lower = Format::unpackRun(packs[half][1], run, groups[half][1][span]);
+                const uint4 upper = Format::unpackRun(packs[half][0], run, groups[half][0].at[span]);
+                const uint4 lower = Format::unpackRun(packs[half][1], run, groups[half][1].at[span]);
 #pragma unroll
                 for (int n = 0; n < Tiles; ++n) {
-                    multiplyRun(hasGroups ? ofGroup[n] : sums[n], upper, lower,
+                    multiplyRun(Format::scalesSums ? ofGroup[n] : sums[n], upper, lower,
                                 Format::loadInput(inputOf(n) + half * slabColumns<Format> / 2, run), rows);
                 }
             }
-            if constexpr (hasGroups) {
+            if constexpr (Format::scalesSums) {
 #pragma unroll
                 for (int i = 0; i < 4 * Tiles; ++i) {
-                    sums[i / 4][i % 4] += Format::scaleOf(groups[half][i / 2 % 2][span]) * ofGroup[i / 4][i % 4];
+                    sums[i / 4][i % 4] += Format::scaleOf(groups[half][i / 2 % 2].at[span]) * ofGroup[i / 4][i % 4];
                 }
             }
         }
@@ -103,11 +114,13 @@ private:
 /// Slabs side by side in shared memory. A warp fills and reads the one at its own `place`.
 template <class Format, int Count>
 struct alignas(16) Slabs {
-    static constexpr int slabGroups = 2 * Format::groupsPerPack;
+    static constexpr int slabBlocks = cacheLineBytes / Format::blockBytes;
+    static constexpr int blockWords = BlockGroups<Format>::words;
+    static constexpr int slabWords = slabBlocks * blockWords;
 
     // Rows are padded, so that a warp's reads have no bank conflicts.
     uint4 packs[slabRows][Count * slabPacks + 4];
-    Int4Group groups[slabGroups > 0 ? slabRows : 1][slabGroups > 0 ? slabGroups* Count + 4 : 1];
+    std::uint32_t groupWords[slabWords > 0 ? slabRows : 1][slabWords > 0 ? (slabWords* Count) + 4 : 1];
 
     /// These start the copy of slab `index` of the rows that `rowOf(0 .. 15)` names.
     template <class RowOf>
@@ -123,14 +136,15 @@ struct alignas(16) Slabs {
 
     template <class RowOf>
     __device__ void fetchGroups(int place, const WeightRows& weight, int index, RowOf rowOf) {
-        const int rowGroups = static_cast<unsigned>(weight.rowBytes) / int4BlockBytes * Format::groupsPerPack;
+        const int rowWords = static_cast<unsigned>(weight.rowBytes) / Format::blockBytes * blockWords;
 #pragma unroll
-        for (int pair = 0; pair < Format::groupsPerPack; ++pair) {
-            const int inSlab = 2 * pair + laneIndex() % 2;
-            const int group = slabGroups * index + inSlab;
-            copyWordToShared(&groups[laneIndex() / 2][slabGroups * place + inSlab],
-                             weight.groups + std::int64_t{rowOf(laneIndex() / 2)} * rowGroups + group,
-                             group < rowGroups);
+        for (int first = 0; first < slabWords; first += 2) {
+            const int inSlab = first + laneIndex() % 2;
+            const int word = slabWords * index + inSlab;
+            if (slabWords % 2 != 0 && inSlab == slabWords) continue;
+            copyWordToShared(&groupWords[laneIndex() / 2][slabWords * place + inSlab],
+                             weight.groupWords + std::int64_t{rowOf(laneIndex() / 2)} * rowWords + word,
+                             word < rowWords);
         }
     }
 
@@ -144,9 +158,13 @@ struct alignas(16) Slabs {
             const int pack = i / 2 * 4 + fragmentPair();
             held.packs[i / 2][i % 2] =
                 Format::runs > 1 || pack * 16 < bytesLeft ? packs[row][place * slabPacks + pack] : uint4{};
+            if constexpr (blockWords > 0) {
+                const int block = slabBlocks * place + i / 2 % slabBlocks;
+                std::uint32_t words[blockWords];
 #pragma unroll
-            for (int span = 0; span < Format::groupsPerPack; ++span)
-                held.groups[i / 2][i % 2][span] = groups[row][(2 * place + i / 2) * Format::groupsPerPack + span];
+                for (int word = 0; word < blockWords; ++word) words[word] = groupWords[row][block * blockWords + word];
+                memcpy(&held.groups[i / 2][i % 2], words, sizeof words);
+            }
         }
         return held;
     }

@@ -76,10 +76,11 @@ __device__ void store(T* block, int count, const Held& values) {
     *reinterpret_cast<Pack<T>*>(block + placeOf(packLength)) = packs[1];
 }
 
-__device__ void apply(Unary function, Held& values) {
+__device__ void apply(Unary function, float scale, Held& values) {
+    const float inverse = __frcp_rn(scale);
     const auto each = [&](auto of) {
 #pragma unroll
-        for (int i = 0; i < held; ++i) values[i] = of(values[i]);
+        for (int i = 0; i < held; ++i) values[i] = scale * of(values[i] * inverse);
     };
     switch (function) {
         case Unary::Negate: return each([](float x) { return -x; });
@@ -104,13 +105,14 @@ __device__ void apply(Unary function, Held& values) {
 }
 
 __global__ __launch_bounds__(threads) void unaryKernel(DType type, const void* x, DType outputType, void* y,
-                                                       std::int64_t elements, bool applies, Unary function) {
+                                                       std::int64_t elements, bool applies, Unary function,
+                                                       float scale) {
     pdlWaitAndTrigger();
     const std::int64_t first = std::int64_t{blockIdx.x} * blockElements;
     const auto count = static_cast<int>(min(elements - first, std::int64_t{blockElements}));
     Held values;
     withType(type, [&]<class T>(T) { load(static_cast<const T*>(x) + first, count, values); });
-    if (applies) apply(function, values);
+    if (applies) apply(function, scale, values);
     withType(outputType, [&]<class T>(T) { store(static_cast<T*>(y) + first, count, values); });
 }
 
@@ -121,7 +123,7 @@ void launch(const CudaQueue& queue, const UnaryProblem& p) {
                             .threads = threads,
                             .feedsEarlyReads = p.outputType == DType::I32};
     launchKernel(queue, unaryKernel, shape, p.type, p.x, p.outputType, p.y, p.elements, p.function.has_value(),
-                 p.function.value_or(Unary{}));
+                 p.function.value_or(Unary{}), p.scale);
 }
 
 }  // namespace keel::kernels

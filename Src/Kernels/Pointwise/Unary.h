@@ -19,6 +19,7 @@ struct UnaryProblem {
     std::int64_t elements = 0;
     const void* x = nullptr;
     void* y = nullptr;
+    float scale = 1;  ///< Makes it y = scale * function(x / scale), as a soft cap needs.
 };
 
 void launch(const CudaQueue& queue, const UnaryProblem& problem);

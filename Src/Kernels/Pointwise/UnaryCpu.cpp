@@ -54,9 +54,11 @@ HWY_INLINE Vector erf(Vector x) {
                           hn::CopySign(hn::NegMulAdd(splat(2), tail, splat(1)), x));
 }
 
-void apply(Unary function, const float* from, int count, float* to) {
+void apply(Unary function, float scale, const float* from, int count, float* to) {
+    const float inverse = 1 / scale;
     const auto each = [=](auto of) {
-        for (int i = 0; i < count; i += lanes) storeVector(of(loadVector(from + i)), to + i);
+        for (int i = 0; i < count; i += lanes)
+            storeVector(splat(scale) * of(loadVector(from + i) * splat(inverse)), to + i);
     };
     switch (function) {
         case Unary::Negate: return each([](Vector x) { return hn::Neg(x); });
@@ -116,7 +118,7 @@ void unary(ThreadPool& threads, const UnaryProblem& problem) {
         } else {
             read(problem, first, count, y);
         }
-        if (problem.function) apply(*problem.function, x, count, y);
+        if (problem.function) apply(*problem.function, problem.scale, x, count, y);
         if (y == staged) write(problem, first, count, problem.function ? y : x);
     });
 }
