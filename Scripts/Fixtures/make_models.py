@@ -7,6 +7,7 @@ import argparse
 import copy
 import json
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -195,7 +196,7 @@ def log_probs(model: PreTrainedModel, ids: torch.Tensor) -> torch.Tensor:
     return logits.float().log_softmax(-1).gather(1, ids[1:, None])[:, 0]
 
 
-def scores(source: str | Path, ids: torch.Tensor) -> dict[str, Any]:
+def scores(source: str | Path, ids: torch.Tensor, load: Callable[..., PreTrainedModel] = load) -> dict[str, Any]:
     exact = log_probs(load(source), ids)
 
     def error(dtype: torch.dtype) -> float:

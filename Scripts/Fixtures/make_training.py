@@ -9,13 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from make_families import load as load_decoder
 from peft import LoraConfig, get_peft_model
 from torch.nn import functional
-from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, get_cosine_schedule_with_warmup
+from transformers import AutoModelForSequenceClassification, get_cosine_schedule_with_warmup
 from transformers.utils import logging
 
 DATA = Path(__file__).resolve().parents[2] / "Tests/Data"
 DECODERS = ["gemma3", "gpt2", "llama", "llama-tied-biased", "mistral", "opt", "qwen2", "qwen3"]
+DECODERS += ["gemma2", "gemma4", "gemma4-unified", "mistral3", "phi3", "qwen3.5", "smollm3"]
+# Only their attention is trained, with a LoRA.
+WITH_EXPERTS = ["gemma4-moe", "gpt-oss", "qwen3-moe", "qwen3.5-moe"]
 # Each with the modules of its head.
 CLASSIFIERS = {
     "bert-classifier": ["classifier", "pooler.dense"],
@@ -84,7 +88,10 @@ def adapt(model: Any, name: str) -> tuple[Any, dict[str, int]]:
     layers = [
         layer
         for layer, module in model.named_modules()
-        if type(module).__name__ in ("Linear", "Conv1D") and any(part.isdigit() for part in layer.split("."))
+        if type(module).__name__ in ("Linear", "Conv1D")
+        and any(part.isdigit() for part in layer.split("."))
+        and not any(tower in layer for tower in ("vision", "visual"))
+        and (name not in WITH_EXPERTS or "_attn." in layer)
     ]
     config = LoraConfig(r=RANK, lora_alpha=5, target_modules=layers, modules_to_save=CLASSIFIERS.get(name))
     config.fan_in_fan_out = name == "gpt2"
@@ -92,14 +99,17 @@ def adapt(model: Any, name: str) -> tuple[Any, dict[str, int]]:
     inputs = {}
     for layer in layers:
         matrix = model.get_submodule(layer).lora_A["default"].weight
-        matrix.data = (((torch.arange(matrix.numel()) * 7 + len(layer)) % 23 - 11) / 50).view_as(matrix)
-        inputs[layer] = matrix.shape[1]
+        stored = layer.replace("model.language_model", "language_model.model") if name == "mistral3" else layer
+        matrix.data = (((torch.arange(matrix.numel()) * 7 + len(stored)) % 23 - 11) / 50).view_as(matrix)
+        inputs[stored] = matrix.shape[1]
     return adapted, inputs
 
 
 def load(name: str) -> Any:
-    kind = AutoModelForSequenceClassification if name in CLASSIFIERS else AutoModelForCausalLM
-    return kind.from_pretrained(DATA / "Models" / name, dtype=torch.float32, attn_implementation="eager")
+    folder = DATA / "Models" / name
+    if name not in CLASSIFIERS:
+        return load_decoder(folder)
+    return AutoModelForSequenceClassification.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
 
 
 def main() -> None:
@@ -108,9 +118,11 @@ def main() -> None:
     torch.set_num_threads(1)
     batches = make_batches()
     runs: list[dict[str, Any]] = []
-    for name in [*DECODERS, *CLASSIFIERS]:
+    for name in [*DECODERS, *WITH_EXPERTS, *CLASSIFIERS]:
         problem = "single_label_classification" if name in CLASSIFIERS else "tokens"
-        runs.append({"model": name, "problem": problem, "losses": train(load(name), batches, problem)})
+        # Trained whole, gemma4's losses move by more than the tests allow if its weights change in their last bit.
+        if name not in (*WITH_EXPERTS, "gemma4"):
+            runs.append({"model": name, "problem": problem, "losses": train(load(name), batches, problem)})
         adapted, inputs = adapt(load(name), name)
         runs.append({"model": name, "problem": problem, "losses": train(adapted, batches, problem), "lora": inputs})
     for problem in ("regression", "multi_label_classification"):

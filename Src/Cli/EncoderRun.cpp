@@ -20,7 +20,7 @@ namespace keel::cli {
 EncoderRun::EncoderRun(const Arguments& given, std::string key)
     : arguments(given),
       files(filesOf(given)),
-      model(ModelConfig::read(files)),
+      model(readModel(files)),
       device(given),
       results(given.json, std::move(key)) {}
 

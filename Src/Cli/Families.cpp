@@ -45,7 +45,7 @@ std::vector<std::string> tasksOf(const ModelFamily& family) {
 std::string tableOfFamilies() {
     std::string table = "FAMILIES, by the model_type in config.json:\n";
     for (const ModelFamily& family : builtInFamilies())
-        table += formatted("  {:<28}{}\n", joined(family.modelTypes), joined(tasksOf(family)));
+        table += formatted("  {:<37}{}\n", joined(family.modelTypes), joined(tasksOf(family)));
     return table;
 }
 

@@ -35,7 +35,8 @@ TEMPLATE_TEST_CASE("Training in bf16 stays near fp32", "[training]", Cpu, Cuda) 
 
 TEMPLATE_TEST_CASE("Recomputing blocks changes no bit, even with dropout", "[training]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
-    RecordedRun run = RecordedRun::of(GENERATE("qwen3", "bert-classifier"), GENERATE(false, true));
+    RecordedRun run =
+        RecordedRun::of(GENERATE("qwen3", "gemma4-unified", "qwen3.5", "bert-classifier"), GENERATE(false, true));
     const std::vector<float> plain = run.losses(*context);
     run.options.dropout = 0.2F;
     const std::vector<float> dropped = run.losses(*context);

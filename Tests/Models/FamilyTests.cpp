@@ -1,6 +1,8 @@
 // Each family against what transformers gave for the same folder.
 
 #include <algorithm>
+#include <array>
+#include <catch2/generators/catch_generators_range.hpp>
 #include <cmath>
 #include <filesystem>
 #include <functional>
@@ -24,6 +26,11 @@ namespace {
 using Ids = std::vector<std::int32_t>;
 using nlohmann::json;
 
+constexpr std::array tinyModels{"llama",      "llama-tied-biased", "llama3",  "gpt2",   "gpt2-options",
+                                "mistral",    "mistral3",          "qwen2",   "qwen3",  "qwen3-moe",
+                                "qwen3.5",    "qwen3.5-moe",       "gemma2",  "gemma3", "gemma4",
+                                "gemma4-moe", "gemma4-unified",    "gpt-oss", "phi3",   "smollm3"};
+
 double rootMeanSquare(const std::vector<float>& found, const json& wanted) {
     double squares = 0;
     for (std::size_t i = 0; i < found.size(); ++i) squares += std::pow(found[i] - wanted[i].get<double>(), 2);
@@ -44,6 +51,40 @@ void checkScores(Generator& generator, DType type, const json& expected, double 
     } else {
         CHECK(error <= 1.5 * expected[type == DType::BF16 ? "bf16Error" : "fp16Error"].get<double>());
     }
+}
+
+/// Routers, the rates of DeltaNet and the share of Qwen's shared expert are not.
+bool isQuantizedInBlocks(const std::string& tensor) {
+    constexpr std::array endings{
+        "_proj.weight", "_qkv.weight", "_z.weight", "input_gate.weight", "layer_projection.weight", "_proj"};
+    return std::ranges::any_of(endings, [&](const char* ending) { return tensor.ends_with(ending); });
+}
+
+/// What quantizing leaves of a matrix, or of a stack of them.
+std::vector<double> valuesLeft(IExecutionContext& context, const WeightSource& stored, const std::string& tensor,
+                               Quantization format, bool isTransposed) {
+    const auto loaded = [&](const WeightSource& source, DType type, const TensorShape& shape, Quantization as) {
+        Graph graph{context.getSpec()};
+        graph.weight(tensor, type, {shape.rows(), shape.width()}, {.quantization = as});
+        std::vector<float> values(shape.elements());
+        Network{context, Plan{graph}, source}.storedWeights()->read(tensor, 0,
+                                                                    std::as_writable_bytes(std::span{values}));
+        return std::vector<double>(values.begin(), values.end());
+    };
+    const TensorShape shape = stored.describe(tensor).shape;
+    if (!isTransposed) return loaded(stored, DType::F16, shape, format);
+
+    const auto transposed = [](const std::vector<double>& values, std::int64_t rows, std::int64_t columns) {
+        std::vector<double> result(values.size());
+        for (std::int64_t i = 0; i < std::ssize(values); ++i)
+            result[i - i % (rows * columns) + i % columns * rows + i / columns % rows] = values[i];
+        return result;
+    };
+    const TensorShape usual{shape[0], shape[2], shape[1]};
+    HostWeights turned;
+    turned.add(tensor, DType::F32, usual,
+               transposed(loaded(stored, DType::F32, shape, Quantization::None), shape[1], shape[2]));
+    return transposed(loaded(turned, DType::F16, usual, format), shape[2], shape[1]);
 }
 
 void checkLearnt(DeviceId device, const std::string& name) {
@@ -74,23 +115,68 @@ void checkLearnt(DeviceId device, const std::string& name) {
 
 TEMPLATE_TEST_CASE("Tiny models agree with transformers", "[models]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
-    for (const std::string name :
-         {"llama", "llama-tied-biased", "llama3", "gpt2", "gpt2-options", "mistral", "qwen2", "qwen3", "gemma3"}) {
-        const std::filesystem::path folder = sourcePath("Tests/Data/Models/" + name);
-        const json expected = json::parse(readFile(folder / "expected.json"));
-        Request request{expected["ids"].get<Ids>(), std::ssize(expected["greedy"])};
-        request.prompt.resize(expected["promptLength"]);
+    const std::string name = GENERATE(from_range(tinyModels));
+    const std::filesystem::path folder = sourcePath("Tests/Data/Models/" + name);
+    const json expected = json::parse(readFile(folder / "expected.json"));
+    Request request{expected["ids"].get<Ids>(), std::ssize(expected["greedy"])};
+    request.prompt.resize(expected["promptLength"]);
 
-        for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
-            // A chunk of one scores through the kernels that decode.
-            for (const std::int64_t chunk : {1, 27, 256}) {
-                CAPTURE(name, toString(type), chunk);
-                Generator generator{*context, folder, {.type = type, .chunk = chunk}};
-                checkScores(generator, type, expected, 1e-4);
-                if (type != DType::BF16) CHECK(generator.generate(request).ids == expected["greedy"].get<Ids>());
-            }
+    for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
+        // A chunk of one scores through the kernels that decode.
+        for (const std::int64_t chunk : {1, 27, 256}) {
+            CAPTURE(name, toString(type), chunk);
+            Generator generator{*context, folder, {.type = type, .chunk = chunk}};
+            checkScores(generator, type, expected, 1e-4);
+            if (type != DType::BF16) CHECK(generator.generate(request).ids == expected["greedy"].get<Ids>());
         }
     }
+}
+
+TEMPLATE_TEST_CASE("Tiny models agree with transformers in a batch, and in the planned bytes", "[models]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const std::string name = GENERATE(from_range(tinyModels));
+    const std::filesystem::path folder = sourcePath("Tests/Data/Models/" + name);
+    const json expected = json::parse(readFile(folder / "expected.json"));
+    const Ids greedy = expected["greedy"];
+    // Each request joins the same continuation at a point of its own.
+    std::vector<Request> requests;
+    for (const std::ptrdiff_t given : {7, 0, 18, 3, 11}) {
+        Request& request = requests.emplace_back(expected["ids"].get<Ids>(), std::ssize(greedy) - given);
+        request.prompt.resize(expected["promptLength"]);
+        request.prompt.insert(request.prompt.end(), greedy.begin(), greedy.begin() + given);
+    }
+    for (const bool shares : {false, true}) {
+        CAPTURE(name, shares);
+        const GeneratorOptions options{
+            .type = shares ? DType::F32 : DType::F16, .sequences = 3, .chunk = 32, .sharePrefixes = shares};
+        Generator generator{*context, folder, options};
+        const std::vector<Completion> completions = generator.generateAll(requests);
+        for (std::size_t i = 0; i < requests.size(); ++i)
+            CHECK(completions[i].ids == Ids(greedy.end() - requests[i].maxTokens, greedy.end()));
+        CHECK(context->getMemoryUse().deviceBytes ==
+              Generator::footprint(context->getSpec(), ModelConfig::read(folder), options).total());
+    }
+}
+
+TEMPLATE_TEST_CASE("With a setting changed, tiny models still agree with transformers", "[models]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    std::size_t checked = 0;
+    for (const std::string name : tinyModels) {
+        const std::filesystem::path folder = sourcePath("Tests/Data/Models/" + name);
+        if (!exists(folder / "variants.json")) continue;
+        const Ids ids = json::parse(readFile(folder / "expected.json"))["ids"];
+        for (const json& variant : json::parse(readFile(folder / "variants.json"))) {
+            CAPTURE(name, variant["patch"].dump());
+            const auto model =
+                ModelConfig::fromJson(patchJson(readFile(folder / "config.json"), variant["patch"].dump()));
+            const std::vector<float> found =
+                Generator{*context, model, SafeTensors{folder}, {.type = DType::F32, .chunk = 64}}.score(ids);
+            const json& last = variant["lastLogProbs"];
+            CHECK(rootMeanSquare({found.end() - std::ssize(last), found.end()}, last) < 5e-5);
+            ++checked;
+        }
+    }
+    CHECK(checked > 0);
 }
 
 TEST_CASE("Each option of a configuration changes the result", "[models]") {
@@ -175,42 +261,54 @@ TEMPLATE_TEST_CASE("An id that the model has and its tokenizer lacks is no text,
 TEMPLATE_TEST_CASE("Every family computes with quantized weights what it does with their values", "[models]", Cpu,
                    Cuda) {
     const auto context = contextOn(TestType::id);
-    for (const std::string name : {"mistral", "qwen2", "qwen3", "gemma3"}) {
-        const std::filesystem::path folder = sourcePath("Tests/Data/Models/" + name);
-        const json expected = json::parse(readFile(folder / "expected.json"));
-        const auto scores = [&](const WeightsView& weights, const GeneratorOptions& options) {
-            return Generator{*context, ModelConfig::read(folder), weights, options}.score(expected["ids"].get<Ids>());
-        };
-        const bool onCpu = TestType::id.type == DeviceType::Cpu;
-        const bool isTied = ModelConfig::read(folder).spec().decoder.value().names.tiedTo.has_value();
-        const Quantization ofHead = onCpu ? Quantization::Int8 : isTied ? Quantization::None : Quantization::Fp8;
-        for (const Quantization format : {Quantization::Fp8, Quantization::Int4, Quantization::Int4Group32}) {
-            // Of each matrix that a generator quantizes, the values that are left.
-            const SafeTensors stored{folder};
-            HostWeights rounded{stored};
-            for (const std::string& tensor : stored.names()) {
-                const bool isHead =
-                    ofHead != Quantization::None && tensor.ends_with(isTied ? "embed_tokens.weight" : "lm_head.weight");
-                if (!tensor.ends_with("proj.weight") && !isHead) continue;
-                Graph graph{context->getSpec()};
-                const TensorShape shape = stored.describe(tensor).shape;
-                graph.weight(tensor, DType::F16, shape, {.quantization = isHead ? ofHead : format});
-                std::vector<float> values(shape.elements());
-                Network{*context, Plan{graph}, stored}.storedWeights()->read(tensor, 0,
-                                                                             std::as_writable_bytes(std::span{values}));
-                rounded.add(tensor, DType::F32, shape, std::vector<double>(values.begin(), values.end()));
-            }
-            const json exact = scores(rounded, {.type = DType::F32});
-            for (const std::int64_t chunk : {1, 27, 256}) {
-                CAPTURE(name, format, chunk);
-                const std::vector<float> found =
-                    scores(stored, {.type = DType::F16, .chunk = chunk, .quantization = format});
-                // The CPU rounds Int4's inputs to eight bits, which err a sixteenth as much as four do.
-                const double ofInputs =
-                    onCpu && format != Quantization::Fp8 ? rootMeanSquare(found, expected["logProbs"]) / 8 : 0;
-                CHECK(rootMeanSquare(found, exact) < 2 * expected["fp16Error"].get<double>() + ofInputs);
-                CHECK(rootMeanSquare(found, expected["logProbs"]) > 5 * expected["fp16Error"].get<double>());
-            }
+    // Every expert is chosen, since a choice that rounding changed would swamp the other errors.
+    const auto [name, patch] = GENERATE(table<std::string, std::string>({
+        {"mistral", "{}"},
+        {"mistral3", "{}"},
+        {"qwen2", "{}"},
+        {"qwen3", "{}"},
+        {"qwen3-moe", R"({"num_experts_per_tok": 7})"},
+        {"qwen3.5", "{}"},
+        {"qwen3.5-moe", R"({"num_experts_per_tok": 6})"},
+        {"gemma2", "{}"},
+        {"gemma3", "{}"},
+        {"gemma4", "{}"},
+        {"gemma4-moe", R"({"top_k_experts": 6})"},
+        {"gpt-oss", R"({"num_experts_per_tok": 5})"},
+        {"phi3", "{}"},
+        {"smollm3", "{}"},
+    }));
+    const std::filesystem::path folder = sourcePath("Tests/Data/Models/" + name);
+    const json expected = json::parse(readFile(folder / "expected.json"));
+    const ModelConfig model = ModelConfig::fromJson(patchJson(readFile(folder / "config.json"), patch));
+    const auto scores = [&](const WeightsView& weights, const GeneratorOptions& options) {
+        return Generator{*context, model, weights, options}.score(expected["ids"].get<Ids>());
+    };
+    const bool onCpu = TestType::id.type == DeviceType::Cpu;
+    const CheckpointNames& names = model.spec().decoder.value().names;
+    const Quantization ofHead = onCpu ? Quantization::Int8 : names.tiedTo ? Quantization::None : Quantization::Fp8;
+    const SafeTensors stored{folder};
+    const json original = scores(stored, {.type = DType::F32});
+    for (const Quantization format : {Quantization::Fp8, Quantization::Int4, Quantization::Int4Group32}) {
+        HostWeights rounded{stored};
+        for (const std::string& tensor : stored.names()) {
+            const bool isHead =
+                ofHead != Quantization::None && tensor.ends_with(names.tiedTo.value_or(names.head) + ".weight");
+            if (!isHead && !isQuantizedInBlocks(tensor)) continue;
+            const TensorShape shape = stored.describe(tensor).shape;
+            const bool isTransposed = names.interleavesExperts && shape.rank() == 3;
+            rounded.add(tensor, DType::F32, shape,
+                        valuesLeft(*context, stored, tensor, isHead ? ofHead : format, isTransposed));
+        }
+        const json exact = scores(rounded, {.type = DType::F32});
+        for (const std::int64_t chunk : {1, 27, 256}) {
+            CAPTURE(name, format, chunk);
+            const std::vector<float> found =
+                scores(stored, {.type = DType::F16, .chunk = chunk, .quantization = format});
+            // The CPU rounds Int4's inputs to eight bits, which err a sixteenth as much as four do.
+            const double ofInputs = onCpu && format != Quantization::Fp8 ? rootMeanSquare(found, original) / 8 : 0;
+            CHECK(rootMeanSquare(found, exact) < 2 * expected["fp16Error"].get<double>() + ofInputs);
+            CHECK(rootMeanSquare(found, original) > 5 * expected["fp16Error"].get<double>());
         }
     }
 }

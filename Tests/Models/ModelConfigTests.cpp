@@ -42,7 +42,10 @@ std::vector<AttentionOptions> attentionOf(const ModelConfig& config) {
         layers.push_back(options);
         return graph.input(name, DType::F32, {1, std::int64_t{options.heads} * options.headSize});
     };
-    config.spec().decoder->hidden({DType::F32, ids, ids, attend});
+    const auto deltaNet = [&](const Value&, const Value&, std::string_view name, const DeltaNetOptions& options) {
+        return graph.input(name, DType::F32, {1, std::int64_t{options.valueHeads} * options.valueSize});
+    };
+    config.spec().decoder->hidden({DType::F32, ids, ids, attend, std::nullopt, deltaNet});
     return layers;
 }
 
@@ -65,10 +68,22 @@ TEST_CASE("Missing keys take the family's defaults in transformers", "[models][c
         {R"("qwen2")", {151936, 32768, 32, 32, 32, 128}, 12'049'846'272},
         {R"("qwen3")", {151936, 32768, 32, 32, 32, 128}, 12'049'461'248},
         {R"("gemma3_text")", {262208, 131072, 26, 8, 4, 256}, 2'628'658'432},
+        {R"("ministral3")", {131072, 262144, 34, 32, 8, 128}, 8'489'553'920},
+        {R"("qwen3_moe")", {151936, 32768, 24, 32, 4, 64}, 15'350'731'776},
+        {R"("qwen3_5")", {248320, 32768, 32, 16, 4, 256}, 8'953'803'264},
+        {R"("qwen3_5_moe")", {248320, 32768, 40, 16, 2, 256}, 34'660'610'688},
+        {R"("gemma2")", {256000, 8192, 26, 8, 4, 256}, 2'614'341'888},
+        {R"("gemma4")", {262144, 131072, 30, 8, 4, 256}, 5'077'177'856},
+        {R"("gemma4_unified")", {262144, 262144, 30, 8, 4, 256}, 3'010'758'400},
+        {R"("gpt_oss")", {201088, 131072, 36, 64, 8, 64}, 116'829'156'672},
+        {R"("phi3")", {32064, 4096, 32, 32, 32, 96}, 3'821'079'552},
+        {R"("smollm3")", {128256, 32768, 36, 16, 4, 128}, 3'075'098'624},
     }));
     const ModelConfig config = ModelConfig::fromJson(R"({"model_type": )" + members + "}");
     CHECK(sizesOf(config) == sizes);
-    CHECK(Generator::footprint(DeviceSpec::named("h100"), config, {.chunk = 8}).weights == sizeof(float) * parameters);
+    // A tensor's size is rounded up to 256 bytes, which shows in the few that have an element for each head or layer.
+    const std::size_t bytes = Generator::footprint(DeviceSpec::named("h100"), config, {.chunk = 8}).weights;
+    CHECK(bytes - sizeof(float) * parameters <= std::size_t{256} * config.layers);
 }
 
 TEST_CASE("A missing setting computes as its default does, and as no other", "[models][config]") {
@@ -155,6 +170,12 @@ TEST_CASE("Each family has its own rule for which layers slide", "[models][confi
         {R"("qwen2", "sliding_window": 8, "max_window_layers": 2)", ""},
         {R"("qwen2", "sliding_window": 8, "max_window_layers": 2, "use_sliding_window": true)", "8 ffsssss"},
         {R"("qwen3", "use_sliding_window": true)", ""},
+        {R"("gemma2")", "4096 sfsfsfs"},
+        {R"("gemma4_text")", "512 sssssff"},
+        {R"("gemma4_unified_text")", "1024 sssssff"},
+        {R"("gpt_oss")", "128 sfsfsfs"},
+        {R"("phi3")", ""},
+        {R"("smollm3", "use_sliding_window": true, "sliding_window": 8)", "8 fffsfff"},
         {R"("gemma3_text")", "4096 sssssfs"},
         {R"("gemma3_text", "sliding_window": 512, "sliding_window_pattern": 3)", "512 ssfssfs"},
     }));
@@ -184,6 +205,18 @@ TEST_CASE("Gemma 3 reads the same in version 4, in version 5 and beside a vision
     }
     CHECK(readConfig(nested).stopIds == Ids{1, 106});
     CHECK(readConfig(nested).type == DType::BF16);
+}
+
+TEST_CASE("A model says which of its folder's parts are left out", "[models][config]") {
+    using Parts = std::vector<std::string>;
+    const auto [members, omitted] = GENERATE(table<std::string, Parts>({
+        {R"("gemma3", "vision_config": {})", {"vision"}},
+        {R"("gemma4", "vision_config": {}, "audio_config": {})", {"vision", "audio"}},
+        {R"("gemma4", "vision_config": null, "audio_config": null)", {}},
+        {R"("mistral3", "vision_config": {}, "text_config": {})", {"vision"}},
+        {R"("qwen3_5_moe_text", "mtp_num_hidden_layers": 1)", {"multi-token prediction"}},
+    }));
+    CHECK(readConfig(R"({"model_type": )" + members + "}").spec().omitted == omitted);
 }
 
 TEST_CASE("An encoder has labels if its class has a head", "[models][config]") {
@@ -241,11 +274,36 @@ TEST_CASE("Unsupported and impossible settings are refused by name", "[models][c
          R"(model_type is "mamba", which Keel does not support; it has llama, gpt2, mistral)"},
         {R"("hidden_act": "relu2")", R"(hidden_act is "relu2")"},
         {R"("rope_scaling": {"type": "dynamic", "factor": 2})", R"(rope_scaling.type is "dynamic")"},
-        {R"("rope_parameters": {"rope_type": "longrope"})", R"(rope_parameters.rope_type is "longrope")"},
+        {R"("rope_parameters": {"rope_type": "longrope"})", "rope_parameters.short_factor is missing"},
+        {R"("rope_scaling": {"type": "longrope", "short_factor": [1]})", "one for each of the 64 pairs"},
+        {R"("rope_scaling": {"type": "su"})", R"(rope_scaling.type is "su")"},
+        {R"("model_type": "modernbert", "rope_scaling": {"type": "longrope"})", R"(type is "longrope")"},
+        {R"("model_type": "phi3", "partial_rotary_factor": 0.1)", "one or more whole pairs"},
+        {R"("model_type": "phi3", "lm_head_bias": true)", "lm_head_bias is true"},
+        {R"("model_type": "phi3", "num_hidden_layers": 1, "sliding_window": 4, "layer_types": ["full_attention"])",
+         "sliding_window is for every layer"},
+        {R"("model_type": "smollm3", "no_rope_layers": [1, 0])", "expected one for each of 36 layers"},
+        {R"("model_type": "mistral3", "text_config": {"model_type": "mistral4"})", "it has mistral, ministral3"},
+        {R"("model_type": "qwen3_moe", "num_experts": 4)", "num_experts_per_tok is missing; expected at most the 4"},
+        {R"("model_type": "qwen3_5_text", "output_gate_type": "sigmoid")", "output_gate_type"},
+        {R"("model_type": "qwen3_5", "text_config": {"hidden_act": "gelu"})", "text_config.hidden_act"},
+        {R"("model_type": "qwen3_5_text", "attn_output_gate": false)", "attn_output_gate is false"},
+        {R"("model_type": "qwen3_5_text", "linear_num_value_heads": 24)", "a multiple of linear_num_key_heads"},
+        {R"("model_type": "qwen3_5_moe_text", "norm_topk_prob": false)", "norm_topk_prob is false"},
+        {R"("model_type": "gpt_oss", "swiglu_limit": 0)", "swiglu_limit is 0"},
+        {R"("model_type": "gemma2", "use_bidirectional_attention": true)", "use_bidirectional_attention"},
+        {R"("model_type": "gemma2", "attn_logit_softcapping": 0)", "attn_logit_softcapping is 0"},
+        {R"("model_type": "gemma4_text", "use_bidirectional_attention": "all")", "use_bidirectional_attention"},
+        {R"("model_type": "gemma4_text", "num_kv_shared_layers": 26)", "leaves layer 5 no earlier layer"},
+        {R"("model_type": "gemma4_text", "per_layer_config": {"30": {}})", "is not one of the 30 layers"},
+        {R"("model_type": "gemma4_text", "per_layer_config": {"05": {"skip": ["mlp"]}})", "per_layer_config.05.skip"},
+        {R"("model_type": "gemma4_text", "enable_moe_block": true)", "num_experts is missing"},
+        {R"("model_type": "gemma4_text", "vocab_size_per_layer_input": 9)", "expected at least vocab_size"},
         {R"("rope_parameters": {"rope_type": "yarn"})", "rope_parameters.factor is missing"},
         {R"("model_type": "mistral", "layer_types": ["full_attention"])", "expected one for each of 32 layers"},
-        {R"("model_type": "qwen3", "layer_types": ["sliding_attention"])", "layer_types[0] slides, but"},
-        {R"("model_type": "gemma3_text", "final_logit_softcapping": 30)", "final_logit_softcapping is 30"},
+        {R"("model_type": "qwen3", "num_hidden_layers": 1, "layer_types": ["sliding_attention"])",
+         "layer_types[0] slides, but"},
+        {R"("model_type": "gemma3", "text_config": {"final_logit_softcapping": 30})", "final_logit_softcapping is 30"},
         {R"("model_type": "gemma3", "text_config": {"attn_logit_softcapping": 50})", "text_config.attn_logit"},
         {R"("model_type": "roberta", "pad_token_id": 511)", "max_position_embeddings"},
         {R"("model_type": "mpnet", "relative_attention_num_buckets": 16)", "relative_attention_num_buckets is 16"},

@@ -9,24 +9,11 @@ module;
 
 module Keel.Models;
 
+import :LlamaLayers;
 import :LlamaStyle;
 
 namespace keel {
 namespace {
-
-struct Mistral {
-    Value operator()(const DecoderInputs& in) const {
-        Value x = embedding(in.tokens, "embed_tokens", {sizes.vocabulary, sizes.width, in.type});
-        for (int layer = 0; layer < sizes.layers; ++layer) {
-            x = llamaBlock(x, layer, in, sizes, {attention.layers[layer], activation});
-        }
-        return x;
-    }
-
-    LlamaSizes sizes;
-    Activation activation;
-    LayerAttention attention;
-};
 
 ModelSpec readMistral(const JsonValue& config) {
     constexpr LlamaSizes defaults{.vocabulary = 32000,
@@ -37,12 +24,11 @@ ModelSpec readMistral(const JsonValue& config) {
                                   .heads = 32,
                                   .kvHeads = 8};
     const LlamaSizes sizes = defaults.overriddenBy(config);
-    const LayerAttention attention = LayerAttention::read(
-        config, sizes.layers, sizes.attention(readRotary(config, sizes.contextLimit)), readWindowSize(config),
-        [](int /*layer*/) { return true; },
-        [&] { return readRotary(config, sizes.contextLimit, "sliding_attention"); });
-    const Mistral model{sizes, readActivation(config["hidden_act"], "silu"), attention};
-    return withLlamaHead(sizes, sizes.norm("norm"), {.window = attention.window, .stopIds = {2}, .hidden = model});
+    const LlamaLayers model{
+        .sizes = sizes,
+        .attention = readAttention(config, sizes, readWindowSize(config), [](int /*layer*/) { return true; }),
+        .activation = readActivation(config["hidden_act"], "silu")};
+    return withLlamaHead(sizes, model.attention, {.stopIds = {2}, .hidden = model});
 }
 
 }  // namespace

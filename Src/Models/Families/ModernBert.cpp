@@ -28,12 +28,12 @@ struct ModernBert {
     Value hidden(const TextInputs& in) const {
         Value x = embedding(in.tokens, "embeddings.tok_embeddings", {vocabulary, width, in.type});
         x = normalize(x, norm("embeddings.norm"));
-        for (int layer = 0; layer < std::ssize(attention.layers); ++layer) {
+        for (int layer = 0; layer < std::ssize(attention); ++layer) {
             const std::string block = formatted("layers.{}.", layer);
             LinearOptions projection{.features = 3 * width, .bias = attentionBias};
             if (layer > 0) projection.norm = norm(block + "attn_norm");
             const Value attended =
-                attendBothWays(linear(x, block + "attn.Wqkv", projection), block + "attn", in, attention.layers[layer]);
+                attendBothWays(linear(x, block + "attn.Wqkv", projection), block + "attn", in, attention[layer]);
             x = linear(attended, block + "attn.Wo", {.features = width, .bias = attentionBias, .residual = x});
 
             const Value mixed = gatedLinear(
@@ -70,24 +70,25 @@ struct ModernBert {
     bool headBias;
 };
 
-LayerAttention readAttention(const JsonValue& config, std::int64_t width, std::int64_t contextLimit) {
-    const auto rotaryOf = [&](std::string_view layerType, std::string_view thetaKey, double usualTheta) {
+LayerAttention readLocalAttention(const JsonValue& config, std::int64_t width, std::int64_t contextLimit) {
+    const auto rotaryOf = [&](std::string_view layerType) {
+        const bool isFull = layerType == "full_attention";
         const JsonValue rope = config.optional("rope_parameters").optional(layerType);
-        const double theta = readTheta(rope.optional("rope_theta").orElse(config[thetaKey]), usualTheta);
-        return readRotary(config, config["rope_scaling"].isTruthy() ? config["rope_scaling"] : rope, theta,
-                          contextLimit);
+        const JsonValue theta =
+            rope.optional("rope_theta").orElse(config[isFull ? "global_rope_theta" : "local_rope_theta"]);
+        return readRotary(config, config["rope_scaling"].isTruthy() ? config["rope_scaling"] : rope,
+                          readTheta(theta, isFull ? 160000 : 10000), contextLimit);
     };
     const int heads = readCount(config["num_attention_heads"], 12);
-    const AttentionOptions full{.heads = heads,
-                                .kvHeads = heads,
-                                .headSize = evenHeadSize(width, heads, config["num_attention_heads"]),
-                                .rotary = rotaryOf("full_attention", "global_rope_theta", 160000)};
-    if (full.headSize % 2 != 0) config["num_attention_heads"].expected("heads of an even size, for rotary embedding");
+    const LlamaSizes sizes{.layers = readCount(config["num_hidden_layers"], 22),
+                           .heads = heads,
+                           .kvHeads = heads,
+                           .headSize = evenHeadSize(width, heads, config["num_attention_heads"])};
+    if (sizes.headSize % 2 != 0) config["num_attention_heads"].expected("heads of an even size, for rotary embedding");
     const int period = readCount(config["global_attn_every_n_layers"], 3);
-    return LayerAttention::read(
-        config, readCount(config["num_hidden_layers"], 22), full, config["local_attention"].integer(1, maxContext, 128),
-        [&](int layer) { return layer % period != 0; },
-        [&] { return rotaryOf("sliding_attention", "local_rope_theta", 10000); });
+    return readAttention(
+        config, sizes, config["local_attention"].integer(1, maxContext, 128),
+        [&](int layer) { return layer % period != 0; }, rotaryOf);
 }
 
 ModelSpec readModernBert(const JsonValue& config) {
@@ -97,7 +98,7 @@ ModelSpec readModernBert(const JsonValue& config) {
     const ModernBert model{.vocabulary = config["vocab_size"].integer(1, maxVocabulary, 50368),
                            .width = width,
                            .mlpWidth = config["intermediate_size"].integer(1, maxWidth, 1152),
-                           .attention = readAttention(config, width, contextLimit),
+                           .attention = readLocalAttention(config, width, contextLimit),
                            .activation = readActivation(config["hidden_activation"], "gelu"),
                            .normEpsilon = readEpsilon(config["norm_eps"], 1e-5),
                            .normBias = config["norm_bias"].boolean(false),
@@ -109,7 +110,7 @@ ModelSpec readModernBert(const JsonValue& config) {
                            .headBias = config["classifier_bias"].boolean(false)};
     const CheckpointNames names{
         .blocks = "layers.", .prefixes = {"model."}, .head = "classifier", .headLayers = {"head"}};
-    return {.layers = static_cast<int>(model.attention.layers.size()),
+    return {.layers = static_cast<int>(model.attention.size()),
             .textEncoder = TextEncoderSpec{.names = names,
                                            .vocabulary = model.vocabulary,
                                            .contextLimit = contextLimit,

@@ -9,25 +9,11 @@ module;
 
 module Keel.Models;
 
+import :LlamaLayers;
 import :LlamaStyle;
 
 namespace keel {
 namespace {
-
-struct Qwen2 {
-    Value operator()(const DecoderInputs& in) const {
-        Value x = embedding(in.tokens, "embed_tokens", {sizes.vocabulary, sizes.width, in.type});
-        for (int layer = 0; layer < sizes.layers; ++layer) {
-            x = llamaBlock(x, layer, in, sizes,
-                           {.attention = attention.layers[layer], .activation = activation, .qkvBias = true});
-        }
-        return x;
-    }
-
-    LlamaSizes sizes;
-    Activation activation;
-    LayerAttention attention;
-};
 
 ModelSpec readQwen2(const JsonValue& config) {
     constexpr LlamaSizes defaults{.vocabulary = 151936,
@@ -37,10 +23,12 @@ ModelSpec readQwen2(const JsonValue& config) {
                                   .layers = 32,
                                   .heads = 32,
                                   .kvHeads = 32};
-    LlamaSizes sizes = defaults.overriddenBy(config);
-    const Qwen2 model{sizes, readActivation(config["hidden_act"], "silu"), readQwenAttention(config, sizes)};
-    sizes.contextLimit = readQwenContextLimit(config, sizes);
-    return withLlamaHead(sizes, sizes.norm("norm"), {.window = model.attention.window, .hidden = model});
+    const LlamaSizes sizes = defaults.overriddenBy(config);
+    const LlamaLayers model{.sizes = sizes,
+                            .attention = readQwenAttention(config, sizes),
+                            .activation = readActivation(config["hidden_act"], "silu"),
+                            .qkvBias = true};
+    return withLlamaHead(withQwenContext(sizes, model.attention), model.attention, {.hidden = model});
 }
 
 }  // namespace

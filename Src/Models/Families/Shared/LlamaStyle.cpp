@@ -1,10 +1,13 @@
 module;
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -15,6 +18,7 @@ module;
 module Keel.Models;
 
 import :LlamaStyle;
+import :RotarySettings;
 
 namespace keel {
 
@@ -27,124 +31,143 @@ LlamaSizes LlamaSizes::overriddenBy(const JsonValue& config) const {
                      .contextLimit = config["max_position_embeddings"].integer(1, maxContext, contextLimit),
                      .layers = readCount(config["num_hidden_layers"], layers),
                      .heads = readCount(config["num_attention_heads"], heads),
+                     .headSize = headSize,
                      .normEpsilon = readEpsilon(config["rms_norm_eps"], normEpsilon),
+                     .gainOffset = gainOffset,
+                     .theta = readTheta(config.optional("rope_theta"), theta),
                      .tiedEmbeddings = config.optional("tie_word_embeddings").boolean(tiedEmbeddings)};
 
     const bool isOnePerHead = kvHeads == 0 || config["num_key_value_heads"].exists();  // If it is null.
-    sizes.kvHeads = readCount(config.optional("num_key_value_heads"), isOnePerHead ? sizes.heads : kvHeads);
-    if (sizes.heads % sizes.kvHeads != 0) {
-        config["num_key_value_heads"].expected("a divisor of num_attention_heads, " + std::to_string(sizes.heads));
-    }
-    const JsonValue given = config.optional("head_dim");
-    sizes.headSize = given.exists() || headSize > 0
-                         ? readCount(given, headSize)
-                         : evenHeadSize(sizes.width, sizes.heads, config["num_attention_heads"]);
+    sizes.kvHeads = isOnePerHead ? sizes.heads : kvHeads;
+    if (headSize == 0 && !config.optional("head_dim").exists())
+        sizes.headSize = evenHeadSize(sizes.width, sizes.heads, config["num_attention_heads"]);
+    return sizes.withHeadsOf(config.optional("num_key_value_heads"), config.optional("head_dim"));
+}
+
+LlamaSizes LlamaSizes::withHeadsOf(const JsonValue& keyHeads, const JsonValue& size) const {
+    LlamaSizes sizes = *this;
+    sizes.kvHeads = readCount(keyHeads, kvHeads);
+    sizes.headSize = readCount(size, headSize);
+    if (heads % sizes.kvHeads != 0) keyHeads.expected(formatted("a divisor of num_attention_heads, {}", heads));
     if (sizes.headSize % 2 != 0) {
-        given.orElse(config["hidden_size"])
-            .fail("gives heads of size " + std::to_string(sizes.headSize) + "; rotary embedding needs an even size");
+        size.fail(formatted("{} heads of size {}; rotary embedding needs an even size",
+                            size.exists() ? "gives" : "is missing, so hidden_size gives", sizes.headSize));
     }
     return sizes;
 }
 
-LayerAttention LayerAttention::read(const JsonValue& config, int layers, const AttentionOptions& full,
-                                    std::optional<std::int64_t> window, const std::function<bool(int layer)>& slides,
-                                    const std::function<Rotary()>& slidingRotary) {
-    constexpr Choices<bool, 2> kinds{{{"full_attention", false}, {"sliding_attention", true}}};
-    std::vector<bool> sliding;
+std::vector<bool> readLayerTypes(const JsonValue& config, int layers, std::string_view type,
+                                 const std::function<bool(int layer)>& rule) {
+    const Choices<bool, 2> kinds{{{"full_attention", false}, {type, true}}};
+    std::vector<bool> areOfType;
     if (const JsonValue types = config.optional("layer_types"); types.exists()) {
-        for (const JsonValue& type : types.elements()) {
-            sliding.push_back(choose(type, std::nullopt, kinds));
-            if (sliding.back() && !window) type.fail("slides, but the configuration has no sliding_window in use");
-        }
-        if (std::ssize(sliding) != layers) types.expected("one for each of " + std::to_string(layers) + " layers");
+        for (const JsonValue& one : types.elements()) areOfType.push_back(choose(one, std::nullopt, kinds));
+        if (std::ssize(areOfType) != layers) types.expected(formatted("one for each of {} layers", layers));
     } else {
-        for (int layer = 0; layer < layers; ++layer) sliding.push_back(window && slides(layer));
+        for (int layer = 0; layer < layers; ++layer) areOfType.push_back(rule(layer));
     }
+    return areOfType;
+}
 
-    LayerAttention attention{std::vector(layers, full)};
-    if (std::ranges::count(sliding, true) == 0) return attention;
-    AttentionOptions windowed = full;
-    attention.window = windowed.window = window;
-    windowed.rotary = slidingRotary();
-    for (int layer = 0; layer < layers; ++layer) {
-        if (sliding[layer]) attention.layers[layer] = windowed;
+LayerAttention readAttention(const JsonValue& config, const LlamaSizes& sizes, std::optional<std::int64_t> window,
+                             const std::function<bool(int layer)>& slides,
+                             const std::function<Rotary(std::string_view layerType)>& rotaryOf) {
+    const auto optionsOf = [&](std::string_view type) {
+        return sizes.attention(rotaryOf ? rotaryOf(type) : sizes.rotaryReader().read(config, findRope(config, type)));
+    };
+    LayerAttention attention(sizes.layers, optionsOf("full_attention"));
+    const std::vector<bool> sliding =
+        readLayerTypes(config, sizes.layers, "sliding_attention", [&](int layer) { return window && slides(layer); });
+    for (int layer = 0; layer < sizes.layers; ++layer) {
+        if (!sliding[layer]) continue;
+        if (!window)
+            config["layer_types"].elements()[layer].fail("slides, but the configuration has no sliding_window in use");
+        attention[layer] = optionsOf("sliding_attention");
+        attention[layer].window = window;
     }
     return attention;
 }
 
-std::optional<std::int64_t> readWindowSize(const JsonValue& config) {
-    if (config["sliding_window"].exists() && !config.optional("sliding_window").exists()) return std::nullopt;
-    return config["sliding_window"].integer(1, maxContext, 4096);
+LayerAttention readUniformAttention(const JsonValue& config, const LlamaSizes& sizes,
+                                    std::optional<std::int64_t> window, const Rotary& rotary) {
+    LayerAttention attention = readAttention(
+        config, sizes, window, [](int /*layer*/) { return true; }, [&](std::string_view /*type*/) { return rotary; });
+    if (std::ranges::any_of(attention, [&](const AttentionOptions& layer) { return layer.window != window; }))
+        config["layer_types"].unsupported("in this family, sliding_window is for every layer");
+    return attention;
+}
+
+LayerAttention withHeadNorms(LayerAttention attention, const LlamaSizes& sizes) {
+    for (int layer = 0; AttentionOptions& options : attention) {
+        const std::string self = formatted("layers.{}.self_attn.", layer++);
+        options.queryNorm = sizes.norm(self + "q_norm");
+        options.keyNorm = sizes.norm(self + "k_norm");
+    }
+    return attention;
+}
+
+std::optional<std::int64_t> readWindowSize(const JsonValue& config, std::optional<std::int64_t> usual) {
+    if (!config["sliding_window"].exists()) return usual;
+    const JsonValue size = config.optional("sliding_window");
+    return size.exists() ? std::optional{size.integer(1, maxContext)} : std::nullopt;
+}
+
+std::optional<float> readSoftCap(const JsonValue& config, std::string_view key, std::optional<float> usual) {
+    if (!config[key].exists()) return usual;
+    const JsonValue cap = config.optional(key);
+    return cap.exists() ? std::optional{static_cast<float>(cap.number(1e-6, 1e15))} : std::nullopt;
 }
 
 LayerAttention readQwenAttention(const JsonValue& config, const LlamaSizes& sizes) {
     const bool usesWindow = config.optional("use_sliding_window").boolean(false);
     const std::int64_t fullLayers = usesWindow ? config["max_window_layers"].integer(0, maxContext, 28) : 0;
-    return LayerAttention::read(
-        config, sizes.layers, sizes.attention(readRotary(config, sizes.contextLimit)),
-        usesWindow ? readWindowSize(config) : std::nullopt, [&](int layer) { return layer >= fullLayers; },
-        [&] { return readRotary(config, sizes.contextLimit, "sliding_attention"); });
+    return readAttention(config, sizes, usesWindow ? readWindowSize(config) : std::nullopt,
+                         [&](int layer) { return layer >= fullLayers; });
 }
 
-std::int64_t readQwenContextLimit(const JsonValue& config, const LlamaSizes& sizes) {
-    const Rotary rotary = readRotary(config, sizes.contextLimit);
-    if (rotary.scaling != RotaryScaling::Yarn) return sizes.contextLimit;
-    const double reach = std::min<double>(rotary.factor * static_cast<double>(rotary.originalContext), maxContext);
-    return std::max(sizes.contextLimit, static_cast<std::int64_t>(reach));
+LlamaSizes withQwenContext(LlamaSizes sizes, const LayerAttention& attention) {
+    for (const AttentionOptions& layer : attention) {
+        if (!layer.rotary || layer.rotary->scaling != RotaryScaling::Yarn) continue;
+        const double reach = layer.rotary->factor * static_cast<double>(layer.rotary->originalContext);
+        sizes.contextLimit =
+            std::max(sizes.contextLimit, static_cast<std::int64_t>(std::min<double>(reach, maxContext)));
+    }
+    return sizes;
 }
 
-Value selfAttention(const Value& x, const std::string& name, const DecoderInputs& in,
-                    const SelfAttentionOptions& options) {
-    const std::int64_t queryWidth = std::int64_t{options.attention.heads} * options.attention.headSize;
-    const std::int64_t keyWidth = std::int64_t{options.attention.kvHeads} * options.attention.headSize;
-    const std::vector<Projection> projections{
-        {name + ".q_proj", queryWidth}, {name + ".k_proj", keyWidth}, {name + ".v_proj", keyWidth}};
-    const Value qkv = joinedLinear(x, name + ".qkv_proj", projections, {.bias = options.qkvBias, .norm = options.norm});
-    Value attended = in.attention(qkv, name, options.attention);
-    std::optional<Value> residual = options.residual;
-    if (options.isLast) attended = in.wanted(attended);
-    if (options.isLast && residual) residual = in.wanted(*residual);
-    return linear(attended, name + ".o_proj",
-                  {.features = x.shape().width(), .bias = options.outputBias, .residual = residual});
-}
-
-Value gatedMlp(const Value& x, const std::string& name, const GatedMlpOptions& options) {
-    const auto& [width, activation, norm, bias, residual] = options;
-    const Value hidden = gatedLinear(x, name + ".gate_proj", name + ".up_proj",
-                                     {.features = width, .bias = bias, .activation = activation, .norm = norm});
-    return linear(hidden, name + ".down_proj", {.features = x.shape().width(), .bias = bias, .residual = residual});
-}
-
-Value llamaBlock(Value x, int layer, const DecoderInputs& in, const LlamaSizes& sizes,
-                 const LlamaBlockOptions& options) {
-    const std::string block = formatted("layers.{}.", layer);
-    x = selfAttention(x, block + "self_attn", in,
-                      {.attention = options.attention,
-                       .norm = sizes.norm(block + "input_layernorm"),
-                       .qkvBias = options.qkvBias,
-                       .outputBias = options.outputBias,
-                       .residual = x,
-                       .isLast = layer + 1 == sizes.layers});
-    return gatedMlp(x, block + "mlp",
-                    {.width = sizes.mlpWidth,
-                     .activation = options.activation,
-                     .norm = sizes.norm(block + "post_attention_layernorm"),
-                     .bias = options.mlpBias,
-                     .residual = x});
-}
-
-ModelSpec withLlamaHead(const LlamaSizes& sizes, const Norm& lastNorm, DecoderSpec decoder) {
+ModelSpec withLlamaHead(const LlamaSizes& sizes, const LayerAttention& attention, DecoderSpec decoder) {
     CheckpointNames& names = decoder.names;
-    names = {.blocks = "layers.",
-             .prefixes = {"language_model.model.", "model.language_model.", "language_model.", "model."},
-             .head = "lm_head",
-             .spellings = {{"language_model.lm_head", "lm_head"}},
-             .ignored = {"inv_freq", "cos_cached", "sin_cached"}};
+    names.blocks = "layers.";
+    names.prefixes = {"language_model.model.", "model.language_model.", "language_model.", "model."};
+    names.head = "lm_head";
+    names.spellings.emplace_back("language_model.lm_head", "lm_head");
+    names.ignored.insert(names.ignored.end(), {"inv_freq", "cos_cached", "sin_cached"});
     if (sizes.tiedEmbeddings) names.tiedTo = "embed_tokens";
     decoder.vocabulary = sizes.vocabulary;
     decoder.contextLimit = sizes.contextLimit;
-    decoder.head.norm = lastNorm;
+    decoder.head.norm = sizes.norm("norm");
+    for (const AttentionOptions& layer : attention) {
+        if (layer.window) decoder.window = layer.window;
+        if (!layer.rotary || layer.rotary->scaling != RotaryScaling::LongRope) continue;
+        if (decoder.shortContext.value_or(layer.rotary->originalContext) != layer.rotary->originalContext)
+            throw std::runtime_error("LongRoPE needs one original_max_position_embeddings for every type of layer");
+        decoder.shortContext = layer.rotary->originalContext;
+    }
     return {.layers = sizes.layers, .decoder = std::move(decoder)};
+}
+
+JsonValue textSettingsOf(const JsonValue& whole) {
+    return whole["model_type"].text().ends_with("_text") ? whole : whole.optional("text_config");
+}
+
+ModelSpec asTextPartOf(const JsonValue& whole, ModelSpec spec) {
+    std::optional<std::string>& tiedTo = spec.decoder.value().names.tiedTo;
+    const bool isTied = whole.optional("tie_word_embeddings").boolean(tiedTo.has_value());
+    tiedTo = isTied ? std::optional<std::string>{"embed_tokens"} : std::nullopt;
+    if (whole["vision_config"].isObject()) spec.omitted.emplace_back("vision");
+    if (whole["audio_config"].isObject()) spec.omitted.emplace_back("audio");
+    if (textSettingsOf(whole)["mtp_num_hidden_layers"].isTruthy()) spec.omitted.emplace_back("multi-token prediction");
+    return spec;
 }
 
 }  // namespace keel
