@@ -1,10 +1,8 @@
-# Sets KEEL_HAS_CUDA, and enables the CUDA language when it is true. Also looks for nvJPEG, in the toolkit and then
-# under the environment's NVJPEG_ROOT, and sets KEEL_HAS_NVJPEG.
+# Sets KEEL_HAS_CUDA, and enables the CUDA language when it is true.
 
 include(CheckLanguage)
 
 set(KEEL_HAS_CUDA OFF)
-set(KEEL_HAS_NVJPEG OFF)
 if(KEEL_CUDA STREQUAL "AUTO")
     check_language(CUDA)
     if(CMAKE_CUDA_COMPILER)
@@ -38,15 +36,6 @@ if(KEEL_HAS_CUDA)
     endif()
     set(CUDAToolkit_rt_LIBRARY rt CACHE STRING "Named, not found: a sysroot can hide it from the search")
     find_package(CUDAToolkit 12.5 REQUIRED)
-
-    find_file(KEEL_NVJPEG_HEADER nvjpeg.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NVJPEG_ROOT PATH_SUFFIXES include)
-    if(KEEL_NVJPEG_HEADER)
-        set(KEEL_HAS_NVJPEG ON)
-        # A copy, because its own folder may hold another toolkit's headers.
-        set(KEEL_NVJPEG_INCLUDE ${PROJECT_BINARY_DIR}/nvjpeg)
-        configure_file(${KEEL_NVJPEG_HEADER} ${KEEL_NVJPEG_INCLUDE}/nvjpeg.h COPYONLY)
-        cmake_path(SET KEEL_NVJPEG_FOLDER NORMALIZE ${KEEL_NVJPEG_HEADER}/../../lib)
-    endif()
 endif()
 set(KEEL_HAS_CUDA ${KEEL_HAS_CUDA} CACHE INTERNAL "Cached so that an enclosing project can read it")
-message(STATUS "Keel: CUDA device ${KEEL_HAS_CUDA}, nvJPEG ${KEEL_HAS_NVJPEG}")
+message(STATUS "Keel: CUDA device ${KEEL_HAS_CUDA}")

@@ -114,13 +114,6 @@ use_cuda() {
         local sysroot=$extras/x86_64-conda-linux-gnu/sysroot
         export CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES_EXCLUDE="$sysroot/lib;$sysroot/usr/lib"
     fi
-
-    # Some toolkits come without nvJPEG. Keel builds without it too, but then decodes images only on the CPU.
-    if [[ ! -f $(dirname "$(realpath "$nvcc")")/../include/nvjpeg.h ]]; then
-        version=$("$nvcc" --version | sed -n 's/.*release \([0-9.]*\),.*/\1/p')
-        (install_packages "$extras" "cuda-version=$version" libnvjpeg-dev) || say "going on without nvJPEG"
-        export NVJPEG_ROOT=$extras/targets/x86_64-linux
-    fi
 }
 
 described_by=(--include '*.json' --include vocab.txt --include merges.txt --include tokenizer.model

@@ -30,7 +30,6 @@ keel_install_headers(keel-pipeline Argument.h BatchOperator.h OperatorType.h Pip
 target_link_libraries(keel-pipeline PRIVATE
     GIF::GIF hwy::hwy libjpeg-turbo::jpeg PNG::PNG TIFF::TIFF WebP::webp WebP::webpdemux Threads::Threads
     ${CMAKE_DL_LIBS})
-target_compile_definitions(keel-pipeline PRIVATE KEEL_HAS_NVJPEG=$<BOOL:${KEEL_HAS_NVJPEG}>)
 add_subdirectory(Serialization)
 
 if(KEEL_HAS_CUDA)
@@ -38,16 +37,7 @@ if(KEEL_HAS_CUDA)
         SOURCES
             Kernels/Arithmetic/Chain.cu Kernels/Arithmetic/PackedChain.cu Kernels/Normalize/Statistics.cu
             Kernels/Random/Random.cu Kernels/Rearrange/Images.cu Kernels/Rearrange/Rearrange.cu
-            Kernels/Rearrange/Tiles.cu Kernels/Resize/Resample.cu)
-endif()
-
-if(KEEL_HAS_NVJPEG)
-    keel_sources(keel-pipeline
-        SOURCES
-            Codecs/BaselineJpeg.cpp Kernels/Colour/Colour.cu Kernels/Huffman/Huffman.cu
-            Operators/Decoder/MixedDecoder.cpp Operators/Decoder/NvjpegDecoder.cpp Operators/Decoder/NvjpegLibrary.cpp
-            Operators/Decoder/ValidateJpegs.cpp)
-    target_include_directories(keel-pipeline SYSTEM PRIVATE $<BUILD_INTERFACE:${KEEL_NVJPEG_INCLUDE}>)
-    set_property(SOURCE Operators/Decoder/NvjpegLibrary.cpp TARGET_DIRECTORY keel-pipeline
-        PROPERTY COMPILE_DEFINITIONS KEEL_NVJPEG_FOLDER="${KEEL_NVJPEG_FOLDER}")
+            Kernels/Rearrange/Tiles.cu Kernels/Resize/Resample.cu
+            Codecs/BaselineJpeg.cpp Kernels/Colour/Colour.cu Kernels/Jpeg/Locate.cu Kernels/Jpeg/Reconstruct.cu
+            Operators/Decoder/JpegScans.cpp Operators/Decoder/MixedDecoder.cpp)
 endif()

@@ -12,7 +12,6 @@
 #include <string>
 #include <vector>
 
-#include "Pipeline/Decoder/Decoding.h"
 #include "Support/Checks.h"
 #include "Support/Files.h"
 
@@ -27,15 +26,14 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 /// The largest difference from DALI's CPU that each output may have.
-std::map<std::string, std::vector<double>> boundsOn(DeviceId device) {
+std::map<std::string, std::vector<double>> boundsOfCases() {
     constexpr double normalizedLevel = 0.018;  // One grey level, over ImageNet's smallest deviation.
-    const double decoded = device.type == DeviceType::Cuda ? decoding::nvjpegBound : 0;
     return {{"cmn_mirror", {0, 0}},
             {"coin_flip", {0, 0}},
             {"crop_flip_transpose_pad", {0, 0, 0, 0, 0}},
-            {"decode_rgb", {decoded}},
-            {"file_reader", {decoded, 0}},
-            {"imagenet_eval", {(decoded + 1) * normalizedLevel}},
+            {"decode_rgb", {0}},
+            {"file_reader", {0, 0}},
+            {"imagenet_eval", {normalizedLevel}},
             {"normalize_arithmetic", {1e-6, 0, 0, 0, 0, 0}},
             {"resize_filters", {1, 1, 1, 1, 0, 1e-4}},
             {"source_cast", {0, 0, 0, 0, 0}}};
@@ -155,7 +153,7 @@ TEMPLATE_TEST_CASE("DALI's cases give DALI's outputs through its API", "[capi][d
     contextOn(TestType::id);
     daliInitialize();
     daliInitOperators();
-    const auto bounds = boundsOn(TestType::id);
+    const auto bounds = boundsOfCases();
     const fs::directory_iterator cases{sourcePath("Tests/Data/Dali")};
     const std::string name = GENERATE_COPY(from_range(std::vector<fs::path>(begin(cases), end(cases)))).filename();
     const dali_exec_flags_t flags =

@@ -5,11 +5,13 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "Devices/Cuda/CublasLtFaults.h"
+#include "Devices/Cuda/ToolkitLibrary.h"
 #include "Kernels/Linear/Linear.h"
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
@@ -46,6 +48,12 @@ TEST_CASE("The faults in cuBLAS's release notes are recognised", "[operations][l
 }
 
 // On an H100, cuBLASLt 13.1 would split these 10 and 9 ways, with 8 inputs left over.
+TEST_CASE("A library of the toolkit that is absent or too old is named", "[operations][library]") {
+    CHECK_REFUSED(ToolkitLibrary("cuAbsent", "libcuabsent.so", "/"), std::runtime_error, "this needs cuAbsent");
+    CHECK_REFUSED(ToolkitLibrary("cuOld", "libm.so.6", "/").find("cuNew"), std::runtime_error,
+                  "the installed cuOld is too old: it lacks cuNew");
+}
+
 TEST_CASE("A long product counts its last inputs", "[operations][library][cuda]") {
     const auto context = contextOn(Cuda::id);
     const auto [rows, inputs] = GENERATE(std::pair{16, 10 * 1600 + 8}, std::pair{128, 9 * 1792 + 8});

@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "Support/Faults.h"
-#include "Support/Toolkit.h"
 
 namespace {
 
@@ -97,10 +96,6 @@ cudaError_t __wrap_cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph)
 // ToolkitLibrary::find. This program is linked to the same two libraries, so the wrappers above can stand in.
 void* __real__ZNK4keel14ToolkitLibrary4findEPKc(const void*, const char*);
 void* __wrap__ZNK4keel14ToolkitLibrary4findEPKc(const void* library, const char* name) {
-    const auto find = [library](const char* function) {
-        return __real__ZNK4keel14ToolkitLibrary4findEPKc(library, function);
-    };
-    if (std::string_view{name}.starts_with("nvjpeg")) return keel::test::findInNvjpeg(find, name);
 #define KEEL_DIVERT(create, destroy)                                                        \
     if (std::string_view{name} == #create) return reinterpret_cast<void*>(__wrap_##create); \
     if (std::string_view{name} == #destroy) return reinterpret_cast<void*>(__wrap_##destroy)
@@ -110,7 +105,7 @@ void* __wrap__ZNK4keel14ToolkitLibrary4findEPKc(const void* library, const char*
     KEEL_DIVERT(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy);
     KEEL_DIVERT(curandCreateGenerator, curandDestroyGenerator);
 #undef KEEL_DIVERT
-    return find(name);
+    return __real__ZNK4keel14ToolkitLibrary4findEPKc(library, name);
 }
 
 decltype(cudaGetDriverEntryPointByVersion) __real_cudaGetDriverEntryPointByVersion;

@@ -115,7 +115,7 @@ TEST_CASE("ViT's embedding is what its classifier starts from", "[vision]") {
     ImageClassifier classifier{*context, known.folder.path(), {.model = {.type = DType::F32}, .threads = 1}};
     const SafeTensors stored{known.folder.path()};
     const auto valuesOf = [&](const std::string& name) {
-        const auto [type, shape] = stored.describe(name);
+        const auto [type, shape, byteFormat] = stored.describe(name);
         std::vector<std::byte> bytes(shape.elements() * sizeOf(type));
         stored.read(name, 0, bytes);
         return decode(type, bytes);
@@ -235,8 +235,7 @@ TEMPLATE_TEST_CASE("Large pictures go fewer at a time, within the stated memory"
         CHECK(result.index == count++);
         CHECK(classifier.pipelineMemory().hostBytes <= bound);
         CHECK(result.isTooLarge == (result.name == huge || result.name == endless));
-        // nvJPEG's CUDA back end can be a few levels from the host.
-        if (!result.isTooLarge) return checkClose(result, expected[result.index].logits, onGpu ? 0.03 : 1e-4);
+        if (!result.isTooLarge) return checkClose(result, expected[result.index].logits, 1e-4);
         CHECK_THAT(result.error, Catch::Matchers::StartsWith(result.name) &&
                                      Catch::Matchers::EndsWith("than the 8.00 MiB that imageMemory allows"));
     });

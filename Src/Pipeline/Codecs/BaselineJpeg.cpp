@@ -12,9 +12,9 @@ namespace keel::image {
 namespace {
 
 constexpr std::size_t mostBytes = 1 << 28;
-constexpr int longestCode = 16;
+constexpr int longestCode = kernels::HuffmanCode::longest;
 constexpr int largestDcSymbol = 11;
-constexpr int tablesOfAKind = 2;
+constexpr int tablesOfAKind = kernels::JpegTables::firstAc;
 
 /// Whether the codes fit their lengths and leave all ones unused, as the standard demands.
 bool isValid(const JHUFF_TBL* table, int largestSymbol) {
@@ -45,14 +45,43 @@ bool isBaseline(const jpeg_decompress_struct& info) {
     return true;
 }
 
-void copyTables(const jpeg_decompress_struct& info, std::uint8_t* to) {
-    static constexpr JHUFF_TBL absent{};
-    for (const JHUFF_TBL* table :
-         {info.dc_huff_tbl_ptrs[0], info.dc_huff_tbl_ptrs[1], info.ac_huff_tbl_ptrs[0], info.ac_huff_tbl_ptrs[1]}) {
-        if (table == nullptr) table = &absent;
-        to = std::copy_n(table->bits + 1, longestCode, to);
-        to = std::ranges::copy(table->huffval, to).out;
+kernels::HuffmanCode canonicalCode(const JHUFF_TBL& table) {
+    kernels::HuffmanCode code{};
+    for (int length = 1, end = 0, symbols = 0; length <= longestCode; symbols += table.bits[length++]) {
+        end += table.bits[length] << (longestCode - length);
+        code.ends[length - 1] = static_cast<std::uint16_t>(end);
+        code.shorter[length - 1] = static_cast<std::uint16_t>(symbols);
     }
+    std::ranges::copy(table.huffval, code.symbols);
+    return code;
+}
+
+/// Only those that the image uses have been checked, so the others stay empty.
+kernels::JpegTables tablesOf(const jpeg_decompress_struct& info) {
+    kernels::JpegTables tables{};
+    for (const jpeg_component_info& part : std::span(info.comp_info, info.num_components)) {
+        tables.codes[part.dc_tbl_no] = canonicalCode(*info.dc_huff_tbl_ptrs[part.dc_tbl_no]);
+        tables.codes[tablesOfAKind + part.ac_tbl_no] = canonicalCode(*info.ac_huff_tbl_ptrs[part.ac_tbl_no]);
+        std::ranges::copy(info.quant_tbl_ptrs[part.quant_tbl_no]->quantval, tables.quantizers[part.component_index]);
+    }
+    return tables;
+}
+
+kernels::JpegLayout layoutOf(const jpeg_decompress_struct& info) {
+    kernels::JpegLayout layout{
+        .unitsAcross = ceilDiv(static_cast<int>(info.image_width), DCTSIZE * info.max_h_samp_factor),
+        .unitsDown = ceilDiv(static_cast<int>(info.image_height), DCTSIZE * info.max_v_samp_factor),
+        .lumaAcross = info.max_h_samp_factor,
+        .lumaDown = info.max_v_samp_factor,
+        .components = info.num_components};
+    layout.unitsInInterval = info.restart_interval > 0 ? info.restart_interval : layout.units();
+    for (int component = 0; component < layout.components; ++component) {
+        for (int block = layout.firstBlockOf(component); block < layout.firstBlockOf(component + 1); ++block) {
+            layout.dcChoices |= info.comp_info[component].dc_tbl_no << block;
+            layout.acChoices |= info.comp_info[component].ac_tbl_no << block;
+        }
+    }
+    return layout;
 }
 
 /// Copies codes, without the zero stuffed after each 0xFF, up to a marker. Returns it, or zero if the file ends first.
@@ -69,35 +98,23 @@ int copyToMarker(Bytes& unread, std::uint8_t*& to) {
 
 }  // namespace
 
-std::optional<BaselineJpeg> unpackBaselineJpeg(Bytes file, std::uint8_t* unpacked) {
+std::optional<BaselineJpeg> unpackBaselineJpeg(Bytes file, kernels::JpegTables& tables, std::uint8_t* codes) {
     if (!isJpeg(file) || file.size() >= mostBytes) return std::nullopt;
     const JpegReader reader{file};
     const jpeg_decompress_struct& info = reader.info;
     if (!isBaseline(info)) return std::nullopt;
 
-    BaselineJpeg jpeg{.hasChroma = info.num_components > 1,
-                      .chromaAcross = info.max_h_samp_factor,
-                      .chromaDown = info.max_v_samp_factor};
-    for (const jpeg_component_info& part : std::span(info.comp_info, info.num_components)) {
-        for (int block = 0; block < part.h_samp_factor * part.v_samp_factor; ++block, ++jpeg.blocksInUnit) {
-            jpeg.dcChoices |= part.dc_tbl_no << jpeg.blocksInUnit;
-            jpeg.acChoices |= part.ac_tbl_no << jpeg.blocksInUnit;
-        }
-    }
-    copyTables(info, unpacked);
-
-    std::uint8_t* const codes = unpacked + BaselineJpeg::tableBytes;
+    BaselineJpeg jpeg{layoutOf(info)};
+    tables = tablesOf(info);
     std::uint8_t* end = codes;
     Bytes unread{info.src->next_input_byte, info.src->bytes_in_buffer};
-    std::uint32_t unitsLeft =
-        ceilDiv(info.image_width, DCTSIZE * jpeg.chromaAcross) * ceilDiv(info.image_height, DCTSIZE * jpeg.chromaDown);
-    for (int restarts = 0; unitsLeft > 0; ++restarts) {
-        const std::uint32_t units = info.restart_interval > 0 ? std::min(info.restart_interval, unitsLeft) : unitsLeft;
-        unitsLeft -= units;
-        if (copyToMarker(unread, end) != (unitsLeft > 0 ? JPEG_RST0 + restarts % 8 : JPEG_EOI)) return std::nullopt;
-        jpeg.intervals.push_back({static_cast<std::uint32_t>(end - codes), units});
+    const auto intervals = static_cast<int>(ceilDiv(jpeg.layout.units(), jpeg.layout.unitsInInterval));
+    for (int interval = 0; interval < intervals; ++interval) {
+        const std::uint8_t* const start = end;
+        const int marker = interval + 1 < intervals ? JPEG_RST0 + interval % 8 : JPEG_EOI;
+        if (copyToMarker(unread, end) != marker || end == start) return std::nullopt;
+        jpeg.intervalEnds.push_back(static_cast<std::uint32_t>(end - codes));
     }
-    jpeg.bytes = file.first(file.size() - unread.size());
     return jpeg;
 }
 

@@ -10,7 +10,8 @@
 
 #include "Decoding.h"
 #include "Photographs.h"
-#include "Pipeline/Operators/Decoder/ValidateJpegs.h"
+#include "Pipeline/Codecs/Image.h"
+#include "Pipeline/Operators/Decoder/JpegScans.h"
 #include "Support/Checks.h"
 
 import Keel.Test.Batches;
@@ -45,7 +46,7 @@ std::string firstHalf(const std::string& file) {
     return file.substr(0, file.size() / 2);
 }
 
-#if KEEL_HAS_NVJPEG
+#if KEEL_HAS_CUDA
 std::vector<bool> areSound(IExecutionContext& gpu, const std::vector<std::string>& files) {
     const HostBatch batch = HostBatch::ofFiles(files);
     const std::array inputs{batch.view()};
@@ -54,7 +55,7 @@ std::vector<bool> areSound(IExecutionContext& gpu, const std::vector<std::string
     Workspace workspace{.inputs = inputs, .kernel = gpu.getKernelContext(scratchpad), .batchSize = files.size()};
     workspace.kernel.cpu = cpu->getKernelContext(scratchpad).cpu;
     std::vector<bool> verdicts;
-    for (const auto& jpeg : pipeline::validateJpegs(workspace)) verdicts.push_back(jpeg.has_value());
+    for (const auto& scan : pipeline::locateJpegScans(workspace)) verdicts.push_back(scan.has_value());
     return verdicts;
 }
 #endif
@@ -134,8 +135,7 @@ TEMPLATE_TEST_CASE("Spare bytes before a JPEG's marker lose no pixel", "[pipelin
                                 .front();
     const HostBatch expected = runOperator(Cpu::id, "decoders__Image", {HostBatch::ofFiles(files)}).front();
     REQUIRE(found.shape == expected.shape);
-    CHECK(largestDifference(found.bytes.data(), expected.bytes.data(), found.bytes.size()) <=
-          (onGpu ? nvjpegBound : 0));
+    CHECK(largestDifference(found.bytes.data(), expected.bytes.data(), found.bytes.size()) == 0);
 }
 
 TEST_CASE("A JPEG's own codes are not taken for spare bytes", "[pipeline][decoder]") {
@@ -163,12 +163,13 @@ TEST_CASE("A progressive JPEG's coefficients count against the cap", "[pipeline]
     CHECK(fetch(pipeline) == runOperator(Cpu::id, "decoders__Image", {HostBatch::ofFiles({small})}));
 }
 
-#if KEEL_HAS_NVJPEG
-TEST_CASE("Only sound baseline JPEGs are given to nvJPEG", "[pipeline][decoder][small]") {
+#if KEEL_HAS_CUDA
+TEST_CASE("Only sound baseline JPEGs are decoded on the GPU", "[pipeline][decoder][small]") {
     const auto gpu = contextOn(Cuda::id);
     for (const char* const name : {"444", "422", "420", "440", "411", "grey", "optimized", "restarts", "trailing"}) {
         CHECK(areSound(*gpu, {fixture(name + ".jpg"s)}).front());
     }
+    CHECK(std::ranges::count(areSound(*gpu, recodedJpegs()), false) == 0);
     for (const char* const name : {"rgb.jpg", "progressive.jpg", "arithmetic.jpg", "cmyk.jpg", "rgb8.png"}) {
         CHECK_FALSE(areSound(*gpu, {fixture(name)}).front());
     }

@@ -24,11 +24,10 @@ HostBatch decodeOn(DeviceId device, const std::vector<std::string>& files, Opera
     return runOperator(device, "decoders__Image", {HostBatch::ofFiles(files)}, std::move(arguments)).front();
 }
 
-Pipeline mixedPipeline(const PipelineOptions& options, float hardwareLoad) {
+Pipeline mixedPipeline(const PipelineOptions& options) {
     contextOn(Cuda::id);
     PipelineGraph graph;
-    graph.output(
-        graph.add("decoders__Image", {graph.input("files")}, {{"device", "mixed"}, {"hw_decoder_load", hardwareLoad}}));
+    graph.output(graph.add("decoders__Image", {graph.input("files")}, {{"device", "mixed"}}));
     return {graph, options};
 }
 
@@ -46,7 +45,7 @@ std::vector<std::string> raggedPhotographs(int count) {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("Images of every kind decode as DALI's do", "[pipeline][decoder][small][nvjpeg]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("Images of every kind decode as DALI's do", "[pipeline][decoder][small]", Cpu, Cuda) {
     const std::map<std::string, OperatorArguments> variants{
         {"rgb", {{"affine", false}, {"jpeg_fancy_upsampling", true}, {"host_memory_padding", 0}}},
         {"bgr", {{"output_type", int{Bgr}}}},
@@ -60,7 +59,7 @@ TEMPLATE_TEST_CASE("Images of every kind decode as DALI's do", "[pipeline][decod
     const bool onGpu = TestType::id.type == DeviceType::Cuda;
 
     for (const auto& [variant, arguments] : variants) {
-        if (onGpu && variant == "fast") continue;  // nvJPEG has one transform.
+        if (onGpu && variant == "fast") continue;  // The GPU has one transform.
         const HostBatch decoded = decodeOn(TestType::id, files, arguments);
         CHECK(decoded.layout == "HWC");
         const TensorListView images = decoded.view();
@@ -69,8 +68,7 @@ TEMPLATE_TEST_CASE("Images of every kind decode as DALI's do", "[pipeline][decod
         for (std::size_t i = 0; i < names.size(); ++i) {
             CAPTURE(variant, names[i]);
             REQUIRE(images[i].shape == TensorShape{expected[0], expected[1], expected[2]});
-            const int difference = largestDifference(images[i].data, expected + 3, images[i].bytes());
-            CHECK(difference <= (onGpu && names[i].ends_with(".jpg") ? nvjpegBound : 0));
+            CHECK(largestDifference(images[i].data, expected + 3, images[i].bytes()) == 0);
             expected += 3 + images[i].bytes();
         }
     }
@@ -82,24 +80,25 @@ TEST_CASE("The decoder refuses what is not a file or a colour space", "[pipeline
                   "uint8 samples of rank 1");
 }
 
-TEST_CASE("Both of nvJPEG's back ends stay close to libjpeg", "[pipeline][decoder]") {
+TEST_CASE("The GPU gives libjpeg's pixels", "[pipeline][decoder]") {
     contextOn(Cuda::id);
     std::vector<std::string> files = raggedPhotographs(100);
     files.push_back(bench::makePhotograph(0));
     files.push_back(bench::makePhotograph(1, {20'000, 9}));
+    files.push_back(bench::makePhotograph(2, {1500, 1001}));
+    for (const std::string& file : recodedJpegs()) files.push_back(file);
     for (const char* const name : {"grey.jpg", "restarts.jpg", "rgba8.png"}) files.push_back(fixture(name));
 
-    const OperatorArguments arguments{{"output_type", int{GENERATE(Rgb, Gray)}},
-                                      {"hw_decoder_load", GENERATE(0.F, 1.F)}};
+    const OperatorArguments arguments{{"output_type", int{GENERATE(Rgb, Bgr, Gray)}}};
     const HostBatch expected = decodeOn(Cpu::id, files, arguments);
     const HostBatch found = decodeOn(Cuda::id, files, arguments);
     REQUIRE(found.shape == expected.shape);
-    CHECK(largestDifference(found.bytes.data(), expected.bytes.data(), found.bytes.size()) <= nvjpegBound);
+    CHECK(largestDifference(found.bytes.data(), expected.bytes.data(), found.bytes.size()) == 0);
 }
 
 TEST_CASE("The mixed decoder's memory settles, and its results repeat", "[pipeline][decoder]") {
     constexpr int batchSize = 70;
-    Pipeline pipeline = mixedPipeline({.batchSize = batchSize, .threads = 4}, GENERATE(0.F, 1.F));
+    Pipeline pipeline = mixedPipeline({.batchSize = batchSize, .threads = 4});
     std::vector<std::string> files = raggedPhotographs(batchSize);
     const auto decodeFirst = [&](const std::vector<std::string>& from, int count) {
         pipeline.feed("files", HostBatch::ofFiles({from.begin(), from.begin() + count}).view());
@@ -121,18 +120,16 @@ TEST_CASE("The mixed decoder's memory settles, and its results repeat", "[pipeli
     CHECK((decodeFirst(files, batchSize) == first));
 }
 
-TEST_CASE("nvJPEG's memory counts against the cap", "[pipeline][decoder]") {
+TEST_CASE("The mixed decoder's memory counts against the cap", "[pipeline][decoder]") {
     const HostBatch files = HostBatch::ofFiles(std::vector(8, bench::makePhotograph(0)));
-    const float hardwareLoad = GENERATE(0.F, 1.F);
     const auto decodeUnder = [&](std::size_t cap) {
-        Pipeline pipeline = mixedPipeline({.batchSize = 8, .threads = 1, .deviceBytesCap = cap}, hardwareLoad);
+        Pipeline pipeline = mixedPipeline({.batchSize = 8, .threads = 1, .deviceBytesCap = cap});
         pipeline.feed("files", files.view());
         pipeline.run();
         pipeline.next();
         return pipeline.memory();
     };
     const PipelineMemory memory = decodeUnder(SIZE_MAX);
-    if (hardwareLoad == 0) CHECK(memory.operators.back().lastingBytes > 0);
     for (const std::size_t tenths : {3, 7}) {
         CHECK_REFUSED(decodeUnder(memory.deviceBytes * tenths / 10), OutOfMemory, "needs to be at least");
     }
@@ -141,7 +138,7 @@ TEST_CASE("nvJPEG's memory counts against the cap", "[pipeline][decoder]") {
 TEST_CASE("A mixed decoder can go with work in flight", "[pipeline][decoder]") {
     const HostBatch files = HostBatch::ofFiles(std::vector(64, bench::makePhotograph(0)));
     for (int round = 0; round < 2; ++round) {
-        Pipeline pipeline = mixedPipeline({.batchSize = 64, .async = false}, 1);
+        Pipeline pipeline = mixedPipeline({.batchSize = 64, .async = false});
         pipeline.feed("files", files.view());
         CHECK_NOTHROW(pipeline.run());
     }

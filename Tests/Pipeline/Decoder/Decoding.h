@@ -1,9 +1,14 @@
 #pragma once
 
+#include <turbojpeg.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <memory>
+#include <random>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -13,10 +18,6 @@ namespace keel::test::decoding {
 
 /// The values of `output_type`.
 enum OutputType : std::uint8_t { Rgb, Bgr, Gray, YCbCr, AnyData };
-
-/// How far nvJPEG may be from libjpeg. An H100's hardware gives the same bits. The CUDA back end can be one off in
-/// each plane, and the conversion to RGB adds those up.
-inline constexpr int nvjpegBound = 3;
 
 inline std::filesystem::path folder() {
     return sourcePath("Tests/Data/Pipeline/Decoder");
@@ -34,6 +35,38 @@ inline std::vector<std::string> imageNames() {
     }
     std::ranges::sort(names);
     return names;
+}
+
+/// One image of noise and flat patches, coded in many ways. Codes of its own, at a high quality, have many lengths.
+inline std::vector<std::string> recodedJpegs() {
+    constexpr int width = 333;
+    constexpr int height = 250;
+    std::mt19937 random{5};
+    std::vector<std::uint8_t> pixels(std::size_t{3} * width * height);
+    for (std::size_t i = 0; i < pixels.size(); ++i) {
+        const std::size_t patch = i / 3 % width / 40 + i / 3 / width / 30;
+        pixels[i] = static_cast<std::uint8_t>(37 * patch + random() % (1U << patch % 9));
+    }
+    std::vector<std::string> files;
+    for (const int quality : {5, 75, 100}) {
+        for (const int restartUnits : {0, 1, 7, 500}) {
+            for (const int sampling : {TJSAMP_420, TJSAMP_444, TJSAMP_GRAY}) {
+                const std::unique_ptr<void, void (*)(void*)> coder{tj3Init(TJINIT_COMPRESS), tj3Destroy};
+                tj3Set(coder.get(), TJPARAM_QUALITY, quality);
+                tj3Set(coder.get(), TJPARAM_SUBSAMP, sampling);
+                tj3Set(coder.get(), TJPARAM_RESTARTBLOCKS, restartUnits);
+                tj3Set(coder.get(), TJPARAM_OPTIMIZE, static_cast<int>(files.size() % 2));
+                tj3Set(coder.get(), TJPARAM_NOREALLOC, 1);
+                std::size_t size = tj3JPEGBufSize(width, height, sampling);
+                std::string& file = files.emplace_back(size, '\0');
+                auto* bytes = reinterpret_cast<unsigned char*>(file.data());
+                if (tj3Compress8(coder.get(), pixels.data(), width, 0, height, TJPF_RGB, &bytes, &size) != 0)
+                    throw std::runtime_error(tj3GetErrorStr(coder.get()));
+                file.resize(size);
+            }
+        }
+    }
+    return files;
 }
 
 inline int largestDifference(const void* first, const void* second, std::size_t count) {

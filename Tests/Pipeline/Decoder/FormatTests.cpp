@@ -68,9 +68,7 @@ void checkAgainstPillow(DeviceId device, const std::vector<Known>& images, Opera
         const Known& image = images[i];
         INFO(image.name);
         REQUIRE(found[i].shape == TensorShape{image.height, image.width, view == &Known::grey ? 1 : 3});
-        const bool mayUseNvjpeg = device.type == DeviceType::Cuda && image.name.ends_with(".jpg");
-        CHECK(largestDifference(found[i].data, (image.*view).data(), found[i].bytes()) <=
-              (mayUseNvjpeg ? nvjpegBound : 0));
+        CHECK(largestDifference(found[i].data, (image.*view).data(), found[i].bytes()) == 0);
     }
 }
 
@@ -80,7 +78,7 @@ std::string replaced(std::string file, std::size_t offset, const std::string& by
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("Every format gives Pillow's pixels", "[pipeline][decoder][nvjpeg]", Cpu, Cuda) {
+TEMPLATE_TEST_CASE("Every format gives Pillow's pixels", "[pipeline][decoder]", Cpu, Cuda) {
     std::vector<Known> images = knownImages();
     checkAgainstPillow(TestType::id, images, {{"as_pillow", true}}, &Known::onWhite);
     checkAgainstPillow(TestType::id, images, {{"as_pillow", true}, {"output_type", int{Gray}}}, &Known::grey);

@@ -7,6 +7,7 @@ namespace keel::kernels {
 namespace {
 
 constexpr int rowsPerBlock = 8;  // A warp to each.
+constexpr int run = 8;           // The pixels that a thread makes at a time.
 
 /// Chroma upsampling, as libjpeg's "fancy upsampling". An axis that is halved blends the two nearest samples 3 to 1,
 /// and any other repeats them. Neighbouring pixels round their halves in opposite ways, so that the blend has no bias.
@@ -19,15 +20,31 @@ public:
         const int row = y / image.chromaDown;
         const int lastRow = ceilDiv(image.height, image.chromaDown) - 1;
         near_ = std::int64_t{row} * image.chromaPitch;
-        far_ = std::int64_t{min(max(row + 2 * isLower_ - 1, 0), lastRow)} * image.chromaPitch;
+        far_ = blendsDown_ ? std::int64_t{min(max(row + 2 * isLower_ - 1, 0), lastRow)} * image.chromaPitch : near_;
     }
 
-    __device__ int at(const std::uint8_t* __restrict__ plane, int x) const {
-        const auto column = [&](int i) { return 3 * plane[near_ + i] + plane[(blendsDown_ ? far_ : near_) + i]; };
-        if (!blendsAcross_) return (column(x / across_) + 1 + isLower_) >> 2;
-        const int isRight = x & 1;
-        const int sum = 3 * column(x >> 1) + column(min(max((x >> 1) + 2 * isRight - 1, 0), lastColumn_));
-        return (sum + (blendsDown_ ? 8 - isRight : 4 + 4 * isRight)) >> 4;
+    /// The samples from x on, less 128. With no plane they are zero.
+    __device__ void read(const std::uint8_t* __restrict__ plane, int x, int (&samples)[run]) const {
+        const auto column = [&](int i) { return 3 * plane[near_ + i] + plane[far_ + i]; };
+        if (plane == nullptr || !blendsAcross_) {
+            for (int i = 0; i < run; ++i)
+                samples[i] = plane == nullptr
+                                 ? 0
+                                 : ((column(across_ == 1 ? x + i : (x + i) / across_) + 1 + isLower_) >> 2) - 128;
+            return;
+        }
+        const int first = x / 2;
+        const auto near = *reinterpret_cast<const std::uint32_t*>(plane + near_ + first);
+        const auto far = *reinterpret_cast<const std::uint32_t*>(plane + far_ + first);
+        int columns[run / 2 + 2]{column(max(first - 1, 0))};
+        for (int i = 0; i < run / 2; ++i)
+            columns[i + 1] = first + i <= lastColumn_ ? 3 * (near >> 8 * i & 255) + (far >> 8 * i & 255) : columns[i];
+        columns[run / 2 + 1] = column(min(first + run / 2, lastColumn_));
+        for (int i = 0; i < run; ++i) {
+            const int isRight = i % 2;
+            const int sum = 3 * columns[i / 2 + 1] + columns[i / 2 + 2 * isRight];
+            samples[i] = ((sum + (blendsDown_ ? 8 - isRight : 4 + 4 * isRight)) >> 4) - 128;
+        }
     }
 
 private:
@@ -45,7 +62,50 @@ __device__ std::uint8_t shifted(int luma, int difference) {
     return min(max(luma + ((difference + (1 << 15)) >> 16), 0), 255);
 }
 
+/// Writes a run of pixels, even past the row's end.
+__device__ void makePixels(const PlanarImage& image, const ChromaRow& chroma, const std::uint8_t* lumaRow, int x,
+                           std::uint8_t* pixels) {
+    const auto lumas = *reinterpret_cast<const std::uint64_t*>(lumaRow + x);
+    int blue[run];
+    int red[run];
+    chroma.read(image.blue, x, blue);
+    chroma.read(image.red, x, red);
+    std::uint8_t colours[run][3];
+    for (int i = 0; i < run; ++i) {
+        const int luma = lumas >> 8 * i & 255;
+        colours[i][0] = shifted(luma, 91881 * red[i]);
+        colours[i][1] = shifted(luma, -22554 * blue[i] - 46802 * red[i]);
+        colours[i][2] = shifted(luma, 116130 * blue[i]);
+    }
+    if (image.space == ColourSpace::GreyOfRgb) {
+        for (int i = 0; i < run; ++i) pixels[i] = greyOf(colours[i][0], colours[i][1], colours[i][2]);
+        return;
+    }
+    if (image.space == ColourSpace::YCbCr) {
+        for (int i = 0; i < run; ++i) rgbToYCbCr(colours[i]);
+    }
+    const int first = image.space == ColourSpace::Bgr ? 2 : 0;
+    for (int i = 0; i < run; ++i) {
+        pixels[3 * i + first] = colours[i][0];
+        pixels[3 * i + 1] = colours[i][1];
+        pixels[3 * i + 2 - first] = colours[i][2];
+    }
+}
+
+/// By a warp, in wide stores. Both places must be equally far from alignment.
+__device__ void copyOut(std::uint8_t* to, const std::uint8_t* from, int bytes) {
+    constexpr int wide = sizeof(uint4);
+    const int lane = threadIdx.x % warpLanes;
+    const int head = min(bytes, static_cast<int>(-reinterpret_cast<std::uintptr_t>(to) % wide));
+    const int tail = bytes - (bytes - head) % wide;
+    for (int i = head + lane * wide; i < tail; i += warpLanes * wide)
+        *reinterpret_cast<uint4*>(to + i) = *reinterpret_cast<const uint4*>(from + i);
+    if (const int i = lane < wide ? lane : tail + lane - wide; i < (lane < wide ? head : bytes)) to[i] = from[i];
+}
+
 __global__ void interleave(const PlanarImage* images, const std::int64_t* firstBlocks, int count) {
+    constexpr int stretch = run * warpLanes;
+    __shared__ uint4 staging[rowsPerBlock][3 * stretch / sizeof(uint4) + 1];
     pdlWaitAndTrigger();
     int index = 0;
     for (int end = count; end - index > 1;) {
@@ -57,28 +117,22 @@ __global__ void interleave(const PlanarImage* images, const std::int64_t* firstB
     if (y >= image.height) return;
 
     const std::uint8_t* const lumaRow = image.luma + std::int64_t{y} * image.lumaPitch;
-    const std::int64_t firstPixel = std::int64_t{y} * image.width;
+    const int channels = image.space == ColourSpace::Grey || image.space == ColourSpace::GreyOfRgb ? 1 : 3;
+    std::uint8_t* const row = image.pixels + std::int64_t{y} * image.width * channels;
+    const int lane = threadIdx.x % warpLanes;
+    if (image.space == ColourSpace::Grey) {
+        for (int x = lane; x < image.width; x += warpLanes) row[x] = lumaRow[x];
+        return;
+    }
     const ChromaRow chroma{image, y};
-    for (int x = threadIdx.x % warpLanes; x < image.width; x += warpLanes) {
-        const int luma = lumaRow[x];
-        if (image.space == ColourSpace::Grey) {
-            image.pixels[firstPixel + x] = luma;
-            continue;
-        }
-        const int blue = image.blue != nullptr ? chroma.at(image.blue, x) - 128 : 0;
-        const int red = image.red != nullptr ? chroma.at(image.red, x) - 128 : 0;
-        std::uint8_t colour[]{shifted(luma, 91881 * red), shifted(luma, -22554 * blue - 46802 * red),
-                              shifted(luma, 116130 * blue)};
-        if (image.space == ColourSpace::GreyOfRgb) {
-            image.pixels[firstPixel + x] = greyOf(colour[0], colour[1], colour[2]);
-            continue;
-        }
-        if (image.space == ColourSpace::YCbCr) rgbToYCbCr(colour);
-        const bool isReversed = image.space == ColourSpace::Bgr;
-        std::uint8_t* const pixel = image.pixels + 3 * (firstPixel + x);
-        pixel[0] = isReversed ? colour[2] : colour[0];
-        pixel[1] = colour[1];
-        pixel[2] = isReversed ? colour[0] : colour[2];
+    auto* const staged = reinterpret_cast<std::uint8_t*>(staging[threadIdx.x / warpLanes]) +
+                         reinterpret_cast<std::uintptr_t>(row) % sizeof(uint4);
+    for (int first = 0; first < image.width; first += stretch) {
+        if (const int x = first + lane * run; x < image.width)
+            makePixels(image, chroma, lumaRow, x, staged + lane * run * channels);
+        __syncwarp();
+        copyOut(row + first * channels, staged, min(stretch, image.width - first) * channels);
+        __syncwarp();
     }
 }
 

@@ -34,7 +34,8 @@ KEEL_HOST_DEVICE inline void rgbToYCbCr(std::uint8_t* pixel) {
     pixel[2] = mix(0.43921568627F, -0.36778831435F, -0.07142737192F, 128);
 }
 
-/// A JPEG's full-range planes on the GPU, and where its pixels go.
+/// A JPEG's full-range planes on the GPU, and where its pixels go. Unless those are Grey, rows are aligned and padded
+/// to 8 bytes.
 struct PlanarImage {
     const std::uint8_t* luma = nullptr;
     const std::uint8_t* blue = nullptr;  ///< Null, like `red`, for a grey image.

@@ -9,10 +9,10 @@ namespace {
 
 std::unique_ptr<BatchOperator> makePlainDecoder(const OperatorSetup& setup) {
     if (setup.backend() == Backend::Cpu) return makeOperator<ImageDecoder>(setup);
-#if KEEL_HAS_NVJPEG
+#if KEEL_HAS_CUDA
     return makeMixedDecoder(setup);
 #else
-    OperatorSetup::refuse("device", "cannot be 'mixed', because Keel was built without nvjpeg.h");
+    OperatorSetup::refuse("device", "cannot be 'mixed', because Keel was built without CUDA");
 #endif
 }
 
@@ -30,7 +30,6 @@ std::vector<OperatorType> decoderOperators() {
                             {"adjust_orientation", Flag},
                             {"as_pillow", Flag},
                             {"use_fast_idct", Flag},
-                            {"hw_decoder_load", Real},
                             // Chroma is always upsampled smoothly, as DALI's is on the CPU.
                             {"jpeg_fancy_upsampling", Flag},
                             // Hints.
@@ -44,6 +43,7 @@ std::vector<OperatorType> decoderOperators() {
                             {"device_memory_padding_jpeg2k", Integer},
                             {"host_memory_padding", Integer},
                             {"host_memory_padding_jpeg2k", Integer},
+                            {"hw_decoder_load", Real},
                             {"hybrid_huffman_threshold", Integer},
                             {"memory_stats", Flag},
                             {"preallocate_height_hint", Integer},

@@ -47,7 +47,7 @@ image::Bytes fileOf(const Workspace& workspace, std::size_t sample) {
 
 ImageDecoder::ImageDecoder(const OperatorSetup& setup)
     : space_(requestedSpace(setup)),
-      // nvJPEG, and DALI's route to YCbCr, have only the accurate inverse DCT.
+      // The GPU, and DALI's route to YCbCr, have only the accurate inverse DCT.
       fastIdct_(setup.flag("use_fast_idct", false) && space_ != ColourSpace::YCbCr && setup.backend() == Backend::Cpu),
       asPillow_(setup.flag("as_pillow", false)),
       reserve_(std::bind_front(reserveFrom, setup.allocator())) {}

@@ -34,7 +34,7 @@ private:
     image::Reserve reserve_;
 };
 
-/// Decodes from the host to the GPU. It exists only in a build with nvJPEG.
+/// Decodes from the host to the GPU. It exists only in a build with CUDA.
 std::unique_ptr<BatchOperator> makeMixedDecoder(const OperatorSetup& setup);
 
 /// Makes a decoder rotate or flip each image as its file's EXIF or XMP orientation tag says.
