@@ -103,6 +103,7 @@ struct ImagenetRate {
 ImagenetRate measureImagenet(const Run& run);
 /// The rows for full-size model shapes.
 void measureShapes(Run& run);
+void measureFamilies(Run& run);
 void measureEncoders(Run& run);
 void measureTraining(Run& run);
 void measureKernels(Run& run);

@@ -4,9 +4,22 @@ target_link_libraries(keel-bench PRIVATE Keel::Keel CLI11::CLI11 nlohmann_json::
 keel_enable_warnings(keel-bench)
 keel_precompile(keel-bench nlohmann/json.hpp)
 if(KEEL_HAS_CUDA)
-    target_sources(keel-bench PRIVATE Ceilings.cu EncoderRows.cpp HistogramRows.cpp KernelRows.cpp LoadRows.cpp
-        ScratchpadRows.cpp ServingRows.cpp TrainingRows.cpp)
+    target_sources(keel-bench PRIVATE Ceilings.cu EncoderRows.cpp FamilyRows.cpp HistogramRows.cpp KernelRows.cpp
+        LoadRows.cpp ScratchpadRows.cpp ServingRows.cpp TrainingRows.cpp)
     target_link_libraries(keel-bench PRIVATE CUDA::cublasLt histogram)
+
+    # The peers read the same files.
+    file(GLOB shapes CONFIGURE_DEPENDS Shapes/*.json)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shapes})
+    set(header "#pragma once\n")
+    foreach(shape IN LISTS shapes)
+        cmake_path(GET shape STEM LAST_ONLY name)
+        string(MAKE_C_IDENTIFIER shape_${name} name)
+        file(READ ${shape} json)
+        string(APPEND header "inline constexpr const char* ${name} = R\"(${json})\";\n")
+    endforeach()
+    file(CONFIGURE OUTPUT Generated/Shapes.h CONTENT "${header}")
+    target_include_directories(keel-bench SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/Generated)
 endif()
 
 add_executable(keel-bench-tokenizer TokenizerMain.cpp)

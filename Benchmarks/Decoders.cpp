@@ -45,4 +45,33 @@ void checkGeneration(Generator& generator, Request request) {
     checkTokens(generator, request.prompt, generator.generate(request).ids);
 }
 
+double decodeRate(Generator& generator, const ModelConfig& model, std::int64_t tokens, std::int64_t promptTokens,
+                  std::size_t sequences) {
+    std::vector<Request> requests;
+    while (requests.size() < sequences)
+        requests.push_back(randomRequest(model, promptTokens, tokens + 1, requests.size()));
+    checkGeneration(generator, randomRequest(model, std::min<std::int64_t>(promptTokens, 2048), 1));
+    return median(sequences * promptTokens > 4096 ? 1 : 3, [&] {
+        std::vector<bool> started(sequences);
+        Clock::time_point start;
+        std::size_t delivered = 0;
+        generator.generateAll(requests, [&](std::size_t request, std::int32_t) {
+            ++delivered;
+            if (!started[request]) {
+                started[request] = true;
+                delivered = 0;
+                start = Clock::now();
+            }
+            return true;
+        });
+        return static_cast<double>(delivered) / secondsBetween(start, Clock::now());
+    });
+}
+
+double prefillRate(Generator& generator, const ModelConfig& model, std::int64_t tokens) {
+    const Request request = randomRequest(model, tokens, 1);
+    checkGeneration(generator, request);
+    return static_cast<double>(tokens) / medianSeconds(7, [&] { generator.generate(request); });
+}
+
 }  // namespace keel::bench

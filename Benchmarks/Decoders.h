@@ -43,6 +43,15 @@ void checkTokens(Generator& generator, std::span<const std::int32_t> prompt, std
 /// The same for the first few tokens of a request.
 void checkGeneration(Generator& generator, Request request);
 
+inline constexpr std::int64_t decodePromptTokens = 128;
+inline constexpr std::int64_t prefillTokens = 2048;
+
+/// Tokens a second as the host receives them, from when every sequence has its first.
+double decodeRate(Generator& generator, const ModelConfig& model, std::int64_t tokens,
+                  std::int64_t promptTokens = decodePromptTokens, std::size_t sequences = 1);
+/// Prompt tokens a second, until the first new token has reached the host. The generator must share no prefixes.
+double prefillRate(Generator& generator, const ModelConfig& model, std::int64_t tokens);
+
 /// The rows for many requests at once, for speculation and for masks, on this generator's weights. `shape` is as
 /// "8b.bf16".
 bool wantsServing(const Run& run, const std::string& shape);

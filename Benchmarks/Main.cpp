@@ -51,6 +51,7 @@ int main(int argc, char** argv) try {
     } else {
 #if KEEL_HAS_CUDA
         bench::measureShapes(run);
+        bench::measureFamilies(run);
         bench::measureEncoders(run);
         bench::measureResNet(run);
         bench::measureTraining(run);

@@ -13,42 +13,6 @@
 #include "Decoders.h"
 
 namespace keel::bench {
-namespace {
-
-constexpr std::int64_t decodePromptTokens = 128;
-
-/// Tokens a second as the host receives them, from when every sequence has its first.
-double decodeRate(Generator& generator, const ModelConfig& model, std::int64_t tokens,
-                  std::int64_t promptTokens = decodePromptTokens, std::size_t sequences = 1) {
-    std::vector<Request> requests;
-    while (requests.size() < sequences)
-        requests.push_back(randomRequest(model, promptTokens, tokens + 1, requests.size()));
-    checkGeneration(generator, randomRequest(model, std::min<std::int64_t>(promptTokens, 2048), 1));
-    return median(sequences * promptTokens > 4096 ? 1 : 3, [&] {
-        std::vector<bool> started(sequences);
-        Clock::time_point start;
-        std::size_t delivered = 0;
-        generator.generateAll(requests, [&](std::size_t request, std::int32_t) {
-            ++delivered;
-            if (!started[request]) {
-                started[request] = true;
-                delivered = 0;
-                start = Clock::now();
-            }
-            return true;
-        });
-        return static_cast<double>(delivered) / secondsBetween(start, Clock::now());
-    });
-}
-
-/// Prompt tokens a second, until the first new token has reached the host. The generator must share no prefixes.
-double prefillRate(Generator& generator, const ModelConfig& model, std::int64_t tokens) {
-    const Request request = randomRequest(model, tokens, 1);
-    checkGeneration(generator, request);
-    return static_cast<double>(tokens) / medianSeconds(7, [&] { generator.generate(request); });
-}
-
-}  // namespace
 
 void measureFolder(Run& run) {
     const std::filesystem::path folder = findModelFolder(run.model);
@@ -140,8 +104,6 @@ public:
     }
 
 private:
-    static constexpr std::int64_t prefillTokens = 2048;
-
     Generator& load() {
         if (!generator_) {
             generator_.emplace(context_.emplace(device_), model_, RandomWeights{},

@@ -1,5 +1,7 @@
 """Runs keel-bench's serving workloads on vLLM, with its default settings and random weights of the 8B shape.
 
+Given one of the models in Shapes/, it runs that model's decode and prefill rows instead.
+
 It writes a report in keel-bench's form. serving_chart.py compares the two.
 """
 
@@ -48,6 +50,8 @@ FORMATS: dict[str, dict[str, Any] | None] = {
     },
 }
 LONG_PROMPT = 16384
+# Their files, and what their rows are called.
+MODELS = {"qwen3-30b-a3b": "qwen3-30b-a3b.bf16", "gpt-oss-20b": "gpt-oss-20b", "qwen3.5-9b": "qwen3.5-9b.bf16"}
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,7 @@ class Peer:
             max_model_len=LONG_PROMPT + 64,
             max_num_seqs=256,
             kv_cache_dtype=cache,
+            language_model_only=True,
         )
         self.engine = self.model.llm_engine
         self.names: Iterator[str] = map(str, itertools.count())
@@ -132,10 +137,57 @@ class Peer:
                     self.submit(random_ids(LONG_PROMPT), 1)
         return 1e3 * max(later - earlier for earlier, later in itertools.pairwise(arrivals[7:]))
 
+    def decode(self, sequences: int, prompt: int, tokens: int = 256) -> float:
+        """Tokens a second, from when every sequence has its first."""
+        waiting = {self.submit(random_ids(prompt), tokens + 1, streams=True) for _ in range(sequences)}
+        start, delivered = 0.0, 0
+        while self.engine.has_unfinished_requests():
+            for output in self.engine.step():
+                delivered += len(output.outputs[0].token_ids)
+                if output.request_id in waiting:
+                    waiting.remove(output.request_id)
+                    start, delivered = time.perf_counter(), 0
+        return delivered / (time.perf_counter() - start)
+
+    def prefill(self, tokens: int = 2048) -> float:
+        prompt = random_ids(tokens)
+        start = time.perf_counter()
+        self.submit(prompt, 1)
+        while self.engine.has_unfinished_requests():
+            self.engine.step()
+        return tokens / (time.perf_counter() - start)
+
+
+def model_rows(peer: Peer, row: str) -> Iterator[dict[str, Any]]:
+    """As in FamilyRows.cpp, but that vLLM's random weights route as they will."""
+    rows: dict[str, tuple[int, Callable[[], float]]] = {
+        f"decode.{row}": (3, lambda: peer.decode(1, 128)),
+        f"prefill.{row}": (7, peer.prefill),
+        f"decode.{row}.x16": (1, lambda: peer.decode(16, 384)),
+        f"decode.{row}.x64": (1, lambda: peer.decode(64, 384)),
+    }
+    for name, (repeats, measure) in rows.items():
+        yield {"name": name, "value": statistics.median(measure() for _ in range(repeats)), "unit": "tok/s"}
+
+
+def serving_rows(peer: Peer, prefix: str, names: list[str]) -> Iterator[dict[str, Any]]:
+    for name in names:
+        if name == "gap":
+            yield {"name": f"{prefix}.gap", "value": statistics.median(peer.gap() for _ in range(3)), "unit": "ms"}
+        else:
+            yield {"name": f"{prefix}.{name}", **peer.serve(WORKLOADS[name])}
+
+
+def config_of(weights: str) -> str:
+    if weights in MODELS:
+        return (Path(__file__).parent / "Shapes" / f"{weights}.json").read_text()
+    quantization = FORMATS[weights]
+    return json.dumps(SHAPE | ({"quantization_config": quantization} if quantization else {}))
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("weights", choices=FORMATS)
+    parser.add_argument("weights", choices=[*FORMATS, *MODELS])
     parser.add_argument("report", type=Path, help="the JSON file to write")
     parser.add_argument("--kv8", action="store_true", help="use an FP8 cache")
     parser.add_argument("--only", nargs="+", choices=[*WORKLOADS, "gap"], default=[*WORKLOADS, "gap"])
@@ -145,17 +197,12 @@ def main() -> None:
     prefix = f"serve.8b.{arguments.weights}{'.kv8' if arguments.kv8 else ''}"
     results = []
     with tempfile.TemporaryDirectory() as folder:
-        quantization = FORMATS[arguments.weights]
-        config = SHAPE | ({"quantization_config": quantization} if quantization else {})
-        Path(folder, "config.json").write_text(json.dumps(config))
+        Path(folder, "config.json").write_text(config_of(arguments.weights))
         peer = Peer(folder, "fp8" if arguments.kv8 else "auto")
         peer.serve(WARM_UP)
-        for name in arguments.only:
-            if name == "gap":
-                result = {"value": statistics.median(peer.gap() for _ in range(3)), "unit": "ms"}
-            else:
-                result = peer.serve(WORKLOADS[name])
-            results.append({"name": f"{prefix}.{name}", **result})
+        row = MODELS.get(arguments.weights)
+        for result in model_rows(peer, row) if row else serving_rows(peer, prefix, arguments.only):
+            results.append(result)
             arguments.report.write_text(json.dumps({"results": results}))
 
 
