@@ -1,4 +1,5 @@
 find_package(Catch2 3 REQUIRED)
+find_package(ZLIB REQUIRED)
 include(Catch)
 
 add_executable(keel-tests
@@ -20,9 +21,11 @@ add_executable(keel-tests
     Models/GeneratorTests.cpp
     Models/ModelConfigTests.cpp
     Models/PrefixTests.cpp
+    Models/SaveQuantizedTests.cpp
     Models/SchedulerTests.cpp
     Models/SpeculationTests.cpp
     Models/SteeringTests.cpp
+    Models/StoredQuantizationTests.cpp
     Models/TextFamilyTests.cpp
     Models/WindowTests.cpp
     Operations/Arrays.cpp
@@ -38,7 +41,7 @@ add_executable(keel-tests
     Operations/GeneralGradientTests.cpp
     Operations/GeneralOperationTests.cpp
     Operations/GradientTrial.cpp
-    Operations/IntegerLinearTests.cpp
+    Operations/IntegerLinearTests.cpp Operations/WeightFormatTests.cpp
     Operations/LinearGradientTests.cpp
     Operations/LossTests.cpp
     Operations/OperatorTests.cpp
@@ -62,7 +65,7 @@ target_sources(keel-tests PRIVATE FILE_SET CXX_MODULES FILES Operations/Gradient
     Support/HeldContext.ixx Support/Sweep.ixx Support/Test.ixx)
 target_include_directories(keel-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(keel-tests PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(keel-tests PRIVATE Keel::Keel Catch2::Catch2WithMain)
+target_link_libraries(keel-tests PRIVATE Keel::Keel Catch2::Catch2WithMain ZLIB::ZLIB)
 keel_enable_warnings(keel-tests)
 
 # Sends the calls to these functions through the wrappers of the tests.
@@ -120,7 +123,6 @@ if(KEEL_HAS_CUDA)
     target_sources(keel-tests PRIVATE Devices/Cuda/CudaContextTests.cpp Devices/Cuda/OverlapTests.cpp
         Devices/Cuda/StreamTests.cpp Operations/DenseLinearTests.cpp Operations/LibraryTests.cpp
         Operations/GatedLinearTests.cpp Operations/OneRowLinearTests.cpp Operations/SwappedLinearTests.cpp
-        Operations/WeightFormatTests.cpp
         Operations/PrefillKernelTests.cpp Support/OtherCard.cpp)
     add_library(keel-test-probes STATIC Devices/Cuda/Probes.cu)
     target_link_libraries(keel-tests PRIVATE keel-test-probes)

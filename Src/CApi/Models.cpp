@@ -47,8 +47,8 @@ Options optionsOf(const KeelModelOptions& given) {
 }
 
 void requireEncoderOptions(const KeelModelOptions& given) {
-    require(given.cache == nullptr && given.draft == nullptr && given.speculativeTokens == 0,
-            "only a language model has 'cache', 'draft' and 'speculativeTokens'");
+    require(given.cache == nullptr && given.draft == nullptr && given.speculativeTokens == 0 && given.snapshots == 0,
+            "only a language model has 'cache', 'draft', 'speculativeTokens' and 'snapshots'");
 }
 
 ImageClassifierOptions imageOptionsOf(const KeelModelOptions& given) {
@@ -115,6 +115,9 @@ GeneratorOptions capi::generatorOptionsOf(const KeelModelOptions& given) {
     if (given.draft != nullptr) options.draft.emplace(findModelFolder(given.draft));
     if (given.speculativeTokens != 0) options.speculativeTokens = given.speculativeTokens;
     options.sharePrefixes = given.noPrefixSharing == 0;
+    require(std::in_range<int>(given.snapshots) && given.snapshots >= -1,
+            "expected a count of snapshots, or -1 for none; found {}", given.snapshots);
+    if (given.snapshots != 0) options.snapshots = given.snapshots == -1 ? 0 : static_cast<int>(given.snapshots);
     return options;
 }
 
@@ -224,6 +227,19 @@ KeelStatus keelModelLoad(const char* folder, const char* device, const KeelModel
 
 void keelModelDestroy(KeelModel* model) {
     delete model;
+}
+
+KeelStatus keelModelQuantize(const char* folder, const char* weights, const char* output,
+                             KeelProgressCallback onProgress, void* user) {
+    return guarded([&] {
+        GeneratorOptions options;
+        options.setWeights(required(weights, "weights"));
+        saveQuantized(filesOf(folder, {}), required(output, "output"), options.quantization,
+                      [&](std::size_t done, std::size_t total) {
+                          if (onProgress != nullptr && onProgress(user, done, total) == 0)
+                              throw std::runtime_error("quantizing was stopped by its callback");
+                      });
+    });
 }
 
 KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, size_t promptCount, size_t maxTokens,

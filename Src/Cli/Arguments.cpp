@@ -58,6 +58,9 @@ void addFootprint(CLI::App& command, Arguments& to) {
 CLI::Option* addConversation(CLI::App& command, Arguments& to) {
     addChatTemplate(command, to);
     command.add_flag("--think,!--no-think", to.think, "Whether a model that can reason first does [the template's]");
+    addText(command, "--reasoning-effort", to.reasoningEffort,
+            "How long a model such as gpt-oss reasons [the template's]")
+        ->check(CLI::IsMember({"none", "minimal", "low", "medium", "high", "xhigh"}));
     return addText(command, "--messages", to.messages, "A JSON object with OpenAI's messages, and perhaps tools")
         ->type_name("FILE");
 }
@@ -125,7 +128,7 @@ void addGenerate(CLI::App& command, Arguments& to) {
     command.add_flag("--raw", to.raw, "Continue the text as it stands, with no chat template");
     addSpecialTokens(command, to);
     for (const char* const raw : {"--raw", "--no-special-tokens"}) {
-        command.get_option(raw)->excludes("--messages", "--system", "--chat-template", "--think");
+        command.get_option(raw)->excludes("--messages", "--system", "--chat-template", "--think", "--reasoning-effort");
     }
     addLineEnds(command, to);
     addDecoding(command, to);
@@ -146,7 +149,8 @@ void addTokenize(CLI::App& command, Arguments& to) {
     addWholeText(command, to);
     const CLI::Option* const file = command.get_option("--file")->required(false);
     requireAnyOf(command, {file, addConversation(command, to)->excludes("--file")});
-    for (const char* const name : {"--chat-template", "--think"}) command.get_option(name)->needs("--messages");
+    for (const char* const name : {"--chat-template", "--think", "--reasoning-effort"})
+        command.get_option(name)->needs("--messages");
     command.add_flag("--offsets", to.offsets, "Also give each token's bytes in the text, and its word")
         ->excludes("--messages");
 }
@@ -173,6 +177,14 @@ void addServe(CLI::App& command, Arguments& to) {
     addChatTemplate(command, to);
     addGenerationConfig(command, to);
     addImageMemory(command, to);
+}
+
+void addQuantize(CLI::App& command, Arguments& to) {
+    addModel(command, to);
+    command.add_option("--weights", to.weights, "The form to give the matrices of the blocks")
+        ->required()
+        ->check(CLI::IsMember({"fp8", "int4", "int4-g64", "int4-g32"}));
+    command.add_option("--output", to.output, "The folder to make")->required()->type_name("FOLDER");
 }
 
 void addEncoding(CLI::App& command, Arguments& to) {
@@ -280,6 +292,7 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
     rerank.add_option("--query", arguments.query, "What the lines are compared with")->required();
     addTop(rerank, arguments, "How many lines to give [all]");
     addTokenize(add("tokenize", Command::Tokenize, "Give the token ids of a text or a conversation"), arguments);
+    addQuantize(add("quantize", Command::Quantize, "Write a quantized copy of a model"), arguments);
     addTrain(add("train", Command::Train, "Fine-tune a language model or a text classifier on a file"), arguments);
 
     std::vector<std::string> lastFirst;

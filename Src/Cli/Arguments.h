@@ -17,6 +17,7 @@ enum class Command : std::uint8_t {
     Embed,
     Footprint,
     Generate,
+    Quantize,
     Rerank,
     Score,
     Serve,
@@ -61,6 +62,7 @@ struct Arguments {
     std::optional<std::int64_t> cacheTokens;
     bool noReplay = false;
     std::optional<std::string> cache;
+    std::optional<int> snapshots;
     std::optional<int> speculate;
     std::optional<std::string> draft;
 
@@ -75,6 +77,7 @@ struct Arguments {
     std::optional<std::string> system;
     std::optional<std::string> chatTemplate;
     std::optional<bool> think;
+    std::optional<std::string> reasoningEffort;
 
     std::optional<std::int64_t> maxTokens;
     std::optional<std::int64_t> minTokens;
@@ -109,6 +112,8 @@ struct Arguments {
     bool normalize = false;
     bool tokens = false;
     std::optional<std::string> aggregation;
+
+    std::string output;  ///< Of a quantized model.
 
     bool train = false;  ///< For a footprint.
     TrainingArguments training;

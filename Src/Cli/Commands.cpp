@@ -91,6 +91,7 @@ void runCommand(const Arguments& arguments) {
         case Command::Embed: return embed(arguments);
         case Command::Footprint: return footprint(arguments);
         case Command::Generate: return generate(arguments);
+        case Command::Quantize: return quantize(arguments);
         case Command::Rerank: return rerank(arguments);
         case Command::Score: return score(arguments);
         case Command::Serve: return serve(arguments);

@@ -26,6 +26,7 @@ void score(const Arguments& arguments);
 void embed(const Arguments& arguments);
 void classify(const Arguments& arguments);
 void rerank(const Arguments& arguments);
+void quantize(const Arguments& arguments);
 void train(const Arguments& arguments);
 
 }  // namespace keel::cli

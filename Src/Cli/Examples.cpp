@@ -40,6 +40,7 @@ constexpr std::array examples{
     Example{"tokenize", anyModel, " --file essay.txt"},
     Example{"tokenize", anyModel, " --file essay.txt --offsets"},
     Example{"tokenize", anyModel, " --messages chat.json --json"},
+    Example{"quantize", chatModel, " --weights int4 --output small"},
     Example{"train", chatModel, " --file chats.jsonl --lora 16 --output tuned", true},
     Example{"train", " openai-community/gpt2", " --file book.txt --steps 500 --output tuned --resume"},
     Example{"train", " google-bert/bert-base-uncased", " --file reviews.jsonl --validate held.jsonl --output tuned"},

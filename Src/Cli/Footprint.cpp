@@ -33,12 +33,9 @@ std::int64_t fitContext(const Arguments& arguments, const DeviceSpec& target, co
     GeneratorOptions options = generatorOptionsOf(arguments);
     if (const auto context = Generator::longestContext(target, model, budget.usable(), options)) return *context;
     options.context = 1;
-    throw std::runtime_error(
-        formatted("no context fits in {}: even one token takes {}{}", formatBytes(budget.whole),
-                  formatBytes(Generator::footprint(target, model, options).peak()),
-                  budget.headroom > 0
-                      ? formatted(", and {} is left for the driver (see --headroom)", formatBytes(budget.headroom))
-                      : ""));
+    throw std::runtime_error(formatted("no context fits in {}: even one token takes {}{}", formatBytes(budget.whole),
+                                       formatBytes(Generator::footprint(target, model, options).peak()),
+                                       budget.describeHeadroom()));
 }
 
 /// A model's memory, and the sizes that it was planned for.
@@ -48,6 +45,15 @@ struct Planned {
     Json sizes;
     std::string description;
 };
+
+/// What one more snapshot would add.
+std::size_t recurrentStateBytes(const DeviceSpec& target, const ModelConfig& model, GeneratorOptions options) {
+    options.draft.reset();
+    options.snapshots = 0;
+    const std::size_t without = Generator::footprint(target, model, options).state;
+    options.snapshots = 1;
+    return Generator::footprint(target, model, options).state - without;
+}
 
 Planned plan(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model) {
     if (model.generatesByDefault()) {
@@ -62,9 +68,10 @@ Planned plan(const Arguments& arguments, const DeviceSpec& target, const ModelCo
     }
     if (arguments.budget)
         throw std::runtime_error("--budget finds a context for a model that generates text; this is an encoder");
-    if (arguments.cache || arguments.cacheTokens || arguments.speculate || arguments.draft)
+    if (arguments.cache || arguments.cacheTokens || arguments.snapshots || arguments.speculate || arguments.draft)
         throw std::runtime_error(
-            "--cache, --cache-tokens, --speculate and --draft are for a model that generates text; this is an encoder");
+            "--cache, --cache-tokens, --snapshots, --speculate and --draft are for a model that generates text; "
+            "this is an encoder");
     if (model.spec().imageEncoder) {
         const ImageClassifierOptions given = imageOptionsOf(arguments);
         const ImageEncoderOptions options = ImageEncoder::resolve(target, model, given.model);
@@ -85,22 +92,42 @@ struct Part {
     const char* key;
     const char* label;
     std::size_t bytes;
+    std::string note;  ///< If there is one, the row only explains the one above it.
 };
 
-void print(const Arguments& arguments, const DeviceSpec& target, const Planned& planned,
+std::vector<Part> partsOfState(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model,
+                               const Footprint& bytes) {
+    if (!model.generatesByDefault()) return {{"state", "state", bytes.state}};
+    if (!model.spec().decoder.value().isRecurrent) return {{"state", "KV cache", bytes.state}};
+    const GeneratorOptions options = Generator::resolve(target, model, generatorOptionsOf(arguments));
+    return {{"state", "cache, states", bytes.state},
+            {"recurrentState", "  each state", recurrentStateBytes(target, model, options),
+             formatted("of recurrent layers: {} running{}, and --snapshots {}", options.sequences,
+                       options.speculativeTokens > 0 ? ", one for each guess" : "", options.snapshots.value())}};
+}
+
+/// `stored` says how the folder is quantized, if it is.
+void print(const Arguments& arguments, const DeviceSpec& target, const std::string& stored, const Planned& planned,
            const std::vector<Part>& parts) {
     const Footprint& bytes = planned.bytes;
-    const std::string format = arguments.weights.value_or(std::string{toString(planned.type)});
+    const std::string format =
+        arguments.weights.value_or(std::string{stored.empty() ? toString(planned.type) : "stored"});
     Json result{{"target", target.name}, {"type", toString(planned.type)}, {"weightFormat", format}};
     result.update(planned.sizes);
-    std::string table = formatted("{} on {}: {}\n", format, target.name, planned.description);
+    std::string weights = format;
+    if (!stored.empty()) {
+        result["storedQuantization"] = stored;
+        weights = arguments.weights ? formatted("{} from {}", format, stored) : formatted("{} as stored", stored);
+    }
+    std::string table = formatted("{} on {}: {}\n", weights, target.name, planned.description);
     const auto addRow = [&](const char* key, const char* label, std::size_t size, const char* note = nullptr) {
         result[key] = size;
         table += formatted("  {:<13}{:>10}  {}", label, formatBytes(size),
                            note != nullptr ? note : bar(size, bytes.total(), 40));
         table.erase(table.find_last_not_of(' ') + 1) += '\n';
     };
-    for (const Part& part : parts) addRow(part.key, part.label, part.bytes);
+    for (const Part& part : parts)
+        addRow(part.key, part.label, part.bytes, part.note.empty() ? nullptr : part.note.c_str());
     addRow("total", "total", bytes.total(), "");
     addRow("loadStaging", "load staging", bytes.loadStaging, "only while loading");
     if (bytes.images > 0) addRow("images", "images", bytes.images, "at most");
@@ -122,11 +149,13 @@ void footprintOfTraining(const Arguments& arguments) {
     const ModelFiles files = filesOf(arguments);
     const DeviceSpec target = targetOf(arguments);
     const auto data = arguments.file.empty() ? std::nullopt : std::optional{inputOf(arguments)};
-    const FineTuningPlan run =
-        namingBadLines([&] { return FineTuner::plan(target, files, data, trainingOptionsOf(arguments, target)); });
+    const FineTuningPlan run = withTrainingOptions(arguments, target, [&](const FineTuningOptions& options) {
+        return FineTuner::plan(target, files, data, options);
+    });
     checkModel(files, {.takesText = false});
     const TrainingFootprint& bytes = run.footprint;
-    print(arguments, target, {bytes.whole, run.options.type.value(), sizesOf(run), describe(run)},
+    print(arguments, target, ModelConfig::read(files).storedQuantization(),
+          {bytes.whole, run.options.type.value(), sizesOf(run), describe(run)},
           {{"weights", "weights", bytes.weights},
            {"gradients", "gradients", bytes.gradients},
            {"optimizer", "optimizer", bytes.optimizer},
@@ -138,18 +167,20 @@ void footprintOfTraining(const Arguments& arguments) {
 void footprint(const Arguments& arguments) {
     if (arguments.train) return footprintOfTraining(arguments);
     const ModelFiles files = filesOf(arguments);
-    const ModelConfig model = ModelConfig::read(files);
+    const ModelConfig model = readModel(files);
     const DeviceSpec target = targetOf(arguments);
-    const Planned planned = plan(arguments, target, model);
+    Planned planned = plan(arguments, target, model);
+    if (!model.spec().omitted.empty()) planned.sizes["omitted"] = model.spec().omitted;
     checkModel(files);
     if (arguments.draft) checkModel(findModelFolder(*arguments.draft), {.takesText = false});
     const Footprint& bytes = planned.bytes;
-    print(arguments, target, planned,
-          {{"weights", "weights", bytes.weights},
-           {"state", model.generatesByDefault() ? "KV cache" : "state", bytes.state},
-           {"activations", "activations", bytes.activations},
-           {"scratch", "scratch", bytes.scratch},
-           {"workspace", "workspace", bytes.workspace}});
+    std::vector<Part> parts{{"weights", "weights", bytes.weights},
+                            {"activations", "activations", bytes.activations},
+                            {"scratch", "scratch", bytes.scratch},
+                            {"workspace", "workspace", bytes.workspace}};
+    const std::vector<Part> state = partsOfState(arguments, target, model, bytes);
+    parts.insert(parts.begin() + 1, state.begin(), state.end());
+    print(arguments, target, model.storedQuantization(), planned, parts);
 }
 
 }  // namespace keel::cli

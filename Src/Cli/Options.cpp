@@ -46,7 +46,8 @@ void addDeviceAndSizes(CLI::App& command, Arguments& to) {
         ->transform(within(1, 1024));
     command
         .add_option("--weights", to.weights, "The form of the weights; fp8 and int4 compute in 16 bits [the folder's]")
-        ->check(CLI::IsMember({"fp32", "bf16", "fp16", "fp8", "int4", "int4-g64", "int4-g32"}));
+        ->check(CLI::IsMember(
+            {"fp32", "bf16", "fp16", "fp8", "int4", "int4-g64", "int4-g32", "fp8-block", "mxfp4", "nvfp4"}));
     command
         .add_option("--context", to.context, "The most tokens in a sequence [the folder's, up to 4096 when generating]")
         ->transform(within<std::int64_t>(1));
@@ -56,9 +57,13 @@ void addDeviceAndSizes(CLI::App& command, Arguments& to) {
     command.add_option("--chunk", to.chunk, "The most tokens in one pass")->transform(within<std::int64_t>(1));
 }
 
-void addPlanning(CLI::App& command, Arguments& to) {
+void addModel(CLI::App& command, Arguments& to) {
     command.add_option("MODEL", to.model, "A Hugging Face folder, or NAME[@REVISION] in the Hugging Face cache")
         ->required();
+}
+
+void addPlanning(CLI::App& command, Arguments& to) {
+    addModel(command, to);
     addAdapter(command, to);
     addDeviceAndSizes(command, to);
 }
@@ -78,6 +83,10 @@ void addCache(CLI::App& command, Arguments& to) {
     command
         .add_option("--cache-tokens", to.cacheTokens, "The KV cache that all sequences share [a full context for each]")
         ->transform(within<std::int64_t>(1));
+    command
+        .add_option("--snapshots", to.snapshots,
+                    "With recurrent layers, the states kept for later prompts to start from [8 more than sequences]")
+        ->transform(within(0, 16384));
 }
 
 void addSpeculation(CLI::App& command, Arguments& to) {

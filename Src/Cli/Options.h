@@ -41,6 +41,7 @@ CLI::Option* addRepeatable(CLI::App& command, const char* name, std::vector<T>& 
     return command.add_option(name, to, description)->allow_extra_args(false);
 }
 
+void addModel(CLI::App& command, Arguments& to);
 void addAdapter(CLI::App& command, Arguments& to);
 void addDeviceAndSizes(CLI::App& command, Arguments& to);
 void addPlanning(CLI::App& command, Arguments& to);

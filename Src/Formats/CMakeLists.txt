@@ -8,7 +8,7 @@ keel_sources(keel-core
     SOURCES
         ImageProcessor.cpp
         JsonValue.cpp SafeTensorsHeader.cpp SentenceConfig.cpp TextSettings.cpp Support/Advice.cpp Support/File.cpp
-        Support/JsonFile.cpp Support/Text.cpp Support/Utf8.cpp
+        Support/JsonFile.cpp Support/OpenFolder.cpp Support/Text.cpp Support/Utf8.cpp
         Support/Environment.cpp Support/MessageArena.cpp Tokenizer/AddedTokens.cpp Tokenizer/BytePairModel.cpp
         Tokenizer/CharacterMap.cpp Tokenizer/PrefixTree.cpp Tokenizer/Tokens.cpp Tokenizer/Traced.cpp
         Tokenizer/UnigramModel.cpp
@@ -18,6 +18,10 @@ keel_sources(keel-core
         TokenizerFolder/ConfiguredTokens.cpp TokenizerFolder/MistralPattern.cpp TokenizerFolder/SentencePieceFile.cpp
         TokenizerFolder/SentencePieceRules.cpp TokenizerFolder/TokenizerClass.cpp TokenizerFolder/TokenizerFolder.cpp
         TokenizerFolder/VocabularyFiles.cpp)
+keel_sources(keel-core
+    PARTITIONS Quantized/Keel.Quantized.ixx Quantized/StoredMatrix.ixx
+    MODULE_UNITS Quantized/QuantizedWeights.cpp Quantized/StoredMatrix.cpp
+    SOURCES Quantized/CompressedTensors.cpp Quantized/Nibbles.cpp Quantized/Scheme.cpp Shards.cpp Support/SharedReads.cpp)
 keel_install_headers(keel-core DLPackTypes.h JsonValue.h SentenceConfig.h)
 target_link_libraries(keel-core PRIVATE $<BUILD_INTERFACE:dlpack::dlpack> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
     PCRE2::8BIT simdutf::simdutf utf8proc::utf8proc)

@@ -121,8 +121,11 @@ StoredTensor SafeTensors::describe(std::string_view name) const {
         fail(file->path(), "tensor " + quote(name) + " has " + std::to_string(entry.extents.size()) +
                                " axes, and the limit is " + std::to_string(TensorShape::maxRank));
     }
+    const ByteFormat byteFormat = entry.typeName == e4m3TypeName   ? ByteFormat::E4M3
+                                  : entry.typeName == e8m0TypeName ? ByteFormat::E8M0
+                                                                   : ByteFormat::Integer;
     try {
-        return {*entry.type, TensorShape{std::span{entry.extents}}};
+        return {*entry.type, TensorShape{std::span{entry.extents}}, byteFormat};
     } catch (const std::invalid_argument& error) {
         fail(file->path(), "tensor " + quote(name) + ": " + error.what());
     }

@@ -46,9 +46,9 @@ constexpr auto storedTypes = std::to_array<StoredType>({{"F32", 32, DType::F32},
                                                         {"F4", 4},
                                                         {"F6_E2M3", 6},
                                                         {"F6_E3M2", 6},
-                                                        {"F8_E4M3", 8},
+                                                        {e4m3TypeName, 8, DType::U8},
                                                         {"F8_E5M2", 8},
-                                                        {"F8_E8M0", 8},
+                                                        {e8m0TypeName, 8, DType::U8},
                                                         {"F8_E4M3FNUZ", 8},
                                                         {"F8_E5M2FNUZ", 8}});
 
@@ -149,8 +149,9 @@ void writeSafeTensorsHeader(PendingFile& file, std::span<const TensorEntry> entr
         };
         if (findInvalidUtf8(entry.name)) failOnName("not UTF-8");
         if (header.root.contains(entry.name)) failOnName("taken");
+        const std::string_view usualName = std::ranges::find(storedTypes, entry.type, &StoredType::type)->name;
         header.root[entry.name] = {{"data_offsets", {offset, offset + entry.bytes}},
-                                   {"dtype", std::ranges::find(storedTypes, entry.type, &StoredType::type)->name},
+                                   {"dtype", entry.typeName.empty() ? usualName : entry.typeName},
                                    {"shape", entry.extents}};
         offset += entry.bytes;
     }

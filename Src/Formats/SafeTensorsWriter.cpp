@@ -26,8 +26,9 @@ constexpr std::size_t pieceBytes = std::size_t{8} << 20;
 std::vector<TensorEntry> layOut(const WeightSource& source) {
     std::vector<TensorEntry> entries;
     for (const std::string& name : source.names()) {
-        const auto [type, shape] = source.describe(name);
+        const auto [type, shape, byteFormat] = source.describe(name);
         entries.push_back({.name = name,
+                           .typeName = byteTypeNames[static_cast<std::size_t>(byteFormat)],
                            .type = type,
                            .extents = {shape.extents().begin(), shape.extents().end()},
                            .bytes = TensorView{nullptr, type, shape}.bytes()});

@@ -16,6 +16,7 @@ module;
 
 #include "Common/Format.h"
 #include "Common/Require.h"
+#include "Compute/PackedWeights.h"
 
 module Keel.Graph;
 
@@ -201,11 +202,15 @@ Value Graph::input(std::string_view name, DType type, const TensorShape& shape) 
 }
 
 Value Graph::weight(std::string_view name, DType type, const TensorShape& shape, WeightOptions options) {
-    if (!isFloating(type)) refuse("weight '{}': expected a floating type, found {}", name, toString(type));
+    const bool isOrder = type == DType::I32 && name.ends_with(inputOrderEnding) && shape.rank() == 1 &&
+                         options.isStatistic && options.parts.size() <= 1;
+    if (!isFloating(type) && !isOrder) refuse("weight '{}': expected a floating type, found {}", name, toString(type));
     if (shape.rank() == 0 || shape.elements() == 0 ||
         ((options.transposed || options.quantization != Quantization::None) && shape.rank() != 2)) {
         refuse("weight '{}' cannot have the shape {}", name, toString(shape));
     }
+    require(options.quantization != Quantization::Stored,
+            "weight '{}': \"stored\" is a choice for a model's folder, and a weight needs a format of its own", name);
     if (options.quantization == Quantization::Int8 && target().type != DeviceType::Cpu) {
         refuse("weight '{}': int8 is only for the CPU, so use fp8", name);
     }

@@ -2,6 +2,8 @@ module;
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
+#include <cstring>
 #include <functional>
 #include <map>
 #include <memory>
@@ -14,12 +16,14 @@ module;
 #include "Common/Format.h"
 #include "Compute/Arithmetic.h"
 #include "Compute/Conversion.h"
+#include "Compute/PackedWeights.h"
 #include "Compute/QuantizedMatrix.h"
 
 module Keel.Graph;
 
 import :DerivedWeights;
 import :Internals;
+import :PackedParts;
 import :Parts;
 import :ReadAhead;
 
@@ -35,6 +39,7 @@ class Loader {
 public:
     Loader(IExecutionContext& context, const PlanData& plan, const LoadProgress& onProgress)
         : context_(context),
+          plan_(plan),
           steps_(context, plan.footprint.pinnedStaging),
           onProgress_(onProgress),
           stagingBytes_(plan.footprint.loadStaging) {
@@ -49,6 +54,7 @@ public:
 
     void load(const TensorInfo& weight, std::byte* to, const WeightsView& weights) {
         if (weight.isQuantized()) return loadQuantized(weight, to, weights.source());
+        if (weight.type == DType::I32) return loadOrder(weight, to, weights.source());
         if (weights.isRandom()) {
             draw(weight, {to, weight.type, weight.shape});
             return report(weight.bytes());
@@ -83,11 +89,17 @@ private:
 
     /// Without a source, the rows are random.
     void loadQuantized(const TensorInfo& weight, std::byte* to, const WeightSource* source) {
-        if (quantizedNames_.empty()) context_.fillBytes(failureFlag(), 0, flagBytes);
+        if (source != nullptr) requireOneOrder(plan_, weight, *source);
         RowsToQuantize block{.from = staging_, .layout = weight.quantized(), .to = to, .failure = failureFlag()};
         const std::int64_t columns = block.layout.columns;
         for (const WeightOptions::Part& part : weight.stored.parts) {
             const std::int64_t rows = part.rows;
+            if (source != nullptr && isPacked(plan_, weight, part, *source)) {
+                copyPacked(*source, weight, part, to, block.firstRow);
+                block.firstRow += rows;
+                continue;
+            }
+            if (quantizedNames_.empty()) context_.fillBytes(failureFlag(), 0, flagBytes);
             quantizedNames_.push_back(part.name);
             block.failureTag = static_cast<std::int32_t>(quantizedNames_.size());
             block.fromType = source != nullptr ? source->describe(part.name).type : weight.type;
@@ -100,10 +112,11 @@ private:
                 if (source == nullptr) {
                     draw(weight, {staging_, block.fromType, {block.rows, columns}});
                 } else if (weight.stored.transposed) {
-                    uploadRuns(staging_, *source, weight, part,
+                    uploadRuns(staging_, *source, part.name, runsOf(weight, part, block.fromType),
                                {first * size, block.rows * size, rows * size, columns});
                 } else {
-                    uploadRuns(staging_, *source, weight, part, {first * columns * size, block.rows * columns * size});
+                    uploadRuns(staging_, *source, part.name, runsOf(weight, part, block.fromType),
+                               {first * columns * size, block.rows * columns * size});
                 }
                 steps_.then([this, block] { detail::internalsOf(context_).quantize(block); });
             }
@@ -111,13 +124,29 @@ private:
         report(weight.bytes());
     }
 
-    /// The runs are those of the part, which may itself be runs of the stored tensor.
-    void uploadRuns(std::byte* to, const WeightSource& source, const TensorInfo& weight,
-                    const WeightOptions::Part& part, const Runs& runs) {
+    void copyPacked(const WeightSource& source, const TensorInfo& weight, const WeightOptions::Part& part,
+                    std::byte* to, std::int64_t firstRow) {
+        for (const PackedSection& section : sectionsOf(weight.quantized())) {
+            const Runs stored = runsOf(weight, part, section);
+            uploadRuns(to + section.offset + firstRow * section.rowBytes, source,
+                       part.name + suffixOf(weight.stored.quantization, section.kind), stored, {0, stored.bytes()});
+        }
+    }
+
+    void loadOrder(const TensorInfo& order, std::byte* to, const WeightSource* source) {
+        const auto inputs = std::make_shared<const std::vector<std::int32_t>>(readOrder(order, source));
+        steps_.upload(to, order.bytes(), false, [inputs](std::size_t offset, std::span<std::byte> piece) {
+            std::memcpy(piece.data(), std::as_bytes(std::span{*inputs}).data() + offset, piece.size());
+        });
+        report(order.bytes());
+    }
+
+    /// The runs are those of a part, which is itself the `stored` runs of a tensor.
+    void uploadRuns(std::byte* to, const WeightSource& source, const std::string& name, const Runs& stored,
+                    const Runs& runs) {
         readsInParallel_ = source.allowsParallelReads();
-        const Runs stored = runsOf(weight, part, source.describe(part.name).type);
-        const auto readStored = [&source, &part](std::size_t offset, std::span<std::byte> piece) {
-            source.read(part.name, offset, piece);
+        const auto readStored = [&source, name](std::size_t offset, std::span<std::byte> piece) {
+            source.read(name, offset, piece);
         };
         const auto readPart = [=](std::size_t offset, std::span<std::byte> piece) {
             stored.forEachIn(offset, piece, readStored);
@@ -135,7 +164,8 @@ private:
         const std::int64_t columns = stored.shape.elements() / rows;
         const std::size_t rowBytes = columns * sizeOf(stored.type);
         const auto uploadRows = [&](std::byte* place, std::int64_t first, std::int64_t count) {
-            uploadRuns(place, source, weight, part, {first * rowBytes, count * rowBytes});
+            uploadRuns(place, source, part.name, runsOf(weight, part, stored.type),
+                       {first * rowBytes, count * rowBytes});
         };
         if (stored.type == weight.type && !transposed) return uploadRows(to, 0, rows);
 
@@ -162,6 +192,7 @@ private:
     }
 
     IExecutionContext& context_;
+    const PlanData& plan_;
     ReadAhead steps_;
     bool readsInParallel_ = true;
     const LoadProgress& onProgress_;
@@ -192,7 +223,12 @@ void checkWeights(const PlanData& plan, const WeightsView& weights) {
     for (const PlacedTensor& weight : plan.named) {
         for (const WeightOptions::Part& part : weight.info.stored.parts) {
             if (!source) throw std::invalid_argument(formatted("the plan needs weights, such as '{}'", part.name));
+            if (weight.info.type == DType::I32) {
+                checkOrder(weight.info, *source);
+                continue;
+            }
             checkStored(weight.info, part, *source);
+            if (isPacked(plan, weight.info, part, *source)) checkPacked(weight.info, part, *source);
         }
     }
 }

@@ -136,7 +136,7 @@ public:
     }
 
     void read(std::string_view name, std::size_t offset, std::span<std::byte> bytes) const override {
-        const auto [type, shape] = describe(name);
+        const auto [type, shape, byteFormat] = describe(name);
         const std::size_t size = shape.elements() * sizeOf(type);
         if (offset > size || bytes.size() > size - offset) {
             throw std::out_of_range(formatted("a read runs past the end of '{}'", name));

@@ -190,7 +190,7 @@ void checkFactors(const SafeTensors& tensors, const LowRankUpdate& update, std::
     if (update.a.empty() || update.b.empty())
         fail(tensors.origin(), "has " + quote(update.a + update.b) + " without its other factor");
     for (const auto& [name, axis] : {std::pair{update.a, 0}, std::pair{update.b, 1}}) {
-        const auto [type, shape] = tensors.describe(name);
+        const auto [type, shape, byteFormat] = tensors.describe(name);
         if (isFloating(type) && shape.rank() >= 2 && shape[axis] == rank) continue;
         fail(tensors.origin(), formatted("expected tensor '{}' to be floating-point and of rank {}, as "
                                          "adapter_config.json says; found {} {}",

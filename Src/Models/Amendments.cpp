@@ -4,6 +4,7 @@ module;
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <stdexcept>
@@ -12,12 +13,14 @@ module;
 #include <vector>
 
 #include "Formats/ImageProcessor.h"
+#include "Formats/Quantized/Scheme.h"
 #include "Formats/Support/File.h"
 #include "Formats/Support/JsonFile.h"
 
 module Keel.Models;
 
 import :Amendments;
+import :StoredFormats;
 
 namespace keel {
 namespace {
@@ -104,12 +107,14 @@ const CheckpointNames& namesOf(const ModelSpec& spec) {
 std::optional<std::string> findAmendments(const ModelFiles& files, const JsonValue& config, const ModelFamily& family,
                                           const ModelSpec& spec, LoadRules& rules) {
     if (rules.adapter) requireSameTask(rules.adapter->config, spec);
-    const std::optional<SafeTensors> stored = rules.adapter || rules.tiedTo ? tryToOpen(files.base()) : std::nullopt;
+    const bool asksWeights = rules.adapter || rules.tiedTo || rules.quantization;
+    const std::optional<SafeTensors> stored = asksWeights ? tryToOpen(files.base()) : std::nullopt;
     Patch patch = inputSizeOf(files.preprocessor(), config, spec);
     if (!stored) return textOf(patch);
 
     const CheckpointNames& names = namesOf(spec);
     const Checkpoint checkpoint{*stored, names, rules};
+    if (rules.quantization) rules.storedFormats = formatsIn(checkpoint);
     const std::string head = names.head + ".weight";
     if (rules.tiedTo && checkpoint.contains(head)) {
         if (checkpoint.areEqual(head, *rules.tiedTo + ".weight")) {
@@ -120,7 +125,8 @@ std::optional<std::string> findAmendments(const ModelFiles& files, const JsonVal
     }
     if (rules.adapter && (spec.decoder || spec.textEncoder)) {
         const std::int64_t stated = spec.decoder ? spec.decoder->vocabulary : spec.textEncoder->vocabulary;
-        const std::int64_t found = vocabularyOf(checkpoint, {*stored, names, {.tiedTo = rules.tiedTo}}, stated);
+        const std::int64_t found = vocabularyOf(
+            checkpoint, {*stored, names, {.tiedTo = rules.tiedTo, .quantization = rules.quantization}}, stated);
         if (found != stated) (config["text_config"].isObject() ? patch["text_config"] : patch)["vocab_size"] = found;
     }
     if (!spec.decoder && checkpoint.isReplaced(head))

@@ -20,10 +20,15 @@ module;
 
 #include "Common/Format.h"
 #include "Common/Require.h"
+#include "Compute/PackedWeights.h"
+#include "Formats/Quantized/Scheme.h"
+#include "Formats/Support/SharedReads.h"
 
 module Keel.Models;
 
+import Keel.Quantized;
 import :Checkpoint;
+import :StackedExperts;
 
 namespace keel {
 namespace {
@@ -58,31 +63,56 @@ void requireTied(const Checkpoint& checkpoint, const std::string& head, const st
                   checkpoint.origin(), checkpoint.storedName(head), checkpoint.storedName(embedding)));
 }
 
-void requireUnquantized(const Checkpoint& checkpoint, std::string_view name) {
-    const DType type = checkpoint.describe(name).type;
-    if (type != DType::I8 && type != DType::U8 && type != DType::I32) return;
-    throw std::runtime_error(
-        formatted("{}: tensor '{}' is {}, so the weights are already quantized; use the model's original ones",
-                  checkpoint.origin(), checkpoint.storedName(name), toString(type)));
+void requireUnquantized(const StackedExperts& weights, const std::string& name) {
+    const StoredTensor tensor = weights.describe(name);
+    const DType type = tensor.type;
+    if ((type != DType::I8 && type != DType::U8 && type != DType::I32) || name.ends_with(inputOrderEnding)) return;
+    throw std::runtime_error(formatted(
+        "{}: tensor '{}' is {}, so the weights are already quantized, but it has no scales or config.json has no "
+        "quantization_config for them",
+        weights.origin(), weights.storedName(weights.sourcesOf(name).front()),
+        tensor.byteFormat == ByteFormat::E4M3 ? "F8_E4M3" : toString(type)));
 }
 
-void requireSuited(const Checkpoint& checkpoint, const CheckpointNames& names, const LoadRules& rules,
-                   const Plan& plan) {
-    if (names.tiedTo && rules.tieHoldsIn != checkpoint.version())
-        requireTied(checkpoint, names.head + ".weight", *names.tiedTo + ".weight");
-    const std::vector<std::string> storedNames = plan.storedNames();
-    const std::set<std::string_view> used(storedNames.begin(), storedNames.end());
-    for (const std::string& name : checkpoint.names()) {
+/// AutoGPTQ saved a bias of zeros with each layer that has none.
+bool isSpareBias(const WeightSource& weights, std::string_view name) {
+    constexpr std::string_view ending = ".bias";
+    if (!name.ends_with(ending)) return false;
+    const std::string matrix = formatted("{}.weight", name.substr(0, name.size() - ending.size()));
+    const StoredTensor bias = weights.describe(name);
+    if (!weights.contains(matrix) || bias.shape != TensorShape{weights.describe(matrix).shape.rows()}) return false;
+    std::vector<std::byte> bytes(bias.shape.elements() * sizeOf(bias.type));
+    weights.read(name, 0, bytes);
+    return std::ranges::count(bytes, std::byte{0}) == std::ssize(bytes);
+}
+
+void requireSuited(const StackedExperts& weights, const CheckpointNames& names, const LoadRules& rules,
+                   const std::vector<std::string>& wanted) {
+    const std::set<std::string_view> used(wanted.begin(), wanted.end());
+    const bool isGptq = rules.quantization && rules.quantization->method == "gptq";
+    for (const std::string& name : weights.names()) {
         if (used.contains(name)) {
-            requireUnquantized(checkpoint, name);
+            requireUnquantized(weights, name);
             continue;
         }
         const auto endsName = [&](std::string_view ending) { return name.ends_with(ending); };
-        if (name.starts_with(names.blocks) && std::ranges::none_of(names.ignored, endsName)) {
+        if (name.starts_with(names.blocks) && std::ranges::none_of(names.ignored, endsName) &&
+            !(isGptq && isSpareBias(weights, name))) {
             throw std::runtime_error(formatted("{}: tensor '{}' has no place in the model that config.json describes",
-                                               checkpoint.origin(), checkpoint.storedName(name)));
+                                               weights.origin(), weights.storedName(name)));
         }
     }
+}
+
+/// The checkpoint as the plan reads it.
+std::unique_ptr<const StackedExperts> suitedTo(const Plan& plan, std::unique_ptr<const Checkpoint> checkpoint,
+                                               const CheckpointNames& names, const LoadRules& rules) {
+    if (names.tiedTo && rules.tieHoldsIn != checkpoint->version())
+        requireTied(*checkpoint, names.head + ".weight", *names.tiedTo + ".weight");
+    const std::vector<std::string> wanted = plan.storedNames();
+    auto weights = std::make_unique<const StackedExperts>(std::move(checkpoint), names, wanted);
+    requireSuited(*weights, names, rules, wanted);
+    return weights;
 }
 
 /// sentence-transformers keeps the weights of each Dense module in a file of its own.
@@ -114,16 +144,23 @@ std::string densePrefix(std::size_t index) {
 
 Checkpoint::Checkpoint(const WeightSource& stored, const CheckpointNames& naming, const LoadRules& rules,
                        const std::vector<std::string>& transposed)
-    : stored_(stored),
+    : expanded_(rules.quantization ? std::make_unique<formats::QuantizedWeights>(stored, *rules.quantization)
+                                   : nullptr),
+      stored_(expanded_ ? *expanded_ : stored),
       origin_(stored.origin()),
       inHead_(naming.head + "."),
       headLayers_(naming.headLayers),
-      prefix_(prefixOf(stored.names(), naming)) {
-    for (const std::string& name : stored.names()) {
-        const auto [entry, isNew] = tensors_.emplace(graphName(name, prefix_, naming), AdaptedTensor{&stored, name});
+      prefix_(prefixOf(stored_.names(), naming)) {
+    for (const std::string& name : stored_.names()) {
+        const auto [entry, isNew] = tensors_.emplace(graphName(name, prefix_, naming), AdaptedTensor{&stored_, name});
         if (isNew) continue;
         throw std::runtime_error(
             formatted("{}: tensors '{}' and '{}' are two names for one weight", origin_, entry->second.name, name));
+    }
+    for (const std::string& name : transposed) {
+        if (packedFormatOf(*this, name) == Quantization::None) continue;
+        throw std::runtime_error(formatted("{}: '{}' is quantized, which Keel does not support in a transposed layer",
+                                           origin_, storedName(name)));
     }
     if (rules.tiedTo) {
         // Of two tied tensors, writers keep either or both.
@@ -180,6 +217,10 @@ void Checkpoint::apply(const Adapter& adapter, const CheckpointNames& naming, co
 
 AdaptedTensor Checkpoint::find(std::string_view name) const {
     if (const auto found = tensors_.find(name); found != tensors_.end()) return found->second;
+    // A matrix's sections are of no use once an adapter has changed it.
+    const auto [matrix, suffix] = splitSuffix(name);
+    if (const auto found = tensors_.find(matrix); found != tensors_.end() && found->second.update == nullptr)
+        return {found->second.source, found->second.name + suffix};
     return {&stored_, formatted("{}{}", isInHead(name) ? "" : prefix_, name)};
 }
 
@@ -233,6 +274,14 @@ std::vector<std::string> Checkpoint::names() const {
     return {keys.begin(), keys.end()};
 }
 
+bool Checkpoint::contains(std::string_view name) const {
+    if (tensors_.contains(name)) return true;
+    const auto [matrix, suffix] = splitSuffix(name);
+    const auto found = tensors_.find(matrix);
+    if (found == tensors_.end() || found->second.update != nullptr) return false;
+    return found->second.source->contains(found->second.name + suffix);
+}
+
 StoredTensor Checkpoint::describe(std::string_view name) const {
     const AdaptedTensor tensor = find(name);
     return tensor.update != nullptr ? merger_.value().describe(tensor) : tensor.source->describe(tensor.name);
@@ -242,6 +291,16 @@ void Checkpoint::read(std::string_view name, std::size_t offset, std::span<std::
     const AdaptedTensor tensor = find(name);
     if (tensor.update != nullptr) return merger_.value().read(tensor, offset, bytes);
     tensor.source->read(tensor.name, offset, bytes);
+}
+
+std::unique_ptr<const detail::RenamedWeights> openWithModules(const ModelConfig& model, const CheckpointNames& names,
+                                                              const Plan& plan, const WeightSource& stored,
+                                                              std::deque<SafeTensors>& moduleFiles) {
+    const LoadRules& rules = LoadRules::of(model);
+    auto checkpoint = std::make_unique<Checkpoint>(stored, names, rules, plan.transposedNames());
+    if (const auto& encoder = model.spec().textEncoder)
+        addDenseModules(encoder->sentence, plan.storedNames(), moduleFiles, *checkpoint);
+    return suitedTo(plan, std::move(checkpoint), names, rules);
 }
 
 Network bindCheckpoint(IExecutionContext& context, const ModelConfig& model, const CheckpointNames& names,
@@ -254,21 +313,15 @@ Network bindCheckpoint(IExecutionContext& context, const ModelConfig& model, con
         return {context, plan, weights, options};
     }
 
-    std::deque<SafeTensors> denseFiles;
-    Checkpoint checkpoint{*weights.source(), names, rules, plan.transposedNames()};
-    if (const auto& encoder = model.spec().textEncoder)
-        addDenseModules(encoder->sentence, plan.storedNames(), denseFiles, checkpoint);
-    requireSuited(checkpoint, names, rules, plan);
-    return {context, plan, checkpoint, options};
+    std::deque<SafeTensors> moduleFiles;
+    return {context, plan, *openWithModules(model, names, plan, *weights.source(), moduleFiles), options};
 }
 
 std::unique_ptr<const detail::RenamedWeights> detail::openCheckpoint(const ModelConfig& model,
                                                                      const CheckpointNames& names, const Plan& plan,
                                                                      const WeightSource& stored) {
     const LoadRules& rules = LoadRules::of(model);
-    auto checkpoint = std::make_unique<const Checkpoint>(stored, names, rules, plan.transposedNames());
-    requireSuited(*checkpoint, names, rules, plan);
-    return checkpoint;
+    return suitedTo(plan, std::make_unique<Checkpoint>(stored, names, rules, plan.transposedNames()), names, rules);
 }
 
 }  // namespace keel

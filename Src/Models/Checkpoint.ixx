@@ -1,6 +1,7 @@
 module;
 
 #include <cstddef>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -10,8 +11,11 @@ module;
 #include <string_view>
 #include <vector>
 
+#include "Formats/Quantized/Scheme.h"
+
 module Keel.Models:Checkpoint;
 
+import Keel.Formats;
 import Keel.Graph;
 import :Adapter;
 import :Merger;
@@ -20,6 +24,8 @@ import :ModelFamily;
 import :Support;
 
 namespace keel {
+
+using PoliciesByName = std::map<std::string, ParameterPolicy, std::less<>>;
 
 /// What reading a folder found out about its weights, for the load to follow.
 struct LoadRules {
@@ -31,9 +37,12 @@ struct LoadRules {
     /// The version() of the weights in which they were found equal. They can be a quarter of a small model, so the load
     /// does not compare them again.
     std::optional<std::string> tieHoldsIn;
+    std::optional<formats::QuantizationScheme> quantization;
+    /// Of the matrices that are quantized, by the graph's names, if the weights were there to say.
+    std::optional<PoliciesByName> storedFormats;
 };
 
-/// Stored weights under a graph's names, with any adapter merged in.
+/// Stored weights under a graph's names, with any quantized ones expanded and any adapter merged in.
 class Checkpoint final : public detail::RenamedWeights {
 public:
     /// `transposed` names the matrices that are stored as [inputs, outputs].
@@ -52,7 +61,7 @@ public:
 
     std::string origin() const override { return origin_; }
     std::vector<std::string> names() const override;
-    bool contains(std::string_view name) const override { return tensors_.contains(name); }
+    bool contains(std::string_view name) const override;
     StoredTensor describe(std::string_view name) const override;
     void read(std::string_view name, std::size_t offset, std::span<std::byte> bytes) const override;
     bool allowsParallelReads() const noexcept override { return stored_.allowsParallelReads(); }
@@ -63,6 +72,7 @@ private:
     AdaptedTensor find(std::string_view name) const;
     bool isInHead(std::string_view name) const;
 
+    std::unique_ptr<const WeightSource> expanded_;
     const WeightSource& stored_;
     std::string origin_;
     std::string inHead_;
@@ -74,6 +84,11 @@ private:
 
 /// What the names of a sentence-transformers Dense module's tensors start with in a graph.
 std::string densePrefix(std::size_t index);
+
+/// As openCheckpoint, with the weights of any sentence-transformers modules, whose files it leaves in `moduleFiles`.
+std::unique_ptr<const detail::RenamedWeights> openWithModules(const ModelConfig& model, const CheckpointNames& names,
+                                                              const Plan& plan, const WeightSource& stored,
+                                                              std::deque<SafeTensors>& moduleFiles);
 
 /// Binds a model's plan to a checkpoint, under any of the names that transformers has saved its tensors by. It throws
 /// as openCheckpoint does.

@@ -80,6 +80,7 @@ ImageEncoderOptions ImageEncoder::resolve(const DeviceSpec& target, const ModelC
     require(batch > 0 && batch * encoder->tokens <= mostTokens,
             "expected a batch of one image or more, with up to {} tokens in all; found {} of {} tokens", mostTokens,
             batch, encoder->tokens);
+    options.quantization = detail::resolveQuantization(model, options.type, options.quantization);
     options.type = detail::resolveType(model, options.type, options.quantization);
     options.batch = batch;
     return options;

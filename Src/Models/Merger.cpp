@@ -50,7 +50,7 @@ bool takesTranspose(const AdaptedTensor& tensor) {
 }  // namespace
 
 StoredTensor Merger::describe(const AdaptedTensor& tensor) const {
-    const auto [type, shape] = tensor.source->describe(tensor.name);
+    const auto [type, shape, byteFormat] = tensor.source->describe(tensor.name);
     if (!isFloating(type)) return {type, shape};  // For the load to refuse.
     const TensorShape a = factors_.describe(tensor.update->a).shape;
     const TensorShape b = factors_.describe(tensor.update->b).shape;

@@ -6,6 +6,7 @@ module;
 #include <filesystem>
 #include <functional>
 #include <limits>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -16,6 +17,7 @@ module;
 
 #include "Common/Require.h"
 #include "Formats/Limits.h"
+#include "Formats/Quantized/Scheme.h"
 #include "Formats/SentenceConfig.h"
 #include "Formats/Support/Advice.h"
 #include "Formats/Support/File.h"
@@ -117,13 +119,8 @@ void requireStockClasses(const JsonValue& config, const Families& families) {
 
 /// Settings that transformers honours in any family, and that no graph could.
 void requireRunnable(const JsonValue& section, bool isDecoder) {
-    for (const char* const key : {"quantization_config", "quantization"}) {
-        const JsonValue packing = section[key];
-        if (!packing.isTruthy()) continue;
-        const bool namesMethod = packing.isObject() && packing["quant_method"].exists();
-        (namesMethod ? packing["quant_method"] : packing)
-            .unsupported("the weights are already quantized, so use the model's original ones");
-    }
+    if (const JsonValue mlx = section["quantization"]; mlx.isTruthy())
+        mlx.unsupported("the weights are already quantized, so use the model's original ones");
     if (const JsonValue file = section.optional("transformers_weights");
         file.exists() && file.text() != "model.safetensors" && file.text() != "model.safetensors.index.json") {
         file.unsupported("rename the file to model.safetensors, and remove this key");
@@ -133,6 +130,17 @@ void requireRunnable(const JsonValue& section, bool isDecoder) {
         if (section[key].isTruthy()) section[key].unsupported();
     }
     if (section.optional("is_causal").boolean(isDecoder) != isDecoder) section["is_causal"].unsupported();
+}
+
+std::optional<QuantizationScheme> readQuantization(const JsonValue& config, const ModelSpec& spec) {
+    const JsonValue own = config["quantization_config"];
+    const JsonValue packing = own.isTruthy() ? own : config.optional("text_config")["quantization_config"];
+    if (!packing.isTruthy()) return std::nullopt;
+    QuantizationScheme scheme = QuantizationScheme::read(packing);
+    // Their families fold other weights into the matrices as they load.
+    if (!spec.decoder && !spec.textEncoder)
+        packing["quant_method"].unsupported("an image model needs its original weights");
+    return scheme;
 }
 
 DType readTypeHint(const JsonValue& config) {
@@ -235,7 +243,7 @@ ModelConfig ModelConfig::read(const ModelFiles& files, const Families& families)
     }
     const JsonValue config = readJson(folder / "config.json");
     ModelSpec spec = readSpec(config, &files, families);
-    LoadRules rules{.tiedTo = namesOf(spec).tiedTo};
+    LoadRules rules{.tiedTo = namesOf(spec).tiedTo, .quantization = readQuantization(config, spec)};
     if (files.adapter()) rules.adapter.emplace(*files.adapter());
     if (const auto patch = findAmendments(files, config, findFamily(config["model_type"], families), spec, rules))
         spec = readSpec(readPatchedJson(folder / "config.json", *patch), &files, families);
@@ -246,8 +254,13 @@ ModelConfig ModelConfig::read(const ModelFiles& files, const Families& families)
 ModelConfig ModelConfig::fromJson(std::string_view text, const Families& families) {
     const JsonValue config = parseJson(text, "the configuration");
     ModelSpec spec = readSpec(config, nullptr, families);
-    auto rules = std::make_shared<const LoadRules>(LoadRules{.tiedTo = namesOf(spec).tiedTo});
+    auto rules = std::make_shared<const LoadRules>(
+        LoadRules{.tiedTo = namesOf(spec).tiedTo, .quantization = readQuantization(config, spec)});
     return {config["model_type"].text(), readTypeHint(config), std::move(spec), std::move(rules)};
+}
+
+std::string ModelConfig::storedQuantization() const {
+    return rules_->quantization ? rules_->quantization->method : "";
 }
 
 ModelConfig::ModelConfig(std::string_view ofType, DType weightType, ModelSpec spec,

@@ -13,8 +13,12 @@ module;
 
 #include "Common/Format.h"
 #include "Common/Require.h"
+#include "Formats/Quantized/Scheme.h"
 
 module Keel.Models;
+
+import :Checkpoint;
+import :StoredFormats;
 
 namespace keel::detail {
 
@@ -26,12 +30,21 @@ void readWeightsName(std::string_view format, std::optional<DType>& type, Quanti
         return;
     }
     using enum Quantization;
-    for (const Quantization quantized : {Fp8, Int4, Int4Group64, Int4Group32}) {
+    for (const Quantization quantized : {Fp8, Int4, Int4Group64, Int4Group32, Fp8Block, Mxfp4, Nvfp4}) {
         if (format != toString(quantized)) continue;
         quantization = quantized;
         return;
     }
-    refuse("unknown weights '{}': expected fp32, bf16, fp16, fp8, int4, int4-g64 or int4-g32", format);
+    refuse("unknown weights '{}': expected fp32, bf16, fp16, fp8, int4, int4-g64, int4-g32, fp8-block, mxfp4 or nvfp4",
+           format);
+}
+
+Quantization resolveQuantization(const ModelConfig& model, std::optional<DType> type, Quantization quantization) {
+    if (quantization != Quantization::Stored && (type || quantization != Quantization::None)) return quantization;
+    const LoadRules& rules = LoadRules::of(model);
+    if (!rules.quantization) return Quantization::None;
+    // What keel quantize left alone, such as the head, is quantized as it loads, just as the original's would be.
+    return rules.adapter ? Quantization::Stored : rules.quantization->writtenAs.value_or(Quantization::Stored);
 }
 
 DType resolveType(const ModelConfig& model, std::optional<DType> type, Quantization quantization) {
@@ -43,7 +56,8 @@ DType resolveType(const ModelConfig& model, std::optional<DType> type, Quantizat
     return resolved;
 }
 
-PolicyByName quantizeBlocks(const ModelConfig& /*model*/, const CheckpointNames& names, Quantization quantization) {
+PolicyByName quantizeBlocks(const ModelConfig& model, const CheckpointNames& names, Quantization quantization) {
+    if (quantization == Quantization::Stored) return storedPolicy(model, names);
     return [blocks = names.blocks, quantization](std::string_view name) {
         return ParameterPolicy{name.starts_with(blocks) ? quantization : Quantization::None};
     };

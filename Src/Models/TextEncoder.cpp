@@ -245,6 +245,7 @@ TextEncoderOptions TextEncoder::resolve(const DeviceSpec& target, const ModelCon
     const std::int64_t usualChunk = target.type == DeviceType::Cpu ? 1024 : 16384;
     const std::int64_t chunk = options.chunk.value_or(options.sequences ? *options.sequences * context : usualChunk);
     require(chunk > 0 && chunk <= largestPass, "expected a chunk of 1 to {} tokens, found {}", largestPass, chunk);
+    options.quantization = detail::resolveQuantization(model, options.type, options.quantization);
     options.type = detail::resolveType(model, options.type, options.quantization);
     options.context = context;
     options.chunk = std::max(chunk, context);

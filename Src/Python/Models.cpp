@@ -65,6 +65,15 @@ std::optional<std::int64_t> longestContext(const fs::path& name, std::string_vie
     });
 }
 
+void quantize(const fs::path& name, const fs::path& output, std::string_view weights) {
+    const ModelFiles files = filesOf(name, std::nullopt);
+    GeneratorOptions options;
+    options.setWeights(weights);
+    withoutGil([&] {
+        saveQuantized(files, output, options.quantization, [](std::size_t, std::size_t) { checkInterrupts(); });
+    });
+}
+
 nb::list describeDevices() {
     nb::list all;
     for (const DeviceId device : withoutGil(listDevices).devices) {
@@ -95,6 +104,7 @@ ServiceOptions serviceOptionsOf(Keywords& keywords) {
     generator.sequences = keywords.take<int>("sequences").value_or(generator.sequences);
     generator.chunk = keywords.take<std::int64_t>("chunk");
     generator.cacheTokens = keywords.take<std::int64_t>("cache_tokens");
+    generator.snapshots = keywords.take<int>("snapshots");
     generator.speculativeTokens = keywords.take<int>("speculate");
     if (const auto draft = keywords.take<fs::path>("draft")) generator.draft.emplace(folderOf(*draft));
     if (const auto cache = keywords.take<std::string>("cache")) {
@@ -149,6 +159,7 @@ void bindModels(nb::module_& module) {
     module.def("devices", describeDevices);
     module.def("footprint", footprintOf, "model"_a, "target"_a, "options"_a);
     module.def("longest_context", longestContext, "model"_a, "target"_a, "budget"_a.none(), "options"_a);
+    module.def("quantize", quantize, "model"_a, "output"_a, "weights"_a);
 }
 
 }  // namespace keel::python

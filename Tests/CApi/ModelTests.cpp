@@ -253,6 +253,20 @@ TEST_CASE("keel.h plans an FP8 cache and a draft model", "[capi][models]") {
     CHECK_FAILS(keelModelFootprint(folder.c_str(), "h100", &options, &found), KEEL_INVALID_ARGUMENT, "expected fp8");
 }
 
+TEST_CASE("keel.h plans snapshots, and none for -1", "[capi][models]") {
+    const std::string folder = sourcePath("Tests/Data/Models/qwen3.5");
+    KeelModelOptions options{.size = sizeof options};
+    KeelFootprint found = KEEL_INIT(KeelFootprint);
+    for (const auto& [given, meant] : {std::pair{0, 9}, {-1, 0}, {3, 3}}) {
+        options.snapshots = given;
+        REQUIRE_OK(keelModelFootprint(folder.c_str(), "h100", &options, &found));
+        CHECK(found.state ==
+              Generator::footprint(DeviceSpec::named("h100"), ModelConfig::read(folder), {.snapshots = meant}).state);
+    }
+    options.snapshots = -2;
+    CHECK_FAILS(keelModelFootprint(folder.c_str(), "h100", &options, &found), KEEL_INVALID_ARGUMENT, "-1 for none");
+}
+
 TEST_CASE("keel.h gives a footprint for a card that is not here, from the configuration alone", "[capi][models]") {
     const TemporaryFolder folder;
     writeFile(folder / "config.json", readFile(sourcePath("Models/keel-tiny/config.json")));
@@ -275,4 +289,16 @@ TEST_CASE("keel.h gives a footprint for a card that is not here, from the config
     threaded.threads = -1;
     CHECK_FAILS(keelModelFootprint(folder.path().c_str(), "cpu", &threaded, &found), KEEL_INVALID_ARGUMENT, "threads");
     CHECK_FAILS(keelModelFootprint(folder.path().c_str(), "abacus", nullptr, &found), KEEL_INVALID_ARGUMENT, "h100");
+}
+
+TEST_CASE("A model is quantized through keel.h, unless its callback stops that", "[capi][models]") {
+    const TemporaryFolder folder;
+    const std::string original = sourcePath("Models/keel-tiny");
+    const std::string output = folder / "small";
+    const auto stop = [](void*, std::size_t done, std::size_t total) { return done < total / 2 ? 1 : 0; };
+    CHECK_FAILS(keelModelQuantize(original.c_str(), "fp8", output.c_str(), stop, nullptr), KEEL_FAILED, "was stopped");
+    CHECK_FAILS(keelModelQuantize(original.c_str(), "bf16", output.c_str(), nullptr, nullptr), KEEL_INVALID_ARGUMENT,
+                "fp8, int4");
+    REQUIRE_OK(keelModelQuantize(original.c_str(), "fp8", output.c_str(), nullptr, nullptr));
+    CHECK(ModelConfig::read(output).storedQuantization() == "compressed-tensors");
 }

@@ -180,6 +180,20 @@ TEST_CASE("keel adds no second start token to a text that has its own", "[cli]")
     }
 }
 
+TEST_CASE("keel quantize writes a folder that runs as the original does, in the memory stated", "[cli]") {
+    const TemporaryFolder folder;
+    const json written = resultOf({"quantize", model(), "--weights", "int4", "--output", folder / "small"});
+    CHECK(written["bytes"] < written["originalBytes"].get<std::size_t>() / 2);
+    const json generated = resultOf({"generate", folder / "small", "--prompt", "It is", "--temperature", "0"});
+    CHECK(generated["ids"] ==
+          resultOf({"generate", model(), "--weights", "int4", "--prompt", "It is", "--temperature", "0"})["ids"]);
+    const json stated = resultOf({"footprint", folder / "small"});
+    CHECK(stated["total"] == generated["allocatedBytes"]);
+    CHECK(stated["storedQuantization"] == "compressed-tensors");
+    CHECK_THAT(runProgram("keel", {"footprint", folder / "small"}).output,
+               ContainsSubstring("compressed-tensors as stored"));
+}
+
 TEST_CASE("keel footprint needs only config.json, and fits a budget", "[cli]") {
     const TemporaryFolder folder;
     std::filesystem::copy(model() + "/config.json", folder.path());
@@ -199,6 +213,28 @@ TEST_CASE("keel footprint needs only config.json, and fits a budget", "[cli]") {
         resultOf({"footprint", folder.path(), "--target", "h100", "--budget", budget, "--headroom", "1KiB"});
     CHECK(fitted["context"] < whole["context"]);
     CHECK(fitted["peak"] < whole["peak"]);
+}
+
+TEST_CASE("keel says which parts of a folder it leaves out", "[cli]") {
+    const TemporaryFolder folder;
+    std::filesystem::copy(sourcePath("Tests/Data/Models/qwen3.5/config.json"), folder.path());
+    const Outcome run = runProgram("keel", {"footprint", folder.path(), "--target", "h100", "--json"});
+    CHECK(json::parse(run.output)["omitted"] == json::array({"vision", "multi-token prediction"}));
+    CHECK(run.messages ==
+          folder.path().string() + ": using only its text model, with no vision or multi-token prediction\n");
+}
+
+TEST_CASE("keel footprint shows what a recurrent state takes", "[cli]") {
+    const TemporaryFolder folder;
+    std::filesystem::copy(sourcePath("Tests/Data/Models/qwen3.5/config.json"), folder.path());
+    const json none = resultOf({"footprint", folder.path(), "--snapshots", "0"});
+    const json many = resultOf({"footprint", folder.path(), "--snapshots", "64"});
+    // Two layers of six heads, each with an fp32 matrix and the last three inputs of its convolution.
+    constexpr int bytes = 2 * 6 * (32 * 16 * 4 + 3 * 80 * 2);
+    CHECK(many["state"].get<int>() - none["state"].get<int>() == 64 * bytes);
+    CHECK(std::abs(many["recurrentState"].get<int>() - bytes) < 512);
+    CHECK_THAT(runProgram("keel", {"footprint", folder.path(), "--sequences", "2"}).output,
+               ContainsSubstring("2 running, and --snapshots 10"));
 }
 
 TEST_CASE("keel footprint counts the driver in its verdict and in a budget", "[cli]") {

@@ -319,8 +319,8 @@ TEST_CASE("A model in a form that Keel does not read is named", "[formats][folde
     check(R"({"model_type": "mamba"})", R"(model_type is "mamba")");
     check(R"({"architectures": ["LlamaBidirectionalModel"]})", R"(architectures[0] is "LlamaBidirectionalModel")");
     check(R"({"auto_map": {"AutoModel": "mine.LlamaBidirectionalModel"}})", R"(auto_map.AutoModel is "mine.LlamaB)");
-    check(R"({"quantization_config": {"bits": 4, "quant_method": "gptq"}})",
-          R"(quantization_config.quant_method is "gptq")");
+    check(R"({"quantization_config": {"bits": 4, "quant_method": "hqq"}})",
+          R"(quantization_config.quant_method is "hqq")");
 
     // Older tools leave config.json as it was.
     const Folder packed{name};

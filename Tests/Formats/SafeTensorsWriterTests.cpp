@@ -104,7 +104,7 @@ TEST_CASE("Shards can be joined, and a file written over itself", "[formats][saf
     const SafeTensors joined{folder / "w"};
     REQUIRE(joined.names() == shards.names());
     for (const std::string& name : shards.names()) {
-        const auto [type, shape] = shards.describe(name);
+        const auto [type, shape, byteFormat] = shards.describe(name);
         CHECK(joined.describe(name).type == type);
         CHECK(joined.describe(name).shape == shape);
         std::vector<std::byte> expected(TensorView{nullptr, type, shape}.bytes());

@@ -1,7 +1,8 @@
 find_package(ZLIB REQUIRED)
 
 # Compiled in every build, so that it keeps up with the library.
-add_library(keel-fuzz-targets OBJECT Mutator.cpp ReplyTargets.cpp Targets.cpp TrainingTargets.cpp ../Support/Files.cpp)
+add_library(keel-fuzz-targets OBJECT
+    Mutator.cpp QuantizedTargets.cpp ReplyTargets.cpp Targets.cpp TrainingTargets.cpp ../Support/Files.cpp)
 target_include_directories(keel-fuzz-targets PRIVATE ..)
 target_compile_definitions(keel-fuzz-targets PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(keel-fuzz-targets PUBLIC

@@ -15,6 +15,7 @@
 #include <string_view>
 #include <vector>
 
+#include "QuantizedTargets.h"
 #include "Refusable.h"
 #include "ReplyTargets.h"
 #include "Support/Files.h"
@@ -215,13 +216,14 @@ void decodeImage(std::string_view bytes) {
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
     static const auto target = [] {
         const std::map<std::string_view, void (*)(std::string_view)> targets{
-            {"template", renderChat},   {"safetensors", readWeights},
-            {"config", readConfig},     {"tokenizer", readTokenizer},
-            {"pipeline", runPipeline},  {"reply", parseReply},
-            {"format", compileFormat},  {"checkpoint", restoreCheckpoint},
-            {"image", decodeImage},     {"folder", readLesserFiles},
-            {"pieces", readPieces},     {"charsmap", readCharacterMap},
-            {"examples", readExamples}, {"resume", resumeRun}};
+            {"template", renderChat},    {"safetensors", readWeights},
+            {"config", readConfig},      {"tokenizer", readTokenizer},
+            {"pipeline", runPipeline},   {"reply", parseReply},
+            {"format", compileFormat},   {"checkpoint", restoreCheckpoint},
+            {"image", decodeImage},      {"folder", readLesserFiles},
+            {"pieces", readPieces},      {"charsmap", readCharacterMap},
+            {"examples", readExamples},  {"resume", resumeRun},
+            {"quantized", readQuantized}};
         const char* const name = std::getenv("KEEL_FUZZ");
         return targets.at(name != nullptr ? name : "");
     }();

@@ -60,7 +60,7 @@ struct Fixture {
 constexpr double tolerance = 2e-4;
 
 std::vector<double> valuesOf(const WeightSource& source, const std::string& name) {
-    const auto [type, shape] = source.describe(name);
+    const auto [type, shape, byteFormat] = source.describe(name);
     std::vector<std::byte> bytes(shape.elements() * sizeOf(type));
     source.read(name, 0, bytes);
     return decode(type, bytes);

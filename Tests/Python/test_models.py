@@ -44,6 +44,12 @@ def test_a_loaded_model_has_the_footprint_that_was_stated(kind, folder, options)
     assert model.footprint == keel.footprint(folder, "cpu", **options) != keel.footprint(folder, "cpu")
 
 
+def test_snapshots_are_in_the_footprint(tmp_path):
+    shutil.copy(MODELS / "qwen3.5" / "config.json", tmp_path)
+    none, usual, nine = (keel.footprint(tmp_path, "h100", snapshots=count).state for count in (0, None, 9))
+    assert none < usual == nine
+
+
 def test_the_longest_context_is_the_last_that_fits():
     budget = keel.footprint(TINY, "h100", context=256).peak
     context = keel.longest_context(TINY, "h100", budget=budget)
@@ -51,6 +57,15 @@ def test_the_longest_context_is_the_last_that_fits():
     assert keel.footprint(TINY, "h100", context=context + 1).peak > budget
     assert keel.longest_context(TINY, "h100") == 512
     assert keel.longest_context(TINY, "h100", budget=1000) is None
+
+
+def test_a_quantized_copy_scores_as_the_original_does(tmp_path):
+    keel.quantize(TINY, tmp_path / "small", weights="int4")
+    text = "It is a truth universally acknowledged"
+    original = keel.LanguageModel(TINY, "cpu", weights="int4")
+    assert list(keel.LanguageModel(tmp_path / "small", "cpu").score(text)) == list(original.score(text))
+    with pytest.raises(RuntimeError, match="exists already"):
+        keel.quantize(TINY, tmp_path / "small", weights="fp8")
 
 
 @pytest.mark.parametrize(

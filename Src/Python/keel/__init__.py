@@ -12,7 +12,7 @@ from ._fine_tuning import FineTuner, FineTuningOptions, FineTuningPlan, FineTuni
 from ._keel import Edge
 from ._language import ChatOptions, GenerateOptions, LanguageModel
 from ._masks import TokenMask
-from ._models import Device, Footprint, devices, footprint, longest_context
+from ._models import Device, Footprint, devices, footprint, longest_context, quantize
 from ._networks import Graph, Network, Value
 from ._pipelines import Pipeline, PipelineGraph
 from ._replies import LogProb, Reply, ReplyPart, ReplyStream, ToolCall
@@ -66,5 +66,6 @@ __all__ = [
     "footprint",
     "longest_context",
     "plan_fine_tuning",
+    "quantize",
     "training_footprint",
 ]

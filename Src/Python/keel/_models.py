@@ -11,7 +11,9 @@ ModelName: TypeAlias = str | os.PathLike[str]
 
 
 class ModelOptions(TypedDict, total=False):
-    weights: Literal["fp32", "bf16", "fp16", "fp8", "int4", "int4-g64", "int4-g32"] | None
+    weights: (
+        Literal["fp32", "bf16", "fp16", "fp8", "int4", "int4-g64", "int4-g32", "fp8-block", "mxfp4", "nvfp4"] | None
+    )
     sequences: int | None
     adapter: ModelName | None
     threads: int | None
@@ -25,6 +27,7 @@ class TextOptions(ModelOptions, total=False):
 class LanguageOptions(TextOptions, total=False):
     cache: Literal["fp8"] | None
     cache_tokens: int | None
+    snapshots: int | None
     speculate: int | None
     draft: ModelName | None
     chat_template: str | None
@@ -99,6 +102,16 @@ def longest_context(
     `budget` bounds the peak, in bytes. By default it is the target's memory, less the driver's share.
     """
     return _keel.longest_context(model, target, budget, dict(options))
+
+
+def quantize(
+    model: ModelName, output: str | os.PathLike[str], *, weights: Literal["fp8", "int4", "int4-g64", "int4-g32"]
+) -> None:
+    """Writes a quantized copy of a model to a new folder, which appears whole or not at all. It needs no GPU.
+
+    Loading that folder gives the same results as loading the original with these `weights`.
+    """
+    _keel.quantize(model, output, weights)
 
 
 class Model:

@@ -13,7 +13,8 @@ typedef struct KeelModel KeelModel;
 
 typedef struct KeelModelOptions {
     size_t size;
-    /// "fp32", "bf16", "fp16", "fp8", "int4", "int4-g64" or "int4-g32". By default, the folder's type.
+    /// "fp32", "bf16", "fp16", "fp8", "int4", "int4-g64", "int4-g32", "fp8-block", "mxfp4" or "nvfp4". By default, the
+    /// folder's type.
     const char* weights;
     int64_t context;  ///< The most tokens in a sequence. By default the folder's, up to 4,096 for a language model.
     /// How many sequences a language model's cache holds, or how many images or full-length texts an encoder's pass
@@ -33,6 +34,9 @@ typedef struct KeelModelOptions {
     const char* draft;
     int32_t speculativeTokens;  ///< The most to guess in a pass, up to 15. By default none, or 7 with a draft model.
     int32_t noPrefixSharing;    ///< Unless this is set, a prompt reuses the cache of any earlier one that starts alike.
+    /// With recurrent layers, the states that are kept for later prompts to start from. By default 8 more than
+    /// `sequences`. For none, give -1.
+    int64_t snapshots;
 } KeelModelOptions;
 
 /// Receives each new token, and returns 0 to end the sequence. The text lasts until it returns: it is the whole
@@ -75,6 +79,14 @@ KEEL_API KeelStatus keelModelFootprint(const char* folder, const char* target, c
 KEEL_API KeelStatus keelModelLoad(const char* folder, const char* device, const KeelModelOptions* options,
                                   KeelModel** model);
 KEEL_API void keelModelDestroy(KeelModel* model);
+
+/// Is told how many bytes are done, and returns 0 to stop.
+typedef int32_t (*KeelProgressCallback)(void* user, size_t done, size_t total);
+
+/// Writes a model in "fp8", "int4", "int4-g64" or "int4-g32" to the new folder `output`, which appears whole or not at
+/// all. It needs no GPU. `onProgress` may be null. If it stops the work, the call ends with KEEL_FAILED.
+KEEL_API KeelStatus keelModelQuantize(const char* folder, const char* weights, const char* output,
+                                      KeelProgressCallback onProgress, void* user);
 
 /// Gives up to `maxTokens` new tokens, with the stop token if there was one. `reason` may be null.
 KEEL_API KeelStatus keelModelGenerate(KeelModel* model, const int32_t* prompt, size_t promptCount, size_t maxTokens,
