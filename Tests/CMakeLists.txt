@@ -24,6 +24,7 @@ add_executable(keel-tests
     Models/SaveQuantizedTests.cpp
     Models/SchedulerTests.cpp
     Models/SpeculationTests.cpp
+    Models/StateTests.cpp
     Models/SteeringTests.cpp
     Models/StoredQuantizationTests.cpp
     Models/TextFamilyTests.cpp

@@ -8,6 +8,8 @@ module;
 #include <string_view>
 #include <vector>
 
+#include "Common/Require.h"
+
 module Keel.Models;
 
 import :DecoderAsEncoder;
@@ -19,6 +21,7 @@ Value attendCausally(const Value& qkv, std::string_view name, const TextInputs& 
 }
 
 Value attendBothWays(const Value& qkv, std::string_view name, const TextInputs& in, const AttentionOptions& options) {
+    require(!options.softCap && !options.sinks, "node '{}': attention both ways takes no soft cap or sinks", name);
     const auto reach = options.window ? std::optional{*options.window / 2} : std::nullopt;
     const bool isReady = !options.rotary && !options.queryNorm && options.kvHeads == options.heads;
     return bidirectionalAttention(isReady ? qkv : rotateQkv(qkv, in.positions, options, std::string{name} + ".rotate"),
@@ -37,7 +40,11 @@ TextEncoderSpec encoderOf(const DecoderSpec& decoder, const JsonValue& config, T
         const auto attention = [&](const Value& qkv, std::string_view name, const AttentionOptions& options) {
             return attend(qkv, name, in, options);
         };
-        return normalize(hidden({in.type, in.tokens, in.positions, attention}), lastNorm);
+        const auto deltaNet = [&](const Value& qkvz, const Value& rates, std::string_view name,
+                                  const DeltaNetOptions& options) {
+            return gatedDeltaNet(qkvz, rates, name, in.offsets, options);
+        };
+        return normalize(hidden({in.type, in.tokens, in.positions, attention, std::nullopt, deltaNet}), lastNorm);
     };
     if (!isDecoderClassifier(config)) return encoder;
 

@@ -41,6 +41,9 @@ constexpr std::int64_t usualContext = 4096;
 constexpr int mostSequences = 4096;
 constexpr int usualDraftTokens = 7;
 constexpr int mostSpeculativeTokens = 15;
+constexpr int mostSnapshots = 16384;
+/// Beyond one for each sequence. They are enough for a system prompt, a long text and a few turns of a chat.
+constexpr int usualSnapshots = 8;
 constexpr std::size_t longestScope = 1024;
 constexpr std::int64_t mostCacheTokens = std::int64_t{std::numeric_limits<std::int32_t>::max()} * cachePageTokens;
 
@@ -252,9 +255,15 @@ GeneratorOptions Generator::resolve(const DeviceSpec& target, const ModelConfig&
     require(guesses >= (options.draft ? 1 : 0) && guesses <= mostSpeculativeTokens,
             "expected {} to {} speculative tokens, found {}", options.draft ? "a draft model to guess 1" : "0",
             mostSpeculativeTokens, guesses);
+    if (!options.snapshots && model.spec().decoder.value().isRecurrent)
+        options.snapshots = options.sequences + usualSnapshots;
+    const int snapshots = options.snapshots.value_or(0);
+    require(snapshots >= 0 && snapshots <= mostSnapshots, "expected 0 to {} snapshots, found {}", mostSnapshots,
+            snapshots);
     if (options.draft) requireSuitableDraft(model, options.draft->config());
     require(options.cacheQuantization == Quantization::None || options.cacheQuantization == Quantization::Fp8,
             "a KV cache can be quantized only to FP8, not to {}", toString(options.cacheQuantization));
+    options.quantization = detail::resolveQuantization(model, options.type, options.quantization);
     const bool hasQuantizedWeights = options.quantization != Quantization::None;
     options.type = detail::resolveType(model, options.type,
                                        hasQuantizedWeights ? options.quantization : options.cacheQuantization);

@@ -17,6 +17,8 @@
 
 #include "Support/Requests.h"
 
+#include "Models/MadeUpDecoder.h"
+
 using namespace keel;
 using namespace keel::test;
 
@@ -25,11 +27,10 @@ namespace {
 /// A model, with a cache of two contexts.
 struct Scale {
     const char* folder;
-    int vocabulary;
     int context;
 };
-constexpr Scale plain{"llama", 96, 150};
-constexpr Scale sliding{"qwen2", 84, 500};
+constexpr Scale plain{"llama", 150};
+constexpr Scale sliding{"qwen2", 500};
 
 struct Tally {
     std::map<StopReason, int> endings;
@@ -41,14 +42,14 @@ struct Tally {
 /// Does things to a generator at random, and checks each result against another that runs it alone.
 class RandomClient {
 public:
-    RandomClient(Generator& generator, Generator& alone, const Scale& scale, unsigned seed, Tally& tally)
-        : generator_(generator), alone_(alone), scale_(scale), random_(seed), tally_(tally) {}
+    RandomClient(Generator& generator, Generator& alone, unsigned seed, Tally& tally)
+        : generator_(generator), alone_(alone), random_(seed), tally_(tally) {}
 
     void act() {
         const int choice = below(100);
-        if (choice < 1 && open_.size() < 6) return submit(randomIds(scale_.context - 20, 0));
+        if (choice < 1 && open_.size() < 6) return submit(randomIds(context_ - 20, 0));
         if (choice < 4 && open_.size() < 6) return submit({});
-        if (choice < 8 && open_.size() < 6) return submit(randomIds(64 + below(scale_.context / 2), below(3)));
+        if (choice < 8 && open_.size() < 6) return submit(randomIds(64 + below(context_ / 2), below(3)));
         if (choice < 16 && !kept_.empty()) return resume(pick(kept_));
         if (choice < 18 && !open_.empty()) return generator_.cancel(pick(open_));
         if (choice == 18 && !open_.empty()) return release(pick(open_));
@@ -76,20 +77,20 @@ private:
     SequenceId pick(const auto& sequences) { return std::next(sequences.begin(), below(sequences.size()))->first; }
 
     Ids extended(Ids ids, int most) {
-        for (int more = below(most); more > 0 || ids.empty(); --more) ids.push_back(below(scale_.vocabulary));
-        ids.resize(std::min<std::size_t>(ids.size(), scale_.context));
+        for (int more = below(most); more > 0 || ids.empty(); --more) ids.push_back(below(vocabulary_));
+        ids.resize(std::min<std::size_t>(ids.size(), context_));
         return ids;
     }
 
     void submit(const Ids& start, std::optional<SequenceId> continues = {}) {
-        Request request{.prompt = extended(start, start.empty() ? scale_.context : 20),
+        Request request{.prompt = extended(start, start.empty() ? context_ : 20),
                         .maxTokens = below(4) == 0 ? 1'000'000 : below(30),
                         .sampling = {.temperature = static_cast<float>(below(3)),
                                      .topK = below(2) * 20,
                                      .seed = random_(),
                                      // The last rewards repeats, so that guesses come true.
                                      .repetitionPenalty = std::array{1.0F, 1.5F, 0.05F}[below(3)]},
-                        .stopIds = Ids{below(scale_.vocabulary), below(scale_.vocabulary), below(scale_.vocabulary)},
+                        .stopIds = Ids{below(vocabulary_), below(vocabulary_), below(vocabulary_)},
                         .keep = continues || below(3) == 0,
                         .continues = continues,
                         .scope = below(5) == 0 ? "other" : ""};
@@ -115,7 +116,7 @@ private:
     }
 
     void score() {
-        const Ids text = extended({}, scale_.context * 2 / 3);
+        const Ids text = extended({}, context_ * 2 / 3);
         const std::vector<float> expected = alone_.score(text);
         try {
             const std::vector<float> logProbs = generator_.score(text);
@@ -179,7 +180,8 @@ private:
 
     Generator& generator_;
     Generator& alone_;
-    Scale scale_;
+    int vocabulary_ = static_cast<int>(generator_.config().vocabulary);
+    int context_ = static_cast<int>(generator_.contextTokens());
     std::mt19937 random_;
     Tally& tally_;
     std::map<SequenceId, Open> open_;
@@ -220,7 +222,7 @@ void runRandomClient(DeviceId device, bool slides, unsigned seed, Tally& tally) 
     Generator alone{*other, tinyModel(scale.folder), options};
     const MemoryUse loaded = context->getMemoryUse();
 
-    RandomClient client{generator, alone, scale, seed, tally};
+    RandomClient client{generator, alone, seed, tally};
     for (int action = 0; action < 1000; ++action) client.act();
     client.finish();
 
@@ -232,6 +234,37 @@ void runRandomClient(DeviceId device, bool slides, unsigned seed, Tally& tally) 
     for (int i = 0; i < 2; ++i) generator.submit({.prompt = Ids(scale.context - 1, i), .keep = true});
     CHECK(drain(generator).completions.size() == 2);
     if (slides) CHECK_REFUSED(generator.generate({{2}}), CacheFull, "384 of the 640 in sliding layers");
+}
+
+/// The seed also chooses the layers, the snapshots, whether the host runs ahead, and what makes guesses.
+void runRandomClientWithStates(DeviceId device, unsigned seed, Tally& tally) {
+    const MadeUpDecoder model{std::array{"rap", "rp", "rsap"}[seed % 3],
+                              seed % 5 == 4 ? longRopePast(128 + seed % 2) : Rotary{}};
+    const bool runsAhead = seed % 2 == 1;
+    GeneratorOptions options{.context = 500,
+                             .sequences = 3,
+                             .cacheTokens = 1024,
+                             .chunk = seed % 7 < 4 ? 32 : 150,
+                             .sharePrefixes = seed % 11 != 5,
+                             .snapshots = std::array{6, 0, 20, 1, 2}[(seed + seed / 5) % 5]};
+    if (seed / 2 % 3 > 0) options.speculativeTokens = 7;
+    if (seed / 2 % 3 == 2)
+        options.draft = MadeUpDecoder{model.layers.substr(0, model.layers.size() - 1), model.rotary}.asDraft();
+    CAPTURE(seed, model.layers, runsAhead, options.snapshots.value());
+    const auto context = contextOn(device);
+    detail::internalsOf(*context).runsAhead = runsAhead;
+    Generator generator = model.on(*context, options);
+    const auto other = contextOn(device);
+    Generator alone = model.on(*other, {.context = 500, .chunk = options.chunk, .sharePrefixes = false});
+
+    RandomClient client{generator, alone, seed, tally};
+    for (int action = 0; action < 1000; ++action) client.act();
+    client.finish();
+
+    // A whole batch can run at once only if every slot has come back.
+    for (int i = 0; i < 3; ++i) generator.submit(drawnFrom({i}));
+    generator.step();  // It may be that of a request that has ended.
+    CHECK(generator.step().tokens.size() == 3);
 }
 
 }  // namespace
@@ -246,9 +279,19 @@ TEMPLATE_TEST_CASE("Any mix of requests gives each the tokens that it gets alone
     CHECK(tally.acceptedTokens > 0);
 }
 
+TEMPLATE_TEST_CASE("So it does with recurrent layers, and with LongRoPE", "[generator][states]", Cpu, Cuda) {
+    Tally tally;
+    for (unsigned seed = 0; seed < 10; ++seed) runRandomClientWithStates(TestType::id, seed, tally);
+    CHECK(tally.endings.size() == 4);
+    CHECK(tally.savedTokens > 500);
+    CHECK(tally.sharedTokens > 500);
+    CHECK(tally.acceptedTokens > 100);
+}
+
 TEST_CASE("The same holds for many more mixes", "[.][soak]") {
     Tally tally;
     for (unsigned seed = 0; seed < 100; ++seed) runRandomClient(Cpu::id, seed % 8 >= 4, seed, tally);
+    for (unsigned seed = 0; seed < 400; ++seed) runRandomClientWithStates(Cpu::id, seed, tally);
 }
 
 TEMPLATE_TEST_CASE("Running sequences get a token from every pass while long prompts arrive", "[generator]", Cpu,

@@ -166,6 +166,16 @@ TEST_CASE("Guessing backs off where it misses, and where the batch is full", "[s
     }
 }
 
+TEST_CASE("Guesses leave room in their pass for sequences that have a mask", "[speculation]") {
+    CpuExecutionContext context;
+    Generator plain{context, tinyModel("llama"), {.type = DType::F32}};
+    Generator guessing{context, tinyModel("llama"), {.type = DType::F32, .sequences = 8, .speculativeTokens = 15}};
+    std::vector requests(8, repetitive(1, 100));
+    for (Request& request : std::span{requests}.first(6)) request.mask = [](auto, auto) {};
+    const std::vector<Completion> completions = guessing.generateAll(requests);
+    for (const Completion& completion : completions) CHECK(completion.ids == plain.generate(requests.back()).ids);
+}
+
 TEST_CASE("A sequence ends at its stop token or its callback, even amid accepted guesses", "[speculation]") {
     CpuExecutionContext context;
     const Deepened deep{"llama", 0};

@@ -20,6 +20,7 @@ module Keel.Models;
 
 import Keel.Operations;
 import :Cache;
+import :PrefixIndex;
 import :Scheduler;
 import :Sequence;
 import :ShapeBuckets;
@@ -29,6 +30,9 @@ import :Steerer;
 
 namespace keel {
 namespace {
+
+/// A prompt is compared with this many of those that wait behind it.
+constexpr std::int64_t mostForksSought = 256;
 
 bool isDecoding(const Sequence* sequence) {
     return sequence->rowsReady() == 1;
@@ -63,12 +67,13 @@ std::span<const Span> Scheduler::nextPass(bool startsRequests) {
         if (start == Start::NoRoom) break;
         if (start == Start::Running) budget = addSpan(pass, *running_.back(), budget);
     }
+    cache_.endPass();
     if (!spans_.empty()) inFlight_.push_back(std::move(pass));
     return spans_;
 }
 
 /// Gives each running sequence a page for its next row. Returns false if that must wait for the pass in flight, which
-/// may free some.
+/// may free some. One that outgrows LongRoPE's short context starts again, since all its keys change.
 bool Scheduler::makeRoom() {
     for (Sequence* sequence : running_) {
         cache_.publish(sequence->pages, sequence->cachedText());
@@ -77,13 +82,16 @@ bool Scheduler::makeRoom() {
     for (std::size_t i = 0; i < running_.size();) {
         Sequence& sequence = *running_[i];
         const std::int64_t tokens = sequence.cached + std::min<std::int64_t>(sequence.rowsReady(), 1);
-        if (cache_.reach(sequence.pages) >= tokens) {
+        const bool turnsLong = tokens > longestOfItsKind(sequence);
+        if (!turnsLong && cache_.reach(sequence.pages) >= tokens) {
             cache_.grow(sequence.pages, tokens);
             ++i;
         } else if (!inFlight_.empty()) {
             return false;
+        } else if (turnsLong) {
+            preempt(sequence);
         } else if (running_.size() > 1 || !evictKept(sequence)) {
-            preemptYoungest();
+            preempt(*running_.back());
         }
     }
     return true;
@@ -91,15 +99,19 @@ bool Scheduler::makeRoom() {
 
 /// It keeps its tokens and waits at the head of the queue. Whatever of its pages is not evicted meanwhile, it finds
 /// again.
-void Scheduler::preemptYoungest() {
-    Sequence& sequence = *running_.back();
+void Scheduler::preempt(Sequence& sequence) {
     waiting_.push_front(&sequence);
-    running_.pop_back();
+    std::erase(running_, &sequence);
     sequence.stage = Sequence::Stage::Waiting;
     sequence.drawsInFlight = 0;
     sequence.drafts.clear();
     dropCache(sequence);
+    sequence.pages.scope.isLong = std::ssize(sequence.text) > limits_.shortContext;
     if (speculator_ != nullptr) speculator_->forget(sequence.id());
+}
+
+std::int64_t Scheduler::longestOfItsKind(const Sequence& sequence) const noexcept {
+    return sequence.pages.scope.isLong ? limits_.context : limits_.shortContext;
 }
 
 /// The last resort of a request that has started: the youngest kept sequence will be computed again when it goes on.
@@ -147,10 +159,12 @@ bool Scheduler::speculate() {
     for (const Sequence* sequence : running_) {
         // A mask follows the text token by token, and cannot take back a wrong guess.
         if (!isDecoding(sequence) || sequence->request.mask) continue;
-        const std::int64_t room = std::min(sequence->longest - 1, cache_.reach(sequence->pages)) - sequence->cached - 1;
+        const std::int64_t end =
+            std::min({sequence->longest - 1, longestOfItsKind(*sequence), cache_.reach(sequence->pages)});
+        const std::int64_t room = end - sequence->cached - 1;
         guesses.push_back({sequence->id(), &sequence->request, sequence->text, std::max<std::int64_t>(room, 0)});
     }
-    if (guesses.empty() || !speculator_->chooseLengths(guesses, limits_)) return true;
+    if (guesses.empty() || !speculator_->chooseLengths(guesses, std::ssize(running_), limits_)) return true;
     if (!inFlight_.empty()) return false;
 
     speculator_->drafter().draft(guesses);
@@ -160,7 +174,7 @@ bool Scheduler::speculate() {
         sequence.drafts = std::move(guess.tokens);
         const std::int64_t tokens = std::ssize(sequence.text);
         sequence.drafts.resize(std::min(std::ssize(sequence.drafts), cache_.reach(sequence.pages) - tokens));
-        cache_.grow(sequence.pages, tokens + std::ssize(sequence.drafts));
+        cache_.reserveDrafts(sequence.pages, tokens, std::ssize(sequence.drafts));
     }
     return true;
 }
@@ -187,26 +201,34 @@ Scheduler::Start Scheduler::startFirstWaiting() {
 
 /// Gives a waiting sequence all of its text that the cache has, provided that there is room for the rest.
 bool Scheduler::findRoom(Sequence& sequence) {
-    // The first new token comes from the text's last row, so that row runs even if the cache holds it.
-    const auto reusable = std::span{sequence.text}.first(sequence.text.size() - (sequence.tokensLeft() > 0 ? 1 : 0));
+    const std::span<const std::int32_t> reusable = sequence.reusableText();
     const std::int64_t own = cache_.rewind(sequence.pages, std::min(sequence.cached, std::ssize(reusable)));
     sequence.cached = cache_.share(sequence.pages, reusable, own);
 
     // If only kept sequences could keep it from finishing, the caller hears of that before it starts.
     const std::int64_t tokens =
         running_.empty() && !sequence.hasStarted() ? sequence.longest : std::ssize(sequence.text);
-    const bool canBegin = sequence.rowsReady() == 0 || cache_.reach(sequence.pages) > sequence.cached;
+    const bool canBegin = sequence.rowsReady() == 0 || (cache_.reach(sequence.pages) > sequence.cached &&
+                                                        cache_.canResume(sequence.pages, sequence.cached));
     if (canBegin && cache_.hasRoom(sequence.pages, tokens, std::ranges::count_if(running_, mayNeedAnotherPage)))
         return true;
     if (sequence.cached > own) dropCache(sequence);
     return false;
 }
 
+void Scheduler::noteForks(Sequence& sequence) const {
+    for (std::int64_t i = 0; i < std::min(std::ssize(waiting_), mostForksSought); ++i) {
+        if (waiting_[i]->pages.scope != sequence.pages.scope) continue;
+        Cache::noteFork(sequence.pages, sequence.text, sequence.cached, waiting_[i]->reusableText());
+    }
+}
+
 /// Returns how many of the rows are left for later prompts: none, unless this one's text is now all planned.
 std::int64_t Scheduler::addSpan(Pass& pass, Sequence& sequence, std::int64_t mostRows) {
+    if (cache_.needsForks() && !isDecoding(&sequence)) noteForks(sequence);
     const std::int64_t first = sequence.cached;
     sequence.cached = std::min(first + std::min(sequence.rowsReady(), mostRows), cache_.reach(sequence.pages));
-    cache_.grow(sequence.pages, sequence.cached);
+    cache_.advance(sequence.pages, first, sequence.cached);
     const bool endsText = sequence.cached >= std::ssize(sequence.text);
     const bool samples = endsText && sequence.tokensLeft() > 0;
     const std::int64_t generated = std::ssize(sequence.completion.ids) + sequence.drawsInFlight;

@@ -7,6 +7,7 @@ module;
 #include <limits>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -22,6 +23,8 @@ import Keel.Operations;
 import :Cache;
 import :PagePool;
 import :PrefixIndex;
+import :StateCache;
+import :StatePool;
 
 namespace keel {
 namespace {
@@ -48,8 +51,10 @@ std::int64_t Cache::Group::firstSeenFrom(std::int64_t position) const {
     return std::max<std::int64_t>(position - sizes.window + 1, 0) / cachePageTokens;
 }
 
-Cache::Cache(const std::vector<CacheGroup>& groups, bool sharesPrefixes) : sharesPrefixes_(sharesPrefixes) {
+Cache::Cache(const std::vector<CacheGroup>& groups, const StateSizes& states, bool sharesPrefixes)
+    : sharesPrefixes_(sharesPrefixes) {
     for (const CacheGroup& sizes : groups) groups_.push_back({sizes});
+    if (states.slots > 0) states_.emplace(states);
 }
 
 std::int64_t Cache::capacity() const noexcept {
@@ -67,6 +72,7 @@ std::string Cache::describeHeld() const {
 
 void Cache::clear() {
     for (Group& group : groups_) group.pool = PagePool{group.sizes.pages};
+    if (states_) states_->pool().clear();
     index_ = {};
 }
 
@@ -91,6 +97,32 @@ std::int64_t Cache::reach(const Pages& pages) const {
     return most * cachePageTokens;
 }
 
+bool Cache::canResume(const Pages& pages, std::int64_t position) const {
+    return !states_ || states_->canResume(pages.states, pages.published, position);
+}
+
+void Cache::open(Pages& pages, std::int64_t promptTokens, bool isKept) const {
+    pages.states.promptTokens = promptTokens;
+    pages.states.takesSnapshots = isKept || sharesPrefixes_;
+    pages.states.start.reset();
+    pages.states.forks.clear();
+}
+
+void Cache::reserveDrafts(Pages& pages, std::int64_t tokens, std::int64_t drafts) {
+    if (states_) states_->reserveDrafts(pages.states, tokens, drafts);
+    grow(pages, tokens + drafts);
+}
+
+// States come first, since taking a page can evict a prefix, and with it the snapshot to start from.
+void Cache::advance(Pages& pages, std::int64_t first, std::int64_t end) {
+    if (states_) states_->advance(pages.states, pages.published, first, end);
+    grow(pages, end);
+}
+
+void Cache::endPass() noexcept {
+    if (states_) states_->pool().endPass();
+}
+
 void Cache::grow(Pages& pages, std::int64_t tokens) {
     for (std::size_t g = 0; g < groups_.size(); ++g) {
         std::vector<std::int32_t>& inOrder = pages.groups[g].inOrder;
@@ -112,9 +144,11 @@ void Cache::shrink(Pages& pages, std::int64_t tokens) {
         first = std::min(first, std::ssize(inOrder));
     }
     pages.published.resize(std::min(std::ssize(pages.published), tokens / cachePageTokens));
+    if (states_) states_->shrink(pages.states, tokens);
 }
 
 void Cache::slide(Pages& pages, std::int64_t position) {
+    if (states_) states_->tidy(pages.states, position);
     if (groups_.size() == 1) return;
     auto& [sizes, pool] = groups_.back();
     auto& [inOrder, first] = pages.groups.back();
@@ -123,7 +157,7 @@ void Cache::slide(Pages& pages, std::int64_t position) {
     }
 }
 
-std::int64_t Cache::rewind(Pages& pages, std::int64_t tokens) {
+std::int64_t Cache::latestInPages(const Pages& pages, std::int64_t tokens) const {
     const auto inAnyGroup = [this](const auto& holds) {
         for (std::size_t g = 0; g < groups_.size(); ++g) {
             if (holds(g)) return true;
@@ -136,11 +170,22 @@ std::int64_t Cache::rewind(Pages& pages, std::int64_t tokens) {
     };
     // The page that is written next must be the sequence's own.
     if (tokens % cachePageTokens != 0 && inAnyGroup(isShared)) tokens = page * cachePageTokens;
-    if (inAnyGroup([&](std::size_t g) { return pages.groups[g].first > groups_[g].firstSeenFrom(tokens); })) tokens = 0;
+    const auto hasLostKeys = [&](std::size_t g) { return pages.groups[g].first > groups_[g].firstSeenFrom(tokens); };
+    return inAnyGroup(hasLostKeys) ? 0 : tokens;
+}
+
+std::int64_t Cache::rewind(Pages& pages, std::int64_t tokens) {
+    const std::int64_t wanted = std::exchange(tokens, latestInPages(pages, tokens));
+    if (states_) {
+        for (std::int64_t before = -1; before != tokens;)
+            before =
+                std::exchange(tokens, latestInPages(pages, states_->latest(pages.states, pages.published, tokens)));
+        StateCache::noteFork(pages.states, tokens, wanted);
+    }
     shrink(pages, tokens);
     if (tokens % cachePageTokens == 0) return tokens;
     for (std::size_t g = 0; g < groups_.size(); ++g)
-        noteLost(g, groups_[g].pool.unlabel(pages.groups[g].inOrder[page]));
+        noteLost(g, groups_[g].pool.unlabel(pages.groups[g].inOrder[tokens / cachePageTokens]));
     return tokens;
 }
 
@@ -151,8 +196,13 @@ std::int64_t Cache::share(Pages& pages, std::span<const std::int32_t> text, std:
     std::int64_t usable = 0;
     for (std::int64_t page = 0, firstPresent = 0; page < std::ssize(known); ++page) {
         if (!last.pool.find(known[page])) firstPresent = page + 1;
-        if (firstPresent <= last.firstSeenFrom((page + 1) * cachePageTokens)) usable = page + 1;
+        const bool hasState = !states_ || states_->pool().find(known[page]);
+        if (hasState && firstPresent <= last.firstSeenFrom((page + 1) * cachePageTokens)) usable = page + 1;
     }
+    // Where an earlier text went another way, this one leaves a snapshot for the next that comes.
+    if (states_ && !known.empty() && index_.goesOn(known.back()))
+        StateCache::noteFork(pages.states, std::max(tokens, usable * cachePageTokens),
+                             std::ssize(known) * cachePageTokens);
     if (usable * cachePageTokens <= tokens) return tokens;
 
     shrink(pages, 0);
@@ -177,11 +227,25 @@ void Cache::publish(Pages& pages, std::span<const std::int32_t> text) {
         for (std::size_t g = 0; g < groups_.size(); ++g) {
             groups_[g].pool.label(pages.groups[g].inOrder[page], pages.published.back());
         }
+        if (states_) states_->publish(pages.states, pages.published);
     }
 }
 
+// Most texts that have this much in common part at once, so what lies behind is compared last.
+void Cache::noteFork(Pages& pages, std::span<const std::int32_t> text, std::int64_t position,
+                     std::span<const std::int32_t> otherText) {
+    if (std::ssize(otherText) <= position) return;
+    const std::int64_t common =
+        std::ranges::mismatch(text.subspan(position), otherText.subspan(position)).in1 - text.begin();
+    if (common >= roundUp(position + 1, cachePageTokens) &&
+        std::ranges::equal(text.first(position), otherText.first(position)))
+        StateCache::noteFork(pages.states, position, common);
+}
+
 void Cache::noteLost(std::size_t group, std::optional<PrefixId> prefix) {
-    if (group == 0 && prefix) index_.erase(*prefix);
+    if (group != 0 || !prefix) return;
+    index_.erase(*prefix);
+    if (states_) states_->pool().unlabel(*prefix);
 }
 
 }  // namespace keel

@@ -1,10 +1,11 @@
-/// Which pages of the KV cache hold which sequence.
+/// Which pages of the KV cache, and which recurrent states, hold which sequence.
 module;
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,6 +16,7 @@ import :Generator;
 import :ModelFamily;
 import :PagePool;
 import :PrefixIndex;
+import :StateCache;
 
 namespace keel {
 
@@ -42,14 +44,16 @@ struct PageList {
 /// A sequence's part of the cache.
 struct Pages {
     std::array<PageList, mostCacheGroups> groups;
-    std::string scope;                ///< Outside which it shares nothing.
+    States states;
+    Scope scope;
     std::vector<PrefixId> published;  ///< For each page that others can find.
 };
 
 /// A page that is full never changes, so any sequence with the same tokens up to its end can hold it too.
+/// With recurrent layers it must also find a snapshot of their state there.
 class Cache {
 public:
-    Cache(const std::vector<CacheGroup>& groups, bool sharesPrefixes);
+    Cache(const std::vector<CacheGroup>& groups, const StateSizes& states, bool sharesPrefixes);
 
     /// The tokens of the longest sequence that an empty cache has room for.
     std::int64_t capacity() const noexcept;
@@ -62,10 +66,22 @@ public:
     bool hasRoom(const Pages& pages, std::int64_t tokens, std::int64_t pagesToLeave = 0) const;
     /// The length that the sequence can grow to at once.
     std::int64_t reach(const Pages& pages) const;
+    /// Whether the states let a sequence that is not running go on from here in this pass. They do if none is running.
+    bool canResume(const Pages& pages, std::int64_t position) const;
+
+    /// Readies the sequence for a request.
+    void open(Pages& pages, std::int64_t promptTokens, bool isKept) const;
+    /// Takes the pages up to this length.
     void grow(Pages& pages, std::int64_t tokens);
-    /// Gives back the pages past this length.
+    /// Makes room for the drafts that follow this many tokens. It comes before the pass's spans.
+    void reserveDrafts(Pages& pages, std::int64_t tokens, std::int64_t drafts);
+    /// Makes room for a span's rows, apart from any drafts.
+    void advance(Pages& pages, std::int64_t first, std::int64_t end);
+    /// Follows the last span of a pass.
+    void endPass() noexcept;
+    /// The sequence has stopped, and gives back what is past this length.
     void shrink(Pages& pages, std::int64_t tokens);
-    /// Gives back the pages that a sequence at this position has left behind its window.
+    /// Gives back what a sequence at this position has left behind: pages outside its window, and spent states.
     void slide(Pages& pages, std::int64_t position);
 
     /// Readies the sequence to go on from `tokens`, or from as near before as it can, and returns where that is.
@@ -75,6 +91,11 @@ public:
     std::int64_t share(Pages& pages, std::span<const std::int32_t> text, std::int64_t tokens);
     /// Lets others find the full pages of this text. Passes that write them must run no later than any that reads them.
     void publish(Pages& pages, std::span<const std::int32_t> text);
+    /// Whether a prompt must know where later ones part from it, if they are to share it.
+    bool needsForks() const noexcept { return states_ && sharesPrefixes_; }
+    /// Tells a sequence at this position of its text that another will want as much of it as they have in common.
+    static void noteFork(Pages& pages, std::span<const std::int32_t> text, std::int64_t position,
+                         std::span<const std::int32_t> otherText);
 
 private:
     struct Group {
@@ -85,10 +106,13 @@ private:
         PagePool pool{sizes.pages};
     };
 
+    /// The latest position up to `tokens` from which the sequence's pages let it go on.
+    std::int64_t latestInPages(const Pages& pages, std::int64_t tokens) const;
     /// A prefix is known for as long as it has a page in the first group.
     void noteLost(std::size_t group, std::optional<PrefixId> prefix);
 
     std::vector<Group> groups_;
+    std::optional<StateCache> states_;
     bool sharesPrefixes_;
     PrefixIndex index_;
 };

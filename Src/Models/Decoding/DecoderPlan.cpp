@@ -5,6 +5,7 @@ module;
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -24,6 +25,7 @@ import :DecoderPlan;
 import :ShapeBuckets;
 import :Span;
 import :Speculator;
+import :StateCache;
 import :Steerer;
 
 namespace keel {
@@ -37,6 +39,7 @@ constexpr std::int64_t smallestMixedPass = 2;
 /// CPU, where that is the more exact and the faster. A GPU has only FP8, which is too coarse for a tied head.
 PolicyByName policyOf(const DeviceSpec& target, const ModelConfig& model, Quantization quantization) {
     const CheckpointNames& names = model.spec().decoder.value().names;
+    if (quantization == Quantization::Stored) return detail::quantizeBlocks(model, names, quantization);
     const Quantization ofHead = target.type == DeviceType::Cpu ? Quantization::Int8
                                 : names.tiedTo                 ? Quantization::None
                                                                : Quantization::Fp8;
@@ -52,9 +55,52 @@ std::int64_t mostDraws(const DeviceSpec& target, const GeneratorOptions& options
                     std::min(sequences * (1 + options.speculativeTokens.value()), Speculator::mostRows(target)));
 }
 
+/// A pass that checks drafts stores the state after each of its rows, since any of them may be the last that is right.
+StateSizes stateSizes(const DecoderSpec& decoder, const GeneratorOptions& options, std::int64_t draws,
+                      std::int64_t guessed) {
+    if (!decoder.isRecurrent) return {};
+    return {draws + guessed + options.snapshots.value(), options.snapshots.value(), guessed > 0};
+}
+
+/// Checks that a graph's layers keep out of each other's memory.
+class LayerNames {
+public:
+    void addAttention(std::string_view name, const AttentionOptions& layer) {
+        require(attention_.emplace(name).second, "two layers' attention is called '{}', so they would share a KV cache",
+                name);
+        if (!layer.cacheOf) {
+            windowOfCache_.emplace(name, layer.window);
+            return;
+        }
+        const auto owner = windowOfCache_.find(*layer.cacheOf);
+        require(owner != windowOfCache_.end(),
+                "'{}' shares the cache of '{}', which is no earlier layer with a cache of its own", name,
+                *layer.cacheOf);
+        require(owner->second == layer.window, "'{}' shares the cache of '{}', which has another window", name,
+                *layer.cacheOf);
+    }
+
+    void addRecurrent(std::string_view name) {
+        require(recurrent_.emplace(name).second, "two recurrent layers are called '{}', so they would share a state",
+                name);
+    }
+
+private:
+    std::set<std::string> attention_;
+    std::set<std::string> recurrent_;
+    std::map<std::string, std::optional<std::int64_t>> windowOfCache_;
+};
+
+/// Which sequence and position each of some rows has, as Sequences takes them.
+struct RowLayout {
+    Value positions;
+    std::optional<Value> offsets;
+    std::optional<Value> areLong;
+};
+
 struct DecoderGraphs {
     /// One token for each sequence.
-    Graph step(std::int64_t rows) const {
+    Graph step(std::int64_t rows) {
         Graph graph{target, policy};
         const DecoderInputs in = inputs(graph, rows, std::nullopt);
         advance(draw(hidden(in), in.tokens, in.positions), in.tokens, in.positions);
@@ -64,7 +110,7 @@ struct DecoderGraphs {
     /// Any spans, as far as the rows that tokens are drawn from.
     Graph blocks(std::int64_t rows) {
         Graph graph{target, policy};
-        DecoderInputs in = inputs(graph, rows, std::min<std::int64_t>(rows, options.sequences));
+        DecoderInputs in = inputs(graph, rows, std::min<std::int64_t>(rows, options.sequences), rows > draws);
         const Value picks = graph.input("pass.picks", DType::I32, {std::min(rows, draws)});
         if (rows > draws) in.picks = picks;
         const Value found = hidden(in);
@@ -83,7 +129,7 @@ struct DecoderGraphs {
         return graph;
     }
 
-    Graph score(std::int64_t rows) const {
+    Graph score(std::int64_t rows) {
         Graph graph{target, policy};
         const Value targets = graph.input("score.targets", DType::I32, {rows});
         graph.output("score.logProbs", logProbability(logits(hidden(inputs(graph, rows, 1))), targets));
@@ -91,26 +137,49 @@ struct DecoderGraphs {
     }
 
     /// With no count of spans, each row is a sequence.
-    DecoderInputs inputs(Graph& graph, std::int64_t rows, std::optional<std::int64_t> spans) const {
-        const Value positions = graph.input("pass.positions", DType::I32, {rows});
+    RowLayout layout(Graph graph, const std::string& name, std::int64_t rows, std::optional<std::int64_t> spans) const {
+        RowLayout found{graph.input(name + ".positions", DType::I32, {rows})};
+        if (spans) found.offsets = graph.input(name + ".offsets", DType::I32, {*spans + 1});
+        if (shortContext < options.context) found.areLong = graph.input(name + ".areLong", DType::I32, {rows});
+        return found;
+    }
+
+    DecoderInputs inputs(Graph& graph, std::int64_t rows, std::optional<std::int64_t> spans, bool hasPicks = false) {
+        const RowLayout all = layout(graph, "pass", rows, spans);
         const Value tokens = graph.input("pass.tokens", DType::I32, {rows});
-        const auto offsets =
-            spans ? std::optional{graph.input("pass.offsets", DType::I32, {*spans + 1})} : std::nullopt;
-        std::vector<Sequences> groups;
+        std::vector<Value> tables;
+        tables.reserve(cache.size());
         for (std::size_t group = 0; group < cache.size(); ++group) {
-            const TensorShape table{spans.value_or(rows), cache.front().pagesKept};
-            groups.push_back({positions, offsets, graph.input(pageTableNames[group], DType::I32, table),
-                              cache[group].pages, options.cacheQuantization});
+            tables.push_back(
+                graph.input(pageTableNames[group], DType::I32, {spans.value_or(rows), cache.front().pagesKept}));
         }
-        const auto names = std::make_shared<std::set<std::string>>();
-        const auto attend = [=, window = cache.back().window](const Value& qkv, std::string_view name,
-                                                              const AttentionOptions& layer) {
-            require(names->emplace(name).second, "two layers' attention is called '{}', so they would share a KV cache",
-                    name);
-            return attention(qkv, name, layer.window && *layer.window <= window ? groups.back() : groups.front(),
-                             layer);
+        const auto names = std::make_shared<LayerNames>();
+        const auto picked = std::make_shared<std::optional<RowLayout>>();
+        const auto attend = [=, this](const Value& qkv, std::string_view name, const AttentionOptions& layer) {
+            names->addAttention(name, layer);
+            // A layer that stores no keys may be given only the rows that are wanted.
+            const bool isPicked = hasPicks && layer.cacheOf && qkv.shape().rows() == draws;
+            if (isPicked && !*picked) *picked = layout(qkv.graph(), "picks", draws, spans);
+            attendsPicks |= isPicked;
+            const auto& [positions, offsets, areLong] = isPicked ? picked->value() : all;
+            const std::size_t group = layer.window && *layer.window <= cache.back().window ? cache.size() - 1 : 0;
+            return attention(
+                qkv, name, {positions, offsets, tables[group], cache[group].pages, options.cacheQuantization, areLong},
+                layer);
         };
-        return {options.type.value(), tokens, positions, attend};
+        std::optional<StateSlots> slots;
+        if (decoder.isRecurrent) {
+            slots =
+                StateSlots{all.positions, all.offsets, graph.input("pass.loads", DType::I32, {spans.value_or(rows)}),
+                           graph.input("pass.stores", DType::I32, {rows}), states.slots};
+        }
+        const auto recur = [=](const Value& qkvz, const Value& rates, std::string_view name,
+                               const DeltaNetOptions& layer) {
+            require(slots.has_value(), "'{}' calls deltaNet, so its decoder must set isRecurrent", name);
+            names->addRecurrent(name);
+            return gatedDeltaNet(qkvz, rates, name, *slots, layer);
+        };
+        return {options.type.value(), tokens, all.positions, attend, std::nullopt, recur};
     }
 
     Value hidden(const DecoderInputs& in) const {
@@ -137,18 +206,24 @@ struct DecoderGraphs {
     const DeviceSpec& target;
     const ModelConfig& model;
     const GeneratorOptions& options;
+    std::int64_t guessed;
     const DecoderSpec& decoder = model.spec().decoder.value();
     PolicyByName policy = policyOf(target, model, options.quantization);
     std::vector<CacheGroup> cache = CacheGroup::of(decoder, options);
     std::int64_t draws = mostDraws(target, options);
+    StateSizes states = stateSizes(decoder, options, draws, guessed);
+    std::int64_t shortContext =
+        std::min(options.context.value(), decoder.shortContext.value_or(options.context.value()));
     DType hiddenType = DType::F32;
     std::int64_t hiddenWidth = 0;
+    bool attendsPicks = false;
 };
 
 }  // namespace
 
-DecoderPlan DecoderPlan::make(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options) {
-    DecoderGraphs decoder{target, model, options};
+DecoderPlan DecoderPlan::make(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options,
+                              std::int64_t guessed) {
+    DecoderGraphs decoder{target, model, options, guessed};
     const std::int64_t chunk = options.chunk.value();
     // However many sequences are decoding, a prompt gets half a chunk.
     const std::int64_t mostRows = std::max({chunk, options.sequences - 1 + ceilDiv(chunk, 2), decoder.draws});
@@ -174,11 +249,13 @@ DecoderPlan DecoderPlan::make(const DeviceSpec& target, const ModelConfig& model
     return {.plan = plan,
             .footprint = footprint,
             .cache = decoder.cache,
+            .states = decoder.states,
             .limits = {options.context.value(), options.sequences, chunk, decoder.draws, std::move(steps),
-                       std::move(mixed), cheapPaddingOn(target)},
+                       std::move(mixed), cheapPaddingOn(target), decoder.shortContext},
             .heads = std::move(heads),
             .steered = std::move(steered),
-            .score = score};
+            .score = score,
+            .attendsPicks = decoder.attendsPicks};
 }
 
 }  // namespace keel

@@ -13,6 +13,7 @@ import :Generator;
 import :ModelConfig;
 import :ShapeBuckets;
 import :Span;
+import :StateCache;
 
 namespace keel {
 
@@ -25,16 +26,21 @@ inline constexpr std::array<std::string_view, mostCacheGroups> pageTableNames{"p
 /// own sizes: the blocks, which end by picking the rows to draw from, and the head. Either kind may be followed
 /// by a graph that steers its draws.
 struct DecoderPlan {
-    /// The options must be resolved. Any draft model is left out.
-    static DecoderPlan make(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options);
+    /// The options must be resolved. Any draft model is left out. If this is one, `guessed` is the most tokens that
+    /// its sequences together may have to take back.
+    static DecoderPlan make(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options,
+                            std::int64_t guessed = 0);
 
     Plan plan;
     Footprint footprint;  ///< The plan's, and the engine's pinned buffer for its draws.
     std::vector<CacheGroup> cache;
+    StateSizes states;
     PassLimits limits;
     ShapeBuckets heads;
     ShapeBuckets steered;
     ShapeBucket score;
+    /// Whether the last layers attend from only the rows that tokens are drawn from, in a pass that has more.
+    bool attendsPicks = false;
 };
 
 }  // namespace keel

@@ -7,6 +7,7 @@ module;
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -20,6 +21,7 @@ import :Engine;
 import :PageTable;
 import :ShapeBuckets;
 import :Span;
+import :StateTable;
 import :Steerer;
 
 namespace keel {
@@ -120,13 +122,14 @@ void Engine::abandon() noexcept {
     selfFedRows_ = 0;
     unsteeredPositions_.clear();
     for (PageTable& table : pageTables_) table.forget();
+    stateTable_.forget();
 }
 
 std::vector<float> Engine::score(const Span& span, std::span<const std::int32_t> targets) {
     const ShapeBucket& bucket = plan_.score;
     writeRows({&span, 1}, bucket);
-    writeOffsets({&span, 1}, bucket.graph);
-    writePageTables({&span, 1});
+    writeOffsets("pass", {&span, 1}, bucket.graph);
+    writeTables({&span, 1}, bucket.graph);
     network_.write("score.targets", padded({targets.begin(), targets.end()}, bucket.rows));
     network_.run(bucket.graph);
     std::vector<float> logProbs = network_.read<float>("score.logProbs", bucket.graph);
@@ -156,7 +159,7 @@ void Engine::enqueueStep(std::span<const Span> spans) {
         writeRows(spans, bucket);
         writeSampling(spans, bucket);
     }
-    writePageTables(spans);
+    writeTables(spans, bucket.graph);
     run(bucket.graph);
     selfFedRows_ = spans.size();
 }
@@ -164,8 +167,9 @@ void Engine::enqueueStep(std::span<const Span> spans) {
 void Engine::enqueueMixed(std::span<const Span> spans, std::int64_t rows, std::int64_t draws) {
     const ShapeBucket blocks = plan_.limits.mixed.holding(rows);
     writeRows(spans, blocks);
-    writeOffsets(spans, blocks.graph);
-    writePageTables(spans);
+    writeOffsets("pass", spans, blocks.graph);
+    if (plan_.attendsPicks && blocks.rows > plan_.limits.draws) writePicksLayout(spans, blocks.graph);
+    writeTables(spans, blocks.graph);
     if (draws == 0) return run(blocks.graph);
 
     const ShapeBucket head = plan_.heads.holding(draws);
@@ -192,26 +196,44 @@ void Engine::deliver(std::int64_t draws) {
 void Engine::writeRows(std::span<const Span> spans, const ShapeBucket& bucket) {
     selfFedRows_ = 0;
     Ids tokens;
-    Ids positions;
     for (const Span& span : spans) {
-        for (std::int64_t position = span.first; position < span.first + span.rows(); ++position) {
-            tokens.push_back(tokenAt(span, position));
-            positions.push_back(static_cast<std::int32_t>(position));
-        }
+        for (std::int64_t row = 0; row < span.rows(); ++row) tokens.push_back(tokenAt(span, span.first + row));
     }
-    network_.write("pass.positions", padded(std::move(positions), bucket.rows));
+    writePositions("pass", spans, bucket.rows);
     writeTokens("pass.tokens", padded(std::move(tokens), bucket.rows), bucket.graph);
 }
 
-void Engine::writeOffsets(std::span<const Span> spans, std::size_t graph) {
-    Ids offsets{0};
-    for (const Span& span : spans) offsets.push_back(offsets.back() + static_cast<std::int32_t>(span.rows()));
-    offsets.resize(network_.view("pass.offsets", graph).shape.elements(), std::int32_t{offsets.back()});
-    network_.write("pass.offsets", offsets);
+void Engine::writePositions(const std::string& layout, std::span<const Span> spans, std::int64_t rows) {
+    Ids positions;
+    for (const Span& span : spans) {
+        for (std::int64_t row = 0; row < span.rows(); ++row)
+            positions.push_back(static_cast<std::int32_t>(span.first + row));
+    }
+    network_.write(layout + ".positions", padded(std::move(positions), rows));
+    if (plan_.limits.shortContext == plan_.limits.context) return;
+    Ids areLong;
+    for (const Span& span : spans) areLong.insert(areLong.end(), span.rows(), span.pages->scope.isLong ? 1 : 0);
+    areLong.resize(rows);
+    network_.write(layout + ".areLong", areLong);
 }
 
-void Engine::writePageTables(std::span<const Span> spans) {
+void Engine::writeOffsets(const std::string& layout, std::span<const Span> spans, std::size_t graph) {
+    Ids offsets{0};
+    for (const Span& span : spans) offsets.push_back(offsets.back() + static_cast<std::int32_t>(span.rows()));
+    offsets.resize(network_.view(layout + ".offsets", graph).shape.elements(), std::int32_t{offsets.back()});
+    network_.write(layout + ".offsets", offsets);
+}
+
+void Engine::writePicksLayout(std::span<const Span> spans, std::size_t graph) {
+    std::vector<Span> drawnFrom{spans.begin(), spans.end()};
+    for (Span& span : drawnFrom) span.first += span.rows() - span.draws();
+    writePositions("picks", drawnFrom, plan_.limits.draws);
+    writeOffsets("picks", drawnFrom, graph);
+}
+
+void Engine::writeTables(std::span<const Span> spans, std::size_t graph) {
     for (PageTable& table : pageTables_) table.write(network_.context(), spans);
+    if (plan_.states.slots > 0) stateTable_.write(network_, graph, spans);
 }
 
 void Engine::writeDraws(std::span<const Span> spans, const ShapeBucket& blocks, const ShapeBucket& head) {

@@ -6,6 +6,7 @@ module;
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -19,6 +20,7 @@ import :ModelConfig;
 import :PageTable;
 import :ShapeBuckets;
 import :Span;
+import :StateTable;
 import :Steerer;
 
 namespace keel {
@@ -59,8 +61,11 @@ private:
     void deliver(std::int64_t draws);
 
     void writeRows(std::span<const Span> spans, const ShapeBucket& bucket);
-    void writeOffsets(std::span<const Span> spans, std::size_t graph);
-    void writePageTables(std::span<const Span> spans);
+    void writePositions(const std::string& layout, std::span<const Span> spans, std::int64_t rows);
+    void writeOffsets(const std::string& layout, std::span<const Span> spans, std::size_t graph);
+    void writePicksLayout(std::span<const Span> spans, std::size_t graph);
+    /// Says where each span's pages and states are.
+    void writeTables(std::span<const Span> spans, std::size_t graph);
     void writeDraws(std::span<const Span> spans, const ShapeBucket& blocks, const ShapeBucket& head);
     /// Returns whether any draw has a repetition penalty.
     bool writeSampling(std::span<const Span> spans, const ShapeBucket& bucket);
@@ -76,6 +81,7 @@ private:
     std::array<std::unique_ptr<Fence>, mostPassesInFlight> delivered_;
     Network network_;
     std::vector<PageTable> pageTables_;
+    StateTable stateTable_;
     std::size_t selfFedRows_ = 0;  ///< That the last pass has readied for a step.
     Ids unsteeredPositions_;       ///< Of the draws of the latest pass, while it awaits steering.
     std::vector<std::size_t> lastGraphs_;

@@ -126,6 +126,8 @@ Weights DraftModel::weights() const {
 
 DraftPlan DraftPlan::make(const DeviceSpec& target, const GeneratorOptions& options) {
     const DraftModel& draft = options.draft.value();
+    // Guesses change no result, so a draft that is stored quantized need never be expanded.
+    const bool staysStored = !draft.config().storedQuantization().empty() && options.type != DType::F32;
     const GeneratorOptions most =
         Generator::resolve(target, draft.config(),
                            {.type = options.type,
@@ -133,12 +135,15 @@ DraftPlan DraftPlan::make(const DeviceSpec& target, const GeneratorOptions& opti
                             .sequences = std::min(options.sequences, Speculator::mostSequences(target)),
                             .chunk = options.chunk,
                             .replay = options.replay,
-                            .quantization = options.quantization,
+                            .quantization = staysStored ? Quantization::Stored : options.quantization,
                             .cacheQuantization = options.cacheQuantization,
                             .sharePrefixes = options.sharePrefixes});
     GeneratorOptions own = most;
     own.cacheTokens = std::min(most.cacheTokens, options.cacheTokens);
-    return {draft, own, DecoderPlan::make(target, draft.config(), own)};
+    if (options.snapshots) own.snapshots = std::min(most.snapshots, options.snapshots);
+    const std::int64_t guessed =
+        std::min(std::int64_t{own.sequences} * options.speculativeTokens.value(), Speculator::mostRows(target));
+    return {draft, own, DecoderPlan::make(target, draft.config(), own, guessed)};
 }
 
 Footprint DraftPlan::addTo(const Footprint& generator) const noexcept {

@@ -17,6 +17,7 @@ import :Cache;
 import :DecoderPlan;
 import :Engine;
 import :PassLoop;
+import :PrefixIndex;
 import :Scheduler;
 import :ShapeBuckets;
 import :Span;
@@ -28,7 +29,7 @@ namespace keel {
 PassLoop::PassLoop(IExecutionContext& context, const ModelConfig& model, DecoderPlan plan, const WeightsView& weights,
                    const GeneratorOptions& options, Speculator* speculator)
     : engine_(context, model, std::move(plan), weights, {options.replay, options.onProgress, options.memory}),
-      cache_(engine_.plan().cache, options.sharePrefixes),
+      cache_(engine_.plan().cache, engine_.plan().states, options.sharePrefixes),
       scheduler_(engine_.plan().limits, cache_, speculator, model.stopIds),
       steerer_(model.vocabulary) {}
 
@@ -59,8 +60,8 @@ void PassLoop::forEachChunk(std::string_view what, std::span<const std::int32_t>
                             const Work& work) {
     const std::int64_t tokens = std::ssize(text);
     scheduler_.requireCapacity(what, tokens);
-    Pages pages;
-    while (!cache_.hasRoom(pages, tokens)) {
+    Pages pages{.scope = {.isLong = tokens > engine_.plan().limits.shortContext}};
+    while (!cache_.hasRoom(pages, tokens) || !cache_.canResume(pages, 0)) {
         if (!scheduler_.hasRunning()) scheduler_.failCacheFull(what, tokens);
         advance(false);
     }
@@ -71,7 +72,8 @@ void PassLoop::forEachChunk(std::string_view what, std::span<const std::int32_t>
         for (std::int64_t first = 0, end = 0; first < tokens; first = end) {
             cache_.slide(pages, first);
             end = std::min({first + mostRows, tokens, cache_.reach(pages)});
-            cache_.grow(pages, end);
+            cache_.advance(pages, first, end);
+            cache_.endPass();
             work(Span{.pages = &pages, .text = text.first(end), .first = first});
         }
     } catch (...) {

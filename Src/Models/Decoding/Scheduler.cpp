@@ -19,6 +19,7 @@ module;
 module Keel.Models;
 
 import :Cache;
+import :PrefixIndex;
 import :Scheduler;
 import :Sequence;
 import :Span;
@@ -51,10 +52,12 @@ SequenceId Scheduler::submit(Request request, Progress* report) {
 
     const SequenceId id = request.continues ? *request.continues : SequenceId{++named_};
     Sequence& sequence = sequences_[id];
-    const auto reusable = request.scope == sequence.pages.scope ? sequence.cachedText() : std::span<std::int32_t>{};
+    Scope scope{request.scope, std::ssize(request.prompt) > limits_.shortContext};
+    const auto reusable = scope == sequence.pages.scope ? sequence.cachedText() : std::span<std::int32_t>{};
     sequence.cached = std::ranges::mismatch(reusable, request.prompt).in1 - reusable.begin();
+    cache_.open(sequence.pages, std::ssize(request.prompt), request.keep);
     sequence.cached = cache_.rewind(sequence.pages, sequence.cached);
-    sequence.pages.scope = request.scope;
+    sequence.pages.scope = std::move(scope);
     sequence.stage = Sequence::Stage::Waiting;
     sequence.text = std::exchange(request.prompt, {});
     sequence.longest = longest;
@@ -124,7 +127,7 @@ void Scheduler::completePass(const Draws& draws) {
 
 void Scheduler::restart() {
     inFlight_.clear();
-    while (!running_.empty()) preemptYoungest();
+    while (!running_.empty()) preempt(*running_.back());
     for (auto& [id, sequence] : sequences_) dropCache(sequence);
     cache_.clear();
 }

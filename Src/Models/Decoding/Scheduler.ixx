@@ -80,7 +80,8 @@ private:
 
     // In Batching.cpp: what goes into a pass.
     bool makeRoom();
-    void preemptYoungest();
+    void preempt(Sequence& sequence);
+    std::int64_t longestOfItsKind(const Sequence& sequence) const noexcept;
     bool evictKept(const Sequence& except);
     void dropCache(Sequence& sequence);
     std::int64_t promptBacklog(bool startsRequests) const;
@@ -88,6 +89,7 @@ private:
     bool speculate();
     Start startFirstWaiting();
     bool findRoom(Sequence& sequence);
+    void noteForks(Sequence& sequence) const;
     std::int64_t addSpan(Pass& pass, Sequence& sequence, std::int64_t mostRows);
 
     const PassLimits& limits_;

@@ -25,6 +25,10 @@ struct Sequence {
         return drawsInFlight == 0 ? std::ssize(text) - cached : tokensLeft() > drawsInFlight ? 1 : 0;
     }
     bool hasStarted() const noexcept { return completion.prefilledTokens > 0; }
+    /// What it may take from the cache. The first new token comes from the text's last row, so that row must run.
+    std::span<const std::int32_t> reusableText() const noexcept {
+        return std::span{text}.first(text.size() - (tokensLeft() > 0 ? 1 : 0));
+    }
     std::span<const std::int32_t> cachedText() const noexcept {
         return std::span{text}.first(std::min(cached, std::ssize(text)));
     }

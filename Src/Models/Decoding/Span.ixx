@@ -45,6 +45,8 @@ struct PassLimits {
     ShapeBuckets steps;             ///< For one row of each sequence, with a draw after it.
     ShapeBuckets mixed;             ///< For any spans.
     std::int64_t cheapPadding = 0;  ///< Rows that cost less than a further pass.
+    /// A sequence of more tokens is long, for LongRoPE. It is the context, if none can be.
+    std::int64_t shortContext = 0;
 };
 
 }  // namespace keel

@@ -55,8 +55,7 @@ Speculator::Speculator(std::unique_ptr<Drafter> drafter, int mostTokens, const D
       mostSequences_(mostSequences(target)),
       costs_(Costs::on(target)) {}
 
-bool Speculator::chooseLengths(std::span<Guess> guesses, const PassLimits& limits) {
-    const std::int64_t sequences = std::ssize(guesses);
+bool Speculator::chooseLengths(std::span<Guess> guesses, std::int64_t sequences, const PassLimits& limits) {
     std::vector<Candidate> candidates;
     for (std::size_t i = 0; i < guesses.size(); ++i) {
         guesses[i].length = std::min(guesses[i].length, mostTokens_);

@@ -56,8 +56,9 @@ public:
     Drafter& drafter() noexcept { return *drafter_; }
     /// Whether a batch this large has any room for guesses.
     bool suits(std::int64_t sequences) const noexcept { return sequences <= mostSequences_; }
-    /// Cuts each guess to the length that gives the most tokens a second. Returns whether any is left.
-    bool chooseLengths(std::span<Guess> guesses, const PassLimits& limits);
+    /// Cuts each guess to the length that gives the most tokens a second, in a pass of this many sequences. Returns
+    /// whether any is left.
+    bool chooseLengths(std::span<Guess> guesses, std::int64_t sequences, const PassLimits& limits);
     /// The first `accepted` of the tokens last chosen were right, and the next, if there was one, was wrong.
     void learn(SequenceId sequence, std::int64_t accepted);
     void forget(SequenceId sequence);
