@@ -66,6 +66,8 @@ IN_PARTS = says("user", parts("High ", "tide?"))
 JOINED = says("user", "High tide?")
 READS_PARTS = "{% for p in m.content %}<{{ p.text }}>{% endfor %}"
 UNUSUAL = says("tool", {"z": 1}, thinking="a", name=None, weight=[0.5])
+THINKING = says("assistant", [{"type": "thinking", "thinking": "Hm."}, *parts("Noon.")])
+NOT_BOTH = "{{ raise_exception('Not both') if m.tool_calls and m.content and m.thinking }}{{ m.thinking }}"
 AS_TEXT = json.dumps(ARGUMENTS, separators=(",", ":"))
 
 # A template, a message in one of OpenAI's forms, and the message that the template should get.
@@ -96,6 +98,12 @@ FORMS: dict[str, tuple[str, Json, Json]] = {
     ),
     "developer is unknown": (each("{{ m.role }}"), says("developer", "Hi"), says("system", "Hi")),
     "developer is known": (each("{{ m.role == 'developer' }}"), says("developer", "Hi"), says("developer", "Hi")),
+    "thinking parts are read": (each("{% for p in m.content %}<{{ p[p.type] }}>{% endfor %}"), THINKING, THINKING),
+    "text beside a reasoned call would fail": (
+        each(NOT_BOTH),
+        {**calls({}, "Wait."), "thinking": "Ask."},
+        {**calls({}), "thinking": "Ask.\nWait."},
+    ),
     "keys are kept": (each("{{ m }}"), UNUSUAL, UNUSUAL),
 }
 

@@ -111,6 +111,8 @@ def class_folders() -> list[Folder]:
         Folder("Qwen2 forces its class", "llama3", "qwen2", generic),
         Folder("Qwen3 does not", "llama3", "qwen3", generic),
         Folder("Qwen2 with a prefix", "qwen2", "qwen3", {"add_prefix_space": True}),
+        Folder("Qwen3.5 forces its class", "llama3", "qwen3_5", of_class("Qwen2Tokenizer", unk_token=None)),
+        Folder("Phi-4-mini is generic", "llama3", "phi3", of_class("GPT2Tokenizer")),
         Folder("Llama", "llama2", "llama", llama),
         Folder("Llama, legacy", "llama2", "llama", llama | {"legacy": True}),
         Folder("Llama with no prefix", "llama2", "llama", llama | {"add_prefix_space": False}),

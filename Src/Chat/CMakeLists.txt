@@ -23,7 +23,7 @@ keel_sources(keel-chat
         Grammar/Ebnf.cpp Grammar/MaskCompiler.cpp Grammar/Numbers.cpp Grammar/Regex.cpp Grammar/RegexCost.cpp
         Grammar/RegexParser.cpp Grammar/Schema.cpp Grammar/SchemaGrammar.cpp Grammar/SchemaKeywords.cpp
         Grammar/StringGrammar.cpp Grammar/Strings.cpp
-        Replies/CallScanner.cpp Replies/JsonText.cpp Replies/ReadCalls.cpp Replies/ReplyFormat.cpp
+        Replies/CallScanner.cpp Replies/Harmony.cpp Replies/JsonText.cpp Replies/ReadCalls.cpp Replies/ReplyFormat.cpp
         Replies/ReplyGrammar.cpp Replies/ReplyParser.cpp)
 keel_uses_xgrammar(keel-chat Grammar/MaskCompiler.cpp)
 

@@ -1,6 +1,7 @@
 module;
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -15,6 +16,7 @@ module;
 
 #include "Chat/Jinja/Error.h"
 #include "Chat/Jinja/Json.h"
+#include "Chat/Jinja/Library.h"
 #include "Chat/Jinja/Template.h"
 #include "Chat/Template/Dialect.h"
 #include "Chat/Template/TemplateFiles.h"
@@ -120,7 +122,8 @@ std::optional<ChatTemplate> ChatTemplate::find(const ModelFiles& files) {
     return ChatTemplate{std::make_shared<State>(found, files)};
 }
 
-ChatPrompt ChatTemplate::render(const Conversation& conversation, bool addGenerationPrompt) const {
+ChatPrompt ChatTemplate::render(const Conversation& conversation, bool addGenerationPrompt,
+                                std::optional<std::chrono::local_seconds> now) const {
     const bool hasTools = !conversation.tools().empty();
     require(!conversation.messages().empty(), "the conversation has no messages");
     require(hasTools || state_->usual, "the model's only chat template is for conversations that have tools");
@@ -131,6 +134,7 @@ ChatPrompt ChatTemplate::render(const Conversation& conversation, bool addGenera
         const jinja::Value tools = hasTools ? jinja::Value{parseEach(conversation.tools())} : jinja::None{};
         const jinja::Value given = jinja::parseJson(conversation.variables());
         jinja::Dict variables = chat::usualVariables(tools, addGenerationPrompt);
+        if (now) variables.set("strftime_now", jinja::stoppedClock(now->time_since_epoch().count()));
         for (const auto& [name, value] : given.dict()) {
             require(!chosen.tokens.contains(name.text().view()), "{} is the model's own, and cannot be set",
                     formats::quote(name.text().view()));

@@ -1,5 +1,6 @@
 module;
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -33,8 +34,10 @@ public:
     /// This template in place of the folder's, which still names the special tokens.
     ChatTemplate(const ModelFiles& files, std::string_view source);
 
-    /// Throws std::invalid_argument if the template refuses the conversation, or goes past a limit with it.
-    ChatPrompt render(const Conversation& conversation, bool addGenerationPrompt = true) const;
+    /// Throws std::invalid_argument if the template refuses the conversation, or goes past a limit with it. Some
+    /// templates write the date, and `now` then stands in for the clock.
+    ChatPrompt render(const Conversation& conversation, bool addGenerationPrompt = true,
+                      std::optional<std::chrono::local_seconds> now = {}) const;
 
     /// Of the template that this conversation would get. A folder may have a second, for conversations with tools.
     std::string_view source(const Conversation& conversation = {}) const noexcept;

@@ -114,6 +114,10 @@ Conversation Conversation::fromJson(std::string_view json) {
             for (const auto& [name, value] : given.dict()) requireFreeName(name.text().view());
             variables = given.dict();
         }
+        if (const jinja::Value effort = memberOf(root, "reasoning_effort"); chat::isGiven(effort)) {
+            requireShape(effort.asText() != nullptr, effort, "reasoning_effort", "a string");
+            if (variables.find("reasoning_effort") == nullptr) variables.set("reasoning_effort", effort);
+        }
         if (const jinja::Value tools = memberOf(root, "tools"); chat::isGiven(tools)) {
             conversation.tools_ = itemsOf(tools, "tools", chat::requireTool);
             if (!tools.isTrue()) variables.set("tools", tools);  // Some templates take an empty list, but not none.

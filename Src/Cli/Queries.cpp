@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
@@ -22,7 +23,8 @@ void noteUnreadKeys(const std::filesystem::path& path, const std::string& text) 
     if (!object.is_object()) return;
     std::string keys;
     for (const auto& [key, value] : object.items()) {
-        if (key == "messages" || key == "tools" || key == "chat_template_kwargs" || key == "model") continue;
+        constexpr std::array known{"messages", "tools", "chat_template_kwargs", "reasoning_effort", "model"};
+        if (std::ranges::count(known, key) > 0) continue;
         keys += (keys.empty() ? "" : ", ") + key;
     }
     if (!keys.empty()) printMessage(formatted("{}: not read: {} (see --help for the options)", path.string(), keys));
@@ -44,6 +46,7 @@ Conversation conversationOf(const Arguments& arguments) {
         }
     }
     if (arguments.think) conversation.set("enable_thinking", *arguments.think ? "true" : "false");
+    if (arguments.reasoningEffort) conversation.set("reasoning_effort", Json(*arguments.reasoningEffort).dump());
     return conversation;
 }
 
@@ -79,7 +82,7 @@ GenerationConfig generationConfigOf(const Arguments& arguments, const ModelFiles
 }
 
 ModelConfig readDecoder(const ModelFiles& files) {
-    ModelConfig model = ModelConfig::read(files);
+    ModelConfig model = readModel(files);
     if (model.isDecoder()) return model;
     throw std::runtime_error(formatted("{}: a {} model does not generate text; see embed, classify and rerank",
                                        files.base().string(), model.modelType));

@@ -24,6 +24,7 @@ constexpr std::string_view mistralList = "[TOOL_CALLS][";
 constexpr std::string_view mistralNamed = "[THINK][TOOL_CALLS][CALL_ID][ARGS]";
 constexpr std::string_view gemma = "<|channel>thought<|tool_call>call:";
 constexpr std::string_view functionGemma = "<start_function_call>call:";
+constexpr std::string_view harmony = "<|channel|><|message|>";
 
 ReplyRules rulesOf(std::string_view source, std::string_view prompt = "") {
     ReplyRules rules = ReplyRules::after(prompt, ReplyFormat::detect(source));
@@ -146,6 +147,43 @@ TEST_CASE("Gemma's calls become JSON", "[replies]") {
           {{"f", R"({"s":"x"})"}});
 }
 
+TEST_CASE("gpt-oss's channels and calls are sorted", "[replies]") {
+    const ReplyRules rules = rulesOf(harmony, "<|start|>assistant");
+    const std::string next = "<|end|><|start|>assistant";
+    const std::string thought = "<|channel|>analysis<|message|>A <| b\n" + next;
+    check(rules, thought + "<|channel|>final<|message|> Yes<|return|>", " Yes", {}, "A <| b\n");
+    check(rules, thought + thought + "<|channel|>final <|constrain|>json<|message|>{}", "{}", {}, "A <| b\n\nA <| b\n");
+    check(rules, "<|channel|>commentary<|message|>On it." + next + "<|channel|>final<|message|>Done", "On it.\nDone");
+    const Calls call{{"f", R"({"s": "<|call|>"})"}};
+    for (const std::string header :
+         {"<|channel|>commentary to=functions.f <|constrain|>json", " to=functions.f<|channel|>commentary json",
+          "<|channel|>commentary to=functions.f<|constrain|>json", "<|channel|>analysis to=f"}) {
+        for (const char* const end : {"", "<|call|>", "\n<|end|>"})
+            check(rules, thought + header + "<|message|>" + call[0].second + end, "", call, "A <| b\n");
+    }
+
+    check(rulesOf(harmony, "<|channel|>final<|message|>"), "to=f", "to=f");
+    check(rulesOf(harmony, "<|channel|>analysis<|message|>"), "Hm" + next + "<|channel|>final<|message|>No", "No", {},
+          "Hm");
+    check(rules, thought + "<|channel|>fin", "", {}, "A <| b\n");
+    check(rules, "<|channel|>final<|message|>Write <|end|> last <|en", "Write <|end|> last <|en");
+    for (const std::string_view reply :
+         {"No header", "to", " to=functions.f<|channel|>commentary<|message|>{\"s\": \"cut",
+          "<|channel|>analysis to=python code<|message|>print(1)",
+          "<|channel|>commentary to=functions.h<|message|>{}"}) {
+        checkIsText(rules, reply);
+    }
+
+    ReplyRules formatted = rules;
+    formatted.hasOutputFormat = true;
+    check(formatted, "<|channel|>analysis<|message|><|return|>" + next + "<|channel|>final<|message|>" + thought,
+          thought, {}, "<|return|>");
+
+    ReplyParser parser(rules);
+    CHECK(parser.push("<|channel|>analysis<|message|>a <").reasoning == "a ");
+    CHECK(parser.push("|end|><|start|>assistant<|channel|>final<|message|>b").text == "b");
+}
+
 TEST_CASE("What is not a whole call comes back as text", "[replies]") {
     for (const std::string_view reply :
          {"Use <tool_call> tags. ", "a\n\n<tool_", R"(<tool_call>{"name": "f", "arguments": {"s": "cut)",
@@ -262,6 +300,8 @@ TEST_CASE("A reply is parsed in linear time", "[replies][scaling]") {
         {qwenXml, "", "<tool_call><function=f><parameter="},
         {mistralNamed, "", "[TOOL_CALLS]"},
         {gemma, "<|tool_call>call:f{", "a:1,"},
+        {harmony, "", "<|start|><|end|>"},
+        {harmony, "to=f<|message|>", "<|"},
     }));
     const auto ticksFor = [&](int count) {
         std::string reply = start;

@@ -86,7 +86,9 @@ Json answer(const Json& request, MaskCompiler& compiler, const std::vector<Token
         if (!text) continue;
         ReplyParser parser(rules);
         ParsedReply reply = parser.push(*text);
-        reply.text += parser.finish().text;
+        const ParsedReply rest = parser.finish();
+        reply.text += rest.text;
+        reply.calls.insert(reply.calls.end(), rest.calls.begin(), rest.calls.end());
         Json calls = Json::array();
         for (const ParsedCall& call : reply.calls) calls.push_back({call.name, bytesOf(call.arguments)});
         answers.push_back({{"text", bytesOf(reply.text)}, {"reasoned", !reply.reasoning.empty()}, {"calls", calls}});

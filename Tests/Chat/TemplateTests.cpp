@@ -132,6 +132,22 @@ TEST_CASE("What a template cannot do is refused by name, with its file and line"
     CHECK_REFUSED(ChatTemplate(folder.path(), "\xFF"), std::invalid_argument, "not valid UTF-8");
 }
 
+TEST_CASE("A request's reasoning_effort reaches the template, and thinking is not dropped unseen", "[chat][template]") {
+    const ChatFolder folder;
+    const ChatTemplate chat{folder.path(), "{{ reasoning_effort }}"};
+    const auto render = [&](const std::string& more, const std::string& content = R"("Hi")") {
+        return chat
+            .render(
+                Conversation::fromJson(R"({"messages": [{"role": "user", "content": )" + content + "}]" + more + "}"))
+            .text;
+    };
+    CHECK(render(R"(, "reasoning_effort": null)").empty());
+    CHECK(render(R"(, "reasoning_effort": "low")") == "low");
+    CHECK(render(R"(, "reasoning_effort": "low", "chat_template_kwargs": {"reasoning_effort": "high"})") == "high");
+    CHECK_REFUSED(render(R"(, "reasoning_effort": 3)"), std::invalid_argument, "reasoning_effort is a number");
+    CHECK_REFUSED(render("", R"([{"type": "thinking", "thinking": "Hm"}])"), std::invalid_argument, "reads no parts");
+}
+
 TEST_CASE("strftime_now gives today's date", "[chat][template]") {
     const ChatFolder folder;
     const auto today = [] {

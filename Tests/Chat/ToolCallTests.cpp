@@ -15,6 +15,7 @@
 #include <variant>
 #include <vector>
 
+#include "Chat/MarkedModel.h"
 #include "Support/Checks.h"
 #include "Support/Files.h"
 
@@ -37,6 +38,8 @@ struct Tiny {
     explicit Tiny(std::string_view markers)
         : service(context, sourcePath("Models/keel-tiny"),
                   {.chatTemplate = "{# " + std::string(markers) + " #}{{ messages[0].content }}"}) {}
+    Tiny(const MarkedModel& model, const std::string& chatTemplate)
+        : service(context, model.path(), {.chatTemplate = chatTemplate}) {}
 
     /// The model says this, if the query's own mask lets it.
     Reply say(Query query, std::string_view text) {
@@ -67,7 +70,7 @@ Query withTools(ToolChoice choice = {}) {
 TEST_CASE("A required call is made in the model's own syntax", "[replies]") {
     Tiny tiny(GENERATE(as<std::string_view>{}, R"(<tool_call>"arguments": )", "<tool_call><function=><parameter=>",
                        R"(ipython "parameters": )", "[TOOL_CALLS]", "[TOOL_CALLS][CALL_ID][ARGS]",
-                       "<|tool_call>call:"));
+                       "<|tool_call>call:", "<|channel|><|message|>"));
     const Reply turn = tiny.service.ask(withTools({ToolChoice::Kind::Required, "turn"}));
     CHECK(turn.text.empty());
     REQUIRE(turn.toolCalls.size() == 1);
@@ -119,4 +122,41 @@ TEST_CASE("A call that cannot be ensured is refused", "[replies]") {
     std::get<Conversation>(query.prompt)
         .addTool(R"({"type": "function", "function": {"name": "odd", "parameters": {"not": {"required": ["a"]}}}})");
     CHECK_REFUSED(tiny.service.submit(query), std::invalid_argument, "\"odd\" cannot be ensured: in the schema: 'not'");
+}
+
+TEST_CASE("gpt-oss stops at an answer or a call, and takes its own reply back", "[replies]") {
+    const MarkedModel model = harmonyModel();
+    Tiny tiny(model, harmonyTemplate());
+    const std::string next = "<|end|><|start|>assistant";
+    const std::string thought = "<|channel|>analysis<|message|>Hm" + next;
+    Query query = withTools();
+    query.maxTokens = 120;
+    const Reply answer = tiny.say(query, thought + "<|channel|>final<|message|>Aye<|return|>Never");
+    CHECK(answer.reasoning == "Hm");
+    CHECK(answer.text == "Aye");
+
+    const Reply call =
+        tiny.say(query, thought + "<|channel|>commentary<|message|>Now" + next +
+                            "<|channel|>commentary to=functions.stop <|constrain|>json<|message|>{}<|call|>Never");
+    CHECK(call.text == "Now");
+    REQUIRE(call.toolCalls.size() == 1);
+    auto& chat = std::get<Conversation>(query.prompt);
+    chat.add(call.toMessage());
+    CHECK_THAT(tiny.service.prompts().chatTemplate().render(chat).text,
+               Catch::Matchers::ContainsSubstring("Hm\nNow" + next + " to=functions.stop"));
+
+    query = withTools();
+    query.format = OutputFormat::regex("aye|nay");
+    const Reply formatted = tiny.say(query, thought + "<|channel|>final");
+    CHECK(formatted.reasoning == "Hm");
+    CHECK((formatted.text == "aye" || formatted.text == "nay"));
+    CHECK(tiny.say(withTools({ToolChoice::Kind::Required}), thought).toolCalls.size() == 1);
+}
+
+TEST_CASE("A reply stops where its template ends a turn, though the folder does not say so", "[replies]") {
+    const std::string end = GENERATE("<end_of_turn>", "<turn|>", "<|tool_response>", "<|end|>");
+    const MarkedModel model{{end}};
+    Tiny tiny(model, "{{ messages[0].content }}" + end + "<|assistant|>");
+    CHECK(tiny.say({.prompt = Conversation{{"user", "Hi"}}, .maxTokens = 9}, "Aye" + end + "Never").text == "Aye");
+    CHECK(tiny.say({.prompt = RawText{"Hi"}, .maxTokens = 9}, "A" + end + "B").text.starts_with("AB"));
 }

@@ -24,11 +24,13 @@ TEMPLATES = {
     "mistral without ids": "[TOOL_CALLS][ARGS]",
     "gemma": "<|channel>thought<channel|><|tool_call>call:",
     "function gemma": "<start_function_call>call:",
+    "harmony": "<|channel|><|message|>",
 }
 SPECIAL = [
     *("<|stop|>", "<|never|>", "<think>", "</think>", "<tool_call>", "</tool_call>", "<|python_tag|>", "[THINK]"),
     *("[/THINK]", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>"),
     *('<|"|>', "<escape>", "<end_function_call>"),
+    *("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>", "<|call|>", "<|return|>"),
 ]
 CLOSING = [
     *('"', "]", "}", '"}', '"]', '",', "}}"),
@@ -139,7 +141,7 @@ def main():
 
     for template in TEMPLATES.values():
         tools = {"book": SCHEMAS[0], "ping": {"type": "object", "properties": {}}}
-        for prompt in ("", "<think>\n", "</think>\n\n"):
+        for prompt in ("", "<think>\n", "</think>\n\n", "<|channel|>analysis<|message|>"):
             judge.check(4, template=template, prompt=prompt, tools=tools, several=bool(prompt))
             judge.check(4, template=template, prompt=prompt, tools=tools, schema=SCHEMAS[1])
             judge.check(4, template=template, prompt=prompt, regex=r"[\s\S]{1,12}")

@@ -19,7 +19,7 @@ STORED = json.loads((ROOT / "Tests/Data/Decoding/cases.json").read_text())
 FIRST, SECOND = STORED["prompt"].split(" ", 1)
 # A user's message is the second part of the stored prompt, so the answer is what transformers continues that with.
 TEMPLATE = (
-    "{% if enable_thinking is false %}Now {% endif %}"
+    "{{ reasoning_effort }}{% if enable_thinking is false %}Now {% endif %}"
     "{% for message in messages %}{{ 'FIRST ' if message.role == 'user' }}{{ message.content }}{% endfor %}"
 ).replace("FIRST", FIRST)
 EXACT = ["--device", "cpu", "--weights", "fp32"]
@@ -66,6 +66,7 @@ def test_messages_come_from_a_file(model, encoding):
     file.write_text(text, encoding, newline="\r\n")
     assert result("tokenize", model, "--messages", file) == {"ids": STORED["promptIds"], "text": STORED["prompt"]}
     assert result("tokenize", model, "--messages", file, "--no-think")["text"] == "Now " + STORED["prompt"]
+    assert result("tokenize", model, "--messages", file, "--reasoning-effort", "low")["text"].startswith("low")
     assert result("generate", model, "--messages", file, "--max-tokens", "40")["ids"] == STORED["plain"]["ids"]
 
 

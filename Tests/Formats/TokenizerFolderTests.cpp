@@ -71,6 +71,14 @@ TEST_CASE("A folder's tokenizer agrees with AutoTokenizer", "[formats][tokenizer
     }
 }
 
+TEST_CASE("Qwen3.5 keeps a mark in its word, and Qwen2 does not", "[formats][tokenizer]") {
+    const auto lastWordIn = [](std::string_view name) {
+        return Tokenizer{Folder{expectedOf(name)}.path()}.encodeWithOffsets("कि").back().word.value();
+    };
+    CHECK(lastWordIn("Qwen3.5 forces its class") == 0);
+    CHECK(lastWordIn("Qwen2 forces its class") == 1);
+}
+
 TEST_CASE("Vocabulary files mean the same as Windows saves them", "[formats][tokenizer]") {
     const json expected = expectedOf(GENERATE("merges.txt of GPT-2", "merges.txt of Qwen2", "vocab.txt"));
     const Folder folder{expected};

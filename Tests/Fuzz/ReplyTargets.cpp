@@ -81,14 +81,14 @@ std::optional<std::string> sampleUnlessRefused(const auto& makeSpec) {
 }  // namespace
 
 void parseReply(std::string_view bytes) {
-    for (const std::string_view source :
-         {R"(<think><tool_call>"arguments": )", "<tool_call><function=<parameter=", R"(ipython"parameters": )",
-          "[TOOL_CALLS]", "[THINK][TOOL_CALLS][ARGS]", "<|channel>thought<|tool_call>call:"}) {
+    for (const std::string_view source : {R"(<think><tool_call>"arguments": )", "<tool_call><function=<parameter=",
+                                          R"(ipython"parameters": )", "[TOOL_CALLS]", "[THINK][TOOL_CALLS][ARGS]",
+                                          "<|channel>thought<|tool_call>call:", "<|channel|><|message|>"}) {
         const ReplyRules rules = rulesOf(source, R"({"properties": {"s": {"type": "string"}}})");
         const ParsedReply reply = parseInPieces(rules, bytes, bytes.size() + 1);
         ensure(reply == parseInPieces(rules, bytes, 3), "splits make no difference");
-        const bool mayReason =
-            !rules.format.reasoningOpen.empty() && bytes.find(rules.format.reasoningOpen) != bytes.npos;
+        const std::string_view opener = rules.format.syntax == CallSyntax::Harmony ? "<|" : rules.format.reasoningOpen;
+        const bool mayReason = !opener.empty() && bytes.find(opener) != bytes.npos;
         ensure(!reply.calls.empty() || mayReason || reply.text == bytes, "no text is lost");
         for (const ParsedCall& call : reply.calls) ensure(nlohmann::json::accept(call.arguments), "arguments are JSON");
     }
@@ -106,8 +106,10 @@ void compileFormat(std::string_view bytes) {
         return specOfReply(grammar, answer, {});
     });
 
-    for (const std::string_view source : {"<tool_call><function=<parameter=", "<|tool_call>call:"}) {
-        const ReplyRules rules = rulesOf(source, bytes);
+    for (const std::string_view source :
+         {"<tool_call><function=<parameter=", "<|tool_call>call:", "<|channel|><|message|>"}) {
+        ReplyRules rules = rulesOf(source, bytes);
+        rules.requiresCall = true;
         const auto call = sampleUnlessRefused([&](const Ebnf& grammar) { return specOfReply(grammar, {}, rules); });
         ensure(!call || !parseInPieces(rules, *call, 1).calls.empty(), "a forced call can be read");
     }

@@ -199,6 +199,21 @@ def test_reasoning_is_apart_from_the_answer(chat_model, tmp_path, client_of, ask
     assert "".join(getattr(delta, "reasoning_content", "") for delta in deltas) == message.reasoning_content
 
 
+def test_gpt_oss_calls_a_tool_and_is_told_the_effort(chat_model, tmp_path, client_of, ask):
+    (tmp_path / "template").write_text(
+        "{# <|channel|><|message|> #}{{ raise_exception(reasoning_effort) if not tools }}Hi"
+    )
+    tool = {"type": "function", "function": {"name": "stop"}}
+    with Server(chat_model, "--context", 128, "--chat-template", tmp_path / "template") as server:
+        completions = client_of(server).chat.completions
+        with pytest.raises(openai.BadRequestError, match="high"):
+            completions.create(**ask, reasoning_effort="high")
+        with completions.stream(**ask | {"max_tokens": 100}, tools=[tool], tool_choice="required") as stream:
+            (choice,) = stream.get_final_completion().choices
+    assert choice.finish_reason == "tool_calls"
+    assert [(call.function.name, call.function.arguments) for call in choice.message.tool_calls] == [("stop", "{}")]
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_overlong_prompt_is_refused_before_any_200(client, stream):
     with pytest.raises(openai.BadRequestError) as caught:

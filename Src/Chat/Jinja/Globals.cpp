@@ -113,14 +113,16 @@ Value raiseException(const Value&, const Arguments& arguments) {
     raise("{}", text.view().substr(0, offsetOfCharacter(text.view(), maxMessageCharacters)));
 }
 
-/// Like Python, it gives the local time, with English names and no zone.
-Value formatNow(const Value&, const Arguments& arguments) {
+/// Like Python, it gives the local time, with English names and no zone. A subject stands in for the clock.
+Value formatNow(const Value& stoppedAt, const Arguments& arguments) {
     const auto [format] = arguments.bind("format");
     Budget::spend(maxTimeBytes);
-    const auto now = std::chrono::system_clock::now();
-    const std::time_t seconds = std::chrono::system_clock::to_time_t(now);
+    using Clock = std::chrono::system_clock;
+    const bool isStopped = !stoppedAt.is<Undefined>();
+    const Clock::time_point now = isStopped ? Clock::time_point{} : Clock::now();
+    const std::time_t seconds = isStopped ? stoppedAt.integer() : Clock::to_time_t(now);
     std::tm local{};
-    localtime_r(&seconds, &local);
+    (isStopped ? gmtime_r : localtime_r)(&seconds, &local);
 
     const std::string_view given = format->text().view();
     if (given.size() > maxTimeBytes) lacks("so long a format for a time");
@@ -162,6 +164,10 @@ void requirePublic(const Value& name) {
 std::optional<Value> findGlobal(std::string_view name) {
     const Builtin function = findIn(globals, name);
     return function != nullptr ? std::optional{bound(function)} : std::nullopt;
+}
+
+Value stoppedClock(std::int64_t localSeconds) {
+    return bound(formatNow, Value{localSeconds});
 }
 
 Namespace::Namespace(Dict attributes) : Object(attributes.depth()), attributes_(std::move(attributes)) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -51,6 +52,8 @@ Builtin testCalled(std::string_view name);
 
 /// A function, as a value that calls it with this subject.
 Value bound(Builtin function, Value subject = {});
+/// A strftime_now for which the local time is always this long after the start of 1970.
+Value stoppedClock(std::int64_t localSeconds);
 
 /// The only thing that a template can assign to from inside a loop.
 class Namespace final : public Object {

@@ -13,6 +13,12 @@ std::string_view trimmed(std::string_view text) {
     return text.substr(0, text.find_last_not_of(whitespace) + 1);
 }
 
+std::size_t overlap(std::string_view text, std::string_view marker) {
+    std::size_t length = std::min(text.size(), marker.size());
+    while (!text.ends_with(marker.substr(0, length))) --length;
+    return length;
+}
+
 std::vector<std::string_view> partsOf(std::string_view json) {
     json = trimmed(json);
     std::vector<std::string_view> parts;

@@ -1,6 +1,7 @@
 /// Takes JSON apart as text. That keeps numbers and the order of keys as they were written, at any depth.
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,6 +15,8 @@ inline bool isWhitespace(char byte) {
     return whitespace.find(byte) != std::string_view::npos;
 }
 std::string_view trimmed(std::string_view text);
+/// How many bytes at the end of a text could be the start of a marker, or are all of it.
+std::size_t overlap(std::string_view text, std::string_view marker);
 
 /// Of a valid array, its items. Of a valid object, its keys and values in turn.
 std::vector<std::string_view> partsOf(std::string_view json);

@@ -150,12 +150,13 @@ std::vector<ParsedCall> readUnchecked(std::string_view text, const ReplyRules& r
 
 }  // namespace
 
+bool isSound(const ParsedCall& call, const ReplyRules& rules) {
+    return toolNamed(call.name, rules) && call.arguments.starts_with('{') && isJson(call.arguments);
+}
+
 std::vector<ParsedCall> readCalls(std::string_view text, const ReplyRules& rules) {
     std::vector<ParsedCall> calls = readUnchecked(text, rules);
-    const bool areSound = std::ranges::all_of(calls, [&](const ParsedCall& call) {
-        return toolNamed(call.name, rules) && call.arguments.starts_with('{') && isJson(call.arguments);
-    });
-    if (!areSound) calls.clear();
+    if (!std::ranges::all_of(calls, [&](const ParsedCall& call) { return isSound(call, rules); })) calls.clear();
     return calls;
 }
 

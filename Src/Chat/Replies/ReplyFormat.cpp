@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "Chat/Replies/Harmony.h"
 #include "Chat/Replies/JsonText.h"
 #include "Common/Require.h"
 
@@ -10,6 +11,10 @@ namespace {
 
 bool has(std::string_view source, std::string_view text) {
     return source.find(text) != std::string_view::npos;
+}
+
+bool isHarmony(std::string_view source) {
+    return has(source, harmony::channel) && has(source, harmony::message);
 }
 
 ReplyFormat callsOf(std::string_view source) {
@@ -44,6 +49,7 @@ ReplyFormat callsOf(std::string_view source) {
 }  // namespace
 
 ReplyFormat ReplyFormat::detect(std::string_view source) {
+    if (isHarmony(source)) return {.syntax = CallSyntax::Harmony};
     ReplyFormat format = callsOf(source);
     if (has(source, "<|channel>thought")) {
         format.reasoningOpen = "<|channel>thought";
@@ -59,6 +65,16 @@ ReplyFormat ReplyFormat::detect(std::string_view source) {
     return format;
 }
 
+std::vector<std::string_view> endsOfTurn(std::string_view source) {
+    if (isHarmony(source)) return {harmony::endOfAnswer, harmony::endOfCall};
+    // Gemma 4 ends its calls by opening the place for their results.
+    std::vector<std::string_view> ends{"<|im_end|>",    "<|eot_id|>", "<|eom_id|>",
+                                       "<end_of_turn>", "<turn|>",    "<|tool_response>"};
+    if (has(source, "<|assistant|>")) ends.emplace_back("<|end|>");  // Phi's. For others it ends only a part of a turn.
+    std::erase_if(ends, [&](std::string_view end) { return !has(source, end); });
+    return ends;
+}
+
 Tool Tool::fromJson(std::string_view json) {
     require(nlohmann::json::accept(json), "a tool must be JSON");
     const std::string_view function = memberOf(json, "function").value_or(json);
@@ -70,8 +86,12 @@ Tool Tool::fromJson(std::string_view json) {
 
 ReplyRules ReplyRules::after(std::string_view prompt, const ReplyFormat& format) {
     ReplyRules rules{.format = format};
-    if (format.reasoningOpen.empty()) return rules;
     prompt = trimmed(prompt);
+    if (format.syntax == CallSyntax::Harmony) {
+        if (!prompt.ends_with(harmony::message)) rules.reasoning = Reasoning::MayOpen;
+        if (prompt.ends_with(harmony::analysisOpen)) rules.reasoning = Reasoning::IsOpen;
+    }
+    if (format.reasoningOpen.empty()) return rules;
     if (prompt.ends_with(format.reasoningOpen)) {
         rules.reasoning = Reasoning::IsOpen;
     } else if (!prompt.ends_with(format.reasoningClose)) {
@@ -82,6 +102,12 @@ ReplyRules ReplyRules::after(std::string_view prompt, const ReplyFormat& format)
 
 std::vector<std::string_view> ReplyRules::markers() const {
     std::vector<std::string_view> markers;
+    if (format.syntax == CallSyntax::Harmony) {
+        markers = {harmony::start, harmony::channel, harmony::constrain, harmony::message, harmony::end};
+        // Under a mask, these two can only stop the reply.
+        if (!isMasked()) markers.insert(markers.end(), {harmony::endOfCall, harmony::endOfAnswer});
+        return markers;
+    }
     if (!tools.empty())
         markers = {format.callOpen, format.callClose, format.callId, format.callArguments, format.quote};
     // With no mask to stop it, a model may reason though its prompt says not to.

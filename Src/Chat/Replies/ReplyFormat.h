@@ -16,6 +16,7 @@ enum class CallSyntax : std::uint8_t {
     MistralList,   ///< [TOOL_CALLS][{"name": "f", "arguments": {"x": 1}}]
     MistralNamed,  ///< [TOOL_CALLS]f[CALL_ID]a1b2c3d4e[ARGS]{"x": 1}
     Gemma,         ///< <|tool_call>call:f{x:1,y:<|"|>text<|"|>}<tool_call|>
+    Harmony,       ///< <|channel|>commentary to=functions.f<|message|>{"x": 1}<|call|>
 };
 
 /// How a model writes its reasoning and its calls. A marker that it does not have is empty.
@@ -35,6 +36,9 @@ struct ReplyFormat {
     std::string_view afterReasoning;  ///< What the template puts between that and the answer.
 };
 
+/// The tokens with which a chat template ends the assistant's turn. A folder may not list them among its stop tokens.
+std::vector<std::string_view> endsOfTurn(std::string_view source);
+
 struct Tool {
     /// From OpenAI's form, or from the function alone.
     static Tool fromJson(std::string_view json);
@@ -52,6 +56,7 @@ struct ReplyRules {
 
     /// Those that this reply can have. Each may be a special token, or start with one.
     std::vector<std::string_view> markers() const;
+    bool isMasked() const noexcept { return hasOutputFormat || requiresCall; }
 
     ReplyFormat format;
     Reasoning reasoning = Reasoning::None;

@@ -8,6 +8,7 @@
 
 #include "Chat/Grammar/SchemaGrammar.h"
 #include "Chat/Replies/CallScanner.h"
+#include "Chat/Replies/Harmony.h"
 #include "Chat/Replies/JsonText.h"
 #include "Common/Require.h"
 
@@ -50,6 +51,12 @@ Symbol argumentsOf(Ebnf& grammar, const Tool& tool, const ReplyFormat& format) t
     refuse("a call of the tool {:.100} cannot be ensured: {}", toJsonString(tool.name), error.what());
 }
 
+/// For a syntax that writes names with no quotes.
+void requirePlainName(const Tool& tool) {
+    require(tool.name.size() <= 128 && tool.name.find_first_of(" \t\n\r{}[]<>") == std::string::npos,
+            "the model's calls cannot have the name {:.100}", toJsonString(tool.name));
+}
+
 /// One call, as the templates write it, without the markers around it.
 Ebnf::Sequence callOf(Ebnf& grammar, const Tool& tool, const ReplyFormat& format) {
     const Symbol arguments = argumentsOf(grammar, tool, format);
@@ -64,8 +71,7 @@ Ebnf::Sequence callOf(Ebnf& grammar, const Tool& tool, const ReplyFormat& format
         return inJson("arguments", grammar.regex(Regex::sequence({Regex::repeat(id, {0, 1}), Regex::literal("}")})));
     }
 
-    require(tool.name.size() <= 128 && tool.name.find_first_of(" \t\n\r{}[]<>") == std::string::npos,
-            "the model's calls cannot have the name {:.100}", toJsonString(tool.name));
+    requirePlainName(tool);
     if (format.syntax == CallSyntax::Gemma) return {Ebnf::literal(formatted("{}{}", gemmaCall, tool.name)), arguments};
     if (format.syntax == CallSyntax::QwenXml) {
         return {Ebnf::literal(formatted("{}{}>\n", functionOpen, tool.name)), arguments};
@@ -101,25 +107,58 @@ Symbol callsOf(Ebnf& grammar, const ReplyRules& rules) {
     }
 }
 
+/// Perhaps a message of analysis, and then the answer or one call, since a call's end stops the model.
+Symbol harmonyReplyOf(Ebnf& grammar, const std::optional<Symbol>& answer, const ReplyRules& rules) {
+    using namespace harmony;
+    if (rules.reasoning == ReplyRules::Reasoning::None) {
+        if (!answer) refuse("a tool call cannot be required: the prompt has already opened the final answer");
+        return grammar.rule({{*answer}});
+    }
+    Ebnf::Choices types{{Ebnf::literal(message)}, {Ebnf::literal(formatted(" json{}", message))}};
+    for (const char* const space : {"", " "})
+        types.push_back({Ebnf::literal(formatted("{}{}json{}", space, constrain, message))});
+    const Symbol opening = grammar.rule(std::move(types));
+
+    Ebnf::Choices choices;
+    if (answer) choices.push_back({Ebnf::literal(formatted("{}final", channel)), opening, *answer});
+    for (const Tool& tool : rules.tools) {
+        requirePlainName(tool);
+        // The model names the recipient after the channel, and its template does so before.
+        const std::string callee = formatted(" {}{}{}", recipient, functions, tool.name);
+        const Symbol header = grammar.rule({{Ebnf::literal(formatted("{}commentary{}", channel, callee))},
+                                            {Ebnf::literal(formatted("{}{}commentary", callee, channel))}});
+        choices.push_back({header, opening, argumentsOf(grammar, tool, rules.format)});
+    }
+    const Symbol last = grammar.rule(std::move(choices));
+    const Symbol reasoned =
+        grammar.rule({{grammar.textWithout(end), Ebnf::literal(formatted("{}{}assistant", end, start)), last}});
+    if (rules.reasoning == ReplyRules::Reasoning::IsOpen) return reasoned;
+    return grammar.rule({{last}, {Ebnf::literal(analysisOpen), reasoned}});
+}
+
 }  // namespace
 
 MaskSpec specOfReply(Ebnf grammar, const std::optional<Symbol>& answer, const ReplyRules& rules) {
     const ReplyFormat& format = rules.format;
     const bool knowsSyntax = format.syntax != CallSyntax::Unknown;
     require(!rules.requiresCall || !rules.tools.empty(), "a tool call is required, but there are no tools");
-    require(!rules.requiresCall || knowsSyntax,
-            "a tool call cannot be required: the chat template writes none as Qwen, Llama 3, Mistral or Gemma do");
-
-    Ebnf::Choices choices;
-    if (answer && !rules.requiresCall) {
-        require(grammar.canMatch(*answer), "no answer can match the format");
-        choices.push_back({*answer});
-    }
-    if (!rules.tools.empty() && knowsSyntax) choices.push_back({callsOf(grammar, rules)});
-    Symbol root = grammar.rule(std::move(choices));
+    require(
+        !rules.requiresCall || knowsSyntax,
+        "a tool call cannot be required: the chat template writes none as Qwen, Llama 3, Mistral, Gemma or gpt-oss do");
+    const std::optional<Symbol> allowed = rules.requiresCall ? std::nullopt : answer;
+    require(!allowed || grammar.canMatch(*allowed), "no answer can match the format");
 
     MaskSpec spec;
     for (const std::string_view marker : rules.markers()) spec.markers.emplace_back(marker);
+    if (format.syntax == CallSyntax::Harmony) {
+        spec.grammar = grammar.write(harmonyReplyOf(grammar, allowed, rules));
+        return spec;
+    }
+
+    Ebnf::Choices choices;
+    if (allowed) choices.push_back({*allowed});
+    if (!rules.tools.empty() && knowsSyntax) choices.push_back({callsOf(grammar, rules)});
+    Symbol root = grammar.rule(std::move(choices));
     if (rules.reasoning != ReplyRules::Reasoning::None) {
         // A lead of "1" says that the reasoning is open, and "0" that it is not.
         const Symbol reasoned =

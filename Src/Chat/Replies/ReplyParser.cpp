@@ -7,20 +7,11 @@
 #include <utility>
 
 #include "Chat/Replies/CallScanner.h"
+#include "Chat/Replies/Harmony.h"
 #include "Chat/Replies/JsonText.h"
 #include "Chat/Replies/ReadCalls.h"
 
 namespace keel::chat {
-namespace {
-
-/// How many bytes at the end of a text could be the start of a marker, or are all of it.
-std::size_t overlap(std::string_view text, std::string_view marker) {
-    std::size_t length = std::min(text.size(), marker.size());
-    while (!text.ends_with(marker.substr(0, length))) --length;
-    return length;
-}
-
-}  // namespace
 
 /// It takes a byte at a time, so that splits cannot matter, and looks again at no more than a marker's worth.
 class ReplyParser::State {
@@ -30,6 +21,7 @@ public:
         phase_ = rules_.reasoning == ReplyRules::Reasoning::IsOpen ? Phase::Reasoning
                  : mayReason                                       ? Phase::Opening
                                                                    : Phase::Between;
+        if (format().syntax == CallSyntax::Harmony) harmony_.emplace(rules_);
     }
 
     bool isMarker(std::string_view token) const {
@@ -37,11 +29,13 @@ public:
     }
 
     ParsedReply push(std::string_view text) {
+        if (harmony_) return withIds(harmony_->push(text));
         pushAll(text);
-        return std::exchange(out_, {});
+        return withIds(std::exchange(out_, {}));
     }
 
     ParsedReply finish() {
+        if (harmony_) return withIds(harmony_->finish());
         if (phase_ == Phase::Reasoning) {
             if (!held_.empty()) out_.reasoning += space_ + held_;
         } else if (phase_ != Phase::Between || !hasCalled_ || !held_.empty()) {
@@ -173,19 +167,25 @@ private:
 
     bool tookCalls() {
         const std::string_view text = call_->text();
-        std::vector<ParsedCall> calls = readCalls(text.substr(0, text.size() - format().callClose.size()), rules_);
+        const std::vector<ParsedCall> calls =
+            readCalls(text.substr(0, text.size() - format().callClose.size()), rules_);
         if (calls.empty() || (calls.size() > 1 && !rules_.allowsSeveralCalls)) return false;
-        for (ParsedCall& call : calls) {
-            constexpr std::string_view alphabet = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-            while (call.id.size() < 9) call.id += alphabet[random_() % alphabet.size()];
-            out_.calls.push_back(std::move(call));
-        }
+        out_.calls.insert(out_.calls.end(), calls.begin(), calls.end());
         return hasCalled_ = true;
+    }
+
+    ParsedReply withIds(ParsedReply reply) {
+        constexpr std::string_view alphabet = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+        for (ParsedCall& call : reply.calls) {
+            while (call.id.size() < 9) call.id += alphabet[random_() % alphabet.size()];
+        }
+        return reply;
     }
 
     ReplyRules rules_;
     std::vector<std::string_view> markers_;
     std::mt19937_64 random_;
+    std::optional<harmony::Parser> harmony_;  ///< In place of all that follows.
 
     Phase phase_;
     std::string space_;  ///< Whitespace that is dropped if a marker follows.

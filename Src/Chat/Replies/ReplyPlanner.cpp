@@ -57,7 +57,7 @@ ReplyPlan ReplyPlanner::plan(const Query& query, std::span<const std::int32_t> s
                              std::string_view prompt) const {
     chat::ReplyRules rules = rulesOf(query, templateSource, prompt);
     TokenMask mask;
-    if (rules.hasOutputFormat || rules.requiresCall) {
+    if (rules.isMasked()) {
         chat::Ebnf grammar;
         std::optional<chat::Ebnf::Symbol> answer;
         const auto& [kind, definition] = query.format;

@@ -104,12 +104,15 @@ struct Service::State {
         require(ids.size() <= mostStopIds, "expected up to {} stop tokens, found {}", mostStopIds, ids.size());
         const std::vector<std::int32_t>& own = generator.config().stopIds;
         if (!query.ignoresEnd) ids.insert(ids.end(), own.begin(), own.end());
-        if (!query.ignoresEnd && std::holds_alternative<Conversation>(query.prompt)) {
+        const auto addIfSpecial = [&](std::string_view token) {
+            if (const auto id = tokenizer.find(token); id && tokenizer.isSpecial(*id)) ids.push_back(*id);
+        };
+        if (const auto* const conversation = std::get_if<Conversation>(&query.prompt);
+            conversation && !query.ignoresEnd) {
             if (const auto id = tokenizer.find(prompts.chatTemplate().endToken())) ids.push_back(*id);
+            std::ranges::for_each(chat::endsOfTurn(prompts.chatTemplate().source(*conversation)), addIfSpecial);
         }
-        for (const std::string& string : stopStrings) {
-            if (const auto id = tokenizer.find(string); id && tokenizer.isSpecial(*id)) ids.push_back(*id);
-        }
+        std::ranges::for_each(stopStrings, addIfSpecial);
         return ids;
     }
 

@@ -30,16 +30,23 @@ constexpr std::string_view trialString = R"("{\"a\": \"KEEL_VALUE\"}")";
 // A part's extra key shows only if the template prints the list as it stands.
 constexpr std::string_view trialParts =
     R"([{"type": "text", "text": "KEEL_ONE", "KEEL_EXTRA": 0}, {"type": "text", "text": "KEEL_TWO"}])";
+constexpr std::string_view trialThinking =
+    R"([{"type": "thinking", "thinking": "KEEL_ONE", "KEEL_EXTRA": 0}, {"type": "text", "text": "KEEL_TWO"}])";
 
 bool has(std::string_view text, std::string_view part) {
     return text.find(part) != std::string_view::npos;
 }
 
-std::string trialWithCall(std::string_view arguments, std::string_view result) {
-    return formatted(R"([{}, {{"role": "assistant", "tool_calls": [{{"id": "call00001", "type": "function",
+bool showsParts(std::string_view text) {
+    return has(text, "KEEL_ONE") && has(text, "KEEL_TWO") && !has(text, "KEEL_EXTRA");
+}
+
+/// `others` are more members of the assistant's message, each with a comma after it.
+std::string trialWithCall(std::string_view arguments, std::string_view result, std::string_view others = {}) {
+    return formatted(R"([{}, {{"role": "assistant", {}"tool_calls": [{{"id": "call00001", "type": "function",
         "function": {{"name": "f", "arguments": {}}}}}]}},
         {{"role": "tool", "tool_call_id": "call00001", "name": "f", "content": {}}}])",
-                     trialQuestion, arguments, result);
+                     trialQuestion, others, arguments, result);
 }
 
 /// The shortest conversation in which this role can say something.
@@ -80,6 +87,25 @@ Text joinedParts(const Value& parts) {
     return text;
 }
 
+bool hasThinking(const Value& parts) {
+    return std::ranges::any_of(parts.asSequence()->items,
+                               [](const Value& part) { return memberOf(part, "type").text().view() == "thinking"; });
+}
+
+void moveTextToReasoning(Dict& message) {
+    const Value* const content = message.find("content");
+    const Value* const reasoning = message.find("reasoning_content");
+    const auto isText = [](const Value* value) {
+        return value != nullptr && value->asText() != nullptr && value->isTrue();
+    };
+    if (!isText(content) || !isText(reasoning)) return;
+    Text joined = reasoning->text();
+    joined += Text{"\n"};
+    joined += content->text();
+    for (const std::string_view key : {"thinking", "reasoning_content"}) message.set(key, joined);
+    message.set("content", Text{});
+}
+
 /// As transformers passes a message on: with no nulls, and with its reasoning under the names that templates read.
 Dict normalized(const Value& message) {
     Value reasoning;
@@ -100,6 +126,16 @@ bool hasGaps(const Value& message) {
     return !isGiven(memberOf(message, "content")) || (isGiven(calls) && !calls.isTrue());
 }
 
+bool lacksDescription(const Value& tool) {
+    const Value function = memberOf(tool, "function");
+    return function.asDict() != nullptr && !isGiven(memberOf(function, "description"));
+}
+
+Value withDescription(const Value& tool) {
+    return lacksDescription(tool) ? with(tool, "function", with(memberOf(tool, "function"), "description", Text{}))
+                                  : tool;
+}
+
 }  // namespace
 
 Dialect::Dialect(std::string_view source, jinja::Template parsed, Dict tokens)
@@ -110,15 +146,24 @@ Dialect::Dialect(std::string_view source, jinja::Template parsed, Dict tokens)
     needsToolList_ = attempt(question, false).empty() && !attempt(question, true).empty();
     takesArgumentsAsText_ = needsArgumentsAsText();
     std::erase_if(rolesWithParts_, [&](const std::string& role) { return !readsParts(role); });
+    readsThinkingParts_ = showsParts(attempt(trialWith("assistant", trialThinking), false));
+    takesTextBesideReasonedCall_ = takesTextBesideReasonedCall();
 }
 
 Text Dialect::render(const Values& messages, const Dict& variables) const {
+    const Value* const given = variables.find("tools");
+    const Values tools = given != nullptr && given->asSequence() != nullptr ? given->asSequence()->items : Values{};
     const auto renderTranslated = [&](bool fillsGaps) {
         Values all;
         for (const Value& message : messages) all.push_back(translated(message, fillsGaps));
         Dict context = variables;
         for (const auto& [name, token] : tokens_) context.set(name, token);
         context.set("messages", std::move(all));
+        if (fillsGaps && !tools.empty()) {
+            Values described;
+            for (const Value& tool : tools) described.push_back(withDescription(tool));
+            context.set("tools", std::move(described));
+        }
         return template_.render(context);
     };
     try {
@@ -126,7 +171,7 @@ Text Dialect::render(const Values& messages, const Dict& variables) const {
     } catch (const jinja::LimitError&) {
         throw;
     } catch (const jinja::Error&) {
-        if (std::ranges::none_of(messages, hasGaps)) throw;
+        if (std::ranges::none_of(messages, hasGaps) && std::ranges::none_of(tools, lacksDescription)) throw;
         return renderTranslated(true);
     }
 }
@@ -141,7 +186,13 @@ Value Dialect::translated(const Value& given, bool fillsGaps) const {
     if (std::ranges::count(knownRoles, role) > 0) message.set("role", Text{role});
 
     const Value content = memberOf(given, "content");
-    if (isListOfParts(content) && !rolesWithParts_.contains(role)) message.set("content", joinedParts(content));
+    if (isListOfParts(content) && hasThinking(content)) {
+        if (!readsThinkingParts_)
+            jinja::raise("it reads no parts of the type 'thinking'; give reasoning_content instead");
+    } else if (isListOfParts(content) && !rolesWithParts_.contains(role)) {
+        message.set("content", joinedParts(content));
+    }
+    if (calls.isTrue() && !takesTextBesideReasonedCall_) moveTextToReasoning(message);
     if (fillsGaps && !isGiven(content)) message.set("content", Text{});
 
     if (calls.isTrue() && !takesArgumentsAsText_) {
@@ -168,11 +219,18 @@ bool Dialect::needsArgumentsAsText() const {
     return !readsObject && has(attempt(trialWithCall(trialString, R"("1")"), true), trialObject);
 }
 
+bool Dialect::takesTextBesideReasonedCall() const {
+    const auto takes = [&](std::string_view others) {
+        return !attempt(trialWithCall(trialString, R"("1")", others), true).empty();
+    };
+    return takes(R"("content": "A", "reasoning_content": "B", )") ||
+           !takes(R"("content": "", "reasoning_content": "B", )");
+}
+
 bool Dialect::readsParts(std::string_view role) const {
     bool reads = false;
     for (const bool withTools : {false, true}) {
-        const std::string fromParts = attempt(trialWith(role, trialParts), withTools);
-        if (has(fromParts, "KEEL_ONE") && has(fromParts, "KEEL_TWO") && !has(fromParts, "KEEL_EXTRA")) {
+        if (showsParts(attempt(trialWith(role, trialParts), withTools))) {
             reads = true;
         } else if (has(attempt(trialWith(role, R"("KEEL_ONE")"), withTools), "KEEL_ONE")) {
             return false;

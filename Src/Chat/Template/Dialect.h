@@ -34,6 +34,7 @@ private:
     /// What it makes of messages in JSON, or nothing if it refuses them.
     std::string attempt(const std::string& messages, bool withTools) const;
     bool needsArgumentsAsText() const;
+    bool takesTextBesideReasonedCall() const;
     bool readsParts(std::string_view role) const;
 
     jinja::Template template_;
@@ -42,6 +43,8 @@ private:
     // These start so that the trials reach the template as they are written.
     bool needsToolList_ = false;
     bool takesArgumentsAsText_ = true;
+    bool readsThinkingParts_ = true;
+    bool takesTextBesideReasonedCall_ = true;
     std::set<std::string, std::less<>> rolesWithParts_{"system", "developer", "user", "assistant", "tool"};
 };
 

@@ -35,9 +35,11 @@ void requireTextIfGiven(const Value& object, std::string_view key, const std::st
 void requirePart(const Value& part, const std::string& where) {
     requireName(part, "type", where);
     const Value type = memberOf(part, "type");
-    require(type.text().view() == "text", "{} has the type {}, and Keel takes only 'text'", where,
-            formats::quote(type.text().view()));
-    requireShape(memberOf(part, "text").asText() != nullptr, memberOf(part, "text"), where + ".text", "a string");
+    const std::string_view key = type.text().view();
+    require(key == "text" || key == "thinking", "{} has the type {}, and Keel takes only 'text' and 'thinking'", where,
+            formats::quote(key));
+    requireShape(memberOf(part, key).asText() != nullptr, memberOf(part, key), formatted("{}.{}", where, key),
+                 "a string");
 }
 
 void requireContent(const Value& content, std::string_view role, const std::string& where) {

@@ -26,13 +26,24 @@ json neoxRules(const JsonValue& config, std::string_view unknown) {
     return rules;
 }
 
-json qwen2Rules(const JsonValue& config, std::string_view unknown) {
-    constexpr std::string_view pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
-                                         R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+json qwenRules(const JsonValue& config, std::string_view unknown, std::string_view pattern) {
     json rules = neoxRules(config, unknown);
     rules["pre_tokenizer"] = steps::sequence(
         "pretokenizers", {steps::isolate(pattern), steps::byteLevel(config["add_prefix_space"].isTruthy(), false)});
     return rules;
+}
+
+json qwen2Rules(const JsonValue& config, std::string_view unknown) {
+    return qwenRules(config, unknown,
+                     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+                     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
+}
+
+/// Its words keep their marks, such as the vowels of Hindi and Thai.
+json qwen35Rules(const JsonValue& config, std::string_view unknown) {
+    return qwenRules(config, unknown,
+                     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+                     R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
 }
 
 json llamaRules(const JsonValue& config, std::string_view /*unknown*/) {
@@ -111,6 +122,11 @@ constexpr TokenizerClass qwen2{
     .defaultTokens = R"({"eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>", "pad_token": "<|endoftext|>"})",
     .source = Source::VocabAndMerges,
     .resetsSpecialTokens = true};
+
+constexpr TokenizerClass qwen35{.name = "Qwen3_5Tokenizer",
+                                .rules = qwen35Rules,
+                                .defaultTokens = qwen2.defaultTokens,
+                                .source = Source::VocabAndMerges};
 
 constexpr TokenizerClass roberta{
     .name = "RobertaTokenizer",
@@ -194,6 +210,7 @@ constexpr std::array entries{
     Entry{&gpt2, "GPT2", "gpt2 gpt_neo gptj opt phi starcoder2"},
     Entry{&neox, "GPTNeoX", "gpt_neox"},
     Entry{&qwen2, "Qwen2", "qwen3 qwen2_moe qwen3_moe", "qwen2"},
+    Entry{&qwen35, "Qwen3_5", "qwen3_5_text", "qwen3_5 qwen3_5_moe qwen3_5_moe_text"},
     Entry{&roberta, "Roberta Bart Longformer", "roberta bart"},
     Entry{&llama, "Llama Phi3"},
     Entry{&codeLlama, "CodeLlama"},

@@ -55,6 +55,7 @@ class ChatOptions(DecodingOptions, total=False):
     tools: Sequence[Mapping[str, Any]] | None
     tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any] | None
     parallel_tool_calls: bool | None
+    reasoning_effort: str | None
     chat_template_kwargs: Mapping[str, Any] | None
 
 
