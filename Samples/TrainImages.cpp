@@ -115,7 +115,7 @@ void train(IExecutionContext& context, const std::string& folder, const std::str
         std::cout << "epoch " << epoch << ", loss " << sum / static_cast<double>(steps) << ": "
                   << accuracyOn(validation, target, guess) << "% right\n";
     }
-    SafeTensors::write(file, *trainer.storedWeights());
+    trainer.saveWeights(file);
 }
 
 int main(int argc, char** argv) try {

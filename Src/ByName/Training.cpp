@@ -180,8 +180,4 @@ OwnedTrainer::OwnedTrainer(const TargetedLoss& loss, const std::optional<std::fi
                            const std::optional<std::filesystem::path>& checkpoint, const LoadProgress& onProgress)
     : context(contextFor(loss.place)), trainer(makeTrainer(*context, loss, weights, checkpoint, onProgress, notes)) {}
 
-void OwnedTrainer::saveWeights(const std::filesystem::path& path, bool trainedOnly) const {
-    SafeTensors::write(path, trainedOnly ? *trainer.trainedWeights() : *trainer.storedWeights());
-}
-
 }  // namespace keel

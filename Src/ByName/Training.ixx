@@ -33,8 +33,6 @@ struct OwnedTrainer {
     OwnedTrainer(const TargetedLoss& loss, const std::optional<std::filesystem::path>& weights,
                  const std::optional<std::filesystem::path>& checkpoint, const LoadProgress& onProgress = {});
 
-    void saveWeights(const std::filesystem::path& path, bool trainedOnly) const;
-
     std::string notes;  ///< Of the checkpoint that it resumed.
     std::unique_ptr<IExecutionContext> context;
     Trainer trainer;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "CApi/Model.h"
+#include "CApi/Training.h"
 
 import Keel.ByName;
 import Keel.FineTuning;
@@ -61,21 +62,12 @@ FineTuningOptions optionsOf(const KeelFineTuningOptions& given) {
 }
 
 void writePlan(KeelFineTuningPlan* to, const FineTuningPlan& plan, const DeviceSpec& target) {
-    const TrainingFootprint& bytes = plan.footprint;
-    writeStruct(to, "plan",
-                {.weights = bytes.weights,
-                 .gradients = bytes.gradients,
-                 .optimizer = bytes.optimizer,
-                 .activations = bytes.activations,
-                 .total = bytes.whole.total(),
-                 .peak = bytes.whole.peak(),
-                 .fits = bytes.whole.fits(target) ? 1 : 0,
-                 .parameters = bytes.parameters,
-                 .context = plan.options.context.value(),
-                 .chunk = plan.options.chunk.value(),
-                 .recomputedBlocks = plan.options.recomputedBlocks.value(),
-                 .steps = plan.steps,
-                 .examples = plan.examples});
+    const KeelFineTuningPlan sizes{.context = plan.options.context.value(),
+                                   .chunk = plan.options.chunk.value(),
+                                   .recomputedBlocks = plan.options.recomputedBlocks.value(),
+                                   .steps = plan.steps,
+                                   .examples = plan.examples};
+    writeStruct(to, "plan", withFootprint(plan.footprint, target, sizes));
 }
 
 void writeStep(KeelFineTuningStep* to, const StepRecord& record) {
@@ -130,6 +122,13 @@ int64_t keelFineTunerGetStepCount(const KeelFineTuner* tuner) {
 
 KeelStatus keelFineTunerGetStep(const KeelFineTuner* tuner, int64_t index, KeelFineTuningStep* step) {
     return guarded([&] { writeStep(step, entryOf(required(tuner, "tuner")->tuner.history(), index, "step")); });
+}
+
+KeelStatus keelFineTunerGetWarning(const KeelFineTuner* tuner, char** text, size_t* size) {
+    return guarded([&] {
+        const ArraySlot result{text, size, "text"};
+        result.fill(required(tuner, "tuner")->tuner.warning().value_or(""));
+    });
 }
 
 KeelStatus keelFineTunerStep(KeelFineTuner* tuner, KeelFineTuningStep* step) {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "CApi/NetworkGraph.h"
+#include "CApi/Training.h"
 
 import Keel.ByName.Training;
 
@@ -56,16 +57,8 @@ void* addressOf(const char* name, const std::vector<TensorView>& views, std::siz
 KeelStatus keelTrainingFootprint(const KeelTraining* training, KeelTrainingFootprint* footprint) {
     return guarded([&] {
         const TargetedLoss loss = lossOf(readStruct(required(training, "training"), "training"));
-        const TrainingFootprint found = loss.footprint();
         writeStruct(footprint, "footprint",
-                    {.weights = found.weights,
-                     .gradients = found.gradients,
-                     .optimizer = found.optimizer,
-                     .activations = found.activations,
-                     .total = found.whole.total(),
-                     .peak = found.whole.peak(),
-                     .fits = found.whole.fits(loss.place.graph.target()) ? 1 : 0,
-                     .parameters = found.parameters});
+                    withFootprint<KeelTrainingFootprint>(loss.footprint(), loss.place.graph.target()));
     });
 }
 
@@ -141,7 +134,8 @@ KeelStatus keelTrainerSave(const KeelTrainer* trainer, const char* path, const v
 }
 
 KeelStatus keelTrainerSaveWeights(const KeelTrainer* trainer, const char* path, int32_t trainedOnly) {
-    return guarded([&] { required(trainer, "trainer")->saveWeights(required(path, "path"), trainedOnly != 0); });
+    return guarded(
+        [&] { required(trainer, "trainer")->trainer.saveWeights(required(path, "path"), trainedOnly != 0); });
 }
 
 KeelStatus keelTrainerGetNotes(const KeelTrainer* trainer, void** notes, size_t* size) {

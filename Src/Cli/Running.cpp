@@ -21,6 +21,15 @@ ModelFiles filesOf(const Arguments& arguments, const std::string& model) {
     return {folder, arguments.adapter ? std::optional{findModelFolder(*arguments.adapter)} : std::nullopt};
 }
 
+ModelConfig readModel(const ModelFiles& files) {
+    ModelConfig model = ModelConfig::read(files);
+    std::string omitted;
+    for (const std::string& part : model.spec().omitted) omitted.append(omitted.empty() ? "" : " or ").append(part);
+    if (!omitted.empty())
+        printMessage(formatted("{}: using only its text model, with no {}", files.base().string(), omitted));
+    return model;
+}
+
 std::filesystem::path pathOf(const std::string& file) {
     return file == "-" ? "/dev/stdin" : file;
 }
@@ -53,7 +62,8 @@ GeneratorOptions generatorOptionsOf(const Arguments& arguments) {
                              .chunk = arguments.chunk,
                              .replay = !arguments.noReplay,
                              .cacheQuantization = arguments.cache ? Quantization::Fp8 : Quantization::None,
-                             .speculativeTokens = arguments.speculate};
+                             .speculativeTokens = arguments.speculate,
+                             .snapshots = arguments.snapshots};
     if (arguments.weights) options.setWeights(*arguments.weights);
     if (arguments.draft) options.draft.emplace(findModelFolder(*arguments.draft));
     return options;
@@ -97,6 +107,10 @@ Budget::Budget(const Arguments& arguments, const DeviceSpec& target)
     const bool isForOneCard = arguments.target || arguments.command == Command::Train;
     if (isForOneCard && target.type == DeviceType::Cuda && !arguments.headroom)
         whole = std::min(whole, target.memoryBytes);
+}
+
+std::string Budget::describeHeadroom() const {
+    return headroom > 0 ? formatted(", and {} is left for the driver (see --headroom)", formatBytes(headroom)) : "";
 }
 
 ChosenDevice::ChosenDevice(const Arguments& arguments)

@@ -17,6 +17,8 @@ namespace keel::cli {
 
 ModelFiles filesOf(const Arguments& arguments, const std::string& model);
 ModelFiles filesOf(const Arguments& arguments);
+/// Also tells the user of any parts of the folder that are left out.
+ModelConfig readModel(const ModelFiles& files);
 
 /// "-" is standard input.
 std::filesystem::path pathOf(const std::string& file);
@@ -37,6 +39,8 @@ struct Budget {
     Budget(const Arguments& arguments, const DeviceSpec& target);
 
     std::size_t usable() const { return whole > headroom ? whole - headroom : 0; }
+    /// To end a sentence about what does not fit.
+    std::string describeHeadroom() const;
 
     std::size_t whole;
     std::size_t headroom;

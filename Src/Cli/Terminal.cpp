@@ -48,6 +48,11 @@ bool Interruption::hasHappened() noexcept {
     return isInterrupted != 0;
 }
 
+bool Interruption::isIgnored(int signal) noexcept {
+    struct sigaction action{};
+    return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
 bool isInputTerminal() {
     return isatty(STDIN_FILENO) != 0;
 }

@@ -16,6 +16,7 @@ public:
     ~Interruption();
 
     static bool hasHappened() noexcept;
+    static bool isIgnored(int signal) noexcept;
 
 private:
     int signal_;

@@ -96,6 +96,7 @@ Json resultOf(const FineTuner& tuner) {
         if (record.result.skipped) result["skippedSteps"].push_back(step);
     }
     result["finished"] = tuner.isDone();
+    if (const auto warning = tuner.warning()) result["warning"] = *warning;
     result.update(sizesOf(tuner.plan()));
     return result;
 }
@@ -162,17 +163,21 @@ std::string describe(const FineTuningPlan& plan) {
 void train(const Arguments& arguments) {
     const ModelFiles files = filesOf(arguments);
     const std::string& output = arguments.training.output;
+    readModel(files);  // It says what of the folder goes unused.
     const ChosenDevice device{arguments};
-    FineTuningOptions options = trainingOptionsOf(arguments, device.context->getSpec());
-    FineTuner tuner = withProgress([&](const LoadProgress& onProgress) {
-        options.model.onProgress = onProgress;
-        return namingBadLines([&] { return FineTuner{*device.context, files, inputOf(arguments), output, options}; });
+    FineTuner tuner = withTrainingOptions(arguments, device.context->getSpec(), [&](FineTuningOptions options) {
+        return withProgress([&](const LoadProgress& onProgress) {
+            options.model.onProgress = onProgress;
+            return FineTuner{*device.context, files, inputOf(arguments), output, options};
+        });
     });
 
     std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `tee` that reads the messages, and the save is still to come.
     std::signal(SIGXFSZ, SIG_IGN);  // A limit on files' sizes is then reported, as a full disk is.
     const Interruption fromKeyboard;
     const Interruption fromScheduler{SIGTERM};
+    std::optional<Interruption> fromHangUp;
+    if (!Interruption::isIgnored(SIGHUP)) fromHangUp.emplace(SIGHUP);  // Under nohup, the run goes on.
     introduce(tuner, device);
     const std::size_t allocationsBefore = device.context->getMemoryUse().allocations;
     Progress progress{static_cast<std::size_t>(tuner.plan().steps)};
@@ -183,6 +188,7 @@ void train(const Arguments& arguments) {
     const MemoryUse use = device.context->getMemoryUse();
     tuner.isDone() ? tuner.finish() : tuner.checkpoint();
 
+    if (const auto warning = tuner.warning()) printMessage("warning: " + *warning);
     if (!tuner.isDone()) {
         printMessage(formatted("stopped after step {} of {}, and saved; add --resume to go on", tuner.history().size(),
                                tuner.plan().steps));
@@ -200,7 +206,7 @@ void train(const Arguments& arguments) {
     } else if (tuner.isDone()) {
         printResult(formatted("The loss went from {:.4f} to {:.4f}. The {} is in {}, with log.jsonl and loss.svg.\n",
                               tuner.history().front().result.loss, tuner.history().back().result.loss,
-                              options.model.loraRank > 0 ? "adapter" : "model", escapeControls(output)));
+                              arguments.training.lora > 0 ? "adapter" : "model", escapeControls(output)));
     }
     if (!tuner.isDone()) throw ReportedFailure{interrupted};
 }

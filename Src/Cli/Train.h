@@ -15,11 +15,14 @@ FineTuningOptions trainingOptionsOf(const Arguments& arguments, const DeviceSpec
 Json sizesOf(const FineTuningPlan& plan);
 std::string describe(const FineTuningPlan& plan);
 
-/// Gives each line that the work finds bad a message of its own.
+/// Plans or starts a run. It gives each bad line a message of its own, and explains a budget as it was given.
 template <class Work>
-auto namingBadLines(const Work& work) {
+auto withTrainingOptions(const Arguments& arguments, const DeviceSpec& target, const Work& work) {
     try {
-        return work();
+        return work(trainingOptionsOf(arguments, target));
+    } catch (const OverBudget& error) {
+        const Budget budget{arguments, target};
+        throw OverBudget{budget.whole, error.smallestBytes(), budget.describeHeadroom()};
     } catch (const DataError& error) {
         for (const std::string& problem : error.problems()) printMessage("keel: " + problem);
         throw ReportedFailure{};

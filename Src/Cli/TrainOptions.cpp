@@ -78,7 +78,7 @@ void addTrain(CLI::App& command, Arguments& to) {
 
 void addTrainingFootprint(CLI::App& command, Arguments& to) {
     CLI::Option* const train = command.add_flag("--train", to.train, "State the memory of keel train instead");
-    train->excludes("--cache", "--cache-tokens", "--speculate", "--draft", "--image-memory");
+    train->excludes("--cache", "--cache-tokens", "--snapshots", "--speculate", "--draft", "--image-memory");
     const std::size_t others = command.get_options().size();
     addTraining(command, to);
     const std::vector<CLI::Option*> options = command.get_options();

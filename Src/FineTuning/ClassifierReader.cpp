@@ -4,7 +4,9 @@ module;
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <limits>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -16,6 +18,7 @@ module;
 #include <vector>
 
 #include "Common/Require.h"
+#include "Formats/Limits.h"
 #include "Formats/Support/File.h"
 #include "Formats/TextSettings.h"
 
@@ -38,23 +41,6 @@ std::optional<double> numberIn(const JsonValue& value) try {
     return std::nullopt;  // The line is named when its example is read.
 }
 
-/// What a file's labels are like.
-struct LabelSurvey {
-    void add(const JsonValue& label) {
-        if (label.isText()) {
-            names.emplace(label.text());
-        } else if (const std::optional<double> number = numberIn(label)) {
-            hasFraction = hasFraction || *number != std::trunc(*number);
-            if (*number < mostNumberedLabels) largest = std::max(largest, *number);
-        }
-    }
-
-    std::set<std::string> names;
-    double largest = 1;
-    bool hasFraction = false;
-    bool hasList = false;
-};
-
 std::string listOf(const std::vector<std::string>& names) {
     constexpr std::size_t shown = 12;
     std::string list;
@@ -65,35 +51,44 @@ std::string listOf(const std::vector<std::string>& names) {
 
 }  // namespace
 
+void LabelSurvey::add(const JsonValue& label) {
+    hasList_ = hasList_ || label.isArray();
+    for (const JsonValue& one : label.isArray() ? label.elements() : std::vector{label}) {
+        if (one.isText()) {
+            if (std::ssize(names_) <= formats::maxLabels) names_.emplace(one.text());
+        } else if (const std::optional<double> number = numberIn(one)) {
+            hasFraction_ = hasFraction_ || *number != std::trunc(*number);
+            if (*number < mostNumberedLabels) largest_ = std::max(largest_, *number);
+        }
+    }
+}
+
+ClassLabels LabelSurvey::labelsFor(const ModelConfig& model) const {
+    require(std::ssize(names_) <= formats::maxLabels, "the data has more than the limit of {} labels",
+            formats::maxLabels);
+    // Where only some names are the model's, the others are likely to be mistakes.
+    const auto isInFile = [&](const std::string& name) { return names_.contains(name); };
+    const ClassLabels& own = model.spec().textEncoder.value().labels;
+    if (!own.names.empty() && !own.areOfTokens && (names_.empty() || std::ranges::any_of(own.names, isInFile)))
+        return own;
+
+    if (names_.empty() && hasFraction_) return {{"score"}, ProblemType::Regression};
+    ClassLabels labels{{names_.begin(), names_.end()}, hasList_ ? ProblemType::MultiLabel : ProblemType::SingleLabel};
+    for (int label = 0; names_.empty() && label <= largest_; ++label)
+        labels.names.push_back(formatted("LABEL_{}", label));
+    require(hasList_ || labels.names.size() > 1, "every example has the label {}; expected two labels or more",
+            listOf(labels.names));
+    return labels;
+}
+
 ClassifierReader::ClassifierReader(const ModelFiles& files, const ModelConfig& model, std::int64_t context,
                                    ClassLabels labels)
     : tokenizer_(files.tokenizer()), context_(context), vocabulary_(model.vocabulary), labels_(std::move(labels)) {
+    for (std::int32_t index = 0; const std::string& name : labels_.names) indices_.emplace(name, index++);
     if (const auto& encoder = model.spec().textEncoder) {
         lowercases_ = encoder->sentence.lowercase;
         sendsSegments_ = encoder->segments && formats::TextSettings::read(files.tokenizer()).sendsSegments;
     }
-}
-
-ClassLabels ClassifierReader::labelsFor(const ModelConfig& model, std::span<const JsonValue> found) {
-    LabelSurvey survey;
-    for (const JsonValue& label : found) {
-        survey.hasList = survey.hasList || label.isArray();
-        for (const JsonValue& one : label.isArray() ? label.elements() : std::vector{label}) survey.add(one);
-    }
-    // Where only some names are the model's, the others are likely to be mistakes.
-    const auto isInFile = [&](const std::string& name) { return survey.names.contains(name); };
-    const ClassLabels& own = model.spec().textEncoder.value().labels;
-    if (!own.names.empty() && !own.areOfTokens && (survey.names.empty() || std::ranges::any_of(own.names, isInFile)))
-        return own;
-
-    if (survey.names.empty() && survey.hasFraction) return {{"score"}, ProblemType::Regression};
-    ClassLabels labels{{survey.names.begin(), survey.names.end()},
-                       survey.hasList ? ProblemType::MultiLabel : ProblemType::SingleLabel};
-    for (int label = 0; survey.names.empty() && label <= survey.largest; ++label)
-        labels.names.push_back(formatted("LABEL_{}", label));
-    require(survey.hasList || labels.names.size() > 1, "every example has the label {}; expected two labels or more",
-            listOf(labels.names));
-    return labels;
 }
 
 Example ClassifierReader::read(const JsonValue& record) const {
@@ -118,9 +113,9 @@ Example ClassifierReader::read(const JsonValue& record) const {
 std::int32_t ClassifierReader::indexOf(const JsonValue& label) const {
     const std::vector<std::string>& names = labels_.names;
     if (!label.isText()) return static_cast<std::int32_t>(label.integer(0, std::ssize(names) - 1));
-    const auto found = std::ranges::find(names, label.text());
-    if (found == names.end()) label.expected("one of " + listOf(names));
-    return static_cast<std::int32_t>(found - names.begin());
+    const auto found = indices_.find(label.text());
+    if (found == indices_.end()) label.expected("one of " + listOf(names));
+    return found->second;
 }
 
 std::vector<float> ClassifierReader::scoresOf(const JsonValue& label) const {

@@ -1,18 +1,25 @@
 /// From one line of a file to examples. A bad line throws an error that starts with its origin, or that has no place.
 module;
 
+#include <chrono>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "FineTuning/DataFile.h"
 
 module Keel.FineTuning:ExampleReaders;
 
 import Keel.Chat;
 import Keel.Formats;
 import Keel.Models;
+import :ExampleStore;
 import :TrainingData;
 
 namespace keel {
@@ -22,33 +29,45 @@ void requireReadable(std::span<const std::int32_t> ids, std::int64_t context, st
 
 class DecoderReader {
 public:
-    DecoderReader(const ModelFiles& files, const ModelConfig& model, std::int64_t context,
-                  const std::optional<std::string>& chatTemplate);
+    DecoderReader(const ModelFiles& files, const ModelConfig& model, std::int64_t context, const DataOptions& options);
 
     /// The line is the JSON that `record` was parsed from.
     std::vector<Example> read(const JsonValue& record, std::string_view line) const;
-    /// Pieces that each take this many rows, and that together teach every token once.
-    std::vector<Example> cut(std::string_view text, std::int64_t rows) const;
+    /// Adds pieces that each take this many rows, and that together teach every token of the file once.
+    void cut(tuning::DataFile& file, std::int64_t rows, ExampleStore& pieces) const;
 
 private:
     std::vector<std::int32_t> encode(std::string_view text, bool addSpecialTokens) const;
     void end(std::vector<std::int32_t>& ids) const;
     Example completion(std::string_view prompt, std::string_view answer) const;
-    Example answer(const ChatPrompt& before, const ChatPrompt& after) const;
+    Example answer(const ChatPrompt& before, const ChatPrompt& after, std::string_view source) const;
     std::vector<Example> conversation(std::string_view line) const;
 
     PromptEncoder prompts_;
+    std::optional<std::chrono::local_seconds> now_;
     std::int64_t context_;
     std::int64_t vocabulary_;
     std::vector<std::int32_t> ends_;  ///< The tokens that end an answer. The first also ends a text.
 };
 
+/// What a file's labels are like.
+class LabelSurvey {
+public:
+    /// Takes the `label` of a line.
+    void add(const JsonValue& label);
+    /// Those to train.
+    ClassLabels labelsFor(const ModelConfig& model) const;
+
+private:
+    std::set<std::string> names_;
+    double largest_ = 1;
+    bool hasFraction_ = false;
+    bool hasList_ = false;
+};
+
 class ClassifierReader {
 public:
     ClassifierReader(const ModelFiles& files, const ModelConfig& model, std::int64_t context, ClassLabels labels);
-
-    /// The labels to train, given the `label` of each line.
-    static ClassLabels labelsFor(const ModelConfig& model, std::span<const JsonValue> found);
 
     Example read(const JsonValue& record) const;
 
@@ -60,6 +79,7 @@ private:
     std::int64_t context_;
     std::int64_t vocabulary_;
     ClassLabels labels_;
+    std::map<std::string, std::int32_t, std::less<>> indices_;  ///< Of their names.
     bool lowercases_ = false;
     bool sendsSegments_ = false;
 };

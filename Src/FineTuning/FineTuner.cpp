@@ -5,6 +5,7 @@ module;
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -20,8 +21,10 @@ module;
 
 #include "Common/Require.h"
 #include "Compute/Arithmetic.h"
+#include "FineTuning/BlowUp.h"
 #include "FineTuning/ExampleOrder.h"
 #include "FineTuning/OutputFolder.h"
+#include "Formats/Shards.h"
 #include "Formats/Support/File.h"
 
 module Keel.FineTuning;
@@ -30,6 +33,7 @@ import Keel.Compute;
 import Keel.Formats;
 import Keel.Models;
 import Keel.Training;
+import :ExampleStore;
 import :ModelLoss;
 import :RunPlan;
 import :TrainingLog;
@@ -107,8 +111,7 @@ struct FineTuner::State {
         const std::int64_t taken = steps() + 1;
         const bool isLast = taken == plan.summary.steps;
         const std::int64_t period = options.validateEvery.value_or(ceilDiv(plan.summary.steps, usualValidations));
-        if (options.validationFile && (isLast || taken % period == 0))
-            record.validationLoss = trainer.validate(plan.validation.examples);
+        if (options.validationFile && (isLast || taken % period == 0)) record.validationLoss = validate();
         log.add(record);
         isMidStep = false;
 
@@ -121,6 +124,22 @@ struct FineTuner::State {
         return record;
     }
 
+    float validate() {
+        constexpr std::int64_t tokensAtOnce = 1 << 18;
+        const ExampleStore& all = plan.validation.examples;
+        double sum = 0;
+        std::int64_t allTerms = 0;
+        for (std::size_t next = 0; next < all.size();) {
+            std::vector<Example> some;
+            std::int64_t terms = 0;
+            for (std::int64_t tokens = 0; next < all.size() && tokens < tokensAtOnce; tokens += all.tokensOf(next++))
+                terms += termsOf(some.emplace_back(all[next]), plan.model);
+            sum += trainer.validate(some) * static_cast<double>(terms);
+            allTerms += terms;
+        }
+        return static_cast<float>(sum / static_cast<double>(allTerms));
+    }
+
     /// After a step that failed part-way, the weights, the log and the order may disagree.
     void requireWhole() const {
         if (isMidStep) throw std::logic_error("a step failed, so the run can only be resumed from its checkpoint");
@@ -130,7 +149,7 @@ struct FineTuner::State {
         requireWhole();
         trainer.trainer().save(output.checkpoint(), log.text());
         saved = Clock::now();
-        tuning::writeWhole(output.chart(), log.chart(plan.summary.steps));
+        formats::writeText(output.chart(), log.chart(plan.summary.steps));
     }
 
     void finish() {
@@ -163,14 +182,15 @@ void FineTuningOptions::setSchedule(std::string_view name) {
 
 FineTuningPlan FineTuner::plan(const DeviceSpec& target, const ModelFiles& files, const std::optional<fs::path>& data,
                                const FineTuningOptions& options, const std::vector<ModelFamily>& families) {
-    return RunPlan::make(target, files, data, options, families).summary;
+    return RunPlan::make(target, files, data, options, families, today()).summary;
 }
 
 FineTuner::FineTuner(IExecutionContext& context, const ModelFiles& files, const fs::path& data, const fs::path& output,
                      const FineTuningOptions& options, const std::vector<ModelFamily>& families) {
     tuning::OutputFolder::check(output, files.base(), options.resume);  // First, since the data may take minutes.
+    const std::chrono::local_days date = dateOfRun(tuning::OutputFolder::settingsIn(output));
     state_ = std::make_unique<State>(context, files, output, options,
-                                     RunPlan::make(context.getSpec(), files, data, options, families));
+                                     RunPlan::make(context.getSpec(), files, data, options, families, date));
 }
 
 FineTuner::FineTuner(FineTuner&&) noexcept = default;
@@ -187,6 +207,18 @@ const std::vector<StepRecord>& FineTuner::history() const noexcept {
 
 bool FineTuner::isDone() const noexcept {
     return state_->steps() == plan().steps;
+}
+
+std::optional<std::string> FineTuner::warning() const {
+    std::vector<float> losses;
+    losses.reserve(history().size());
+    for (const StepRecord& record : history()) losses.push_back(record.result.loss);
+    const std::optional<tuning::BlowUp> found = tuning::findBlowUp(losses);
+    if (!found) return std::nullopt;
+    return formatted(
+        "the loss blew up at step {}, from about {:.4g} to {:.4g}, and did not come back, so the result is "
+        "likely to be spoilt; lower the learning rate",
+        found->index + 1, found->usual, losses[found->index]);
 }
 
 StepRecord FineTuner::step() {

@@ -5,6 +5,7 @@ module;
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -49,6 +50,18 @@ struct FineTuningOptions {
     void setSchedule(std::string_view name);
 };
 
+/// No training step fits the budget.
+class OverBudget : public std::runtime_error {
+public:
+    /// In the message, `aside` follows the smallest step's size.
+    OverBudget(std::size_t budget, std::size_t smallest, std::string_view aside = {});
+
+    std::size_t smallestBytes() const noexcept { return smallest_; }
+
+private:
+    std::size_t smallest_;
+};
+
 /// What a run would do.
 struct FineTuningPlan {
     ModelTrainerOptions options;  ///< Resolved.
@@ -86,6 +99,8 @@ public:
     /// Every step so far, those before a resume included.
     const std::vector<StepRecord>& history() const noexcept;
     bool isDone() const noexcept;
+    /// Words for the user if the loss has blown up and not come back, so that the model is likely to be spoilt.
+    std::optional<std::string> warning() const;
 
     /// Takes the next step and waits, and validates or saves a checkpoint if that is due. A step that is not finite is
     /// skipped, and ten in a row throw std::runtime_error.

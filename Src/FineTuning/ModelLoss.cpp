@@ -40,6 +40,10 @@ LossOptions overAllTerms(Graph& graph) {
     return {.divisor = graph.input("batch.terms", DType::F32, {1})};
 }
 
+bool has(std::string_view name, std::string_view part) {
+    return name.find(part) != std::string_view::npos;
+}
+
 bool endsIn(std::string_view layer, const std::string& ending) {
     return layer == ending || layer.ends_with("." + ending);
 }
@@ -64,6 +68,9 @@ std::vector<std::string> blocksOf(const Plan& plan, const std::string& start) {
 ModelLoss::ModelLoss(const DeviceSpec& target, const ModelConfig& model, const ModelTrainerOptions& options)
     : model_(model), options_(options), outline_(outlineOn(target, true)), blocks_(blocksOf(outline_, names().blocks)) {
     detail::requireBlocks(model, names(), outline_);
+    hasExperts_ = std::ranges::any_of(outline_.storedNames(), [](const auto& name) { return has(name, ".experts."); });
+    require(!hasExperts_ || options.loraRank > 0, "a model with experts cannot be trained whole yet; give it a LoRA");
+    if (hasExperts_) outline_ = outlineOn(target, true);
     const std::vector<std::string> weights = outline_.storedNames();
     for (const std::string& ending : options.loraLayers) {
         require(std::ranges::any_of(weights, [&](const auto& name) { return endsIn(layerAdaptedBy(name), ending); }),
@@ -94,15 +101,21 @@ Plan ModelLoss::outlineOn(const DeviceSpec& target, bool hasHead) const {
 }
 
 PolicyByName ModelLoss::policy() const {
-    return [blocks = names().blocks, options = options_, head = head_](std::string_view name) -> ParameterPolicy {
+    return [blocks = names().blocks, options = options_, head = head_,
+            formats = detail::quantizeBlocks(model_, names(), options_.quantization),
+            hasExperts = hasExperts_](std::string_view name) -> ParameterPolicy {
         const bool isInBlock = name.starts_with(blocks);
         if (options.loraRank == 0) return {.dropout = isInBlock ? options.dropout : 0};
         if (!layerAdaptedBy(name).empty() || head.contains(name)) return {};
         if (!isInBlock) return {.frozen = true};
 
-        ParameterPolicy policy{.quantization = options.quantization, .frozen = true};
+        ParameterPolicy policy = formats(name);
+        policy.frozen = true;
         const auto isNamed = [&](const std::string& ending) { return endsIn(layerOf(name), ending); };
-        if (options.loraLayers.empty() || std::ranges::any_of(options.loraLayers, isNamed))
+        // PEFT does not take a router or a stack of experts for a linear layer.
+        const bool isUsual = !hasExperts || has(name, "attn") || has(name, "attention");
+        const bool isChosen = options.loraLayers.empty() ? isUsual : std::ranges::any_of(options.loraLayers, isNamed);
+        if (isChosen && name.ends_with(".weight"))
             policy.lora = Lora{options.loraRank, options.loraAlpha.value(), options.dropout};
         return policy;
     };
@@ -139,8 +152,12 @@ Value ModelLoss::lossOfDecoder(Graph& graph, std::int64_t rows, std::int64_t exa
     const auto attention = [&](const Value& qkv, std::string_view name, const AttentionOptions& options) {
         return causalAttention(qkv, name, positions, offsets, options);
     };
-    const Value hidden =
-        decoder.hidden({options_.type.value(), idsInput(graph, "batch.tokens", rows), positions, attention});
+    const auto deltaNet = [&](const Value& qkvz, const Value& rates, std::string_view name,
+                              const DeltaNetOptions& options) {
+        return gatedDeltaNet(qkvz, rates, name, offsets, options);
+    };
+    const Value hidden = decoder.hidden(
+        {options_.type.value(), idsInput(graph, "batch.tokens", rows), positions, attention, std::nullopt, deltaNet});
     detail::requireHidden(model_, hidden, rows);
     LinearOptions head = decoder.headLayer();
     head.fp32Output = false;  // As under PyTorch's autocast. It halves the bytes that the loss reads.
@@ -200,10 +217,10 @@ void ModelLoss::check(const Example& example) const {
     }
 }
 
-std::int64_t ModelLoss::termsOf(const Example& example) const {
-    if (!model_.generatesByDefault())
-        return picksOneLabel(model_.spec().textEncoder.value().labels) ? 1 : std::ssize(example.scores);
-    return example.learnt.empty() ? rowsOf(example, model_)
+std::int64_t termsOf(const Example& example, const ModelConfig& model) {
+    if (!model.generatesByDefault())
+        return picksOneLabel(model.spec().textEncoder.value().labels) ? 1 : std::ssize(example.scores);
+    return example.learnt.empty() ? rowsOf(example, model)
                                   : std::count(example.learnt.begin() + 1, example.learnt.end(), true);
 }
 

@@ -42,8 +42,6 @@ public:
 
     /// Throws std::invalid_argument if the model cannot learn from it.
     void check(const Example& example) const;
-    /// How many terms it adds to the loss.
-    std::int64_t termsOf(const Example& example) const;
     /// Writes one pass, whose loss is divided by `terms`.
     void write(Trainer& trainer, std::span<const Example> examples, std::int64_t terms) const;
 
@@ -57,6 +55,7 @@ private:
     ModelConfig model_;
     ModelTrainerOptions options_;
     std::set<std::string, std::less<>> head_;
+    bool hasExperts_ = false;
     Plan outline_;
     std::vector<std::string> blocks_;
 };
@@ -64,10 +63,17 @@ private:
 /// The tokens in a pass, unless the options or a long example say otherwise.
 std::int64_t usualChunk(const DeviceSpec& target) noexcept;
 
-/// Of a pass.
-inline std::int64_t rowsOf(const Example& example, const ModelConfig& model) {
-    return std::ssize(example.ids) - (model.generatesByDefault() ? 1 : 0);
+/// Of a pass, for an example of so many tokens.
+inline std::int64_t rowsOf(std::int64_t tokens, const ModelConfig& model) {
+    return tokens - (model.generatesByDefault() ? 1 : 0);
 }
+
+inline std::int64_t rowsOf(const Example& example, const ModelConfig& model) {
+    return rowsOf(std::ssize(example.ids), model);
+}
+
+/// How many terms it adds to the loss.
+std::int64_t termsOf(const Example& example, const ModelConfig& model);
 
 /// The name of a weight's layer: all before its last dot.
 inline std::string_view layerOf(std::string_view name) {

@@ -68,7 +68,7 @@ struct Passes {
             } catch (const std::invalid_argument& error) {
                 refuse("the example at index {}: {}", index, error.what());
             }
-            terms += loss.termsOf(examples[index]);
+            terms += termsOf(examples[index], loss.model());
             const std::int64_t rows = rowsOf(examples[index], loss.model());
             if (rows > rowsLeft || std::ssize(each.back()) == options.examples) {
                 each.push_back(examples.subspan(index, 0));

@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <span>
 #include <string>
 #include <system_error>
 
 #include "Formats/Support/File.h"
+#include "Formats/Support/OpenFolder.h"
 
 namespace keel::tuning {
 namespace {
@@ -44,12 +44,6 @@ bool holdsModel(const fs::path& folder, const fs::path& model) {
 
 }  // namespace
 
-void writeWhole(const fs::path& path, std::string_view bytes) {
-    PendingFile file{path};
-    file.append(std::as_bytes(std::span{bytes}));
-    file.commit();
-}
-
 void OutputFolder::check(const fs::path& folder, const fs::path& model, bool resumes) {
     const fs::path path = resolved(folder);
     if (!isListed(path)) return;
@@ -67,8 +61,7 @@ void OutputFolder::check(const fs::path& folder, const fs::path& model, bool res
 }
 
 OutputFolder::OutputFolder(const fs::path& folder, const fs::path& model, bool resumes) : path_(resolved(folder)) {
-    if (std::error_code error; !create_directories(path_, error) && error)
-        fail(folder, "cannot be made: " + error.message());
+    makeFolders(path_);
     descriptor_ = ::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (descriptor_ < 0) fail(folder, "cannot be opened: " + std::generic_category().message(errno));
     try {
@@ -89,8 +82,8 @@ OutputFolder::~OutputFolder() {
     ::close(descriptor_);
 }
 
-fs::path OutputFolder::settings() const {
-    return path_ / settingsName;
+fs::path OutputFolder::settingsIn(const fs::path& folder) {
+    return resolved(folder) / settingsName;
 }
 
 }  // namespace keel::tuning

@@ -1,12 +1,8 @@
 #pragma once
 
 #include <filesystem>
-#include <string_view>
 
 namespace keel::tuning {
-
-/// The file appears whole or not at all.
-void writeWhole(const std::filesystem::path& path, std::string_view bytes);
 
 /// A folder that one run has to itself, so that whatever the run replaces there is its own.
 class OutputFolder {
@@ -23,7 +19,8 @@ public:
 
     const std::filesystem::path& path() const noexcept { return path_; }
     /// Written first, it marks the folder as a run's.
-    std::filesystem::path settings() const;
+    static std::filesystem::path settingsIn(const std::filesystem::path& folder);
+    std::filesystem::path settings() const { return settingsIn(path_); }
     std::filesystem::path checkpoint() const { return path_ / "training.checkpoint"; }
     std::filesystem::path log() const { return path_ / "log.jsonl"; }
     std::filesystem::path chart() const { return path_ / "loss.svg"; }

@@ -1,12 +1,15 @@
 module;
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <functional>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <optional>
 #include <set>
 #include <stdexcept>
@@ -29,6 +32,7 @@ import Keel.Formats;
 import Keel.Graph;
 import Keel.Models;
 import Keel.Training;
+import :ExampleStore;
 import :ModelLoss;
 import :RunPlan;
 import :TunedModel;
@@ -89,20 +93,22 @@ ModelTrainerOptions withinBudget(const DeviceSpec& target, const ModelConfig& mo
     if (!options.chunk && !options.sequences) options.sequences = 1;
     DeviceSpec full = target;
     full.memoryBytes = 0;  // So that every block is recomputed.
-    throw std::runtime_error(formatted(
-        "no training step fits in {}: the smallest takes {}. A shorter context, a LoRA or int4 weights would take less",
-        formatBytes(budget), formatBytes(ModelTrainer::footprint(full, model, options).whole.peak())));
+    throw OverBudget{budget, ModelTrainer::footprint(full, model, options).whole.peak()};
+}
+
+std::vector<std::int64_t> rowsOfEach(const ExampleStore& examples, const ModelConfig& model) {
+    std::vector<std::int64_t> rows(examples.size());
+    for (std::size_t index = 0; index < rows.size(); ++index) rows[index] = rowsOf(examples.tokensOf(index), model);
+    return rows;
 }
 
 /// A pass that holds the longest example, and is no larger than the data can fill.
 void sizeToData(const DeviceSpec& target, const RunPlan& plan, std::optional<std::size_t> budget,
                 ModelTrainerOptions& options) {
-    std::int64_t longest = 1;
-    std::int64_t total = 0;
-    for (const TrainingData* const data : {&plan.data, &plan.validation}) {
-        for (const Example& example : data->examples) longest = std::max(longest, rowsOf(example, plan.model));
-    }
-    for (const Example& example : plan.data.examples) total += rowsOf(example, plan.model);
+    const std::vector<std::int64_t> rows = rowsOfEach(plan.data.examples, plan.model);
+    const std::int64_t total = std::reduce(rows.begin(), rows.end());
+    std::int64_t longest = std::ranges::max(rows);
+    for (const std::int64_t each : rowsOfEach(plan.validation.examples, plan.model)) longest = std::max(longest, each);
     constexpr std::int64_t tile = 64;
     options.context = std::min(roundUp(longest, tile), plan.model.contextLimit);
     const std::int64_t largest =
@@ -119,17 +125,24 @@ std::int64_t stepsIn(int epochs, tuning::ExampleOrder order) {
 
 }  // namespace
 
+OverBudget::OverBudget(std::size_t budget, std::size_t smallest, std::string_view aside)
+    : std::runtime_error(formatted("no training step fits in {}: the smallest takes {}{}. A shorter context, a LoRA or "
+                                   "int4 weights would take less",
+                                   formatBytes(budget), formatBytes(smallest), aside)),
+      smallest_(smallest) {}
+
 RunPlan RunPlan::make(const DeviceSpec& target, const ModelFiles& files, const std::optional<fs::path>& data,
-                      const FineTuningOptions& options, const std::vector<ModelFamily>& families) {
+                      const FineTuningOptions& options, const std::vector<ModelFamily>& families,
+                      std::chrono::local_days date) {
     check(files, options);
     const ModelConfig base = ModelConfig::read(files, families);
     ModelTrainerOptions sized = options.model;
     const bool isSized = sized.context || sized.chunk || sized.sequences;
     const std::int64_t usual = std::min(sized.chunk.value_or(usualChunk(target)), base.contextLimit);
-    DataOptions how{sized.context, sized.context.value_or(usual), options.chatTemplate, {options.labels}};
+    DataOptions how{sized.context, sized.context.value_or(usual), options.chatTemplate, {options.labels}, date};
     if (isSized) how.context = how.piece;
 
-    TrainingData examples = data ? TrainingData::read(*data, files, base, how) : TrainingData{.labels = how.labels};
+    StoredData examples = data ? StoredData::read(*data, files, base, how) : StoredData{.labels = how.labels};
     if (!data && options.labels.empty() && base.isTextEncoder()) {
         const ClassLabels& own = base.spec().textEncoder.value().labels;
         examples.labels = own.names.empty() || own.areOfTokens ? ClassLabels{{"LABEL_0", "LABEL_1"}} : own;
@@ -143,8 +156,8 @@ RunPlan RunPlan::make(const DeviceSpec& target, const ModelFiles& files, const s
 
     std::string config = readTextFile(files.base() / "config.json");
     if (sized.hasNewHead) config = withLabels(config, base, how.labels, families);
-    RunPlan plan{sized.hasNewHead ? ModelConfig::fromJson(config, families) : base, config, std::move(examples)};
-    if (options.validationFile) plan.validation = TrainingData::read(*options.validationFile, files, base, how);
+    RunPlan plan{sized.hasNewHead ? ModelConfig::fromJson(config, families) : base, config, date, std::move(examples)};
+    if (options.validationFile) plan.validation = StoredData::read(*options.validationFile, files, base, how);
     if (data && !isSized) sizeToData(target, plan, options.budget, sized);
 
     Optimizer& optimizer = sized.optimizer;
@@ -169,11 +182,10 @@ RunPlan RunPlan::make(const DeviceSpec& target, const ModelFiles& files, const s
 }
 
 tuning::ExampleOrder RunPlan::order() const {
-    std::vector<std::int64_t> rows;
-    rows.reserve(data.examples.size());
-    for (const Example& example : data.examples) rows.push_back(rowsOf(example, model));
     const ModelTrainerOptions& options = summary.options;
-    return {std::move(rows), {options.chunk.value(), options.examples.value(), options.passes}, options.seed};
+    return {rowsOfEach(data.examples, model),
+            {options.chunk.value(), options.examples.value(), options.passes},
+            options.seed};
 }
 
 std::string_view nameOf(Schedule schedule) noexcept {

@@ -1,5 +1,6 @@
 module;
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -15,6 +16,7 @@ import Keel.Compute;
 import Keel.Formats;
 import Keel.Models;
 import Keel.Training;
+import :ExampleStore;
 import :FineTuner;
 import :TrainingData;
 
@@ -24,19 +26,24 @@ namespace keel {
 struct RunPlan {
     static RunPlan make(const DeviceSpec& target, const ModelFiles& files,
                         const std::optional<std::filesystem::path>& data, const FineTuningOptions& options,
-                        const std::vector<ModelFamily>& families);
+                        const std::vector<ModelFamily>& families, std::chrono::local_days date);
 
     /// At its start.
     tuning::ExampleOrder order() const;
 
-    ModelConfig model;   ///< With its new head, if it gets one.
-    std::string config;  ///< That model's config.json.
-    TrainingData data;
-    TrainingData validation;
+    ModelConfig model;             ///< With its new head, if it gets one.
+    std::string config;            ///< That model's config.json.
+    std::chrono::local_days date;  ///< That a chat template is told.
+    StoredData data;
+    StoredData validation;
     FineTuningPlan summary;
 };
 
 std::string_view nameOf(Schedule schedule) noexcept;
+
+std::chrono::local_days today();
+/// The day on which the run of these settings began, or today if there is none.
+std::chrono::local_days dateOfRun(const std::filesystem::path& settings);
 
 /// Records in a file all that decides a run's results, but for its length. If the file exists, this throws
 /// std::runtime_error instead for the first setting that differs.

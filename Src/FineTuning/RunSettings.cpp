@@ -2,8 +2,10 @@
 module;
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <ctime>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -16,7 +18,7 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
-#include "FineTuning/OutputFolder.h"
+#include "Formats/Shards.h"
 #include "Formats/Support/File.h"
 #include "Formats/Support/JsonFile.h"
 #include "Training/Checksum.h"
@@ -39,12 +41,12 @@ using Json = nlohmann::ordered_json;
 
 constexpr int settingsVersion = 1;
 
-/// The start of each tensor is enough to tell one fine-tune from another.
+/// A quick look, at the start of each tensor. A checkpoint has the sum of all the weights that it does not hold.
 std::uint64_t checksumOfModel(const WeightSource& weights, const std::string& config) {
     Checksum checksum;
     checksum.add(config);
     for (const std::string& name : weights.names()) {
-        const auto [type, shape] = weights.describe(name);
+        const auto [type, shape, byteFormat] = weights.describe(name);
         std::string start(std::min<std::size_t>(shape.elements() * sizeOf(type), 4096), '\0');
         weights.read(name, 0, std::as_writable_bytes(std::span{start}));
         checksum.add(start);
@@ -52,20 +54,53 @@ std::uint64_t checksumOfModel(const WeightSource& weights, const std::string& co
     return checksum.value();
 }
 
-/// Of the files, and not of the data's tokens: a template that writes today's date must not stop a resume tomorrow.
 std::uint64_t checksumOfTokenizer(const fs::path& folder) {
     Checksum checksum;
     for (const auto& [name, bytes] : readTokenizerFiles(folder)) checksum.add(name).add(bytes);
     return checksum.value();
 }
 
+std::chrono::local_days dateOf(const std::tm& time) {
+    return std::chrono::local_days{std::chrono::year{1900 + time.tm_year} / (1 + time.tm_mon) / time.tm_mday};
+}
+
+std::string textOf(std::chrono::local_days day) {
+    const std::chrono::year_month_day date{day};
+    return formatted("{:04}-{:02}-{:02}", int{date.year()}, unsigned{date.month()}, unsigned{date.day()});
+}
+
+JsonValue readSettings(const fs::path& path) {
+    JsonValue settings = formats::readJson(path);
+    const JsonValue version = settings["version"];
+    if (version.integer(1, INT32_MAX) != settingsVersion) version.unsupported("a newer Keel began this run");
+    return settings;
+}
+
 }  // namespace
+
+std::chrono::local_days today() {
+    const std::time_t now = std::time(nullptr);
+    std::tm local{};
+    localtime_r(&now, &local);
+    return dateOf(local);
+}
+
+std::chrono::local_days dateOfRun(const fs::path& settings) {
+    if (!formats::isListed(settings)) return today();
+    const JsonValue date = readSettings(settings)["date"];
+    if (!date.exists()) return today();
+    std::tm time{};
+    if (strptime(std::string{date.text()}.c_str(), "%Y-%m-%d", &time) == nullptr || textOf(dateOf(time)) != date.text())
+        date.expected("a date such as 2030-01-31");
+    return dateOf(time);
+}
 
 void recordSettings(const fs::path& path, const RunPlan& plan, const FineTuningOptions& options, const fs::path& folder,
                     const WeightSource& base) {
     const ModelTrainerOptions& model = plan.summary.options;
     const auto hex = [](std::uint64_t fingerprint) { return formatted("{:016x}", fingerprint); };
     const Json settings{{"version", settingsVersion},
+                        {"date", textOf(plan.date)},
                         {"data", hex(plan.data.fingerprint)},
                         {"labels", plan.summary.labels},
                         {"model", hex(checksumOfModel(base, plan.config))},
@@ -87,14 +122,13 @@ void recordSettings(const fs::path& path, const RunPlan& plan, const FineTuningO
                         {"warmupSteps", options.warmupSteps ? Json(*options.warmupSteps) : Json("default")},
                         {"weightDecay", options.weightDecay},
                         {"clipNorm", options.clipNorm}};
-    if (!formats::isListed(path)) return tuning::writeWhole(path, settings.dump(2) + "\n");
+    if (!formats::isListed(path)) return formats::writeText(path, settings.dump(2) + "\n");
 
-    const JsonValue version = formats::readJson(path)["version"];
-    if (version.integer(1, INT32_MAX) != settingsVersion) version.unsupported("a newer Keel began this run");
+    readSettings(path);
     const Json earlier = Json::parse(readTextFile(path), nullptr, false);
     for (const auto& [key, value] : settings.items()) {
         const Json old = earlier.contains(key) ? earlier[key] : Json{};
-        if (old == value) continue;
+        if (old == value || (key == "date" && old.is_null())) continue;  // The first runs had no date.
         const bool isHashed = key == "data" || key == "model" || key == "tokenizer" || key == "chatTemplate";
         formats::fail(path, isHashed ? formatted("the run began with other {} than this, so it cannot be resumed",
                                                  key == "data" ? key : "files for its " + key)

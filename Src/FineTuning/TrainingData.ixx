@@ -1,5 +1,6 @@
 module;
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -38,6 +39,7 @@ struct DataOptions {
     std::optional<std::string> chatTemplate;  ///< Jinja, in place of the folder's.
     /// A classifier's. By default the model's own, or the file's if the model has none of those.
     ClassLabels labels;
+    std::optional<std::chrono::local_seconds> now;  ///< For a chat template that writes the date.
 };
 
 /// Some lines of a file cannot be learnt from. The message has the first few.

@@ -16,7 +16,7 @@ module;
 
 #include "Common/Format.h"
 #include "FineTuning/LossChart.h"
-#include "FineTuning/OutputFolder.h"
+#include "Formats/Shards.h"
 #include "Formats/Support/File.h"
 #include "Formats/Support/JsonFile.h"
 
@@ -52,7 +52,7 @@ TrainingLog::TrainingLog(std::filesystem::path path, std::string text)
     std::istringstream lines{text_};
     for (std::string line; std::getline(lines, line);)
         records_.push_back(recordIn(formats::parseJson(line, "the checkpoint's log")));
-    tuning::writeWhole(path_, text_);
+    formats::writeText(path_, text_);
 }
 
 void TrainingLog::add(const StepRecord& record) {

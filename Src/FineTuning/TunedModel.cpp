@@ -27,8 +27,9 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
-#include "FineTuning/OutputFolder.h"
+#include "Formats/Shards.h"
 #include "Formats/Support/File.h"
+#include "Formats/Support/OpenFolder.h"
 #include "Formats/Support/Text.h"
 
 module Keel.FineTuning;
@@ -226,6 +227,9 @@ std::string TunedModel::adapterConfig(const fs::path& base) const {
     std::set<std::string> saved;
     for (const std::string& name : loss_.head())
         saved.emplace(isOutsidePrefix(name) ? name.substr(0, name.find('.')) : layerOf(name));
+    // The layers of a vision or audio tower have the same endings as the decoder's.
+    const bool hasTower = std::ranges::any_of(
+        stored_.names(), [](const std::string& name) { return name.find("_tower.") != std::string::npos; });
     return textOf({{"peft_type", "LORA"},
                    {"task_type", loss_.model().generatesByDefault() ? "CAUSAL_LM" : "SEQ_CLS"},
                    {"base_model_name_or_path", nameOfBase(base)},
@@ -233,6 +237,7 @@ std::string TunedModel::adapterConfig(const fs::path& base) const {
                    {"lora_alpha", Json::parse(formatted("{}", options.loraAlpha.value()))},
                    {"lora_dropout", Json::parse(formatted("{}", options.dropout))},
                    {"target_modules", targets},
+                   {"exclude_modules", hasTower ? Json(".*_tower\\..*") : Json{}},
                    {"modules_to_save", saved.empty() ? Json{} : Json(saved)},
                    {"fan_in_fan_out", isTransposed},
                    {"bias", "none"},
@@ -243,8 +248,12 @@ void TunedModel::write(const fs::path& folder, const WeightSource& trained) cons
     const ModelTrainerOptions& options = loss_.options();
     GatheredWeights weights{trained};
     if (options.loraRank > 0) {
-        for (const std::string& name : trained.names())
-            weights.tensors["base_model.model." + classNameOf(name)] = {&trained, name, trained.describe(name)};
+        for (const std::string& name : trained.names()) {
+            StoredTensor written = trained.describe(name);
+            // The B of a layer that is read in slices comes with its outputs split as they were.
+            if (!layerAdaptedBy(name).empty()) written.shape = {written.shape.rows(), written.shape.width()};
+            weights.tensors["base_model.model." + classNameOf(name)] = {&trained, name, written};
+        }
     } else {
         // A head is loaded only beside weights that have the prefix.
         const auto writtenName = [&](const std::string& name) {
@@ -273,8 +282,8 @@ void TunedModel::write(const fs::path& folder, const WeightSource& trained) cons
         for (const auto& [name, bytes] : files_) {
             const fs::path path = folder / name;
             if (!formats::isListed(path)) added.push_back(path);
-            create_directories(path.parent_path());
-            tuning::writeWhole(path, bytes);
+            formats::makeFolders(path.parent_path());
+            formats::writeText(path, bytes);
         }
         SafeTensors::write(folder / (options.loraRank > 0 ? "adapter_model.safetensors" : "model.safetensors"),
                            weights);

@@ -2,6 +2,7 @@
 module;
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -100,29 +101,30 @@ std::int64_t rowsPerChunk(const NodeSetup& node, std::int64_t rows, std::int64_t
 /// The launch of linearCrossEntropy.
 class ChunkedHead {
 public:
-    ChunkedHead(NodeSetup& node, const Value& x, const LayerWeights& layer, std::int64_t classes, DType logitType,
+    ChunkedHead(NodeSetup& node, const Value& x, const LayerWeights& layer, const LinearOptions& options,
                 const Scoring& scoring)
         : type_(x.type()),
-          logitType_(logitType),
+          logitType_(options.fp32Output ? DType::F32 : type_),
+          softCap_(options.softCap.value_or(0)),
           inputs_(x.shape().width()),
-          classes_(classes),
-          pitch_(roundUp(classes, 64)),
-          chunkRows_(rowsPerChunk(node, scoring.rows, pitch_ * static_cast<std::int64_t>(sizeOf(logitType)),
+          classes_(options.features),
+          pitch_(roundUp(classes_, 64)),
+          chunkRows_(rowsPerChunk(node, scoring.rows, pitch_ * static_cast<std::int64_t>(sizeOf(logitType_)),
                                   layer.weight.needsGradient())),
           scoring_(scoring),
           pieces_(node, layer.weight, alignedClasses),
           x_(node.read(x)),
           bias_(node.read(layer.bias)),
-          logits_(node.scratch(logitType, {chunkRows_, pitch_})) {
+          logits_(node.scratch(logitType_, {chunkRows_, pitch_})) {
         const bool trainsBias = layer.bias && layer.bias->needsGradient();
         if (x.needsGradient()) dx_ = node.output(pieces_.sumType(), x.shape());
         if (layer.weight.needsGradient()) dWeight_ = node.output(DType::F32, layer.weight.shape());
         if (trainsBias) {
-            dBias_ = node.output(DType::F32, {classes});
+            dBias_ = node.output(DType::F32, {classes_});
             biasShares_ = node.scratch(DType::F32, {chunks() + 1, pitch_});
         }
         if (x.needsGradient() || layer.weight.needsGradient() || trainsBias) {
-            dLogits_ = logitType == type_ ? logits_ : node.scratch(type_, {chunkRows_, pitch_});
+            dLogits_ = logitType_ == type_ ? logits_ : node.scratch(type_, {chunkRows_, pitch_});
         }
     }
 
@@ -139,7 +141,8 @@ public:
                             .pitch = pitch_,
                             .logits = at[logits_],
                             .bias = at[bias_],
-                            .gradient = at[dLogits_]});
+                            .gradient = at[dLogits_],
+                            .softCap = softCap_});
             if (at[dx_] != nullptr) makeInputGradient(at, first, rows);
             if (at[dWeight_] != nullptr) addWeightGradient(at, first, rows);
             if (at[dBias_] != nullptr) sumRows(at, type_, at[dLogits_], rows, chunk);
@@ -220,6 +223,7 @@ private:
 
     DType type_;
     DType logitType_;
+    float softCap_;
     std::int64_t inputs_;
     std::int64_t classes_;
     std::int64_t pitch_;  ///< Rows of logits start on cache lines.
@@ -273,6 +277,8 @@ Value linearCrossEntropy(const Value& x, std::string_view name, const LinearOpti
             "node '{}': a layer that is fused with its loss can have no activation or residual", name);
     require(!hasAdapter(graph, {std::string{name}}), "node '{}': a layer that is fused with its loss can have no LoRA",
             name);
+    const float cap = layer.softCap.value_or(1);
+    require(std::isnormal(cap) && cap > 0, "node '{}': expected a soft cap above zero, found {}", name, cap);
 
     const detail::GraphRollback rollback{graph};
     const LayerWeights weights = declareLayer(x, name, layer);
@@ -282,8 +288,7 @@ Value linearCrossEntropy(const Value& x, std::string_view name, const LinearOpti
     if (layer.norm) rows = normalize(rows, *layer.norm);
     const Value divisor = divisorOf(targets, options);
     const std::vector<Value> outputs = graph.add(std::string{name} + ".crossEntropy", [&](NodeSetup& node) -> Launch {
-        return ChunkedHead{
-            node, rows, weights, layer.features, layer.fp32Output ? DType::F32 : x.type(), {node, targets, divisor}};
+        return ChunkedHead{node, rows, weights, layer, {node, targets, divisor}};
     });
 
     std::vector<Value> learners{rows, weights.weight};

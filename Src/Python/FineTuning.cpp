@@ -132,6 +132,7 @@ void bindFineTuning(nb::module_& module) {
         .def("checkpoint", [](const Held<Run>& self) { self->use(std::mem_fn(&FineTuner::checkpoint)); })
         .def("finish", [](const Held<Run>& self) { self->use(std::mem_fn(&FineTuner::finish)); })
         .def_prop_ro("done", [](const Held<Run>& self) { return self->use(std::mem_fn(&FineTuner::isDone)); })
+        .def_prop_ro("warning", [](const Held<Run>& self) { return self->use(std::mem_fn(&FineTuner::warning)); })
         .def_prop_ro("history", historyOf)
         .def_prop_ro("device", [](const Held<Run>& self) { return toString(self->context->getDeviceId()); })
         .def_prop_ro("plan",

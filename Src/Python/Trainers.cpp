@@ -97,7 +97,7 @@ void bindTrainers(nb::module_& module) {
         withoutGil([&] { self->trainer.save(path, text); });
     };
     const auto saveWeights = [](Self self, const Path& path, bool trainedOnly) {
-        withoutGil([&] { self->saveWeights(path, trainedOnly); });
+        withoutGil([&] { self->trainer.saveWeights(path, trainedOnly); });
     };
     nb::class_<Held<OwnedTrainer>>(module, "Trainer")
         .def("__init__", load, "build"_a, "device"_a, "threads"_a, "options"_a, "weights"_a.none(),

@@ -31,7 +31,8 @@ import :CheckpointFile;
 namespace keel {
 namespace {
 
-constexpr std::int64_t version = 1;
+/// Version 1 summed only the start of each frozen weight.
+constexpr std::int64_t version = 2;
 constexpr std::string_view manifestName = "keel.manifest";
 constexpr std::string_view notesName = "keel.notes";
 constexpr std::string_view checksumName = "keel.checksum";
@@ -116,8 +117,10 @@ CheckpointContents readCheckpoint(const std::filesystem::path& path) {
     }
     // A newer version may be summed in another way, so it is named before any damage is.
     const JsonValue manifest = formats::parseJson(readText(contents, manifestName, manifestLimit), path);
-    if (const std::int64_t found = manifest["version"].integer(1, INT32_MAX); found > version) {
-        contents.fail(formatted("is a checkpoint of version {}, and this Keel reads up to version {}", found, version));
+    contents.version = manifest["version"].integer(1, INT32_MAX);
+    if (contents.version > version) {
+        contents.fail(formatted("is a checkpoint of version {}, and this Keel reads up to version {}", contents.version,
+                                version));
     }
     requireIntact(contents);
     contents.run = {std::string{manifest["optimizer"].text()}, manifest["seed"].bits(), manifest["frozen"].bits()};

@@ -19,7 +19,7 @@ namespace keel {
 struct RunIdentity {
     std::string optimizer;  ///< Such as "SGD with momentum".
     std::uint64_t seed = 0;
-    std::uint64_t frozenWeights = 0;  ///< A checksum of the start of each.
+    std::uint64_t frozenWeights = 0;  ///< Their checksum.
 };
 
 struct CheckpointContents {
@@ -30,6 +30,7 @@ struct CheckpointContents {
     [[noreturn]] void fail(const std::string& problem) const;
 
     SafeTensors file;
+    std::int64_t version = 0;
     RunIdentity run;
     std::int64_t steps = 0;
     std::string notes;

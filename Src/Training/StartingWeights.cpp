@@ -1,7 +1,6 @@
 module;
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -51,15 +50,20 @@ StartingWeights::StartingWeights(const StoredWeightsByName& wanted, const Weight
     }
 }
 
-std::uint64_t StartingWeights::checksumOfFrozen() const {
+std::uint64_t StartingWeights::checksumOfFrozen(std::size_t mostBytes) const {
+    constexpr std::size_t pieceBytes = std::size_t{1} << 20;
     Checksum checksum;
+    std::vector<std::byte> piece;
     const auto add = [&](const std::string& name) {
         if (!isGiven(name)) return;
-        const auto [type, shape] = given_->describe(name);
-        std::array<std::byte, 4096> buffer{};
-        const auto start = std::span{buffer}.first(std::min(buffer.size(), TensorView{nullptr, type, shape}.bytes()));
-        given_->read(name, 0, start);
-        checksum.add(name).add(start);
+        const StoredTensor tensor = given_->describe(name);
+        const std::size_t bytes = std::min(mostBytes, TensorView{nullptr, tensor.type, tensor.shape}.bytes());
+        checksum.add(name);
+        for (std::size_t offset = 0; offset < bytes; offset += pieceBytes) {
+            piece.resize(std::min(pieceBytes, bytes - offset));
+            given_->read(name, offset, piece);
+            checksum.add(piece);
+        }
     };
     for (const auto& [name, weight] : wanted_) {
         if (weight.kind != Kind::Frozen) continue;

@@ -24,8 +24,8 @@ public:
     StartingWeights(const StoredWeightsByName& wanted, const WeightsView& given, const WeightSource* resumed,
                     const TrainerOptions& options);
 
-    /// Tells one base model from another of the same shape, by the start of each frozen tensor.
-    std::uint64_t checksumOfFrozen() const;
+    /// Tells one base model from another of the same shape, by up to so many bytes of each frozen tensor.
+    std::uint64_t checksumOfFrozen(std::size_t mostBytes = SIZE_MAX) const;
 
     std::string origin() const override;
     std::vector<std::string> names() const override;

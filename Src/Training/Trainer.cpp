@@ -11,6 +11,7 @@ module;
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -21,6 +22,7 @@ module;
 
 #include "Common/Require.h"
 #include "Compute/SplitMix.h"
+#include "Formats/Support/JsonFile.h"
 #include "Kernels/Optimizer/Optimizer.h"
 
 module Keel.Training;
@@ -35,6 +37,7 @@ import :TrainingPlan;
 namespace keel {
 namespace {
 
+namespace fs = std::filesystem;
 using Kind = StoredWeight::Kind;
 using kernels::StepOutcome;
 
@@ -47,14 +50,24 @@ std::string savedNameOf(const std::string& state) {
     return "keel.state." + state;
 }
 
-/// Empty unless they are in a file.
-std::filesystem::path fileOf(const WeightSource& weights) {
+/// The file that they are in, or an index and its shards. None if they are elsewhere.
+std::vector<fs::path> filesOf(const WeightSource& weights) {
     std::error_code ignored;
-    return std::filesystem::canonical(weights.origin(), ignored);
+    const fs::path origin = fs::absolute(weights.origin(), ignored);
+    if (!is_regular_file(origin, ignored)) return {};
+    std::set files{origin};
+    if (origin.extension() == ".json") {
+        const JsonValue shards = formats::readJson(origin).optional("weight_map");
+        if (shards.isObject()) {
+            for (const auto& [name, shard] : shards.members()) files.insert(origin.parent_path() / shard.text());
+        }
+    }
+    return {files.begin(), files.end()};
 }
 
 /// Before anything is allocated.
-void requireResumable(const CheckpointContents& checkpoint, const TrainingPlan& plan, const RunIdentity& run) {
+void requireResumable(const CheckpointContents& checkpoint, const TrainingPlan& plan, const RunIdentity& run,
+                      const StartingWeights& start) {
     checkpoint.requireOptimizerAndSeedOf(run);
     std::vector<std::string> weights;
     for (const Kind kind : {Kind::Trained, Kind::Moment}) {
@@ -66,7 +79,9 @@ void requireResumable(const CheckpointContents& checkpoint, const TrainingPlan& 
     for (const std::string& state : plan.states) all.push_back(savedNameOf(state));
     checkpoint.requireTensorsOf(all);
     for (const std::string& name : weights) checkpoint.requireShape(name, plan.stored.at(name).shape);
-    if (checkpoint.run.frozenWeights != run.frozenWeights) {
+    constexpr std::size_t summedByVersion1 = 4096;
+    const std::uint64_t frozen = checkpoint.version == 1 ? start.checksumOfFrozen(summedByVersion1) : run.frozenWeights;
+    if (checkpoint.run.frozenWeights != frozen) {
         checkpoint.fail("is a checkpoint of another model: the weights that it left frozen are not this run's");
     }
 }
@@ -79,7 +94,7 @@ struct Trainer::State {
         : plan(std::move(planned)),
           optimizer(options.optimizer),
           run(std::move(identity)),
-          origin(fileOf(weights)),
+          firstFiles(filesOf(weights)),
           outcomes(context.allocate(keptResults * sizeof(StepOutcome), MemoryKind::Pinned)),
           network(context, plan.plan, weights, options.network) {
         for (std::unique_ptr<Fence>& fence : arrived) fence = context.makeFence();
@@ -118,13 +133,20 @@ struct Trainer::State {
         return tensors;
     }
 
+    void requireReplaceable(const fs::path& path) const {
+        std::error_code ignored;
+        const auto isPath = [&](const fs::path& file) { return equivalent(path, file, ignored); };
+        require(std::ranges::none_of(firstFiles, isPath), "{} has weights that this run began with; save elsewhere",
+                path.string());
+    }
+
     std::byte* outcomeOf(std::int64_t step) const { return outcomes.data() + step % keptResults * sizeof(StepOutcome); }
 
     TrainingPlan plan;
     Optimizer optimizer;
     RunIdentity run;
-    std::filesystem::path origin;  ///< Of the weights that it began with.
-    Buffer outcomes;               ///< A ring. It must outlast the network, whose end waits for the copies to it.
+    std::vector<fs::path> firstFiles;  ///< Of the weights that it began with.
+    Buffer outcomes;                   ///< A ring. It must outlast the network, whose end waits for the copies to it.
     std::array<std::unique_ptr<Fence>, keptResults> arrived;
     Network network;
 
@@ -144,7 +166,7 @@ Trainer::Trainer(IExecutionContext& context, const LossBuilder& loss, const Weig
     const CheckpointContents* const checkpoint = resumed ? resumed->contents_.get() : nullptr;
     const StartingWeights start{plan.stored, weights, checkpoint != nullptr ? &checkpoint->file : nullptr, options};
     const RunIdentity run{nameOf(options.optimizer), options.seed, start.checksumOfFrozen()};
-    if (checkpoint != nullptr) requireResumable(*checkpoint, plan, run);
+    if (checkpoint != nullptr) requireResumable(*checkpoint, plan, run, start);
     state_ = std::make_unique<State>(context, plan, start, run, options);
     if (checkpoint != nullptr) state_->resume(*checkpoint);
 }
@@ -249,13 +271,16 @@ std::unique_ptr<WeightSource> Trainer::trainedWeights() const {
     return state_->select(Kind::Trained, Kind::Trained);
 }
 
-void Trainer::save(const std::filesystem::path& path, std::string_view notes) const {
+void Trainer::saveWeights(const fs::path& path, bool trainedOnly) const {
+    state_->requireReplaceable(path);
+    SafeTensors::write(path, trainedOnly ? *trainedWeights() : *storedWeights());
+}
+
+void Trainer::save(const fs::path& path, std::string_view notes) const {
     const auto claim = detail::internalsOf(context()).use.claim();
     require(state_->microBatches == 0, "a checkpoint is saved between steps, and this one has had {} micro-batches",
             state_->microBatches);
-    std::error_code ignored;
-    require(!equivalent(path, state_->origin, ignored), "{} has the weights that this run began with; save elsewhere",
-            path.string());
+    state_->requireReplaceable(path);
     const std::unique_ptr<SelectedTensors> tensors = state_->select(Kind::Trained, Kind::Moment);
     for (const std::string& state : state_->plan.states) tensors->addState(savedNameOf(state), network().view(state));
     writeCheckpoint(path, *tensors, state_->run, steps(), notes);

@@ -119,6 +119,8 @@ public:
     std::unique_ptr<WeightSource> storedWeights() const;
     /// Only those that training changes: an adapter, say.
     std::unique_ptr<WeightSource> trainedWeights() const;
+    /// Writes either as safetensors, in place of any file but those of the run's first weights.
+    void saveWeights(const std::filesystem::path& path, bool trainedOnly = false) const;
 
     /// Waits, and writes all that training has changed, between two steps. The file appears whole or not at all, in
     /// place of any but the run's first weights. The notes are the caller's own, such as a position in the data.

@@ -1,6 +1,8 @@
 // Fine-tuning through keel.h, against the same run by the keel program.
 
+#include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -68,6 +70,20 @@ TEST_CASE("A run through keel.h, stopped and resumed, is that of keel train", "[
     CHECK_FAILS(keelFineTunerGetStep(job.tuner, 4, &step), KEEL_INVALID_ARGUMENT, "there is no step 4");
     REQUIRE_OK(keelFineTunerFinish(job.tuner));
     CHECK((contentsOf(job.output) == contentsOf(job.folder / "whole")));
+}
+
+TEST_CASE("keel.h warns of a loss that has blown up", "[capi][training]") {
+    Job job;
+    job.options = {.size = sizeof job.options, .steps = 2, .learningRate = 1, .schedule = "constant"};
+    REQUIRE_OK(job.create());
+    for (const bool hasBlownUp : {false, true}) {
+        REQUIRE_OK(keelFineTunerStep(job.tuner, nullptr));
+        char* text = nullptr;
+        std::size_t size = 0;
+        REQUIRE_OK(keelFineTunerGetWarning(job.tuner, &text, &size));
+        CHECK(std::string(text, size).starts_with("the loss blew up at step 2") == hasBlownUp);
+        std::free(text);
+    }
 }
 
 TEST_CASE("keel.h refuses a run that is bad, and says why", "[capi][training]") {

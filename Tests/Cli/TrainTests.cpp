@@ -97,8 +97,8 @@ TEST_CASE("keel footprint --train needs only config.json, and fits a budget", "[
     CHECK(small["parameters"] == 124'439'808);
     CHECK(small["peak"].get<std::size_t>() + small["driver"].get<std::size_t>() <= std::size_t{4} << 30);
     CHECK(resultOf(plan + Words{"--budget", "16GiB"})["sequences"] > small["sequences"]);
-    CHECK_THAT(runProgram("keel", plan + Words{"--budget", "2GiB"}).messages,
-               ContainsSubstring("no training step fits"));
+    CHECK_THAT(runProgram("keel", plan + Words{"--budget", "300MiB"}).messages,
+               ContainsSubstring("no training step fits in 300") && ContainsSubstring("is left for the driver"));
     CHECK(runProgram("keel", {"footprint", folder.path(), "--lora", "4"}).status == 2);
 }
 
@@ -117,7 +117,7 @@ TEST_CASE("keel train names every bad line, and makes nothing", "[cli][training]
 TEST_CASE("Ctrl-C saves first", "[cli][training]") {
     const Job job;
     const Words options{"--device", "cpu", "--lora", "2", "--chunk", "16", "--schedule", "constant", "--json"};
-    const int signal = GENERATE(SIGINT, SIGTERM);
+    const int signal = GENERATE(SIGINT, SIGTERM, SIGHUP);
     const Outcome stopped =
         runProgram("keel", job.train("tuned", options + Words{"--steps", "5000"}), {}, [&](pid_t run) {
             job.awaitSteps("tuned", 2);
@@ -131,6 +131,28 @@ TEST_CASE("Ctrl-C saves first", "[cli][training]") {
         runProgram("keel", job.train("tuned", options + Words{"--steps", std::to_string(steps + 1), "--resume"}));
     CHECK(resumed.status == 0);
     CHECK_THAT(resumed.messages, ContainsSubstring("resuming after step " + std::to_string(steps)));
+}
+
+TEST_CASE("Under nohup, a run goes on past a hang-up", "[cli][training]") {
+    const Job job;
+    const Words keel{std::filesystem::read_symlink("/proc/self/exe").replace_filename("keel")};
+    const Words options{"--device", "cpu", "--lora", "2", "--chunk", "16", "--steps", "40"};
+    const Outcome outcome = runProgram("/usr/bin/nohup", keel + job.train("tuned", options), {}, [&](pid_t run) {
+        job.awaitSteps("tuned", 1);
+        kill(run, SIGHUP);
+    });
+    CHECK(outcome.status == 0);
+    CHECK(exists(job.folder / "tuned/adapter_model.safetensors"));
+}
+
+TEST_CASE("keel train warns of a loss that has blown up", "[cli][training]") {
+    const Job job{R"({"text": "It was a fine morning."})"};
+    const Words options{"--device", "cpu", "--steps", "3", "--schedule", "constant", "--json", "--learning-rate"};
+    const Outcome wild = runProgram("keel", job.train("wild", options + Words{"1"}));
+    CHECK(wild.status == 0);
+    CHECK_THAT(wild.messages, ContainsSubstring("warning: the loss blew up at step 2"));
+    CHECK(json::parse(wild.output).contains("warning"));
+    CHECK(!json::parse(runProgram("keel", job.train("tame", options + Words{"1e-4"})).output).contains("warning"));
 }
 
 TEST_CASE("Ctrl-C saves though it has ended the reader of the messages too", "[cli][training]") {

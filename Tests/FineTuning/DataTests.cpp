@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "Chat/MarkedModel.h"
 #include "FineTuning/ExampleOrder.h"
 #include "FineTuning/TrainingFiles.h"
 #include "Support/Checks.h"
@@ -89,6 +90,11 @@ TEST_CASE("Only completions and the assistant's turns are learnt, each with its 
     CHECK(reader.marked(R"({"prompt": "On th", "completion": "e mat"})") == Texts{"On th[e mat$]"});
     CHECK(reader.marked(talk, {.chatTemplate = turnsTemplate}) ==
           Texts{"system:\nBe brief.$\nuser:\nHi$\nassistant:\n[Hello$]\nuser:\nBye$\nassistant:\n[So long$]"});
+
+    const std::string joining = "{% for m in messages %}{{ m.content }}{% endfor %}";
+    CHECK(reader.marked(
+              R"({"messages": [{"role": "user", "content": "On th"}, {"role": "assistant", "content": "e mat"}]})",
+              {.chatTemplate = joining}) == Texts{"On th[e mat]"});
 
     std::string weighted = talk;
     weighted.insert(weighted.find(R"("content": "Hello")"), R"("weight": 0, )");
@@ -173,7 +179,7 @@ TEST_CASE("A file's name settles what its start leaves in doubt", "[training]") 
     }
 }
 
-TEST_CASE("A misspelt role or a missing answer is named, and a call of a tool is an answer", "[training]") {
+TEST_CASE("A misspelt role, a missing answer or a call that would be lost is named", "[training]") {
     const auto endingIn = [](const std::string& message) {
         const std::string line = R"({"messages": [{"role": "user", "content": "Hi"},)"
                                  R"({"role": "assistant", "content": "Hello"}, {"role": "user", "content": "Bye"},)";
@@ -183,7 +189,35 @@ TEST_CASE("A misspelt role or a missing answer is named, and a call of a tool is
     checkStarts(endingIn(R"({"role": "assistant", "content": null})"), {"line 1: an answer has no content"});
     checkStarts(endingIn(R"({"role": "assistant", "contents": "So long"})"), {"line 1: an answer has no content"});
     checkStarts(endingIn(R"({"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]})"),
-                {});
+                {"line 1: the chat template leaves out a call"});
+}
+
+TEST_CASE("In gpt-oss's format, reasoning, calls and answers are learnt, each with its end", "[training]") {
+    const MarkedModel model = harmonyModel();
+    const Reader reader{model.path()};
+    const auto lineWith = [](const std::string& calls) {
+        return R"({"reasoning_effort": "low", "messages": [{"role": "user", "content": "Hi"},)"
+               R"({"role": "assistant", "reasoning_content": "Ask", "tool_calls": [)" +
+               calls +
+               R"(]}, {"role": "tool", "content": "1"}, {"role": "assistant", "thinking": "So", "content": "One"}]})";
+    };
+    const std::string call = R"({"function": {"name": "f", "arguments": "{}"}})";
+    const std::string question = "$system$Effort: low$$user$Hi$$assistant";
+    const std::string asked = "$analysis$Ask$$assistant to=functions.f$commentary json${}$";
+    CHECK(reader.marked(lineWith(call), {.chatTemplate = harmonyTemplate()}) ==
+          Texts{question + "[" + asked + "]$tool$1$$assistant[$analysis$So$$assistant$final$One$]"});
+    checkStarts(reader.problems(lineWith(call + "," + call), {.chatTemplate = harmonyTemplate()}),
+                {"line 1: the chat template leaves out a call"});
+}
+
+TEST_CASE("An answer follows the empty reasoning that its prompt ends in", "[training]") {
+    // As Gemma 4's does, it shows that only in the prompt.
+    const MarkedModel model{{"<turn|>"}};
+    const std::string hasty =
+        "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<turn|>\n{% endfor %}"
+        "{% if add_generation_prompt %}a:<|channel>thought\n<channel|>{% endif %}";
+    CHECK(Reader{model.path()}.marked(talk, {.chatTemplate = hasty}).at(0) ==
+          "s:Be brief.$\nu:Hi$\na:<|channel>thought\n<channel|>[Hello$]");
 }
 
 TEST_CASE("Plain text is cut so that every token is learnt once", "[training]") {

@@ -15,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "FineTuning/BlowUp.h"
 #include "FineTuning/TrainingFiles.h"
 #include "Support/Checks.h"
 #include "Support/FileSizeLimit.h"
@@ -131,7 +132,7 @@ TEST_CASE("A whole model keeps its files, its types, its tie and what was not tr
     const SafeTensors tuned{shop.output};
     REQUIRE(tuned.names() == weights.names());
     for (const std::string& name : tuned.names()) {
-        const auto [type, shape] = weights.describe(name);
+        const auto [type, shape, byteFormat] = weights.describe(name);
         REQUIRE(tuned.describe(name).type == type);
         REQUIRE(tuned.describe(name).shape == shape);
         std::vector<std::byte> old(shape.elements() * sizeOf(type));
@@ -216,21 +217,41 @@ TEST_CASE("The output is never the model, a folder of other files, or another ru
     CHECK_REFUSED(shop.start(shop.output), std::runtime_error, "in use by another run");
 }
 
-// Never write that folder again: it stands for what users have stored.
-TEST_CASE("A run that version 1 stopped goes on as if it had not", "[training]") {
+// Never write those folders again: they stand for what users have stored.
+TEST_CASE("A run that an earlier Keel stopped goes on as if it had not", "[training]") {
     Workshop shop{Cpu::id, readFile(sourcePath("Tests/Data/Training/stopped-v1.jsonl"))};
     shop.options = {.model = {.type = DType::F32, .loraRank = 1, .loraLayers = {"k_proj"}},
                     .steps = 4,
                     .learningRate = 0.01,
                     .schedule = Schedule::Constant,
                     .resume = true};
-    fs::copy(sourcePath("Tests/Data/Training/stopped-v1"), shop.output);
+    fs::copy(sourcePath("Tests/Data/Training") / GENERATE("stopped-v1", "stopped-v2"), shop.output);
     CHECK(shop.start(shop.output).history().size() == 2);
     const std::vector<StepRecord> resumed = shop.run(shop.output);
     const std::vector<StepRecord> whole = shop.run(shop.folder / "whole");
     REQUIRE(resumed.size() == whole.size());
     for (std::size_t i = 0; i < whole.size(); ++i)
         CHECK(std::abs(resumed[i].result.loss - whole[i].result.loss) < 1e-4);
+}
+
+TEST_CASE("A resumed run tells its template the day on which it began", "[training]") {
+    Workshop shop{Cpu::id,
+                  R"({"messages": [{"role": "user", "content": "Day?"}, {"role": "assistant", "content": "A"}]})"};
+    shop.options = {.model = {.chunk = 64, .loraRank = 1}, .steps = 1, .resume = true};
+    shop.options.chatTemplate = std::string{"29 Feb 2024 00:00"} + turnsTemplate;
+    const StepRecord expected = shop.run(shop.folder / "fixed").at(0);
+
+    shop.options.chatTemplate = std::string{"{{ strftime_now('%d %b %Y %H:%M') }}"} + turnsTemplate;
+    shop.start(shop.output).checkpoint();
+    const auto backdate = [&](const char* date) {
+        json settings = json::parse(readFile(shop.output / "training.json"));
+        settings.at("date") = date;
+        writeFile(shop.output / "training.json", settings.dump());
+    };
+    backdate("2023-02-29");
+    CHECK_REFUSED(shop.start(shop.output), std::runtime_error, "expected a date");
+    backdate("2024-02-29");
+    CHECK(shop.run(shop.output).at(0).result == expected.result);
 }
 
 TEST_CASE("A run whose checkpoint was deleted is not started again over its result", "[training]") {
@@ -270,6 +291,20 @@ TEST_CASE("A run that diverges ends, and writes no model", "[training]") {
     CHECK(readFile(shop.output / "log.jsonl").ends_with("\"skipped\":true}\n"));
 }
 
+TEST_CASE("A loss has blown up if it leaps and stays high", "[training]") {
+    const auto stepOf = [](const std::vector<float>& losses) {
+        const std::optional<tuning::BlowUp> found = tuning::findBlowUp(losses);
+        return found ? found->index + 1 : 0;
+    };
+    CHECK(stepOf({3, 2.5, 2.6F, 2.4F, 11}) == 5);
+    CHECK(stepOf({3, 2.5, 2, 3.5, 7, 12, NAN, 9, 8}) == 5);
+    CHECK(stepOf({3, 2.5, 2, 12, 9, 2.2F}) == 0);
+    CHECK(stepOf({0.7F, 0.01F, 0.02F, 0.01F, 0.8F}) == 0);
+    CHECK(stepOf({1, 9, 1, 1, 8}) == 0);
+    CHECK(stepOf({NAN, 3, INFINITY}) == 0);
+    CHECK(stepOf({}) == 0);
+}
+
 TEST_CASE("Weights that the last step left infinite are not written", "[training]") {
     Workshop shop;
     shop.options = {.model = {.chunk = 32, .loraRank = GENERATE(0, 2)}, .steps = 1, .learningRate = 1e300};
@@ -285,6 +320,33 @@ TEST_CASE("A run does not resume once its model has another template", "[trainin
     writeFile(base / "chat_template.jinja", turnsTemplate);
     shop.options.resume = true;
     CHECK_REFUSED(shop.start(shop.output), std::runtime_error, "other files for its tokenizer");
+}
+
+TEST_CASE("An adapter merges into a family with towers, experts, or sliced or shared layers", "[training]") {
+    Workshop shop{Cpu::id, R"({"text": "abbabaab"})"};
+    const TemporaryFolder base{testModel(GENERATE("gemma4", "gpt-oss", "mistral3", "phi3", "qwen3.5", "qwen3.5-moe"))};
+    writeFile(base / "tokenizer.json", R"({"model": {"type": "BPE", "vocab": {"a": 1, "b": 2}, "merges": []}})");
+    shop.model = base.path();
+    shop.options.model.type = DType::F32;
+    shop.options.model.loraRank = 2;
+    shop.options.validationFile = shop.data;
+    const std::vector<StepRecord> history = shop.run(shop.output);
+    CHECK(history.back().validationLoss < history.front().result.loss - 0.1F);
+
+    const Example example = TrainingData::read(shop.data, shop.model, ModelConfig::read(shop.model)).examples.at(0);
+    const std::vector<float> scores =
+        Generator{*shop.context, shop.output, {.type = DType::F32, .context = 32}}.score(example.ids);
+    const float loss = -std::reduce(scores.begin(), scores.end()) / static_cast<float>(scores.size());
+    CHECK(std::abs(loss - history.back().validationLoss.value()) < 1e-3);
+}
+
+TEST_CASE("A model with experts gets a LoRA on its attention, and cannot be trained whole", "[training]") {
+    const auto plan = [](const ModelTrainerOptions& model) {
+        return FineTuner::plan(DeviceSpec::named("h100"), testModel("qwen3-moe"), {}, {.model = model});
+    };
+    CHECK(plan({.loraRank = 2}).footprint ==
+          plan({.loraRank = 2, .loraLayers = {"q_proj", "k_proj", "v_proj", "o_proj"}}).footprint);
+    CHECK_REFUSED(plan({}), std::invalid_argument, "cannot be trained whole");
 }
 
 TEST_CASE("A pass is no larger than its data within a budget, nor than its sequences within a chunk", "[training]") {

@@ -92,6 +92,7 @@ struct Head {
     bool fp32Output = false;
     bool isLoss = true;  ///< Otherwise it is given a gradient other than one.
     std::optional<double> divisor;
+    std::optional<float> softCap;
     ParameterPolicy policy;
 };
 
@@ -108,15 +109,19 @@ GradientCase ofHead(std::string name, const Head& head) {
 
         LinearOptions layer{.features = head.classes, .bias = head.bias, .fp32Output = head.fp32Output};
         if (head.norm) layer.norm = {"norm"};
+        layer.softCap = head.softCap;
         LossOptions options;
         if (head.divisor) options.divisor = trial.input(number(*head.divisor), DType::F32);
         const Value loss = linearCrossEntropy(x, "head", layer, trial.indices(targets), options);
         const auto forward = [=](const Point& at) {
             Matrix in = withMaskedRows(at["x"], targets, 0);
             if (head.norm) in = normalized(in, NormKind::Rms, 1e-5) * at["norm.weight"];
-            const Matrix logits = product(in, quantized ? *quantized : at["head.weight"]);
-            return exactLoss(head.bias ? logits + at["head.bias"] : logits, targets,
-                             head.divisor.value_or(countOf(targets)));
+            Matrix logits = product(in, quantized ? *quantized : at["head.weight"]);
+            if (head.bias) logits = logits + at["head.bias"];
+            if (const std::optional<double> cap = head.softCap) {
+                for (double& logit : logits.values) logit = *cap * std::tanh(logit / *cap);
+            }
+            return exactLoss(logits, targets, head.divisor.value_or(countOf(targets)));
         };
         const Rounded rounded = head.fp32Output && !head.norm && !quantized ? Rounded::Once : Rounded::Repeatedly;
         if (head.isLoss) return trial.differentiateLoss(loss, forward, rounded);
@@ -175,6 +180,8 @@ std::vector<GradientCase> cases() {
         ofHead("head of three classes", {.classes = 3, .bias = true}),
         ofHead("head of fp32 logits", {.bias = true, .fp32Output = true}),
         ofHead("normed head", {.inputs = 13, .classes = 64, .norm = true, .divisor = 5}),
+        ofHead("capped head", {.softCap = 1.5F}),
+        ofHead("capped head of fp32 logits", {.bias = true, .fp32Output = true, .softCap = 0.8F}),
         ofHead("weighted head", {.bias = true, .isLoss = false}),
         ofHead("head in chunks", {.rows = 1100, .inputs = 8, .classes = 19, .bias = true, .divisor = 64}),
         ofHead("frozen head", {.norm = true, .policy = {.frozen = true}}),

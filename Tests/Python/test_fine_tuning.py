@@ -49,6 +49,12 @@ def test_ctrl_c_saves_first(sums, tmp_path):
     assert keel.FineTuner(TINY, sums, tmp_path / "tuned", **options).history == history
 
 
+def test_a_loss_that_blows_up_gives_a_warning(sums, tmp_path):
+    tuner = keel.FineTuner(TINY, sums, tmp_path / "tuned", steps=2, learning_rate=1.0, schedule="constant")
+    with pytest.warns(RuntimeWarning, match="blew up at step 2"):
+        tuner.run()
+
+
 def test_mistakes_are_named(sums, tmp_path):
     output = tmp_path / "tuned"
     with pytest.raises(RuntimeError, match="line 4: it is too long"):

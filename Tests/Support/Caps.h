@@ -10,14 +10,14 @@
 
 namespace keel::test {
 
-/// Holds a scope to 256 MiB more address space, past which allocations fail, and to two seconds of CPU time.
+/// Holds a scope to so much more address space, past which allocations fail, and to two seconds of CPU time.
 class Caps {
 public:
-    Caps() {
+    explicit Caps(rlim_t mebibytes = 256) {
         rlim_t pages = 0;
         std::ifstream{"/proc/self/statm"} >> pages;
         getrlimit(RLIMIT_AS, &before_);
-        const rlimit capped{std::min(pages * getpagesize() + (rlim_t{256} << 20), before_.rlim_max), before_.rlim_max};
+        const rlimit capped{std::min(pages * getpagesize() + (mebibytes << 20), before_.rlim_max), before_.rlim_max};
         REQUIRE(setrlimit(RLIMIT_AS, &capped) == 0);
     }
     Caps(const Caps&) = delete;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "Support/FileSizeLimit.h"
+#include "Support/Syncs.h"
 #include "Training/Regression.h"
 
 using namespace keel;
@@ -160,7 +161,7 @@ TEST_CASE("A damaged or newer checkpoint is refused by name", "[training]") {
     const auto replaced = [&](std::string_view from, std::string_view to) {
         return std::string{intact}.replace(intact.find(from), from.size(), to);
     };
-    CHECK_REFUSED(open(replaced(R"("version": 1)", R"("version": 2)")), std::runtime_error, "checkpoint of version 2");
+    CHECK_REFUSED(open(replaced(R"("version": 1)", R"("version": 3)")), std::runtime_error, "checkpoint of version 3");
     CHECK_REFUSED(open(replaced(R"("steps": 6)", R"("steps": 7)")), std::runtime_error, "is damaged");
     CHECK_REFUSED(open(replaced("[3,12]", "[12,3]")), std::runtime_error, "is damaged");
     CHECK_REFUSED(open(readFile(Regression{}.file.origin())), std::runtime_error, "is not a training checkpoint");
@@ -202,14 +203,64 @@ TEMPLATE_TEST_CASE("A full disk loses no earlier checkpoint, and training goes o
     CHECK_REFUSED(trainer.save(folder / "checkpoint"), std::invalid_argument, "saved between steps");
 }
 
-TEST_CASE("A checkpoint never replaces the weights that its run began with", "[training]") {
+TEST_CASE("Every byte of the frozen weights counts for a resume", "[training]") {
+    CpuExecutionContext context{Cpu::id, 1};
+    constexpr std::int64_t count = 300'001;
+    const auto loss = [](Graph& graph) {
+        return reduce(graph.weight("base", DType::F32, {count}) * graph.weight("w", DType::F32, {1}), Reduction::Sum);
+    };
+    const TrainerOptions options{
+        .policy = [](std::string_view name) { return ParameterPolicy{.frozen = name == "base"}; },
+        .isNew = [](std::string_view) { return true; }};
+    const auto baseWithOneAt = [](std::int64_t index) {
+        Numbers values(count);
+        values[index] = 1;
+        HostWeights weights;
+        weights.add("base", DType::F32, {count}, values);
+        return weights;
+    };
+    const TemporaryFolder folder;
+    Trainer{context, loss, baseWithOneAt(count - 1), options}.save(folder / "checkpoint");
+    const TrainingCheckpoint checkpoint{folder / "checkpoint"};
+    CHECK_NOTHROW(Trainer{context, loss, baseWithOneAt(count - 1), options, checkpoint});
+    CHECK_REFUSED((Trainer{context, loss, baseWithOneAt(count - 2), options, checkpoint}), std::runtime_error,
+                  "left frozen are not this run's");
+}
+
+TEST_CASE("A trainer never replaces a file of the weights that it began with", "[training]") {
     const auto context = contextOn(Cpu::id);
     const Regression model;
     const TemporaryFolder folder;
-    SafeTensors::write(folder / "model.safetensors", model.file);
     std::filesystem::create_directory_symlink(folder.path(), folder / "link");
+    std::vector<std::string> files{"model.safetensors"};
+    if (GENERATE(false, true)) {
+        files = {"shard.safetensors", "model.safetensors.index.json"};
+        writeFile(folder / files[1], R"({"weight_map": {"head.bias": "shard.safetensors"}})");
+    }
+    SafeTensors::write(folder / files[0], model.file);
     const Trainer trainer{*context, model, SafeTensors{folder.path()}};
-    for (const char* const spelling : {"model.safetensors", "link/model.safetensors"})
-        CHECK_REFUSED(trainer.save(folder / spelling), std::invalid_argument, "that this run began with");
+    for (const std::string& file : files) {
+        for (const std::filesystem::path& path : {folder / file, folder / "link" / file}) {
+            CHECK_REFUSED(trainer.save(path), std::invalid_argument, "that this run began with");
+            CHECK_REFUSED(trainer.saveWeights(path), std::invalid_argument, "that this run began with");
+        }
+    }
     CHECK(SafeTensors{folder.path()}.names() == model.file.names());
+    trainer.saveWeights(folder / "tuned.safetensors");
+    CHECK(valuesOf(SafeTensors{folder / "tuned.safetensors"}) == valuesOf(*trainer.storedWeights()));
+}
+
+TEST_CASE("A checkpoint is synced before it is renamed, and its folder afterwards", "[training]") {
+    const auto context = contextOn(Cpu::id);
+    const Regression model;
+    const TemporaryFolder folder;
+    const Trainer trainer{*context, model, model.file};
+    std::vector<std::string> synced;
+    onSync = [&](const std::filesystem::path& path) {
+        synced.push_back((equivalent(path, folder.path()) ? "the folder" : path.extension().string()) +
+                         (exists(folder / "checkpoint") ? " after" : " before"));
+    };
+    CHECK_NOTHROW(trainer.save(folder / "checkpoint"));
+    onSync = {};
+    CHECK(synced == std::vector<std::string>{".partial before", "the folder after"});
 }

@@ -20,7 +20,7 @@ namespace keel::test {
 using Numbers = std::vector<double>;
 
 inline Numbers valuesOf(const WeightSource& source, const std::string& name) {
-    const auto [type, shape] = source.describe(name);
+    const auto [type, shape, byteFormat] = source.describe(name);
     std::vector<std::byte> bytes(shape.elements() * sizeOf(type));
     source.read(name, 0, bytes);
     return decode(type, bytes);

@@ -235,3 +235,22 @@ TEST_CASE("A trainer names what it cannot do", "[training]") {
     CHECK(trainer.result(1).learningRate == 1.0 / 1024);
     CHECK_REFUSED(trainer.result(0), std::invalid_argument, "is gone");
 }
+
+TEMPLATE_TEST_CASE("A masked row teaches nothing if it is finite, and otherwise skips the step", "[training]", Cpu,
+                   Cuda) {
+    const auto loss = [](Graph& graph) {
+        const Value logits = linear(graph.input("x", DType::F32, {2, 2}), "head", {.features = 3});
+        return crossEntropy(logits, graph.input("targets", DType::I32, {2}));
+    };
+    const auto stepWith = [&](float padding) {
+        const auto context = contextOn(TestType::id);
+        Trainer trainer{*context, loss, RandomWeights{}};
+        trainer.write("x", std::vector{1.0F, 2.0F, padding, padding});
+        trainer.write("targets", std::vector{2, -1});
+        return trainer.result(trainer.step());
+    };
+    CHECK(stepWith(1e6F) == stepWith(0));
+    // As in PyTorch, the weight's gradient has the row times zero.
+    CHECK(stepWith(NAN).loss == stepWith(0).loss);
+    CHECK(stepWith(NAN).skipped);
+}

@@ -13,6 +13,7 @@
 #include <system_error>
 #include <utility>
 
+#include "Formats/Support/OpenFolder.h"
 #include "Formats/Support/Utf8.h"
 
 namespace keel::formats {
@@ -170,8 +171,10 @@ void PendingFile::append(std::span<const std::byte> bytes) {
 }
 
 void PendingFile::commit() {
+    const OpenFolder folder{path_};
     if (::fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) failToWrite();
     temporary_.clear();
+    folder.sync();
 }
 
 void PendingFile::failToWrite() const {

@@ -40,18 +40,23 @@ struct RunningTotal {
     float total = 0;
 };
 
-/// A pack of logits with their bias, and minus infinity past the row's end.
-template <class T, int N>
+__device__ float capped(float logit, float cap) {
+    return cap * tanhf(logit / cap);
+}
+
+/// A pack of logits with their bias and their cap, and minus infinity past the row's end.
+template <class T, int N, bool IsCapped>
 __device__ Floats<N> logitsOf(const CrossEntropyProblem& p, const PackBits<T, N>& bits, int pack) {
     Floats<N> logits = loadPack<T, N>(&bits, 0);
     const int live = static_cast<int>(p.width) - pack * N;
-    if (live >= N && p.bias == nullptr) return logits;
+    if (!IsCapped && live >= N && p.bias == nullptr) return logits;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
         if (i >= live) {
             logits[i] = -INFINITY;
-        } else if (p.bias != nullptr) {
-            logits[i] += loadElement<T>(p.bias, pack * N + i);
+        } else {
+            if (p.bias != nullptr) logits[i] += loadElement<T>(p.bias, pack * N + i);
+            if constexpr (IsCapped) logits[i] = capped(logits[i], p.softCap);
         }
     }
     return logits;
@@ -67,7 +72,7 @@ __device__ void storeGradient(G* row, int pack, const Floats<N>& values) {
 }
 
 /// A thread reads back only the packs that it has held itself, and overwrites only those that it has read.
-template <class T, class G, int N>
+template <class T, class G, int N, bool IsCapped>
 __global__ __launch_bounds__(maxRowThreads) void crossEntropyKernel(const __grid_constant__ CrossEntropyProblem p,
                                                                     int heldCount) {
     using Bits = PackBits<T, N>;
@@ -92,6 +97,7 @@ __global__ __launch_bounds__(maxRowThreads) void crossEntropyKernel(const __grid
     float wanted = NAN;
     if (threadIdx.x == 0 && target < p.width) {
         wanted = loadElement<T>(row, target) + loadPackOrZeros<T, 1>(p.bias, target)[0];
+        if constexpr (IsCapped) wanted = capped(wanted, p.softCap);
     }
     RunningTotal own;
     for (int first = threadIdx.x; first < packs; first += loadsInFlight * threads) {
@@ -104,7 +110,7 @@ __global__ __launch_bounds__(maxRowThreads) void crossEntropyKernel(const __grid
         for (int i = 0; i < loadsInFlight; ++i) {
             const int pack = first + i * threads;
             if (pack < heldCount) held[pack] = bits[i];
-            if (pack < packs) own.add(logitsOf<T, N>(p, bits[i], pack));
+            if (pack < packs) own.add(logitsOf<T, N, IsCapped>(p, bits[i], pack));
         }
     }
     const RunningTotal whole = own.ofBlock();
@@ -117,12 +123,20 @@ __global__ __launch_bounds__(maxRowThreads) void crossEntropyKernel(const __grid
 #pragma unroll 2
     for (int pack = threadIdx.x; pack < packs; pack += threads) {
         const Bits bits = pack < heldCount ? held[pack] : row[pack];
-        Floats<N> values = logitsOf<T, N>(p, bits, pack);
+        const Floats<N> logits = logitsOf<T, N, IsCapped>(p, bits, pack);
+        Floats<N> values;
 #pragma unroll
-        for (int i = 0; i < N; ++i) values[i] = __expf(values[i] - whole.largest) * perWeight;
+        for (int i = 0; i < N; ++i) values[i] = __expf(logits[i] - whole.largest) * perWeight;
         if (pack == targetPack) {
 #pragma unroll
             for (int i = 0; i < N; ++i) values[i] -= i == target % N ? scale : 0;
+        }
+        if constexpr (IsCapped) {
+#pragma unroll
+            for (int i = 0; i < N; ++i) {
+                const float squashed = logits[i] / p.softCap;
+                values[i] *= fmaxf(1 - squashed * squashed, 0);  // Past the row's end it is infinite.
+            }
         }
         storeGradient(gradient, pack, values);
     }
@@ -141,7 +155,8 @@ void launchRows(const CudaQueue& queue, const CrossEntropyProblem& p) {
     LaunchShape shape = blockPerRow(p.rows, packs);
     if (packs * packBytes <= mostPairedBytes) shape.threads = std::min(shape.threads, maxRowThreads / 2);
     shape.sharedBytes = held * packBytes;
-    launchKernel(queue, crossEntropyKernel<T, G, N>, shape, p, static_cast<int>(held));
+    const auto kernel = p.softCap != 0 ? crossEntropyKernel<T, G, N, true> : crossEntropyKernel<T, G, N, false>;
+    launchKernel(queue, kernel, shape, p, static_cast<int>(held));
 }
 
 }  // namespace

@@ -22,6 +22,7 @@ struct CrossEntropyProblem {
     const float* divisor = nullptr;
     float* losses = nullptr;
     void* gradient = nullptr;  ///< Or null. It may be the logits, if it has their type.
+    float softCap = 0;  ///< Unless it is zero, each logit y, with its bias, counts as softCap * tanh(y / softCap).
 };
 
 void launch(const CudaQueue& queue, const CrossEntropyProblem& problem);

@@ -22,16 +22,21 @@ using namespace kernels;
 float scoreRow(const CrossEntropyProblem& problem, Source logits, std::int32_t target, Destination gradient) {
     constexpr float nan = std::numeric_limits<float>::quiet_NaN();
     const Source bias{problem.bias, problem.type};
+    const Vector cap = splat(problem.softCap);
     const auto load = [&](std::int64_t i, int count) {
-        return bias ? logits.load(i, count) + bias.load(i, count) : logits.load(i, count);
+        const Vector plain = bias ? logits.load(i, count) + bias.load(i, count) : logits.load(i, count);
+        return problem.softCap != 0 ? cap * activate(Activation::Tanh, plain / cap) : plain;
+    };
+    const auto throughCap = [&](Vector gradients, Vector capped) {
+        return problem.softCap != 0 ? gradients * hn::NegMulAdd(capped / cap, capped / cap, splat(1)) : gradients;
     };
 
     Vector ofLane = splat(std::numeric_limits<float>::lowest());
     forVectors(problem.width,
                [&](std::int64_t i, int count) { ofLane = hn::Max(ofLane, firstOr(load(i, count), count, -infinity)); });
     const float largest = hn::ReduceMax(floats, ofLane);
-    const auto weigh = [&](std::int64_t i, int count) { return exp(load(i, count) - splat(largest)); };
-    const float total = sumOver(problem.width, weigh);
+    const float total =
+        sumOver(problem.width, [&](std::int64_t i, int count) { return exp(load(i, count) - splat(largest)); });
 
     const bool isInRow = target < problem.width;
     const float wanted = isInRow ? hn::GetLane(load(target, 1)) : nan;
@@ -40,10 +45,13 @@ float scoreRow(const CrossEntropyProblem& problem, Source logits, std::int32_t t
         // Smaller gradients would make subnormal products, which are slow.
         const Vector least = splat(0x1p-64F * total);
         forVectors(problem.width, [&](std::int64_t i, int count) {
-            const Vector weights = weigh(i, count);
-            gradient.store(hn::IfThenZeroElse(weights < least, weights) * splat(scale / total), i, count);
+            const Vector loaded = load(i, count);
+            const Vector weights = exp(loaded - splat(largest));
+            gradient.store(throughCap(hn::IfThenZeroElse(weights < least, weights) * splat(scale / total), loaded), i,
+                           count);
         });
-        if (isInRow) gradient.store(splat((std::exp(wanted - largest) / total - 1) * scale), target, 1);
+        const Vector ofTarget = splat((std::exp(wanted - largest) / total - 1) * scale);
+        if (isInRow) gradient.store(throughCap(ofTarget, splat(wanted)), target, 1);
     }
     return (largest - wanted + std::log(total)) * scale;
 }

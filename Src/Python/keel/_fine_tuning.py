@@ -1,6 +1,7 @@
 """Fine-tuning a folder's language model or text classifier on a file, as `keel train` does."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, TypedDict, Unpack
@@ -14,7 +15,7 @@ _Path: TypeAlias = str | os.PathLike[str]
 class FineTuningOptions(TypedDict, total=False):
     """Those of `keel train`, with the same defaults. `budget` bounds the peak, in bytes."""
 
-    weights: Literal["fp32", "bf16", "fp8", "int4", "int4-g64", "int4-g32"] | None
+    weights: Literal["fp32", "bf16", "fp8", "int4", "int4-g64", "int4-g32", "fp8-block", "mxfp4", "nvfp4"] | None
     threads: int | None
     context: int | None
     sequences: int | None
@@ -133,5 +134,7 @@ class FineTuner:
         self._native.checkpoint()
 
     def finish(self) -> None:
-        """Writes the adapter or the model as it stands, and then a checkpoint."""
+        """Writes the adapter or the model as it stands, and then a checkpoint. It warns if the loss has blown up."""
         self._native.finish()
+        if (warning := self._native.warning) is not None:
+            warnings.warn(warning, RuntimeWarning, stacklevel=2)

@@ -12,7 +12,8 @@ typedef struct KeelFineTuner KeelFineTuner;
 
 typedef struct KeelFineTuningOptions {
     size_t size;
-    /// "fp32" or "bf16", or with a LoRA also "fp8", "int4", "int4-g64" or "int4-g32". By default, the folder's type.
+    /// "fp32" or "bf16", or with a LoRA also a quantized format, such as "fp8" or "int4". By default, the folder's
+    /// type.
     const char* weights;
     int32_t threads;  ///< How many compute, if the device is the CPU. By default one for each core.
 
@@ -94,6 +95,8 @@ KEEL_API KeelStatus keelFineTunerGetPlan(const KeelFineTuner* tuner, KeelFineTun
 KEEL_API int64_t keelFineTunerGetStepCount(const KeelFineTuner* tuner);
 /// One of those, from zero.
 KEEL_API KeelStatus keelFineTunerGetStep(const KeelFineTuner* tuner, int64_t index, KeelFineTuningStep* step);
+/// Words for the user if the loss has blown up and not come back, and otherwise an empty text.
+KEEL_API KeelStatus keelFineTunerGetWarning(const KeelFineTuner* tuner, char** text, size_t* size);
 
 /// Takes the next step and waits, and validates or saves a checkpoint if that is due. After the plan's last step it is
 /// KEEL_INVALID_STATE. `step` may be null.
