@@ -45,6 +45,7 @@ PipelineGraph readPreprocessing(const std::filesystem::path& folder, const Model
         OperatorArguments resize{{"resample", processor.resample}};
         if (const auto& size = processor.size) resize["size"] = {(*size)[0], (*size)[1]};
         if (processor.shortestEdge) resize["resize_shorter"] = *processor.shortestEdge;
+        if (processor.crop) resize["crop"] = {model.height, model.width};
         images = graph.add("PillowResize", {images}, resize);
     }
     OperatorArguments last = normalizeArguments(processor, model);

@@ -53,13 +53,7 @@ TEMPLATE_TEST_CASE("Images are prepared as transformers prepares them", "[vision
         std::vector<std::string> files(names.size());
         std::ranges::transform(names, files.begin(), dataFile);
         const vision::ModelInput model{kind == "grey" ? 1 : 3, 6, 8};
-        PipelineGraph graph = graphFor(entry["settings"].dump(), model, onGpu && kind == "files");
-        // A mixed decoder is slow to make, and no setting reaches it.
-        if (onGpu) {
-            for (OperatorSpec& spec : graph.operators) {
-                if (spec.type == "PillowResize" || spec.type == "CropMirrorNormalize") spec.backend = Backend::Gpu;
-            }
-        }
+        const PipelineGraph graph = graphFor(entry["settings"].dump(), model, onGpu);
 
         INFO(entry["settings"].dump());
         const HostBatch found = outputOf(graph, files);

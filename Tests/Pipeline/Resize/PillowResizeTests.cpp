@@ -70,6 +70,19 @@ TEMPLATE_TEST_CASE("PillowResize scales each of a ragged batch by its shorter si
     }
 }
 
+TEMPLATE_TEST_CASE("PillowResize can make only the middle of its result", "[pipeline][resize]", Cpu, Cuda) {
+    const HostBatch images = pattern("noise", {{37, 53, 3}, {404, 4, 3}, {12, 12, 3}, {12, 31, 3}, {9, 5, 3}});
+    for (int filter = 0; filter < 6; ++filter) {
+        OperatorArguments arguments{{"resize_shorter", 12}, {"resample", filter}};
+        const OperatorArguments middle{
+            {"crop", {7, 15}}, {"rounding", "floor"}, {"out_of_bounds_policy", "trim_to_shape"}};
+        const HostBatch expected = runOperator(Cpu::id, "Crop", {resized(Cpu::id, images, arguments)}, middle).front();
+        arguments["crop"] = {7, 15};
+        const HostBatch found = resized(TestType::id, images, arguments);
+        CHECK((found == expected));
+    }
+}
+
 TEST_CASE("PillowResize names what it cannot do", "[pipeline][resize]") {
     const auto run = [](const OperatorArguments& arguments, const TensorShape& second = {4, 4, 3}) {
         return resized(Cpu::id, pattern("noise", {{2, 2, 3}, second}), arguments);

@@ -1,13 +1,14 @@
-#include <vector>
-
 #include "Devices/Cuda/Launch.cuh"
+#include "Pipeline/Kernels/Batch/Tasks.h"
 #include "Pipeline/Kernels/Colour/Colour.h"
 
 namespace keel::kernels {
 namespace {
 
-constexpr int rowsPerBlock = 8;  // A warp to each.
-constexpr int run = 8;           // The pixels that a thread makes at a time.
+constexpr int warps = 8;
+constexpr int rowsPerBlock = 4 * warps;
+constexpr int run = 8;  // The pixels that a thread makes at a time.
+constexpr int stretch = run * warpLanes;
 
 /// Chroma upsampling, as libjpeg's "fancy upsampling". An axis that is halved blends the two nearest samples 3 to 1,
 /// and any other repeats them. Neighbouring pixels round their halves in opposite ways, so that the blend has no bias.
@@ -103,19 +104,7 @@ __device__ void copyOut(std::uint8_t* to, const std::uint8_t* from, int bytes) {
     if (const int i = lane < wide ? lane : tail + lane - wide; i < (lane < wide ? head : bytes)) to[i] = from[i];
 }
 
-__global__ void interleave(const PlanarImage* images, const std::int64_t* firstBlocks, int count) {
-    constexpr int stretch = run * warpLanes;
-    __shared__ uint4 staging[rowsPerBlock][3 * stretch / sizeof(uint4) + 1];
-    pdlWaitAndTrigger();
-    int index = 0;
-    for (int end = count; end - index > 1;) {
-        const int middle = (index + end) / 2;
-        (firstBlocks[middle] <= blockIdx.x ? index : end) = middle;
-    }
-    const PlanarImage image = images[index];
-    const int y = static_cast<int>(blockIdx.x - firstBlocks[index]) * rowsPerBlock + threadIdx.x / warpLanes;
-    if (y >= image.height) return;
-
+__device__ void makeRow(const PlanarImage& image, int y, uint4* staging) {
     const std::uint8_t* const lumaRow = image.luma + std::int64_t{y} * image.lumaPitch;
     const int channels = image.space == ColourSpace::Grey || image.space == ColourSpace::GreyOfRgb ? 1 : 3;
     std::uint8_t* const row = image.pixels + std::int64_t{y} * image.width * channels;
@@ -125,8 +114,8 @@ __global__ void interleave(const PlanarImage* images, const std::int64_t* firstB
         return;
     }
     const ChromaRow chroma{image, y};
-    auto* const staged = reinterpret_cast<std::uint8_t*>(staging[threadIdx.x / warpLanes]) +
-                         reinterpret_cast<std::uintptr_t>(row) % sizeof(uint4);
+    auto* const staged =
+        reinterpret_cast<std::uint8_t*>(staging) + reinterpret_cast<std::uintptr_t>(row) % sizeof(uint4);
     for (int first = 0; first < image.width; first += stretch) {
         if (const int x = first + lane * run; x < image.width)
             makePixels(image, chroma, lumaRow, x, staged + lane * run * channels);
@@ -136,17 +125,25 @@ __global__ void interleave(const PlanarImage* images, const std::int64_t* firstB
     }
 }
 
+__global__ void __launch_bounds__(warps* warpLanes, 4) interleave(TaskOwners<PlanarImage> images) {
+    __shared__ uint4 staging[warps][3 * stretch / sizeof(uint4) + 1];
+    pdlWaitAndTrigger();
+    const PlanarImage image = images.of(blockIdx.x);
+    const int top = static_cast<int>(blockIdx.x - image.firstTask) * rowsPerBlock;
+    const int warp = threadIdx.x / warpLanes;
+    for (int y = top + warp; y < min(top + rowsPerBlock, image.height); y += warps) makeRow(image, y, staging[warp]);
+}
+
 }  // namespace
 
-void interleavePlanes(const KernelContext& context, std::span<const PlanarImage> images) {
-    std::vector<std::int64_t> firstBlocks{0};
-    for (const PlanarImage& image : images) {
-        firstBlocks.push_back(firstBlocks.back() + ceilDiv(image.height, rowsPerBlock));
+void interleavePlanes(const KernelContext& context, std::span<PlanarImage> images) {
+    std::int64_t tasks = 0;
+    for (PlanarImage& image : images) {
+        image.firstTask = tasks;
+        tasks += ceilDiv(image.height, rowsPerBlock);
     }
-    const auto [imagesOnGpu, firstBlocksOnGpu] = context.scratchpad->toContiguousGpu(images, firstBlocks);
-    launchKernel(CudaQueue{context.gpu.stream, context.gpu.multiprocessors}, interleave,
-                 {firstBlocks.back(), rowsPerBlock * warpLanes}, imagesOnGpu, firstBlocksOnGpu,
-                 static_cast<int>(images.size()));
+    launchKernel(CudaQueue{context.gpu.stream, context.gpu.multiprocessors}, interleave, {tasks, warps * warpLanes},
+                 TaskOwners<PlanarImage>{context.scratchpad->toGpu(images), static_cast<int>(images.size())});
 }
 
 }  // namespace keel::kernels

@@ -49,9 +49,10 @@ struct PlanarImage {
     int chromaAcross = 1;
     int chromaDown = 1;
     ColourSpace space = ColourSpace::Rgb;  ///< Of the pixels. Grey copies the luma.
+    std::int64_t firstTask = 0;            ///< interleavePlanes sets it.
 };
 
 /// Upsamples chroma and converts colours to the same bits as libjpeg does, in one launch.
-void interleavePlanes(const KernelContext& context, std::span<const PlanarImage> images);
+void interleavePlanes(const KernelContext& context, std::span<PlanarImage> images);
 
 }  // namespace keel::kernels

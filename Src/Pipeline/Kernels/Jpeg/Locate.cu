@@ -12,7 +12,7 @@ namespace keel::kernels {
 namespace {
 
 constexpr int threads = 512;
-constexpr std::uint32_t shortestStretch = 2048;  // In bits.
+constexpr std::uint32_t shortestStretch = 1024;  // In bits.
 
 struct Codebook {
     __device__ void load(const JpegScan& scan) {

@@ -13,7 +13,7 @@ namespace keel::kernels {
 /// In the order of Pillow's codes.
 enum class PillowFilter : std::uint8_t { Nearest, Lanczos, Bilinear, Bicubic, Box, Hamming };
 
-/// The whole of a source axis, resampled to `extent` pixels.
+/// The whole of a source axis is resampled to `wholeExtent` pixels, and `extent` of those are made, from `first` on.
 struct PillowAxis {
     using Weight = std::int32_t;
     static constexpr int fractionBits = 22;
@@ -21,9 +21,11 @@ struct PillowAxis {
     int sourceExtent = 1;
     int extent = 1;
     PillowFilter filter = PillowFilter::Nearest;
+    int wholeExtent = extent;
+    int first = 0;
 
-    KEEL_HOST_DEVICE bool picksPixels() const { return filter == PillowFilter::Nearest || extent == sourceExtent; }
-    KEEL_HOST_DEVICE double step() const { return static_cast<double>(sourceExtent) / extent; }
+    KEEL_HOST_DEVICE bool picksPixels() const { return filter == PillowFilter::Nearest || wholeExtent == sourceExtent; }
+    KEEL_HOST_DEVICE double step() const { return static_cast<double>(sourceExtent) / wholeExtent; }
     KEEL_HOST_DEVICE double stretch() const { return fmax(step(), 1.); }
     /// In source pixels.
     KEEL_HOST_DEVICE double radius() const {
@@ -60,7 +62,7 @@ KEEL_HOST_DEVICE inline double curveAt(PillowFilter filter, double offset) {
 }
 
 KEEL_HOST_DEVICE inline void tabulateFiltered(const PillowAxis& axis, const TapTable<std::int32_t>& table, int i) {
-    const double centre = roundedProduct(i + 0.5, axis.step());
+    const double centre = roundedProduct(axis.first + i + 0.5, axis.step());
     const auto edgeAt = [&](double position) {
         return clamped(static_cast<std::int64_t>(floor(position + 0.5)), axis.sourceExtent);
     };
@@ -89,12 +91,13 @@ KEEL_HOST_DEVICE inline void tabulate(const PillowAxis& axis, const TapTable<std
         return;
     }
     for (int i = worker; i < axis.extent; i += workers) table.weights[i] = 1 << PillowAxis::fractionBits;
-    if (axis.extent == axis.sourceExtent) {
-        for (int i = worker; i < axis.extent; i += workers) table.first[i] = i;
+    if (axis.wholeExtent == axis.sourceExtent) {
+        for (int i = worker; i < axis.extent; i += workers) table.first[i] = axis.first + i;
     } else if (worker == 0) {
         // The drift of a running sum decides what is read on the border between two pixels.
         const double step = axis.step();
         double position = step / 2;
+        for (int i = 0; i < axis.first; ++i) position += step;
         for (int i = 0; i < axis.extent; ++i, position += step) {
             table.first[i] = filters::clamped(static_cast<std::int64_t>(position), axis.sourceExtent - 1);
         }

@@ -24,11 +24,25 @@ PillowFilter filterOf(const OperatorSetup& setup) {
     return static_cast<PillowFilter>(code);
 }
 
+using Extents = std::array<std::int64_t, 2>;
+
+/// A height and a width, or one number for both.
+Extents checkedExtents(const char* name, const std::vector<std::int64_t>& given) {
+    if (given.empty() || given.size() > 2) {
+        OperatorSetup::refuse(name, formatted("needs 1 or 2 values, found {}", given.size()));
+    }
+    for (const std::int64_t extent : given) {
+        if (extent >= 1 && extent <= image::mostPixels) continue;
+        OperatorSetup::refuse(name, formatted("has {}; expected 1 to {}", extent, image::mostPixels));
+    }
+    return {given.front(), given.back()};
+}
+
 /// Pillow filters along the rows first, unless it shortens an image that is over a hundred times as tall as it is wide.
 bool needsRowsFirst(const Resampling& image) {
     const bool isTall = image.y.sourceExtent > std::int64_t{100} * image.x.sourceExtent;
     const bool orderMatters = !image.y.picksPixels() && !image.x.picksPixels();
-    return orderMatters && !(isTall && image.y.extent < image.y.sourceExtent);
+    return orderMatters && !(isTall && image.y.wholeExtent < image.y.sourceExtent);
 }
 
 /// Takes the filtering along the rows out of a resampling, and returns it as one that must come before.
@@ -54,17 +68,9 @@ public:
             OperatorSetup::refuse("size", keepsAspect_ ? "cannot be given with 'resize_shorter'"
                                                        : "is missing, and so is 'resize_shorter'");
         }
-        const char* const name = keepsAspect_ ? "resize_shorter" : "size";
-        const std::vector<std::int64_t> given =
-            keepsAspect_ ? std::vector{setup.integer(name, 0)} : setup.integers(name);
-        if (given.empty() || given.size() > 2) {
-            OperatorSetup::refuse(name, formatted("needs 1 or 2 values, found {}", given.size()));
-        }
-        size_ = {given.front(), given.back()};
-        for (const std::int64_t extent : size_) {
-            if (extent >= 1 && extent <= image::mostPixels) continue;
-            OperatorSetup::refuse(name, formatted("has {}; expected 1 to {}", extent, image::mostPixels));
-        }
+        size_ = keepsAspect_ ? checkedExtents("resize_shorter", {setup.integer("resize_shorter", 0)})
+                             : checkedExtents("size", setup.integers("size"));
+        if (setup.has("crop")) crop_ = checkedExtents("crop", setup.integers("crop"));
     }
 
     std::vector<OutputDescription> setup(const Workspace& workspace) const override {
@@ -75,7 +81,10 @@ public:
                                                   toString(input.type()), input.shape().rank(), input.layout()));
         }
         std::vector<TensorShape> shapes(input.size());
-        for (std::size_t i = 0; i < shapes.size(); ++i) shapes[i] = resized(input.shape()[i], i);
+        for (std::size_t i = 0; i < shapes.size(); ++i) {
+            const auto [height, width] = resized(input.shape()[i], i);
+            shapes[i] = {std::min(height, crop_[0]), std::min(width, crop_[1]), input.shape()[i][2]};
+        }
         return {{DType::U8, std::move(shapes), "HWC"}};
     }
 
@@ -86,8 +95,13 @@ public:
         for (std::size_t sample = 0; sample < workspace.inputs[0].size(); ++sample) {
             const TensorView from = workspace.inputs[0][sample];
             const TensorView to = workspace.outputs[0][sample];
+            const Extents whole = resized(from.shape, sample);
             const auto along = [&](int axis) {
-                return PillowAxis{static_cast<int>(from.shape[axis]), static_cast<int>(to.shape[axis]), filter_};
+                return PillowAxis{.sourceExtent = static_cast<int>(from.shape[axis]),
+                                  .extent = static_cast<int>(to.shape[axis]),
+                                  .filter = filter_,
+                                  .wholeExtent = static_cast<int>(whole[axis]),
+                                  .first = static_cast<int>((whole[axis] - to.shape[axis]) / 2)};
             };
             images.push_back({from.data, to.data, 1, along(0), along(1), static_cast<int>(from.shape[2])});
             if (needsRowsFirst(images.back())) rows.push_back(splitOffRows(workspace, images.back()));
@@ -97,7 +111,7 @@ public:
     }
 
 private:
-    TensorShape resized(const TensorShape& source, std::size_t sample) const {
+    Extents resized(const TensorShape& source, std::size_t sample) const {
         if (source.elements() == 0 || source[0] * source[1] > image::mostPixels || source[2] > mostChannels) {
             throw SampleError(sample, formatted("expected 1 to {} pixels of 1 to {} channels, found {}",
                                                 image::mostPixels, mostChannels, toString(source)));
@@ -109,12 +123,13 @@ private:
             throw SampleError(sample, formatted("the result would be {} by {}, and the limit is {} pixels", width,
                                                 height, image::mostPixels));
         }
-        return {height, width, source[2]};
+        return {height, width};
     }
 
     PillowFilter filter_;
     bool keepsAspect_;
-    std::array<std::int64_t, 2> size_{};
+    Extents size_{};
+    Extents crop_{image::mostPixels, image::mostPixels};
 };
 
 }  // namespace
@@ -122,7 +137,10 @@ private:
 OperatorType pillowResizeType() {
     return {"PillowResize",
             makeOperator<PillowResize>,
-            {{"size", Parameter::Integers}, {"resize_shorter", Parameter::Integer}, {"resample", Parameter::Integer}}};
+            {{"size", Parameter::Integers},
+             {"resize_shorter", Parameter::Integer},
+             {"resample", Parameter::Integer},
+             {"crop", Parameter::Integers}}};
 }
 
 }  // namespace keel::pipeline
