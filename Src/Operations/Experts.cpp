@@ -129,7 +129,7 @@ auto readRouting(NodeSetup& node, const Mixture& mixture, bool hasTables = true)
         kernels::RoutingProblem routing = sizes;
         routing.scores = at.as<float>(scores);
         routing.shareScales = at[scales];
-        routing.tables = at.as<std::int32_t>(tables);
+        if (at[tables] != nullptr) routing.placeTables(at.as<std::int32_t>(tables));
         return routing;
     };
 }

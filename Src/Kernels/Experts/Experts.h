@@ -32,21 +32,27 @@ struct RoutingProblem {
     int tileSlots = 0;                  ///< The most in a tile.
     const float* scores = nullptr;      ///< [rows, experts]
     const void* shareScales = nullptr;  ///< [experts], or null
-    std::int32_t* tables = nullptr;     ///< [tableWords()], aligned to 16 bytes
+
+    SlotTile* tiles = nullptr;
+    std::int32_t* firstTileOfExpert = nullptr;  ///< After the last expert's comes the number of tiles.
+    std::int32_t* expertOfPair = nullptr;
+    float* shareOfPair = nullptr;
+    std::int32_t* slotOfPair = nullptr;
+    std::int32_t* rowOfSlot = nullptr;
 
     KEEL_HOST_DEVICE std::int64_t pairs() const { return rows * chosen; }
-    KEEL_HOST_DEVICE std::int64_t mostTiles() const {
-        return pairs() < experts ? pairs() : experts + (pairs() - experts) / tileSlots;
-    }
-    std::int64_t tableWords() const { return 4 * mostTiles() + 4 * pairs() + experts + 1; }
+    std::int64_t mostTiles() const { return pairs() < experts ? pairs() : experts + (pairs() - experts) / tileSlots; }
+    std::int64_t tableWords() const { return 4 * mostTiles() + experts + 1 + 4 * pairs(); }
 
-    KEEL_HOST_DEVICE SlotTile* tiles() const { return reinterpret_cast<SlotTile*>(tables); }
-    KEEL_HOST_DEVICE std::int32_t* expertOfPair() const { return tables + 4 * mostTiles(); }
-    KEEL_HOST_DEVICE float* shareOfPair() const { return reinterpret_cast<float*>(expertOfPair() + pairs()); }
-    KEEL_HOST_DEVICE std::int32_t* slotOfPair() const { return expertOfPair() + 2 * pairs(); }
-    KEEL_HOST_DEVICE std::int32_t* rowOfSlot() const { return expertOfPair() + 3 * pairs(); }
-    /// After the last expert's comes the number of tiles.
-    KEEL_HOST_DEVICE std::int32_t* firstTileOfExpert() const { return expertOfPair() + 4 * pairs(); }
+    /// Lays the tables out in that many words, which are aligned to 16 bytes.
+    void placeTables(std::int32_t* words) {
+        tiles = reinterpret_cast<SlotTile*>(words);
+        firstTileOfExpert = words + 4 * mostTiles();
+        expertOfPair = firstTileOfExpert + experts + 1;
+        slotOfPair = expertOfPair + pairs();
+        rowOfSlot = slotOfPair + pairs();
+        shareOfPair = reinterpret_cast<float*>(rowOfSlot + pairs());
+    }
 };
 
 /// activation(g) * u, or if it clamps g * sigmoid(slope * g) * (u + 1), with g up to the limit and u within it.

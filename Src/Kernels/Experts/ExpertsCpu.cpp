@@ -27,7 +27,7 @@ using namespace kernels;
 class RowSoftmax {
 public:
     RowSoftmax(const RoutingProblem& p, std::int64_t row) : scores_(p.scores + row * p.experts) {
-        const std::int32_t* const chosen = p.expertOfPair() + row * p.chosen;
+        const std::int32_t* const chosen = p.expertOfPair + row * p.chosen;
         highest_ = scores_[chosen[0]];
         for (int i = 0; i < (p.normalizesChosen ? p.chosen : p.experts); ++i)
             total_ += std::exp(scores_[p.normalizesChosen ? chosen[i] : i] - highest_);
@@ -46,33 +46,33 @@ void chooseExperts(const RoutingProblem& p, std::int64_t row) {
     for (int expert = 0; expert < p.experts; ++expert)
         keys[expert] = topKeyOf(p.scores[row * p.experts + expert], expert);
     std::partial_sort(keys.begin(), keys.begin() + p.chosen, keys.begin() + p.experts, std::greater{});
-    std::int32_t* const chosen = p.expertOfPair() + row * p.chosen;
+    std::int32_t* const chosen = p.expertOfPair + row * p.chosen;
     std::transform(keys.begin(), keys.begin() + p.chosen, chosen, indexOfKey);
 
     const RowSoftmax softmax{p, row};
     const Source scales{p.shareScales, p.type};
     for (int rank = 0; rank < p.chosen; ++rank)
-        p.shareOfPair()[row * p.chosen + rank] = softmax(chosen[rank]) * (scales ? scales[chosen[rank]] : 1);
+        p.shareOfPair[row * p.chosen + rank] = softmax(chosen[rank]) * (scales ? scales[chosen[rank]] : 1);
 }
 
 void route(ThreadPool& threads, const RoutingProblem& p) {
     threads.forRows(p.rows, std::int64_t{p.experts} * p.chosen, [&](std::int64_t row) { chooseExperts(p, row); });
 
     std::array<int, mostExperts> counts{};
-    for (int pair = 0; pair < p.pairs(); ++pair) ++counts[p.expertOfPair()[pair]];
+    for (int pair = 0; pair < p.pairs(); ++pair) ++counts[p.expertOfPair[pair]];
     std::array<int, mostExperts> nextSlot{};
     int tiles = 0;
     for (int expert = 0, first = 0; expert < p.experts; first += counts[expert++]) {
         nextSlot[expert] = first;
-        p.firstTileOfExpert()[expert] = tiles;
+        p.firstTileOfExpert[expert] = tiles;
         for (int done = 0; done < counts[expert]; done += p.tileSlots)
-            p.tiles()[tiles++] = {expert, first + done, std::min(p.tileSlots, counts[expert] - done)};
+            p.tiles[tiles++] = {expert, first + done, std::min(p.tileSlots, counts[expert] - done)};
     }
-    p.firstTileOfExpert()[p.experts] = tiles;
+    p.firstTileOfExpert[p.experts] = tiles;
     for (int pair = 0; pair < p.pairs(); ++pair) {
-        const int slot = nextSlot[p.expertOfPair()[pair]]++;
-        p.slotOfPair()[pair] = slot;
-        p.rowOfSlot()[slot] = pair / p.chosen;
+        const int slot = nextSlot[p.expertOfPair[pair]]++;
+        p.slotOfPair[pair] = slot;
+        p.rowOfSlot[slot] = pair / p.chosen;
     }
 }
 
@@ -103,7 +103,7 @@ void multiplyTile(ThreadPool& threads, const ExpertProductProblem& p, const Slot
     const Source x{p.x, type};
     if (p.gathers) {
         threads.forRows(tile.count, inputs, [&](std::int64_t i) {
-            std::memcpy((gathered + i * inputs).data, (x + p.routing.rowOfSlot()[tile.first + i] * inputs).data,
+            std::memcpy((gathered + i * inputs).data, (x + p.routing.rowOfSlot[tile.first + i] * inputs).data,
                         inputs * sizeOf(type));
         });
     }
@@ -136,9 +136,9 @@ void multiplyTile(ThreadPool& threads, const ExpertProductProblem& p, const Slot
 }
 
 void multiplyExperts(ThreadPool& threads, const ExpertProductProblem& p) {
-    const std::int32_t* const firstTiles = p.routing.firstTileOfExpert() + p.firstExpert;
+    const std::int32_t* const firstTiles = p.routing.firstTileOfExpert + p.firstExpert;
     for (int tile = firstTiles[0]; tile < firstTiles[p.matrices.experts]; ++tile)
-        multiplyTile(threads, p, p.routing.tiles()[tile]);
+        multiplyTile(threads, p, p.routing.tiles[tile]);
 }
 
 void mix(ThreadPool& threads, const MixProblem& p) {
@@ -150,8 +150,8 @@ void mix(ThreadPool& threads, const MixProblem& p) {
         forVectors(p.width, [&](std::int64_t i, int count) {
             Vector sum = splat(0);
             for (std::int64_t pair = row * routing.chosen; pair < (row + 1) * routing.chosen; ++pair) {
-                sum = hn::MulAdd(x.load(routing.slotOfPair()[pair] * p.width + i, count),
-                                 splat(routing.shareOfPair()[pair]), sum);
+                sum = hn::MulAdd(x.load(routing.slotOfPair[pair] * p.width + i, count),
+                                 splat(routing.shareOfPair[pair]), sum);
             }
             y.store(residual ? sum + residual.load(i, count) : sum, i, count);
         });
@@ -161,7 +161,7 @@ void mix(ThreadPool& threads, const MixProblem& p) {
 /// Returns the gradient of the pair's share, which is dy times its expert's result.
 float backThroughGate(const ExpertsGradientProblem& p, std::int64_t pair) {
     const RoutingProblem& routing = p.routing;
-    const std::int64_t slot = routing.slotOfPair()[pair];
+    const std::int64_t slot = routing.slotOfPair[pair];
     const Source dHidden = Source{p.dHidden, routing.type} + slot * p.width;
     const Destination sums = Destination{p.sums, routing.type} + 2 * slot * p.width;
     const float ofHidden = sumOver(p.width, [&](std::int64_t i, int count) {
@@ -178,7 +178,7 @@ float backThroughGate(const ExpertsGradientProblem& p, std::int64_t pair) {
     });
     if (p.downBias == nullptr) return ofHidden;
     const Source dy = Source{p.dy, routing.type} + pair / routing.chosen * p.outputs;
-    const Source bias = Source{p.downBias, routing.type} + routing.expertOfPair()[pair] * p.outputs;
+    const Source bias = Source{p.downBias, routing.type} + routing.expertOfPair[pair] * p.outputs;
     return ofHidden +
            sumOver(p.outputs, [&](std::int64_t i, int count) { return dy.load(i, count) * bias.load(i, count); });
 }
@@ -191,15 +191,15 @@ void expertsGradient(ThreadPool& threads, const ExpertsGradientProblem& p) {
         float total = 0;
         for (std::int64_t pair = first; pair < end; ++pair) {
             p.dShares[pair] = backThroughGate(p, pair);
-            total += p.dShares[pair] * routing.shareOfPair()[pair];
+            total += p.dShares[pair] * routing.shareOfPair[pair];
         }
         const RowSoftmax softmax{routing, row};
         float* const dScores = p.dScores + row * routing.experts;
         for (int expert = 0; expert < routing.experts; ++expert)
             dScores[expert] = routing.normalizesChosen ? 0 : -softmax(expert) * total;
         for (std::int64_t pair = first; pair < end; ++pair) {
-            const int expert = routing.expertOfPair()[pair];
-            dScores[expert] = p.dShares[pair] * routing.shareOfPair()[pair] - softmax(expert) * total;
+            const int expert = routing.expertOfPair[pair];
+            dScores[expert] = p.dShares[pair] * routing.shareOfPair[pair] - softmax(expert) * total;
         }
     });
 }

@@ -14,7 +14,7 @@ __global__ void gateKernel(const __grid_constant__ ExpertsGradientProblem p) {
     const RoutingProblem& routing = p.routing;
     const std::int64_t pair = gridThread() / warpLanes;
     if (pair >= routing.pairs()) return;
-    const std::int64_t start = routing.slotOfPair()[pair] * p.width;
+    const std::int64_t start = routing.slotOfPair[pair] * p.width;
     const ExpertGate& gate = p.gate;
     const float limit = gate.clamps ? gate.limit : INFINITY;
     float dShare = 0;
@@ -44,7 +44,7 @@ __global__ void gateKernel(const __grid_constant__ ExpertsGradientProblem p) {
     }
     if (p.downBias != nullptr) {
         const std::int64_t ofRow = pair / routing.chosen * p.outputs;
-        const std::int64_t ofExpert = routing.expertOfPair()[pair] * p.outputs;
+        const std::int64_t ofExpert = routing.expertOfPair[pair] * p.outputs;
         for (std::int64_t column = laneIndex(); column < p.outputs; column += warpLanes)
             dShare += loadElement<T>(p.dy, ofRow + column) * loadElement<T>(p.downBias, ofExpert + column);
     }
@@ -60,8 +60,8 @@ __global__ void scoresKernel(const __grid_constant__ ExpertsGradientProblem p) {
     if (row >= routing.rows) return;
     const bool hasPair = laneIndex() < routing.chosen;
     const std::int64_t pair = row * routing.chosen + laneIndex();
-    const int own = hasPair ? routing.expertOfPair()[pair] : 0;
-    const float term = hasPair ? p.dShares[pair] * routing.shareOfPair()[pair] : 0;
+    const int own = hasPair ? routing.expertOfPair[pair] : 0;
+    const float term = hasPair ? p.dShares[pair] * routing.shareOfPair[pair] : 0;
     const float total = reduceLanes(term, Sum{});
     const RowSoftmax softmax{routing, row, own};
     float* const dScores = p.dScores + row * routing.experts;

@@ -10,8 +10,8 @@
 
 #include "Kernels/Experts/Choice.cuh"
 #include "Kernels/Experts/Grouped.cuh"
+#include "Kernels/Experts/TwoLines.cuh"
 #include "Kernels/Linear/LinearCuda.h"
-#include "Kernels/Linear/WeightSlab.cuh"
 #include "Kernels/Norm/NormalizeRow.cuh"
 
 namespace keel::kernels {
@@ -34,6 +34,8 @@ struct Phase {
     int tilesPerOctet;
     int blocksPerRow;
     int depth;
+    int lead;  ///< The next kernel starts when a block has this many slabs left.
+    int prefetches;
 
     // Where things lie in shared memory, in bytes. First come the rows of x, or x and the norm's gain.
     int inputStride;
@@ -79,6 +81,20 @@ __device__ void fetchRows(char* to, int stride, const void* from, int rows, int 
                          pack < packs);
     }
     closeCopyGroup();
+}
+
+/// Asks for a line's codes and groups to be brought to L2.
+template <class Format>
+__device__ void prefetchLine([[maybe_unused]] const WeightRows& weight, [[maybe_unused]] const Line& line) {
+#if __CUDA_ARCH__ >= 900
+    const auto prefetch = [&](const void* rows, unsigned rowBytes) {
+        const char* const first = static_cast<const char*>(rows) + std::int64_t{line.firstRow} * rowBytes;
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(lineRows * rowBytes));
+    };
+    if constexpr (Format::groupsPerPack > 0)
+        prefetch(weight.groupWords, weight.rowBytes / Format::blockBytes * BlockGroups<Format>::bytes);
+    prefetch(weight.codes, weight.rowBytes);
+#endif
 }
 
 /// A warp's place among the slabs of the block's tiles.
@@ -135,7 +151,8 @@ __global__ __launch_bounds__(threads, 2) void fewRowExpertsKernel(const __grid_c
     Turn turn = ahead;
     if (!phase.goesDown) {
         if (normalizes) fetchRows(shared + phase.inputStride, phase.inputStride, p.normGain, 1, inputPacks);
-        pdlWaitAndTrigger();
+        pdlWait();
+        if (tiles * weight.slabs <= phase.lead) pdlTrigger();
         fetchRows(shared, phase.inputStride, static_cast<const uint4*>(p.x) + row * inputPacks, 1, inputPacks);
     }
     if (warp == 0) describeTile<T>(p.routing, phase, row, firstOctet, lines[laneIndex()]);
@@ -165,6 +182,7 @@ __global__ __launch_bounds__(threads, 2) void fewRowExpertsKernel(const __grid_c
     const bool hasResult = threadIdx.x / lineRows * phase.tilesPerOctet < tiles;
     OutputOperand<T> residual;
     if (phase.goesDown) {
+        if (phase.prefetches && threadIdx.x < 2 * tiles) prefetchLine<Format>(weight, lines[threadIdx.x / 2][threadIdx.x % 2]);
         pdlWaitAndTrigger();
         const int chosen = p.routing.chosen;
         fetchRows(shared, phase.inputStride, static_cast<const uint4*>(p.hidden) + row * chosen * inputPacks, chosen,
@@ -182,19 +200,17 @@ __global__ __launch_bounds__(threads, 2) void fewRowExpertsKernel(const __grid_c
 
 #pragma unroll 1
     for (int stage = 0; turn.tile < tiles; turn.advance(), stage = stage + 1 == phase.depth ? 0 : stage + 1) {
+        if ((tiles - turn.tile) * weight.slabs - turn.slab <= phase.lead) pdlTrigger();
         awaitCopyGroups(phase.depth - 1);
         __syncwarp();
         const HeldSlab<Format> held = ring[stage].hold(warp, cacheLineBytes);
         __syncwarp();
         fetch(stage);
-        // The product's even columns are the upper line's x, and its odd ones the lower's.
-        const T* const x = reinterpret_cast<const T*>(shared + lines[turn.tile][Format::inputRow() % 2].inputOffset) +
-                           turn.slab * slabColumns<Format> + Format::inputColumn();
-        float sums[1][4]{};
-        held.multiply(sums, 2, [&](int) { return x; });
-        if (fragmentPair() < 2)
-            tileSums[turn.tile][warp][fragmentPair() * lineRows + fragmentRow()] +=
-                fragmentPair() == 0 ? sums[0][0] : sums[0][3];
+        const float sum = multiplyLines(held, [&](int line) {
+            return reinterpret_cast<const T*>(shared + lines[turn.tile][line].inputOffset) +
+                   turn.slab * slabColumns<Format>;
+        });
+        if (fragmentPair() < 2) tileSums[turn.tile][warp][fragmentPair() * lineRows + fragmentRow()] += sum;
     }
     __syncthreads();
 
@@ -242,6 +258,9 @@ void launchPhase(const CudaQueue& queue, const FewRowExpertsProblem& p, bool goe
     const int mostOctets = (queue.sharedBytesLimit > 128 << 10 ? mostTiles : mostTiles / 2) / phase.tilesPerOctet;
     const int fewestBlocks = ceilDiv(phase.octets, mostOctets);
     phase.blocksPerRow = std::min(roundUp(rows * fewestBlocks, queue.multiprocessors) / rows, phase.octets);
+    if (knob("EVEN", 0)) phase.blocksPerRow = ceilDiv(phase.octets, ceilDiv(phase.octets, phase.blocksPerRow));
+    phase.lead = goesDown ? 0 : knob("LEAD", 4) * warps;
+    phase.prefetches = knob("PRE", 1) && rows == 1;
     const int tiles = ceilDiv(phase.octets, phase.blocksPerRow) * phase.tilesPerOctet;
 
     withNarrowFormat(stacked, [&]<class Format>() {
@@ -250,7 +269,7 @@ void launchPhase(const CudaQueue& queue, const FewRowExpertsProblem& p, bool goe
         phase.sumsOffset = (goesDown ? chosen : 2) * phase.inputStride;
         phase.ringOffset = phase.sumsOffset + tiles * sizeof(TileSums);
         phase.depth = std::min(countStages(queue, stageBytes, staticBytes + phase.ringOffset),
-                               goesDown ? knob("DOWN", 2) : knob("UP", 3));
+                               goesDown ? knob("DOWN", 2) : knob("UP", 2));
         // With over half of the shared memory, no multiprocessor is given two blocks of the first kernel.
         const std::size_t leastBytes =
             goesDown ? knob("DOWNMIN", 0) << 10 : knob("UPMIN", 1) * queue.sharedBytesLimit / 2;

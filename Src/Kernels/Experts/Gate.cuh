@@ -17,10 +17,10 @@ public:
     __host__ __device__ explicit SigmoidGate(const ExpertGate& gate) {
         if (gate.clamps) {
             limit_ = gate.limit;
-            linear_ = gate.slope;
+            linear_ *= gate.slope;
             offset_ = 1;
         } else if (gate.activation == Activation::GeluTanh) {
-            linear_ = 1.59576912F;  // 2 * sqrt(2 / pi)
+            linear_ *= 1.59576912F;  // 2 * sqrt(2 / pi)
             cubic_ = 0.044715F * linear_;
         }
     }
@@ -29,12 +29,17 @@ public:
     __device__ float operator()(float g, float u) const {
         g = g > limit_ ? limit_ : g;
         u = fabsf(u) > limit_ ? copysignf(limit_, u) : u;
-        return __fdividef(g, 1 + __expf(-g * (linear_ + cubic_ * g * g))) * (u + offset_);
+        // Intrinsics would take more instructions to spare subnormals than to do the work.
+        float power;
+        float sigmoid;
+        asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(g * (linear_ + cubic_ * g * g)));
+        asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));
+        return g * sigmoid * (u + offset_);
     }
 
 private:
     float limit_ = INFINITY;
-    float linear_ = 1;
+    float linear_ = -1.44269504F;  ///< The sigmoid's argument is kept times -log2(e).
     float cubic_ = 0;
     float offset_ = 0;
 };

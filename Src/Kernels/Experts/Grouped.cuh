@@ -12,8 +12,8 @@ namespace keel::kernels {
 class OwnTiles {
 public:
     __device__ explicit OwnTiles(const ExpertProductProblem& p) {
-        const std::int32_t* const firsts = p.routing.firstTileOfExpert() + p.firstExpert;
-        tiles_ = p.routing.tiles() + firsts[0];
+        const std::int32_t* const firsts = p.routing.firstTileOfExpert + p.firstExpert;
+        tiles_ = p.routing.tiles + firsts[0];
         count_ = firsts[p.matrices.experts] - firsts[0];
         firstExpert_ = p.firstExpert;
     }
@@ -33,7 +33,7 @@ private:
 };
 
 __device__ inline int inputRowOf(const ExpertProductProblem& p, int slot) {
-    return p.gathers ? p.routing.rowOfSlot()[slot] : slot;
+    return p.gathers ? p.routing.rowOfSlot[slot] : slot;
 }
 
 /// A warp multiplies a band of 16 rows of a matrix, in two lines of eight, and a thread has one row of each line. The
@@ -82,27 +82,32 @@ public:
     template <int Slots>
     __device__ __forceinline__ void store(const float* sums) const {
         if (band_ >= product_.bands.count) return;
-        const auto upper = [&](int slot, int i) { return upper_(product_.stacked, sums[slot / 2 + i]); };
-        const auto lower = [&](int slot, int i) { return lower_(product_.stacked, sums[slot / 2 + 2 + i]); };
-        const std::int64_t stride = product_.bands.count * product_.bands.bandStep / 2;
-        auto* const pairs = static_cast<std::uint32_t*>(product_.problem.y) + tile_.first * stride +
-                            band_ * product_.bands.bandStep / 2;
+        const float biases[]{upper_.bias.value(product_.stacked), lower_.bias.value(product_.stacked)};
+        const auto upper = [&](int first, int i) { return sums[first / 2 + i] * upper_.scale + biases[0]; };
+        const auto lower = [&](int first, int i) { return sums[first / 2 + 2 + i] * lower_.scale + biases[1]; };
+        // In pairs of outputs.
+        const unsigned bandWidth = product_.bands.bandStep / 2;
+        const std::size_t stride = product_.bands.count * bandWidth;
+        auto* to = static_cast<std::uint32_t*>(product_.problem.y) + tile_.first * stride + band_ * bandWidth;
         if (product_.problem.gated) {
+            to += fragmentRow() * stride + fragmentPair();
+            const int left = tile_.count - fragmentRow();
 #pragma unroll
-            for (int first = 0; first < Slots; first += 8) {
+            for (int first = 0; first < Slots; first += 8, to += 8 * stride) {
                 const auto gated = [&](int i) { return product_.gate(upper(first, i), lower(first, i)); };
                 const std::uint32_t pair = transposed(packPair<T>(gated(0), gated(1)));
-                const int slot = first + fragmentRow();
-                if (slot < tile_.count) pairs[slot * stride + fragmentPair()] = pair;
+                if (first < left) *to = pair;
             }
             return;
         }
+        to += 2 * fragmentPair() * stride + fragmentRow();
+        const int left = tile_.count - 2 * fragmentPair();
 #pragma unroll
-        for (int i = 0; i < Slots / 4; ++i) {
-            const int first = i / 2 * 8;
-            const int slot = first + 2 * fragmentPair() + i % 2;
-            if (slot < tile_.count)
-                pairs[slot * stride + fragmentRow()] = packPair<T>(upper(first, i % 2), lower(first, i % 2));
+        for (int first = 0; first < Slots; first += 8, to += 8 * stride) {
+            const std::uint32_t pairs[]{packPair<T>(upper(first, 0), lower(first, 0)),
+                                        packPair<T>(upper(first, 1), lower(first, 1))};
+            if (first < left) to[0] = pairs[0];
+            if (first + 1 < left) to[stride] = pairs[1];
         }
     }
 

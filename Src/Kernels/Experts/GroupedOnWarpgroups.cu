@@ -125,13 +125,25 @@ __device__ void produce(const GroupedProduct& product, const CUtensorMap& weight
 }
 
 /// What the consumers' loops ask of a thread's place, as swapped::Share answers it.
+template <class Operands>
 struct BandShare {
+    struct Weight {
+        Quantization quantization;
+        const void* weight;
+        std::int64_t rows;
+        std::int64_t columns;
+
+        /// It only has to find the scales. A format that is not a constant would cost a division, and so a call.
+        __device__ QuantizedMatrix quantized() const {
+            return {Operands::weightBytes == 64 ? Quantization::Int4 : Quantization::Fp8Block, rows, columns};
+        }
+    };
     struct Steps {
         int firstStep;
         int steps;
     };
 
-    const LinearProblem& p;
+    Weight p;
     const Cut& cut;
     Steps tile;
     const Bands& bands;
@@ -146,8 +158,8 @@ struct BandShare {
 
 /// A call would make every wgmma wait for the last, so all of the consumers' code is inlined by force.
 template <class Operands, int Index = 0>
-__device__ __forceinline__ void multiplyJob(int slots, const BandShare& share, const BandOutput<Operands>& output,
-                                            Cursor& at) {
+__device__ __forceinline__ void multiplyJob(int slots, const BandShare<Operands>& share,
+                                            const BandOutput<Operands>& output, Cursor& at) {
     if constexpr (Index + 1 < heights) {
         if (slots > heightAt<Index>) return multiplyJob<Operands, Index + 1>(slots, share, output, at);
     }
@@ -165,7 +177,14 @@ __device__ __forceinline__ void consume(const GroupedProduct& product, const Cut
 #pragma unroll 1
     for (Jobs jobs{product}; jobs.hasMore();) {
         const auto [tile, firstBand] = jobs.take();
-        const BandShare share{product.stacked, cut, {0, cut.steps}, product.bands, warp, tile.expert, firstBand + warp};
+        const LinearProblem& stacked = product.stacked;
+        const BandShare<Operands> share{{stacked.quantization, stacked.weight, stacked.outputs, stacked.inputs},
+                                        cut,
+                                        {0, cut.steps},
+                                        product.bands,
+                                        warp,
+                                        tile.expert,
+                                        firstBand + warp};
         multiplyJob(tile.count, share, BandOutput<Operands>{product, tile, share.band}, at);
     }
 }

@@ -17,8 +17,8 @@ __global__ void chooseKernel(const __grid_constant__ RoutingProblem p) {
     const int expert = chooseExpert(p, row);
     const float share = shareOf<T>(p, row, expert);
     if (laneIndex() >= p.chosen) return;
-    p.expertOfPair()[row * p.chosen + laneIndex()] = expert;
-    p.shareOfPair()[row * p.chosen + laneIndex()] = share;
+    p.expertOfPair[row * p.chosen + laneIndex()] = expert;
+    p.shareOfPair[row * p.chosen + laneIndex()] = share;
 }
 
 /// A counting sort, with a block to each expert. Every block counts all the pairs, so none waits for another, and each
@@ -34,7 +34,7 @@ __global__ __launch_bounds__(sortThreads) void sortKernel(const __grid_constant_
 
     const int pairs = static_cast<int>(p.pairs());
     const int stretch = ceilDiv(pairs, sortThreads) * warpLanes;
-    const std::int32_t* const experts = p.expertOfPair();
+    const std::int32_t* const experts = p.expertOfPair;
     const auto forOwnStretch = [&](auto visit) {
         constexpr int batch = 8;
         const int end = min((warpIndex() + 1) * stretch, pairs);
@@ -61,18 +61,18 @@ __global__ __launch_bounds__(sortThreads) void sortKernel(const __grid_constant_
     const int tiles = ceilDiv(counts[own], p.tileSlots);
     for (int tile = thread; tile < tiles; tile += sortThreads) {
         const int done = tile * p.tileSlots;
-        p.tiles()[firstTile + tile] = {own, firstSlot + done, min(p.tileSlots, counts[own] - done)};
+        p.tiles[firstTile + tile] = {own, firstSlot + done, min(p.tileSlots, counts[own] - done)};
     }
-    if (thread == 0) p.firstTileOfExpert()[own] = firstTile;
-    if (thread == 0 && own == p.experts - 1) p.firstTileOfExpert()[p.experts] = firstTile + tiles;
+    if (thread == 0) p.firstTileOfExpert[own] = firstTile;
+    if (thread == 0 && own == p.experts - 1) p.firstTileOfExpert[p.experts] = firstTile + tiles;
 
     int next = firstSlot + __reduce_add_sync(wholeWarp, laneIndex() < warpIndex() ? ofWarp[laneIndex()] : 0);
     forOwnStretch([&](int pair, int expert) {
         const unsigned matches = __ballot_sync(wholeWarp, expert == own);
         if (expert == own) {
             const int slot = next + __popc(matches & (1U << laneIndex()) - 1);
-            p.slotOfPair()[pair] = slot;
-            p.rowOfSlot()[slot] = pair / p.chosen;
+            p.slotOfPair[pair] = slot;
+            p.rowOfSlot[slot] = pair / p.chosen;
         }
         next += __popc(matches);
     });
@@ -84,8 +84,8 @@ __global__ void mixKernel(const __grid_constant__ MixProblem p) {
     const RoutingProblem& routing = p.routing;
     const auto [row, column] = placeOfThread<N>(p.width);
     if (row >= routing.rows) return;
-    const std::int32_t* const slots = routing.slotOfPair() + row * routing.chosen;
-    const float* const shares = routing.shareOfPair() + row * routing.chosen;
+    const std::int32_t* const slots = routing.slotOfPair + row * routing.chosen;
+    const float* const shares = routing.shareOfPair + row * routing.chosen;
     const Floats<N> residual = loadPackOrZeros<T, N>(p.residual, row * p.width + column);
     Floats<N> sum{};
 #pragma unroll 4
