@@ -61,8 +61,8 @@ kernels::LinearProblem checkedProblem(const Value& x, const Value& weight, const
             .architecture = x.graph().target().architecture,
 #if KEEL_HAS_CUDA
             // Asking loads the library.
-            .hasScaledFp8 = (quantization == Quantization::Fp8 || quantization == Quantization::Fp8Block) &&
-                            x.graph().target().type == DeviceType::Cuda && kernels::libraryHasScaledFp8(),
+            .hasScaledFp8 = quantization == Quantization::Fp8 && x.graph().target().type == DeviceType::Cuda &&
+                            kernels::libraryHasScaledFp8(),
 #endif
             .gated = options.gated,
             .hasNorm = options.norm.has_value(),

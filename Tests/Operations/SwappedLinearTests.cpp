@@ -43,6 +43,7 @@ constexpr auto cases = std::to_array<Product>({
     {Quantization::Int4, 12, 3208, 248, 8},        {Quantization::Fp8, 11, 3208, 264, 16},
     {Quantization::Fp8Block, 15, 2056, 200, 4},    {Quantization::Fp8Block, 253, 776, 72, 1},
     {Quantization::Mxfp4, 13, 2056, 120, 6},       {Quantization::Nvfp4, 61, 1160, 136, 1},
+    {Quantization::Fp8Block, 70, 4104, 72, 4},     {Quantization::Fp8Block, 251, 2056, 72, 1},
 });
 
 /// Checks a layer that is bare, one with a residual, one that is gated behind a norm, and one with fp32 results.

@@ -74,7 +74,8 @@ private:
     std::function<double(int)> chooseScale(Size row, Size column) {
         const int exponent = isFp16_ ? sweep(row, -7, 0) : sweep(row, -90, 90);
         if (layout_.format == Quantization::Fp8Block) {
-            const float scale = std::ldexp(1 + static_cast<float>(below(4096)) / 1000, exponent - 8);
+            const float steps = column > 0 && below(8) == 0 ? 0 : static_cast<float>(below(8192) - 4096) + 0.5F;
+            const float scale = std::ldexp(steps / 1000, exponent - 8);
             putScale(row, column, scale);
             return [=](int code) { return smallFloat(code, 4, 3) * scale; };
         }
@@ -133,7 +134,7 @@ double errorOfTerms(const kernels::LinearProblem& problem, DeviceType device) {
     using kernels::LinearPath;
     if (device == DeviceType::Cpu) return problem.quantized().isFp4() ? 0x1p-15 : 0x1p-18;
     const LinearPath path = kernels::cudaPathFor(problem);
-    if (path == LinearPath::BlockScaledFp8) return 0x1p-5;
+    if (kernels::roundsInputToFp8(problem)) return 0x1p-5;
     if (path == LinearPath::FewRows || path == LinearPath::Tiled) return 0x1p-18;
     return problem.type == DType::F16 ? 0x1p-11 : 0x1p-8;
 }
@@ -167,12 +168,14 @@ void checkCodes(IExecutionContext& context, Quantization format, DType type, con
     const Matrix exact = product(x, weight.exact);
     const double ofTerms = errorOfTerms(problem, context.getDeviceId().type);
     const double ofResult = fp32Output ? 0x1p-18 : type == DType::F16 ? 0x1p-11 : 0x1p-8;
+    const double subnormalStep = fp32Output ? 0 : 0x1p-133;  // Of bf16.
     for (Size output = 0; output < outputs; ++output) {
         const auto own = std::span{weight.exact.values}.subspan(output * inputs, inputs);
         const double size = std::sqrt(std::inner_product(own.begin(), own.end(), own.begin(), 0.0));
         for (Size row = 0; row < rows; ++row) {
             const double wanted = exact(row, output);
-            if (std::abs(found(row, output) - wanted) <= ofResult * std::abs(wanted) + 6 * ofTerms * size) continue;
+            const double allowed = ofResult * std::abs(wanted) + subnormalStep / 2 + 6 * ofTerms * size;
+            if (std::abs(found(row, output) - wanted) <= allowed) continue;
             FAIL_CHECK("row " << row << ", column " << output << ": " << found(row, output) << ", not " << wanted);
             return;
         }
@@ -239,7 +242,7 @@ TEMPLATE_TEST_CASE("Any codes and scales agree with float64 on every path", "[op
                            {19, 1160, 35, true}, {64, 131, 35, true}, {260, 300, 35}};
     // Hopper's swapped kernel, and its FP8 products.
     if (TestType::id.type == DeviceType::Cuda)
-        all.insert(all.end(), {{13, 1160, 72}, {93, 776, 72}, {253, 776, 40}, {260, 2176, 40}});
+        all.insert(all.end(), {{13, 1160, 72}, {93, 776, 72}, {253, 776, 40}, {70, 2056, 40}, {260, 2176, 40}});
     for (const Sizes& sizes : all) checkCodes(*context, format, type, sizes);
 }
 
@@ -255,12 +258,11 @@ TEST_CASE("Small products in the stored formats", "[.small][formats]") {
     const Quantization format = GENERATE(Quantization::Fp8Block, Quantization::Mxfp4, Quantization::Nvfp4);
     for (const Sizes& sizes : {Sizes{1, 1024, 35}, {3, 264, 35}, {19, 264, 35}, {13, 264, 40}})
         checkCodes(*context, format, DType::BF16, sizes);
+    if (format == Quantization::Fp8Block) checkCodes(*context, format, DType::BF16, {70, 2048, 40});
 }
 
 TEST_CASE("Small prompts in the stored formats", "[.small][cublaslt][formats]") {
-    const auto context = contextOn(Cuda::id);
-    checkCodes(*context, Quantization::Fp8Block, DType::BF16, {260, 2048, 40});
-    checkCodes(*context, Quantization::Nvfp4, DType::BF16, {260, 300, 35});
+    checkCodes(*contextOn(Cuda::id), Quantization::Nvfp4, DType::BF16, {260, 300, 35});
 }
 
 TEMPLATE_TEST_CASE("Joined projections may differ in format and in the order of their inputs",

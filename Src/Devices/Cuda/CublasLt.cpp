@@ -99,7 +99,6 @@ auto keyOf(const Matmul& p) {
                       p.isXTransposed,
                       p.isWeightTransposed,
                       p.activation,
-                      p.scalesBlocks,
                       std::array{alignmentOf(p.x), alignmentOf(p.weight), alignmentOf(p.bias), alignmentOf(p.addend),
                                  alignmentOf(p.y), alignmentOf(p.xScales), alignmentOf(p.weightScales)}};
 }
@@ -116,11 +115,10 @@ void setPointers(const Description& description, const Matmul& p) {
     set(description, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, p.xScales);
 }
 
-void useScales([[maybe_unused]] const Description& description, [[maybe_unused]] bool ofBlocks) {
+void useRowScales([[maybe_unused]] const Description& description) {
 #if CUDART_VERSION >= 12090
-    const auto mode = ofBlocks ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F : CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
-    set<std::int32_t>(description, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, mode);
-    set<std::int32_t>(description, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode);
+    set<std::int32_t>(description, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+    set<std::int32_t>(description, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
 #endif
 }
 
@@ -190,7 +188,7 @@ std::optional<MatmulPlan> makePlan(int device, int architecture, cublasLtHandle_
         }
     }
     set(plan.description, CUBLASLT_MATMUL_DESC_EPILOGUE, *epilogue);
-    if (p.xScales != nullptr) useScales(plan.description, p.scalesBlocks);
+    if (p.xScales != nullptr) useRowScales(plan.description);
     setPointers(plan.description, p);
 
     cublasLtMatmulPreference_t created = nullptr;

@@ -27,7 +27,6 @@ struct Matmul {
     /// With these, x and the weight are FP8, and each of their rows has a scale.
     const float* xScales = nullptr;
     const float* weightScales = nullptr;
-    bool scalesBlocks = false;  ///< Each 128 inputs of a row have a scale instead, and those lie as [blocks, rows].
     /// For several products at once, whose results lie one after another. Strides count elements.
     std::int64_t batches = 1;
     std::int64_t xStride = 0;

@@ -25,7 +25,10 @@ public:
         for (int i = 0; i < 4; ++i) {
             const std::uint32_t pair = packPair<T>(x[2 * i] * toRange, x[2 * i + 1] * toRange);
 #pragma unroll
-            for (int run = 0; run < slabRuns; ++run) pairs_[run][i] = run == fragmentRow() ? pair : 0;
+            for (int run = 0; run < slabRuns; ++run) {
+                pairs_[run][i] = run == fragmentRow() ? pair : 0;
+                asm volatile("" : "+r"(pairs_[run][i]));  // Otherwise it is chosen again for every tile.
+            }
         }
     }
 

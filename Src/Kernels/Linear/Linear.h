@@ -29,7 +29,7 @@ struct LinearProblem {
     // The rest is only for CUDA.
 
     int architecture = 0;      ///< Of the plan's target, so that the path is the one that was planned.
-    bool hasScaledFp8 = true;  ///< Whether cuBLASLt is new enough for ScaledFp8 and BlockScaledFp8.
+    bool hasScaledFp8 = true;  ///< Whether cuBLASLt is new enough for LinearPath::ScaledFp8.
     int splits = 1;            ///< What planCudaLinear chose.
     void* scratch = nullptr;   ///< As much as it asked for.
 
@@ -58,15 +58,14 @@ struct LinearProblem {
 };
 
 enum class LinearPath : std::uint8_t {
-    FewRows,         ///< Streams the weights past x held in shared memory, and fuses the norm and the gate.
-    Swapped,         ///< Hopper's wgmma with the weights as its rows, dequantized on the way, and the gate fused in.
-    Gated,           ///< Hopper's wgmma on large tiles, with the gate fused in.
-    Dense,           ///< Hopper's wgmma, with the bias and the residual or the exact GELU fused in.
-    Library,         ///< cuBLASLt.
-    Tiled,           ///< Dequantizes weights straight into the tensor cores.
-    ScaledFp8,       ///< Rounds x to FP8 in scratch, with a scale for each row, for cuBLASLt.
-    BlockScaledFp8,  ///< The same, with a scale for each 128 inputs.
-    Expanded,        ///< Dequantizes the weights into scratch, for cuBLASLt.
+    FewRows,    ///< Streams the weights past x held in shared memory, and fuses the norm and the gate.
+    Swapped,    ///< Hopper's wgmma with the weights as its rows, dequantized on the way, and the gate fused in.
+    Gated,      ///< Hopper's wgmma on large tiles, with the gate fused in.
+    Dense,      ///< Hopper's wgmma, with the bias and the residual or the exact GELU fused in.
+    Library,    ///< cuBLASLt.
+    Tiled,      ///< Dequantizes weights straight into the tensor cores.
+    ScaledFp8,  ///< Rounds x to FP8 in scratch, with a scale for each row, for cuBLASLt.
+    Expanded,   ///< Dequantizes the weights into scratch, for cuBLASLt.
 };
 
 constexpr bool takesGate(LinearPath path) {
@@ -119,28 +118,9 @@ inline bool fitsSwappedKernel(const LinearProblem& p) {
 /// Whether x is rounded to FP8 for each row, so that the tensor cores work at twice the rate. That adds about 1% to a
 /// small model's perplexity, and its products are too short to gain much by it. Logits are spared a second rounding.
 inline bool roundsInputToFp8(const LinearProblem& p) {
-    return p.quantization == Quantization::Fp8 && p.rows > 64 && p.inputs >= 2048 && p.outputType == p.type &&
-           fitsSwappedKernel(p);
+    const bool isFp8 = p.quantization == Quantization::Fp8 || p.quantization == Quantization::Fp8Block;
+    return isFp8 && p.rows > 64 && p.inputs >= 2048 && p.outputType == p.type && fitsSwappedKernel(p);
 }
-
-/// The same for weights with a scale for each block. cuBLASLt takes their sides only in whole steps.
-inline bool roundsInputToFp8Blocks(const LinearProblem& p) {
-    return p.quantization == Quantization::Fp8Block && p.hasScaledFp8 && p.rows > 256 && p.rows % 4 == 0 &&
-           p.inputs >= 2048 && p.inputs % Int4Group::size == 0 && fitsSwappedKernel(p);
-}
-
-/// The scratch of LinearPath::BlockScaledFp8, in bytes: the codes of x, and then the scales of x and of the weight.
-/// cuBLASLt wants those as [blocks, rows].
-struct BlockScratch {
-    KEEL_HOST_DEVICE explicit BlockScratch(const LinearProblem& p)
-        : inputScales(p.rows * p.inputs),
-          weightScales(inputScales + p.inputs / Int4Group::size * p.rows * 4),
-          bytes(weightScales + p.inputs / Int4Group::size * p.outputs * 4) {}
-
-    std::int64_t inputScales;
-    std::int64_t weightScales;
-    std::int64_t bytes;
-};
 
 /// Whether the swapped kernel can take a product, and is then the fastest.
 inline bool suitsSwappedKernel(const LinearProblem& p) {
@@ -153,7 +133,8 @@ inline bool suitsSwappedKernel(const LinearProblem& p) {
         const std::int64_t mostRows = p.gated || p.outputs <= 4096 ? 256 : 192;
         return p.rows <= mostRows && weights > 4 << 20 && p.activation != Activation::Gelu;
     }
-    if (roundsInputToFp8(p)) return p.rows <= 256 || !p.hasScaledFp8;
+    // cuBLASLt's kernels for blocks' scales are slower.
+    if (roundsInputToFp8(p)) return p.rows <= 256 || !p.hasScaledFp8 || p.quantized().hasGroups();
     // Many rows share the cost of expanding the weights, and a short tile is mostly its start and its end. An output
     // projection would be a great deal to expand.
     return p.rows <= std::max<std::int64_t>(256, p.inputs / 2) || p.outputType == DType::F32;
@@ -162,7 +143,7 @@ inline bool suitsSwappedKernel(const LinearProblem& p) {
 /// Whether the gated kernel can take a product, and has tiles enough for most multiprocessors.
 inline bool suitsGatedKernel(const LinearProblem& p) {
     if (!p.gated || !fitsSwappedKernel(p) || p.outputType != p.type) return false;
-    if (p.quantization != Quantization::None && !roundsInputToFp8(p)) return false;
+    if (p.quantization != Quantization::None && (p.quantized().hasGroups() || !roundsInputToFp8(p))) return false;
     // A second tile that is half empty costs more than the fusion saves, unless the products are FP8's.
     if (p.quantization == Quantization::None && p.rows > gatedRows && p.rows <= gatedRows + gatedRows / 2) return false;
     const bool isUsual =
@@ -172,7 +153,6 @@ inline bool suitsGatedKernel(const LinearProblem& p) {
 
 inline LinearPath cudaPathFor(const LinearProblem& p) {
     if (suitsGatedKernel(p)) return LinearPath::Gated;
-    if (roundsInputToFp8Blocks(p)) return LinearPath::BlockScaledFp8;
     if (suitsSwappedKernel(p)) return LinearPath::Swapped;
     if (fitsFewRowKernel(p)) return LinearPath::FewRows;
     if (p.quantization == Quantization::None) return suitsDenseKernel(p) ? LinearPath::Dense : LinearPath::Library;
@@ -190,7 +170,6 @@ inline CudaLinearPlan planCudaLinear(const LinearProblem& p, int multiprocessors
     switch (cudaPathFor(p)) {
         case LinearPath::Swapped:
         case LinearPath::Gated: return {p.hasNorm ? p.rows * p.inputs * static_cast<std::int64_t>(sizeOf(p.type)) : 0};
-        case LinearPath::BlockScaledFp8: return {BlockScratch{p}.bytes};
         case LinearPath::Expanded: return {p.outputs * p.inputs * static_cast<std::int64_t>(sizeOf(p.type))};
         case LinearPath::Tiled: {
             const std::int64_t blocks =

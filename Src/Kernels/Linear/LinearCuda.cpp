@@ -1,6 +1,5 @@
 #include "Kernels/Linear/LinearCuda.h"
 
-#include <cstddef>
 #include <cstdint>
 #include <stdexcept>
 
@@ -52,18 +51,6 @@ bool tryScaledFp8(const CudaQueue& queue, const LinearProblem& p) {
     return tryLibrary(queue, product);
 }
 
-bool tryBlockScaledFp8(const CudaQueue& queue, const LinearProblem& p) {
-    launchPrepareBlocks(queue, p);
-    const BlockScratch layout{p};
-    const auto* const scratch = static_cast<const std::byte*>(p.scratch);
-    Matmul product = productOf(p);
-    product.x = scratch;
-    product.xScales = reinterpret_cast<const float*>(scratch + layout.inputScales);
-    product.weightScales = reinterpret_cast<const float*>(scratch + layout.weightScales);
-    product.scalesBlocks = true;
-    return tryLibrary(queue, product);
-}
-
 }  // namespace
 
 bool libraryHasScaledFp8() {
@@ -85,10 +72,9 @@ void launch(const CudaQueue& queue, const LinearProblem& p) {
     const bool isAligned = startsOn16Bytes(p.x, p.weight, p.normGain, p.normBias);
     if (path == LinearPath::FewRows && isAligned) return launchFewRows(queue, p);
     if (path == LinearPath::ScaledFp8 && tryScaledFp8(queue, p)) return;
-    if (path == LinearPath::BlockScaledFp8 && isAligned && tryBlockScaledFp8(queue, p)) return;
     if (isAligned && startsOn16Bytes(p.bias, p.residual, p.y, p.sums)) {
         if (path == LinearPath::Gated) return launchGated(queue, p);
-        if (path == LinearPath::Swapped || path == LinearPath::ScaledFp8 || path == LinearPath::BlockScaledFp8)
+        if (path == LinearPath::Swapped || path == LinearPath::ScaledFp8)
             return launchSwapped(queue, p, swapped::chooseTiling(p, queue.multiprocessors));
     }
     if (p.gated || p.hasNorm) {

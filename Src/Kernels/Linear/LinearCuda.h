@@ -33,7 +33,5 @@ enum class PdlTrigger : std::uint8_t { AfterWaiting, AtOnce };
 void launchPrepareInput(const CudaQueue& queue, const LinearProblem& problem, PdlTrigger trigger);
 /// Does so if the problem needs it, and gives the problem whose x is ready for a product of Keel's own.
 LinearProblem withPreparedInput(const CudaQueue& queue, LinearProblem problem);
-/// Fills the scratch for LinearPath::BlockScaledFp8. x must be aligned to 16 bytes.
-void launchPrepareBlocks(const CudaQueue& queue, const LinearProblem& problem);
 
 }  // namespace keel::kernels

@@ -12,15 +12,6 @@
 namespace keel::kernels {
 namespace {
 
-__device__ uint2 roundToFp8(const Floats<8>& pack, float factor) {
-    const auto four = [&](int i) {
-        return __nv_fp8x4_e4m3{
-            float4{pack[i] * factor, pack[i + 1] * factor, pack[i + 2] * factor, pack[i + 3] * factor}}
-            .__x;
-    };
-    return {four(0), four(4)};
-}
-
 /// Rounds the block's row, whose packs `forEach` visits, into an FP8 QuantizedMatrix.
 template <int N, class ForEach>
 __device__ void roundRowToFp8(const QuantizedMatrix& layout, std::uint8_t* to, ForEach forEach) {
@@ -34,7 +25,12 @@ __device__ void roundRowToFp8(const QuantizedMatrix& layout, std::uint8_t* to, F
     std::uint8_t* const codes = to + blockIdx.x * layout.rowBytes();
     forEach([&](std::int64_t column, const Floats<N>& pack) {
         if constexpr (N == 8) {
-            *reinterpret_cast<uint2*>(codes + column) = roundToFp8(pack, inverse);
+            const auto four = [&](int i) {
+                return __nv_fp8x4_e4m3{
+                    float4{pack[i] * inverse, pack[i + 1] * inverse, pack[i + 2] * inverse, pack[i + 3] * inverse}}
+                    .__x;
+            };
+            *reinterpret_cast<uint2*>(codes + column) = {four(0), four(4)};
         } else {
             codes[column] = __nv_fp8_e4m3{pack[0] * inverse}.__x;
         }
@@ -71,32 +67,6 @@ __global__ __launch_bounds__(maxRowThreads) void prepareInputKernel(const __grid
     } else {
         write([&](auto visit) { row.forEach(visit); });
     }
-}
-
-/// A thread to a pack of x, and after those to each of the weight's scales.
-template <class T>
-__global__ void prepareBlocksKernel(const __grid_constant__ LinearProblem p) {
-    constexpr int blockLanes = Int4Group::size / 8;
-    pdlWaitAndTrigger();
-    const BlockScratch layout{p};
-    auto* const scratch = static_cast<std::uint8_t*>(p.scratch);
-    const std::int64_t blocks = p.inputs / Int4Group::size;
-    const std::int64_t packs = p.rows * p.inputs / 8;  // Whole warps.
-    if (const std::int64_t own = gridThread() - packs; own >= 0) {
-        if (own >= blocks * p.outputs) return;
-        reinterpret_cast<float*>(scratch + layout.weightScales)[own] =
-            p.quantized().scales<float>(p.weight)[own % p.outputs * blocks + own / p.outputs];
-        return;
-    }
-    const Floats<8> pack = loadPack<T, 8>(p.x, gridThread() * 8);
-    float most = 0;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) most = fmaxf(most, fabsf(pack[i]));
-    const float scale = fp8ScaleFor(reduceLanes<1, blockLanes>(most, Max{}));
-    reinterpret_cast<uint2*>(scratch)[gridThread()] = roundToFp8(pack, 1 / scale);
-    if (laneIndex() % blockLanes != 0) return;
-    const std::int64_t block = gridThread() / blockLanes;
-    reinterpret_cast<float*>(scratch + layout.inputScales)[block % blocks * p.rows + block / blocks] = scale;
 }
 
 /// Of a block of four-bit codes, one quarter of each run of 32, rearranged so that they unpack as eight neighbours.
@@ -175,11 +145,6 @@ LinearProblem withPreparedInput(const CudaQueue& queue, LinearProblem p) {
         p.x = p.scratch;
     }
     return p;
-}
-
-void launchPrepareBlocks(const CudaQueue& queue, const LinearProblem& p) {
-    const LaunchShape shape = threadPerPack(p.rows * p.inputs / 8 + p.inputs / Int4Group::size * p.outputs);
-    withNarrowElement(p.type, [&]<class T>() { launchKernel(queue, prepareBlocksKernel<T>, shape, p); });
 }
 
 void launch(const CudaQueue& queue, const ExpandProblem& p) {

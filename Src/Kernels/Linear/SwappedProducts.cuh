@@ -2,6 +2,7 @@
 
 #include "Kernels/Cuda/WarpgroupProduct.cuh"
 #include "Kernels/Linear/SwappedFeed.cuh"
+#include "Kernels/Linear/SwappedGroups.cuh"
 #include "Kernels/Linear/WeightFormats.cuh"
 
 // The consumers' loops in SwappedLinear.cu, one for each pair of operands. Each says how many bytes of a weight row,
@@ -59,17 +60,42 @@ struct Alike {
     static constexpr bool allowsFp32 = false;
 
     __device__ static float rowScale(const QuantizedMatrix& layout, const void* weight, std::int64_t row) {
-        return Fp8<T>::rowScale(layout, weight, row);
+        return layout.format == Quantization::Fp8 ? Fp8<T>::rowScale(layout, weight, row) : 1;
     }
 
     template <int N>
     __device__ static void multiply(float (&sums)[N], const auto& share, const Cursor& start) {
+        if constexpr (IsFp8) {
+            if (share.p.quantization == Quantization::Fp8Block) return multiplyBlocks(sums, share, start);
+        }
         forEachStage<panels>(sums, share, start, [&](const SharedMatrix& x, const char* all, auto release) {
-            const SharedMatrix weights{reinterpret_cast<const Panel<T, consumerRows>*>(all) + share.consumer()};
-            multiplyPanels<T, IsFp8>(sums, weights, x);
+            multiplyPanels<T, IsFp8>(sums, weightsOf(share, all), x);
             awaitProducts<1>(sums);
             release();
         });
+    }
+
+private:
+    __device__ static SharedMatrix weightsOf(const auto& share, const char* all) {
+        return SharedMatrix{reinterpret_cast<const Panel<T, consumerRows>*>(all) + share.consumer()};
+    }
+
+    /// While one consumer scales its sums, the tensor cores work for another.
+    template <int N>
+    __device__ static void multiplyBlocks(float (&sums)[N], const auto& share, const Cursor& start) {
+        const auto scaleBy = [&](float2 factors) {
+#pragma unroll
+            for (int i = 0; i < N; ++i) sums[i] *= i / 2 % 2 == 0 ? factors.x : factors.y;
+        };
+        BlockUnits blocks{share};
+        forEachStage<panels>(sums, share, start, [&](const SharedMatrix& x, const char* all, auto release) {
+            const float2 factors = blocks.advance();
+            awaitProducts<0>(sums);
+            release();
+            scaleBy(factors);
+            multiplyPanels<T, IsFp8>(sums, weightsOf(share, all), x);
+        });
+        scaleBy(blocks.units());
     }
 };
 
@@ -99,61 +125,6 @@ __device__ void multiplyWidened(float (&sums)[N], const SharedMatrix& x, Widen w
         if (first == 0) release();
     }
 }
-
-/// The groups of a thread's two rows, straight from global memory. The four lanes that share those rows each hold the
-/// terms of one group, and have asked for the one four further on.
-template <class Format>
-class GroupStream {
-    using Group = typename Format::Group;
-    using Terms = PairOf<typename Format::Element>;
-    using Bits = std::conditional_t<sizeof(Group) == 4, std::uint32_t, Group>;
-    static constexpr int perStep = Format::groupsPerPack;
-
-public:
-    __device__ explicit GroupStream(const auto& share) : left_(share.tile.steps * perStep - fragmentPair()) {
-        constexpr int spacing = 64 / sizeof(Group);
-        const QuantizedMatrix layout = share.p.quantized();
-#pragma unroll
-        for (int line = 0; line < 2; ++line) {
-            next_[line] = layout.scales<Bits>(share.p.weight) +
-                          std::int64_t{share.weightRow(line)} * (share.cut.steps * perStep) +
-                          share.tile.firstStep * perStep + fragmentPair();
-#pragma unroll 1
-            for (int i = fragmentPair() * spacing; i < left_; i += 4 * spacing) prefetchToL2(next_[line] + i);
-        }
-        request();
-    }
-
-    /// Call it before each step.
-    __device__ void advance() {
-        first_ = (first_ + perStep) & 3;
-        if (first_ != 0) return;
-#pragma unroll
-        for (int line = 0; line < 2; ++line)
-            held_[line] = bitsAs<std::uint32_t>(Format::termsOf(bitsAs<Group>(static_cast<Bits>(requested_[line]))));
-        request();
-    }
-
-    __device__ Terms at(int line, int index) const {
-        return bitsAs<Terms>(__shfl_sync(wholeWarp, held_[line], first_ + index, 4));
-    }
-
-private:
-    __device__ void request() {
-#pragma unroll
-        for (int line = 0; line < 2; ++line) {
-            if (left_ > 0) requested_[line] = __ldg(next_[line]);
-            next_[line] += 4;
-        }
-        left_ -= 4;
-    }
-
-    const Bits* next_[2];
-    int left_;
-    int first_ = -perStep;  ///< The lane that holds this step's first group.
-    std::uint32_t requested_[2]{};
-    std::uint32_t held_[2]{};
-};
 
 /// FP8 weights: widened exactly, or with a scale for each block, scaled and rounded to T.
 template <class T>
