@@ -81,7 +81,7 @@ def randomize(model: PreTrainedModel) -> None:
 def routing_margins(model: PreTrainedModel, ids: torch.Tensor) -> torch.Tensor:
     """For each token, how far its closest choice of experts is from going the other way."""
     config = model.config.get_text_config()
-    chosen = getattr(config, "top_k_experts", None) or getattr(config, "num_experts_per_tok", 0)
+    chosen = getattr(config, "num_experts_per_tok", getattr(config, "top_k_experts", 0))
     margins = [torch.ones(ids.shape)]
 
     def note(_module: Any, _inputs: Any, output: Any) -> None:

@@ -161,8 +161,8 @@ TEMPLATE_TEST_CASE("Tiny models agree with transformers in a batch, and in the p
 TEMPLATE_TEST_CASE("With a setting changed, tiny models still agree with transformers", "[models]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     std::size_t checked = 0;
-    for (const std::string name : tinyModels) {
-        const std::filesystem::path folder = sourcePath("Tests/Data/Models/" + name);
+    for (const char* const name : tinyModels) {
+        const std::filesystem::path folder = sourcePath("Tests/Data/Models") / name;
         if (!exists(folder / "variants.json")) continue;
         const Ids ids = json::parse(readFile(folder / "expected.json"))["ids"];
         for (const json& variant : json::parse(readFile(folder / "variants.json"))) {
