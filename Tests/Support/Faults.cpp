@@ -90,7 +90,6 @@ extern "C" {
 int __real_open(const char* path, int flags, ...);
 decltype(read) __real_read;
 decltype(pread) __real_pread;
-decltype(fsync) __real_fsync;
 
 int __wrap_open(const char* path, int flags, ...) {
     std::va_list rest;
@@ -105,9 +104,10 @@ ssize_t __wrap_read(int file, void* to, std::size_t bytes) {
 ssize_t __wrap_pread(int file, void* to, std::size_t bytes, off_t offset) {
     return strikes(Fault::Read) ? (errno = EIO, -1) : __real_pread(file, to, bytes, offset);
 }
+// No test cuts the power, and a sweep would wait for the disk thousands of times.
 int __wrap_fsync(int file) {
     if (keel::test::onSync) keel::test::onSync(std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(file)));
-    return __real_fsync(file);
+    return 0;
 }
 
 #if !KEEL_IS_SANITIZED
