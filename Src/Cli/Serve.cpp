@@ -81,7 +81,7 @@ std::vector<Planned> readModels(const Arguments& arguments) {
     std::vector<Planned> models;
     for (const std::string& name : arguments.models) {
         const ModelFiles files = filesOf(arguments, name);
-        const ModelConfig config = ModelConfig::read(files);
+        const ModelConfig config = readModel(files);
         const std::string id = idOf(name);
         require(std::ranges::none_of(models, [&](const Planned& other) { return other.name.id == id; }),
                 "two models would both be called '{}'; give one through a link with another name", id);
@@ -118,9 +118,10 @@ void measure(Plan& plan, const DeviceSpec& target) {
 }
 
 /// Few sequences fill their context, so they can share a smaller cache. It is halved until it takes at most half of
-/// the memory that the rest leaves, or has room for only one context.
+/// the memory that the rest leaves, or has room for only one context. Snapshots shrink with it.
 void shrinkCache(Plan& plan, const DeviceSpec& target) {
     GeneratorOptions& options = plan.decoders.generator;
+    const std::optional<int> snapshots = options.snapshots;
     std::int64_t context = 0;
     for (const Planned& model : plan.models) {
         if (model.generates())
@@ -130,6 +131,7 @@ void shrinkCache(Plan& plan, const DeviceSpec& target) {
         const Footprint all = plan.combined();
         if (all.peak() + all.state + driverShare(target) <= target.memoryBytes) return;
         options.cacheTokens = contexts * context;
+        options.snapshots = snapshots.value_or(contexts);
         measure(plan, target);
     }
 }
