@@ -27,7 +27,7 @@ if(KEEL_HAS_CUDA)
             Bidirectional/Bidirectional.cu Bidirectional/OnWarps.cu Bidirectional/QkvRotation.cu
             AttentionGradient/AttentionGradient.cu AttentionGradient/OnWarps.cu Bidirectional/QkvRotationGradient.cu
             DeltaNet/ChunkGradient.cu DeltaNet/DeltaNet.cu DeltaNet/DeltaNetGradient.cu DeltaNet/PrepareChunks.cu
-            DeltaNet/Recurrence.cu DeltaNet/ScanChunks.cu DeltaNet/TileGradient.cu
+            DeltaNet/Recurrence.cu DeltaNet/ScanOnWarps.cu DeltaNet/TileGradient.cu
             Gather/Gather.cu Linear/FewRowLinear.cu Loss/CrossEntropy.cu
             Linear/LinearCuda.cpp Linear/OneRowLinear.cu Linear/Repack.cu Linear/TiledLinear.cu Norm/Norm.cu
             Penalty/Penalty.cu Pointwise/Pointwise.cu Pool/Pool.cu Sampling/Sampling.cu Softmax/Softmax.cu
@@ -40,7 +40,7 @@ if(KEEL_HAS_CUDA)
     add_library(keel-hopper OBJECT Attention/HopperPrefill.cu Bidirectional/OnWarpgroups.cu Linear/DenseLinear.cu)
     target_sources(keel-hopper PRIVATE Convolution/OnWarpgroups.cu Linear/GatedLinear.cu Linear/SwappedLinear.cu)
     target_sources(keel-hopper PRIVATE Convolution/FilterGradientOnWarpgroups.cu Convolution/Persistent.cu)
-    target_sources(keel-hopper PRIVATE AttentionGradient/OnWarpgroups.cu)
+    target_sources(keel-hopper PRIVATE AttentionGradient/OnWarpgroups.cu DeltaNet/ScanOnWarpgroups.cu)
     target_sources(keel-hopper PRIVATE Experts/GroupedOnWarpgroups.cu)
     set_target_properties(keel-hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
     target_include_directories(keel-hopper PRIVATE ${PROJECT_SOURCE_DIR}/Src)

@@ -28,6 +28,11 @@ struct BlockSums {
     __device__ static int rowOf(int i) { return fragmentRow() + i / 2 % 2 * 8; }
     __device__ static int columnOf(int i) { return i / 4 * 8 + fragmentPair() * 2 + i % 2; }
 
+    __device__ void scale(const BlockSums& factors) {
+#pragma unroll
+        for (int i = 0; i < 8; ++i) (*this)[i] *= factors[i];
+    }
+
     /// += a * b^T
     template <class F>
     __device__ void add(const uint4& a, const uint4& b) {
@@ -74,11 +79,6 @@ __device__ uint4 loadSecond(const UnitRows& tile, int row, int column) {
 /// The lane's share of a block in memory.
 __device__ inline uint4& laneOf(std::uint32_t (&block)[warpLanes][4]) {
     return reinterpret_cast<uint4&>(block[laneIndex()]);
-}
-
-__device__ inline uint4 blockIn(const TileFactors::Triangle& triangle, int row, int column) {
-    const uint4 stored = reinterpret_cast<const uint4&>(triangle[TileFactors::blockAt(row, column)][laneIndex()]);
-    return swapMiddle(stored);
 }
 
 /// A block whose rows are all the same 16 of these numbers.

@@ -1,16 +1,13 @@
-// The chunked form backwards, in bf16. With G the gradient of the state after a chunk, and then before it:
-//
-//     dU = scores^T dO + exp(g[last] - g) * K G
-//     dV = solve^T dU
-//     G  = exp(g[last]) * G + Q (exp(g) * dO) - K (exp(g) * dV)
+// The chunked form backwards, in bf16.
 #include "Kernels/DeltaNet/DeltaNetGradient.h"
-#include "Kernels/DeltaNet/Scan.cuh"
+#include "Kernels/DeltaNet/Sigmoid.cuh"
 
 namespace keel::kernels {
 namespace {
 
 using F = __nv_bfloat16;
 
+constexpr int packElements = widePack<F>;
 constexpr int headLanes = chunkedHeadSize / packElements;
 constexpr int normThreads = 256;
 constexpr int normRows = normThreads / headLanes;
@@ -25,7 +22,7 @@ __global__ __launch_bounds__(normThreads) void normGradientKernel(
     const int column = static_cast<int>(threadIdx.x % headLanes * packElements);
     const Pack gains = loadPack<F, packElements>(p.gain, column);
     const int used = p.offsetOf(p.sequences);
-    pdlWaitAndTrigger();
+    pdlWait();  // As in the first kernel, because a scan follows.
 
     Pack dGains{};
 #pragma unroll 2
@@ -47,7 +44,7 @@ __global__ __launch_bounds__(normThreads) void normGradientKernel(
         Pack dRead;
 #pragma unroll
         for (int i = 0; i < packElements; ++i) {
-            const float sigmoid = __fdividef(1, 1 + __expf(-z[i]));
+            const float sigmoid = quickSigmoid(z[i]);
             dz[i] = dy[i] * read[i] * factor * gains[i] * siluSlope(z[i], sigmoid);
             dRead[i] = dy[i] * z[i] * sigmoid * factor;
             if (row < used) dGains[i] += dRead[i] * read[i];
@@ -69,87 +66,14 @@ __global__ __launch_bounds__(normThreads) void normGradientKernel(
     problem.gainParts[std::int64_t{blockIdx.x} * chunkedHeadSize + threadIdx.x] = sum;
 }
 
-__device__ void stepBack(const Chunk& chunk, const ScanStage& stage, const uint4 (&dReads)[tileBlocks],
-                         WarpState& gradient, const WarpValues& dValues) {
-    const TileFactors& factors = stage.factors;
-    BlockSums sums[tileBlocks] = {};
-#pragma unroll
-    for (int depth = 0; depth < headBlocks; ++depth) {
-        const uint4 later = rounded<F>(gradient.blocks[depth]);
-#pragma unroll
-        for (int block = 0; block < tileBlocks; ++block)
-            sums[block].add<F>(later, loadSecond(stage.keys, block, depth));
-    }
-    gradient.scale(factors.sinceStart[(chunk.end - 1) % tileRows]);
-
-    uint4 dChanges[tileBlocks];
-#pragma unroll
-    for (int block = tileBlocks - 1; block >= 0; --block) {
-        const BlockSums sinceStart = acrossBlock(factors.sinceStart, block);
-        const BlockSums untilEnd = acrossBlock(factors.untilEnd, block);
-        const Floats<8> dRead = unpack<F>(dReads[block]);
-        gradient.add<F>(chunk.masked<F>(block, [&](int i) { return sinceStart[i] * dRead[i]; }), stage.queries, block);
-#pragma unroll
-        for (int i = 0; i < 8; ++i) sums[block][i] *= untilEnd[i];
-#pragma unroll
-        for (int later = block; later < tileBlocks; ++later) {
-            sums[block].add<F>(dReads[later], transposed(blockIn(factors.scores, later, block)));
-        }
-        dChanges[block] = chunk.masked<F>(block, [&](int i) { return sums[block][i]; });
-        BlockSums dValue{};
-#pragma unroll
-        for (int later = block; later < tileBlocks; ++later) {
-            dValue.add<F>(dChanges[later], transposed(blockIn(factors.solve, later, block)));
-        }
-        gradient.add<F>(chunk.masked<F>(block, [&](int i) { return -sinceStart[i] * dValue[i]; }), stage.keys, block);
-        dValues.write(chunk, block, rounded<F>(dValue));
-    }
-}
-
-__global__ __launch_bounds__(scanThreads,
-                             2) void scanBackKernel(const __grid_constant__ DeltaNetGradientProblem problem) {
-    extern __shared__ uint4 memory[];
-    auto* const stages = reinterpret_cast<ScanStage*>(memory);
-    const DeltaNetProblem& p = problem.forward;
-    const ChunkScratch scratch{p};
-    const ScanPlace place{p};
-    const WarpValues dReads = place.valuesIn(p, p.y);
-    const WarpValues dValues = place.valuesIn(p, problem.dChannels, 3 * chunkedHeadSize);
-    pdlWaitAndTrigger();
-    place.forSequences(p, [&](int sequence) {
-        const int first = p.offsetOf(sequence);
-        const auto chunkBefore = [&](int end) { return Chunk{max(first, (end - 1) / tileRows * tileRows), end}; };
-        WarpValues::Fetched fetched;
-        const auto fetch = [&](const Chunk& chunk, int turn) {
-            stages[turn].fetch(p, scratch, chunk, place.head, place.keyHead);
-            dReads.fetch(chunk, fetched);
-        };
-        WarpState gradient;
-        Chunk chunk = chunkBefore(p.offsetOf(sequence + 1));
-        fetch(chunk, 0);
-        for (int turn = 0; chunk.end > first; turn ^= 1) {
-            const Chunk next = chunkBefore(chunk.first);
-            uint4 given[tileBlocks];
-            WarpValues::arrange(fetched, given);
-            awaitSharedCopies();
-            if (next.end > first) fetch(next, turn ^ 1);
-            if (chunk.has(tileRows - 1)) {
-                gradient.record<F>(place.recordOf(p, problem.records.tiles, chunk).gradientAfter, place.valueBlock());
-            }
-            stepBack(chunk, stages[turn], given, gradient, dValues);
-            chunk = next;
-        }
-    });
-}
-
 }  // namespace
 
 void chunkGradient(const CudaQueue& queue, const DeltaNetGradientProblem& problem) {
     const DeltaNetProblem& p = problem.forward;
     prepareChunks(queue, p, problem.records);
-    scanChunks(queue, p, problem.records);
+    scanChunks(queue, {p, problem.records});
     launchKernel(queue, normGradientKernel, {ChunkScratch::tilesOf(p) * p.valueHeads, normThreads}, problem);
-    launchKernel(queue, scanBackKernel, ScanPlace::shapeFor(p, 2 * sizeof(ScanStage)), problem);
+    scanChunks(queue, {p, problem.records, problem.dChannels});
     tileGradient(queue, problem);
 }
 

@@ -33,15 +33,19 @@ inline bool hasChunkedSizes(const DeltaNetProblem& p) {
            p.group() <= mostChunkedGroup;
 }
 
-/// What the sequential kernel needs of one value head in one tile.
-struct TileFactors {
-    /// The 16 x 16 blocks of a lower triangle, row by row, each as a second operand in the lanes of a warp.
-    using Triangle = std::uint32_t[10][32][4];
+struct TileDecays {
+    alignas(16) float sinceStart[tileRows];  ///< exp(g)
+    float untilEnd[tileRows];                ///< exp(g[last] - g)
+};
 
-    alignas(16) Triangle solve;
+/// What the sequential kernels need of one value head in one tile.
+struct TileFactors {
+    /// The 16 x 16 blocks of a lower triangle, row by row. Each is four matrices of 8 x 8, down and then across.
+    using Triangle = std::uint32_t[10][4][32];
+
+    Triangle solve;
     Triangle scores;
-    float sinceStart[tileRows];  ///< exp(g)
-    float untilEnd[tileRows];    ///< exp(g[last] - g)
+    TileDecays decays;
 
     KEEL_HOST_DEVICE static constexpr int blockAt(int row, int column) { return row * (row + 1) / 2 + column; }
 };
@@ -99,7 +103,15 @@ struct ChunkRecords {
 void runRecurrence(const CudaQueue& queue, const DeltaNetProblem& problem);
 /// Leaves the factors in the scratch, and V in y, in their type.
 void prepareChunks(const CudaQueue& queue, const DeltaNetProblem& problem, const ChunkRecords& records = {});
-/// Replaces V with O, and makes the stores.
-void scanChunks(const CudaQueue& queue, const DeltaNetProblem& problem, const ChunkRecords& records = {});
+
+/// Goes through each sequence's chunks. Forwards it replaces V with O, and makes the stores. Backwards, y holds dO.
+struct ScanProblem {
+    DeltaNetProblem p;
+    ChunkRecords records;
+    void* dChannels = nullptr;  ///< Given only to go backwards. It receives dV.
+};
+
+void scanChunks(const CudaQueue& queue, const ScanProblem& problem);
+void scanOnWarpgroups(const CudaQueue& queue, const ScanProblem& problem);
 
 }  // namespace keel::kernels

@@ -1,7 +1,8 @@
-#include "Kernels/Cuda/Activate.cuh"
+
 #include "Kernels/Cuda/Packs.cuh"
 #include "Kernels/Cuda/TensorCores.cuh"
 #include "Kernels/DeltaNet/Chunks.h"
+#include "Kernels/DeltaNet/Sigmoid.cuh"
 
 namespace keel::kernels {
 namespace {
@@ -31,8 +32,7 @@ __global__ void gatedNormKernel(const __grid_constant__ DeltaNetProblem p) {
     }
     const float factor = rsqrtf(reduceLanes<1, headLanes>(squares, Sum{}) / chunkedHeadSize + p.normEpsilon);
 #pragma unroll
-    for (int i = 0; i < pack; ++i)
-        y[i] = hasResult ? y[i] * factor * gains[i] * activate(Activation::Silu, gates[i]) : 0;
+    for (int i = 0; i < pack; ++i) y[i] = hasResult ? y[i] * factor * gains[i] * gates[i] * quickSigmoid(gates[i]) : 0;
     if (mark != ChunkScratch::recurrentRow) storePack<T, pack>(p.y, index, y);
 }
 
@@ -42,7 +42,7 @@ void launch(const CudaQueue& queue, const DeltaNetProblem& p) {
     runRecurrence(queue, p);
     if (p.chunks == nullptr) return;
     prepareChunks(queue, p);
-    scanChunks(queue, p);
+    scanChunks(queue, {p});
     withNarrowElement(p.type, [&]<class T>() {
         launchKernel(queue, gatedNormKernel<T>, threadPerPack(p.yIndex(p.rows, 0) / pack), p);
     });

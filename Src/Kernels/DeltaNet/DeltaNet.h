@@ -140,7 +140,8 @@ struct DeltaNetProblem {
     KEEL_HOST_DEVICE std::int32_t storeOf(int row) const {
         if (stores == nullptr) return -1;
         const std::int32_t slot = stores[row];
-        return isLive(row) && slot < slots ? slot : -1;
+        const bool isPadding = !isLive(row);
+        return isPadding || slot >= slots ? -1 : slot;
     }
 };
 

@@ -1,6 +1,7 @@
 #include "Kernels/Cuda/Packs.cuh"
 #include "Kernels/Cuda/Reduce.cuh"
 #include "Kernels/DeltaNet/Edges.h"
+#include "Kernels/DeltaNet/Sigmoid.cuh"
 #include "Kernels/DeltaNet/Sweeps.h"
 
 namespace keel::kernels {
@@ -12,43 +13,56 @@ template <class T>
 struct Elements {
     __device__ static float load(const void* data, std::int64_t index) { return loadElement<T>(data, index); }
     __device__ static void store(void* data, std::int64_t index, float value) { storeElement<T>(data, index, value); }
-    __device__ static float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+    __device__ static float sigmoid(float x) { return quickSigmoid(x); }
 };
 
-/// A matrix in shared memory, of which each thread has a column.
+/// A matrix of which each thread has a column. What lies past its rows stays zero.
 class Columns {
 public:
-    __device__ explicit Columns(float* memory) : own_(memory + threadIdx.x) {}
+    __device__ explicit Columns(float* staged) : staged_(staged) {}
 
     __device__ void clear(int rows, int columns) {
-        rows_ = threadIdx.x < columns ? rows : 0;
+        rows_ = rows;
         columns_ = columns;
-        for (int row = 0; row < rows_; ++row) at(row) = 0;
+        forRows([](int, float& own) { own = 0; });
     }
     __device__ void store(float* to) {
-        for (int row = 0; row < rows_; ++row) to[row * columns_ + threadIdx.x] = at(row);
+        forRows([&](int row, float own) {
+            if (row < rows_ && threadIdx.x < columns_) to[row * columns_ + threadIdx.x] = own;
+        });
     }
     __device__ float dotOf(int column, const float* stored) {
         float sum = 0;
-        for (int row = 0; row < rows_; ++row) sum += at(row) * stored[row * columns_ + column];
+        forRows([&](int row, float own) { sum += own * stored[min(row, rows_ - 1) * columns_ + column]; });
         return sum;
     }
     __device__ void multiply(const float* column, float* product) {
-        float sum = 0;
-#pragma unroll 16
-        for (int row = 0; row < rows_; ++row) sum += column[row] * at(row);
-        product[threadIdx.x] = sum;
+        stage(column);
+        float sums[4] = {};
+        forRows([&](int row, float own) { sums[row % 4] += staged_[row] * own; });
+        product[threadIdx.x] = sums[0] + sums[1] + sums[2] + sums[3];
     }
     __device__ void update(float decay, const float* column, float factor, const float* row) {
-        const float term = rows_ > 0 ? factor * row[threadIdx.x] : 0;
-#pragma unroll 16
-        for (int i = 0; i < rows_; ++i) at(i) = fmaf(column[i], term, decay * at(i));
+        const float term = threadIdx.x < columns_ ? factor * row[threadIdx.x] : 0;
+        stage(column);
+        forRows([&](int i, float& own) { own = fmaf(staged_[i], term, decay * own); });
     }
 
 private:
-    __device__ float& at(int row) { return own_[row * side]; }
+    template <class Body>
+    __device__ void forRows(const Body& body) {
+#pragma unroll
+        for (int row = 0; row < side; ++row) body(row, own_[row]);
+    }
+    __device__ void stage(const float* column) {
+        const float element = threadIdx.x < rows_ ? column[threadIdx.x] : 0;
+        __syncthreads();
+        staged_[threadIdx.x] = element;
+        __syncthreads();
+    }
 
-    float* own_;
+    float own_[side];
+    float* staged_;
     int rows_ = 0;
     int columns_ = 0;
 };
@@ -70,17 +84,10 @@ struct Block : Elements<T> {
     __device__ static void sync() { __syncthreads(); }
 };
 
-struct SweepMemory {
-    float matrix[side * side];
-    float product[side];
-    float gainSums[side];
-};
-
 template <class T>
 __global__ __launch_bounds__(side) void sweepKernel(const __grid_constant__ DeltaNetGradientProblem problem) {
-    extern __shared__ uint4 memory[];
-    SweepMemory& shared = *reinterpret_cast<SweepMemory*>(memory);
-    Block<T> team{{}, Columns{shared.matrix}, shared.product, shared.gainSums};
+    __shared__ __align__(16) float vectors[3][side];
+    Block<T> team{{}, Columns{vectors[0]}, vectors[1], vectors[2]};
     const int heads = problem.forward.valueHeads;
     pdlWaitAndTrigger();
     Sweeps{problem, team, static_cast<int>(blockIdx.x / heads), static_cast<int>(blockIdx.x % heads)}.run();
@@ -109,8 +116,7 @@ void launch(const CudaQueue& queue, const DeltaNetGradientProblem& problem) {
         if (p.mostRecurrentRows == 0) {
             chunkGradient(queue, problem);
         } else {
-            launchKernel(queue, sweepKernel<T>, {std::int64_t{p.sequences} * p.valueHeads, side, sizeof(SweepMemory)},
-                         problem);
+            launchKernel(queue, sweepKernel<T>, {std::int64_t{p.sequences} * p.valueHeads, side}, problem);
         }
         launchKernel(queue, columnKernel<T>, threadPerPack(ChunkScratch::tilesOf(p) * p.convolvedWidth()), problem);
         launchKernel(queue, decayKernel<T>, threadPerPack(problem.headIndex(p.rows, 0)), problem);

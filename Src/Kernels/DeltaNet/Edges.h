@@ -57,29 +57,30 @@ private:
     KEEL_HOST_DEVICE void runRows(int first, int from, int to, int end) {
         float inputs[maxDeltaTaps] = {};  // Both newest first.
         float dSums[maxDeltaTaps] = {};
+        const int allChannels = p_.valueHeads * p_.channels();
         for (int start = from - reach; start < to + reach; start += batch) {
+            // A load under a condition would be waited for at once, so rows out of range read their nearest.
+            const auto nearest = [&](int i) { return start + i < first ? first : lesser(start + i, end - 1); };
             float given[batch];
             float dActivated[batch] = {};
-            for (int i = 0; i < batch; ++i) {
-                const int row = start + i;
-                given[i] = row >= first && row < end ? Elements::load(p_.qkvz, p_.inputIndex(row, column_)) : 0;
-            }
+            for (int i = 0; i < batch; ++i) given[i] = Elements::load(p_.qkvz, p_.inputIndex(nearest(i), column_));
             for (int head = 0; head < heads_; ++head) {
+                const int channel = firstChannel_ + head * p_.channels();
                 for (int i = 0; i < batch; ++i) {
-                    const std::int64_t index = problem_.headIndex(start + i, head) * p_.channels() + firstChannel_;
                     dActivated[i] +=
-                        start + i >= from && start + i < end ? Elements::load(problem_.dChannels, index) : 0;
+                        Elements::load(problem_.dChannels, std::int64_t{nearest(i)} * allChannels + channel);
                 }
             }
             for (int i = 0; i < batch; ++i) {
                 const int row = start + i;
                 float sum = 0;
                 for (int age = reach; age >= 0; --age) {
-                    inputs[age] = age == 0 ? given[i] : inputs[age - 1];
+                    inputs[age] = age > 0 ? inputs[age - 1] : row >= first ? given[i] : 0;
                     if (age > 0) dSums[age] = dSums[age - 1];
                     sum += filter_[age] * inputs[age];
                 }
-                dSums[0] = dActivated[i] * siluSlope(sum, Elements::sigmoid(sum));
+                const float dSum = dActivated[i] * siluSlope(sum, Elements::sigmoid(sum));
+                dSums[0] = row >= from && row < end ? dSum : 0;
                 float dInput = 0;
                 for (int age = 0; age < maxDeltaTaps; ++age) {
                     if (row < to) dFilter_[age] += dSums[0] * inputs[age];

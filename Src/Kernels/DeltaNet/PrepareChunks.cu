@@ -1,7 +1,8 @@
 // All of the chunked form that does not depend on the state. A block has one key head of one tile, and each of its
 // warps has 16 of the rows.
-#include "Kernels/Cuda/Activate.cuh"
+#include "Kernels/Cuda/Fetch.cuh"
 #include "Kernels/DeltaNet/Blocks.cuh"
+#include "Kernels/DeltaNet/Sigmoid.cuh"
 
 namespace keel::kernels {
 namespace {
@@ -48,8 +49,15 @@ __device__ Floats<laneChannels> unpackFour(const uint2& bits) {
     return {values[0], values[1], values[2], values[3]};
 }
 
-/// Calls use(row of the tile, whether to keep it, the lane's four channels, their sum of squares) in the whole warp,
-/// until each of its rows that takes chunks has been kept. `live` has a bit for each of its rows and the three before.
+__device__ unsigned bitsBetween(int from, int to) {
+    const auto below = [](int bit) { return (1U << max(0, min(bit, history + blockSide))) - 1; };
+    return below(to) & ~below(from);
+}
+
+using WarpRows = Floats<laneChannels>[blockSide];
+
+/// Calls use(the lane's four channels in each of the warp's rows, a bit for each row that is valid) until it has had
+/// all of those that take chunks. `live` has a bit for each of the rows and the three before.
 template <class T, class Use>
 __device__ void convolve(const DeltaNetProblem& p, const Shared& shared, int tileStart, unsigned live, int head,
                          int part, const Use& use) {
@@ -65,13 +73,12 @@ __device__ void convolve(const DeltaNetProblem& p, const Shared& shared, int til
         const Owner owner = shared.owners[own + from];
         to = max(owner.end - start, from + 1);
         if (!owner.isChunked) continue;
-        uint2 inputs[history + blockSide];
+        const unsigned present = live & bitsBetween(owner.first - start + history, owner.end - start + history);
+        const T* const first = static_cast<const T*>(p.qkvz) + p.inputIndex(start - history, column);
+        uint2 inputs[history + blockSide] = {};
 #pragma unroll
         for (int i = 0; i < history + blockSide; ++i) {
-            const int row = start + i - history;
-            const T* const input = static_cast<const T*>(p.qkvz) + p.inputIndex(row, column);
-            const bool isOwn = row >= owner.first && row < owner.end && (live >> i & 1) != 0;
-            inputs[i] = isOwn ? *reinterpret_cast<const uint2*>(input) : uint2{};
+            if ((present >> i & 1) != 0) inputs[i] = *reinterpret_cast<const uint2*>(first + i * p.width());
         }
         if (owner.load >= 0 && owner.first > start - history) {
             const T* const kept = static_cast<const T*>(p.histories) + p.historyIndex(owner.load, head) + channel;
@@ -81,29 +88,36 @@ __device__ void convolve(const DeltaNetProblem& p, const Shared& shared, int til
                 if (tap >= 0 && tap < history) inputs[i] = *reinterpret_cast<const uint2*>(kept + tap * p.channels());
             }
         }
+        WarpRows rows{};
 #pragma unroll
         for (int i = 0; i < blockSide; ++i) {
-            Floats<laneChannels> sums{};
-#pragma unroll
-            for (int tap = 0; tap < maxDeltaTaps; ++tap) {
-                const Floats<laneChannels> x = unpackFour<T>(inputs[i + tap]);
-#pragma unroll
-                for (int c = 0; c < laneChannels; ++c) sums[c] += filters[c / 2][c % 2 * maxDeltaTaps + tap] * x[c];
-            }
-            float squares = 0;
 #pragma unroll
             for (int c = 0; c < laneChannels; ++c) {
-                sums[c] = activate(Activation::Silu, sums[c]);
-                squares += sums[c] * sums[c];
+#pragma unroll
+                for (int tap = 0; tap < maxDeltaTaps; ++tap) {
+                    rows[i][c] += filters[c / 2][c % 2 * maxDeltaTaps + tap] * unpackFour<T>(inputs[i + tap])[c];
+                }
+                rows[i][c] *= quickSigmoid(rows[i][c]);
             }
-            use(own + i, i >= from && i < to, sums, squares);
         }
+        use(rows, bitsBetween(from, min(to, blockSide)));
     }
 }
 
-template <class F>
-__device__ uint2 packFour(const Floats<laneChannels>& x, float factor) {
-    return {packPair<F>(x[0] * factor, x[1] * factor), packPair<F>(x[2] * factor, x[3] * factor)};
+/// Returns the factor of the row whose index is the lane's.
+__device__ float toUnitLength(WarpRows& rows) {
+    float own = 0;
+#pragma unroll
+    for (int i = 0; i < blockSide; ++i) {
+        float squares = 0;
+#pragma unroll
+        for (const float x : rows[i].values) squares += x * x;
+        const float factor = rsqrtf(reduceLanes(squares, Sum{}) + unitLengthEpsilon);
+#pragma unroll
+        for (float& x : rows[i].values) x *= factor;
+        if (i == laneIndex()) own = factor;
+    }
+    return own;
 }
 
 /// By one warp, for all the rows of one head.
@@ -111,7 +125,7 @@ template <class T>
 __device__ void sumDecays(const DeltaNetProblem& p, Shared& shared, int tileStart, int head, TileFactors& factors) {
     // A decay below this is as good as zero, and a larger sum would lose the small decays that follow it.
     constexpr float lowest = -32;
-    constexpr float log2e = 1.44269504F;
+
     float* const sums = shared.decaySums[head % p.group()];
     float carried = 0;
 #pragma unroll
@@ -123,7 +137,7 @@ __device__ void sumDecays(const DeltaNetProblem& p, Shared& shared, int tileStar
             gates = DeltaGates::from(loadElement<T>(p.rates, index), loadElement<T>(p.rates, index + p.valueHeads),
                                      p.logRates[head], p.stepBiases[head]);
         }
-        float sum = gates.logDecay * log2e < lowest ? lowest : gates.logDecay * log2e;
+        float sum = gates.logDecay * log2OfE < lowest ? lowest : gates.logDecay * log2OfE;
         const int before = row - shared.firstOfChunk(row);
 #pragma unroll
         for (int distance = 1; distance < warpLanes; distance *= 2) {
@@ -137,8 +151,8 @@ __device__ void sumDecays(const DeltaNetProblem& p, Shared& shared, int tileStar
     }
     __syncwarp();
     for (int row = laneIndex(); row < tileRows; row += warpLanes) {
-        factors.sinceStart[row] = exp2f(sums[row]);
-        factors.untilEnd[row] = exp2f(sums[shared.lastOfChunk(row)] - sums[row]);
+        factors.decays.sinceStart[row] = powerOfTwo(sums[row]);
+        factors.decays.untilEnd[row] = powerOfTwo(sums[shared.lastOfChunk(row)] - sums[row]);
     }
 }
 
@@ -202,8 +216,12 @@ __device__ void factorize(Shared& shared, const Products& products, int member, 
         return columnOf(block, i) <= rowOf(i) && columnOf(block, i) >= firsts[i / 2 % 2];
     };
     const auto write = [&](TileFactors::Triangle& to, int block, const auto& element) {
-        laneOf(to[TileFactors::blockAt(own, block)]) =
-            swapMiddle(blockOf<F>([&](int i) { return sees(block, i) ? element(i) : 0; }));
+#pragma unroll
+        for (int i = 0; i < 8; i += 2) {
+            const float2 pair{element(i), element(i + 1)};
+            to[TileFactors::blockAt(own, block)][i / 2][laneIndex()] =
+                packPair<F>(sees(block, i) ? pair.x : 0, sees(block, i + 1) ? pair.y : 0);
+        }
     };
 
     BlockSums below;
@@ -214,7 +232,7 @@ __device__ void factorize(Shared& shared, const Products& products, int member, 
         BlockSums decays;
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
-            decays[i] = exp2f(g[rowOf(i)] - earlier[i]);
+            decays[i] = powerOfTwo(g[rowOf(i)] - earlier[i]);
             const float term = strengths[rowOf(i)] * decays[i] * products.keys[block][i];
             below[i] = sees(block, i) && columnOf(block, i) != rowOf(i) && isfinite(term) ? term : 0;
         }
@@ -274,7 +292,8 @@ __global__ __launch_bounds__(threads, 4) void prepareKernel(const __grid_constan
     const int asked = tileStart + warpIndex() * blockSide + laneIndex() - history;
     const unsigned live = __ballot_sync(wholeWarp, asked >= 0 && asked < p.rows && p.isLive(asked));
     const bool hasChunks = __syncthreads_or(owner.isChunked) != 0;
-    pdlWaitAndTrigger();
+    // With no trigger, the scan starts on an empty GPU, and its few blocks get a multiprocessor each.
+    pdlWait();
     if (row < tileRows && keyHead == 0) {
         scratch.stores[tileStart + row] = store;
         scratch.chunkEnds[tileStart + row] = owner.isChunked ? tileStart + shared.lastOfChunk(row) + 1
@@ -282,6 +301,12 @@ __global__ __launch_bounds__(threads, 4) void prepareKernel(const __grid_constan
                                                              : ChunkScratch::paddingRow;
     }
     if (!hasChunks) return;
+    if (const int asked = tileStart + row / 2; asked < p.rows) {
+        for (int part = 0; part < 2 + p.group(); ++part) {
+            const int column = p.columnOf(firstHead + max(part - 2, 0), min(part, 2) * chunkedHeadSize);
+            prefetchToL2(static_cast<const T*>(p.qkvz) + p.inputIndex(asked, column + row % 2 * chunkedHeadSize / 2));
+        }
+    }
 
     TileFactors* const factors = scratch.factors + (std::int64_t{tile} * p.valueHeads + firstHead);
     if constexpr (leavesRecords<F>) records += std::int64_t{tile} * p.valueHeads + firstHead;
@@ -292,28 +317,33 @@ __global__ __launch_bounds__(threads, 4) void prepareKernel(const __grid_constan
             records[member].strengths[row] = shared.strengths[member][row];
         }
     }
+    const int firstRow = warpIndex() * blockSide;
     const int column = laneIndex() * laneChannels;
 #pragma unroll 1
-    for (int member = 0; member < p.group(); ++member) {
-        auto* const values = static_cast<F*>(p.y) + p.yIndex(tileStart, firstHead + member) + column;
-        convolve<T>(p, shared, tileStart, live, firstHead + member, 2,
-                    [&](int row, bool isKept, const Floats<laneChannels>& x, float) {
-                        if (isKept) *reinterpret_cast<uint2*>(values + row * p.yWidth()) = packFour<F>(x, 1);
-                    });
-    }
-#pragma unroll 1
-    for (int part = 0; part < 2; ++part) {
-        std::uint16_t* const units =
-            scratch.units + ChunkScratch::unitIndex(p, tile, keyHead) + part * tileRows * chunkedHeadSize + column;
-        convolve<T>(p, shared, tileStart, live, firstHead, part,
-                    [&](int row, bool isKept, const Floats<laneChannels>& x, float squares) {
-                        const float overLength = rsqrtf(reduceLanes(squares, Sum{}) + unitLengthEpsilon);
-                        const uint2 unit = packFour<F>(x, overLength);
-                        if (!isKept) return;
-                        if (leavesRecords<F> && laneIndex() == 0) records->overLengths[part][row] = overLength;
-                        reinterpret_cast<uint2&>(shared.units[part][row][column]) = unit;
-                        *reinterpret_cast<uint2*>(units + row * chunkedHeadSize) = unit;
-                    });
+    for (int part = 0; part < 2 + p.group(); ++part) {
+        const bool isValue = part >= 2;
+        const int head = firstHead + max(part - 2, 0);
+        const int stride = isValue ? p.yWidth() : chunkedHeadSize;
+        std::uint16_t* const first =
+            (isValue ? static_cast<std::uint16_t*>(p.y) + p.yIndex(tileStart, head)
+                     : scratch.units + ChunkScratch::unitIndex(p, tile, keyHead) + part * tileRows * chunkedHeadSize) +
+            (firstRow * stride + column);
+        convolve<T>(p, shared, tileStart, live, head, min(part, 2), [&](WarpRows& rows, unsigned valid) {
+            if (!isValue) {
+                const float factor = toUnitLength(rows);
+                if (leavesRecords<F> && (valid >> laneIndex() & 1) != 0) {
+                    records->overLengths[part][firstRow + laneIndex()] = factor;
+                }
+            }
+#pragma unroll
+            for (int i = 0; i < blockSide; ++i) {
+                const uint2 four{packPair<F>(rows[i][0], rows[i][1]), packPair<F>(rows[i][2], rows[i][3])};
+                if ((valid >> i & 1) != 0) *reinterpret_cast<uint2*>(first + i * stride) = four;
+                if ((valid >> i & 1) != 0 && !isValue) {
+                    reinterpret_cast<uint2&>(shared.units[part][firstRow + i][column]) = four;
+                }
+            }
+        });
     }
     __syncthreads();
     Products products;

@@ -1,17 +1,16 @@
 // The delta rule a row at a time, with the convolution before it and the norm after it. A block keeps one head's state
 // in its registers, a row of keys for each value, so that a warp needs no other to take a step.
-#include "Kernels/Cuda/Activate.cuh"
-#include "Kernels/Cuda/Reduce.cuh"
-#include "Kernels/DeltaNet/Chunks.h"
 
-#include "Devices/Cuda/Elements.cuh"
+#include "Kernels/Cuda/TensorCores.cuh"
+#include "Kernels/DeltaNet/Chunks.h"
+#include "Kernels/DeltaNet/Sigmoid.cuh"
 
 namespace keel::kernels {
 namespace {
 
 constexpr int side = maxDeltaHeadSize;
 constexpr int threads = 2 * side;
-constexpr int stagedRows = 4;
+
 constexpr int keyLanes = 8;
 constexpr int ownValues = 4;
 constexpr int ownPacks = side / keyLanes / 4;
@@ -20,6 +19,7 @@ struct StagedRow {
     alignas(16) float queryAndKey[2][side];  ///< Not yet at unit length.
     float value[side];
     float read[side];
+    float gate[side];  ///< With the gain.
     float squares[2][side / warpLanes];
     float strength;
     float decay;
@@ -35,6 +35,14 @@ __device__ float overLength(const float* squares) {
     return rsqrtf(shares.x + shares.y + shares.z + shares.w + unitLengthEpsilon);
 }
 
+/// A load under a condition would be waited for at once, so an element that is not wanted is read from `instead`.
+template <class T>
+__device__ float loadOrZero(bool isWanted, const void* data, std::int64_t index, const void* instead) {
+    const T* address = isWanted ? static_cast<const T*>(data) + index : static_cast<const T*>(instead);
+    const float value = static_cast<float>(__ldcg(address));
+    return isWanted ? value : 0;
+}
+
 /// One channel of the convolution. A shorter filter starts with zeros, and a channel that the head lacks gives zeros.
 template <class T>
 class Channel {
@@ -44,9 +52,9 @@ public:
 #pragma unroll
         for (int age = 0; age < maxDeltaTaps; ++age) {
             const int tap = p.taps - 1 - age;
-            if (!exists || tap < 0) continue;
-            filter_[age] = loadElement<T>(p.filters, std::int64_t{column_} * p.taps + tap);
-            if (slot >= 0 && tap > 0) inputs_[age] = loadElement<T>(p.histories, historyIndex(p, slot, head, age));
+            filter_[age] = loadOrZero<T>(exists && tap >= 0, p.filters, column_ * p.taps + tap, p.gain);
+            inputs_[age] =
+                loadOrZero<T>(exists && slot >= 0 && tap > 0, p.histories, historyIndex(p, slot, head, age), p.gain);
         }
     }
 
@@ -59,7 +67,7 @@ public:
             inputs_[age] = age == 0 ? input : inputs_[age - 1];
             if (age < p.taps) sum += filter_[age] * inputs_[age];
         }
-        return activate(Activation::Silu, sum);
+        return sum * quickSigmoid(sum);
     }
 
     __device__ void store(const DeltaNetProblem& p, std::int32_t slot, int head) const {
@@ -151,11 +159,19 @@ private:
     float4 packs_[ownValues][ownPacks] = {};
 };
 
-__device__ float normFactor(const DeltaNetProblem& p, const StagedRow& row) {
+/// By one warp.
+template <class T>
+__device__ void writeRow(const DeltaNetProblem& p, const StagedRow& row, bool isLive, std::int64_t first) {
     const float scale = overLength(row.squares[0]) * rsqrtf(static_cast<float>(p.keySize));
     const float4 x = packAt(row.read, laneIndex());
-    const float squares = reduceLanes(x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w, Sum{});
-    return scale * rsqrtf(__fdividef(squares * scale * scale, static_cast<float>(p.valueSize)) + p.normEpsilon);
+    const float squares = reduceLanes(x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w, Sum{}) * scale * scale;
+    const float factor = scale * rsqrtf(__fdividef(squares, static_cast<float>(p.valueSize)) + p.normEpsilon);
+#pragma unroll
+    for (int run = 0; run < side; run += warpLanes) {
+        const int i = run + laneIndex();
+        const float y = row.read[i] * factor * row.gate[i];
+        if (i < p.valueSize) storeElement<T>(p.y, first + i, isLive ? y : 0);
+    }
 }
 
 template <class T>
@@ -167,72 +183,79 @@ __device__ void zeroPadding(const DeltaNetProblem& p, int head) {
     }
 }
 
-/// The first half of the threads have an element each of q and v, and the second half of k, z and y.
+/// The first half of the threads have an element each of q and v, and the second half of k and z.
 ///
 /// It reads the states early and never fences, because only this node writes them, and a run's first node is not
 /// started early.
-template <class T>
-__global__ __launch_bounds__(threads, 2) void recurrenceKernel(const __grid_constant__ DeltaNetProblem p) {
+template <class T, bool IsUsualStep>
+__global__ __launch_bounds__(threads, 2) void recurrenceKernel(DeltaNetProblem p) {
+    // A step is mostly a chain of latencies, and knowing these halves its instructions.
+    if constexpr (IsUsualStep) {
+        p.keySize = p.valueSize = side;
+        p.taps = maxDeltaTaps;
+        __builtin_assume(p.positions != nullptr && p.loads != nullptr && p.stores != nullptr);
+    }
+    __builtin_assume(threadIdx.x < threads);
+    constexpr int stagedRows = IsUsualStep ? 1 : 4;
     __shared__ StagedRow staged[stagedRows];
     const int sequence = static_cast<int>(blockIdx.x / p.valueHeads);
     const int head = static_cast<int>(blockIdx.x % p.valueHeads);
-    if (sequence == p.sequences) {
+    if (!IsUsualStep && sequence == p.sequences) {
         pdlWaitAndTrigger();
         return zeroPadding<T>(p, head);
     }
-    const int first = p.offsetOf(sequence);
-    const int end = p.offsetOf(sequence + 1);
+    const int first = IsUsualStep ? sequence : p.offsetOf(sequence);
+    const int end = IsUsualStep ? first + 1 : p.offsetOf(sequence + 1);
     const std::int32_t slot = p.loadOf(sequence);
-    if (end <= first || end - first > p.mostRecurrentRows) return pdlWaitAndTrigger();
+    if (!IsUsualStep && (end <= first || end - first > p.mostRecurrentRows)) return pdlWaitAndTrigger();
 
     StateShare state;
     if (slot >= 0) state.load(p, p.stateOf(slot, head));
-    const int half = static_cast<int>(threadIdx.x / side);
+    // Lane i asks about row i.
+    const auto askedFrom = [&](int start) { return min(start + laneIndex(), end - 1); };
+    bool isAskedLive = p.isLive(askedFrom(first));
+    std::int32_t store = p.storeOf(askedFrom(first));
+    const int half = uniformWarpIndex() / (side / warpLanes);
     const int element = static_cast<int>(threadIdx.x % side);
-    const bool writesY = half == 1 && element < p.valueSize;
+    const bool hasGate = half == 1 && element < p.valueSize;
     Channel<T> queryOrKey{p, head, half * p.keySize + element, element < p.keySize, slot};
     Channel<T> value{p, head, 2 * p.keySize + element, half == 0 && element < p.valueSize, slot};
-    const int secondColumn = writesY ? p.convolvedWidth() + head * p.valueSize + element : value.column();
-    const float gain = writesY ? loadElement<T>(p.gain, element) : 0;
+    const int secondColumn = hasGate ? p.convolvedWidth() + head * p.valueSize + element : value.column();
+    const float gain = loadOrZero<T>(hasGate, p.gain, element, p.gain);
     const float logRate = p.logRates[head];
     const float stepBias = p.stepBiases[head];
+    pdlWaitAndTrigger();
 
-    for (int start = first; start < end; start += stagedRows) {
-        const int count = min(stagedRows, end - start);
-        // Lane i asks about row i.
-        const bool isLive = laneIndex() < count && p.isLive(start + laneIndex());
-        const std::int32_t store = isLive ? p.storeOf(start + laneIndex()) : -1;
-        const unsigned liveRows = __ballot_sync(wholeWarp, isLive);
-        if (start == first) pdlWaitAndTrigger();
-
+    for (int start = first;;) {
+        const int count = IsUsualStep ? 1 : min(stagedRows, end - start);
+        const unsigned liveRows = __ballot_sync(wholeWarp, isAskedLive);
+        const auto isLive = [&](int i) { return i < count && (liveRows >> i & 1) != 0; };
         float inputs[stagedRows][2];
 #pragma unroll
         for (int i = 0; i < stagedRows; ++i) {
             const auto inputAt = [&](int column) {
-                return (liveRows >> i & 1) != 0 && column >= 0 ? loadElement<T>(p.qkvz, p.inputIndex(start + i, column))
-                                                               : 0;
+                return loadOrZero<T>(isLive(i) && column >= 0, p.qkvz, p.inputIndex(start + i, column), p.gain);
             };
             inputs[i][0] = inputAt(queryOrKey.column());
             inputs[i][1] = inputAt(secondColumn);
         }
-        if (warpIndex() == threads / warpLanes - 1 && laneIndex() < count) {
-            DeltaGates gates;
-            if (isLive) {
-                const std::int64_t index = p.rateIndex(start + laneIndex(), head);
-                gates = DeltaGates::from(loadElement<T>(p.rates, index), loadElement<T>(p.rates, index + p.valueHeads),
-                                         logRate, stepBias);
-            }
+        if (uniformWarpIndex() == threads / warpLanes - 1 && laneIndex() < count) {
+            const std::int64_t index = p.rateIndex(start + laneIndex(), head);
+            DeltaGates gates = DeltaGates::from(loadElement<T>(p.rates, index),
+                                                loadElement<T>(p.rates, index + p.valueHeads), logRate, stepBias);
+            if (!isLive(laneIndex())) gates = {};
             staged[laneIndex()].strength = gates.strength;
             staged[laneIndex()].decay = gates.decay();
             staged[laneIndex()].store = store;
         }
-        if (start != first) __syncthreads();  // The norms of the rows before have read their squares.
+        if (start != first) __syncthreads();  // The rows before have been written.
 #pragma unroll
         for (int i = 0; i < stagedRows; ++i) {
             if (i >= count) break;
             const float x = queryOrKey.next(p, inputs[i][0]);
             staged[i].queryAndKey[half][element] = x;
             if (half == 0) staged[i].value[element] = value.next(p, inputs[i][1]);
+            if (half == 1) staged[i].gate[element] = gain * inputs[i][1] * quickSigmoid(inputs[i][1]);
             const float squares = reduceLanes(x * x, Sum{});
             if (laneIndex() == 0) staged[i].squares[half][element / warpLanes] = squares;
             if (const std::int32_t to = __shfl_sync(wholeWarp, store, i); to >= 0) {
@@ -247,13 +270,12 @@ __global__ __launch_bounds__(threads, 2) void recurrenceKernel(const __grid_cons
             if (staged[i].store >= 0) state.store(p, p.stateOf(staged[i].store, head));
         }
         __syncthreads();
-#pragma unroll
-        for (int i = 0; i < stagedRows; ++i) {
-            if (i >= count || half == 0) break;
-            const float y =
-                staged[i].read[element] * normFactor(p, staged[i]) * gain * activate(Activation::Silu, inputs[i][1]);
-            if (writesY) storeElement<T>(p.y, p.yIndex(start + i, head) + element, (liveRows >> i & 1) != 0 ? y : 0);
-        }
+        if (const int i = uniformWarpIndex(); i < count)
+            writeRow<T>(p, staged[i], isLive(i), p.yIndex(start + i, head));
+        start += count;
+        if (IsUsualStep || start == end) return;
+        isAskedLive = p.isLive(askedFrom(start));
+        store = p.storeOf(askedFrom(start));
     }
 }
 
@@ -265,7 +287,10 @@ void runRecurrence(const CudaQueue& queue, const DeltaNetProblem& p) {
     const LaunchShape shape{.blocks = (std::int64_t{p.sequences} + (zeroesPadding ? 1 : 0)) * p.valueHeads,
                             .threads = threads,
                             .sharesMultiprocessor = true};
-    withElement(p.type, [&]<class T>() { launchKernel(queue, recurrenceKernel<T>, shape, p); });
+    if (p.offsets == nullptr && p.type != DType::F32 && hasChunkedSizes(p)) {
+        return withNarrowElement(p.type, [&]<class T>() { launchKernel(queue, recurrenceKernel<T, true>, shape, p); });
+    }
+    withElement(p.type, [&]<class T>() { launchKernel(queue, recurrenceKernel<T, false>, shape, p); });
 }
 
 }  // namespace keel::kernels

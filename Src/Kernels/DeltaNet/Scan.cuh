@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "Kernels/Cuda/Fetch.cuh"
+#include "Kernels/Cuda/Hopper.cuh"
 #include "Kernels/DeltaNet/Blocks.cuh"
 
-// What the kernels that go through a sequence's chunks share. Everything is transposed, so that a warp's 16 values of
-// the state are the rows of its sums, and each product's result is the first operand of the next. Warps share only what
-// they read.
+// What the kernels that go through a sequence's chunks share. Everything is transposed, so that a block's 64 values of
+// the state are the rows of its sums, and each product's result is the first operand of the next.
+//
+// A `Products` says how to multiply: start<F, Layout>(sums, blocks, panels) adds blocks * panels to the sums, and may
+// return at once; await<Later>(sums) waits for it, when that many more have been started; and share() comes between
+// copies to the panels and the barrier after them.
 namespace keel::kernels {
 
 inline constexpr int scanWarps = 4;
@@ -38,32 +41,82 @@ struct Chunk {
     }
 };
 
-struct ScanStage {
-    alignas(16) UnitRows queries;
-    UnitRows keys;
-    TileFactors factors;
+/// Whether a product's second operand is transposed, and whether it is stored as a lower triangle.
+enum class Layout : std::uint8_t { Plain, Transposed, Triangle, TransposedTriangle };
+
+template <Layout Of>
+inline constexpr bool isTransposed = Of == Layout::Transposed || Of == Layout::TransposedTriangle;
+
+using TilePanel = Panel<std::uint16_t, tileRows>;
+
+/// Where the pack from this column on is, in a run of swizzled panels.
+template <class Panels>
+__device__ auto* packIn(Panels* panels, int row, int column) {
+    return &panels[column / panelWidth].rows[row][(column % panelWidth) ^ (row % 8 * packElements)];
+}
+
+/// Room for the factors of two chunks.
+struct ScanStages {
+    struct Panels {
+        TilePanel queries[2];
+        TilePanel keys[2];
+        TilePanel solve[1];
+        TilePanel scores[1];
+    };
+
+    Panels panels[2];
+    TileDecays decays[2];
+    uint4 loadedHistory[maxDeltaTaps - 1][3 * chunkedHeadSize / packElements / scanBlocksPerHead];
+
+    /// Nothing else writes above the diagonals.
+    __device__ void clearTriangles() {
+        for (Panels& stage : panels) {
+            for (int i = threadIdx.x; i < 2 * sizeof(TilePanel) / sizeof(uint4); i += scanThreads) {
+                reinterpret_cast<uint4*>(stage.solve)[i] = {};
+            }
+        }
+    }
 
     /// Starts the copies. Rows outside the chunk arrive as zeros.
-    __device__ void fetch(const DeltaNetProblem& p, const ChunkScratch& scratch, const Chunk& chunk, int head,
-                          int keyHead) {
+    __device__ void fetch(int turn, const uint4* units, const TileFactors& factors, const Chunk& chunk) {
         constexpr int rowPacks = chunkedHeadSize / packElements;
-        constexpr int factorPacks = sizeof(TileFactors) / sizeof(uint4);
-        const std::int64_t index = ChunkScratch::unitIndex(p, chunk.tile(), keyHead);
-        const uint4* const units = reinterpret_cast<const uint4*>(scratch.units + index) + threadIdx.x;
+        Panels& to = panels[turn];
 #pragma unroll
         for (int first = 0; first < tileRows; first += scanThreads / rowPacks) {
-            const int row = first + static_cast<int>(threadIdx.x / rowPacks);
+            const int row = static_cast<int>(threadIdx.x / rowPacks);
             const int column = static_cast<int>(threadIdx.x % rowPacks * packElements);
-            copyToShared(&queries[row][column], units + first * rowPacks, chunk.has(row));
-            copyToShared(&keys[row][column], units + (tileRows + first) * rowPacks, chunk.has(row));
+            const uint4* const from = units + threadIdx.x + first * rowPacks;
+            copyToShared(packIn(to.queries, row, column) + first * panelWidth, from, chunk.has(first + row));
+            copyToShared(packIn(to.keys, row, column) + first * panelWidth, from + tileRows * rowPacks,
+                         chunk.has(first + row));
         }
+        // A warp copies every other block of one triangle.
+        const bool isScores = warpIndex() % 2 != 0;
         const auto* const from =
-            reinterpret_cast<const uint4*>(scratch.factors + (std::int64_t{chunk.tile()} * p.valueHeads + head));
+            reinterpret_cast<const uint4*>(isScores ? factors.scores : factors.solve) + laneIndex();
 #pragma unroll
-        for (int first = 0; first < factorPacks; first += scanThreads) {
-            const int pack = first + static_cast<int>(threadIdx.x);
-            if (pack < factorPacks) copyToShared(reinterpret_cast<uint4*>(&factors) + pack, from + pack, true);
+        for (int down = 0; down < tileBlocks; ++down) {
+#pragma unroll
+            for (int across = 0; across <= down; ++across) {
+                const int block = TileFactors::blockAt(down, across);
+                if (block % 2 != warpIndex() / 2) continue;
+                copyToShared(packIn(isScores ? to.scores : to.solve, laneIndex() % 16,
+                                    across * blockSide + laneIndex() / 16 * 8) +
+                                 down * blockSide * panelWidth,
+                             from + block * warpLanes, true);
+            }
         }
+        if (threadIdx.x < sizeof(TileDecays) / sizeof(uint4)) {
+            copyToShared(reinterpret_cast<uint4*>(&decays[turn]) + threadIdx.x,
+                         reinterpret_cast<const uint4*>(&factors.decays) + threadIdx.x, true);
+        }
+    }
+
+    /// For this thread's copies. It comes ahead of a step's stores, which its fence would wait for.
+    template <class Products>
+    __device__ static void await() {
+        asm volatile("cp.async.wait_all;" ::: "memory");
+        Products::share();
     }
 };
 
@@ -116,19 +169,14 @@ struct WarpState {
         }
     }
 
-    /// Adds the products of these values and the vectors of the same rows.
+    /// As first operands. The record, if any, has the values in the order of WarpValues.
     template <class F>
-    __device__ void add(const uint4& values, const UnitRows& vectors, int block) {
+    __device__ void round(uint4 (&to)[headBlocks], TileRecord::Matrix* record, int valueBlock) const {
 #pragma unroll
-        for (int keys = 0; keys < headBlocks; ++keys)
-            blocks[keys].add<F>(values, loadSecond<true>(vectors, block, keys));
-    }
-
-    /// The values are in the order of WarpValues.
-    template <class F>
-    __device__ void record(TileRecord::Matrix& matrix, int valueBlock) const {
-#pragma unroll
-        for (int keys = 0; keys < headBlocks; ++keys) laneOf(matrix[valueBlock][keys]) = rounded<F>(blocks[keys]);
+        for (int keys = 0; keys < headBlocks; ++keys) {
+            to[keys] = rounded<F>(blocks[keys]);
+            if (record != nullptr) laneOf((*record)[valueBlock][keys]) = to[keys];
+        }
     }
 };
 
@@ -145,10 +193,10 @@ struct ScanPlace {
           part(static_cast<int>(blockIdx.x % scanBlocksPerHead)),
           keyHead(head / p.group()) {}
 
-    static LaunchShape shapeFor(const DeltaNetProblem& p, std::size_t sharedBytes) {
+    static LaunchShape shapeFor(const DeltaNetProblem& p) {
         constexpr int mostTeams = 16;
         const int teams = std::min({p.sequences, p.rows / (p.mostRecurrentRows + 1), mostTeams});
-        return {std::int64_t{teams} * p.valueHeads * scanBlocksPerHead, scanThreads, sharedBytes, true};
+        return {std::int64_t{teams} * p.valueHeads * scanBlocksPerHead, scanThreads, sizeof(ScanStages), true};
     }
 
     __device__ int valueBlock() const { return part * scanWarps + warpIndex(); }
@@ -162,8 +210,20 @@ struct ScanPlace {
         return records[std::int64_t{chunk.tile()} * p.valueHeads + head];
     }
 
+    __device__ void fetch(const DeltaNetProblem& p, const Chunk& chunk, ScanStages& stages, int turn) const {
+        const ChunkScratch scratch{p};
+        const std::uint16_t* const units = scratch.units + ChunkScratch::unitIndex(p, chunk.tile(), keyHead);
+        stages.fetch(turn, reinterpret_cast<const uint4*>(units),
+                     scratch.factors[std::int64_t{chunk.tile()} * p.valueHeads + head], chunk);
+    }
+
+    /// All of a kernel: it calls body(sequence, stages) for each of the block's sequences.
     template <class Body>
     __device__ void forSequences(const DeltaNetProblem& p, const Body& body) const {
+        extern __shared__ __align__(1024) uint4 memory[];
+        ScanStages& stages = *reinterpret_cast<ScanStages*>(memory);
+        stages.clearTriangles();
+        pdlWaitAndTrigger();
         int untilOwn = team;
         for (int first = 0; first < p.sequences; first += warpLanes) {
             const int asked = first + laneIndex();
@@ -171,7 +231,7 @@ struct ScanPlace {
             for (unsigned left = __ballot_sync(wholeWarp, isLong); left != 0; left &= left - 1) {
                 if (untilOwn-- > 0) continue;
                 __syncthreads();  // The sequence before has finished with the stages.
-                body(first + __ffs(static_cast<int>(left)) - 1);
+                body(first + __ffs(static_cast<int>(left)) - 1, stages);
                 untilOwn = static_cast<int>(gridDim.x / scanBlocksPerHead / p.valueHeads) - 1;
             }
         }

@@ -8,6 +8,7 @@
 //
 // Only the tile's first chunk has an S, and only its last a G. Each warp has 16 of the keys' columns.
 #include "Kernels/Cuda/Fetch.cuh"
+#include "Kernels/Cuda/RunningSoftmax.cuh"
 #include "Kernels/DeltaNet/Blocks.cuh"
 #include "Kernels/DeltaNet/DeltaNetGradient.h"
 
@@ -36,8 +37,11 @@ struct Shared {
         UnitRows dReads;
         Dots dots[headBlocks];
     };
+    float3 totals[tileRows];                      ///< Of those.
     uint4 weights[2][triangleBlocks][warpLanes];  ///< W and -M.
     float decaySums[tileRows];
+    float strengths[tileRows];
+    float overLengths[2][tileRows];
     float fromState[tileRows];  ///< exp(g) in the first chunk, and zero elsewhere.
     float toState[tileRows];    ///< exp(g[last] - g) in the last chunk.
     std::int32_t chunkEnds[tileRows];
@@ -64,7 +68,6 @@ public:
 
     __device__ void run() {
         if (rows_ <= 0) return;
-        fetch();
         uint4 state[headBlocks];
         uint4 gradient[headBlocks];
 #pragma unroll
@@ -72,12 +75,15 @@ public:
             state[values] = laneOf(record_.stateBefore[values][warpIndex()]);
             gradient[values] = rows_ == tileRows ? laneOf(record_.gradientAfter[values][warpIndex()]) : uint4{};
         }
+        fetch();
         awaitSharedCopies();
         findWeights();
         const float ofStates = addAcrossTiles(state, gradient);
         __syncthreads();
         addWithinTile();
         shareDots(ofStates);
+        __syncthreads();
+        if (threadIdx.x < tileRows) shared_.totals[threadIdx.x] = dotsOf(static_cast<int>(threadIdx.x));
         __syncthreads();
         writeChannels();
         if (warpIndex() == 0) writeDecays();
@@ -111,10 +117,18 @@ private:
         if (const int row = static_cast<int>(threadIdx.x); row < tileRows) {
             const std::int32_t* const ends = scratch.chunkEnds + start_;
             const TileFactors& factors = scratch.factors[blockIdx.x];
-            shared_.chunkEnds[row] = ends[row];
-            shared_.decaySums[row] = record_.decaySums[row];
-            shared_.fromState[row] = ends[row] == ends[0] ? factors.sinceStart[row] : 0;
-            shared_.toState[row] = ends[row] == start_ + tileRows ? factors.untilEnd[row] : 0;
+            const auto& overLengths = (&record_ - head_ % p_.group())->overLengths;
+            const float2 own = row < rows_ ? float2{overLengths[0][row], overLengths[1][row]} : float2{};
+            const float2 decays{factors.decays.sinceStart[row], factors.decays.untilEnd[row]};
+            const float2 gates{record_.strengths[row], record_.decaySums[row]};
+            const int2 end{ends[row], ends[0]};
+            shared_.overLengths[0][row] = own.x;
+            shared_.overLengths[1][row] = own.y;
+            shared_.strengths[row] = gates.x;
+            shared_.chunkEnds[row] = end.x;
+            shared_.decaySums[row] = gates.y;
+            shared_.fromState[row] = end.x == end.y ? decays.x : 0;
+            shared_.toState[row] = end.x == start_ + tileRows ? decays.y : 0;
         }
     }
 
@@ -136,12 +150,12 @@ private:
                 const int row = rowOf(down, i);
                 const int column = across * blockSide + BlockSums::columnOf(i);
                 if (isM && column == row && row < rows_) {
-                    const float strength = record_.strengths[row];
+                    const float strength = shared_.strengths[row];
                     storeElement<F>(problem_.dRates, p_.rateIndex(start_ + row, head_),
                                     strength == 0 ? 0 : sums[i] / strength * (1 - strength));
                 }
                 const bool sees = column + isM <= row && shared_.chunkEnds[column] == shared_.chunkEnds[row];
-                const float decay = exp2f(shared_.decaySums[row] - shared_.decaySums[column]);
+                const float decay = powerOfTwo(shared_.decaySums[row] - shared_.decaySums[column]);
                 return sees ? decay * (isM ? -sums[i] : sums[i]) : 0;
             });
         }
@@ -231,7 +245,6 @@ private:
 
     /// Back through the scaling to unit length.
     __device__ void writeChannels() const {
-        const auto& overLengths = (&record_ - head_ % p_.group())->overLengths;
 #pragma unroll
         for (int block = 0; block < tileBlocks; ++block) {
             const Floats<8> queries = ownOf(shared_.queries, block);
@@ -240,8 +253,8 @@ private:
             for (int half = 0; half < 2; ++half) {
                 const int row = rowOf(block, 2 * half);
                 if (row >= rows_) continue;
-                const float3 dots = dotsOf(row);
-                const float2 factors{overLengths[0][row], overLengths[1][row]};
+                const float3 dots = shared_.totals[row];
+                const float2 factors{shared_.overLengths[0][row], shared_.overLengths[1][row]};
                 const auto dQuery = [&](int i) { return factors.x * (dQueries_[block][i] - dots.x * queries[i]); };
                 const auto dKey = [&](int i) {
                     return factors.y * (dRead_[block][i] + dWritten_[block][i] - (dots.y + dots.z) * keys[i]);
@@ -263,7 +276,7 @@ private:
         for (int half = 1; half >= 0; --half) {
             const int row = half * warpLanes + laneIndex();
             const int after = shared_.chunkEnds[row] - start_ - row - 1;
-            const float3 dots = dotsOf(row);
+            const float3 dots = shared_.totals[row];
             float sum = dots.x + dots.y - dots.z;
             for (int distance = 1; distance < warpLanes; distance *= 2) {
                 const float later = __shfl_down_sync(wholeWarp, sum, distance);

@@ -1,22 +1,15 @@
-// The sequential part of the chunked form.
+#pragma once
+
 #include "Kernels/DeltaNet/Scan.cuh"
 
 namespace keel::kernels {
-namespace {
 
-constexpr int history = maxDeltaTaps - 1;
-/// The blocks of a head share out the channels of its history.
-constexpr int historyPacks = 3 * chunkedHeadSize / packElements / scanBlocksPerHead;
-
-struct Shared {
-    ScanStage stages[2];
-    uint4 loadedHistory[history][historyPacks];
-};
-
-template <class F>
+/// The sequential part of the chunked form, for one block's share of one head of one sequence.
+template <class Products, class F>
 class HeadScan {
 public:
-    __device__ HeadScan(const DeltaNetProblem& p, const ChunkRecords& records, const ScanPlace& place, Shared& shared)
+    __device__ HeadScan(const DeltaNetProblem& p, const ChunkRecords& records, const ScanPlace& place,
+                        ScanStages& shared)
         : p_(p), records_(records), place_(place), shared_(shared), values_(place.valuesIn(p, p.y)) {}
 
     __device__ void run(int sequence) {
@@ -28,78 +21,82 @@ public:
         const auto chunkFrom = [&](int row, int marked) {
             return Chunk{row, min(max(marked, row + 1), min(end, row / tileRows * tileRows + tileRows))};
         };
-        WarpValues::Fetched fetched;
-        const auto fetch = [&](const Chunk& chunk, int turn) {
-            shared_.stages[turn].fetch(p_, scratch, chunk, place_.head, place_.keyHead);
-            values_.fetch(chunk, fetched);
-        };
-
         Chunk chunk = chunkFrom(first, endAt(first));
         int nextEnd = endAt(chunk.end);
         fetch(chunk, 0);
         if constexpr (!leavesRecords<F>) load(p_.loadOf(sequence));
+        ScanStages::await<Products>();
         for (int turn = 0; chunk.first < end; turn ^= 1) {
             const Chunk next = chunkFrom(chunk.end, nextEnd);
-            uint4 given[tileBlocks];
-            WarpValues::arrange(fetched, given);
-            awaitSharedCopies();
             nextEnd = endAt(next.end);
             const std::int32_t slot = scratch.stores[chunk.end - 1];
-            if (next.first < end) fetch(next, turn ^ 1);
-            if (leavesRecords<F> && chunk.has(0)) {
-                state_.record<F>(place_.recordOf(p_, records_.tiles, chunk).stateBefore, place_.valueBlock());
-            }
-            step(chunk, shared_.stages[turn], given);
+            step(chunk, next, turn);
             if (!leavesRecords<F> && slot >= 0) store(slot, first, chunk.end);
             chunk = next;
         }
     }
 
 private:
-    __device__ void step(const Chunk& chunk, const ScanStage& stage, const uint4 (&given)[tileBlocks]) {
-        const TileFactors& factors = stage.factors;
+    static constexpr int history = maxDeltaTaps - 1;
+    /// The blocks of a head share out the channels of its history.
+    static constexpr int historyPacks = std::extent_v<decltype(ScanStages::loadedHistory), 1>;
+
+    __device__ void fetch(const Chunk& chunk, int turn) {
+        values_.fetch(chunk, fetched_);
+        place_.fetch(p_, chunk, shared_, turn);
+    }
+
+    __device__ void step(const Chunk& chunk, const Chunk& next, int turn) {
+        const ScanStages::Panels& panels = shared_.panels[turn];
+        const TileDecays& decays = shared_.decays[turn];
+        uint4 state[headBlocks];
+        const bool records = leavesRecords<F> && chunk.has(0);
+        state_.round<F>(state, records ? &place_.recordOf(p_, records_.tiles, chunk).stateBefore : nullptr,
+                        place_.valueBlock());
         BlockSums recalled[tileBlocks] = {};
-        BlockSums read[tileBlocks] = {};
-#pragma unroll
-        for (int depth = 0; depth < headBlocks; ++depth) {
-            const uint4 state = rounded<F>(state_.blocks[depth]);
-#pragma unroll
-            for (int block = 0; block < tileBlocks; ++block) {
-                recalled[block].add<F>(state, loadSecond(stage.keys, block, depth));
-                read[block].add<F>(state, loadSecond(stage.queries, block, depth));
-            }
-        }
-        state_.scale(factors.sinceStart[(chunk.end - 1) % tileRows]);
+
+        __syncthreads();
+        Products::template start<F, Layout::Transposed>(recalled, state, panels.keys);
 
         uint4 errors[tileBlocks];
-        uint4 changes[tileBlocks];
+        WarpValues::arrange(fetched_, errors);
+        if (next.first < next.end) fetch(next, turn ^ 1);
+
+        Products::template await<0>(recalled);
+        BlockSums read[tileBlocks] = {};
+        Products::template start<F, Layout::Transposed>(read, state, panels.queries);
 #pragma unroll
         for (int block = 0; block < tileBlocks; ++block) {
-            const Floats<8> values = unpack<F>(given[block]);
-            const BlockSums sinceStart = acrossBlock(factors.sinceStart, block);
-            const BlockSums untilEnd = acrossBlock(factors.untilEnd, block);
-            errors[block] =
-                chunk.masked<F>(block, [&](int i) { return values[i] - sinceStart[i] * recalled[block][i]; });
-            BlockSums change{};
-#pragma unroll
-            for (int earlier = 0; earlier <= block; ++earlier) {
-                change.add<F>(errors[earlier], blockIn(factors.solve, block, earlier));
-            }
-            changes[block] = chunk.masked<F>(block, [&](int i) { return change[i]; });
-            state_.add<F>(chunk.masked<F>(block, [&](int i) { return change[i] * untilEnd[i]; }), stage.keys, block);
-
-#pragma unroll
-            for (int i = 0; i < 8; ++i) read[block][i] *= sinceStart[i];
-#pragma unroll
-            for (int earlier = 0; earlier <= block; ++earlier) {
-                read[block].add<F>(changes[earlier], blockIn(factors.scores, block, earlier));
-            }
+            const Floats<8> values = unpack<F>(errors[block]);
+            const BlockSums since = acrossBlock(decays.sinceStart, block);
+            errors[block] = chunk.masked<F>(block, [&](int i) { return values[i] - since[i] * recalled[block][i]; });
         }
+        BlockSums sums[tileBlocks] = {};
+        Products::template start<F, Layout::TransposedTriangle>(sums, errors, panels.solve);
+        state_.scale(decays.sinceStart[(chunk.end - 1) % tileRows]);
+        Products::template await<1>(read);
+#pragma unroll
+        for (int block = 0; block < tileBlocks; ++block) read[block].scale(acrossBlock(decays.sinceStart, block));
+
+        Products::template await<0>(sums);
+        uint4 changes[tileBlocks];
+        uint4 lasting[tileBlocks];
+#pragma unroll
+        for (int block = 0; block < tileBlocks; ++block) {
+            changes[block] = chunk.masked<F>(block, [&](int i) { return sums[block][i]; });
+            const BlockSums until = acrossBlock(decays.untilEnd, block);
+            lasting[block] = chunk.masked<F>(block, [&](int i) { return sums[block][i] * until[i]; });
+        }
+        Products::template start<F, Layout::TransposedTriangle>(read, changes, panels.scores);
+        Products::template start<F, Layout::Plain>(state_.blocks, lasting, panels.keys);
+        ScanStages::await<Products>();
+        Products::template await<1>(read);
 #pragma unroll
         for (int block = 0; block < tileBlocks; ++block) {
             values_.write(chunk, block, rounded<F>(read[block]));
             if constexpr (leavesRecords<F>) place_.valuesIn(p_, records_.changes).write(chunk, block, changes[block]);
         }
+        Products::template await<0>(state_.blocks);
     }
 
     /// Calls body(two sums, where a slot has them).
@@ -154,26 +151,10 @@ private:
     const DeltaNetProblem& p_;
     const ChunkRecords records_;
     const ScanPlace place_;
-    Shared& shared_;
+    ScanStages& shared_;
     const WarpValues values_;
+    WarpValues::Fetched fetched_;
     WarpState state_;
 };
-
-template <class F>
-__global__ __launch_bounds__(scanThreads, 2) void scanKernel(const __grid_constant__ DeltaNetProblem p,
-                                                             ChunkRecords records) {
-    extern __shared__ uint4 memory[];
-    const ScanPlace place{p};
-    pdlWaitAndTrigger();
-    place.forSequences(
-        p, [&](int sequence) { HeadScan<F>{p, records, place, *reinterpret_cast<Shared*>(memory)}.run(sequence); });
-}
-
-}  // namespace
-
-void scanChunks(const CudaQueue& queue, const DeltaNetProblem& p, const ChunkRecords& records) {
-    launchKernel(queue, records.tiles != nullptr ? scanKernel<__nv_bfloat16> : scanKernel<__half>,
-                 ScanPlace::shapeFor(p, sizeof(Shared)), p, records);
-}
 
 }  // namespace keel::kernels
