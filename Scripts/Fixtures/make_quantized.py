@@ -187,7 +187,8 @@ def cases() -> dict[str, Case]:
 def pack_experts(packer: Packer, name: str, stack: torch.Tensor) -> tuple[Tensors, torch.Tensor]:
     experts, _, kind = name.rpartition(".")
     layers = ["gate_proj", "up_proj"] if kind == "gate_up_proj" else [kind]
-    tensors, expanded = {}, []
+    tensors: Tensors = {}
+    expanded = []
     for number, expert in enumerate(stack):
         for layer, matrix in zip(layers, expert.chunk(len(layers)), strict=True):
             packed, values = packer(f"{experts}.{number}.{layer}.weight", matrix)

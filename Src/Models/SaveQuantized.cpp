@@ -75,7 +75,8 @@ struct DryLoad {
     DryLoad(IExecutionContext& context, const ModelConfig& model, const fs::path& folder, Quantization format)
         : stored(folder),
           names(model.generatesByDefault() ? model.spec().decoder.value().names
-                                           : model.spec().textEncoder.value().names) {
+                                           : model.spec().textEncoder.value().names),
+          hasOtherParts(!model.spec().omitted.empty()) {
         const DeviceSpec& target = context.getSpec();
         const GeneratorOptions ofDecoder{.context = 1, .quantization = format};
         const TextEncoderOptions ofEncoder{.context = 1, .chunk = 1, .quantization = format};
@@ -95,6 +96,7 @@ struct DryLoad {
 
     SafeTensors stored;
     const CheckpointNames& names;
+    bool hasOtherParts;
     std::deque<SafeTensors> moduleFiles;
     std::unique_ptr<const detail::RenamedWeights> weights;
     std::set<std::string> quantized;
@@ -130,6 +132,14 @@ std::vector<Matrix> matricesOf(const DryLoad& load, const std::string& source) {
         }
     }
     return matrices;
+}
+
+/// Where a model has several parts, each library renames the start of its layers' names in a way of its own.
+std::string patternFor(const DryLoad& load, std::string_view layer) {
+    const std::string inBlocks = load.weights->storedName(load.names.blocks);
+    const std::string prefix = inBlocks.substr(0, inBlocks.size() - load.names.blocks.size());
+    const std::string_view start = layer.starts_with(prefix) ? std::string_view{prefix} : "model.";
+    return formatted(R"(re:(.*\.)?{}$)", layer.substr(layer.starts_with(start) ? start.size() : 0));
 }
 
 /// Lists what the folder's weights become, and makes them as they are written.
@@ -176,7 +186,8 @@ public:
 private:
     void addCopy(const std::string& name, const StoredTensor& tensor) {
         const std::string layer = name.substr(0, name.rfind('.'));
-        if (tensor.shape.rank() == 2 && name.ends_with(".weight")) ignored.push_back(layer);
+        if (tensor.shape.rank() == 2 && name.ends_with(".weight"))
+            ignored.push_back(load_.hasOtherParts ? patternFor(load_, layer) : layer);
         if (tensor.shape.rank() == 3 && name.ends_with(".down_proj")) ignored.push_back("re:" + layer);
 
         const std::size_t size = tensor.shape.elements() * sizeOf(tensor.type);

@@ -131,7 +131,7 @@ TEST_CASE("A saved folder keeps the model's other files and parts", "[models][st
     for (const std::string& name : original.names()) {
         if (name.find("vision_tower") == std::string::npos || original.describe(name).shape.rank() != 2) continue;
         CHECK(bytesOf(SafeTensors{folder / "vision"}, name) == bytesOf(original, name));
-        CHECK(std::ranges::count(ignored, json(name.substr(0, name.rfind('.')))) == 1);
+        CHECK(std::ranges::count(ignored, json(R"(re:(.*\.)?)" + name.substr(0, name.rfind('.')) + "$")) == 1);
         ++matrices;
     }
     CHECK(matrices > 0);

@@ -86,6 +86,22 @@ TEMPLATE_TEST_CASE("Quantized folders compute what transformers does from their 
     }
 }
 
+TEMPLATE_TEST_CASE("Stored scales may be negative or zero", "[models][stored]", Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    const TemporaryFolder folder{quantizedFolder("gptq")};
+    editWeights(folder, [](HostWeights& weights) {
+        for (const std::string& name : weights.names()) {
+            if (!name.ends_with(".scales")) continue;
+            std::vector<double> scales = decode(DType::F16, bytesOf(weights, name));
+            for (std::size_t i = 0; i < scales.size(); ++i) scales[i] *= static_cast<double>(i % 3) - 1;
+            weights.add(name, DType::F16, weights.describe(name).shape, scales);
+        }
+    });
+    const char* const ownError = TestType::id.type == DeviceType::Cpu ? "errorOnCpu" : "errorOnGpu";
+    CHECK(distance(scoresOf(*context, folder.path()), scoresOf(*context, folder.path(), {.type = DType::F32})) <=
+          1.5 * expectedOf("gptq")[ownError].template get<double>());
+}
+
 TEST_CASE("A quantized folder's footprint is known from its config.json alone", "[models][stored]") {
     const DeviceSpec card = DeviceSpec::named("h100");
     for (const std::string& name : fixtures()) {
