@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <memory>
 #include <numeric>
 #include <optional>
 #include <stdexcept>
@@ -12,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "Devices/Cuda/CudaQueue.h"
 #include "Operations/Arrays.h"
 #include "Support/Checks.h"
 

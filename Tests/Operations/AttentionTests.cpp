@@ -6,6 +6,7 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <memory>
 #include <numeric>
 #include <optional>
 #include <random>
@@ -14,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "Devices/Cuda/CudaQueue.h"
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
 

@@ -105,7 +105,7 @@ private:
     }
 
     Matrix valuesOf(const Matrix& rows) const {
-        const Matrix values = columns(rows, queryWidth_ + keyWidth_, keyWidth_);
+        Matrix values = columns(rows, queryWidth_ + keyWidth_, keyWidth_);
         if (!options.valueNormEpsilon) return values;
         return normalizedHeads(values, Norm{.epsilon = *options.valueNormEpsilon},
                                reference::tabulate(1, options.headSize, [](Size, Size) { return 1; }));

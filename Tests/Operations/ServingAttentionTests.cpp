@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "Devices/Cuda/CudaQueue.h"
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
 

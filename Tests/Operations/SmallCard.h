@@ -1,4 +1,4 @@
-/// The GPU, passing for a lesser one. Include it after every standard header.
+/// The GPU, passing for a lesser one. It imports, so what it includes must come before any other import.
 #pragma once
 
 #include <memory>

@@ -89,7 +89,7 @@ void launch(const CudaQueue& queue, const AttentionProblem& p) {
     const bool prefills = p.offsets != nullptr && p.rows > p.shortRows;
     launchAppend(queue, p, (p.streamBlocks > 0 || p.wideSplits > 0) && !prefills);
     if (hasWideHeads(p)) {
-        if (prefills) launchWidePrefill(queue, p);
+        if (prefills) suitsHopperPrefill(queue, p) ? launchHopperPrefill(queue, p) : launchWidePrefill(queue, p);
         if (p.wideSplits > 0) launchWideDecode(queue, p);
         return;
     }

@@ -9,7 +9,7 @@
 //
 // A few rows take one split-KV kernel, which has the least latency: SplitDecode.cu or SplitSpans.cu. Otherwise a first
 // kernel stores the rows. Long spans then go to a prefill kernel, and short spans and decoding rows to StreamDecode.cu.
-// Heads of 512 fit the registers of none of those, and have WideHeads.cu.
+// Heads of 512 have WideHeads.cu for all but Hopper's prefill.
 namespace keel::kernels {
 
 constexpr bool usesTensorCores(const AttentionProblem& problem) {
@@ -38,9 +38,12 @@ KEEL_HOST_DEVICE constexpr int splitBlocksPerKvHead(const AttentionProblem& prob
 /// A warp of any decoding kernel takes keys in aligned runs of this many.
 inline constexpr int splitTileKeys = 16;
 
-/// A history is split once it has more keys than this: with fewer, merging would cost more than it saves.
-KEEL_HOST_DEVICE constexpr int keysPerSplit(int headSize) {
-    return headSize == wideHeadSize ? 32 : headSize > 128 ? 64 : 512;
+/// How many splits a history can use. Few keys take one, since merging would cost more than it saves. Once there is a
+/// merge, it is quickest for each warp to take a single run of keys.
+template <class Integer>
+KEEL_HOST_DEVICE constexpr Integer usefulSplits(Integer keys, int headSize) {
+    if (headSize > 128) return ceilDiv(keys, headSize == wideHeadSize ? 32 : 64);
+    return keys <= 384 ? 1 : ceilDiv(keys, 128);
 }
 
 /// The most rows, and sequences, in a pass of a split-KV kernel.
@@ -64,7 +67,7 @@ inline void planSplits(AttentionProblem& p, int multiprocessors) {
     const std::int64_t blocks = std::max<std::int64_t>(p.rows * p.kvHeads * splitBlocksPerKvHead(p), 1);
     const std::int64_t keys =
         std::min(std::int64_t{p.pagesPerSequence} * pageTokens, std::int64_t{p.window} + splitTileKeys - 1);
-    const std::int64_t useful = std::min(ceilDiv(keys, keysPerSplit(p.headSize)), mostSplits);
+    const std::int64_t useful = std::min(usefulSplits(keys, p.headSize), mostSplits);
     p.splits = static_cast<int>(std::clamp<std::int64_t>(std::int64_t{2} * multiprocessors / blocks, 1, useful));
 }
 
@@ -94,7 +97,7 @@ inline void planWide(AttentionProblem& p, int multiprocessors) {
     p.shortRows = p.rows <= rowsWithoutPrefill ? rowsWithoutPrefill : 1;
     const std::int64_t blocks = wideDecodeRows(p) * p.kvHeads * ceilDiv(groupOf(p), wideDecodeHeads);
     const std::int64_t keys = std::min<std::int64_t>(std::int64_t{p.pagesPerSequence} * pageTokens, p.window);
-    const std::int64_t useful = std::min(ceilDiv(keys, keysPerSplit(p.headSize)), 2 * mostSplits);
+    const std::int64_t useful = std::min(usefulSplits(keys, p.headSize), 2 * mostSplits);
     // A batch takes more blocks than run at once, which evens out its lengths.
     const std::int64_t wanted = std::int64_t{p.rows <= mostSplitRows ? 2 : 8} * multiprocessors;
     p.wideSplits = static_cast<int>(std::clamp<std::int64_t>(wanted / blocks, 1, useful));

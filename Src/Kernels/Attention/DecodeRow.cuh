@@ -104,6 +104,10 @@ private:
                 staged.squares[slotOf(round)][pair() / runLanes] = squares[round];
             }
         }
+        const float queryEpsilon = p_.queryNorm.epsilon;
+        const float keyEpsilon = p_.keyNorm.epsilon;
+        const float valueEpsilon = p_.valueNorm.epsilon;
+        const bool normalizesValue = p_.valueNorm.gainOffset != 0;
         __syncthreads();
 #pragma unroll
         for (int round = 0; round < rounds; ++round) {
@@ -111,11 +115,9 @@ private:
 #pragma unroll
             for (const float ofRun : staged.squares[slotOf(round)]) total += ofRun;
             const int part = partOf(round);
-            const float epsilon = part < 0          ? p_.queryNorm.epsilon
-                                  : part == keyPart ? p_.keyNorm.epsilon
-                                                    : p_.valueNorm.epsilon;
+            const float epsilon = part == valuePart ? valueEpsilon : part < 0 ? queryEpsilon : keyEpsilon;
             const float scale = rsqrtf(total * (1.0F / D) + epsilon);
-            const float ofValue = p_.valueNorm.applies() ? scale : 1;
+            const float ofValue = normalizesValue ? scale : 1;
             const float offset = part < 0 ? p_.queryNorm.gainOffset : p_.keyNorm.gainOffset;
             const float2 gains = part < 0 ? queryGains_.widened() : keyGains_.widened();
             pairs[round].x *= part == valuePart ? ofValue : scale * (gains.x + offset);

@@ -13,9 +13,11 @@ __device__ inline float2 turnOf(const HeadRotation& rotation, int pair, std::int
     return {turn.x * rotation.magnitude, turn.y * rotation.magnitude};
 }
 
-/// The same for any pair.
+/// The same for any pair. The lanes take no branch of their own, so that several loads can be in flight.
 __device__ inline float2 turnOrRest(const HeadRotation& rotation, int pair, std::int32_t position, bool isLong) {
-    return pair < rotation.pairs ? turnOf(rotation, pair, position, isLong) : float2{1, 0};
+    if (!rotation.applies()) return {1, 0};
+    const float2 turn = turnOf(rotation, min(pair, rotation.pairs - 1), position, isLong);
+    return {pair < rotation.pairs ? turn.x : 1, pair < rotation.pairs ? turn.y : 0};
 }
 
 /// Where the two halves of a pack of pairs lie in every head.

@@ -30,7 +30,7 @@ struct HeadRotation {
     /// Turns per position in 0.64 fixed point: [pairs], and then as many for long sequences if there are any.
     const std::uint64_t* frequencies = nullptr;
 
-    KEEL_HOST_DEVICE bool applies() const { return pairs > 0; }
+    KEEL_HOST_DEVICE bool applies() const { return frequencies != nullptr; }
     KEEL_HOST_DEVICE int lowOf(int pair) const { return pair < pairs ? pair : pair + pairs; }
     KEEL_HOST_DEVICE int highOf(int pair, int headSize) const { return pair + (pair < pairs ? pairs : headSize / 2); }
 

@@ -14,6 +14,9 @@ template <int D, bool Fp8>
 struct Tiling {
     /// Small heads spend as long on exponents as on products, and need a third consumer to hide them.
     static constexpr int consumers = D == 64 && !Fp8 ? 3 : 2;
+    /// No consumer has the registers for the results of wide heads. So both score the same queries, and each sums half.
+    static constexpr int slices = D == wideHeadSize ? 2 : 1;
+    static constexpr int subtiles = consumers / slices;
     /// An FP8 cache takes a last warpgroup, which widens its tiles.
     static constexpr int threads = (1 + consumers + Fp8) * warpgroupThreads;
     static constexpr int feedRegisters = consumers + Fp8 == 3 ? 32 : 40;
@@ -21,11 +24,11 @@ struct Tiling {
     static constexpr int consumerRegisters = Fp8 ? 208 : consumers == 3 ? 160 : 232;
     /// A job is held until the next has begun, so with fewer the loads for a short one would start late.
     static constexpr int jobSlots = 4;
-    /// The largest heads leave room for only one page in a tile, and for only one job's queries.
-    static constexpr int tilePages = D == 256 ? 1 : 2;
-    static constexpr int querySlots = D == 256 ? 1 : 2;
+    /// Large heads leave room for only one page in a tile, and for only one job's queries.
+    static constexpr int tilePages = D >= 256 ? 1 : 2;
+    static constexpr int querySlots = D >= 256 ? 1 : 2;
     static constexpr int tileKeys = tilePages * pageTokens;
-    static constexpr int tileSlots = D == 64 ? 4 : 2;
+    static constexpr int tileSlots = D == 64 ? 4 : D == wideHeadSize ? 1 : 2;
 };
 
 /// Up to 64 consecutive queries of one head: a consumer's part of a job.
@@ -47,15 +50,16 @@ struct Job {
 template <class T, int D, bool Fp8>
 struct Shared {
     static constexpr int consumers = Tiling<D, Fp8>::consumers;
+    static constexpr int subtiles = Tiling<D, Fp8>::subtiles;
     static constexpr int panels = ceilDiv(D, panelWidth);  ///< No product reads what follows a head of 96.
 
-    Panel<T, subtileRows> queries[Tiling<D, Fp8>::querySlots][consumers][panels];
+    Panel<T, subtileRows> queries[Tiling<D, Fp8>::querySlots][subtiles][panels];
     Panel<T, Tiling<D, Fp8>::tileKeys> tiles[2][Tiling<D, Fp8>::tileSlots][panels];  ///< By CachePart.
     /// Results are staged here so that the stores to y are coalesced. The extra 16 bytes avoid bank conflicts.
     T leaving[consumers * warpgroupWarps][warpRows][panelWidth + 8];
-    Job<consumers> jobs[Tiling<D, Fp8>::jobSlots];
+    Job<subtiles> jobs[Tiling<D, Fp8>::jobSlots];
     Ring<Tiling<D, Fp8>::jobSlots> jobRing;
-    Ring<Tiling<D, Fp8>::querySlots> queryRings[consumers];
+    Ring<Tiling<D, Fp8>::querySlots> queryRings[subtiles];
     Ring<Tiling<D, Fp8>::tileSlots> tileRings[2];
     /// An FP8 tile first holds each page's codes and scales, of which this many tokens are live.
     Barrier codesArrived[2][Tiling<D, Fp8>::tileSlots];
@@ -63,7 +67,7 @@ struct Shared {
 
     __device__ void initialise() {
         jobRing.initialise(warpLanes, (consumers + Fp8) * warpgroupThreads + 2);  // The two tile loaders read jobs too.
-        for (auto& ring : queryRings) ring.initialise(1, warpgroupWarps);
+        for (auto& ring : queryRings) ring.initialise(1, Tiling<D, Fp8>::slices * warpgroupWarps);
         for (auto& ring : tileRings) ring.initialise(Fp8 ? warpgroupThreads : 1, consumers * warpgroupWarps);
         for (int i = 0; Fp8 && i < 2 * Tiling<D, Fp8>::tileSlots; ++i) codesArrived[i % 2][i / 2].initialise(1);
     }
@@ -162,7 +166,7 @@ private:
 /// A warp that posts the block's jobs, each with its queries.
 template <class T, int D, bool Fp8>
 __device__ void postJobs(const AttentionProblem& p, const TensorMaps& maps, Shared<T, D, Fp8>& shared) {
-    Schedule<Tiling<D, Fp8>::consumers> schedule{p};
+    Schedule<Tiling<D, Fp8>::subtiles> schedule{p};
     for (unsigned item = 0;; ++item) {
         Barrier& posted = shared.jobRing.claim(item);
         auto& job = shared.jobs[shared.jobRing.slotOf(item)];
@@ -173,7 +177,7 @@ __device__ void postJobs(const AttentionProblem& p, const TensorMaps& maps, Shar
         if (laneIndex() == 0) job.keys = keys;
         posted.arrive();
         if (keys.end == 0) return;
-        for (int s = 0; laneIndex() == 0 && s < shared.consumers; ++s) {
+        for (int s = 0; laneIndex() == 0 && s < shared.subtiles; ++s) {
             Barrier& loaded = shared.queryRings[s].claim(item);
             auto& queries = shared.queries[shared.queryRings[s].slotOf(item)][s];
             loaded.arriveExpecting(sizeof queries);

@@ -53,10 +53,14 @@ public:
 private:
     static constexpr int consumers = Tiling<D, Fp8>::consumers;
     static constexpr int tileKeys = Tiling<D, Fp8>::tileKeys;
+    static constexpr int slices = Tiling<D, Fp8>::slices;
+    static constexpr int sumWidth = D / slices;
 
+    __device__ int ownSubtile() const { return slices > 1 ? 0 : index_; }
+    __device__ int firstSum() const { return slices > 1 ? index_ * sumWidth : 0; }
     __device__ static int firstRowOfWarp() { return warpIndex() % warpgroupWarps * warpRows; }
     __device__ const Subtile& subtileOf(unsigned job) const {
-        return shared_.jobs[shared_.jobRing.slotOf(job)].subtiles[index_];
+        return shared_.jobs[shared_.jobRing.slotOf(job)].subtiles[ownSubtile()];
     }
 
     /// Returns false if no job is left.
@@ -67,7 +71,7 @@ private:
         const int position = subtileOf(job_).positions[firstRowOfWarp() + laneIndex() % warpRows];
         seenByWholeWarp_ = {p_.windowStart(__reduce_max_sync(wholeWarp, position)),
                             __reduce_min_sync(wholeWarp, position) + 1};
-        shared_.queryRings[index_].await(job_);
+        shared_.queryRings[ownSubtile()].await(job_);
         return true;
     }
 
@@ -78,15 +82,17 @@ private:
         keys_.begin += tileKeys;
         auto& [keyRing, valueRing] = shared_.tileRings;
         keyRing.await(tile_);
-        if constexpr (SumsLastTile) valueRing.await(tile_ - 1);
+        if constexpr (SumsLastTile && slices == 1) valueRing.await(tile_ - 1);
         awaitTurn();
         startScores();
+        // With one slot, the values could start to load only a moment ago.
+        if constexpr (SumsLastTile && slices > 1) valueRing.await(tile_ - 1);
         if constexpr (SumsLastTile) startSums();
         passTurn();
 
         awaitProducts<SumsLastTile ? 1 : 0>(scores_);
         if (laneIndex() == 0) keyRing.release(tile_);
-        if (keys_.begin >= keys_.end && laneIndex() == 0) shared_.queryRings[index_].release(job_);
+        if (keys_.begin >= keys_.end && laneIndex() == 0) shared_.queryRings[ownSubtile()].release(job_);
         applySoftCap(scores_, p_.tanhScale);
         if (firstKey < seenByWholeWarp_.begin) mask<Edge::First>(firstKey);
         if (firstKey + tileKeys > seenByWholeWarp_.end) mask<Edge::Last>(firstKey);
@@ -106,12 +112,17 @@ private:
         asm volatile("bar.arrive %0, %1;" ::"r"(1 + next), "n"(2 * warpgroupThreads) : "memory");
     }
 
-    __device__ SharedMatrix tileOf(int part, unsigned tile) const {
-        return SharedMatrix{shared_.tiles[part][shared_.tileRings[part].slotOf(tile)]};
+    /// Zero, but the compiler cannot tell. With one slot in each ring no descriptor changes, and it would keep all 70.
+    __device__ int hiddenZero() const { return slices > 1 ? min(keys_.begin, 0) : 0; }
+
+    __device__ SharedMatrix tileOf(int part, unsigned tile, int firstColumn = 0) const {
+        return SharedMatrix{shared_.tiles[part][shared_.tileRings[part].slotOf(tile)] + firstColumn / panelWidth +
+                            hiddenZero()};
     }
 
     __device__ void startScores() {
-        const SharedMatrix queries{shared_.queries[shared_.queryRings[index_].slotOf(job_)][index_]};
+        const SharedMatrix queries{shared_.queries[shared_.queryRings[ownSubtile()].slotOf(job_)][ownSubtile()] +
+                                   hiddenZero()};
         const SharedMatrix keys = tileOf(keyPart, tile_);
         startProducts(scores_, [&] {
             multiplyTransposed<T, false>(scores_, queries.at(0, 0), keys.at(0, 0));
@@ -121,14 +132,14 @@ private:
     }
 
     __device__ void startSums() {
-        const SharedMatrix values = tileOf(valuePart, tile_ - 1);
+        const SharedMatrix values = tileOf(valuePart, tile_ - 1, firstSum());
         // One instruction may not name more registers than a thread starts with, which a fourth warpgroup makes 128.
-        constexpr int width = Fp8 && D > 128 ? 128 : D;
+        constexpr int width = Fp8 && D > 128 ? 128 : sumWidth;
         startProducts(sums_, [&] {
 #pragma unroll
             for (int key = 0; key < tileKeys; key += 16) {
 #pragma unroll
-                for (int e = 0; e < D; e += width) {
+                for (int e = 0; e < sumWidth; e += width) {
                     multiplyAdd<T>(reinterpret_cast<float (&)[width / 2]>(sums_[e / 2]), weights_[key / 16],
                                    values.at(key, e));
                 }
@@ -153,7 +164,7 @@ private:
 
     __device__ void clearSums() {
 #pragma unroll
-        for (int i = 0; i < D / 2; ++i) sums_[i] = 0;
+        for (int i = 0; i < sumWidth / 2; ++i) sums_[i] = 0;
     }
 
     /// Scaled, and finite even for a row that is masked whole.
@@ -209,7 +220,7 @@ private:
             shift_[row] = shift;
             total_[row] *= decay;
 #pragma unroll
-            for (int i = 0; i < D / 4; ++i) sums_[i / 2 * 4 + 2 * row + i % 2] *= decay;
+            for (int i = 0; i < sumWidth / 4; ++i) sums_[i / 2 * 4 + 2 * row + i % 2] *= decay;
         }
     }
 
@@ -237,13 +248,14 @@ private:
         }
         const float upperScale = __fdividef(1, reduceLanes<1, 4>(total_[0], Sum{}));
         const float lowerScale = __fdividef(1, reduceLanes<1, 4>(total_[1], Sum{}));
-        if (!Fp8 && logSumExp_ != nullptr) storeLogSumExp(subtile, upperScale, lowerScale);
+        if (!Fp8 && logSumExp_ != nullptr && firstSum() == 0) storeLogSumExp(subtile, upperScale, lowerScale);
         const int lane = laneIndex();
         const int firstRow = firstRowOfWarp() + lane / 8;
-        T* const y = static_cast<T*>(p_.y) + (std::int64_t{subtile.firstRow + firstRow} * p_.heads + subtile.head) * D;
+        T* const y = static_cast<T*>(p_.y) + (std::int64_t{subtile.firstRow + firstRow} * p_.heads + subtile.head) * D +
+                     firstSum();
         auto& leaving = shared_.leaving[warpIndex() - warpgroupWarps];
 #pragma unroll
-        for (int first = 0; first < D; first += panelWidth) {
+        for (int first = 0; first < sumWidth; first += panelWidth) {
 #pragma unroll
             for (int e = 0; e < panelWidth && first + e < D; e += 16) {
                 storeMatrices(&leaving[lane % 16][e + lane / 16 * 8],
@@ -275,7 +287,7 @@ private:
     Floats<2> total_;
     float scores_[tileKeys / 2];
     uint4 weights_[tileKeys / 16];
-    float sums_[D / 2];
+    float sums_[sumWidth / 2];
 };
 
 template <class T, int D, bool Fp8>
@@ -321,6 +333,8 @@ void launchTiled(const CudaQueue& queue, const AttentionProblem& p, float* logSu
 }
 
 void launchForHead(const CudaQueue& queue, const AttentionProblem& p, float* logSumExp) {
+    if (hasWideHeads(p))
+        return withNarrowElement(p.type, [&]<class T>() { launchTiled<T, wideHeadSize, false>(queue, p, logSumExp); });
     withTensorCoreHead(p, [&]<class T, int D>() {
         if constexpr (D % panelWidth == 0) {
             if (p.cachesFp8()) return launchTiled<T, D, true>(queue, p, logSumExp);
@@ -333,8 +347,9 @@ void launchForHead(const CudaQueue& queue, const AttentionProblem& p, float* log
 }  // namespace hopper
 
 bool suitsHopperPrefill(const CudaQueue& queue, const AttentionProblem& p) {
-    const bool fitsPanels = p.headSize % panelWidth == 0 || (p.headSize > panelWidth && !p.cachesFp8());
-    return usesTensorCores(p) && fitsPanels && allowsWidePacks(p.type, p.headSize, p.y) && hasWarpgroups(queue);
+    const bool hasKernel = p.cachesFp8() ? usesTensorCores(p) && p.headSize % panelWidth == 0
+                                         : (usesTensorCores(p) && p.headSize >= panelWidth) || hasWideHeads(p);
+    return hasKernel && allowsWidePacks(p.type, p.headSize, p.y) && hasWarpgroups(queue);
 }
 
 void launchHopperPrefill(const CudaQueue& queue, const AttentionProblem& p, float* logSumExp) {

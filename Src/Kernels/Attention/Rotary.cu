@@ -56,9 +56,18 @@ __global__ void rotaryKernel(RotaryProblem p) {
 
 constexpr int mostAppendThreads = 512;
 
+/// Whether no head's threads straddle warps. The block then has whole warps.
+KEEL_HOST_DEVICE bool fitsWarps(int packs) {
+    return packs <= warpLanes && (packs & (packs - 1)) == 0;
+}
+
 /// For a whole block to call, in which each run of `packs` threads holds a head.
 template <class Value, class Combine>
 __device__ Value reduceHead(Value value, int packs, Combine combine) {
+    if (fitsWarps(packs)) {
+        for (int bit = 1; bit < packs; bit *= 2) value = combine(value, __shfl_xor_sync(wholeWarp, value, bit));
+        return value;
+    }
     __shared__ Value ofThread[mostAppendThreads];
     __syncthreads();  // The last heads' may still be being read.
     ofThread[threadIdx.x] = value;
@@ -99,7 +108,7 @@ KEEL_HOST_DEVICE int endHeadOf(const AttentionProblem& p) {
 
 /// A block to each row. A thread keeps its place in the head and goes through several heads, which share its angles.
 template <class T, int N, bool Normalizes>
-__global__ __launch_bounds__(mostAppendThreads) void appendKernel(AttentionProblem p, bool triggersEarly) {
+__global__ __launch_bounds__(mostAppendThreads, 2) void appendKernel(AttentionProblem p, bool triggersEarly) {
     if (triggersEarly) pdlTrigger();
     const std::int64_t row = blockIdx.x;
     const int queryWidth = p.heads * p.headSize;
@@ -175,9 +184,9 @@ void launchAppend(const CudaQueue& queue, const AttentionProblem& p, bool trigge
         const int wantedThreads = p.rows <= queue.multiprocessors ? mostAppendThreads : 128;
         const int packs = ceilDiv(p.headSize, 2) / N;
         const int headsAtOnce = std::max(std::min(wantedThreads / packs, endHeadOf(p) - firstHeadOf(p)), 1);
+        const int threads = roundUp(headsAtOnce * packs, fitsWarps(packs) ? warpLanes : 1);
         launchKernel(queue, p.normalizesHeads() ? appendKernel<T, N, true> : appendKernel<T, N, false>,
-                     {.blocks = p.rows, .threads = headsAtOnce * packs, .sharesMultiprocessor = triggersEarly}, p,
-                     triggersEarly);
+                     {.blocks = p.rows, .threads = threads, .sharesMultiprocessor = triggersEarly}, p, triggersEarly);
     });
 }
 

@@ -58,9 +58,10 @@ struct KeyTile {
     }
 };
 
-template <class T, int D>
+template <class T, int D, bool IsLean>
 __global__ __launch_bounds__(threads<D>, 2) void splitDecodeKernel(AttentionProblem p) {
     __shared__ Shared<T, D> shared;
+    if constexpr (IsLean) makeLean<D>(p);
     constexpr int blockKeys = warps<D> * tileKeys;
     const Share share{p};
     const int position = p.positions[share.row];
@@ -112,8 +113,10 @@ __global__ __launch_bounds__(threads<D>, 2) void splitDecodeKernel(AttentionProb
 }  // namespace decode
 
 void launchSplitDecode(const CudaQueue& queue, const AttentionProblem& p) {
+    using namespace decode;
     withTensorCoreHead(p, [&]<class T, int D>() {
-        launchKernel(queue, decode::splitDecodeKernel<T, D>, decode::splitShape<D>(p), p);
+        const auto kernel = suitsLeanForm(p) ? splitDecodeKernel<T, D, hasLeanForm<D>> : splitDecodeKernel<T, D, false>;
+        launchKernel(queue, kernel, splitShape<D>(p), p);
     });
 }
 

@@ -19,6 +19,28 @@ LaunchShape splitShape(const AttentionProblem& p) {
             .sharesMultiprocessor = true};
 }
 
+/// These kernels last a few microseconds, in which even an option that is off costs time. So the usual head sizes have
+/// a second form, without the rarer options.
+template <int D>
+inline constexpr bool hasLeanForm = D == 64 || D == 128 || D == 256;
+
+inline bool suitsLeanForm(const AttentionProblem& p) {
+    const bool isPartial = p.rotation.applies() && p.rotation.pairs != p.headSize / 2;
+    return !isPartial && p.rotation.queryGrowth == 0 && p.areLong == nullptr && !p.valueNorm.applies() &&
+           p.tanhScale == 0 && p.sinks == nullptr;
+}
+
+/// Tells the compiler what suitsLeanForm has found.
+template <int D>
+__device__ void makeLean(AttentionProblem& p) {
+    p.rotation.pairs = D / 2;
+    p.rotation.queryGrowth = 0;
+    p.areLong = nullptr;
+    p.valueNorm = {};
+    p.tanhScale = 0;
+    p.sinks = nullptr;
+}
+
 /// A block's part of the problem.
 struct Share {
     std::int64_t row;
@@ -49,7 +71,7 @@ struct KeyRange {
     __device__ KeyRange(const AttentionProblem& p, int split, int gridSplits, int firstPosition, int position) {
         const int start = p.windowStart(firstPosition) & -splitTileKeys;
         const int length = position + 1 - start;
-        const int keys = roundUp(ceilDiv(length, min(gridSplits, ceilDiv(length, keysPerSplit(D)))), splitTileKeys);
+        const int keys = roundUp(ceilDiv(length, min(gridSplits, usefulSplits(length, D))), splitTileKeys);
         splits = ceilDiv(length, keys);
         begin = start + split * keys;
         end = min(position + 1, begin + keys);

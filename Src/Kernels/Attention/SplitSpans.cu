@@ -179,9 +179,10 @@ struct Shared {
     WarpResults<D> results;
 };
 
-template <class T, int D>
+template <class T, int D, bool IsLean>
 __global__ __launch_bounds__(threads<D>, 2) void splitSpansKernel(AttentionProblem p) {
     __shared__ Shared<T, D> shared;
+    if constexpr (IsLean) makeLean<D>(p);
     using Recipe = HeadRecipe<T, D>;
     constexpr int blockKeys = warps<D> * splitTileKeys;
     constexpr int turns = headsPerSplitBlock / warps<D>;
@@ -272,8 +273,11 @@ __global__ __launch_bounds__(threads<D>, 2) void splitSpansKernel(AttentionProbl
 }  // namespace decode
 
 void launchSplitSpans(const CudaQueue& queue, const AttentionProblem& p) {
-    withTensorCoreHead(
-        p, [&]<class T, int D>() { launchKernel(queue, decode::splitSpansKernel<T, D>, decode::splitShape<D>(p), p); });
+    using namespace decode;
+    withTensorCoreHead(p, [&]<class T, int D>() {
+        const auto kernel = suitsLeanForm(p) ? splitSpansKernel<T, D, hasLeanForm<D>> : splitSpansKernel<T, D, false>;
+        launchKernel(queue, kernel, splitShape<D>(p), p);
+    });
 }
 
 }  // namespace keel::kernels

@@ -100,9 +100,10 @@ private:
             multiplyAdd<Element>(scores[1], keys[i + 1], query.z, query.w);
         }
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            scores[0][i] += scores[1][i];
-            if (p.tanhScale != 0) scores[0][i] = fastTanh(scores[0][i] * scales[i / 2].ofTanh);
+        for (int i = 0; i < 4; ++i) scores[0][i] += scores[1][i];
+        if (p.tanhScale != 0) [[unlikely]] {
+#pragma unroll
+            for (int i = 0; i < 4; ++i) scores[0][i] = fastTanh(scores[0][i] * scales[i / 2].ofTanh);
         }
         Weights result;
         float weights[2][2];

@@ -205,10 +205,10 @@ bool launchAsPrefill(const CudaQueue& queue, const Problem& p) {
                                    .y = p.y};
     // Hopper's tiles are too large for a batch of short texts. A training batch has room for more than it holds.
     const bool isLong = p.logSumExp != nullptr || p.rows >= std::int64_t{128} * p.sequences;
-    if (hasWideHeads(prefill)) {
-        launchWidePrefill(queue, prefill, p.logSumExp);
-    } else if (isLong && suitsHopperPrefill(queue, prefill)) {
+    if (isLong && suitsHopperPrefill(queue, prefill)) {
         launchHopperPrefill(queue, prefill, p.logSumExp);
+    } else if (hasWideHeads(prefill)) {
+        launchWidePrefill(queue, prefill, p.logSumExp);
     } else {
         return false;
     }

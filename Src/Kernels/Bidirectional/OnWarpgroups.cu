@@ -92,8 +92,9 @@ __device__ void feed(const Problem& p, const RowMap& map, int subtilesPerTile, S
             copyRows(tile.at(0, 0, e), map, (part * p.heads + head) * p.headSize + e, firstRow, rowsLeft, arrived);
         }
     };
-    prefetchMap(map.boxes);
+    prefetchMap(map.upTo(rowsInBox));
     Share share{p, subtilesPerTile * tileRows};
+    if (share.firstKey() < rowsInBox) prefetchMap(map.upTo(share.firstKey() + share.keys()));
     pdlWaitAndTrigger();
 
     unsigned step = 0;

@@ -10,39 +10,32 @@ namespace keel::kernels {
 
 inline constexpr int rowsInBox = 64;
 
-/// A 16-bit matrix as [start][token][element], where token t from start s is row s + t, and a box has all the tokens.
-/// One that begins n tokens from the last reads n rows and fills up with zeros, which keeps the next sequence out.
+/// A 16-bit matrix as [start][token][element], where token t from start s is row s + t. A box that begins n tokens from
+/// the last reads n rows and fills up with zeros, which keeps the next sequence out.
 ///
-/// No start lies before the matrix, so a sequence that ends in its first 63 rows is put together from smaller boxes.
+/// No start lies before the matrix, so a box that ends within its first 63 rows needs a map with only that many tokens.
 struct RowMap {
-    static constexpr int rowsInPiece = 8;
+    CUtensorMap byTokens[rowsInBox];
 
-    CUtensorMap boxes;
-    CUtensorMap pieces;
-    CUtensorMap singleRows;
+    __device__ static int tokensUpTo(int endRow) { return min(max(endRow, 1), rowsInBox); }
+    __device__ const CUtensorMap& upTo(int endRow) const { return byTokens[tokensUpTo(endRow) - 1]; }
 };
 
 inline RowMap mapRows(const void* matrix, std::int64_t rows, int width) {
-    const auto mapRuns = [&](int tokens) {
-        return mapPanels(matrix, width, {tokens, width, tokens},
-                         {std::max<std::int64_t>(rows - tokens + 1, 1), width, 1});
-    };
-    return {mapRuns(rowsInBox), mapRuns(RowMap::rowsInPiece), mapRuns(1)};
+    RowMap map;
+    for (int tokens = 1; tokens <= rowsInBox; ++tokens) {
+        const std::int64_t starts = std::max<std::int64_t>(rows - tokens + 1, 1);
+        map.byTokens[tokens - 1] = mapPanels(matrix, width, {tokens, width, rowsInBox}, {starts, width, 1});
+    }
+    return map;
 }
 
 /// Starts a copy of the box that begins here, in a sequence that has this many rows left, or none.
 __device__ inline void copyRows(void* to, const RowMap& from, int column, int firstRow, int rowsLeft,
                                 Barrier& arrived) {
-    const int zeros = rowsInBox - min(max(rowsLeft, 0), rowsInBox);
-    if (firstRow >= zeros || zeros == rowsInBox) [[likely]]
-        return copyBox(to, from.boxes, {column, zeros, firstRow - zeros}, arrived);
-#pragma unroll 1
-    for (int row = 0; row < rowsInBox;) {
-        const bool isCut = static_cast<unsigned>(row ^ rowsLeft) < RowMap::rowsInPiece;
-        copyBox(static_cast<std::uint16_t*>(to) + row * panelWidth, isCut ? from.singleRows : from.pieces,
-                {column, row < rowsLeft ? 0 : RowMap::rowsInPiece, firstRow + row}, arrived);
-        row += isCut ? 1 : RowMap::rowsInPiece;
-    }
+    const int rows = min(max(rowsLeft, 0), rowsInBox);
+    const int skipped = RowMap::tokensUpTo(firstRow + rows) - rows;
+    copyBox(to, from.upTo(firstRow + rows), {column, skipped, firstRow - skipped}, arrived);
 }
 
 }  // namespace keel::kernels
