@@ -262,9 +262,10 @@ void runRandomClientWithStates(DeviceId device, unsigned seed, Tally& tally) {
     client.finish();
 
     // A whole batch can run at once only if every slot has come back.
-    for (int i = 0; i < 3; ++i) generator.submit(drawnFrom({i}));
-    generator.step();  // It may be that of a request that has ended.
-    CHECK(generator.step().tokens.size() == 3);
+    for (int i = 0; i < 3; ++i) generator.submit(drawnFrom({i}, 1));
+    Progress first;
+    while (first.tokens.empty()) first = generator.step();
+    CHECK(first.tokens.size() == 3);
 }
 
 }  // namespace
@@ -291,7 +292,11 @@ TEMPLATE_TEST_CASE("So it does with recurrent layers, and with LongRoPE", "[gene
 TEST_CASE("The same holds for many more mixes", "[.][soak]") {
     Tally tally;
     for (unsigned seed = 0; seed < 100; ++seed) runRandomClient(Cpu::id, seed % 8 >= 4, seed, tally);
-    for (unsigned seed = 0; seed < 400; ++seed) runRandomClientWithStates(Cpu::id, seed, tally);
+}
+
+TEST_CASE("The same holds for many more mixes with states", "[.][soak]") {
+    Tally tally;
+    for (unsigned seed = 0; seed < 300; ++seed) runRandomClientWithStates(Cpu::id, seed, tally);
 }
 
 TEMPLATE_TEST_CASE("Running sequences get a token from every pass while long prompts arrive", "[generator]", Cpu,

@@ -30,13 +30,15 @@ namespace {
 
 using Counts = std::vector<std::int64_t>;
 
-/// A generator, held to the tokens of one that computes everything afresh.
+/// A generator, held to the tokens of one that computes everything afresh. It runs a pass ahead, as on a GPU.
 struct Checked {
     Checked(DeviceId device, const MadeUpDecoder& model, const GeneratorOptions& options = {})
         : context(contextOn(device)),
           other(contextOn(device)),
           generator(model.on(*context, options)),
-          alone(model.on(*other, {.sharePrefixes = false})) {}
+          alone(model.on(*other, {.sharePrefixes = false})) {
+        detail::internalsOf(*context).runsAhead = true;
+    }
 
     Counts prefilledTogether(const std::vector<Request>& requests) {
         Counts prefilled;
@@ -178,6 +180,7 @@ TEMPLATE_TEST_CASE("Requests share a system prompt through a snapshot where they
     const int snapshots = GENERATE(1, 12);
     CAPTURE(chunk, snapshots);
     Checked server{TestType::id, {GENERATE("ra", "r")}, {.sequences = 4, .chunk = chunk, .snapshots = snapshots}};
+    detail::internalsOf(*server.context).runsAhead = GENERATE(false, true);
     const auto asking = [](unsigned system, unsigned question, const std::string& scope = "") {
         Request request = drawnFrom(joined(randomIds(330, system), randomIds(150, 100 + question)));
         request.scope = scope;

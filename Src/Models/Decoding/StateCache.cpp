@@ -46,7 +46,7 @@ std::int64_t StateCache::latest(const States& states, Prefixes prefixes, std::in
 
 bool StateCache::canResume(const States& states, Prefixes prefixes, std::int64_t position) const {
     const std::optional<StateRef> start = anyAt(states, prefixes, position);
-    return !(start && pool_.isBeingWritten(*start)) && pool_.canTake();
+    return !(start && pool_.isBeingWritten(*start)) && pool_.shouldTakeNow();
 }
 
 void StateCache::noteFork(States& states, std::int64_t position, std::int64_t tokens) {

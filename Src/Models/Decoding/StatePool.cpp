@@ -23,8 +23,12 @@ std::int64_t StatePool::quotaOf(StateUse use) const noexcept {
     return use == StateUse::Fork ? snapshots_ / 8 + 1 : std::numeric_limits<std::int64_t>::max();
 }
 
-bool StatePool::canTake() const noexcept {
-    return std::ranges::any_of(slots_, [this](const Record& slot) { return isAvailable(slot); });
+bool StatePool::shouldTakeNow() const {
+    const std::optional<StateRef> victim = cheapest();
+    if (!victim) return false;
+    const Record& next = slots_[victim->slot];
+    if (next.hold == StateHold::None && next.use != StateUse::Fork && next.use != StateUse::Shared) return true;
+    return std::ranges::none_of(slots_, [&](const Record& slot) { return isCheaper(slot, next); });
 }
 
 StateRef StatePool::take(StateUse use) {
@@ -97,16 +101,17 @@ void StatePool::unlabel(PrefixId prefix) {
     if (!slots_[state->slot].isOwned) discard(*state);
 }
 
+bool StatePool::isCheaper(const Record& a, const Record& b) noexcept {
+    if (a.hold != b.hold) return a.hold < b.hold;
+    return a.worth != b.worth ? a.worth < b.worth : a.name < b.name;
+}
+
 bool StatePool::isAvailable(const Record& slot) const noexcept {
     return slot.hold != StateHold::Running && slot.readIn != pass_ && slot.writtenIn != pass_;
 }
 
 // A search is rare and short: a step overwrites its own slot, and memory has room for few.
 std::optional<StateRef> StatePool::cheapest(std::optional<StateUse> use) const {
-    const auto isCheaper = [](const Record& a, const Record& b) {
-        if (a.hold != b.hold) return a.hold < b.hold;
-        return a.worth != b.worth ? a.worth < b.worth : a.name < b.name;
-    };
     const Record* best = nullptr;
     for (const Record& slot : slots_) {
         if (isAvailable(slot) && slot.use == use.value_or(slot.use) && (best == nullptr || isCheaper(slot, *best)))

@@ -47,7 +47,8 @@ public:
     bool has(StateRef state) const noexcept { return slots_[state.slot].name == state.name; }
     StateUse useOf(StateRef state) const noexcept { return slots_[state.slot].use; }
     bool isBeingWritten(StateRef state) const noexcept { return slots_[state.slot].writtenIn == pass_; }
-    bool canTake() const noexcept;
+    /// Not if this pass has no slot left, or only a precious one while the next would have a cheaper.
+    bool shouldTakeNow() const;
 
     /// A slot for a running sequence to write in this pass, of which there must be one.
     StateRef take(StateUse use);
@@ -83,6 +84,7 @@ private:
         std::uint64_t writtenIn = 0;
     };
 
+    static bool isCheaper(const Record& a, const Record& b) noexcept;
     bool isAvailable(const Record& slot) const noexcept;
     /// The available slot that is worth least, among all or among those of one use.
     std::optional<StateRef> cheapest(std::optional<StateUse> use = {}) const;
