@@ -53,9 +53,11 @@ struct MadeUpDecoder {
         if (layers.find('s') != std::string::npos) decoder.window = window;
         if (rotary.scaling == RotaryScaling::LongRope) decoder.shortContext = rotary.originalContext;
         if (edit) edit(decoder);
-        const ModelSpec spec{.layers = static_cast<int>(layers.size()), .decoder = decoder};
+        const auto read = [decoder, count = static_cast<int>(layers.size())](const JsonValue&) {
+            return ModelSpec{.layers = count, .decoder = decoder};
+        };
         return ModelConfig::fromJson(R"({"model_type": "made-up", "dtype": "float32"})",
-                                     {{.modelTypes = {"made-up"}, .read = [=](const JsonValue&) { return spec; }}});
+                                     {{.modelTypes = {"made-up"}, .read = read}});
     }
 
     HostWeights weights() const {
