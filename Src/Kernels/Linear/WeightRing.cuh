@@ -71,7 +71,11 @@ public:
             __syncwarp();
         }
         const HeldSlab<Format> held = stages_[oldest_ % depth_].hold(warp_, weight_.rowBytes - slab * cacheLineBytes);
-        if constexpr (bulk) guard().release(oldest_);
+        if constexpr (bulk) {
+            // An arrival can overtake those loads, and the next copy with it, when another kernel's loads hold them up.
+            asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+            guard().release(oldest_);
+        }
         __syncwarp();
         if (slab < weight_.slabs) use(held, slab);
         fetch(oldest_++ + depth_);

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -114,4 +116,31 @@ TEST_CASE("A kernel sees all that an application's kernel wrote just before it",
         }
         CHECK((download(context, network.view("y")) == expected));
     }
+}
+
+// Attention's early reads hold up the product's loads from its ring, which TMA must not refill meanwhile.
+TEST_CASE("A product gives the same bits while attention starts beside it", "[cuda][overlap]") {
+    const auto context = contextOn(Cuda::id);
+    Graph graph{context->getSpec()};
+    const Quantization format = GENERATE(Quantization::None, Quantization::Fp8, Quantization::Int4);
+    const Value qkv =
+        linear(graph.input("x", DType::BF16, {1, 4096}), "qkv", {.features = 6144, .quantization = format});
+    const Sequences sequences{graph.input("positions", DType::I32, {1}), graph.input("offsets", DType::I32, {2}),
+                              graph.input("table", DType::I32, {1, 8}), 8};
+    graph.output("qkv", qkv);
+    graph.output("y", attention(qkv, "self", sequences, {32, 8, 128}));
+    Network network{*context, Plan{graph}, RandomWeights{}};
+    context->fillNormal(network.view("x"), 0, 1);
+    network.write("positions", Ids{300});
+    network.write("offsets", Ids{0, 1});
+    network.write("table", Ids{0, 1, 2, 3, 4, 5, 6, 7});
+
+    std::set<std::vector<std::uint16_t>> results;
+    for (int run = 0; run < 200; ++run) {
+        network.run();
+        std::vector<std::uint16_t> bits(6144);
+        context->download(std::as_writable_bytes(std::span{bits}), network.view("qkv").data);
+        results.insert(bits);
+    }
+    CHECK(results.size() == 1);
 }
