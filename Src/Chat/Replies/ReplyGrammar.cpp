@@ -130,7 +130,7 @@ Symbol harmonyReplyOf(Ebnf& grammar, const std::optional<Symbol>& answer, const 
         choices.push_back({header, opening, argumentsOf(grammar, tool, rules.format)});
     }
     const Symbol last = grammar.rule(std::move(choices));
-    const Symbol reasoned =
+    Symbol reasoned =
         grammar.rule({{grammar.textWithout(end), Ebnf::literal(formatted("{}{}assistant", end, start)), last}});
     if (rules.reasoning == ReplyRules::Reasoning::IsOpen) return reasoned;
     return grammar.rule({{last}, {Ebnf::literal(analysisOpen), reasoned}});
