@@ -43,7 +43,7 @@ inline constexpr int splitTileKeys = 16;
 template <class Integer>
 KEEL_HOST_DEVICE constexpr Integer usefulSplits(Integer keys, int headSize) {
     if (headSize > 128) return ceilDiv(keys, headSize == wideHeadSize ? 32 : 64);
-    return keys <= 384 ? 1 : ceilDiv(keys, 128);
+    return keys <= (headSize > 64 ? 256 : 384) ? 1 : ceilDiv(keys, 128);
 }
 
 /// The most rows, and sequences, in a pass of a split-KV kernel.

@@ -35,11 +35,19 @@ public:
         };
         typename KeyTile::Fragments fragments;
         Weights weights[columns];
-        const KeyScales scales[]{{p, tile, 0}, {p, tile, 1}};
-        tile.loadKeys(fragments);
+        // A test for the cap in each column would slow down a unit of many queries.
+        const auto weighColumns = [&]<bool IsCapped>() {
+            const KeyScales scales[]{{p, tile, 0, IsCapped}, {p, tile, 1, IsCapped}};
 #pragma unroll
-        for (int column = 0; column < columns; ++column) {
-            if (takesPart(column)) weights[column] = weigh(p, step, fragments, scales, queries, column);
+            for (int column = 0; column < columns; ++column) {
+                if (takesPart(column)) weights[column] = weigh<IsCapped>(p, step, fragments, scales, queries, column);
+            }
+        };
+        tile.loadKeys(fragments);
+        if (p.tanhScale == 0) [[likely]] {
+            weighColumns.template operator()<false>();
+        } else {
+            weighColumns.template operator()<true>();
         }
         tile.loadValues(fragments);
 #pragma unroll
@@ -69,13 +77,11 @@ private:
         float valueExponent = -0.0F;  // Unlike plus zero, this costs no addition.
         float inverseOfValue = 1;
 
-        __device__ KeyScales(const AttentionProblem& p, const KeyTile& tile, int half)
+        __device__ KeyScales(const AttentionProblem& p, const KeyTile& tile, int half, bool isCapped)
             : ofScore(baseTwoScale(p)), ofTanh(p.tanhScale) {
             if constexpr (Fp8) {
                 const Fp8HeadScale value = tile.scaleOf(valuePart, half);
-                const float ofKey = tile.scaleOf(keyPart, half).value();
-                ofScore *= p.tanhScale == 0 ? ofKey : 1;
-                ofTanh *= ofKey;
+                (isCapped ? ofTanh : ofScore) *= tile.scaleOf(keyPart, half).value();
                 valueExponent = value.biasedExponent < value.infinite ? value.biasedExponent - value.bias : INFINITY;
                 inverseOfValue = value.inverse();
             }
@@ -87,6 +93,7 @@ private:
         float decays[2];  ///< Negative for a query that has no part in the step.
     };
 
+    template <bool IsCapped>
     __device__ Weights weigh(const AttentionProblem& p, const Step& step, const typename KeyTile::Fragments& keys,
                              const KeyScales (&scales)[2], const StagedQueries<D>& queries, int column) {
         const auto* const row = &queries.heads[column * columnQueries + laneIndex() % 8][laneIndex() / 8 * 8];
@@ -99,12 +106,6 @@ private:
             multiplyAdd<Element>(scores[0], keys[i], query.x, query.y);
             multiplyAdd<Element>(scores[1], keys[i + 1], query.z, query.w);
         }
-#pragma unroll
-        for (int i = 0; i < 4; ++i) scores[0][i] += scores[1][i];
-        if (p.tanhScale != 0) [[unlikely]] {
-#pragma unroll
-            for (int i = 0; i < 4; ++i) scores[0][i] = fastTanh(scores[0][i] * scales[i / 2].ofTanh);
-        }
         Weights result;
         float weights[2][2];
 #pragma unroll
@@ -115,7 +116,8 @@ private:
 #pragma unroll
             for (int half = 0; half < 2; ++half) {
                 const unsigned age = position - (KeyTile::firstKeyOf(step) + 8 * half + fragmentRow());
-                const float score = scores[0][2 * half + q];
+                const float product = scores[0][2 * half + q] + scores[1][2 * half + q];
+                const float score = IsCapped ? fastTanh(product * scales[half].ofTanh) : product;
                 scaled[half] =
                     age < p.window ? fmaf(score, scales[half].ofScore, scales[half].valueExponent) : -INFINITY;
             }

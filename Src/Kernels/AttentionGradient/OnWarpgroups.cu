@@ -29,6 +29,7 @@ public:
             if (liveRows > 0) meetRowsInReach(liveRows, rowsMet);
             passUntil(end);
             if (liveRows > 0) store(liveRows);
+            fenceBeforeCopies();
             shared_.jobRing.release(job_);
         }
     }
