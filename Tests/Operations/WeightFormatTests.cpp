@@ -172,13 +172,15 @@ void checkCodes(IExecutionContext& context, Quantization format, DType type, con
     for (Size output = 0; output < outputs; ++output) {
         const auto own = std::span{weight.exact.values}.subspan(output * inputs, inputs);
         const double size = std::sqrt(std::inner_product(own.begin(), own.end(), own.begin(), 0.0));
-        for (Size row = 0; row < rows; ++row) {
+        const auto isNear = [&](Size row) {
             const double wanted = exact(row, output);
             const double allowed = ofResult * std::abs(wanted) + subnormalStep / 2 + 6 * ofTerms * size;
-            if (std::abs(found(row, output) - wanted) <= allowed) continue;
-            FAIL_CHECK("row " << row << ", column " << output << ": " << found(row, output) << ", not " << wanted);
-            return;
-        }
+            return std::abs(found(row, output) - wanted) <= allowed;
+        };
+        Size row = 0;
+        while (row + 1 < rows && isNear(row)) ++row;
+        CAPTURE(row, output, found(row, output), exact(row, output));
+        REQUIRE(isNear(row));
     }
 }
 

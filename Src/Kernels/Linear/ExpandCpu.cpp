@@ -7,6 +7,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "Kernels/Linear/ExpandCpu.cpp"
 #include "Devices/Cpu/Targets.h"
+#include "Kernels/Linear/Fp4Block-inl.h"
 #include "Kernels/Linear/WeightBlocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();

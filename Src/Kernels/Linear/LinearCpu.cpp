@@ -13,6 +13,7 @@
 #include "Devices/Cpu/Targets.h"
 #include "Kernels/Cpu/Math-inl.h"
 #include "Kernels/Cpu/PackedGemm-inl.h"
+#include "Kernels/Linear/Fp4Block-inl.h"
 #include "Kernels/Linear/WeightBlocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
