@@ -42,7 +42,8 @@ void requireTrainable(const ModelConfig& model, const ModelTrainerOptions& optio
 void resolveWeights(const ModelConfig& model, ModelTrainerOptions& options) {
     require(options.type != DType::F16, "fp16 is too narrow for gradients; train in bf16 or fp32");
     require(options.loraRank != 0 || model.storedQuantization().empty(),
-            "this model is stored quantized, by {}, and cannot be trained itself; give it a LoRA",
+            "this model is stored quantized, by {}, and cannot be trained itself; give it a LoRA, or use its original "
+            "weights",
             model.storedQuantization());
     options.quantization = detail::resolveQuantization(model, options.type, options.quantization);
     options.type = detail::resolveType(model, options.type, options.quantization);

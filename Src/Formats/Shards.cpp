@@ -62,8 +62,9 @@ bool isHidden(const fs::path& file) {
 }
 
 bool holdsWeights(const fs::path& file) {
-    constexpr std::array extensions{".safetensors", ".bin", ".pt",   ".pth",     ".ckpt",   ".gguf",
-                                    ".h5",          ".ot",  ".onnx", ".msgpack", ".tflite", ".onnx_data"};
+    constexpr std::array extensions{".bin",       ".checkpoint", ".ckpt",    ".distcp", ".gguf",        ".h5",
+                                    ".keras",     ".llamafile",  ".msgpack", ".nemo",   ".npz",         ".onnx",
+                                    ".onnx_data", ".ot",         ".pt",      ".pth",    ".safetensors", ".tflite"};
     return file.string().ends_with(".index.json") || std::ranges::count(extensions, file.extension()) > 0;
 }
 
@@ -123,7 +124,9 @@ void copyAllButWeights(const fs::path& from, const fs::path& to) {
     for (const fs::directory_entry& entry : listFolder(from)) {
         const fs::path name = entry.path().filename();
         if (!isFolder(entry)) {
-            if (!isHidden(name) && !holdsWeights(name) && name != "config.json") copyFile(entry, to / name);
+            // With training.json, the copy would pass for a run that a resume may write over.
+            if (isHidden(name) || holdsWeights(name) || name == "config.json" || name == "training.json") continue;
+            copyFile(entry, to / name);
         } else if (folders.contains(name)) {
             makeFolders(to / name);
             for (const fs::directory_entry& inner : listFolder(entry)) {

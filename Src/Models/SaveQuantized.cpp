@@ -247,7 +247,9 @@ void saveQuantized(const ModelFiles& files, const fs::path& folder, Quantization
     require(quantization == Quantization::Fp8 || QuantizedMatrix{quantization}.isInt4(),
             "a model can be saved in fp8, int4, int4-g64 or int4-g32, not in {}",
             quantization == Quantization::None ? "a floating type" : toString(quantization));
-    require(!files.adapter(), "a model is saved without its adapter, so merge that into its weights first");
+    require(
+        !files.adapter(),
+        "a model with an adapter cannot be saved quantized; quantize its base model, and load the adapter with that");
     const ModelConfig model = ModelConfig::read(files, families);
     require(model.storedQuantization().empty(), "{} is already quantized, by {}; use the model's original weights",
             files.base().string(), model.storedQuantization());

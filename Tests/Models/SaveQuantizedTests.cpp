@@ -111,7 +111,8 @@ TEST_CASE("A saved folder keeps the model's other files and parts", "[models][st
     const TemporaryFolder embedder{sourcePath("Tests/Data/Models/Text/gemma3-embedder")};
     const std::set<std::string> files = filesIn(embedder.path());
     create_directory(embedder / "onnx");
-    for (const char* const name : {"onnx/model.onnx", "pytorch_model.bin", ".gitattributes"})
+    for (const char* const name : {"onnx/model.onnx", "pytorch_model.bin", "weights.npz", ".gitattributes",
+                                   "training.checkpoint", "training.json"})
         writeFile(embedder / name, "");
     std::vector<std::pair<std::size_t, std::size_t>> progress;
     saveQuantized(embedder.path(), folder / "new/embedder/", Fp8,

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -200,6 +201,28 @@ TEMPLATE_TEST_CASE("A LoRA trains over stored codes, and the weights themselves 
     CHECK_REFUSED(ModelTrainer::resolve(target, model, {.type = DType::BF16}), std::invalid_argument, "give it a LoRA");
 }
 
+TEST_CASE("A run over stored codes resumes only with the same codes, scales and order", "[models][stored]") {
+    CpuExecutionContext context;
+    const ModelConfig model = ModelConfig::read(quantizedFolder("gptq-order"));
+    const ModelTrainerOptions options{.chunk = 64, .loraRank = 2};
+    const TemporaryFolder run;
+    ModelTrainer{context, model, SafeTensors{quantizedFolder("gptq-order")}, options}.trainer().save(run / "saved");
+    const auto resume = [&](const std::filesystem::path& folder) {
+        return ModelTrainer{context, model, SafeTensors{folder}, options, TrainingCheckpoint{run / "saved"}};
+    };
+    CHECK(resume(quantizedFolder("gptq-order")).trainer().steps() == 0);
+    for (const std::string part : {"qweight", "qzeros", "scales", "g_idx"}) {
+        CAPTURE(part);
+        const TemporaryFolder folder{quantizedFolder("gptq-order")};
+        std::array<std::uint32_t, 8> words{};
+        SafeTensors{folder.path()}.read(down + part, 0, std::as_writable_bytes(std::span{words}));
+        // Groups must keep their sizes.
+        part == "g_idx" ? void(std::ranges::reverse(words)) : void(words[0] ^= 1);
+        overwrite(folder, down + part, words);
+        CHECK_REFUSED(resume(folder.path()), std::runtime_error, "is a checkpoint of another model");
+    }
+}
+
 TEST_CASE("A quantized decoder embeds texts too", "[models][stored]") {
     CpuExecutionContext context;
     const TemporaryFolder folder{quantizedFolder("compressed-order")};
@@ -232,6 +255,10 @@ TEST_CASE("Settings are read as published folders spell them", "[models][stored]
          {None, Int4Group32, Int4Group32}},
         {R"("gptq", "desc_act": true, "static_groups": true, "dynamic": null, "meta": {})", {Int4, Int4, None}},
         {R"("gptq", "modules_in_block_to_quantize": [["self_attn.q_proj"], ["mlp.up_proj"]])", {Int4, None, None}},
+        {R"("gptq", "dynamic": {"lm_head": {}, "-:.*attn.*": {}})", {None, Int4, None}},
+        {R"("gptq", "lm_head": false, "dynamic": {"+:.*": {"group_size": 64}})", {Int4Group64, Int4Group64, None}},
+        {R"("gptq", "lm_head": true, "modules_in_block_to_quantize": [["self_attn.q_proj"]])", {Int4, None, Int4}},
+        {R"("awq", "dynamic": {"-:.*attn.*": {}})", {None, Int4, None}},
         {R"("mxfp4")", {None, Mxfp4, None}},
         {group(R"("num_bits": 8, "type": "float")", R"("format": "naive-quantized", "sparsity_config": {})"),
          {Fp8, Fp8, Fp8}},

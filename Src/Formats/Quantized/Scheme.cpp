@@ -59,6 +59,12 @@ Scheme::Rule leftAlone(const JsonValue& config) {
             rule.layers.parts.emplace(part);
         }
     }
+    // GPTQModel writes these for every method.
+    if (const JsonValue dynamic = config["dynamic"]; dynamic.isObject()) {
+        for (const auto& [pattern, own] : dynamic.members()) {
+            if (pattern.starts_with("-:")) addPattern(rule.layers, pattern.substr(2), own);
+        }
+    }
     return rule;
 }
 
@@ -133,10 +139,7 @@ Scheme readGptq(const JsonValue& config) {
     if (config["lm_head"].isTruthy()) scheme.reach.insert(Head);
     if (const JsonValue dynamic = config.optional("dynamic"); dynamic.exists()) {
         for (const auto& [pattern, own] : dynamic.members()) {
-            if (pattern.starts_with("-:")) {
-                addPattern(scheme.rules.front().layers, pattern.substr(2), own);
-                continue;
-            }
+            if (pattern.starts_with("-:")) continue;
             const MatrixEncoding encoding = gptqEncoding(own, config);
             auto rule = std::ranges::find(scheme.rules, encoding, &Scheme::Rule::encoding);
             if (rule == scheme.rules.end()) rule = scheme.rules.insert(rule, {.encoding = encoding});
@@ -149,8 +152,8 @@ Scheme readGptq(const JsonValue& config) {
             for (const JsonValue& name : group.isArray() ? group.elements() : std::vector{group})
                 rule.layers.parts.emplace(name.text());
         }
-        scheme.reach.erase(InBlock);
-        scheme.reach.erase(Experts);
+        rule.layers.parts.emplace("lm_head");  // Another setting decides that.
+        addPattern(scheme.rules.emplace_back().layers, ".", only);
     }
     return scheme;
 }
@@ -284,11 +287,13 @@ QuantizationScheme QuantizationScheme::read(const JsonValue& config) {
 }
 
 std::optional<MatrixEncoding> QuantizationScheme::encodingOf(std::span<const std::string> names, LayerKind kind) const {
+    // No rule takes a method further: some GPTQ folders have settings for a head that they leave alone.
+    if (!reach.contains(kind)) return std::nullopt;
     for (const Rule& rule : rules) {
         if (std::ranges::any_of(names, [&](const std::string& name) { return rule.layers.contains(name); }))
             return rule.encoding;
     }
-    return reach.contains(kind) ? usual : std::nullopt;
+    return usual;
 }
 
 std::optional<MatrixEncoding> QuantizationScheme::encodingOfQuantized(const std::string& layer) const {
