@@ -16,7 +16,6 @@ module;
 
 module Keel.Operations;
 
-import Keel.Devices;
 import Keel.Kernels;
 import :Products;
 import :Rules;
@@ -216,22 +215,20 @@ Launch setUpFewRows(NodeSetup& node, const Mixture& mixture, const Value& x, con
             parameters = norm ? readNorm(node, x, x.shape().width(), *norm) : NormSlots{}, addend = node.read(residual),
             hidden = node.scratch(x.type(), {mixture.routing.pairs(), mixture.down.sizes.inputs}),
             y = node.output(x.type(), x.shape())](const LaunchContext& at) {
-        [[maybe_unused]] const kernels::FewRowExpertsProblem problem{routing(at),
-                                                                     gateUp(at),
-                                                                     down(at),
-                                                                     gate,
-                                                                     at[in],
-                                                                     at[addend],
-                                                                     at[hidden],
-                                                                     at[y],
-                                                                     at[parameters.gain],
-                                                                     at[parameters.bias],
-                                                                     settings.kind,
-                                                                     settings.epsilon,
-                                                                     settings.gainOffset};
-#if KEEL_HAS_CUDA
-        kernels::launch(detail::queueOf(at.context()), problem);
-#endif
+        const kernels::FewRowExpertsProblem problem{.routing = routing(at),
+                                                    .gateUp = gateUp(at),
+                                                    .down = down(at),
+                                                    .gate = gate,
+                                                    .x = at[in],
+                                                    .residual = at[addend],
+                                                    .hidden = at[hidden],
+                                                    .y = at[y],
+                                                    .normGain = at[parameters.gain],
+                                                    .normBias = at[parameters.bias],
+                                                    .normKind = settings.kind,
+                                                    .normEpsilon = settings.epsilon,
+                                                    .normGainOffset = settings.gainOffset};
+        kernels::run(at.context(), problem);
     };
 }
 

@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "Devices/Cuda/CudaQueue.h"
 #include "Operations/Arrays.h"
 #include "Operations/Reference.h"
 #include "Support/Checks.h"
@@ -242,8 +243,10 @@ TEMPLATE_TEST_CASE("Experts take every format", "[operations][experts][quantizat
         Layer layer = inFormat(withEverything(1), format);
         layer.experts = 3;
         check(*context, type, layer);
-        layer.rows = 19;
-        check(*context, type, layer);
+        for (const Size rows : {19, 33}) {
+            layer.rows = rows;
+            check(*context, type, layer);
+        }
         check(*context, type, inFormat({5, 37, 3, {.chosen = 2, .width = 13}}, format));
     }
     for (const Size rows : {1, 9})
@@ -262,12 +265,15 @@ TEMPLATE_TEST_CASE("Experts take all the rows, or none", "[operations][experts]"
     check(*context, DType::BF16, {300, 128, 64, {.chosen = 1, .width = 8}, Scores::Lopsided});
 }
 
+#if KEEL_HAS_CUDA
 TEST_CASE("Experts give each block several jobs", "[operations][experts][cuda]") {
     const auto context = contextOn(Cuda::id);
+    detail::queueOf(*context).multiprocessors = 2;
     const Quantization format = GENERATE(Quantization::None, Quantization::Mxfp4);
-    const Size rows = GENERATE(1, 8, 260);
-    check(*context, DType::BF16, inFormat({rows, 592, 64, {.chosen = 4, .width = 200, .bias = true}}, format));
+    const Size rows = GENERATE(1, 6, 130);
+    check(*context, DType::BF16, inFormat({rows, 592, 4, {.chosen = 3, .width = 200, .bias = true}}, format));
 }
+#endif
 
 TEMPLATE_TEST_CASE("Experts pass gradients to their input and scores", "[operations][experts][training]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
@@ -280,12 +286,19 @@ TEMPLATE_TEST_CASE("Experts pass gradients to their input and scores", "[operati
     }
     for (const Quantization format : formatsOf(TestType::id.type))
         checkGradients(*context, DType::BF16, inFormat({3, 144, 3, {.chosen = 2, .width = 16}}, format));
+    // The CPU transposes these matrices two at a time.
+    checkGradients(*context, DType::BF16, {1, 1024, 3, {.chosen = 3, .width = 192}});
 }
 
 TEST_CASE("Small mixtures of experts", "[.small][experts]") {
     const auto context = contextForSmallCases();
     for (const Quantization format : {Quantization::None, Quantization::Mxfp4}) {
-        for (const Size rows : {2, 40}) check(*context, DType::BF16, inFormat(withEverything(rows, 136), format));
+        Layer layer = inFormat(withEverything(1, 136), format);
+        layer.experts = 3;
+        for (const Size rows : {1, 9, 40}) {
+            layer.rows = rows;
+            check(*context, DType::BF16, layer);
+        }
     }
     checkGradients(*context, DType::BF16, {3, 13, 4, {.chosen = 3, .width = 5, .bias = true}});
 }

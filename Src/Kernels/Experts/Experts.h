@@ -139,7 +139,7 @@ struct FewRowExpertsProblem {
 /// holds the hidden rows of all of one row's experts.
 inline bool suitsFewRowExperts(const FewRowExpertsProblem& p) {
     const RoutingProblem& routing = p.routing;
-    if (routing.rows > 1 && (routing.rows > fewRowLimit || 2 * routing.pairs() > routing.experts)) return false;
+    if (routing.rows > 1 && (routing.rows > 4 || 2 * routing.pairs() > routing.experts)) return false;
     const auto elementBytes = static_cast<std::int64_t>(sizeOf(routing.type));
     const std::int64_t held =
         std::max(routing.chosen * roundUp(p.down.inputs, 256), 2 * roundUp(p.gateUp.inputs, 256)) * elementBytes;
@@ -169,5 +169,7 @@ void launch(ThreadPool& threads, const ExpertProductProblem& problem);
 void launch(const CudaQueue& queue, const MixProblem& problem);
 void launch(ThreadPool& threads, const MixProblem& problem);
 void launch(const CudaQueue& queue, const FewRowExpertsProblem& problem);
+/// Throws std::logic_error, since no plan for a CPU has this problem.
+void launch(ThreadPool& threads, const FewRowExpertsProblem& problem);
 
 }  // namespace keel::kernels

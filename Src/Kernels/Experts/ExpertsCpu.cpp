@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <stdexcept>
 
 #include "Compute/ThreadPool.h"
 #include "Kernels/Experts/ExpertsGradient.h"
@@ -219,6 +220,10 @@ void keel::kernels::launch(ThreadPool& threads, const ExpertProductProblem& prob
 
 void keel::kernels::launch(ThreadPool& threads, const MixProblem& problem) {
     KEEL_DISPATCH(mix)(threads, problem);
+}
+
+void keel::kernels::launch(ThreadPool& /*threads*/, const FewRowExpertsProblem& /*problem*/) {
+    throw std::logic_error("the few-row kernel for experts is only for CUDA");
 }
 
 void keel::kernels::launch(ThreadPool& threads, const ExpertsGradientProblem& problem) {

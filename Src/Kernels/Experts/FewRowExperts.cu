@@ -5,8 +5,8 @@
 // are the same outputs of two experts, and a block has all the experts of its outputs, so that it can mix them. Warps
 // take turns at the slabs of the block's tiles, and each has a ring of its own, so none waits for another.
 //
-// The second kernel starts only when the first has waited, and by then the scores are complete. So it routes, and fills
-// its rings, while the first still runs.
+// The second kernel starts only after the first has waited, and by then the scores are complete. So it routes, and
+// fills its rings, while the first still runs.
 
 #include "Kernels/Experts/Choice.cuh"
 #include "Kernels/Experts/Grouped.cuh"
@@ -21,6 +21,10 @@ constexpr int warps = 16;
 constexpr int threads = warps * warpLanes;
 constexpr int lineRows = slabRows / 2;
 constexpr int mostTiles = warpLanes;
+constexpr int fullDepth = 2;
+/// A block lets the next kernel start when it has this many slabs left. That one's first weights are then read as its
+/// own run out, while memory would be idle.
+constexpr int triggerSlabs = 6 * warps;
 
 using TileSums = float[warps][slabRows];
 
@@ -33,14 +37,18 @@ struct Phase {
     int octets;  ///< For a row.
     int tilesPerOctet;
     int blocksPerRow;
+    int lateBlocks;  ///< The last of those, which take half a share.
     int depth;
-    int lead;  ///< The next kernel starts when a block has this many slabs left.
-    int prefetches;
 
     // Where things lie in shared memory, in bytes. First come the rows of x, or x and the norm's gain.
     int inputStride;
     int sumsOffset;
     int ringOffset;
+
+    __host__ __device__ int halfShares() const { return 2 * blocksPerRow - lateBlocks; }
+    __device__ int firstOctetOf(int block) const {
+        return (2 * block - max(block - (blocksPerRow - lateBlocks), 0)) * octets / halfShares();
+    }
 };
 
 struct Line {
@@ -49,25 +57,38 @@ struct Line {
     float share;
 };
 
-/// The first warp routes the row, and each of its lanes then describes a tile.
+/// What a lane of the first warp can tell of its tile before the row is routed.
+struct TilePlace {
+    int rank;  ///< Of the upper line's expert.
+    int firstOutput;
+
+    /// On the way down, a block takes all its octets of two experts before the next two.
+    __device__ TilePlace(const Phase& phase, int firstOctet, int octets) {
+        const int output = (firstOctet + laneIndex()) * lineRows;
+        rank = phase.goesDown ? laneIndex() / octets * 2 : output / phase.width;
+        firstOutput = phase.goesDown ? (firstOctet + laneIndex() % octets) * lineRows : output % phase.width;
+        asm volatile("" : "+r"(rank), "+r"(firstOutput));  // Otherwise the divisions come after the wait.
+    }
+};
+
+/// Routes the row, and describes the lane's tile.
 template <class T>
-__device__ void describeTile(const RoutingProblem& routing, const Phase& phase, int row, int firstOctet,
+__device__ void describeTile(const RoutingProblem& routing, const Phase& phase, int row, const TilePlace& place,
                              Line (&lines)[2]) {
     const int expert = chooseExpert(routing, row);
-    const float share = phase.goesDown ? shareOf<T>(routing, row, expert) : 1;
-    const int first = (firstOctet + laneIndex() / phase.tilesPerOctet) * lineRows;
+    if (!phase.goesDown) {
+        const int gates = 2 * __shfl_sync(wholeWarp, expert, place.rank) * phase.width + place.firstOutput;
+        lines[0] = {gates, 0, 1};
+        lines[1] = {gates + phase.width, 0, 1};
+        return;
+    }
+    const float share = shareOf<T>(routing, row, expert);
 #pragma unroll
     for (int line = 0; line < 2; ++line) {
-        if (phase.goesDown) {
-            // With an odd number of experts, the last fills both lines.
-            const int wanted = laneIndex() % phase.tilesPerOctet * 2 + line;
-            const int rank = min(wanted, routing.chosen - 1);
-            lines[line] = {__shfl_sync(wholeWarp, expert, rank) * phase.width + first, rank * phase.inputStride,
-                           __shfl_sync(wholeWarp, share, rank) * (wanted == rank ? 1 : 0)};
-        } else {
-            const int matrix = __shfl_sync(wholeWarp, expert, first / phase.width);
-            lines[line] = {(2 * matrix + line) * phase.width + first % phase.width, 0, 1};
-        }
+        // With an odd number of experts, the last fills both lines.
+        const int rank = min(place.rank + line, routing.chosen - 1);
+        lines[line] = {__shfl_sync(wholeWarp, expert, rank) * phase.width + place.firstOutput, rank * phase.inputStride,
+                       __shfl_sync(wholeWarp, share, rank) * (rank == place.rank + line ? 1 : 0)};
     }
 }
 
@@ -81,20 +102,6 @@ __device__ void fetchRows(char* to, int stride, const void* from, int rows, int 
                          pack < packs);
     }
     closeCopyGroup();
-}
-
-/// Asks for a line's codes and groups to be brought to L2.
-template <class Format>
-__device__ void prefetchLine([[maybe_unused]] const WeightRows& weight, [[maybe_unused]] const Line& line) {
-#if __CUDA_ARCH__ >= 900
-    const auto prefetch = [&](const void* rows, unsigned rowBytes) {
-        const char* const first = static_cast<const char*>(rows) + std::int64_t{line.firstRow} * rowBytes;
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(lineRows * rowBytes));
-    };
-    if constexpr (Format::groupsPerPack > 0)
-        prefetch(weight.groupWords, weight.rowBytes / Format::blockBytes * BlockGroups<Format>::bytes);
-    prefetch(weight.codes, weight.rowBytes);
-#endif
 }
 
 /// A warp's place among the slabs of the block's tiles.
@@ -138,11 +145,10 @@ __global__ __launch_bounds__(threads, 2) void fewRowExpertsKernel(const __grid_c
     const int warp = uniformWarpIndex();
     const int row = blockIdx.x / phase.blocksPerRow;
     const int part = blockIdx.x % phase.blocksPerRow;
-    const auto octetOf = [&](std::int64_t index) {
-        return static_cast<int>(index * phase.octets / phase.blocksPerRow);
-    };
-    const int firstOctet = octetOf(part);
-    const int tiles = (octetOf(part + 1) - firstOctet) * phase.tilesPerOctet;
+    const int firstOctet = phase.firstOctetOf(part);
+    const int octets = phase.firstOctetOf(part + 1) - firstOctet;
+    const int tiles = octets * phase.tilesPerOctet;
+    const TilePlace place{phase, firstOctet, max(octets, 1)};
     const int inputPacks = static_cast<int>(phase.stacked.inputs / 8);
     const bool normalizes = !phase.goesDown && p.normGain != nullptr;
 
@@ -152,10 +158,10 @@ __global__ __launch_bounds__(threads, 2) void fewRowExpertsKernel(const __grid_c
     if (!phase.goesDown) {
         if (normalizes) fetchRows(shared + phase.inputStride, phase.inputStride, p.normGain, 1, inputPacks);
         pdlWait();
-        if (tiles * weight.slabs <= phase.lead) pdlTrigger();
+        if (tiles * weight.slabs <= triggerSlabs) pdlTrigger();
         fetchRows(shared, phase.inputStride, static_cast<const uint4*>(p.x) + row * inputPacks, 1, inputPacks);
     }
-    if (warp == 0) describeTile<T>(p.routing, phase, row, firstOctet, lines[laneIndex()]);
+    if (warp == 0) describeTile<T>(p.routing, phase, row, place, lines[laneIndex()]);
     __syncthreads();
 
     const auto fetch = [&](int stage) {
@@ -179,17 +185,17 @@ __global__ __launch_bounds__(threads, 2) void fewRowExpertsKernel(const __grid_c
     const auto terms =
         ownTile < tiles ? RowTerms<Format>{phase.stacked, ownLine.firstRow + ownRow % lineRows} : RowTerms<Format>{};
     const int firstResult = (row * phase.octets + firstOctet) * lineRows;
-    const bool hasResult = threadIdx.x / lineRows * phase.tilesPerOctet < tiles;
+    const bool hasResult = threadIdx.x < octets * lineRows;
     OutputOperand<T> residual;
     if (phase.goesDown) {
-        if (phase.prefetches && threadIdx.x < 2 * tiles) prefetchLine<Format>(weight, lines[threadIdx.x / 2][threadIdx.x % 2]);
-        pdlWaitAndTrigger();
+        pdlWait();
+        if (tiles * weight.slabs <= triggerSlabs) pdlTrigger();
         const int chosen = p.routing.chosen;
         fetchRows(shared, phase.inputStride, static_cast<const uint4*>(p.hidden) + row * chosen * inputPacks, chosen,
                   inputPacks);
         if (hasResult) residual = {phase.stacked, p.residual, firstResult + threadIdx.x};
     }
-    awaitCopyGroups(phase.goesDown ? 0 : phase.depth);
+    awaitCopyGroups<fullDepth>(phase.goesDown ? 0 : phase.depth);
     if (normalizes) {
         // Each thread normalizes the packs that it copied.
         T* const x = reinterpret_cast<T*>(shared);
@@ -200,8 +206,8 @@ __global__ __launch_bounds__(threads, 2) void fewRowExpertsKernel(const __grid_c
 
 #pragma unroll 1
     for (int stage = 0; turn.tile < tiles; turn.advance(), stage = stage + 1 == phase.depth ? 0 : stage + 1) {
-        if ((tiles - turn.tile) * weight.slabs - turn.slab <= phase.lead) pdlTrigger();
-        awaitCopyGroups(phase.depth - 1);
+        if ((tiles - turn.tile) * weight.slabs - turn.slab <= triggerSlabs) pdlTrigger();
+        awaitCopyGroups<fullDepth - 1>(phase.depth - 1);
         __syncwarp();
         const HeldSlab<Format> held = ring[stage].hold(warp, cacheLineBytes);
         __syncwarp();
@@ -222,7 +228,7 @@ __global__ __launch_bounds__(threads, 2) void fewRowExpertsKernel(const __grid_c
     }
     __syncthreads();
     if (!hasResult) return;
-    const int firstTile = threadIdx.x / lineRows * phase.tilesPerOctet;
+    const int firstTile = threadIdx.x / lineRows;
     const auto resultOf = [&](int tile, int line) {
         return tileSums[tile][0][line * lineRows + threadIdx.x % lineRows];
     };
@@ -231,15 +237,9 @@ __global__ __launch_bounds__(threads, 2) void fewRowExpertsKernel(const __grid_c
                                applyGate(p.gate, resultOf(firstTile, 0), resultOf(firstTile, 1)));
     }
     float sum = 0;
-    for (int tile = firstTile; tile < firstTile + phase.tilesPerOctet; ++tile)
-        sum += resultOf(tile, 0) + resultOf(tile, 1);
+    for (int tile = firstTile; tile < tiles; tile += octets) sum += resultOf(tile, 0) + resultOf(tile, 1);
     storeElement<T>(p.y, firstResult + threadIdx.x, sum + residual.value(phase.stacked));
 }
-
-int knob(const char* name, int otherwise) {                  // KNOB
-    const char* const value = std::getenv(name);             // KNOB
-    return value != nullptr ? std::atoi(value) : otherwise;  // KNOB
-}  // KNOB
 
 void launchPhase(const CudaQueue& queue, const FewRowExpertsProblem& p, bool goesDown) {
     constexpr std::size_t staticBytes = 1024;
@@ -254,25 +254,24 @@ void launchPhase(const CudaQueue& queue, const FewRowExpertsProblem& p, bool goe
                 .octets = (goesDown ? 1 : chosen) * width / lineRows,
                 .tilesPerOctet = goesDown ? ceilDiv(chosen, 2) : 1};
 
+    // The router's product, which usually comes just before, still holds a multiprocessor for each tile of its own.
+    const int late = !goesDown && rows == 1 && queue.overlapsKernels ? ceilDiv(p.routing.experts, slabRows) : 0;
     // Whole waves of blocks, whose sums leave even a small card room for a ring.
     const int mostOctets = (queue.sharedBytesLimit > 128 << 10 ? mostTiles : mostTiles / 2) / phase.tilesPerOctet;
-    const int fewestBlocks = ceilDiv(phase.octets, mostOctets);
+    const int fewestBlocks = ceilDiv(phase.octets, mostOctets) + late;
     phase.blocksPerRow = std::min(roundUp(rows * fewestBlocks, queue.multiprocessors) / rows, phase.octets);
-    if (knob("EVEN", 0)) phase.blocksPerRow = ceilDiv(phase.octets, ceilDiv(phase.octets, phase.blocksPerRow));
-    phase.lead = goesDown ? 0 : knob("LEAD", 4) * warps;
-    phase.prefetches = knob("PRE", 1) && rows == 1;
-    const int tiles = ceilDiv(phase.octets, phase.blocksPerRow) * phase.tilesPerOctet;
+    phase.lateBlocks = std::min(late, phase.blocksPerRow);
+    const int tiles = ceilDiv(2 * phase.octets, phase.halfShares()) * phase.tilesPerOctet;
 
     withNarrowFormat(stacked, [&]<class Format>() {
         constexpr std::size_t stageBytes = sizeof(Slabs<Format, warps>);
         phase.inputStride = phase.weight.slabs * slabColumns<Format> * 2 + Format::inputPadding;
         phase.sumsOffset = (goesDown ? chosen : 2) * phase.inputStride;
         phase.ringOffset = phase.sumsOffset + tiles * sizeof(TileSums);
-        phase.depth = std::min(countStages(queue, stageBytes, staticBytes + phase.ringOffset),
-                               goesDown ? knob("DOWN", 2) : knob("UP", 2));
-        // With over half of the shared memory, no multiprocessor is given two blocks of the first kernel.
-        const std::size_t leastBytes =
-            goesDown ? knob("DOWNMIN", 0) << 10 : knob("UPMIN", 1) * queue.sharedBytesLimit / 2;
+        phase.depth = std::min(countStages(queue, stageBytes, staticBytes + phase.ringOffset), fullDepth);
+        // With half of the shared memory, no multiprocessor is given two blocks of the first kernel, and so none has
+        // room for two of the second.
+        const std::size_t leastBytes = goesDown ? 0 : queue.sharedBytesLimit / 2;
         launchKernel(queue, fewRowExpertsKernel<Format>,
                      {.blocks = rows * phase.blocksPerRow,
                       .threads = threads,

@@ -17,6 +17,8 @@ namespace {
 using swapped::Cursor;
 using swapped::Cut;
 
+/// With three consumers, ptxas makes each wgmma on widened weights wait for the last. They are still a tenth faster
+/// than two that need not wait.
 constexpr int consumerWarps = 3 * warpgroupWarps;
 constexpr int threads = consumerWarps * warpLanes + warpgroupThreads;
 constexpr int heights = std::size(warpgroupHeights);

@@ -49,7 +49,8 @@ __device__ float multiplyLines(const HeldSlab<Format>& slab, InputOf inputOf) {
         }
     }
     const bool takesLower = fragmentPair() % 2 != 0;
-    const float sum = (takesLower ? terms[1] : terms[0]) + __shfl_xor_sync(wholeWarp, takesLower ? terms[0] : terms[1], 1);
+    const float sum =
+        (takesLower ? terms[1] : terms[0]) + __shfl_xor_sync(wholeWarp, takesLower ? terms[0] : terms[1], 1);
     return sum + __shfl_xor_sync(wholeWarp, sum, 2);
 }
 
