@@ -308,6 +308,11 @@ GradientCase gradientCase(std::string name, DeltaNetOptions options, const Indic
             }};
 }
 
+/// Their gradients are sums of the rates', which cancel too far for bf16 products to show anything.
+ParameterPolicy withFrozenDecays(std::string_view name) {
+    return {.frozen = !name.ends_with("weight")};
+}
+
 std::vector<GradientCase> gradientCases(DeviceId device) {
     std::vector<GradientCase> cases{gradientCase("odd", {2, 4, 5, 7, 3, 1e-3F}, {0, 1, 1, 4, 70}, 73),
                                     gradientCase("one tap", {1, 1, 3, 37, 1, 1e-3F}, {0, 9}, 9),
@@ -315,8 +320,7 @@ std::vector<GradientCase> gradientCases(DeviceId device) {
     if (device == Cpu::id) return cases;
     cases.push_back(gradientCase("published", published, {0, 2, 2, 20, 135, 140}, 200));
     cases.back().takesFp32 = false;
-    // These sums of the rates' gradients cancel too far for bf16 to show anything. The other cases check them.
-    cases.back().policy = [](std::string_view name) { return ParameterPolicy{.frozen = !name.ends_with("weight")}; };
+    cases.back().policy = withFrozenDecays;
     return cases;
 }
 
@@ -328,11 +332,16 @@ TEMPLATE_TEST_CASE("Gated DeltaNet's gradients are those of float64", "[operatio
 
 TEST_CASE("Small cases of Gated DeltaNet", "[.small][deltanet]") {
     const auto context = contextForSmallCases();
-    for (const DeltaNetOptions& options : {odd, published}) checkStores(*context, DType::BF16, options);
+    for (const DeltaNetOptions& options : {odd, DeltaNetOptions{1, 1, 128, 128}}) {
+        Served{*context, DType::BF16, options, {80, 2}}.pass({{5, 0, {{4, 0}}}, {70, 1, {{30, 2}, {69, 1}}}});
+        Served{*context, DType::BF16, options, {2}}.pass({{1, 0, {{0, 0}}}});
+    }
 }
 
 TEST_CASE("Small cases of Gated DeltaNet's gradient", "[.small][deltanet]") {
-    runSmallGradientCases(gradientCases(Cuda::id), {"odd", "published"});
+    GradientCase chunked = gradientCase("chunked", {1, 1, 128, 128}, {0, 3, 66}, 70);
+    chunked.policy = withFrozenDecays;
+    runSmallGradientCases({chunked, gradientCase("swept", {1, 2, 5, 7, 3, 1e-3F}, {0, 1, 5}, 6)}, {"chunked", "swept"});
 }
 
 TEST_CASE("Gated DeltaNet names what is wrong with its operands", "[operations][deltanet]") {

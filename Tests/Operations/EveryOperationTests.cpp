@@ -358,7 +358,8 @@ TEMPLATE_TEST_CASE("Every operation has a gradient, but for those of decoding", 
         for (const DType type : {DType::F32, DType::BF16}) {
             CAPTURE(record.name, toString(type), rows);
             if (type == DType::F32 && !record.takesFp32) continue;
-            if (record.name.starts_with("attention") || record.name.ends_with("decoding") || record.name == "penalizeRepeats") {
+            if (record.name.starts_with("attention") || record.name.ends_with("decoding") ||
+                record.name == "penalizeRepeats") {
                 CHECK_REFUSED(gradientsOf(record, *context, type, rows), std::invalid_argument, "has no gradient");
             } else {
                 checkGradients(*context, record, type, rows);

@@ -1,4 +1,3 @@
-
 #include "Kernels/Cuda/Packs.cuh"
 #include "Kernels/Cuda/TensorCores.cuh"
 #include "Kernels/DeltaNet/Chunks.h"

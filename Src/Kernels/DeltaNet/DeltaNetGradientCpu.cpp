@@ -8,23 +8,13 @@
 #define HWY_TARGET_INCLUDE "Kernels/DeltaNet/DeltaNetGradientCpu.cpp"
 #include "Devices/Cpu/Targets.h"
 #include "Kernels/DeltaNet/HeadMatrix-inl.h"
+#include "Kernels/DeltaNet/Scalars.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
 namespace {
 
 using namespace kernels;
-
-template <class T>
-struct Scalars {
-    static float load(const void* data, std::int64_t index) {
-        return hwy::ConvertScalarTo<float>(static_cast<const T*>(data)[index]);
-    }
-    static void store(void* data, std::int64_t index, float value) {
-        static_cast<T*>(data)[index] = hwy::ConvertScalarTo<T>(value);
-    }
-    static float sigmoid(float x) { return logistic(x); }
-};
 
 template <class T>
 struct OneThread : Scalars<T> {

@@ -1,23 +1,12 @@
 // All of the chunked form that does not depend on the state. A block has one key head of one tile, and each of its
 // warps has 16 of the rows.
 #include "Kernels/Cuda/Fetch.cuh"
-#include "Kernels/DeltaNet/Blocks.cuh"
-#include "Kernels/DeltaNet/Sigmoid.cuh"
+#include "Kernels/DeltaNet/TileInputs.cuh"
 
 namespace keel::kernels {
 namespace {
 
 constexpr int threads = tileBlocks * warpLanes;
-constexpr int history = maxDeltaTaps - 1;
-constexpr int laneChannels = chunkedHeadSize / warpLanes;
-
-/// The sequence that a row belongs to.
-struct Owner {
-    int first;
-    int end;
-    std::int32_t load;
-    bool isChunked;
-};
 
 struct Shared {
     alignas(16) UnitRows units[2];
@@ -33,92 +22,6 @@ struct Shared {
     __device__ int firstOfChunk(int row) const { return 64 - __clzll(ends() & ((std::uint64_t{1} << row) - 1)); }
     __device__ int lastOfChunk(int row) const { return row + __ffsll(ends() >> row) - 1; }
 };
-
-/// A padding row gets a sequence with no rows.
-__device__ Owner ownerOf(const DeltaNetProblem& p, int row) {
-    const int sequence = p.sequenceAt(row);
-    const int first = p.offsetOf(sequence);
-    const int end = p.offsetOf(sequence + 1);
-    if (row < first || row >= end) return {};
-    return {first, end, p.loadOf(sequence), end - first > p.mostRecurrentRows};
-}
-
-template <class T>
-__device__ Floats<laneChannels> unpackFour(const uint2& bits) {
-    const Floats<8> values = unpack<T>({bits.x, bits.y, 0, 0});
-    return {values[0], values[1], values[2], values[3]};
-}
-
-__device__ unsigned bitsBetween(int from, int to) {
-    const auto below = [](int bit) { return (1U << max(0, min(bit, history + blockSide))) - 1; };
-    return below(to) & ~below(from);
-}
-
-using WarpRows = Floats<laneChannels>[blockSide];
-
-/// Calls use(the lane's four channels in each of the warp's rows, a bit for each row that is valid) until it has had
-/// all of those that take chunks. `live` has a bit for each of the rows and the three before.
-template <class T, class Use>
-__device__ void convolve(const DeltaNetProblem& p, const Shared& shared, int tileStart, unsigned live, int head,
-                         int part, const Use& use) {
-    const int channel = part * chunkedHeadSize + laneIndex() * laneChannels;
-    const int column = p.columnOf(head, channel);
-    const Floats<8> filters[]{loadPack<T, 8>(p.filters, std::int64_t{column} * maxDeltaTaps),
-                              loadPack<T, 8>(p.filters, std::int64_t{column} * maxDeltaTaps + 8)};
-    const int own = uniformWarpIndex() * blockSide;
-    const int start = tileStart + own;
-
-    // Once for each sequence among the rows, which is nearly always once.
-    for (int from = 0, to; from < blockSide; from = to) {
-        const Owner owner = shared.owners[own + from];
-        to = max(owner.end - start, from + 1);
-        if (!owner.isChunked) continue;
-        const unsigned present = live & bitsBetween(owner.first - start + history, owner.end - start + history);
-        const T* const first = static_cast<const T*>(p.qkvz) + p.inputIndex(start - history, column);
-        uint2 inputs[history + blockSide] = {};
-#pragma unroll
-        for (int i = 0; i < history + blockSide; ++i) {
-            if ((present >> i & 1) != 0) inputs[i] = *reinterpret_cast<const uint2*>(first + i * p.width());
-        }
-        if (owner.load >= 0 && owner.first > start - history) {
-            const T* const kept = static_cast<const T*>(p.histories) + p.historyIndex(owner.load, head) + channel;
-#pragma unroll
-            for (int i = 0; i < history + blockSide - 1; ++i) {
-                const int tap = start + i - owner.first;
-                if (tap >= 0 && tap < history) inputs[i] = *reinterpret_cast<const uint2*>(kept + tap * p.channels());
-            }
-        }
-        WarpRows rows{};
-#pragma unroll
-        for (int i = 0; i < blockSide; ++i) {
-#pragma unroll
-            for (int c = 0; c < laneChannels; ++c) {
-#pragma unroll
-                for (int tap = 0; tap < maxDeltaTaps; ++tap) {
-                    rows[i][c] += filters[c / 2][c % 2 * maxDeltaTaps + tap] * unpackFour<T>(inputs[i + tap])[c];
-                }
-                rows[i][c] *= quickSigmoid(rows[i][c]);
-            }
-        }
-        use(rows, bitsBetween(from, min(to, blockSide)));
-    }
-}
-
-/// Returns the factor of the row whose index is the lane's.
-__device__ float toUnitLength(WarpRows& rows) {
-    float own = 0;
-#pragma unroll
-    for (int i = 0; i < blockSide; ++i) {
-        float squares = 0;
-#pragma unroll
-        for (const float x : rows[i].values) squares += x * x;
-        const float factor = rsqrtf(reduceLanes(squares, Sum{}) + unitLengthEpsilon);
-#pragma unroll
-        for (float& x : rows[i].values) x *= factor;
-        if (i == laneIndex()) own = factor;
-    }
-    return own;
-}
 
 /// By one warp, for all the rows of one head.
 template <class T>
@@ -289,7 +192,7 @@ __global__ __launch_bounds__(threads, 4) void prepareKernel(const __grid_constan
         const unsigned ends = __ballot_sync(wholeWarp, !continues);
         if (laneIndex() == 0) shared.endsChunk[warpIndex()] = ends;
     }
-    const int asked = tileStart + warpIndex() * blockSide + laneIndex() - history;
+    const int asked = tileStart + warpIndex() * blockSide + laneIndex() - historyRows;
     const unsigned live = __ballot_sync(wholeWarp, asked >= 0 && asked < p.rows && p.isLive(asked));
     const bool hasChunks = __syncthreads_or(owner.isChunked) != 0;
     // With no trigger, the scan starts on an empty GPU, and its few blocks get a multiprocessor each.
@@ -328,7 +231,7 @@ __global__ __launch_bounds__(threads, 4) void prepareKernel(const __grid_constan
             (isValue ? static_cast<std::uint16_t*>(p.y) + p.yIndex(tileStart, head)
                      : scratch.units + ChunkScratch::unitIndex(p, tile, keyHead) + part * tileRows * chunkedHeadSize) +
             (firstRow * stride + column);
-        convolve<T>(p, shared, tileStart, live, head, min(part, 2), [&](WarpRows& rows, unsigned valid) {
+        convolve<T>(p, shared.owners, tileStart, live, head, min(part, 2), [&](WarpRows& rows, unsigned valid) {
             if (!isValue) {
                 const float factor = toUnitLength(rows);
                 if (leavesRecords<F> && (valid >> laneIndex() & 1) != 0) {
