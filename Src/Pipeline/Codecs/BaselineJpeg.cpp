@@ -105,6 +105,12 @@ std::optional<BaselineJpeg> unpackBaselineJpeg(Bytes file, kernels::JpegTables& 
     if (!isBaseline(info)) return std::nullopt;
 
     BaselineJpeg jpeg{layoutOf(info)};
+    // If colour has luma's codes, nothing tells a reader where it is in a unit, and the GPU's threads would take turns.
+    const auto isUniform = [&](std::uint32_t choices) {
+        return choices == 0 || choices + 1 == 1U << jpeg.layout.blocksInUnit();
+    };
+    if (jpeg.layout.components > 1 && isUniform(jpeg.layout.dcChoices) && isUniform(jpeg.layout.acChoices))
+        return std::nullopt;
     tables = tablesOf(info);
     std::uint8_t* end = codes;
     Bytes unread{info.src->next_input_byte, info.src->bytes_in_buffer};
