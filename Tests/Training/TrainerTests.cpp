@@ -242,8 +242,8 @@ TEMPLATE_TEST_CASE("A masked row teaches nothing if it is finite, and otherwise 
         const Value logits = linear(graph.input("x", DType::F32, {2, 2}), "head", {.features = 3});
         return crossEntropy(logits, graph.input("targets", DType::I32, {2}));
     };
+    const auto context = contextOn(TestType::id);
     const auto stepWith = [&](float padding) {
-        const auto context = contextOn(TestType::id);
         Trainer trainer{*context, loss, RandomWeights{}};
         trainer.write("x", std::vector{1.0F, 2.0F, padding, padding});
         trainer.write("targets", std::vector{2, -1});
