@@ -9,7 +9,7 @@ from pathlib import Path
 UMBRELLA = "Keel.ixx"
 HEADERS = "Keel"
 COMMON = "Common"
-FOUNDATIONS = {"Compute", "Devices", "Graph", "Formats", "Kernels", "Operations"}
+FOUNDATIONS = {"Compute", "Devices", "Graph", "Formats", "Kernels", "Operations", "Ranks"}
 PUBLIC = (FOUNDATIONS - {"Kernels"}) | {"Models", "Chat", "Pipeline", "Vision", "Check", "Training", "FineTuning"}
 
 # The library's layers, each with those that it may use besides itself.
@@ -20,7 +20,8 @@ LIBRARY = {
     "Graph": {"Compute"},
     "Formats": {"Compute"},
     "Kernels": {"Compute", "Devices"},
-    "Operations": {"Compute", "Graph", "Kernels"},
+    "Ranks": {"Compute", "Devices", "Graph", "Kernels"},
+    "Operations": {"Compute", "Graph", "Kernels", "Ranks"},
     "Models": FOUNDATIONS,
     "ByName": (FOUNDATIONS - {"Kernels"}) | {"Pipeline", "Training"},
     "Chat": {"Compute", "Formats", "Graph", "Models"},

@@ -1,7 +1,7 @@
 keel_library(keel-core Core)
 target_include_directories(keel-core PUBLIC $<INSTALL_INTERFACE:${keel_include_folder}>)
 target_compile_definitions(keel-core PUBLIC KEEL_HAS_CUDA=$<BOOL:${KEEL_HAS_CUDA}>)
-foreach(folder IN ITEMS Common Compute Devices Formats Graph Kernels Models Operations)
+foreach(folder IN ITEMS Common Compute Devices Formats Graph Kernels Models Operations Ranks)
     add_subdirectory(${folder})
 endforeach()
 

@@ -11,5 +11,6 @@ export import Keel.Graph;
 export import Keel.Models;
 export import Keel.Operations;
 export import Keel.Pipeline;
+export import Keel.Ranks;
 export import Keel.Training;
 export import Keel.Vision;

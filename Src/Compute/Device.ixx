@@ -27,6 +27,17 @@ struct DeviceId {
 /// "cpu" or "cuda:N".
 std::string toString(DeviceId device);
 
+/// One device's place among those that work together.
+struct Rank {
+    int index = 0;
+    int count = 1;
+
+    bool isFirst() const noexcept { return index == 0; }
+    bool isAlone() const noexcept { return count == 1; }
+
+    bool operator==(const Rank&) const = default;
+};
+
 /// All that planning needs to know of a device, so a plan can be made where the device is absent.
 struct DeviceSpec {
     std::string name;
@@ -35,6 +46,7 @@ struct DeviceSpec {
     int multiprocessors = 0;  ///< Threads, for a CPU.
     std::size_t memoryBytes = 0;
     std::size_t workspaceBytes = 0;  ///< What a context allocates at construction.
+    Rank rank;
 
     /// A card by name, such as "h100", or by its memory, such as "24GiB" or "24GB", which both mean GiB and plan as for
     /// an RTX 4090 of that size. Throws std::invalid_argument, listing the names, on anything else.

@@ -37,6 +37,13 @@ void IExecutionContext::synchronize() {
     requireNotCapturing("waiting", "end the capture first");
     waitForQueue();
     if (scratchPool_) scratchPool_->settle(*this, false);
+    if (membership_) membership_->requireWholeGroup();
+}
+
+void IExecutionContext::join(Rank rank, std::unique_ptr<detail::Membership> membership) {
+    if (membership_) throw std::logic_error{"this context is already one rank of a group"};
+    spec_.rank = rank;
+    membership_ = std::move(membership);
 }
 
 void IExecutionContext::enqueue(const char* /*range*/, const std::function<void()>& work) {
@@ -191,6 +198,7 @@ void IExecutionContext::setActivationObserver(ActivationObserver observer) {
 
 void IExecutionContext::releaseBuffers() noexcept {
     synchronizeQuietly();
+    membership_.reset();
     if (scratchPool_) scratchPool_->settle(*this, true);
     scratchPool_.reset();
     halfDrained_ = {};

@@ -48,6 +48,15 @@ public:
     virtual void replay() = 0;
 };
 
+/// A context's part in a group of ranks.
+class Membership {
+public:
+    virtual ~Membership() = default;
+
+    /// Throws if any rank has failed. A collective then ends early, so every wait for the queue must end with this.
+    virtual void requireWholeGroup() const = 0;
+};
+
 /// The members of a context that only Keel calls.
 class ContextInternals {
 public:
@@ -76,6 +85,11 @@ public:
     virtual void quantize(const RowsToQuantize& rows) = 0;
     /// An upload that a capture can hold, because the bytes become part of the work itself. It is for small data.
     virtual void uploadByValue(void* to, std::span<const std::byte> from) = 0;
+
+    /// Makes the context one rank of a group, for the rest of its life. Call it before anything is planned for it.
+    virtual void join(Rank rank, std::unique_ptr<Membership> membership) = 0;
+    /// Null for a context that has joined none.
+    virtual Membership* membership() const noexcept = 0;
 
     /// Whether the host gains by enqueuing work before it has the results of earlier work. A CPU's runs as it is
     /// enqueued.
@@ -183,8 +197,10 @@ protected:
     void capMemory(const detail::MemoryCaps& caps) final;
     std::shared_ptr<const Buffer> holdScratch(std::size_t bytes) final;
     void uploadByValue(void* to, std::span<const std::byte> from) override { upload(to, from); }
+    void join(Rank rank, std::unique_ptr<detail::Membership> membership) final;
+    detail::Membership* membership() const noexcept final { return membership_.get(); }
 
-    /// Waits for the queue and frees the buffers above. A device calls it before it tears the queue down.
+    /// Waits for the queue, leaves its group and frees its buffers. A device calls it before it tears the queue down.
     void releaseBuffers() noexcept;
     static void requireFloating(const TensorView& tensor);
 
@@ -204,6 +220,7 @@ private:
     DeviceSpec spec_;
     std::shared_ptr<detail::Allocator> allocator_;
     ActivationObserver observer_;
+    std::unique_ptr<detail::Membership> membership_;
 
     std::shared_ptr<Buffer> scratch_;
     bool scratchReserved_ = false;

@@ -1,0 +1,1 @@
+keel_sources(keel-core INTERFACES Collectives.ixx Communicator.ixx Groups.ixx Keel.Ranks.ixx)
