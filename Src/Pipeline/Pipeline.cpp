@@ -10,6 +10,7 @@ module;
 
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Execution/Streams.h"
+#include "Pipeline/Serialization/Checkpoint.h"
 
 module Keel.Pipeline;
 
@@ -122,6 +123,10 @@ std::string Pipeline::checkpoint(std::string_view userData) const {
 
 std::string Pipeline::restore(std::string_view checkpoint) {
     return Call{executor_}.executor->restore(checkpoint);
+}
+
+std::string Pipeline::userDataOf(std::string_view checkpoint) {
+    return pipeline::decodeCheckpoint(checkpoint).userData;
 }
 
 PipelineMemory Pipeline::memory() const {

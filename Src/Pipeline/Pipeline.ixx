@@ -38,6 +38,9 @@ struct PipelineOptions {
     int depth = 2;  ///< How many batches of output there are buffers for.
     /// Gives the host stage a queue of its own, so that it can run this many batches ahead of the device stage.
     std::optional<int> hostDepth;
+    /// Whether outputs may be held for any number of batches. When next() needs their buffers, they keep those, and the
+    /// pipeline allocates others.
+    bool replacesHeldBuffers = false;
 
     // Hard limits on what the pipeline allocates.
 
@@ -182,6 +185,8 @@ public:
     /// Before the first run, goes on from a checkpoint, and returns its user data. Throws std::invalid_argument,
     /// having changed nothing, if it is damaged or another pipeline's.
     std::string restore(std::string_view checkpoint);
+    /// Reads the user data alone. Throws std::invalid_argument if the checkpoint is damaged.
+    static std::string userDataOf(std::string_view checkpoint);
 
     PipelineMemory memory() const;
 

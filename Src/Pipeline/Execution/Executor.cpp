@@ -289,13 +289,17 @@ void Executor::advance(Lock& lock) {
     }
 }
 
-void Executor::requireReleasedBuffers(const Iteration& iteration) const {
-    for (const Lane& lane : lanes_) {
-        const auto& last = slotOf(lane.ofOutputs, iteration);
+void Executor::findBuffersFor(const Iteration& iteration) {
+    for (Lane& lane : lanes_) {
+        auto& last = slotOf(lane.ofOutputs, iteration);
         if (!lane.hasOutputs || !last || last->number >= iteration.number || last->isReleased) continue;
-        throw std::logic_error(
-            formatted("batch {} needs the buffers of batch {}, whose outputs are still held: release them first",
-                      iteration.number, last->number));
+        if (!options_.replacesHeldBuffers) {
+            throw std::logic_error(
+                formatted("batch {} needs the buffers of batch {}, whose outputs are still held: release them first",
+                          iteration.number, last->number));
+        }
+        lane.stage->handOverOutputs(*last, program_);
+        last.reset();
     }
 }
 
@@ -303,7 +307,7 @@ std::shared_ptr<Iteration> Executor::takeOldest() {
     Lock lock{mutex_};
     if (scheduled_.empty()) throw std::logic_error("no batch is scheduled: run or prefetch first");
     std::shared_ptr<Iteration> iteration = scheduled_.front();
-    requireReleasedBuffers(*iteration);
+    findBuffersFor(*iteration);
     changed_.wait(lock, [&] { return stopping_ || unbound_ < scheduled_.size(); });
     advance(lock);
     changed_.wait(lock, [&] { return stopping_ || iteration->stagesRun == lanes_.size(); });

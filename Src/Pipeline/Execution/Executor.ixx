@@ -97,7 +97,7 @@ private:
     void bindInputs();
     Iteration* readyFor(const Lane& lane) const;
     void step(Lane& lane, Lock& lock);
-    void requireReleasedBuffers(const Iteration& iteration) const;
+    void findBuffersFor(const Iteration& iteration);
     /// Wakes the threads, or without any does their work.
     void advance(Lock& lock);
 

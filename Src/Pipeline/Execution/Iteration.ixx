@@ -63,6 +63,7 @@ struct Iteration {
     std::size_t stagesRun = 0;
     std::optional<StreamMark> done;                  ///< The end of the device stage's work.
     std::array<std::vector<StreamMark>, 2> readers;  ///< The caller's work on each stage's outputs.
+    std::vector<Buffer> ownBuffers;                  ///< Taken out of their rings, because the caller held on to them.
     bool isReleased = false;
 
     std::vector<StreamMark>& readersOf(StageKind stage) { return readers[static_cast<int>(stage)]; }

@@ -134,6 +134,11 @@ void Executor::release(Iteration& iteration, std::optional<CUstream_st*> stream)
             for (const StreamMark& reader : iteration.readersOf(program_.values[value].stage)) fed->addUser(reader);
         }
     });
+    if (!iteration.ownBuffers.empty()) {
+        if (iteration.done) waitQuietly({&*iteration.done, 1});
+        for (const std::vector<StreamMark>& readers : iteration.readers) waitQuietly(readers);
+        iteration.ownBuffers.clear();
+    }
     iteration.feeds.clear();
     iteration.batches.clear();
     iteration.isReleased = true;

@@ -165,6 +165,18 @@ void Stage::giveBackMemory(Iteration& iteration) {
     }
 }
 
+void Stage::handOverOutputs(Iteration& iteration, const Program& program) {
+    iteration.ownBuffers.reserve(iteration.ownBuffers.size() + program.outputs.size());
+    for (Step& step : steps_) {
+        for (std::size_t i = 0; i < step.rings.size(); ++i) {
+            const std::size_t value = step.node->outputs[i];
+            if (!program.values[value].isOutput) continue;
+            iteration.ownBuffers.push_back(
+                storages_[value].take(step.rings[i][iteration.number % step.rings[i].size()]));
+        }
+    }
+}
+
 void Stage::runOperator(Step& step, Iteration& iteration, Scratchpad& scratchpad) {
     const Program::Node& node = *step.node;
     const std::vector<TensorListView> inputs = viewsOf(node.inputs, iteration);

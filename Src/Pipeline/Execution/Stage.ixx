@@ -47,6 +47,9 @@ public:
     /// The caller's `readers` of the buffers that it is about to write come first.
     void run(Iteration& iteration, std::span<const StreamMark> readers) noexcept;
 
+    /// Gives a batch that has run the buffers of its outputs. The stage must not be running.
+    void handOverOutputs(Iteration& iteration, const Program& program);
+
     void saveStates(std::map<std::string, std::string>& states) const;
 
     // These take one of this stage's nodes.

@@ -22,9 +22,9 @@ void raiseTo(std::atomic<std::size_t>& mark, std::size_t value) noexcept {
     }
 }
 
-void Storage::free(Buffer& buffer) noexcept {
+Buffer Storage::take(Buffer& buffer) noexcept {
     held_ -= buffer.size();
-    buffer = {};
+    return std::exchange(buffer, {});
 }
 
 TensorListView Storage::fit(Buffer& buffer, OutputDescription description) {

@@ -22,7 +22,9 @@ public:
 
     /// Returns a view of this shape in the buffer. If that must grow, nothing may still be using it.
     TensorListView fit(Buffer& buffer, OutputDescription description);
-    void free(Buffer& buffer) noexcept;
+    /// Stops counting a buffer, and leaves an empty one in its place.
+    Buffer take(Buffer& buffer) noexcept;
+    void free(Buffer& buffer) noexcept { take(buffer); }
     bool isCapped() const noexcept { return isCapped_; }
     OperatorMemory::Output use() const noexcept { return {largestBatch_, largestSample_, held_}; }
 
