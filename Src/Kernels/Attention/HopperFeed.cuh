@@ -329,7 +329,7 @@ __device__ void widenTile(Shared<T, D, true>& shared, int part, unsigned item) {
         row[swizzled] = widenPack<T>({codes[i].x, codes[i].y}, multiplier);
         row[swizzled ^ 1] = widenPack<T>({codes[i].z, codes[i].w}, multiplier);
     }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    fenceAsyncProxy();
     shared.tileRings[part].arrivalOf(item).arrive();
 }
 

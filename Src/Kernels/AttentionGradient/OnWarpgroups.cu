@@ -29,7 +29,7 @@ public:
             if (liveRows > 0) meetRowsInReach(liveRows, rowsMet);
             passUntil(end);
             if (liveRows > 0) store(liveRows);
-            fenceBeforeCopies();
+            fenceAsyncProxy();
             shared_.jobRing.release(job_);
         }
     }

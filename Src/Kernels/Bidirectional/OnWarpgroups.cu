@@ -162,7 +162,7 @@ __device__ void consume(const Problem& p, Shared<T, Tiling>& shared, unsigned co
         if (!step.isLast()) continue;
         if (rows > 0) {
             if (queries.hasAnyOf(rows)) queries.store(tile, step.firstQuery + subtilesAhead * tileRows, rows);
-            fenceBeforeCopies();
+            fenceAsyncProxy();
             release(shared.subtileRing, subtile);
             subtile += Tiling::consumers;
             subtilesAhead += Tiling::consumers;

@@ -9,7 +9,7 @@ namespace {
 template <class T, int Features>
 struct OnWarpgroups : WarpSums<Features, 16> {
     /// wgmma reads shared memory through the async proxy.
-    __device__ static void publishCopies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+    __device__ static void publishCopies() { fenceAsyncProxy(); }
 
     template <class Work>
     __device__ void multiply(Stage<T, Features>& stage, Work meanwhile) {

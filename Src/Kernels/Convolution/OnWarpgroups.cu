@@ -25,7 +25,7 @@ struct Warpgroups {
     static constexpr bool isHopper = true;
 
     /// wgmma reads shared memory through the async proxy.
-    __device__ static void publishCopies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+    __device__ static void publishCopies() { fenceAsyncProxy(); }
 
     template <class T, Tiling Tile, class Work>
     __device__ static void multiply(float (&sums)[Tile.features / 2], Stage<T, Tile>& stage, Work meanwhile) {

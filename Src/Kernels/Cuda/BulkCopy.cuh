@@ -71,6 +71,12 @@ private:
     Barrier drained_[Slots];
 };
 
+/// TMA and wgmma reach shared memory by a path of their own, the async proxy. A thread that has itself read or written
+/// some calls this before it lets either of them go there.
+__device__ inline void fenceAsyncProxy() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 /// True in one lane of a whole warp. Unlike a test of the lane's index, it lets a copy be issued without a loop.
 __device__ inline bool isElected() {
     int elected;

@@ -38,9 +38,4 @@ __device__ inline void copyRows(void* to, const RowMap& from, int column, int fi
     copyBox(to, from.upTo(firstRow + rows), {column, skipped, firstRow - skipped}, arrived);
 }
 
-/// A thread that has itself read or written a box calls this before it lets the next copy go there.
-__device__ inline void fenceBeforeCopies() {
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
 }  // namespace keel::kernels

@@ -73,7 +73,7 @@ public:
         const HeldSlab<Format> held = stages_[oldest_ % depth_].hold(warp_, weight_.rowBytes - slab * cacheLineBytes);
         if constexpr (bulk) {
             // An arrival can overtake those loads, and the next copy with it, when another kernel's loads hold them up.
-            asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+            fenceAsyncProxy();
             guard().release(oldest_);
         }
         __syncwarp();
