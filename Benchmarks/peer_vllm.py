@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +95,7 @@ class Peer:
             max_num_seqs=256,
             kv_cache_dtype=cache,
             language_model_only=True,
+            gdn_prefill_backend=None if find_spec("flashinfer") else "triton",
         )
         self.engine = self.model.llm_engine
         self.names: Iterator[str] = map(str, itertools.count())
