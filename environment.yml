@@ -41,6 +41,8 @@ dependencies:
   - patchelf=0.19.2
   - pytest=9.1.1
   - scikit-build-core=1.1.1
+  # Starts ranks for the tests. Keel is built without it
+  - mpich=5.0.2
   # Model downloads and the Python linters
   - huggingface_hub=1.32.0
   - mypy=1.20.0

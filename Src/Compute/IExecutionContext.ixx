@@ -55,6 +55,10 @@ public:
 
     /// Throws if any rank has failed. A collective then ends early, so every wait for the queue must end with this.
     virtual void requireWholeGroup() const = 0;
+    /// Every recording is made through this, so that the group can watch over the collectives that it replays.
+    virtual std::unique_ptr<Recording> record(const std::function<std::unique_ptr<Recording>()>& capture) {
+        return capture();
+    }
 };
 
 /// The members of a context that only Keel calls.

@@ -26,7 +26,7 @@ struct Footprint {
     std::size_t networkBytes() const noexcept { return weights + state + activations + scratch; }
     std::size_t total() const noexcept { return networkBytes() + workspace; }
     std::size_t peak() const noexcept { return total() + loadStaging + images; }
-    /// Whether the peak and the driver's share are within the memory of a device that nothing else uses.
+    /// Whether the peak, the driver's share and NCCL's are within the memory of a device that nothing else uses.
     bool fits(const DeviceSpec& target) const noexcept;
 
     bool operator==(const Footprint&) const = default;
@@ -35,6 +35,8 @@ struct Footprint {
 /// An estimate, on the safe side, of the memory that the driver keeps from a card and takes for a process. A CPU's is
 /// zero.
 std::size_t driverShare(const DeviceSpec& target) noexcept;
+/// The same for what NCCL takes on one GPU of several. For any other target it is zero.
+std::size_t ncclShare(const DeviceSpec& target) noexcept;
 
 /// The footprint of two networks on one context, which share its scratch, workspace and staging.
 Footprint combine(const Footprint& first, const Footprint& second) noexcept;

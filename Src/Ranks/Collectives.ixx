@@ -1,5 +1,7 @@
 /// The nodes that move data between the ranks of a graph's target. Every rank must add the same ones in the same order,
 /// with the same types and shapes. They replay like any other, and on a lone rank they return their operand.
+///
+/// Sums take a floating type. Gradients are those of the sum of all ranks' losses.
 module;
 
 #include <string_view>
@@ -20,6 +22,7 @@ Value reduceScatter(const Value& x, std::string_view name);
 Value broadcastFrom(int rank, const Value& x, std::string_view name);
 
 /// A collective that runs beside the nodes that follow it. Its graph must finish it, and keeps its operand till then.
+/// It has no gradient.
 class PendingCollective {
 public:
     static PendingCollective allReduce(const Value& x, std::string_view name);

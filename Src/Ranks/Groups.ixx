@@ -21,7 +21,8 @@ struct GroupOptions {
     std::chrono::milliseconds timeout = std::chrono::minutes{2};
 };
 
-/// A rank on each of these devices, in this process. Returns the first one's context, which owns the others'.
+/// A rank on each of these devices, in this process. Returns the first one's context, which owns the others'. A lone
+/// device needs no group, and gets none.
 std::unique_ptr<IExecutionContext> makeGroup(std::span<const DeviceId> devices, const GroupOptions& options = {});
 
 /// This process's rank, if mpirun or srun started it as one of several.
@@ -33,18 +34,22 @@ std::optional<Rank> launchedRank();
 /// turn, and "cuda" stands for all of its GPUs. An empty list means "cuda" if there is a GPU, and otherwise "cpu".
 std::unique_ptr<IExecutionContext> joinRanks(std::string_view devices, const GroupOptions& options = {});
 
-/// Makes a context one rank of the application's own group, whose communicator must outlive it. All ranks call this.
+/// Makes a context one rank of the application's own group. All ranks call this. Keel works on a duplicate of the
+/// communicator, so the application can go on using its own.
 void joinNccl(IExecutionContext& context, void* ncclComm, const GroupOptions& options = {});
-/// The same with the address of an MPI_Comm. GPUs then make an NCCL communicator between them.
+/// The same with the address of an MPI_Comm. MPI must have MPI_THREAD_MULTIPLE. GPUs then start NCCL between them.
 void joinMpi(IExecutionContext& context, const void* mpiComm, const GroupOptions& options = {});
 
 /// Calls `work` with this context, and with each that it owns on a thread of its own. If one throws, the group ends,
-/// and this throws the first cause once all have returned.
+/// and this throws the first cause once all have returned. That keeps its type, and names its rank.
 void forEachRank(IExecutionContext& context, const std::function<void(IExecutionContext&)>& work);
 
-/// An estimate, on the safe side, of the device memory that NCCL takes for this rank, beside the driver's share.
-std::size_t ncclShare(const DeviceSpec& target) noexcept;
-/// What it has really taken.
+/// The device memory that NCCL has taken for this rank, of which ncclShare() is the estimate.
 std::size_t measuredNcclBytes(IExecutionContext& context);
+
+namespace detail {
+/// For timing one rank's own work: collectives do nothing, and every rank's message is this one's.
+void joinAbsentRanks(IExecutionContext& context, Rank rank);
+}  // namespace detail
 
 }  // namespace keel

@@ -11,15 +11,15 @@ namespace {
 //
 // Otherwise Keel's does. When another thread synchronizes the device, CUDA cancels the captures on its streams, and
 // driver 580 crashes if one is just beginning. That does not reach the streams of a green context.
-OwnedStream makeCaptureStream(int device, cudaStream_t replaying, GreenLease& lease) {
+OwnedStream makeCaptureStream(int device, cudaStream_t replaying, GreenLease* lease) {
     if (CUgreenCtx callers = greenContextOf(replaying)) return makeGreenStream(device, callers);
-    OwnedStream stream = makeGreenStream(device, lease.get());
+    OwnedStream stream = lease != nullptr ? makeGreenStream(device, lease->get()) : nullptr;
     return stream ? std::move(stream) : makeStream(device);
 }
 
 }  // namespace
 
-OwnedGraph capture(int device, cudaStream_t replaying, GreenLease& lease,
+OwnedGraph capture(int device, cudaStream_t replaying, GreenLease* lease,
                    const std::function<void(cudaStream_t)>& work) {
     const OwnedStream stream = makeCaptureStream(device, replaying, lease);
     if (!stream) return nullptr;

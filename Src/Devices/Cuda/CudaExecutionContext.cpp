@@ -39,8 +39,11 @@ Event makeEvent(int device, unsigned flags) {
 
 class CudaFence final : public Fence {
 public:
-    CudaFence(int device, cudaStream_t stream)
-        : device_(device), stream_(stream), event_(makeEvent(device, cudaEventDisableTiming)) {}
+    CudaFence(IExecutionContext& context, cudaStream_t stream)
+        : context_(detail::internalsOf(context)),
+          device_(context.getDeviceId().index),
+          stream_(stream),
+          event_(makeEvent(device_, cudaEventDisableTiming)) {}
 
     void place() override {
         const DeviceScope scope{device_};
@@ -50,16 +53,24 @@ public:
     void wait() override {
         const DeviceScope scope{device_};
         checkCuda(cudaEventSynchronize(event_.get()), "waiting for an event");
+        requireWholeGroup();
     }
 
     bool isPassed() override {
         const DeviceScope scope{device_};
         const cudaError_t status = cudaEventQuery(event_.get());
-        if (status != cudaErrorNotReady) checkCuda(status, "asking after an event");
-        return status == cudaSuccess;
+        if (status == cudaErrorNotReady) return false;
+        checkCuda(status, "asking after an event");
+        requireWholeGroup();
+        return true;
     }
 
 private:
+    void requireWholeGroup() const {
+        if (const detail::Membership* const membership = context_.membership()) membership->requireWholeGroup();
+    }
+
+    const detail::ContextInternals& context_;
     int device_;
     cudaStream_t stream_;
     Event event_;
@@ -206,7 +217,7 @@ void CudaExecutionContext::waitForQueue() {
 }
 
 std::unique_ptr<Fence> CudaExecutionContext::makeFence() {
-    return std::make_unique<CudaFence>(resources_->device, resources_->stream);
+    return std::make_unique<CudaFence>(*this, resources_->stream);
 }
 
 void CudaExecutionContext::enqueue(const char* range, const std::function<void()>& work) {
@@ -224,7 +235,7 @@ std::unique_ptr<detail::Recording> CudaExecutionContext::record(const std::funct
     const DeviceScope scope{resources_->device};
     requireNotCapturing("a recording", "enqueue the work directly");
     prepareForCapture();
-    const OwnedGraph graph = capture(resources_->device, getStream(), resources_->green, [&](cudaStream_t capturing) {
+    const auto divert = [&](cudaStream_t capturing) {
         const auto restore = [](Resources* resources) {
             resources->queue.stream = resources->stream;
             if (resources->lazyCurand) resources->lazyCurand->returnToQueue();
@@ -232,8 +243,14 @@ std::unique_ptr<detail::Recording> CudaExecutionContext::record(const std::funct
         const std::unique_ptr<Resources, decltype(restore)> diverted{resources_.get()};
         resources_->queue.stream = capturing;
         work();
-    });
-    return graph ? std::make_unique<CudaRecording>(resources_->device, getStream(), graph.get()) : nullptr;
+    };
+    const auto recordIn = [&](GreenLease* green) -> std::unique_ptr<detail::Recording> {
+        const OwnedGraph graph = capture(resources_->device, getStream(), green, divert);
+        return graph ? std::make_unique<CudaRecording>(resources_->device, getStream(), graph.get()) : nullptr;
+    };
+    // NCCL brings streams of the primary context into a capture.
+    if (membership() != nullptr) return membership()->record([&] { return recordIn(nullptr); });
+    return recordIn(&resources_->green);
 }
 
 void CudaExecutionContext::prepareForCapture() {

@@ -9,13 +9,13 @@
 
 namespace keel {
 
-ToolkitLibrary::ToolkitLibrary(const char* name, const std::string& file, const std::string& folder)
+ToolkitLibrary::ToolkitLibrary(const char* name, const std::string& file, const std::string& folder, const char* origin)
     : name_(name), handle_(dlopen(file.c_str(), RTLD_NOW)) {
     if (handle_ == nullptr) {
         const std::string reason = dlerror();
         handle_ = dlopen((folder + "/" + file).c_str(), RTLD_NOW);
         if (handle_ == nullptr) {
-            throw std::runtime_error(formatted("this needs {}, which is part of the CUDA toolkit: {}", name, reason));
+            throw std::runtime_error(formatted("this needs {}, which {}: {}", name, origin, reason));
         }
     }
     watchForExit();

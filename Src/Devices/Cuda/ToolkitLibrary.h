@@ -8,8 +8,9 @@ namespace keel {
 /// needed, and then stays loaded. Failures are std::runtime_error.
 class ToolkitLibrary {
 public:
-    /// `folder` is where the build found it, which the loader may not know.
-    ToolkitLibrary(const char* name, const std::string& file, const std::string& folder);
+    /// `folder` is where the build found it, which the loader may not know. `origin` tells a user where to get it.
+    ToolkitLibrary(const char* name, const std::string& file, const std::string& folder,
+                   const char* origin = "is part of the CUDA toolkit");
 
     void* find(const char* function) const;
 
