@@ -24,7 +24,7 @@ LIBRARY = {
     "Operations": {"Compute", "Graph", "Kernels", "Ranks"},
     "Models": FOUNDATIONS,
     "ByName": (FOUNDATIONS - {"Kernels"}) | {"Pipeline", "Training"},
-    "Chat": {"Compute", "Formats", "Graph", "Models"},
+    "Chat": {"Compute", "Formats", "Graph", "Models", "Ranks"},
     "Pipeline": FOUNDATIONS,
     "Vision": FOUNDATIONS | {"Models", "Pipeline"},
     "Training": FOUNDATIONS,

@@ -31,7 +31,8 @@ class Conversation {
 public:
     Conversation() = default;
     Conversation(std::initializer_list<Message> messages);
-    /// From an object with OpenAI's `messages`, and perhaps `tools` and `chat_template_kwargs`. Other keys are ignored.
+    /// From an object with OpenAI's `messages`, and perhaps `tools`, `chat_template_kwargs` and `reasoning_effort`,
+    /// which is the template's variable of that name unless the kwargs have one. Other keys are ignored.
     static Conversation fromJson(std::string_view json);
 
     void add(const Message& message);

@@ -82,7 +82,7 @@ struct ServiceStats {
     std::int64_t promptTokens = 0;
     std::int64_t cachedTokens = 0;
     std::int64_t generatedTokens = 0;
-    bool isBroken = false;  ///< The device has failed, and every query will.
+    bool isBroken = false;  ///< The device or another rank has failed, and every query will.
 };
 
 /// A language model with its tokenizer and chat template, on a thread of its own. Any thread may call any member, and
@@ -110,6 +110,7 @@ public:
 
     const ModelConfig& config() const noexcept;
     const Footprint& footprint() const noexcept;
+    const std::vector<RankMemory>& rankMemory() const noexcept;
     std::int64_t contextTokens() const noexcept;
     const PromptEncoder& prompts() const noexcept;
     const Tokenizer& tokenizer() const noexcept { return prompts().tokenizer(); }

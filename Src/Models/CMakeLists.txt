@@ -8,7 +8,7 @@ keel_sources(keel-core
         Decoding/Cache.ixx Decoding/DecoderPlan.ixx Decoding/Engine.ixx Decoding/ModelDrafter.ixx Decoding/PagePool.ixx
         Decoding/PageTable.ixx Decoding/PassLoop.ixx Decoding/PrefixIndex.ixx Decoding/Scheduler.ixx
         Decoding/Sequence.ixx Decoding/Span.ixx Decoding/Speculator.ixx Decoding/StateCache.ixx
-        Decoding/StatePool.ixx Decoding/StateTable.ixx Decoding/Steerer.ixx
+        Decoding/StatePool.ixx Decoding/StateTable.ixx Decoding/Steerer.ixx Decoding/Followers.ixx Decoding/Relay.ixx
         Families/Shared/BertStyle.ixx Families/Shared/ImageStyle.ixx Families/Shared/LlamaStyle.ixx
         Families/Shared/LlamaLayers.ixx RotarySettings.ixx
     MODULE_UNITS
@@ -20,6 +20,7 @@ keel_sources(keel-core
         Decoding/NGramDrafter.cpp Decoding/PagePool.cpp Decoding/PageTable.cpp Decoding/PassLoop.cpp
         Decoding/PrefixIndex.cpp Decoding/Scheduler.cpp Decoding/Speculator.cpp Decoding/SteeredDraws.cpp
         Decoding/StateCache.cpp Decoding/StatePool.cpp Decoding/StateTable.cpp Decoding/Steerer.cpp
+        Decoding/Followers.cpp Decoding/Relay.cpp
         Families/Shared/BertStyle.cpp Families/Shared/ImageStyle.cpp Families/Shared/LlamaStyle.cpp
         Families/Shared/LlamaLayers.cpp RotarySettings.cpp
     SOURCES LowRank.cpp)

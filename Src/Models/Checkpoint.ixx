@@ -40,6 +40,7 @@ struct LoadRules {
     std::optional<formats::QuantizationScheme> quantization;
     /// Of the matrices that are quantized, by the graph's names, if the weights were there to say.
     std::optional<PoliciesByName> storedFormats;
+    std::string settings;  ///< The text of config.json, for ranks to compare.
 };
 
 /// Stored weights under a graph's names, with any quantized ones expanded and any adapter merged in.

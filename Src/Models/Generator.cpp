@@ -14,6 +14,7 @@ module;
 #include <span>
 #include <stdexcept>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -25,10 +26,13 @@ module;
 module Keel.Models;
 
 import Keel.Operations;
+import Keel.Ranks;
 import :DecoderPlan;
 import :Engine;
+import :Followers;
 import :ModelDrafter;
 import :PassLoop;
+import :Relay;
 import :Scheduler;
 import :Span;
 import :Speculator;
@@ -41,6 +45,7 @@ constexpr std::int64_t usualContext = 4096;
 constexpr int mostSequences = 4096;
 constexpr int usualDraftTokens = 7;
 constexpr int mostSpeculativeTokens = 15;
+constexpr int mostRanksTried = 64;
 constexpr int mostSnapshots = 16384;
 /// Beyond one for each sequence. They are enough for a system prompt, a long text and a few turns of a chat.
 constexpr int usualSnapshots = 8;
@@ -125,12 +130,13 @@ void requireSuitableDraft(const ModelConfig& model, const ModelConfig& draft) {
             model.vocabulary);
 }
 
-/// A model's plan, and that of any draft model.
+/// A model's plan, and on the first rank that of any draft model.
 struct Plans {
     Plans(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& given)
         : options(Generator::resolve(target, model, given)),
           own(DecoderPlan::make(target, model, options)),
-          draft(options.draft ? std::optional{DraftPlan::make(target, options)} : std::nullopt) {}
+          draft(options.draft && target.rank.isFirst() ? std::optional{DraftPlan::make(target, options)}
+                                                       : std::nullopt) {}
 
     Footprint footprint() const noexcept { return draft ? draft->addTo(own.footprint) : own.footprint; }
 
@@ -138,6 +144,15 @@ struct Plans {
     DecoderPlan own;
     std::optional<DraftPlan> draft;
 };
+
+/// Whether `fits(footprint, target)` for each rank of the target's group. Their shares may differ.
+template <class Fits>
+bool fitsEveryRank(DeviceSpec target, const ModelConfig& model, const GeneratorOptions& options, const Fits& fits) {
+    for (target.rank.index = 0; target.rank.index < target.rank.count; ++target.rank.index) {
+        if (!fits(Generator::footprint(target, model, options), target)) return false;
+    }
+    return true;
+}
 
 /// A draft model takes its share of the caller's memory out of the options.
 std::unique_ptr<Speculator> makeSpeculator(IExecutionContext& context, const ModelConfig& model, Plans& plans) {
@@ -152,10 +167,6 @@ std::unique_ptr<Speculator> makeSpeculator(IExecutionContext& context, const Mod
 }  // namespace
 
 struct Generator::State {
-    State(IExecutionContext& context, const ModelConfig& config, const WeightsView& weights,
-          const GeneratorOptions& options)
-        : State(context, config, weights, Plans{context.getSpec(), config, options}) {}
-
     State(IExecutionContext& context, const ModelConfig& config, const WeightsView& weights, Plans plans)
         : model(config),
           footprint(plans.footprint()),
@@ -201,6 +212,8 @@ struct Generator::State {
     Footprint footprint;
     std::unique_ptr<Speculator> speculator;
     PassLoop loop;
+    std::vector<RankMemory> rankMemory;
+    std::unique_ptr<Followers> followers;
     BadAllocGuard badAllocGuard{"a generator"};
     detail::ExclusiveUse exclusiveUse{"this generator"};
 };
@@ -231,8 +244,24 @@ Generator::Generator(IExecutionContext& context, const ModelFiles& files, const 
 }
 
 Generator::Generator(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
-                     const GeneratorOptions& options)
-    : state_(std::make_unique<State>(context, model, weights, options)) {}
+                     const GeneratorOptions& options) {
+    const Rank rank = context.getSpec().rank;
+    require(rank.isFirst(), "the first rank of a group makes its generator, and rank {} must call Generator::follow",
+            rank.index);
+    Plans plans{context.getSpec(), model, options};
+    if (rank.isAlone()) {
+        state_ = std::make_unique<State>(context, model, weights, std::move(plans));
+        state_->rankMemory = {{context.getDeviceId(), footprint().total(), context.getMemoryUse().deviceBytes}};
+        return;
+    }
+    auto followers = std::make_unique<Followers>(context, model, weights, plans.options, plans.own);
+    abortIfThrows(followers->communicator(), [&] {
+        plans.options.onProgress = whileGroupIsWhole(followers->communicator(), options.onProgress);
+        state_ = std::make_unique<State>(context, model, weights, std::move(plans));
+        state_->rankMemory = followers->awaitLoads(footprint());
+    });
+    state_->followers = std::move(followers);
+}
 
 Generator::Generator(Generator&&) noexcept = default;
 Generator& Generator::operator=(Generator&&) noexcept = default;
@@ -281,13 +310,23 @@ Footprint Generator::footprint(const DeviceSpec& target, const ModelConfig& mode
 std::optional<std::int64_t> Generator::longestContext(const DeviceSpec& target, const ModelConfig& model,
                                                       std::size_t budgetBytes, GeneratorOptions options) {
     resolve(target, model, {});  // An encoder has no context to search for.
+    const auto isInBudget = [&](const Footprint& bytes, const DeviceSpec&) { return bytes.peak() <= budgetBytes; };
     std::int64_t fits = 0;
     for (std::int64_t fails = model.contextLimit + 1; fails - fits > 1;) {
         const std::int64_t middle = (fits + fails) / 2;
         options.context = middle;
-        (footprint(target, model, options).peak() <= budgetBytes ? fits : fails) = middle;
+        (fitsEveryRank(target, model, options, isInBudget) ? fits : fails) = middle;
     }
     return fits > 0 ? std::optional{fits} : std::nullopt;
+}
+
+std::optional<int> Generator::fewestRanks(const DeviceSpec& card, const ModelConfig& model,
+                                          const GeneratorOptions& options) {
+    DeviceSpec target = card;
+    for (target.rank = {}; target.rank.count <= mostRanksTried; ++target.rank.count) {
+        if (fitsEveryRank(target, model, options, std::mem_fn(&Footprint::fits))) return target.rank.count;
+    }
+    return std::nullopt;
 }
 
 const ModelConfig& Generator::config() const noexcept {
@@ -308,6 +347,10 @@ std::int64_t Generator::cacheTokens() const noexcept {
 
 const Footprint& Generator::footprint() const noexcept {
     return state_->footprint;
+}
+
+const std::vector<RankMemory>& Generator::rankMemory() const noexcept {
+    return state_->rankMemory;
 }
 
 Weights Generator::weights() const noexcept {

@@ -38,6 +38,7 @@ struct GeneratorOptions {
     /// it is untied. `type` must have 16 bits: by default it is bf16, unless the configuration names fp16.
     ///
     /// A folder that is already quantized stays as it is stored, unless this or `type` is set. `type` alone expands it.
+    /// For one that `keel quantize` wrote, this resolves to the format that it recorded.
     Quantization quantization = Quantization::None;
     std::span<std::byte> memory;  ///< As for a network.
     /// Of the KV cache: None or Fp8, which about halves it. `type` must have 16 bits, as for `quantization`.
@@ -53,8 +54,8 @@ struct GeneratorOptions {
     /// that running sequences need. The manual gives the default.
     std::optional<int> snapshots;
 
-    /// Sets `type` or `quantization` from "fp32", "bf16", "fp16", "fp8", "int4", "int4-g64" or "int4-g32". Any other
-    /// name throws std::invalid_argument.
+    /// Sets `type` or `quantization` from "fp32", "bf16", "fp16", "fp8", "int4", "int4-g64", "int4-g32", "fp8-block",
+    /// "mxfp4" or "nvfp4". Any other name throws std::invalid_argument.
     void setWeights(std::string_view format);
 };
 
@@ -143,10 +144,22 @@ struct GeneratorProfile {
     std::vector<NodeProfile> step;
 };
 
+/// The device memory of one of the ranks that a model is split over, as it was once the model had loaded.
+struct RankMemory {
+    DeviceId device;
+    std::size_t plannedBytes = 0;    ///< The total of its footprint.
+    std::size_t allocatedBytes = 0;  ///< By its context.
+    std::size_t ncclBytes = 0;       ///< What NCCL took besides.
+};
+
 /// A language model on a context, which must outlive it. All its memory is allocated by the constructor.
 ///
 /// Bad input throws std::invalid_argument before any work is done. After that, or after a callback has thrown, the
 /// generator is as good as new. A call that overlaps another, on it or on its context, throws std::logic_error.
+///
+/// On the first rank of a group, it is split over all the ranks, and those of other processes must call follow(). A
+/// draft model stays whole, on the first. A group takes one generator at a time, and ends if a rank cannot load its
+/// share. Once another rank has failed, calls throw RankFailed.
 class Generator {
 public:
     /// Loads a Hugging Face folder.
@@ -158,12 +171,23 @@ public:
     Generator& operator=(Generator&&) noexcept;
     ~Generator();
 
-    /// The memory that a generator would take. It needs no device and no weights.
+    /// Runs this rank's share of the generator that the first rank makes, until that is destroyed. The model must be
+    /// the same, and the first rank's options hold for all. `own` is for this rank's network alone.
+    static void follow(IExecutionContext& context, const ModelFiles& files, const NetworkOptions& own = {},
+                       const std::vector<ModelFamily>& families = builtInFamilies());
+    static void follow(IExecutionContext& context, const ModelConfig& model, const WeightsView& weights,
+                       const NetworkOptions& own = {});
+
+    /// The memory that a generator would take on the target, which may be any rank. It needs no device and no weights.
     static Footprint footprint(const DeviceSpec& target, const ModelConfig& model,
                                const GeneratorOptions& options = {});
-    /// The longest context whose peak is within the budget, or nothing if none is. Leave out driverShare().
+    /// The longest context whose peak is within the budget on every rank of the target's group, or nothing if none is.
+    /// Leave out driverShare() and ncclShare().
     static std::optional<std::int64_t> longestContext(const DeviceSpec& target, const ModelConfig& model,
                                                       std::size_t budgetBytes, GeneratorOptions options = {});
+    /// The fewest cards like this that the model fits when it is split over them, or nothing if 64 are too few.
+    static std::optional<int> fewestRanks(const DeviceSpec& card, const ModelConfig& model,
+                                          const GeneratorOptions& options = {});
     /// The options with their defaults filled in. Throws std::invalid_argument if they do not suit the model.
     static GeneratorOptions resolve(const DeviceSpec& target, const ModelConfig& model, GeneratorOptions options);
 
@@ -174,8 +198,11 @@ public:
     int sequences() const noexcept;
     /// The tokens that the cache holds for all sequences together.
     std::int64_t cacheTokens() const noexcept;
+    /// On this context.
     const Footprint& footprint() const noexcept;
-    /// For another generator of this model and type to share, on any context of this device.
+    /// Of each rank in turn. A generator on one device has one.
+    const std::vector<RankMemory>& rankMemory() const noexcept;
+    /// For another generator of this model and type to share, on any context of this device. Neither may be split.
     Weights weights() const noexcept;
 
     /// Runs every pass once, so that the first request is as quick as the rest. It clears the cache, so it throws

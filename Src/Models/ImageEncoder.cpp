@@ -72,6 +72,8 @@ Footprint ImageEncoder::footprint(const DeviceSpec& target, const ModelConfig& m
 ImageEncoderOptions ImageEncoder::resolve(const DeviceSpec& target, const ModelConfig& model,
                                           ImageEncoderOptions options) {
     constexpr std::int64_t mostTokens = 1 << 24;
+    require(target.rank.isAlone(), "an image model runs on one device, and cannot be split over {} ranks",
+            target.rank.count);
     const std::optional<ImageEncoderSpec>& encoder = model.spec().imageEncoder;
     require(encoder.has_value(), "expected a model that takes images, found a {} model", model.modelType);
     require(encoder->embed || !encoder->labels.names.empty(), "this {} model has neither labels nor embeddings",

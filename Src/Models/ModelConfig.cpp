@@ -244,6 +244,7 @@ ModelConfig ModelConfig::read(const ModelFiles& files, const Families& families)
     const JsonValue config = readJson(folder / "config.json");
     ModelSpec spec = readSpec(config, &files, families);
     LoadRules rules{.tiedTo = namesOf(spec).tiedTo, .quantization = readQuantization(config, spec)};
+    rules.settings = readTextFile(folder / "config.json");
     if (files.adapter()) rules.adapter.emplace(*files.adapter());
     if (const auto patch = findAmendments(files, config, findFamily(config["model_type"], families), spec, rules))
         spec = readSpec(readPatchedJson(folder / "config.json", *patch), &files, families);
@@ -254,8 +255,8 @@ ModelConfig ModelConfig::read(const ModelFiles& files, const Families& families)
 ModelConfig ModelConfig::fromJson(std::string_view text, const Families& families) {
     const JsonValue config = parseJson(text, "the configuration");
     ModelSpec spec = readSpec(config, nullptr, families);
-    auto rules = std::make_shared<const LoadRules>(
-        LoadRules{.tiedTo = namesOf(spec).tiedTo, .quantization = readQuantization(config, spec)});
+    auto rules = std::make_shared<const LoadRules>(LoadRules{
+        .tiedTo = namesOf(spec).tiedTo, .quantization = readQuantization(config, spec), .settings = std::string{text}});
     return {config["model_type"].text(), readTypeHint(config), std::move(spec), std::move(rules)};
 }
 

@@ -231,6 +231,8 @@ Footprint TextEncoder::footprint(const DeviceSpec& target, const ModelConfig& mo
 
 TextEncoderOptions TextEncoder::resolve(const DeviceSpec& target, const ModelConfig& model,
                                         TextEncoderOptions options) {
+    require(target.rank.isAlone(), "a text encoder runs on one device, and cannot be split over {} ranks",
+            target.rank.count);
     const std::optional<TextEncoderSpec>& encoder = model.spec().textEncoder;
     require(encoder.has_value(), "expected a model that encodes text, found a {} model{}", model.modelType,
             model.isDecoder()

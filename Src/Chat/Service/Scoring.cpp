@@ -23,6 +23,7 @@ module Keel.Chat;
 
 import Keel.Compute;
 import Keel.Models;
+import Keel.Ranks;
 import :Answer;
 import :Worker;
 
@@ -107,6 +108,7 @@ void Worker::scoreNextWindow() {
     } catch (const std::exception& error) {
         window->error = std::current_exception();
         harmsOthers = dynamic_cast<const FatalDeviceError*>(&error) != nullptr ||
+                      dynamic_cast<const RankFailed*>(&error) != nullptr ||
                       dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
     }
     if (harmsOthers) failAll(window->error);

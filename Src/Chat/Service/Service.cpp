@@ -199,6 +199,10 @@ const Footprint& Service::footprint() const noexcept {
     return state_->generator.footprint();
 }
 
+const std::vector<RankMemory>& Service::rankMemory() const noexcept {
+    return state_->generator.rankMemory();
+}
+
 std::int64_t Service::contextTokens() const noexcept {
     return state_->generator.contextTokens();
 }

@@ -25,6 +25,7 @@ module Keel.Chat;
 
 import Keel.Compute;
 import Keel.Models;
+import Keel.Ranks;
 import :Answer;
 import :Worker;
 
@@ -145,6 +146,8 @@ void Worker::failAll(const std::exception_ptr& error) noexcept {
         while (!generator_.isIdle()) generator_.step();
         std::rethrow_exception(error);
     } catch (const FatalDeviceError&) {
+        isBroken = true;
+    } catch (const RankFailed&) {
         isBroken = true;
     } catch (const std::bad_alloc&) {
         isBroken = true;

@@ -20,6 +20,7 @@ module;
 module Keel.Models;
 
 import Keel.Operations;
+import Keel.Ranks;
 import :Cache;
 import :DecoderPlan;
 import :ShapeBuckets;
@@ -37,7 +38,7 @@ constexpr std::int64_t smallestMixedPass = 2;
 
 /// The blocks take the format asked for. The head's errors reach the logits directly, so it keeps eight bits: Int8 on a
 /// CPU, where that is the more exact and the faster. A GPU has only FP8, which is too coarse for a tied head.
-PolicyByName policyOf(const DeviceSpec& target, const ModelConfig& model, Quantization quantization) {
+PolicyByName formatsOf(const DeviceSpec& target, const ModelConfig& model, Quantization quantization) {
     const CheckpointNames& names = model.spec().decoder.value().names;
     if (quantization == Quantization::Stored) return detail::quantizeBlocks(model, names, quantization);
     const Quantization ofHead = target.type == DeviceType::Cpu ? Quantization::Int8
@@ -46,6 +47,14 @@ PolicyByName policyOf(const DeviceSpec& target, const ModelConfig& model, Quanti
     return [=, head = names.tiedTo.value_or(names.head) + ".weight",
             ofBlocks = detail::quantizeBlocks(model, names, quantization)](std::string_view name) {
         return quantization != Quantization::None && name == head ? ParameterPolicy{ofHead} : ofBlocks(name);
+    };
+}
+
+PolicyByName policyOf(const DeviceSpec& target, const ModelConfig& model, Quantization quantization) {
+    return [formats = formatsOf(target, model, quantization)](std::string_view name) {
+        ParameterPolicy policy = formats(name);
+        policy.splits = true;
+        return policy;
     };
 }
 
@@ -193,14 +202,13 @@ struct DecoderGraphs {
 
     Value draw(const Value& rows, const Value& tokens, const Value& positions) const {
         Graph graph = rows.graph();
+        const Value scores = logits(rows);
+        if (!target.rank.isFirst()) return shareDraws(positions);
         const std::int64_t count = rows.shape().rows();
         const Value settings = samplingInput(graph, "head.sampling", count);
         const Value seen = graph.input("head.seen", DType::U8, {count, ceilDiv(model.vocabulary, 8)});
-        const Value scores = logits(rows);
         graph.output("head.logits", scores);
-        Value drawn = sample(penalizeRepeats(scores, settings, seen, tokens), settings, positions);
-        graph.output("head.drawn", drawn);
-        return drawn;
+        return shareDraws(sample(penalizeRepeats(scores, settings, seen, tokens), settings, positions));
     }
 
     const DeviceSpec& target;
@@ -244,8 +252,8 @@ DecoderPlan DecoderPlan::make(const DeviceSpec& target, const ModelConfig& model
     const Plan plan{graphs};
     detail::requireBlocks(model, model.spec().decoder.value().names, plan);
     Footprint footprint = plan.footprint();
-    footprint.pinned +=
-        (sizeof(std::int32_t) + logProbsPerDraw * sizeof(TokenLogProb)) * mostPassesInFlight * decoder.draws;
+    constexpr std::size_t bytesPerDraw = sizeof(std::int32_t) + logProbsPerDraw * sizeof(TokenLogProb);
+    if (target.rank.isFirst()) footprint.pinned += bytesPerDraw * mostPassesInFlight * decoder.draws;
     return {.plan = plan,
             .footprint = footprint,
             .cache = decoder.cache,

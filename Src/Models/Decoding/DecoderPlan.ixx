@@ -25,6 +25,9 @@ inline constexpr std::array<std::string_view, mostCacheGroups> pageTableNames{"p
 /// A step is one graph, whose last node readies the next step. Any other pass is two, so that each is planned at its
 /// own sizes: the blocks, which end by picking the rows to draw from, and the head. Either kind may be followed
 /// by a graph that steers its draws.
+///
+/// For one rank of several it is that rank's share. Only the first draws, and it broadcasts its tokens: unlike
+/// devices could round a draw differently, and would then go on with different texts.
 struct DecoderPlan {
     /// The options must be resolved. Any draft model is left out. If this is one, `guessed` is the most tokens that
     /// its sequences together may have to take back.

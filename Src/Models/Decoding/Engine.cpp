@@ -19,6 +19,7 @@ import :Checkpoint;
 import :DecoderPlan;
 import :Engine;
 import :PageTable;
+import :Relay;
 import :ShapeBuckets;
 import :Span;
 import :StateTable;
@@ -70,7 +71,7 @@ Engine::Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan
       delivered_{context.makeFence(), context.makeFence()},
       network_(bindCheckpoint(context, model, model.spec().decoder.value().names, plan_.plan, weights, options)) {
     for (std::size_t group = 0; group < plan_.cache.size(); ++group) {
-        pageTables_.emplace_back(network_.view(pageTableNames[group]), group);
+        pageTables_.emplace_back(pageTableNames[group], network_.view(pageTableNames[group]).shape.width(), group);
     }
 }
 
@@ -99,14 +100,10 @@ void Engine::steer(Steerer& steerer) {
     steerer.write(network_, bucket.graph, bucket.rows);
     run(bucket.graph);
 
-    IExecutionContext& context = network_.context();
-    if (selfFedRows_ > 0) {
-        void* const nextTokens = network_.view("pass.tokens", lastGraphs_.front()).data;
-        context.copy(nextTokens, drawnOnDevice().data, draws * sizeof(std::int32_t));
-    }
+    if (selfFedRows_ > 0) relay_.copy({"pass.tokens", lastGraphs_.front()}, drawnAt(0), draws * sizeof(std::int32_t));
     if (steerer.wantsLogProbs()) {
-        context.copy(logProbsOf(enqueued_ - 1).data(), network_.view("head.logProbs", bucket.graph).data,
-                     draws * logProbsPerDraw * sizeof(TokenLogProb));
+        network_.context().copy(logProbsOf(enqueued_ - 1).data(), network_.view("head.logProbs", bucket.graph).data,
+                                draws * logProbsPerDraw * sizeof(TokenLogProb));
     }
     deliver(draws);
 }
@@ -114,6 +111,7 @@ void Engine::steer(Steerer& steerer) {
 Draws Engine::collect() {
     const std::int64_t pass = collected_++;
     delivered_[pass % mostPassesInFlight]->wait();
+    relay_.requireWholeGroup();
     return {drawnBy(pass), logProbsOf(pass)};
 }
 
@@ -131,7 +129,7 @@ std::vector<float> Engine::score(const Span& span, std::span<const std::int32_t>
     writeOffsets("pass", {&span, 1}, bucket.graph);
     writeTables({&span, 1}, bucket.graph);
     network_.write("score.targets", padded({targets.begin(), targets.end()}, bucket.rows));
-    network_.run(bucket.graph);
+    relay_.run(bucket.graph);
     std::vector<float> logProbs = network_.read<float>("score.logProbs", bucket.graph);
     logProbs.resize(targets.size());
     return logProbs;
@@ -141,14 +139,14 @@ std::vector<NodeProfile> Engine::profileLastPass() {
     selfFedRows_ = 0;
     std::vector<NodeProfile> nodes;
     for (const std::size_t graph : lastGraphs_) {
-        for (NodeProfile& node : network_.profile(graph)) nodes.push_back(std::move(node));
+        for (NodeProfile& node : relay_.profile(graph)) nodes.push_back(std::move(node));
     }
     return nodes;
 }
 
 void Engine::warmUp() {
     abandon();
-    network_.warmUp();
+    relay_.warmUp();
 }
 
 // While the same sequences go on, each step feeds the next, and the host has only new pages to tell of.
@@ -176,20 +174,24 @@ void Engine::enqueueMixed(std::span<const Span> spans, std::int64_t rows, std::i
     writeDraws(spans, blocks, head);
     run(blocks.graph);
     const TensorView picked = network_.view("pass.picked", blocks.graph);
-    network_.context().copy(network_.view("head.hidden", head.graph).data, picked.data,
-                            picked.bytes() / picked.shape.rows() * draws);
+    relay_.copy({"head.hidden", head.graph}, {"pass.picked", blocks.graph},
+                picked.bytes() / picked.shape.rows() * draws);
     run(head.graph);
 }
 
 void Engine::run(std::size_t graph) {
-    network_.run(graph);
+    relay_.run(graph);
     lastGraphs_.push_back(graph);
 }
 
 /// Ends the latest pass.
 void Engine::deliver(std::int64_t draws) {
     const std::int64_t pass = enqueued_ - 1;
-    if (draws > 0) network_.context().copy(drawnBy(pass).data(), drawnOnDevice().data, draws * sizeof(std::int32_t));
+    const Place drawn = drawnAt(0);
+    if (draws > 0) {
+        network_.context().copy(drawnBy(pass).data(), network_.view(drawn.name, drawn.graph).data,
+                                draws * sizeof(std::int32_t));
+    }
     delivered_[pass % mostPassesInFlight]->place();
 }
 
@@ -209,19 +211,19 @@ void Engine::writePositions(const std::string& layout, std::span<const Span> spa
         for (std::int64_t row = 0; row < span.rows(); ++row)
             positions.push_back(static_cast<std::int32_t>(span.first + row));
     }
-    network_.write(layout + ".positions", padded(std::move(positions), rows));
+    relay_.write(layout + ".positions", padded(std::move(positions), rows));
     if (plan_.limits.shortContext == plan_.limits.context) return;
     Ids areLong;
     for (const Span& span : spans) areLong.insert(areLong.end(), span.rows(), span.pages->scope.isLong ? 1 : 0);
     areLong.resize(rows);
-    network_.write(layout + ".areLong", areLong);
+    relay_.write(layout + ".areLong", areLong);
 }
 
 void Engine::writeOffsets(const std::string& layout, std::span<const Span> spans, std::size_t graph) {
     Ids offsets{0};
     for (const Span& span : spans) offsets.push_back(offsets.back() + static_cast<std::int32_t>(span.rows()));
     offsets.resize(network_.view(layout + ".offsets", graph).shape.elements(), std::int32_t{offsets.back()});
-    network_.write(layout + ".offsets", offsets);
+    relay_.write(layout + ".offsets", offsets);
 }
 
 void Engine::writePicksLayout(std::span<const Span> spans, std::size_t graph) {
@@ -232,8 +234,8 @@ void Engine::writePicksLayout(std::span<const Span> spans, std::size_t graph) {
 }
 
 void Engine::writeTables(std::span<const Span> spans, std::size_t graph) {
-    for (PageTable& table : pageTables_) table.write(network_.context(), spans);
-    if (plan_.states.slots > 0) stateTable_.write(network_, graph, spans);
+    for (PageTable& table : pageTables_) table.write(relay_, graph, spans);
+    if (plan_.states.slots > 0) stateTable_.write(relay_, graph, spans);
 }
 
 void Engine::writeDraws(std::span<const Span> spans, const ShapeBucket& blocks, const ShapeBucket& head) {
@@ -245,7 +247,7 @@ void Engine::writeDraws(std::span<const Span> spans, const ShapeBucket& blocks, 
         tokens.push_back(tokenAt(span, position));
         positions.push_back(position);
     });
-    network_.write("pass.picks", padded(std::move(rows), std::min(blocks.rows, plan_.limits.draws)));
+    relay_.write("pass.picks", padded(std::move(rows), std::min(blocks.rows, plan_.limits.draws)));
     network_.write("head.positions", padded(std::move(positions), head.rows));
     if (writeSampling(spans, head)) writeTokens("head.tokens", padded(std::move(tokens), head.rows), head.graph);
 }
@@ -286,13 +288,12 @@ void Engine::writeSeen(std::span<const Span> spans, std::size_t graph) {
 }
 
 void Engine::writeTokens(std::string_view input, const Ids& tokens, std::size_t graph) {
-    network_.write(input, tokens);
-    auto* const to = static_cast<std::int32_t*>(network_.view(input, graph).data);
-    const auto* const drawn = static_cast<const std::int32_t*>(drawnOnDevice().data);
+    relay_.write(input, tokens);
     for (std::size_t row = 0, end = 1; row < tokens.size(); row = end++) {
         if (tokens[row] >= padding) continue;
         while (end < tokens.size() && tokens[end] == tokens[end - 1] - 1) ++end;
-        network_.context().copy(to + row, drawn + flipFed(tokens[row]), (end - row) * sizeof(std::int32_t));
+        relay_.copy({input, graph, row * sizeof(std::int32_t)}, drawnAt(flipFed(tokens[row])),
+                    (end - row) * sizeof(std::int32_t));
     }
 }
 
@@ -308,8 +309,8 @@ std::span<TokenLogProb> Engine::logProbsOf(std::int64_t pass) const {
     return {all + pass % mostPassesInFlight * count, count};
 }
 
-TensorView Engine::drawnOnDevice() const {
-    return network_.view("head.drawn", plan_.heads.holding(plan_.limits.draws).graph);
+Place Engine::drawnAt(std::int64_t draw) const {
+    return {"head.drawn", plan_.heads.holding(plan_.limits.draws).graph, draw * sizeof(std::int32_t)};
 }
 
 }  // namespace keel

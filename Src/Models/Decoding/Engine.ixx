@@ -1,4 +1,7 @@
 /// Runs a decoder's passes. What goes into them is the scheduler's business.
+///
+/// Whatever the layers read goes through the relay, and so to every rank. Only the first draws tokens, so what that
+/// needs goes straight to its network.
 module;
 
 #include <array>
@@ -18,6 +21,7 @@ import :DecoderPlan;
 import :Generator;
 import :ModelConfig;
 import :PageTable;
+import :Relay;
 import :ShapeBuckets;
 import :Span;
 import :StateTable;
@@ -29,6 +33,9 @@ class Engine {
 public:
     Engine(IExecutionContext& context, const ModelConfig& model, DecoderPlan plan, const WeightsView& weights,
            const NetworkOptions& options);
+    Engine(const Engine&) = delete;
+    Engine& operator=(const Engine&) = delete;
+    ~Engine() = default;
 
     const DecoderPlan& plan() const noexcept { return plan_; }
     const Network& network() const noexcept { return network_; }
@@ -74,12 +81,13 @@ private:
     void writeTokens(std::string_view input, const Ids& tokens, std::size_t graph);
     std::span<std::int32_t> drawnBy(std::int64_t pass) const;
     std::span<TokenLogProb> logProbsOf(std::int64_t pass) const;
-    TensorView drawnOnDevice() const;
+    Place drawnAt(std::int64_t draw) const;
 
     DecoderPlan plan_;
     Buffer drawn_;  // Ahead of the network, whose destructor waits for the passes that write here.
     std::array<std::unique_ptr<Fence>, mostPassesInFlight> delivered_;
     Network network_;
+    Relay relay_{network_};
     std::vector<PageTable> pageTables_;
     StateTable stateTable_;
     std::size_t selfFedRows_ = 0;  ///< That the last pass has readied for a step.

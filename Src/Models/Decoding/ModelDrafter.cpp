@@ -143,7 +143,9 @@ DraftPlan DraftPlan::make(const DeviceSpec& target, const GeneratorOptions& opti
     if (options.snapshots) own.snapshots = std::min(most.snapshots, options.snapshots);
     const std::int64_t guessed =
         std::min(std::int64_t{own.sequences} * options.speculativeTokens.value(), Speculator::mostRows(target));
-    return {draft, own, DecoderPlan::make(target, draft.config(), own, guessed)};
+    DeviceSpec alone = target;
+    alone.rank = {};
+    return {draft, own, DecoderPlan::make(alone, draft.config(), own, guessed)};
 }
 
 Footprint DraftPlan::addTo(const Footprint& generator) const noexcept {

@@ -15,7 +15,7 @@ import :Speculator;
 
 namespace keel {
 
-/// A generator's draft model, planned to suit it.
+/// A generator's draft model, planned to suit it. It is never split: it is small, so exchanges would only slow it.
 struct DraftPlan {
     /// The options are the generator's, resolved, and must have a draft model.
     static DraftPlan make(const DeviceSpec& target, const GeneratorOptions& options);

@@ -4,6 +4,7 @@ module;
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -11,6 +12,7 @@ module Keel.Models;
 
 import :Cache;
 import :PageTable;
+import :Relay;
 import :Span;
 
 namespace keel {
@@ -22,17 +24,18 @@ constexpr std::int32_t unknown = PageList::none - 1;
 
 }  // namespace
 
-PageTable::PageTable(const TensorView& table, std::size_t group)
-    : onDevice_(static_cast<std::int32_t*>(table.data)), width_(table.shape.width()), group_(group) {}
+PageTable::PageTable(std::string_view name, std::size_t width, std::size_t group)
+    : name_(name), width_(width), group_(group) {}
 
-void PageTable::write(IExecutionContext& context, std::span<const Span> spans) {
+void PageTable::write(Relay& relay, std::size_t graph, std::span<const Span> spans) {
     lengths_.resize(std::max(lengths_.size(), spans.size()), width_);
     copy_.resize(lengths_.size() * width_, unknown);
 
     std::size_t first = 0;
     std::size_t end = 0;
     const auto send = [&] {
-        context.upload(onDevice_ + first, std::as_bytes(std::span{copy_}.subspan(first, end - first)));
+        if (end > first)
+            relay.upload({name_, graph, first * sizeof(std::int32_t)}, std::span{copy_}.subspan(first, end - first));
     };
     for (std::size_t row = 0; row < spans.size(); ++row) {
         const std::vector<std::int32_t>& pages = spans[row].pages->groups[group_].inOrder;

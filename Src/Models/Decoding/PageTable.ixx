@@ -3,11 +3,12 @@ module;
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 module Keel.Models:PageTable;
 
-import Keel.Compute;
+import :Relay;
 import :Span;
 
 namespace keel {
@@ -16,15 +17,15 @@ namespace keel {
 /// changes.
 class PageTable {
 public:
-    PageTable(const TensorView& table, std::size_t group);
+    PageTable(std::string_view name, std::size_t width, std::size_t group);
 
     /// Gives each span its row.
-    void write(IExecutionContext& context, std::span<const Span> spans);
+    void write(Relay& relay, std::size_t graph, std::span<const Span> spans);
     /// After a failure, nobody knows what the device has.
     void forget() noexcept;
 
 private:
-    std::int32_t* onDevice_;
+    std::string_view name_;
     std::size_t width_;
     std::size_t group_;
     std::vector<std::int32_t> copy_;

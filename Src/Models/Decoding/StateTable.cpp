@@ -11,6 +11,7 @@ module;
 module Keel.Models;
 
 import :Cache;
+import :Relay;
 import :Span;
 import :StateCache;
 import :StatePool;
@@ -18,7 +19,7 @@ import :StateTable;
 
 namespace keel {
 
-void StateTable::write(Network& network, std::size_t graph, std::span<const Span> spans) {
+void StateTable::write(Relay& relay, std::size_t graph, std::span<const Span> spans) {
     constexpr std::int32_t noSlot = -1;
     std::vector<std::int32_t> loads;
     std::vector<std::int32_t> stores;
@@ -30,8 +31,8 @@ void StateTable::write(Network& network, std::size_t graph, std::span<const Span
         for (const auto& [position, state] : states.stores) stores[firstRow + position - 1 - span.first] = state.slot;
     }
     const auto send = [&](std::string_view input, std::vector<std::int32_t>& slots, std::vector<std::int32_t>& sent) {
-        slots.resize(network.view(input, graph).shape.elements(), noSlot);
-        if (slots != sent) network.write(input, slots);
+        slots.resize(relay.network().view(input, graph).shape.elements(), noSlot);
+        if (slots != sent) relay.write(input, slots);
         sent = std::move(slots);
     };
     send("pass.loads", loads, loads_);

@@ -7,7 +7,7 @@ module;
 
 module Keel.Models:StateTable;
 
-import Keel.Graph;
+import :Relay;
 import :Span;
 
 namespace keel {
@@ -16,7 +16,7 @@ namespace keel {
 /// a copy and sends them only if they change.
 class StateTable {
 public:
-    void write(Network& network, std::size_t graph, std::span<const Span> spans);
+    void write(Relay& relay, std::size_t graph, std::span<const Span> spans);
     /// After a failure, nobody knows what the device has.
     void forget() noexcept;
 

@@ -13,6 +13,7 @@ module Keel.Models;
 
 import Keel.Kernels;
 import Keel.Operations;
+import Keel.Ranks;
 import :Steerer;
 
 namespace keel {
@@ -21,8 +22,19 @@ using kernels::LogitEdit;
 using kernels::RowSteering;
 using kernels::tokensPerMaskWord;
 
+Value shareDraws(const Value& drawn) {
+    Value shared = broadcastFrom(0, drawn, "draws");
+    drawn.graph().output("head.drawn", shared);
+    return shared;
+}
+
 Graph steeredDraws(const DeviceSpec& target, std::int64_t rows, std::int64_t vocabulary, std::int64_t context) {
     Graph graph{target};
+    const Value positions = graph.input("head.positions", DType::I32, {rows});
+    if (!target.rank.isFirst()) {
+        shareDraws(positions);
+        return graph;
+    }
     const std::int64_t mostEdits = std::min(vocabulary, context + mostFiniteBiases);
     const Value logits = graph.input("head.logits", DType::F32, {rows, vocabulary});
     const Value settings = samplingInput(graph, "head.sampling", rows);
@@ -42,8 +54,7 @@ Graph steeredDraws(const DeviceSpec& target, std::int64_t rows, std::int64_t voc
         };
     };
     const Value steered = graph.add("steer", steer).front();
-    const Value drawn = sample(steered, settings, graph.input("head.positions", DType::I32, {rows}));
-    graph.output("head.drawn", drawn);
+    const Value drawn = shareDraws(sample(steered, settings, positions));
 
     const auto likeliest = [&](NodeSetup& node) -> Launch {
         return [=, x = node.read(logits), how = node.read(steering), ids = node.read(drawn),

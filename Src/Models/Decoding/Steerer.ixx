@@ -58,6 +58,9 @@ private:
     bool wantsLogProbs_ = false;
 };
 
+/// Makes the first rank's tokens the output "head.drawn" of every rank. The others may pass any int32 for each row.
+Value shareDraws(const Value& drawn);
+
 /// Reads what a head leaves in "head.logits", "head.sampling" and "head.seen", and "head.positions". It writes
 /// "head.drawn" again, and "head.logProbs".
 Graph steeredDraws(const DeviceSpec& target, std::int64_t rows, std::int64_t vocabulary, std::int64_t context);
