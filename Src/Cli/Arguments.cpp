@@ -2,11 +2,13 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdio>
 #include <sstream>
 #include <string_view>
 
 #include "Cli/Examples.h"
 #include "Cli/Families.h"
+#include "Cli/Launch.h"
 #include "Cli/Options.h"
 #include "Cli/Output.h"
 
@@ -41,6 +43,12 @@ void addWholeText(CLI::App& command, Arguments& to) {
     addLineEnds(command, to);
 }
 
+std::string readRanks(std::string& text) {
+    if (text != "fewest") return within(1, 1024)(text);
+    text = "0";
+    return {};
+}
+
 void addFootprint(CLI::App& command, Arguments& to) {
     addPlanning(command, to);
     addCache(command, to);
@@ -48,10 +56,16 @@ void addFootprint(CLI::App& command, Arguments& to) {
     addImageMemory(command, to);
     command.add_option("--target", to.target, "Plan for a card that need not be here, such as h100 or 24GiB")
         ->excludes("--device");
+    command.add_option("--ranks", to.ranks, "Split it over this many such devices, or over the fewest that fit")
+        ->transform(CLI::Validator{readRanks, ""})
+        ->type_name("N|fewest");
     addBudget(command, to, "Find the longest context that fits this size, or with --train the fastest step");
     addTrainingFootprint(command, to);
     command.parse_complete_callback([&to] {
         if (to.budget && to.context && !to.train) throw CLI::ExcludesError("--context", "--budget");
+        if (to.ranks == 0 && to.budget) throw CLI::ExcludesError("--ranks fewest", "--budget");
+        if (to.ranks && to.device.find(',') != std::string::npos)
+            throw CLI::ExcludesError("--ranks", "a list of devices");
     });
 }
 
@@ -301,8 +315,14 @@ std::variant<Arguments, int> parseArguments(int argc, char** argv) {
         app.parse(lastFirst);
     } catch (const CLI::ParseError& error) {
         std::ostringstream help;
-        const int status = app.exit(error, help);
-        printResult(help.str());
+        std::ostringstream mistake;
+        const int status = app.exit(error, help, mistake);
+        if (isLaterRank()) {
+            letFirstRankReport();
+        } else {
+            printResult(help.str());
+            std::fputs(mistake.str().c_str(), stderr);
+        }
         return status == 0 ? 0 : badUsage;
     }
     return arguments;

@@ -39,7 +39,7 @@ struct TrainingArguments {
     std::optional<float> loraAlpha;
     std::vector<std::string> loraLayers;
     std::vector<std::string> labels;
-    int accumulate = 1;
+    int accumulate = 0;
     std::optional<int> recompute;
     std::optional<std::string> validate;
     std::optional<std::int64_t> validateEvery;
@@ -54,7 +54,8 @@ struct Arguments {
     std::string model;
     std::optional<std::string> adapter;
     std::string device = "auto";
-    int threads = 0;  ///< Zero is one for each core.
+    int threads = 0;                 ///< Zero is one for each core.
+    std::optional<int> rankTimeout;  ///< In seconds.
     std::optional<std::string> weights;
     std::optional<std::int64_t> context;
     std::optional<std::int64_t> chunk;
@@ -67,6 +68,7 @@ struct Arguments {
     std::optional<std::string> draft;
 
     std::optional<std::string> target;
+    std::optional<int> ranks;  ///< Zero is the fewest that fit.
     std::optional<std::size_t> budget;
     std::optional<std::size_t> headroom;
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "Cli/Launch.h"
 #include "Common/Format.h"
 
 #include "Cli/Queries.h"
@@ -86,17 +87,17 @@ void tokenize(const Arguments& arguments) {
 void runCommand(const Arguments& arguments) {
     switch (arguments.command) {
         case Command::Devices: return devices(arguments);
-        case Command::Chat: return chat(arguments);
-        case Command::Classify: return classify(arguments);
-        case Command::Embed: return embed(arguments);
+        case Command::Chat: return runOnRanks(arguments, chat);
+        case Command::Classify: return runOnRanks(arguments, classify);
+        case Command::Embed: return runOnRanks(arguments, embed);
         case Command::Footprint: return footprint(arguments);
-        case Command::Generate: return generate(arguments);
+        case Command::Generate: return runOnRanks(arguments, generate);
         case Command::Quantize: return quantize(arguments);
-        case Command::Rerank: return rerank(arguments);
-        case Command::Score: return score(arguments);
-        case Command::Serve: return serve(arguments);
+        case Command::Rerank: return runOnRanks(arguments, rerank);
+        case Command::Score: return runOnRanks(arguments, score);
+        case Command::Serve: return runOnRanks(arguments, serve);
         case Command::Tokenize: return tokenize(arguments);
-        case Command::Train: return train(arguments);
+        case Command::Train: return runOnRanks(arguments, train);
     }
 }
 

@@ -114,6 +114,7 @@ void generate(const Arguments& arguments) {
                      {"allocatedBytes", use.deviceBytes},
                      {"allocationsWhileRunning", use.allocations - allocationsBefore}});
         for (const ToolCall& call : reply.toolCalls) result["toolCalls"].push_back(cli::toJson(call));
+        if (service.rankMemory().size() > 1) result["ranks"] = cli::toJson(service.rankMemory());
         if (arguments.logProbs) result["logProbs"] = toJson(reply.logProbs);
         if (arguments.profile)
             result["profile"] = {{"prefill", toJson(profile.prefill)}, {"step", toJson(profile.step)}};
@@ -144,11 +145,13 @@ void score(const Arguments& arguments) {
     const double perplexity =
         std::exp(-std::accumulate(logProbs.begin(), logProbs.end(), 0.0) / static_cast<double>(logProbs.size()));
     if (arguments.json) {
-        return printJson({{"ids", ids},
-                          {"logProbs", logProbs},
-                          {"perplexity", perplexity},
-                          {"context", generator.contextTokens()},
-                          {"device", device.name()}});
+        Json result({{"ids", ids},
+                     {"logProbs", logProbs},
+                     {"perplexity", perplexity},
+                     {"context", generator.contextTokens()},
+                     {"device", device.name()}});
+        if (generator.rankMemory().size() > 1) result["ranks"] = cli::toJson(generator.rankMemory());
+        return printJson(result);
     }
     std::string table;
     for (std::size_t i = 0; i < logProbs.size(); ++i) {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -20,12 +21,41 @@
 namespace keel::cli {
 namespace {
 
+std::vector<DeviceSpec> devicesOf(const Arguments& arguments) {
+    if (arguments.target == "cpu") return {describeDevice(DeviceId::cpu(), arguments.threads)};
+    if (arguments.target) return {DeviceSpec::named(*arguments.target)};
+    if (arguments.device == "auto") return {describeDevice(listDevices().devices.front(), arguments.threads)};
+    // The CPU ranks of one process share its cores.
+    const auto count = static_cast<int>(1 + std::ranges::count(arguments.device, ','));
+    const int threads = arguments.threads != 0 ? arguments.threads
+                                               : std::max(describeDevice(DeviceId::cpu()).multiprocessors / count, 1);
+    std::vector<DeviceSpec> devices;
+    std::istringstream list{arguments.device};
+    for (std::string name; std::getline(list, name, ',');)
+        devices.push_back(describeDevice(DeviceId::parse(name), threads));
+    return devices;
+}
+
+/// One for each rank: those of a list of devices, or else `count` that are alike.
+std::vector<DeviceSpec> targetsOf(const Arguments& arguments, int count) {
+    std::vector<DeviceSpec> targets = devicesOf(arguments);
+    if (targets.size() == 1) targets = std::vector(count, targets.front());
+    for (int index = 0; DeviceSpec& target : targets) target.rank = {index++, static_cast<int>(targets.size())};
+    return targets;
+}
+
+/// The first rank's.
 DeviceSpec targetOf(const Arguments& arguments) {
-    if (arguments.target == "cpu") return describeDevice(DeviceId::cpu(), arguments.threads);
-    if (arguments.target) return DeviceSpec::named(*arguments.target);
-    return describeDevice(
-        arguments.device == "auto" ? listDevices().devices.front() : DeviceId::parse(arguments.device),
-        arguments.threads);
+    return targetsOf(arguments, std::max(arguments.ranks.value_or(1), 1)).front();
+}
+
+int countRanks(const Arguments& arguments, const ModelConfig& model) {
+    if (arguments.ranks != 0) return arguments.ranks.value_or(1);
+    const DeviceSpec card = targetOf(arguments);
+    if (const auto fewest = Generator::fewestRanks(card, model, generatorOptionsOf(arguments))) return *fewest;
+    throw std::runtime_error(
+        formatted("it does not fit on even 64 ranks of {} (see --sequences, --context, --cache-tokens and --weights)",
+                  card.name));
 }
 
 std::int64_t fitContext(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model) {
@@ -55,10 +85,11 @@ std::size_t recurrentStateBytes(const DeviceSpec& target, const ModelConfig& mod
     return Generator::footprint(target, model, options).state - without;
 }
 
-Planned plan(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model) {
+Planned plan(const Arguments& arguments, const DeviceSpec& target, const ModelConfig& model,
+             std::optional<std::int64_t> fittedContext) {
     if (model.generatesByDefault()) {
         GeneratorOptions options = generatorOptionsOf(arguments);
-        if (arguments.budget) options.context = fitContext(arguments, target, model);
+        if (fittedContext) options.context = fittedContext;
         options = Generator::resolve(target, model, options);
         return {Generator::footprint(target, model, options),
                 options.type.value(),
@@ -106,9 +137,36 @@ std::vector<Part> partsOfState(const Arguments& arguments, const DeviceSpec& tar
                        options.speculativeTokens > 0 ? ", one for each guess" : "", options.snapshots.value())}};
 }
 
+/// What one rank of several takes.
+struct Share {
+    std::size_t needed() const { return bytes.peak() + driverShare(target) + ncclShare(target); }
+    std::int64_t spare() const { return static_cast<std::int64_t>(target.memoryBytes - needed()); }
+
+    DeviceSpec target;
+    Footprint bytes;
+};
+
+void addShares(const std::vector<Share>& shares, Json& result, std::string& table) {
+    constexpr auto row = "  {:<6}{:>12}{:>12}{:>12}{:>12}{}\n";
+    table += '\n' + formatted(row, "rank", "weights", "state", "total", "peak", "");
+    for (const auto& [target, bytes] : shares) {
+        result["ranks"].push_back({{"target", target.name},
+                                   {"weights", bytes.weights},
+                                   {"state", bytes.state},
+                                   {"total", bytes.total()},
+                                   {"peak", bytes.peak()},
+                                   {"driver", driverShare(target)},
+                                   {"nccl", ncclShare(target)},
+                                   {"fits", bytes.fits(target)}});
+        table += formatted(row, target.rank.index, formatBytes(bytes.weights), formatBytes(bytes.state),
+                           formatBytes(bytes.total()), formatBytes(bytes.peak()),
+                           bytes.fits(target) ? "" : "  does not fit");
+    }
+}
+
 /// `stored` says how the folder is quantized, if it is.
 void print(const Arguments& arguments, const DeviceSpec& target, const std::string& stored, const Planned& planned,
-           const std::vector<Part>& parts) {
+           const std::vector<Part>& parts, const std::vector<Share>& shares = {}) {
     const Footprint& bytes = planned.bytes;
     const std::string format =
         arguments.weights.value_or(std::string{stored.empty() ? toString(planned.type) : "stored"});
@@ -119,7 +177,10 @@ void print(const Arguments& arguments, const DeviceSpec& target, const std::stri
         result["storedQuantization"] = stored;
         weights = arguments.weights ? formatted("{} from {}", format, stored) : formatted("{} as stored", stored);
     }
-    std::string table = formatted("{} on {}: {}\n", weights, target.name, planned.description);
+    const auto [index, count] = target.rank;
+    std::string table = formatted("{} on {}{}: {}\n", weights, count > 1 ? formatted("{} x ", count) : "", target.name,
+                                  planned.description);
+    if (!shares.empty()) table += formatted("rank {}, which has the least to spare:\n", index);
     const auto addRow = [&](const char* key, const char* label, std::size_t size, const char* note = nullptr) {
         result[key] = size;
         table += formatted("  {:<13}{:>10}  {}", label, formatBytes(size),
@@ -135,27 +196,49 @@ void print(const Arguments& arguments, const DeviceSpec& target, const std::stri
     addRow("pinned", "pinned", bytes.pinned, "host memory");
     if (bytes.hostImages > 0) addRow("hostImages", "images", bytes.hostImages, "host memory, at most");
     addRow("driver", "driver", driverShare(target), "an estimate");
-    const std::size_t needed = bytes.peak() + driverShare(target);
+    if (count > 1) addRow("nccl", "NCCL", ncclShare(target), "an estimate");
+    const std::size_t needed = Share{target, bytes}.needed();
     const bool fits = bytes.fits(target);
     const std::string verdict = fits ? formatted("fits, with {} to spare", formatBytes(target.memoryBytes - needed))
                                      : formatted("does not fit: it needs {} more than this device has",
                                                  formatBytes(needed - target.memoryBytes));
     addRow("capacity", "capacity", target.memoryBytes, verdict.c_str());
     result["fits"] = fits;
+    if (!shares.empty()) addShares(shares, result, table);
     arguments.json ? printJson(result) : printResult(table);
+}
+
+/// Each further rank takes more of the optimizer off the others.
+int fewestToTrain(const std::function<bool(int)>& fitsOn) {
+    if (fitsOn(1)) return 1;
+    int enough = 64;
+    if (!fitsOn(enough))
+        throw std::runtime_error(
+            "it does not fit on even 64 ranks, each of which has all the weights (see --lora, --weights and --chunk)");
+    for (int tooFew = 1; tooFew + 1 < enough;) {
+        const int middle = (tooFew + enough) / 2;
+        (fitsOn(middle) ? enough : tooFew) = middle;
+    }
+    return enough;
 }
 
 void footprintOfTraining(const Arguments& arguments) {
     const ModelFiles files = filesOf(arguments);
-    const DeviceSpec target = targetOf(arguments);
+    DeviceSpec target = targetOf(arguments);
     const auto data = arguments.file.empty() ? std::nullopt : std::optional{inputOf(arguments)};
-    const FineTuningPlan run = withTrainingOptions(arguments, target, [&](const FineTuningOptions& options) {
-        return FineTuner::plan(target, files, data, options);
-    });
+    const auto planOn = [&](int ranks) {
+        target.rank.count = ranks;
+        return withTrainingOptions(arguments, target, [&](const FineTuningOptions& options) {
+            return FineTuner::plan(target, files, data, options);
+        });
+    };
+    const auto fitsOn = [&](int ranks) { return planOn(ranks).footprint.whole.fits(target); };
+    const FineTuningPlan run = planOn(arguments.ranks == 0 ? fewestToTrain(fitsOn) : target.rank.count);
     checkModel(files, {.takesText = false});
     const TrainingFootprint& bytes = run.footprint;
-    print(arguments, target, ModelConfig::read(files).storedQuantization(),
-          {bytes.whole, run.options.type.value(), sizesOf(run), describe(run)},
+    Planned planned{bytes.whole, run.options.type.value(), sizesOf(run), describe(run)};
+    if (run.ranks > 1) planned.description += "\neach rank:";
+    print(arguments, target, ModelConfig::read(files).storedQuantization(), planned,
           {{"weights", "weights", bytes.weights},
            {"gradients", "gradients", bytes.gradients},
            {"optimizer", "optimizer", bytes.optimizer},
@@ -168,8 +251,15 @@ void footprint(const Arguments& arguments) {
     if (arguments.train) return footprintOfTraining(arguments);
     const ModelFiles files = filesOf(arguments);
     const ModelConfig model = readModel(files);
-    const DeviceSpec target = targetOf(arguments);
-    Planned planned = plan(arguments, target, model);
+    const std::vector<DeviceSpec> targets = targetsOf(arguments, countRanks(arguments, model));
+    std::optional<std::int64_t> context;
+    if (arguments.budget && model.generatesByDefault()) context = fitContext(arguments, targets.front(), model);
+    std::vector<Share> shares;
+    if (targets.size() > 1) {
+        for (const DeviceSpec& rank : targets) shares.push_back({rank, plan(arguments, rank, model, context).bytes});
+    }
+    const DeviceSpec target = shares.empty() ? targets.front() : std::ranges::min(shares, {}, &Share::spare).target;
+    Planned planned = plan(arguments, target, model, context);
     if (!model.spec().omitted.empty()) planned.sizes["omitted"] = model.spec().omitted;
     checkModel(files);
     if (arguments.draft) checkModel(findModelFolder(*arguments.draft), {.takesText = false});
@@ -180,7 +270,7 @@ void footprint(const Arguments& arguments) {
                             {"workspace", "workspace", bytes.workspace}};
     const std::vector<Part> state = partsOfState(arguments, target, model, bytes);
     parts.insert(parts.begin() + 1, state.begin(), state.end());
-    print(arguments, target, model.storedQuantization(), planned, parts);
+    print(arguments, target, model.storedQuantization(), planned, parts, shares);
 }
 
 }  // namespace keel::cli

@@ -1,7 +1,5 @@
-#include <cstdio>
 #include <exception>
-#include <new>
-#include <string>
+#include <variant>
 
 #include "Cli/Commands.h"
 #include "Cli/Output.h"
@@ -13,10 +11,7 @@ int main(int argc, char** argv) try {
     return 0;
 } catch (const keel::cli::ReportedFailure& failure) {
     return failure.status;
-} catch (const std::bad_alloc&) {
-    std::fputs("keel: the host is out of memory\n", stderr);
-    return 1;
 } catch (const std::exception& error) {
-    keel::cli::printMessage(std::string{"keel: "} + error.what());
+    keel::cli::printFailure(error);
     return 1;
 }

@@ -1,5 +1,6 @@
 #include "Cli/Options.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -35,15 +36,22 @@ void addAdapter(CLI::App& command, Arguments& to) {
 }
 
 void addDeviceAndSizes(CLI::App& command, Arguments& to) {
-    command.add_option("--device", to.device, "auto, cpu, cuda or cuda:N")
+    command.add_option("--device", to.device, "auto, cpu, cuda or cuda:N, or several with commas between them")
         ->capture_default_str()
         ->check([](const std::string& text) {
-            const bool known = std::regex_match(text, std::regex{"auto|cpu|cuda(:[0-9]{1,4})?"});
-            return known ? "" : "expected auto, cpu, cuda or cuda:N, found " + text;
+            const auto isDevice = [device = std::regex{"cpu|cuda(:[0-9]{1,4})?"}](const std::string& name) {
+                return std::regex_match(name, device);
+            };
+            const bool known = text == "auto" || std::ranges::all_of(CLI::detail::split(text, ','), isDevice);
+            return known ? "" : "expected auto, cpu, cuda or cuda:N, or a list such as cuda:0,cuda:1, found " + text;
         });
     command
         .add_option("--threads", to.threads, "How many threads compute, if the device is the CPU [one for each core]")
         ->transform(within(1, 1024));
+    command
+        .add_option("--rank-timeout", to.rankTimeout,
+                    "With several devices, the seconds that one may keep the others waiting [120]")
+        ->transform(within(1, 86400));
     command
         .add_option("--weights", to.weights, "The form of the weights; fp8 and int4 compute in 16 bits [the folder's]")
         ->check(CLI::IsMember(

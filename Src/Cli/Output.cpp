@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cmath>
 #include <cstdio>
+#include <new>
 #include <system_error>
 #include <utility>
 
@@ -17,6 +18,7 @@ namespace keel::cli {
 namespace {
 
 bool isProgressShown = false;
+bool isSilent = false;
 
 void eraseProgress() {
     if (std::exchange(isProgressShown, false)) std::fputs("\r\033[K", stderr);
@@ -70,6 +72,7 @@ bool areMessagesToTerminal() {
 }
 
 void printResult(std::string_view text) {
+    if (isSilent) return;
     if (isOutputTerminal()) eraseProgress();
     if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
         throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
@@ -81,14 +84,25 @@ void printGenerated(std::string_view text) {
 }
 
 void printAside(std::string_view text) {
-    if (text.empty()) return;
+    if (text.empty() || isSilent) return;
     const std::string escaped = escapeControls(text, "\n\t");
     std::fputs((areMessagesToTerminal() ? "\033[2m" + escaped + "\033[0m" : escaped).c_str(), stderr);
 }
 
 void printMessage(std::string_view line) {
+    if (isSilent) return;
     eraseProgress();
     std::fputs((escapeControls(line) + '\n').c_str(), stderr);
+}
+
+void printFailure(const std::exception& error) {
+    if (dynamic_cast<const std::bad_alloc*>(&error) == nullptr)
+        return printMessage(formatted("keel: {}", error.what()));
+    if (!isSilent) std::fputs("keel: the host is out of memory\n", stderr);
+}
+
+void setSilent(bool silent) {
+    isSilent = silent;
 }
 
 std::string bar(std::size_t part, std::size_t whole, int cells) {
@@ -113,7 +127,8 @@ void ProgressBar::show(std::size_t done, std::optional<std::size_t> total) {
 
 void ProgressBar::draw(std::string_view progress) {
     const auto now = std::chrono::steady_clock::now();
-    if (!areMessagesToTerminal() || (isProgressShown && now - drawn_ < std::chrono::milliseconds{50})) return;
+    if (isSilent || !areMessagesToTerminal() || (isProgressShown && now - drawn_ < std::chrono::milliseconds{50}))
+        return;
     drawn_ = now;
     isProgressShown = true;
     std::fputs(formatted("\r\033[K{} {}", label_, progress).c_str(), stderr);

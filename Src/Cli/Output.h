@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <exception>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +21,10 @@ void printGenerated(std::string_view text);
 void printAside(std::string_view text);
 /// Writes one line to standard error, whatever it quotes.
 void printMessage(std::string_view line);
+/// The program's last words.
+void printFailure(const std::exception& error);
+/// For a rank that is not the first: nothing is then printed.
+void setSilent(bool silent);
 
 /// A bar of `cells` characters, filled in proportion.
 std::string bar(std::size_t part, std::size_t whole, int cells);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "Common/Format.h"
 
@@ -101,7 +102,7 @@ ImageClassifierOptions imageOptionsOf(const Arguments& arguments) {
 }
 
 Budget::Budget(const Arguments& arguments, const DeviceSpec& target)
-    : whole(arguments.budget.value()), headroom(arguments.headroom.value_or(driverShare(target))) {
+    : whole(arguments.budget.value()), headroom(arguments.headroom.value_or(driverShare(target) + ncclShare(target))) {
     if (arguments.headroom > whole) throw std::runtime_error("--headroom is more than --budget");
     // A card has a little less than the size that it is sold by.
     const bool isForOneCard = arguments.target || arguments.command == Command::Train;
@@ -113,12 +114,21 @@ std::string Budget::describeHeadroom() const {
     return headroom > 0 ? formatted(", and {} is left for the driver (see --headroom)", formatBytes(headroom)) : "";
 }
 
-ChosenDevice::ChosenDevice(const Arguments& arguments)
-    : context(arguments.device == "auto" ? makeBestContext(&whyNoGpu, arguments.threads)
-                                         : makeContext(DeviceId::parse(arguments.device), arguments.threads)) {}
-
 std::string ChosenDevice::describe() const {
-    return formatted("{} ({}){}", name(), context->getSpec().name, whyNoGpu.empty() ? "" : ", since " + whyNoGpu);
+    const DeviceSpec& spec = context->getSpec();
+    if (!spec.rank.isAlone()) return formatted("{} ({}), the first of {} ranks", name(), spec.name, spec.rank.count);
+    return formatted("{} ({}){}", name(), spec.name, whyNoGpu.empty() ? "" : ", since " + whyNoGpu);
+}
+
+Json toJson(const std::vector<RankMemory>& ranks) {
+    Json rows = Json::array();
+    for (const auto& [device, planned, allocated, nccl] : ranks) {
+        rows.push_back({{"device", toString(device)},
+                        {"plannedBytes", planned},
+                        {"allocatedBytes", allocated},
+                        {"ncclBytes", nccl}});
+    }
+    return rows;
 }
 
 }  // namespace keel::cli

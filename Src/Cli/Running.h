@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "Cli/Arguments.h"
 #include "Cli/Output.h"
@@ -46,7 +47,7 @@ struct Budget {
     std::size_t headroom;
 };
 
-/// The device that was asked for.
+/// The device that was asked for, or the first of them. Under a launcher it is this rank's.
 struct ChosenDevice {
     explicit ChosenDevice(const Arguments& arguments);
 
@@ -54,8 +55,10 @@ struct ChosenDevice {
     std::string describe() const;
 
     std::string whyNoGpu;
-    std::unique_ptr<IExecutionContext> context;
+    std::shared_ptr<IExecutionContext> context;
 };
+
+Json toJson(const std::vector<RankMemory>& ranks);
 
 /// Gives `load` a callback that draws its progress, and returns what it makes.
 template <class Load>

@@ -13,8 +13,10 @@
 #include <optional>
 #include <span>
 #include <stdexcept>
+#include <stop_token>
 #include <string>
 #include <system_error>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -85,7 +87,7 @@ std::vector<Planned> readModels(const Arguments& arguments) {
         const std::string id = idOf(name);
         require(std::ranges::none_of(models, [&](const Planned& other) { return other.name.id == id; }),
                 "two models would both be called '{}'; give one through a link with another name", id);
-        models.push_back({{id, name}, files, config});
+        models.push_back({{id, name, config.spec().omitted}, files, config});
     }
     return models;
 }
@@ -129,7 +131,7 @@ void shrinkCache(Plan& plan, const DeviceSpec& target) {
     }
     for (int contexts = options.sequences / 2; contexts > 0; contexts /= 2) {
         const Footprint all = plan.combined();
-        if (all.peak() + all.state + driverShare(target) <= target.memoryBytes) return;
+        if (all.peak() + all.state + driverShare(target) + ncclShare(target) <= target.memoryBytes) return;
         options.cacheTokens = contexts * context;
         options.snapshots = snapshots.value_or(contexts);
         measure(plan, target);
@@ -138,6 +140,8 @@ void shrinkCache(Plan& plan, const DeviceSpec& target) {
 
 Plan makePlan(const Arguments& arguments, const DeviceSpec& target) {
     const bool isGpu = target.type == DeviceType::Cuda;
+    require(target.rank.isAlone() || arguments.models.size() == 1,
+            "several ranks serve one language model: give any other model a server of its own");
     Plan plan{readModels(arguments), serviceOptionsOf(arguments)};
     plan.decoders.generator.sequences = arguments.sequences.value_or(isGpu ? 64 : 8);
     plan.encoders.queue = plan.decoders.queue;
@@ -164,19 +168,20 @@ void announce(const Plan& plan, const ChosenDevice& device) {
     if (const DeviceSpec& target = device.context->getSpec(); !all.fits(target)) {
         throw std::runtime_error(formatted(
             "that needs {} more than the device has (see --sequences, --context, --cache-tokens and --weights)",
-            formatBytes(all.peak() + driverShare(target) - target.memoryBytes)));
+            formatBytes(all.peak() + driverShare(target) + ncclShare(target) - target.memoryBytes)));
     }
 }
 
 /// The first model takes the context that is given, since even an idle one holds a workspace.
-server::Models load(Plan plan, std::unique_ptr<IExecutionContext> first, int threads) {
+server::Models load(Plan plan, std::shared_ptr<IExecutionContext> first, int threads) {
     const DeviceId device = first->getDeviceId();
     server::Models models;
     for (const Planned& model : plan.models) {
         models.push_back(withProgress([&](const LoadProgress& show) {
             plan.decoders.generator.onProgress = plan.encoders.encoder.onProgress = show;
             plan.encoders.images.model.onProgress = show;
-            auto context = first ? std::exchange(first, nullptr) : makeContext(device, threads);
+            std::shared_ptr context = std::exchange(first, nullptr);
+            if (!context) context = makeContext(device, threads);
             if (model.takesImages())
                 return server::loadImageModel(model.name, std::move(context), model.files, plan.encoders);
             return model.generates() ? server::loadDecoder(model.name, std::move(context), model.files, plan.decoders)
@@ -188,8 +193,10 @@ server::Models load(Plan plan, std::unique_ptr<IExecutionContext> first, int thr
 
 Json toJson(const Plan& plan, const ChosenDevice& device, const server::Listener& listener) {
     Json models = Json::array();
-    for (const Planned& model : plan.models)
+    for (const Planned& model : plan.models) {
         models.push_back({{"id", model.name.id}, {"plannedBytes", model.bytes.total()}});
+        if (!model.name.omitted.empty()) models.back()["omitted"] = model.name.omitted;
+    }
     return {{"url", listener.url()},
             {"port", listener.port()},
             {"device", device.name()},
@@ -215,6 +222,20 @@ private:
     static inline std::atomic<server::HttpServer*> server_;
 };
 
+/// A group that has lost a rank can answer nothing more, so the server stops, even if no request has noticed.
+void serveWhileWhole(server::HttpServer& http, const Communicator& group) {
+    const std::jthread watcher{[&](const std::stop_token& stop) {
+        try {
+            for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds{100}))
+                group.requireWholeGroup();
+        } catch (const std::exception&) {
+            http.stop();
+        }
+    }};
+    http.run();
+    group.requireWholeGroup();
+}
+
 }  // namespace
 
 void serve(const Arguments& arguments) {
@@ -224,16 +245,19 @@ void serve(const Arguments& arguments) {
         {arguments.host, address, apiKeyOf(arguments), arguments.allowedOrigins, arguments.allowedHosts}};
     const server::Listener listener{address, arguments.port};
 
-    ChosenDevice device{arguments};
+    const ChosenDevice device{arguments};
     const Plan plan = makePlan(arguments, device.context->getSpec());
     announce(plan, device);
-    const Json summary = toJson(plan, device, listener);
-    server::Api api{load(plan, std::move(device.context), arguments.threads), std::move(guard), printMessage};
+    server::Models models = load(plan, device.context, arguments.threads);
+    const bool isSplit = !device.context->getSpec().rank.isAlone();
+    Json summary = toJson(plan, device, listener);
+    if (isSplit) summary["ranks"] = cli::toJson(server::rankMemoryOf(*models.front()));
+    server::Api api{std::move(models), std::move(guard), printMessage};
 
     server::HttpServer http{listener, api, std::chrono::seconds{arguments.clientTimeout}};
     const StopOnSignals signals{http};
     arguments.json ? printJson(summary) : printResult("listening on " + listener.url() + '\n');
-    http.run();
+    isSplit ? serveWhileWhole(http, communicatorOf(*device.context)) : http.run();
 }
 
 }  // namespace keel::cli

@@ -213,8 +213,10 @@ Model& Api::modelFor(Task task, const Fields& request) const {
 }
 
 std::string Api::describe(const Model& model) const {
-    return formatted(R"({{"id":{},"object":"model","created":{},"owned_by":"keel","max_model_len":{}}})",
-                     quote(model.name.id), startTime_, model.contextTokens());
+    const std::string omitted = listOf(model.name.omitted, [](const std::string& part) { return quote(part); });
+    return formatted(R"({{"id":{},"object":"model","created":{},"owned_by":"keel","max_model_len":{}{}}})",
+                     quote(model.name.id), startTime_, model.contextTokens(),
+                     omitted.empty() ? "" : formatted(R"(,"omitted":[{}])", omitted));
 }
 
 bool Api::isBroken() const {

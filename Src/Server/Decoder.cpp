@@ -78,7 +78,7 @@ struct Choices {
 
 class Decoder final : public Model {
 public:
-    Decoder(ModelName itsName, std::unique_ptr<IExecutionContext> context, const ModelFiles& files,
+    Decoder(ModelName itsName, std::shared_ptr<IExecutionContext> context, const ModelFiles& files,
             const ServiceOptions& options)
         : Model(std::move(itsName)),
           context_(std::move(context)),
@@ -90,6 +90,7 @@ public:
         return task == Task::Chat || task == Task::Complete || task == Task::Score || task == Task::Tokenize;
     }
     std::int64_t contextTokens() const noexcept override { return service_.contextTokens(); }
+    const Service& service() const noexcept { return service_; }
 
     Answer answer(Task task, Fields request, const Call& call) override try {
         if (task == Task::Score) return {score(request, name.id, service_, call)};
@@ -197,7 +198,7 @@ private:
         if (!reply.ids.empty()) secondsToFirstToken_.add(reply.secondsToFirstToken);
     }
 
-    std::unique_ptr<IExecutionContext> context_;
+    std::shared_ptr<IExecutionContext> context_;
     Service service_;
     std::size_t mostChoices_;
     mutable std::mutex mutex_;
@@ -206,9 +207,13 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Model> loadDecoder(ModelName name, std::unique_ptr<IExecutionContext> context, const ModelFiles& files,
+std::unique_ptr<Model> loadDecoder(ModelName name, std::shared_ptr<IExecutionContext> context, const ModelFiles& files,
                                    const ServiceOptions& options) {
     return std::make_unique<Decoder>(std::move(name), std::move(context), files, options);
+}
+
+const std::vector<RankMemory>& rankMemoryOf(const Model& decoder) {
+    return dynamic_cast<const Decoder&>(decoder).service().rankMemory();
 }
 
 }  // namespace keel::server

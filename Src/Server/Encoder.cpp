@@ -36,7 +36,7 @@ constexpr std::size_t bytesBesideVector = 64;  // For a token's id and place.
 
 class Encoder final : public QueuedModel {
 public:
-    Encoder(ModelName itsName, std::unique_ptr<IExecutionContext> itsContext, const ModelFiles& files,
+    Encoder(ModelName itsName, std::shared_ptr<IExecutionContext> itsContext, const ModelFiles& files,
             const EncoderOptions& options)
         : QueuedModel(std::move(itsName), std::move(itsContext), options.queue),
           encoder_(context(), files, options.encoder),
@@ -241,7 +241,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Model> loadEncoder(ModelName name, std::unique_ptr<IExecutionContext> context, const ModelFiles& files,
+std::unique_ptr<Model> loadEncoder(ModelName name, std::shared_ptr<IExecutionContext> context, const ModelFiles& files,
                                    const EncoderOptions& options) {
     return std::make_unique<Encoder>(std::move(name), std::move(context), files, options);
 }

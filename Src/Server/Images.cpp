@@ -50,7 +50,7 @@ std::vector<std::byte> decode(std::string_view text, std::size_t index) {
 
 class ImageModel final : public QueuedModel {
 public:
-    ImageModel(ModelName itsName, std::unique_ptr<IExecutionContext> itsContext, const ModelFiles& files,
+    ImageModel(ModelName itsName, std::shared_ptr<IExecutionContext> itsContext, const ModelFiles& files,
                const EncoderOptions& options)
         : QueuedModel(std::move(itsName), std::move(itsContext), options.queue),
           classifier_(context(), files, options.images),
@@ -119,7 +119,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Model> loadImageModel(ModelName name, std::unique_ptr<IExecutionContext> context,
+std::unique_ptr<Model> loadImageModel(ModelName name, std::shared_ptr<IExecutionContext> context,
                                       const ModelFiles& files, const EncoderOptions& options) {
     return std::make_unique<ImageModel>(std::move(name), std::move(context), files, options);
 }

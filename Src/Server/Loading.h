@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <vector>
 
 #include "Server/Model.h"
 
@@ -15,8 +16,10 @@ import Keel.Vision;
 namespace keel::server {
 
 /// For chats, completions and scores.
-std::unique_ptr<Model> loadDecoder(ModelName name, std::unique_ptr<IExecutionContext> context, const ModelFiles& files,
+std::unique_ptr<Model> loadDecoder(ModelName name, std::shared_ptr<IExecutionContext> context, const ModelFiles& files,
                                    const ServiceOptions& options);
+/// Of a model that loadDecoder made.
+const std::vector<RankMemory>& rankMemoryOf(const Model& decoder);
 
 struct EncoderOptions {
     TextEncoderOptions encoder;
@@ -26,11 +29,11 @@ struct EncoderOptions {
 };
 
 /// It classifies if it has labels, and otherwise embeds. With one label it also reranks.
-std::unique_ptr<Model> loadEncoder(ModelName name, std::unique_ptr<IExecutionContext> context, const ModelFiles& files,
+std::unique_ptr<Model> loadEncoder(ModelName name, std::shared_ptr<IExecutionContext> context, const ModelFiles& files,
                                    const EncoderOptions& options);
 
 /// It embeds, and classifies too if it has labels.
-std::unique_ptr<Model> loadImageModel(ModelName name, std::unique_ptr<IExecutionContext> context,
+std::unique_ptr<Model> loadImageModel(ModelName name, std::shared_ptr<IExecutionContext> context,
                                       const ModelFiles& files, const EncoderOptions& options);
 
 }  // namespace keel::server

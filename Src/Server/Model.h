@@ -29,7 +29,8 @@ struct ModelStats {
 
 struct ModelName {
     std::string id;
-    std::string given;  ///< On the command line. Requests may use either.
+    std::string given;                 ///< On the command line. Requests may use either.
+    std::vector<std::string> omitted;  ///< Parts of what the name stands for that are not loaded, such as "vision".
 };
 
 /// A model that is loaded. Any thread may call any member.

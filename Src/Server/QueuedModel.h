@@ -32,7 +32,7 @@ public:
     }
 
 protected:
-    QueuedModel(ModelName itsName, std::unique_ptr<IExecutionContext> context, std::size_t queue)
+    QueuedModel(ModelName itsName, std::shared_ptr<IExecutionContext> context, std::size_t queue)
         : Model(std::move(itsName)), context_(std::move(context)), line_(queue) {}
 
     virtual std::size_t plannedBytes() const noexcept = 0;
@@ -66,7 +66,7 @@ protected:
     }
 
 private:
-    std::unique_ptr<IExecutionContext> context_;
+    std::shared_ptr<IExecutionContext> context_;
     Line line_;
     std::atomic<std::int64_t> totalTokens_ = 0;
     std::atomic<bool> isBroken_ = false;

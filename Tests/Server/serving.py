@@ -114,16 +114,17 @@ def events(response: http.client.HTTPResponse) -> Iterator[Any]:
 
 
 class Server:
-    def __init__(self, *arguments: object, key: str = "", **options: Any) -> None:
+    def __init__(self, *arguments: object, key: str = "", line: list[str] | None = None, **options: Any) -> None:
+        """`line` takes the place of the whole command."""
         self.key = key
         self.log_file = tempfile.TemporaryFile()  # noqa: SIM115
         options = {"stdout": subprocess.PIPE, "stderr": self.log_file, "env": environment(key), **options}
-        self.process: subprocess.Popen[bytes] = subprocess.Popen(command(*arguments), **options)
+        self.process: subprocess.Popen[bytes] = subprocess.Popen(line or command(*arguments), **options)
         assert self.process.stdout is not None
         with self.process.stdout:
-            line = self.process.stdout.readline()
-        assert line, self.log()
-        self.announced = json.loads(line)
+            announcement = self.process.stdout.readline()
+        assert announcement, self.log()
+        self.announced = json.loads(announcement)
         self.port: int = self.announced["port"]
 
     def __enter__(self) -> Self:
