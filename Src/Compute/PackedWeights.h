@@ -31,6 +31,12 @@ inline std::vector<PackedSection> sectionsOf(const QuantizedMatrix& matrix) {
     return sections;
 }
 
+/// Sections can be cut between columns only at multiples of this.
+inline std::int64_t columnGrainOf(Quantization format) {
+    if (format == Quantization::None) return 1;
+    return QuantizedMatrix{format}.hasGroups() ? Int4Group::size : 16;
+}
+
 /// What follows the matrix's name, such as "#int4.codes".
 inline std::string suffixOf(Quantization format, PackedSection::Kind kind = PackedSection::Kind::Codes) {
     constexpr std::array kinds{".codes", ".scales", ".factors"};

@@ -146,6 +146,9 @@ struct RowsToQuantize {
     /// Device memory that receives `failureTag` if a value is not finite.
     std::int32_t* failure = nullptr;
     std::int32_t failureTag = 0;
+    /// If the matrix is a slice of a wider one, the rest of each row lies around `from`. It counts for the row's scale.
+    std::int64_t columnsBefore = 0;
+    std::int64_t columnsAfter = 0;
 };
 
 }  // namespace keel

@@ -34,6 +34,13 @@ namespace {
 constexpr std::size_t usualStagingBytes = std::size_t{16} << 20;
 constexpr std::size_t flagBytes = bufferAlignment;
 
+/// The stored rows that quantizing must see, if they are wider than the weight's: those of formats with a row's scale.
+std::optional<ColumnSlice> widerRowsOf(const TensorInfo& weight, const WeightOptions::Part& part) {
+    if (!weight.isQuantized()) return std::nullopt;
+    const bool hasRowScales = !weight.quantized().hasGroups() || weight.stored.quantization == Quantization::Nvfp4;
+    return hasRowScales ? columnSliceOf(weight, part) : std::nullopt;
+}
+
 /// Lists what makes each weight, and then runs the list.
 class Loader {
 public:
@@ -90,46 +97,61 @@ private:
     /// Without a source, the rows are random.
     void loadQuantized(const TensorInfo& weight, std::byte* to, const WeightSource* source) {
         if (source != nullptr) requireOneOrder(plan_, weight, *source);
-        RowsToQuantize block{.from = staging_, .layout = weight.quantized(), .to = to, .failure = failureFlag()};
-        const std::int64_t columns = block.layout.columns;
+        std::int64_t firstRow = 0;
         for (const WeightOptions::Part& part : weight.stored.parts) {
-            const std::int64_t rows = part.rows;
             if (source != nullptr && isPacked(plan_, weight, part, *source)) {
-                copyPacked(*source, weight, part, to, block.firstRow);
-                block.firstRow += rows;
-                continue;
+                copyPacked(*source, weight, part, to, firstRow);
+            } else {
+                quantizePart(source, weight, part, to, firstRow);
             }
-            if (quantizedNames_.empty()) context_.fillBytes(failureFlag(), 0, flagBytes);
-            quantizedNames_.push_back(part.name);
-            block.failureTag = static_cast<std::int32_t>(quantizedNames_.size());
-            block.fromType = source != nullptr ? source->describe(part.name).type : weight.type;
-            const std::size_t size = sizeOf(block.fromType);
-            const auto blockRows = static_cast<std::int64_t>((stagingBytes_ - flagBytes) / (columns * size));
-            for (std::int64_t first = 0; first < rows; first += block.rows, block.firstRow += block.rows) {
-                block.rows = std::min(blockRows, rows - first);
-                block.rowStride = weight.stored.transposed ? 1 : columns;
-                block.columnStride = weight.stored.transposed ? block.rows : 1;
-                if (source == nullptr) {
-                    draw(weight, {staging_, block.fromType, {block.rows, columns}});
-                } else if (weight.stored.transposed) {
-                    uploadRuns(staging_, *source, part.name, runsOf(weight, part, block.fromType),
-                               {first * size, block.rows * size, rows * size, columns});
-                } else {
-                    uploadRuns(staging_, *source, part.name, runsOf(weight, part, block.fromType),
-                               {first * columns * size, block.rows * columns * size});
-                }
-                steps_.then([this, block] { detail::internalsOf(context_).quantize(block); });
-            }
+            firstRow += part.rows;
         }
         report(weight.bytes());
     }
 
+    void quantizePart(const WeightSource* source, const TensorInfo& weight, const WeightOptions::Part& part,
+                      std::byte* to, std::int64_t firstRow) {
+        if (quantizedNames_.empty()) context_.fillBytes(failureFlag(), 0, flagBytes);
+        quantizedNames_.push_back(part.name);
+        const std::optional<ColumnSlice> wider = widerRowsOf(weight, part);
+        const auto [before, columns] = wider.value_or(ColumnSlice{0, weight.shape[1]});
+        RowsToQuantize block{.fromType = source != nullptr ? source->describe(part.name).type : weight.type,
+                             .firstRow = firstRow,
+                             .layout = weight.quantized(),
+                             .to = to,
+                             .failure = failureFlag(),
+                             .failureTag = static_cast<std::int32_t>(quantizedNames_.size()),
+                             .columnsBefore = before,
+                             .columnsAfter = columns - before - weight.shape[1]};
+        const std::int64_t rows = part.rows;
+        const std::size_t size = sizeOf(block.fromType);
+        const Runs stored = wider ? Runs{0, rows * columns * size} : runsOf(weight, part, block.fromType);
+        const auto blockRows = static_cast<std::int64_t>((stagingBytes_ - flagBytes) / (columns * size));
+        for (std::int64_t first = 0; first < rows; first += block.rows, block.firstRow += block.rows) {
+            block.rows = std::min(blockRows, rows - first);
+            block.rowStride = weight.stored.transposed ? 1 : columns;
+            block.columnStride = weight.stored.transposed ? block.rows : 1;
+            block.from = staging_ + before * block.columnStride * size;
+            if (source == nullptr) {
+                draw(weight, {staging_, block.fromType, {block.rows, columns}});
+            } else if (weight.stored.transposed) {
+                uploadRuns(staging_, *source, part.name, stored,
+                           {first * size, block.rows * size, rows * size, columns});
+            } else {
+                uploadRuns(staging_, *source, part.name, stored, {first * columns * size, block.rows * columns * size});
+            }
+            steps_.then([this, block] { detail::internalsOf(context_).quantize(block); });
+        }
+    }
+
     void copyPacked(const WeightSource& source, const TensorInfo& weight, const WeightOptions::Part& part,
                     std::byte* to, std::int64_t firstRow) {
+        readsInParallel_ = source.allowsParallelReads();
         for (const PackedSection& section : sectionsOf(weight.quantized())) {
-            const Runs stored = runsOf(weight, part, section);
-            uploadRuns(to + section.offset + firstRow * section.rowBytes, source,
-                       part.name + suffixOf(weight.stored.quantization, section.kind), stored, {0, stored.bytes()});
+            steps_.upload(to + section.offset + firstRow * section.rowBytes, part.rows * section.rowBytes, false,
+                          [&, section](std::size_t offset, std::span<std::byte> piece) {
+                              readPacked(weight, part, section, source, offset, piece);
+                          });
         }
     }
 
@@ -208,7 +230,8 @@ private:
 std::size_t loadStagingFor(const TensorInfo& weight) {
     std::size_t staging = 0;
     for (const WeightOptions::Part& part : weight.stored.parts) {
-        const TensorShape shape = shapeOf(weight, part);
+        const std::optional<ColumnSlice> wider = widerRowsOf(weight, part);
+        const TensorShape shape = wider ? TensorShape{part.rows, wider->storedColumns} : shapeOf(weight, part);
         const std::size_t bytes = shape.elements() * sizeOf(DType::F32);
         const auto smallestBlock = bytes / static_cast<std::size_t>(weight.isQuantized() ? part.rows : shape[0]);
         staging = std::max({staging, std::min(bytes, usualStagingBytes - flagBytes), smallestBlock});

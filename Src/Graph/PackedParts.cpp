@@ -14,6 +14,8 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
+#include "Common/Names.h"
+#include "Compute/Arithmetic.h"
 #include "Compute/PackedWeights.h"
 
 module Keel.Graph;
@@ -25,10 +27,6 @@ import :Parts;
 
 namespace keel {
 namespace {
-
-std::string_view layerOf(std::string_view name) {
-    return name.substr(0, name.rfind('.'));
-}
 
 bool reordersInputs(const PlanData& plan, const TensorInfo& weight) {
     return plan.namedIndex.contains(formatted("{}{}", layerOf(weight.name), inputOrderEnding));
@@ -47,6 +45,35 @@ std::vector<std::int32_t> readIntegers(const WeightSource& source, const std::st
     return integers;
 }
 
+/// Whether the part is whole rows of the matrix's sections, or whole blocks of every row.
+bool isCutAsPacked(const TensorInfo& weight, const WeightOptions::Part& part, const TensorShape& matrix) {
+    const std::int64_t columns = weight.shape[1];
+    if (const std::optional<ColumnSlice> slice = columnSliceOf(weight, part)) {
+        const std::int64_t grain = columnGrainOf(weight.stored.quantization);
+        const bool endsWithRow = slice->first + columns == slice->storedColumns;
+        return matrix.width() == slice->storedColumns && slice->first % grain == 0 &&
+               (columns % grain == 0 || endsWithRow);
+    }
+    const Runs runs = runsOf(weight, part, DType::U8);
+    return matrix.width() == columns && runs.start % columns == 0 && runs.length % columns == 0 &&
+           runs.stride % columns == 0;
+}
+
+/// Where the part lies in the tensor that holds a section.
+Runs sectionRunsOf(const TensorInfo& weight, const WeightOptions::Part& part, const PackedSection& section) {
+    const std::size_t own = section.rowBytes;
+    if (const std::optional<ColumnSlice> slice = columnSliceOf(weight, part)) {
+        const auto rowBytesOf = [&](std::int64_t columns) -> std::size_t {
+            return sectionsOf({weight.stored.quantization, 1, columns})[static_cast<int>(section.kind)].rowBytes;
+        };
+        // A row's one scale goes with any of its columns.
+        return {rowBytesOf(slice->first) - rowBytesOf(0), own, rowBytesOf(slice->storedColumns), part.rows};
+    }
+    const Runs elements = runsOf(weight, part, DType::U8);
+    const auto bytesOf = [&](std::size_t count) { return count / weight.shape[1] * own; };
+    return {bytesOf(elements.start), bytesOf(elements.length), bytesOf(elements.stride), elements.count};
+}
+
 }  // namespace
 
 bool isPacked(const PlanData& plan, const TensorInfo& weight, const WeightOptions::Part& part,
@@ -62,14 +89,11 @@ bool isPacked(const PlanData& plan, const TensorInfo& weight, const WeightOption
 
 void checkPacked(const TensorInfo& weight, const WeightOptions::Part& part, const WeightSource& source) {
     const TensorShape matrix = source.describe(part.name).shape;
-    const std::int64_t columns = weight.shape[1];
-    const Runs runs = runsOf(weight, part, DType::U8);
-    if (weight.stored.transposed || part.derivation || matrix.width() != columns || runs.start % columns != 0 ||
-        runs.length % columns != 0 || runs.stride % columns != 0) {
+    if (weight.stored.transposed || part.derivation || !isCutAsPacked(weight, part, matrix)) {
         throw std::runtime_error(formatted("{}: tensor '{}' is quantized by rows, and the model does not use it so",
                                            source.origin(), part.name));
     }
-    for (const PackedSection& section : sectionsOf(weight.quantized())) {
+    for (const PackedSection& section : sectionsOf({weight.stored.quantization, 1, matrix.width()})) {
         const std::string name = part.name + suffixOf(weight.stored.quantization, section.kind);
         const StoredTensor stored = source.describe(name);
         if (stored.type == DType::U8 && stored.shape == matrix.withWidth(section.rowBytes)) continue;
@@ -79,10 +103,26 @@ void checkPacked(const TensorInfo& weight, const WeightOptions::Part& part, cons
     }
 }
 
-Runs runsOf(const TensorInfo& weight, const WeightOptions::Part& part, const PackedSection& section) {
-    const Runs elements = runsOf(weight, part, DType::U8);
-    const auto bytesOf = [&](std::size_t count) { return count / weight.shape[1] * section.rowBytes; };
-    return {bytesOf(elements.start), bytesOf(elements.length), bytesOf(elements.stride), elements.count};
+void readPacked(const TensorInfo& weight, const WeightOptions::Part& part, const PackedSection& section,
+                const WeightSource& source, std::size_t offset, std::span<std::byte> piece) {
+    const std::string name = part.name + suffixOf(weight.stored.quantization, section.kind);
+    const Runs runs = sectionRunsOf(weight, part, section);
+    if (!columnSliceOf(weight, part) || runs.length == runs.stride) {
+        return runs.forEachIn(offset, piece, [&](std::size_t at, auto run) { source.read(name, at, run); });
+    }
+    // A source repacks whole rows whatever is asked of it, and is far quicker with many at once.
+    const std::size_t batchBytes = roundUp(std::size_t{256} << 10, runs.stride);
+    const std::size_t end = ceilDiv(offset + piece.size(), runs.length) * runs.stride;
+    std::vector<std::byte> rows;
+    std::size_t start = 0;
+    runs.forEachIn(offset, piece, [&](std::size_t at, std::span<std::byte> run) {
+        if (at >= start + rows.size()) {
+            start = at - at % runs.stride;
+            rows.resize(std::min(batchBytes, end - start));
+            source.read(name, start, rows);
+        }
+        std::ranges::copy(std::span{rows}.subspan(at - start, run.size()), run.begin());
+    });
 }
 
 void checkOrder(const TensorInfo& order, const WeightSource& source) {

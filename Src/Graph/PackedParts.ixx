@@ -1,7 +1,9 @@
 /// The parts of quantized weights that a source offers in their layout, as Compute/PackedWeights.h describes.
 module;
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,8 +24,9 @@ bool isPacked(const PlanData& plan, const TensorInfo& weight, const WeightOption
               const WeightSource& source);
 /// Throws std::runtime_error if the source's sections cannot supply the part.
 void checkPacked(const TensorInfo& weight, const WeightOptions::Part& part, const WeightSource& source);
-/// Where the part lies in the tensor that holds a section.
-Runs runsOf(const TensorInfo& weight, const WeightOptions::Part& part, const PackedSection& section);
+/// Fills `piece` from the part's share of a section, starting `offset` bytes in.
+void readPacked(const TensorInfo& weight, const WeightOptions::Part& part, const PackedSection& section,
+                const WeightSource& source, std::size_t offset, std::span<std::byte> piece);
 
 /// Throws std::runtime_error unless the source has the int32 vector that this order is read from.
 void checkOrder(const TensorInfo& order, const WeightSource& source);

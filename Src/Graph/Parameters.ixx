@@ -16,7 +16,7 @@ import Keel.Compute;
 export namespace keel {
 
 /// A range along one axis of a stored tensor, as PyTorch's `reshape(shape).narrow(axis, first, count)`. The count is
-/// whatever fills the weight.
+/// whatever fills the weight. A slice of a matrix's columns is quantized with the scales of its whole rows.
 struct Slice {
     TensorShape shape;  ///< The stored tensor's, or one that splits or merges its neighbouring axes.
     int axis = 0;
@@ -93,6 +93,8 @@ struct ParameterPolicy {
     /// Whether a quantized matrix has its columns in another order than its inputs, as GPTQ's activation order leaves
     /// them. The layer `name` then gains the int32 weight `name`.input_order, which has each column's input.
     bool reordersInputs = false;
+    /// Whether a layer that says how it splits keeps only the share of the target's rank. If not, each has it all.
+    bool splits = false;
 
     bool operator==(const ParameterPolicy&) const = default;
 };

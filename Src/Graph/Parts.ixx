@@ -4,6 +4,7 @@ module;
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 module Keel.Graph:Parts;
@@ -39,6 +40,15 @@ struct Runs {
 /// The part as it is read: sliced, and not yet transposed.
 TensorShape shapeOf(const TensorInfo& weight, const WeightOptions::Part& part);
 Runs runsOf(const TensorInfo& weight, const WeightOptions::Part& part, DType storedType);
+
+/// Where a matrix's columns lie in the rows of a wider one.
+struct ColumnSlice {
+    std::int64_t first = 0;
+    std::int64_t storedColumns = 0;
+};
+
+/// Nothing unless the part has every row of a stored matrix, and only some of its columns.
+std::optional<ColumnSlice> columnSliceOf(const TensorInfo& weight, const WeightOptions::Part& part);
 
 /// Throws std::invalid_argument if the part has a slice that cannot fill it.
 void checkSlice(const TensorInfo& weight, const WeightOptions::Part& part);

@@ -47,7 +47,8 @@ struct DecoderInputs {
     std::function<Value(const Value& qkvz, const Value& rates, std::string_view name, const DeltaNetOptions& options)>
         deltaNet;
 
-    /// Drops the other rows. Nothing after the last attention needs them, so a family can spare them that work.
+    /// Drops the other rows. Nothing needs them after the last layer that stores keys or a state, so a family can spare
+    /// them that work. Later layers with a `cacheOf` may attend from the wanted rows alone.
     Value wanted(const Value& rows) const { return picks ? pickRows(rows, *picks) : rows; }
 };
 
@@ -58,7 +59,8 @@ struct DecoderHead {
     std::optional<Norm> norm;
     bool bias = false;
     bool mayQuantize = true;
-    std::optional<float> softCap;  ///< Of the logits.
+    std::optional<float> softCap;   ///< Of the logits.
+    bool splitsVocabulary = false;  ///< Across ranks. An embedding that is tied to it must say the same.
 };
 
 /// What a Generator runs.
@@ -85,7 +87,8 @@ struct DecoderSpec {
                 .norm = head.norm,
                 .fp32Output = true,
                 .quantization = head.mayQuantize ? std::nullopt : std::optional{Quantization::None},
-                .softCap = head.softCap};
+                .softCap = head.softCap,
+                .splitsVocabulary = head.splitsVocabulary};
     }
 };
 

@@ -218,9 +218,15 @@ void StackedExperts::readInterleaved(const Stack& stack, const std::string& name
     const std::int64_t columns = whole.shape.rank() == 3 ? whole.shape[2] : 1;
     const std::size_t rowBytes = columns * sizeOf(whole.type);
     const std::size_t start = offset - offset % (rows * rowBytes);
-    const std::shared_ptr<const std::byte> expert =
-        experts_.get(formatted("{} from {}", name, start), rows * rowBytes,
-                     [&](std::size_t within, std::span<std::byte> to) { stored_->read(name, start + within, to); });
+    // One rank's gates, or its rows of up, lie in only a part of the expert.
+    const std::size_t half = ceilDiv(rows, 2) * rowBytes;
+    const std::size_t inHalf = (offset - start) % half;
+    const bool isPart = !stack.isTransposed && inHalf + bytes.size() <= half;
+    const std::shared_ptr<const std::byte> expert = experts_.get(
+        formatted("{} from {}", name, start), rows * rowBytes,
+        [&](std::size_t within, std::span<std::byte> to) { stored_->read(name, start + within, to); },
+        isPart ? 2 * (inHalf - inHalf % rowBytes) : 0,
+        isPart ? 2 * roundUp(inHalf + bytes.size(), rowBytes) : SIZE_MAX);
 
     formats::readByRows(offset - start, bytes, rowBytes, [&](std::int64_t first, std::span<std::byte> to) {
         const auto storedRowOf = [&, gates = ceilDiv(rows, 2)](std::int64_t index) {

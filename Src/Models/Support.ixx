@@ -16,8 +16,8 @@ import :ModelFamily;
 
 export namespace keel::detail {
 
-/// Sets one of the two from "fp32", "bf16", "fp16", "fp8", "int4", "int4-g64" or "int4-g32". Any other name throws
-/// std::invalid_argument.
+/// Sets one of the two from "fp32", "bf16", "fp16", "fp8", "int4", "int4-g64", "int4-g32", "fp8-block", "mxfp4" or
+/// "nvfp4". Any other name throws std::invalid_argument.
 void readWeightsName(std::string_view format, std::optional<DType>& type, Quantization& quantization);
 /// Stored, for a quantized folder of which nothing else is asked. Call it before the type is resolved.
 Quantization resolveQuantization(const ModelConfig& model, std::optional<DType> type, Quantization quantization);

@@ -17,6 +17,7 @@ module Keel.Operations;
 
 import Keel.Kernels;
 import :Heads;
+import :Splitting;
 import :Support;
 
 namespace keel {
@@ -89,7 +90,7 @@ void requireHeads(const NodeSetup& node, const Value& qkv, int heads, int kvHead
 
 void requireOptions(const NodeSetup& node, const Value& qkv, const AttentionOptions& options) {
     const auto& [heads, kvHeads, headSize, scale, rotary, window, queryNorm, keyNorm, valueNormEpsilon, softCap, sinks,
-                 cacheOf] = options;
+                 cacheOf, shares] = options;
     requireHeads(node, qkv, heads, kvHeads, headSize);
     if (scale && !(*scale > 0)) node.refuse(formatted("expected a scale above zero, found {}", *scale));
     if (window && *window < 1) node.refuse(formatted("expected a window of one key or more, found {}", *window));
@@ -109,7 +110,7 @@ ScoreScales scoreScalesOf(const AttentionOptions& options) {
 
 std::optional<Value> declareSinks(const Value& qkv, const AttentionOptions& options) {
     if (!options.sinks) return std::nullopt;
-    return qkv.graph().weight(*options.sinks, qkv.type(), {options.heads});
+    return declareShares(qkv.graph(), *options.sinks, qkv.type(), {options.heads}, {options.shares.heads});
 }
 
 Value attention(const Value& qkv, std::string_view name, const Sequences& sequences, const AttentionOptions& options) {

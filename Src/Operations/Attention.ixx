@@ -9,6 +9,7 @@ export module Keel.Operations:Attention;
 
 import Keel.Graph;
 import :Norm;
+import :Share;
 
 export namespace keel {
 
@@ -56,11 +57,20 @@ struct AttentionOptions {
     /// Names a weight of [heads], in the type of qkv. Each is one more score in its head's softmax, with no value.
     std::optional<std::string> sinks;
     /// An earlier layer whose cache this one shares. Its keys, its values and what is done to them must be the same.
+    /// This layer then stores nothing.
     std::optional<std::string> cacheOf;
+    HeadShares shares;  ///< If the layer is split, which of its heads these are.
+
+    /// Those shares in features, for the projections.
+    Share queryShare() const noexcept { return shares.heads.times(headSize); }
+    Share keyShare() const noexcept { return shares.keyHeads.times(headSize); }
 };
 
+/// The options with only this rank's heads, as shareOfHeads gives them for the matrix that reads the result.
+AttentionOptions splitHeads(const Graph& graph, std::string_view matrix, AttentionOptions whole);
+
 /// Causal grouped-query attention. Each row of qkv holds its query heads, its key heads and its value heads. The keys
-/// and values join the paged cache, which is the state `name.cache`.
+/// and values join the paged cache, which is the state `name.cache`, unless the layer has a `cacheOf`.
 Value attention(const Value& qkv, std::string_view name, const Sequences& sequences, const AttentionOptions& options);
 
 /// The same with no cache, which gives it a gradient. Sequence s owns the rows from offsets[s] to offsets[s + 1], and

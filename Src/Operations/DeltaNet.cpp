@@ -16,6 +16,7 @@ module Keel.Operations;
 
 import Keel.Kernels;
 import :Rules;
+import :Splitting;
 import :Support;
 
 namespace keel {
@@ -28,7 +29,7 @@ constexpr int mostHeads = 1 << 12;
 /// All but the addresses and the slots.
 kernels::DeltaNetProblem checkedProblem(const NodeSetup& node, const Value& qkvz, const Value& rates,
                                         const std::optional<Value>& offsets, const DeltaNetOptions& options) {
-    const auto& [keyHeads, valueHeads, keySize, valueSize, taps, normEpsilon] = options;
+    const auto& [keyHeads, valueHeads, keySize, valueSize, taps, normEpsilon, shares] = options;
     if (keyHeads <= 0 || valueHeads <= 0 || valueHeads > mostHeads || valueHeads % keyHeads != 0) {
         node.refuse(formatted("expected 1 to {} value heads, a whole number to each key head; found {} and {}",
                               mostHeads, valueHeads, keyHeads));
@@ -108,9 +109,10 @@ Operands declareOperands(const NodeSetup& node, const Value& qkvz, const Value& 
             qkvz,
             rates,
             offsets,
-            graph.weight(name + ".conv1d.weight", p.type, {p.convolvedWidth(), 1, p.taps}, {.deviation = 0.3F}),
-            graph.weight(name + ".A_log", DType::F32, {p.valueHeads}),
-            graph.weight(name + ".dt_bias", DType::F32, {p.valueHeads}, {.mean = -3}),
+            declareShares(graph, name + ".conv1d.weight", p.type, {p.convolvedWidth(), 1, p.taps},
+                          {options.keyShare(), options.keyShare(), options.valueShare()}, {.deviation = 0.3F}),
+            declareShares(graph, name + ".A_log", DType::F32, {p.valueHeads}, {options.shares.heads}),
+            declareShares(graph, name + ".dt_bias", DType::F32, {p.valueHeads}, {options.shares.heads}, {.mean = -3}),
             graph.weight(name + ".norm.weight", p.type, {p.valueSize}, {.mean = 1})};
 }
 

@@ -7,6 +7,7 @@ module;
 export module Keel.Operations:DeltaNet;
 
 import Keel.Graph;
+import :Share;
 
 export namespace keel {
 
@@ -31,7 +32,15 @@ struct DeltaNetOptions {
     int valueSize = 0;
     int taps = 4;  ///< Of the convolution.
     float normEpsilon = 1e-6F;
+    HeadShares shares;  ///< If the layer is split, which of its value heads and key heads these are.
+
+    /// Those shares in features, for the projections.
+    Share keyShare() const noexcept { return shares.keyHeads.times(keySize); }
+    Share valueShare() const noexcept { return shares.heads.times(valueSize); }
 };
+
+/// The options with only this rank's heads, as shareOfHeads gives them for the matrix that reads the result.
+DeltaNetOptions splitHeads(const Graph& graph, std::string_view matrix, DeltaNetOptions whole);
 
 /// Gated DeltaNet: linear attention, whose state has a fixed size however long a sequence is.
 ///

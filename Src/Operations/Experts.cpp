@@ -19,6 +19,7 @@ module Keel.Operations;
 import Keel.Kernels;
 import :Products;
 import :Rules;
+import :Splitting;
 import :Support;
 
 namespace keel {
@@ -74,8 +75,14 @@ Value declareFrozen(const Value& x, std::string_view layer, const std::string& n
     return weight;
 }
 
+/// Where one rank's share of a stack lies in the stored matrices, and in their biases.
+struct StackSlices {
+    std::optional<Slice> weight;
+    std::optional<Slice> bias;
+};
+
 Stack declareStack(const Value& x, std::string_view layer, const std::string& name, kernels::ExpertMatrices sizes,
-                   bool hasBias) {
+                   bool hasBias, const StackSlices& slices) {
     const ParameterPolicy policy = x.graph().policyFor(name);
     require(!policy.lora, "node '{}': experts cannot have a LoRA yet, so leave '{}' out of its layers", layer, name);
     require(!policy.reordersInputs, "node '{}': experts cannot reorder their inputs (activation order), as '{}' does",
@@ -83,10 +90,20 @@ Stack declareStack(const Value& x, std::string_view layer, const std::string& na
     const std::int64_t rows = sizes.experts * sizes.rows;
     requireMatrixSide(layer, rows);
     sizes.quantization = policy.quantization;
-    Stack stack{sizes, declareFrozen(x, layer, name, {rows, sizes.inputs}, {.quantization = sizes.quantization})};
+    Stack stack{sizes, declareFrozen(x, layer, name, {rows, sizes.inputs},
+                                     {.parts = {{name, rows, slices.weight}}, .quantization = sizes.quantization})};
     requireQuantizedInput(layer, x, stack.weight);
-    if (hasBias) stack.bias = declareFrozen(x, layer, name + "_bias", {rows});
+    if (hasBias)
+        stack.bias = declareFrozen(x, layer, name + "_bias", {rows}, {.parts = {{name + "_bias", rows, slices.bias}}});
     return stack;
+}
+
+void checkShare(const Graph& graph, const std::string& name, const ExpertsOptions& options) {
+    const Share& share = options.widthShare;
+    const std::string down = name + ".down_proj";
+    requireSplittable(graph, down, share);
+    require(share.whole == options.width && columnsFor(share, graph.policyFor(down).quantization).count == share.count,
+            "node '{}': expected the share of its width that shareOfFeatures gives for '{}'", name, down);
 }
 
 Mixture declareMixture(const Value& x, const Value& scores, const std::string& name, const ExpertsOptions& options) {
@@ -96,15 +113,26 @@ Mixture declareMixture(const Value& x, const Value& scores, const std::string& n
     kernels::RoutingProblem routing{x.type(), x.shape().rows(), experts, options.chosen, options.normalizesChosen};
     routing.tileSlots = kernels::chooseTileSlots(routing, target.type == DeviceType::Cuda, target.architecture);
     const ClampedGate clamp = options.clampedGate.value_or(ClampedGate{});
-    const auto stack = [&](const char* suffix, std::int64_t rows, std::int64_t columns) {
-        return declareStack(x, name, name + suffix, {.experts = experts, .rows = rows, .inputs = columns},
-                            options.bias);
+    const Share& share = options.widthShare;
+    const std::int64_t width = share.isSplit() ? share.count : options.width;
+    StackSlices ofGateUp;
+    StackSlices ofDown;
+    if (share.isSplit()) {
+        checkShare(x.graph(), name, options);
+        ofGateUp = {Slice{{experts, 2, share.whole, inputs}, 2, share.first},
+                    Slice{{experts, 2, share.whole}, 2, share.first}};
+        ofDown = {Slice{{experts * inputs, share.whole}, 1, share.first}};
+    }
+    const auto stack = [&](const char* suffix, std::int64_t rows, std::int64_t columns, const StackSlices& slices) {
+        return declareStack(x, name, name + suffix, {.experts = experts, .rows = rows, .inputs = columns}, options.bias,
+                            slices);
     };
     Mixture mixture{scores,
                     routing,
                     {options.activation, options.clampedGate.has_value(), clamp.limit, clamp.slope},
-                    stack(".gate_up_proj", 2 * options.width, inputs),
-                    stack(".down_proj", inputs, options.width)};
+                    stack(".gate_up_proj", 2 * width, inputs, ofGateUp),
+                    stack(".down_proj", inputs, width, ofDown)};
+    mixture.down.bias = addedOnce(mixture.down.bias, share);
     if (options.shareScales) mixture.shareScales = declareFrozen(x, name, *options.shareScales, {experts}, {.mean = 1});
     return mixture;
 }
@@ -261,24 +289,20 @@ Launch setUpGradients(NodeSetup& node, const Mixture& mixture, const Value& x, c
     };
 }
 
-}  // namespace
-
-Value mixtureOfExperts(const Value& x, const Value& scores, std::string_view name, const ExpertsOptions& options) {
-    checkOperands(x, scores, name, options);
-    Graph graph = x.graph();
-    const detail::GraphRollback rollback{graph};
-    const Mixture mixture = declareMixture(x, scores, std::string{name}, options);
+Value addMixture(const Value& x, const Mixture& mixture, std::string_view name, const std::optional<Norm>& norm,
+                 const std::optional<Value>& residual) {
+    const Graph graph = x.graph();
+    const Value scores = mixture.scores;
     const bool hasFewRows = graph.target().type == DeviceType::Cuda &&
                             kernels::suitsFewRowExperts({mixture.routing, mixture.gateUp.sizes, mixture.down.sizes});
     // A backward pass needs the norm's result.
     const bool fusesNorm =
         hasFewRows && graph.purpose() != Purpose::Training && !x.needsGradient() && !scores.needsGradient();
-    const Value input = options.norm && !fusesNorm ? normalize(x, *options.norm) : x;
-    const std::optional<Value> residual = options.residual;
+    const Value input = norm && !fusesNorm ? normalize(x, *norm) : x;
     const Value y = addNode(x, name, [&](NodeSetup& node) {
         if (residual) node.require("the residual", *residual, x.type(), x.shape());
         stateTraffic(node, mixture, x);
-        return hasFewRows ? setUpFewRows(node, mixture, input, fusesNorm ? options.norm : std::nullopt, residual)
+        return hasFewRows ? setUpFewRows(node, mixture, input, fusesNorm ? norm : std::nullopt, residual)
                           : setUpGrouped(node, mixture, input, residual);
     });
     return withGradient(y, [=](Backward& pass, const Value& dy) {
@@ -289,6 +313,21 @@ Value mixtureOfExperts(const Value& x, const Value& scores, std::string_view nam
         pass.add(input, gradients[0]);
         pass.add(scores, gradients[1]);
     });
+}
+
+}  // namespace
+
+Value mixtureOfExperts(const Value& x, const Value& scores, std::string_view name, const ExpertsOptions& options) {
+    checkOperands(x, scores, name, options);
+    const detail::GraphRollback rollback{x.graph()};
+    const std::string layer{name};
+    const Share& share = options.widthShare;
+    const Mixture mixture = declareMixture(x, scores, layer, options);
+    const std::optional<Value> residual = options.leavesSum ? options.residual : addedOnce(options.residual, share);
+    if (share.isSpare && options.norm) declareNorm(x, x.shape().width(), *options.norm);  // Or it would be a stray.
+    const Value term = share.isSpare ? spareTerm(x.graph(), residual, x.type(), x.shape(), layer)
+                                     : addMixture(x, mixture, name, options.norm, residual);
+    return options.leavesSum ? term : sumOverRanks(term, share, layer);
 }
 
 }  // namespace keel

@@ -9,6 +9,7 @@ export module Keel.Operations:Experts;
 
 import Keel.Graph;
 import :Norm;
+import :Share;
 
 export namespace keel {
 
@@ -29,6 +30,10 @@ struct ExpertsOptions {
     std::optional<std::string> shareScales;  ///< Names a weight of [experts], which multiplies those shares.
     std::optional<Norm> norm;                ///< Applied to the input first.
     std::optional<Value> residual;           ///< Added last.
+    /// Of the width, from shareOfFeatures for `name`.down_proj. Each rank has that much of every expert, so its work
+    /// does not depend on the routing. The ranks' results are summed.
+    Share widthShare;
+    bool leavesSum = false;  ///< As a linear layer's.
 };
 
 /// A mixture of gated MLPs. Each row of x has a row of fp32 scores, one for each expert, and becomes the sum of its

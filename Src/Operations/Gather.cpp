@@ -16,6 +16,7 @@ module Keel.Operations;
 
 import Keel.Kernels;
 import :Rules;
+import :Splitting;
 import :Support;
 
 namespace keel {
@@ -56,7 +57,7 @@ Value scatter(const Value& table, const Value& ids, const Value& dy, float scale
 }
 
 Value gather(const Value& table, const Value& ids, std::string_view name, const std::optional<Value>& addend,
-             float scale = 1) {
+             float scale = 1, std::int64_t firstId = 0) {
     const Value gathered = addNode(table, name, [&](NodeSetup& node) -> Launch {
         const WeightLayout layout = table.weightLayout().value_or(WeightLayout{table.type(), table.shape()});
         const bool isInt8 = layout.quantization == Quantization::Int8;
@@ -78,7 +79,8 @@ Value gather(const Value& table, const Value& ids, std::string_view name, const 
                                                               .addend = at[added],
                                                               .y = at[y],
                                                               .scale = scale,
-                                                              .isInt8 = isInt8});
+                                                              .isInt8 = isInt8,
+                                                              .firstId = firstId});
         };
     });
     return withGradient(gathered, [=](Backward& pass, const Value& dy) {
@@ -93,9 +95,13 @@ Value embedding(const Value& ids, std::string_view name, const EmbeddingOptions&
     const detail::GraphRollback rollback{ids.graph()};
     const std::string stored = std::string{name} + ".weight";
     const bool isInt8 = options.mayQuantize && ids.graph().policyFor(stored).quantization == Quantization::Int8;
-    const Value table = ids.graph().weight(stored, options.type, {options.entries, options.width},
-                                           {.quantization = isInt8 ? Quantization::Int8 : Quantization::None});
-    return gather(table, ids, name, options.addend, options.scale);
+    const Share share = options.splitsVocabulary ? shareOfVocabulary(ids.graph(), stored, options.entries)
+                                                 : Share{0, options.entries, options.entries};
+    const Value table = declareShares(ids.graph(), stored, options.type, {share.count, options.width}, {share},
+                                      {.quantization = isInt8 ? Quantization::Int8 : Quantization::None});
+    // The ranks that lack an id's row give zeros.
+    const Value rows = gather(table, ids, name, addedOnce(options.addend, share), options.scale, share.first);
+    return sumOverRanks(rows, share, std::string{name});
 }
 
 Value pickRows(const Value& x, const Value& indices, std::string_view name) {

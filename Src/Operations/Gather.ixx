@@ -18,6 +18,9 @@ struct EmbeddingOptions {
     float scale = 1;              ///< Of each row. It is first rounded to `type`.
     /// Whether the table takes Int8 if the graph's policy gives that. It never takes another format.
     bool mayQuantize = true;
+    /// If the policy splits the table, each rank keeps some of its entries, and all get the whole result. A head that
+    /// is tied to it must say the same.
+    bool splitsVocabulary = false;
 };
 
 /// A row of the layer's table for each int32 id. An id outside the table, as on a padding row, reads as zeros.

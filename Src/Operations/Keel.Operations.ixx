@@ -21,3 +21,4 @@ export import :Pool;
 export import :Probability;
 export import :Rearrange;
 export import :Reduce;
+export import :Share;

@@ -22,6 +22,7 @@ module Keel.Operations;
 import Keel.Kernels;
 import :Products;
 import :Rules;
+import :Splitting;
 import :Support;
 
 namespace keel {
@@ -47,7 +48,7 @@ Value pickColumns(const Value& x, const Value& order, const std::string& name) {
     const TensorShape shape = x.shape();
     if (shape.rows() == 0) return x;
     const Value columns = transpose(reshape(x, {shape.rows(), shape.width()}, name), {1, 0}, name);
-    return reshape(transpose(pickRows(columns, order, name), {1, 0}, name), shape, name);
+    return reshape(transpose(pickRows(columns, order, name), {1, 0}, name), shape.withWidth(order.shape()[0]), name);
 }
 
 /// How a projection's matrix is kept. Only those that agree can be joined.
@@ -73,8 +74,7 @@ struct Product {
 /// Declares a layer's parameters, and hands them to matmul.
 struct Layer {
     Value addTo(const Value& x) const {
-        const detail::GraphRollback rollback{x.graph()};
-        const Value y = applyWithDropout(x, declare(x));
+        const Value y = options.inputShare.isSplit() ? sumOfShares(x) : applyWithDropout(x, declare(x));
         return options.softCap ? softCapped(y, *options.softCap, name) : y;
     }
 
@@ -103,20 +103,26 @@ struct Layer {
         return {format, policy.reordersInputs && format == policy.quantization && format != Quantization::None};
     }
 
+    /// If `columns` is split, the matrix has only those.
     Product declareProduct(const Value& x, const std::string& own, std::span<const Projection> joined,
-                           const Storage& storage) const {
+                           const Storage& storage, const Share& columns = {}) const {
         Graph graph = x.graph();
-        const std::int64_t inputs = x.shape().width();
+        const std::int64_t inputs = columns.isSplit() ? columns.whole : x.shape().width();
         WeightOptions matrix{.transposed = options.transposed, .quantization = storage.quantization};
         WeightOptions bias;
         std::int64_t rows = 0;
-        for (const auto& [layer, features, slice] : joined) {
-            matrix.parts.push_back(
-                {layer + ".weight", features, slice ? sliceOfMatrix(name, *slice, inputs, options.transposed) : slice});
+        for (const auto& [layer, features, slice, shares] : joined) {
+            std::optional<Slice> ofMatrix = slice ? sliceOfMatrix(name, *slice, inputs, options.transposed) : slice;
+            if (columns.isSplit()) {
+                ofMatrix = options.transposed ? Slice{{inputs, features}, 0, columns.first}
+                                              : Slice{{features, inputs}, 1, columns.first};
+            }
+            matrix.parts.push_back({layer + ".weight", features, ofMatrix});
             bias.parts.push_back({layer + ".bias", features, slice});
             rows += features;
         }
-        Product product{own, {graph.weight(own + ".weight", x.type(), {rows, inputs}, matrix)}};
+        const TensorShape shape{rows, columns.isSplit() ? columns.count : inputs};
+        Product product{own, {graph.weight(own + ".weight", x.type(), shape, matrix)}};
         if (options.bias) product.weights.bias = graph.weight(own + ".bias", outputType(x), {rows}, bias);
         if (storage.reordersInputs) {
             product.inputOrder =
@@ -124,6 +130,50 @@ struct Layer {
                              {.parts = {{joined.front().name + ".input_order", inputs}}, .isStatistic = true});
         }
         return product;
+    }
+
+    /// The layer, where x has only one rank's share of its inputs.
+    Value sumOfShares(const Value& x) const {
+        checkInputShare(x);
+        const Share& inputs = options.inputShare;
+        const Storage storage = storageOf(x.graph(), projections.front());
+        // An activation order scatters a rank's inputs over all the groups, so ranks exchange them first.
+        const Share columns = storage.reordersInputs ? divideFeatures(inputs.whole, inputs.rank, storage.quantization)
+                                                     : columnsFor(inputs, storage.quantization);
+        Product product = declareProduct(x, name, projections, storage, columns);
+        product.weights.bias = addedOnce(product.weights.bias, inputs);
+        if (product.inputOrder) product.inputOrder = slice(*product.inputOrder, 0, columns.first, columns.count, name);
+        const Value input =
+            storage.reordersInputs ? allInputs(x) : padColumns(x, inputs.first - columns.first, columns.count, name);
+
+        const std::optional<Value> residual =
+            options.leavesSum ? options.residual : addedOnce(options.residual, inputs);
+        const TensorShape shape = x.shape().withWidth(product.weights.weight.weightLayout().value().shape[0]);
+        const Value term = columns.isSpare
+                               ? spareTerm(x.graph(), residual, outputType(x), shape, name)
+                               : product.apply(input, {.residual = residual, .fp32Output = options.fp32Output});
+        return options.leavesSum ? term : sumOverRanks(term, inputs, name);
+    }
+
+    /// An all-gather would need equal shares.
+    Value allInputs(const Value& x) const {
+        const Share& inputs = options.inputShare;
+        const std::string own = name + ".inputs";
+        return sumOverRanks(inputs.isSpare ? spareTerm(x.graph(), {}, x.type(), x.shape().withWidth(inputs.whole), own)
+                                           : padColumns(x, inputs.first, inputs.whole, own),
+                            inputs, own);
+    }
+
+    void checkInputShare(const Value& x) const {
+        checkRows();
+        requireRows(name, "the input", x);
+        require(projections.size() == 1 && !projections.front().slice && !options.norm &&
+                    options.activation == Activation::None && !gated && !(options.leavesSum && options.softCap),
+                "node '{}': only one whole stored layer, with no norm and no activation, can be split by its inputs",
+                name);
+        requireSplittable(x.graph(), projections.front().name + ".weight", options.inputShare);
+        require(x.shape().width() == options.inputShare.count, "node '{}': expected its share of {} inputs, found {}",
+                name, options.inputShare.count, x.shape().width());
     }
 
     Value applyWithDropout(const Value& x, const std::vector<Product>& products) const {
@@ -192,6 +242,18 @@ struct Layer {
     bool gated = false;
 };
 
+Value addLayer(const Value& x, std::string_view name, const std::vector<Projection>& projections,
+               const LinearOptions& options, bool gated = false) {
+    const Graph graph = x.graph();
+    const detail::GraphRollback rollback{graph};
+    std::vector<Projection> kept;
+    for (Projection projection : projections) {
+        if (projection.shares.empty()) projection.shares = options.outputShares;
+        for (Projection& stretch : keptOutputs(graph, projection)) kept.push_back(std::move(stretch));
+    }
+    return Layer{std::string{name}, kept, options, gated}.addTo(x);
+}
+
 }  // namespace
 
 Slice sliceOfMatrix(std::string_view node, const Slice& outputs, std::int64_t length, bool isTransposed) {
@@ -211,24 +273,32 @@ LayerWeights declareLayer(const Value& x, std::string_view name, const LinearOpt
 }
 
 Value linear(const Value& x, std::string_view name, const LinearOptions& options) {
-    return joinedLinear(x, name, {{std::string{name}, options.features}}, options);
+    const std::string layer{name};
+    const Share share =
+        options.splitsVocabulary ? shareOfVocabulary(x.graph(), layer + ".weight", options.features) : Share{};
+    if (!share.isSplit()) return addLayer(x, name, {{layer, options.features}}, options);
+
+    require(!options.residual && options.outputShares.empty(),
+            "node '{}': a layer that splits a vocabulary takes no residual and no other shares", name);
+    const detail::GraphRollback rollback{x.graph()};
+    return gatherVocabulary(addLayer(x, name, {{layer, options.features, {}, {share}}}, options), share, layer);
 }
 
 Value joinedLinear(const Value& x, std::string_view name, const std::vector<Projection>& projections,
                    const LinearOptions& options) {
-    return Layer{std::string{name}, projections, options}.addTo(x);
+    return addLayer(x, name, projections, options);
 }
 
 Value gatedLinear(const Value& x, std::string_view gateName, std::string_view upName, const LinearOptions& options) {
     const std::vector<Projection> both{{std::string{gateName}, options.features},
                                        {std::string{upName}, options.features}};
-    return Layer{std::string{gateName}, both, options, true}.addTo(x);
+    return addLayer(x, gateName, both, options, true);
 }
 
 Value gatedLinear(const Value& x, std::string_view name, const LinearOptions& options) {
     requireMatrixSide(name, options.features);
     const std::vector<Projection> whole{{std::string{name}, 2 * options.features}};
-    return Layer{std::string{name}, whole, options, true}.addTo(x);
+    return addLayer(x, name, whole, options, true);
 }
 
 }  // namespace keel

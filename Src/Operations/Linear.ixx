@@ -10,6 +10,7 @@ export module Keel.Operations:Linear;
 
 import Keel.Graph;
 import :Norm;
+import :Share;
 
 export namespace keel {
 
@@ -24,6 +25,19 @@ struct LinearOptions {
     /// Of the weight, whatever the graph's policy says. It needs an input of bf16 or fp16.
     std::optional<Quantization> quantization;
     std::optional<float> softCap;  ///< Last of all, each result y becomes softCap * tanh(y / softCap).
+
+    // A layer splits across ranks in at most one of three ways. Its `features` are always those of the whole.
+
+    std::vector<Share> outputShares;  ///< The outputs that this rank computes, as a Projection's shares.
+    /// Which inputs x has. The ranks' results are summed, with the bias and the residual added once. Such a layer takes
+    /// no norm and no activation.
+    Share inputShare;
+    /// With a split `inputShare`, the result is only this rank's term of that sum, and the residual is a term too. So
+    /// several layers can share one allReduce.
+    bool leavesSum = false;
+    /// If the policy splits the layer, each rank computes some of its outputs, and all get the whole result. It is for
+    /// the head of a vocabulary, and takes no residual.
+    bool splitsVocabulary = false;
 };
 
 /// Declares the layer's weight, as the graph's policy says, and its bias. The rest is matmul.
@@ -33,6 +47,9 @@ struct Projection {
     std::string name;
     std::int64_t features = 0;
     std::optional<Slice> slice;  ///< Of the stored layer's outputs, if only some are wanted.
+    /// If they are split, this rank has only these of the features. Their wholes lie end to end, and repeat as often as
+    /// it takes to cover them all.
+    std::vector<Share> shares;
 };
 
 /// Several stored layers joined at load, with their outputs side by side. They give the features, not the options.

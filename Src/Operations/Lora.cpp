@@ -66,7 +66,7 @@ std::vector<AdapterGroup> groupAdapters(const Value& x, const std::string& name,
     std::vector<AdapterGroup> groups;
     std::int64_t outputs = 0;
     for (const Projection& projection : projections) {
-        const auto& [layer, features, slice] = projection;
+        const auto& [layer, features, slice, shares] = projection;
         const std::int64_t firstOutput = std::exchange(outputs, outputs + features);
         const std::optional<Lora> lora = loraOf(graph, projection);
         if (!lora) continue;

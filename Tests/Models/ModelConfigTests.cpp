@@ -208,6 +208,14 @@ TEST_CASE("Gemma 3 reads the same in version 4, in version 5 and beside a vision
     CHECK(readConfig(nested).type == DType::BF16);
 }
 
+TEST_CASE("Mistral 3's head is tied unless the top level says otherwise", "[models][config]") {
+    const auto tiedTo = [](const std::string& members) {
+        return readConfig(R"({"model_type": "mistral3", )" + members + "}").spec().decoder->names.tiedTo;
+    };
+    CHECK(tiedTo(R"("text_config": {"tie_word_embeddings": false})") == "embed_tokens");
+    CHECK(!tiedTo(R"("tie_word_embeddings": false, "text_config": {})"));
+}
+
 TEST_CASE("A model says which of its folder's parts are left out", "[models][config]") {
     using Parts = std::vector<std::string>;
     const auto [members, omitted] = GENERATE(table<std::string, Parts>({

@@ -64,6 +64,15 @@ TEMPLATE_TEST_CASE("The sample family agrees with transformers, alone and in a b
           Generator::footprint(context->getSpec(), generator.config(), options).total());
 }
 
+TEST_CASE("The sample family does not say how it splits, and so is whole on every rank", "[models][own][split]") {
+    const auto context = joinRanks("cpu,cpu,cpu", {.cpuThreads = 1});
+    const json expected = json::parse(readFile(folderOf("opt") / "expected.json"));
+    Generator generator{*context, folderOf("opt"), {.type = DType::F32}, {optFamily()}};
+    CHECK(worstError(generator.score(expected["ids"].get<Ids>()), expected["logProbs"]) < 1e-4);
+    CHECK(generator.footprint().weights ==
+          Generator::footprint(DeviceSpec::named("h100"), generator.config(), {.type = DType::F32}).weights);
+}
+
 TEMPLATE_TEST_CASE("The sample family is quantized without saying how", "[models][own]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     const auto other = contextOn(TestType::id);

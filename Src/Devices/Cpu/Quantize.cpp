@@ -29,7 +29,7 @@ float loadChecked(const RowsToQuantize& task, std::int64_t row, std::int64_t col
 
 float largestOf(const RowsToQuantize& task, std::int64_t row) {
     float largest = 0;
-    for (std::int64_t column = 0; column < task.layout.columns; ++column) {
+    for (std::int64_t column = -task.columnsBefore; column < task.layout.columns + task.columnsAfter; ++column) {
         largest = std::max(largest, std::abs(loadChecked(task, row, column)));
     }
     return largest;

@@ -25,7 +25,8 @@ __global__ void rowKernel(RowsToQuantize task) {
     if (threadIdx.x == 0) largestBits = 0;
     __syncthreads();
     float largest = 0;
-    for (std::int64_t column = threadIdx.x; column < task.layout.columns; column += threads) {
+    const std::int64_t end = task.layout.columns + task.columnsAfter;
+    for (std::int64_t column = threadIdx.x - task.columnsBefore; column < end; column += threads) {
         largest = fmaxf(largest, fabsf(loadChecked<T>(task, row, column)));
     }
     atomicMax(&largestBits, __float_as_uint(largest));

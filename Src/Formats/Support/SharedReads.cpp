@@ -8,7 +8,7 @@
 namespace keel::formats {
 namespace {
 
-constexpr std::size_t chunkBytes = std::size_t{1} << 20;
+constexpr std::size_t chunkBytes = std::size_t{256} << 10;
 // Enough for each of a load's threads to be at another small matrix, or for all to be at two large ones.
 constexpr std::size_t mostEntries = 48;
 constexpr std::size_t mostBytes = std::size_t{256} << 20;
@@ -58,11 +58,12 @@ std::shared_ptr<SharedReads::Entry> SharedReads::entryFor(const std::string& key
     return recent_.back();
 }
 
-std::shared_ptr<const std::byte> SharedReads::get(const std::string& key, std::size_t size, const Read& read) {
+std::shared_ptr<const std::byte> SharedReads::get(const std::string& key, std::size_t size, const Read& read,
+                                                  std::size_t begin, std::size_t end) {
     const std::shared_ptr<Entry> entry = entryFor(key, size);
     // First the chunks that nobody is reading, and then a wait for the others.
     for (const bool waits : {false, true}) {
-        for (std::size_t offset = 0; offset < size; offset += chunkBytes) {
+        for (std::size_t offset = begin - begin % chunkBytes; offset < std::min(end, size); offset += chunkBytes) {
             Entry::Chunk& chunk = entry->chunks[offset / chunkBytes];
             const auto lock = waits ? std::unique_lock{chunk.mutex} : std::unique_lock{chunk.mutex, std::try_to_lock};
             if (!lock || chunk.isRead) continue;

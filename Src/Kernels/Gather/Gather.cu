@@ -9,7 +9,7 @@ __global__ void gatherKernel(GatherProblem p) {
     pdlWaitAndTrigger();
     const auto [row, column] = placeOfThread<N>(p.width);
     if (row >= p.rows) return;
-    const std::int32_t id = p.ids[row];
+    const std::int64_t id = p.ids[row] - p.firstId;
 
     const bool isKnown = id >= 0 && id < p.tableRows;
     Floats<N> pack = loadPackOrZeros<T, N>(isKnown ? p.table : nullptr, id * p.width + column);

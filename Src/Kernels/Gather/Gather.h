@@ -7,8 +7,8 @@
 
 namespace keel::kernels {
 
-/// Embedding lookup: y[row] = table[ids[row]] * scale + addend[row]. An id outside the table, as on a padding row,
-/// reads as zeros.
+/// Embedding lookup: y[row] = table[ids[row] - firstId] * scale + addend[row]. An id outside the table, as on a
+/// padding row, reads as zeros.
 struct GatherProblem {
     DType type = DType::F32;
     std::int64_t rows = 0;
@@ -20,6 +20,7 @@ struct GatherProblem {
     void* y = nullptr;
     float scale = 1;      ///< It is rounded to `type` first.
     bool isInt8 = false;  ///< Whether the table is a QuantizedMatrix of Int8, which only the CPU has.
+    std::int64_t firstId = 0;
 };
 
 void launch(const CudaQueue& queue, const GatherProblem& problem);

@@ -32,7 +32,7 @@ void gather(ThreadPool& threads, const GatherProblem& problem) {
     const Vector scale = rounded.load(0);
 
     threads.forRows(problem.rows, width, [&](std::int64_t row) {
-        const std::int32_t id = problem.ids[row];
+        const std::int64_t id = problem.ids[row] - problem.firstId;
         const bool known = id >= 0 && id < problem.tableRows;
         const Source entry = Source{known && !problem.isInt8 ? problem.table : nullptr, problem.type} + id * width;
         const Source addend = Source{problem.addend, problem.type} + row * width;

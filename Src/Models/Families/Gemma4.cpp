@@ -21,6 +21,7 @@ module;
 
 module Keel.Models;
 
+import Keel.Ranks;
 import :LlamaLayers;
 import :LlamaStyle;
 import :RotarySettings;
@@ -45,12 +46,12 @@ struct Gemma4 {
     using Projected = std::map<std::string, Value>;
 
     Value operator()(const DecoderInputs& in) const {
-        Value x = scaledEmbedding(in, "embed_tokens", sizes.vocabulary, sizes.width, sizes.width);
+        Value x = embedTokens(in, sizes, static_cast<float>(std::sqrt(sizes.width)));
         auto layerInputs = layerEmbeddings ? std::optional{embedLayers(x, *layerEmbeddings, in)} : std::nullopt;
         Projected projected;
         for (int layer = 0; layer < sizes.layers; ++layer) {
             const std::string block = formatted("layers.{}.", layer);
-            const AttentionOptions& options = attention[layer];
+            const AttentionOptions options = splitHeads(x.graph(), block + "self_attn.o_proj.weight", attention[layer]);
             Value attended = in.attention(project(x, block, options, in, projected), block + "self_attn", options);
             // No later layer fills a cache, so most of a prompt's rows end here.
             if (!options.cacheOf && (layer + 1 == sizes.layers || attention[layer + 1].cacheOf)) {
@@ -59,14 +60,14 @@ struct Gemma4 {
                 if (layerInputs) layerInputs = in.wanted(*layerInputs);
             }
             const Value mixed =
-                linear(attended, block + "self_attn.o_proj", {.features = sizes.width, .bias = attentionBias});
+                linear(attended, block + "self_attn.o_proj",
+                       {.features = sizes.width, .bias = attentionBias, .inputShare = options.queryShare()});
             x = addNormedBranch(mixed, sizes.norm(block + "post_attention_layernorm"), x);
 
-            Value fed = gatedMlp(x, block + "mlp",
-                                 {.width = sizes.mlpWidth * (doublesSharingMlps && options.cacheOf ? 2 : 1),
-                                  .activation = activation,
-                                  .norm = sizes.norm(block + "pre_feedforward_layernorm")});
-            if (mixture) fed = addExperts(x, block, *mixture, fed);
+            const GatedMlpOptions mlp{.width = sizes.mlpWidth * (doublesSharingMlps && options.cacheOf ? 2 : 1),
+                                      .activation = activation,
+                                      .norm = sizes.norm(block + "pre_feedforward_layernorm")};
+            const Value fed = mixture ? mlpAndExperts(x, block, mlp, *mixture) : gatedMlp(x, block + "mlp", mlp);
             x = addNormedBranch(fed, sizes.norm(block + "post_feedforward_layernorm"), x);
 
             if (layerInputs) {
@@ -84,34 +85,46 @@ struct Gemma4 {
     Value project(const Value& x, const std::string& block, const AttentionOptions& options, const DecoderInputs& in,
                   Projected& earlier) const {
         const std::string name = block + "self_attn";
-        const std::int64_t queryWidth = std::int64_t{options.heads} * options.headSize;
-        const std::int64_t keyWidth = std::int64_t{options.kvHeads} * options.headSize;
+        const Share queries = options.queryShare();
+        const Share keys = options.keyShare();
         const bool hasValues = options.window || !keysAreValues;
-        std::vector<Projection> own{{name + ".q_proj", queryWidth}};
-        if (!options.cacheOf) own.push_back({name + ".k_proj", keyWidth});
-        if (!options.cacheOf && hasValues) own.push_back({name + ".v_proj", keyWidth});
+        std::vector<Projection> own{{name + ".q_proj", queries.whole, {}, {queries}}};
+        if (!options.cacheOf) own.push_back({name + ".k_proj", keys.whole, {}, {keys}});
+        if (!options.cacheOf && hasValues) own.push_back({name + ".v_proj", keys.whole, {}, {keys}});
         Value qkv = joinedLinear(x, name + ".qkv_proj", own,
                                  {.bias = attentionBias, .norm = sizes.norm(block + "input_layernorm")});
 
         if (options.cacheOf) {
             const Value shared =
-                slice(in.wanted(earlier.at(*options.cacheOf)), 1, queryWidth, 2 * keyWidth, name + ".kv");
+                slice(in.wanted(earlier.at(*options.cacheOf)), 1, queries.count, 2 * keys.count, name + ".kv");
             return concatenate({qkv, shared}, 1, name + ".qkv");
         }
-        if (!hasValues) qkv = concatenate({qkv, slice(qkv, 1, queryWidth, keyWidth, name + ".v")}, 1, name + ".qkv");
+        if (!hasValues)
+            qkv = concatenate({qkv, slice(qkv, 1, queries.count, keys.count, name + ".v")}, 1, name + ".qkv");
         earlier.emplace(name, qkv);
         return qkv;
     }
 
-    Value addExperts(const Value& x, const std::string& block, const Mixture& experts, const Value& dense) const {
+    Value mlpAndExperts(const Value& x, const std::string& block, GatedMlpOptions mlp, const Mixture& experts) const {
+        const Share share = shareOfFeatures(x.graph(), block + "experts.down_proj", experts.width);
+        mlp.leavesSum = share.isSplit() && x.graph().policyFor(block + "mlp.down_proj.weight").splits;
+        Value dense = gatedMlp(x, block + "mlp", mlp);
         const Value scores = experts.router.scores(x, block + "router.proj", sizes.norm(block + "router.norm"));
-        const Value sparse = mixtureOfExperts(
+        Value sparse = mixtureOfExperts(
             x, binary(scores, Binary::Multiply, 1 / std::sqrt(sizes.width), block + "router.scaled"), block + "experts",
             {.chosen = experts.router.chosen,
              .width = experts.width,
              .activation = activation,
              .shareScales = block + "router.per_expert_scale",
-             .norm = sizes.norm(block + "pre_feedforward_layernorm_2")});
+             .norm = sizes.norm(block + "pre_feedforward_layernorm_2"),
+             .widthShare = share,
+             .leavesSum = mlp.leavesSum});
+        if (mlp.leavesSum) {
+            // Each has a norm of its own, so they stay apart in their one all-reduce.
+            const Value both = allReduce(concatenate({dense, sparse}, 0, block + "terms"), block + "mlp.allReduce");
+            dense = slice(both, 0, 0, x.shape().rows(), block + "dense");
+            sparse = slice(both, 0, x.shape().rows(), x.shape().rows(), block + "sparse");
+        }
         return normalizeAndAdd(sparse, sizes.norm(block + "post_feedforward_layernorm_2"),
                                normalize(dense, sizes.norm(block + "post_feedforward_layernorm_1")));
     }
@@ -119,7 +132,12 @@ struct Gemma4 {
     /// Every layer's input, side by side. Each is a table's entry plus a projection of the token's embedding.
     Value embedLayers(const Value& x, const LayerEmbeddings& table, const DecoderInputs& in) const {
         const std::int64_t width = sizes.layers * table.width;
-        const Value entries = scaledEmbedding(in, "embed_tokens_per_layer", table.vocabulary, width, table.width);
+        const Value entries = embedding(in.tokens, "embed_tokens_per_layer",
+                                        {.entries = table.vocabulary,
+                                         .width = width,
+                                         .type = in.type,
+                                         .scale = static_cast<float>(std::sqrt(table.width)),
+                                         .splitsVocabulary = true});
         const Value projections = linear(x, "per_layer_model_projection", {.features = width, .bias = false});
         // The model divides those by the root of its width, which a norm feels only through its epsilon.
         Norm norm = sizes.norm("per_layer_projection_norm");
@@ -135,15 +153,6 @@ struct Gemma4 {
         const Value widened = linear(binary(gates, Binary::Multiply, input, block + "gated_input"),
                                      block + "per_layer_projection", {.features = sizes.width, .bias = false});
         return addNormedBranch(widened, sizes.norm(block + "post_per_layer_input_norm"), x);
-    }
-
-    static Value scaledEmbedding(const DecoderInputs& in, std::string_view name, std::int64_t entries,
-                                 std::int64_t width, std::int64_t squaredScale) {
-        return embedding(in.tokens, name,
-                         {.entries = entries,
-                          .width = width,
-                          .type = in.type,
-                          .scale = static_cast<float>(std::sqrt(squaredScale))});
     }
 
     LlamaSizes sizes;

@@ -21,26 +21,38 @@ using namespace formats;
 struct Gpt2 {
     Value hidden(const DecoderInputs& in) const {
         const float scale = scalesScores ? 1 / std::sqrt(static_cast<float>(headSize)) : 1;
-        Value x =
-            embedding(in.tokens, "wte", {.entries = vocabulary, .width = width, .type = in.type, .mayQuantize = false});
+        Value x = embedding(
+            in.tokens, "wte",
+            {.entries = vocabulary, .width = width, .type = in.type, .mayQuantize = false, .splitsVocabulary = true});
         x = embedding(in.positions, "wpe", {contextLimit, width, in.type, x});
         for (int layer = 0; layer < layers; ++layer) {
             const std::string block = formatted("h.{}.", layer);
 
-            const Value qkv = linear(x, block + "attn.c_attn",
-                                     {.features = 3 * width, .norm = norm(block + "ln_1"), .transposed = true});
             const float layerScale = scalesScoresByLayer ? scale / static_cast<float>(layer + 1) : scale;
-            Value attended = in.attention(qkv, block + "attn", {heads, heads, headSize, layerScale});
+            const AttentionOptions own = splitHeads(x.graph(), block + "attn.c_proj.weight",
+                                                    AttentionOptions{heads, heads, headSize, layerScale});
+            const Value qkv = linear(x, block + "attn.c_attn",
+                                     {.features = 3 * width,
+                                      .norm = norm(block + "ln_1"),
+                                      .transposed = true,
+                                      .outputShares = {own.queryShare()}});
+            Value attended = in.attention(qkv, block + "attn", own);
             if (layer + 1 == layers) {
                 attended = in.wanted(attended);
                 x = in.wanted(x);
             }
-            x = linear(attended, block + "attn.c_proj", {.features = width, .residual = x, .transposed = true});
+            x = linear(attended, block + "attn.c_proj",
+                       {.features = width, .residual = x, .transposed = true, .inputShare = own.queryShare()});
 
-            const Value mixed = linear(
-                x, block + "mlp.c_fc",
-                {.features = mlpWidth, .activation = activation, .norm = norm(block + "ln_2"), .transposed = true});
-            x = linear(mixed, block + "mlp.c_proj", {.features = width, .residual = x, .transposed = true});
+            const Share share = shareOfFeatures(x.graph(), block + "mlp.c_proj.weight", mlpWidth);
+            const Value mixed = linear(x, block + "mlp.c_fc",
+                                       {.features = mlpWidth,
+                                        .activation = activation,
+                                        .norm = norm(block + "ln_2"),
+                                        .transposed = true,
+                                        .outputShares = {share}});
+            x = linear(mixed, block + "mlp.c_proj",
+                       {.features = width, .residual = x, .transposed = true, .inputShare = share});
         }
         return x;
     }
@@ -86,7 +98,7 @@ ModelSpec readGpt2(const JsonValue& config) {
                           .ignored = {".attn.bias", ".attn.masked_bias"}};
     if (model.tiedEmbeddings) names.tiedTo = "wte";
     // A few huge activations meet it, so FP8 here would double the perplexity, and Int8 add 5%.
-    const DecoderHead head{.norm = model.norm("ln_f"), .mayQuantize = false};
+    const DecoderHead head{.norm = model.norm("ln_f"), .mayQuantize = false, .splitsVocabulary = true};
     return {.layers = model.layers,
             .decoder = DecoderSpec{.names = names,
                                    .vocabulary = model.vocabulary,

@@ -7,6 +7,7 @@ module;
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "Formats/Limits.h"
@@ -61,7 +62,9 @@ ModelSpec readMistral3(const JsonValue& whole) {
     if (!config.isObject()) config.expected("the decoder's settings");
     const std::string_view type = config["model_type"].text("mistral");
     if (type != "mistral" && type != "ministral3") config["model_type"].unsupported("it has mistral, ministral3");
-    return asTextPartOf(whole, type == "mistral" ? mistralFamily().read(config) : readMinistral3(config));
+    ModelSpec spec = type == "mistral" ? mistralFamily().read(config) : readMinistral3(config);
+    spec.decoder.value().names.tiedTo = "embed_tokens";  // Only the top level can say otherwise.
+    return asTextPartOf(whole, std::move(spec));
 }
 
 }  // namespace

@@ -22,25 +22,32 @@ namespace {
 struct Phi3 {
     Value operator()(const DecoderInputs& in) const {
         const std::int64_t qkvWidth = std::int64_t{sizes.heads + 2 * sizes.kvHeads} * sizes.headSize;
-        Value x = embedding(in.tokens, "embed_tokens", {sizes.vocabulary, sizes.width, in.type});
+        Value x = embedTokens(in, sizes);
         for (int layer = 0; layer < sizes.layers; ++layer) {
             const std::string block = formatted("layers.{}.", layer);
-            const Value qkv =
-                linear(x, block + "self_attn.qkv_proj",
-                       {.features = qkvWidth, .bias = false, .norm = sizes.norm(block + "input_layernorm")});
-            Value attended = in.attention(qkv, block + "self_attn", attention[layer]);
+            const AttentionOptions own = splitHeads(x.graph(), block + "self_attn.o_proj.weight", attention[layer]);
+            const Value qkv = linear(x, block + "self_attn.qkv_proj",
+                                     {.features = qkvWidth,
+                                      .bias = false,
+                                      .norm = sizes.norm(block + "input_layernorm"),
+                                      .outputShares = {own.queryShare(), own.keyShare(), own.keyShare()}});
+            Value attended = in.attention(qkv, block + "self_attn", own);
             if (layer + 1 == sizes.layers) {
                 attended = in.wanted(attended);
                 x = in.wanted(x);
             }
-            x = linear(attended, block + "self_attn.o_proj", {.features = sizes.width, .bias = false, .residual = x});
+            x = linear(attended, block + "self_attn.o_proj",
+                       {.features = sizes.width, .bias = false, .residual = x, .inputShare = own.queryShare()});
 
+            const Share share = shareOfFeatures(x.graph(), block + "mlp.down_proj.weight", sizes.mlpWidth);
             const Value hidden = gatedLinear(x, block + "mlp.gate_up_proj",
                                              {.features = sizes.mlpWidth,
                                               .bias = false,
                                               .activation = activation,
-                                              .norm = sizes.norm(block + "post_attention_layernorm")});
-            x = linear(hidden, block + "mlp.down_proj", {.features = sizes.width, .bias = false, .residual = x});
+                                              .norm = sizes.norm(block + "post_attention_layernorm"),
+                                              .outputShares = {share}});
+            x = linear(hidden, block + "mlp.down_proj",
+                       {.features = sizes.width, .bias = false, .residual = x, .inputShare = share});
         }
         return x;
     }

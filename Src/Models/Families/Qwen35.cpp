@@ -15,6 +15,7 @@ module;
 
 module Keel.Models;
 
+import Keel.Ranks;
 import :LlamaLayers;
 import :LlamaStyle;
 import :RotarySettings;
@@ -28,20 +29,29 @@ struct Mixture {
     std::int64_t sharedWidth;
 };
 
+/// What a block's attention gives its last layer.
+struct Attended {
+    Value rows;
+    Share share;
+};
+
 struct Qwen35 {
     Value operator()(const DecoderInputs& in) const {
-        Value x = embedding(in.tokens, "embed_tokens", {sizes.vocabulary, sizes.width, in.type});
+        Value x = embedTokens(in, sizes);
         for (int layer = 0; layer < sizes.layers; ++layer) {
             const std::string block = formatted("layers.{}.", layer);
             const Norm first = sizes.norm(block + "input_layernorm");
-            Value attended = isLinear[layer] ? linearAttention(x, block + "linear_attn", first, in)
-                                             : gatedAttention(x, block + "self_attn", first, attention[layer], in);
+            Attended attended = isLinear[layer] ? linearAttention(x, block + "linear_attn", first, in)
+                                                : gatedAttention(x, block + "self_attn", first, attention[layer], in);
             if (layer + 1 == sizes.layers) {
-                attended = in.wanted(attended);
+                attended.rows = in.wanted(attended.rows);
                 x = in.wanted(x);
             }
-            x = linear(attended, block + (isLinear[layer] ? "linear_attn.out_proj" : "self_attn.o_proj"),
-                       {.features = sizes.width, .bias = attentionBias && !isLinear[layer], .residual = x});
+            x = linear(attended.rows, block + (isLinear[layer] ? "linear_attn.out_proj" : "self_attn.o_proj"),
+                       {.features = sizes.width,
+                        .bias = attentionBias && !isLinear[layer],
+                        .residual = x,
+                        .inputShare = attended.share});
 
             const Norm second = sizes.norm(block + "post_attention_layernorm");
             x = mixture ? sparseMlp(x, block + "mlp", second, *mixture)
@@ -50,55 +60,79 @@ struct Qwen35 {
         return x;
     }
 
-    Value linearAttention(const Value& x, const std::string& name, const Norm& norm, const DecoderInputs& in) const {
-        const std::int64_t keyWidth = std::int64_t{deltaNet.keyHeads} * deltaNet.keySize;
-        const std::int64_t valueWidth = std::int64_t{deltaNet.valueHeads} * deltaNet.valueSize;
+    Attended linearAttention(const Value& x, const std::string& name, const Norm& norm, const DecoderInputs& in) const {
+        const DeltaNetOptions own = splitHeads(x.graph(), name + ".out_proj.weight", deltaNet);
+        const Share keys = own.keyShare();
+        const Share values = own.valueShare();
         const NormedRows input{x, norm};
         const Value qkvz =
             joinedLinear(input.rows, name + ".in_proj_qkvz",
-                         {{name + ".in_proj_qkv", 2 * keyWidth + valueWidth}, {name + ".in_proj_z", valueWidth}},
+                         {{name + ".in_proj_qkv", 2 * keys.whole + values.whole, {}, {keys, keys, values}},
+                          {name + ".in_proj_z", values.whole, {}, {values}}},
                          {.bias = false, .norm = input.norm});
         // An error in a decay compounds from token to token, and these layers are tiny.
         const Value rates =
             joinedLinear(input.rows, name + ".in_proj_ba",
                          {{name + ".in_proj_b", deltaNet.valueHeads}, {name + ".in_proj_a", deltaNet.valueHeads}},
-                         {.bias = false, .norm = input.norm, .quantization = Quantization::None});
-        return in.deltaNet(qkvz, rates, name, deltaNet);
+                         {.bias = false,
+                          .norm = input.norm,
+                          .quantization = Quantization::None,
+                          .outputShares = {own.shares.heads}});
+        return {in.deltaNet(qkvz, rates, name, own), values};
     }
 
-    Value gatedAttention(const Value& x, const std::string& name, const Norm& norm, const AttentionOptions& options,
-                         const DecoderInputs& in) const {
-        const std::int64_t queryWidth = std::int64_t{sizes.heads} * sizes.headSize;
-        const std::int64_t keyWidth = std::int64_t{sizes.kvHeads} * sizes.headSize;
-        const std::int64_t qkvWidth = queryWidth + 2 * keyWidth;
+    Attended gatedAttention(const Value& x, const std::string& name, const Norm& norm, const AttentionOptions& options,
+                            const DecoderInputs& in) const {
+        const AttentionOptions own = splitHeads(x.graph(), name + ".o_proj.weight", options);
+        const Share queries = own.queryShare();
+        const Share keys = own.keyShare();
+        const std::int64_t qkvWidth = queries.count + 2 * keys.count;
         // q_proj has each head's query, and then its gate.
         const TensorShape byHead{sizes.heads, 2, sizes.headSize};
         const Value qkvAndGates = joinedLinear(x, name + ".qkv_proj",
-                                               {{name + ".q_proj", queryWidth, Slice{byHead, 1, 0}},
-                                                {name + ".k_proj", keyWidth},
-                                                {name + ".v_proj", keyWidth},
-                                                {name + ".q_proj", queryWidth, Slice{byHead, 1, 1}}},
+                                               {{name + ".q_proj", queries.whole, Slice{byHead, 1, 0}, {queries}},
+                                                {name + ".k_proj", keys.whole, {}, {keys}},
+                                                {name + ".v_proj", keys.whole, {}, {keys}},
+                                                {name + ".q_proj", queries.whole, Slice{byHead, 1, 1}, {queries}}},
                                                {.bias = attentionBias, .norm = norm});
         const Value qkv = slice(qkvAndGates, 1, 0, qkvWidth, name + ".qkv");
-        const Value gates = slice(qkvAndGates, 1, qkvWidth, queryWidth, name + ".gates");
-        return gated(in.attention(qkv, name, options), gates, name);
+        const Value gates = slice(qkvAndGates, 1, qkvWidth, queries.count, name + ".gates");
+        return {gated(in.attention(qkv, name, own), gates, name), queries};
     }
 
     Value sparseMlp(const Value& x, const std::string& name, const Norm& norm, const Mixture& experts) const {
         const NormedRows input{x, norm};
         const std::string shared = name + ".shared_expert";
-        const Value hidden = gatedLinear(
-            input.rows, shared + ".gate_proj", shared + ".up_proj",
-            {.features = experts.sharedWidth, .bias = false, .activation = Activation::Silu, .norm = input.norm});
-        const Value share =
+        const Share ofShared = shareOfFeatures(x.graph(), shared + ".down_proj.weight", experts.sharedWidth);
+        const Share ofExperts = shareOfFeatures(x.graph(), name + ".experts.down_proj", experts.width);
+        const bool sumsOnce = ofShared.isSplit() && ofExperts.isSplit();
+
+        const Value hidden = gatedLinear(input.rows, shared + ".gate_proj", shared + ".up_proj",
+                                         {.features = experts.sharedWidth,
+                                          .bias = false,
+                                          .activation = Activation::Silu,
+                                          .norm = input.norm,
+                                          .outputShares = {ofShared}});
+        const Value weight =
             linear(input.rows, shared + "_gate",
                    {.features = 1, .bias = false, .norm = input.norm, .quantization = Quantization::None});
-        // Its share is applied ahead of its last layer, which can then add the residual.
-        const Value sum = linear(gated(hidden, share, shared), shared + ".down_proj",
-                                 {.features = sizes.width, .bias = false, .residual = x});
-        return mixtureOfExperts(
+        // Its weight is applied ahead of its last layer, which can then add the residual.
+        const Value withShared =
+            linear(gated(hidden, weight, shared), shared + ".down_proj",
+                   {.features = sizes.width,
+                    .bias = false,
+                    .residual = !sumsOnce || ofShared.rank.isFirst() ? std::optional{x} : std::nullopt,
+                    .inputShare = ofShared,
+                    .leavesSum = sumsOnce});
+        const Value withAll = mixtureOfExperts(
             input.rows, experts.router.scores(input.rows, name + ".gate", input.norm), name + ".experts",
-            {.chosen = experts.router.chosen, .width = experts.width, .norm = input.norm, .residual = sum});
+            {.chosen = experts.router.chosen,
+             .width = experts.width,
+             .norm = input.norm,
+             .residual = withShared,
+             .widthShare = ofExperts,
+             .leavesSum = sumsOnce});
+        return sumsOnce ? allReduce(withAll, name + ".allReduce") : withAll;
     }
 
     static Value gated(const Value& x, const Value& gates, const std::string& name) {

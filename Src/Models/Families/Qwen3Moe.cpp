@@ -7,7 +7,6 @@ module;
 #include <string>
 #include <vector>
 
-#include "Common/Format.h"
 #include "Formats/Limits.h"
 
 module Keel.Models;
@@ -19,48 +18,6 @@ import :RotarySettings;
 namespace keel {
 namespace {
 
-struct Qwen3Moe {
-    Value operator()(const DecoderInputs& in) const {
-        Value x = embedding(in.tokens, "embed_tokens", {sizes.vocabulary, sizes.width, in.type});
-        for (int layer = 0; layer < sizes.layers; ++layer) {
-            const std::string block = formatted("layers.{}.", layer);
-            x = selfAttention(x, block + "self_attn", in,
-                              {.attention = attention[layer],
-                               .norm = sizes.norm(block + "input_layernorm"),
-                               .qkvBias = attentionBias,
-                               .outputBias = attentionBias,
-                               .residual = x,
-                               .isLast = layer + 1 == sizes.layers});
-            const Norm norm = sizes.norm(block + "post_attention_layernorm");
-            x = hasExperts[layer]
-                    ? sparseMlp(x, block + "mlp", norm)
-                    : gatedMlp(x, block + "mlp",
-                               {.width = sizes.mlpWidth, .activation = activation, .norm = norm, .residual = x});
-        }
-        return x;
-    }
-
-    Value sparseMlp(const Value& x, const std::string& name, const Norm& norm) const {
-        const NormedRows input{x, norm};
-        return mixtureOfExperts(input.rows, router.scores(input.rows, name + ".gate", input.norm), name + ".experts",
-                                {.chosen = router.chosen,
-                                 .width = expertWidth,
-                                 .activation = activation,
-                                 .normalizesChosen = normalizesChosen,
-                                 .norm = input.norm,
-                                 .residual = x});
-    }
-
-    LlamaSizes sizes;
-    LayerAttention attention;
-    Activation activation;
-    bool attentionBias;
-    std::vector<bool> hasExperts;
-    Router router;
-    std::int64_t expertWidth;
-    bool normalizesChosen;
-};
-
 std::vector<bool> readLayersWithExperts(const JsonValue& config, int layers) {
     const int period = readCount(config["decoder_sparse_step"], 1);
     std::vector<bool> hasExperts(layers);
@@ -70,6 +27,16 @@ std::vector<bool> readLayersWithExperts(const JsonValue& config, int layers) {
         if (const std::int64_t layer = dense.integer(0, formats::maxCount); layer < layers) hasExperts[layer] = false;
     }
     return hasExperts;
+}
+
+SparseMlps readQwenExperts(const JsonValue& config, int layers, Activation activation) {
+    return {.layers = readLayersWithExperts(config, layers),
+            .router = Router{.experts = 128, .chosen = 8}.overriddenBy(
+                config["num_local_experts"].orElse(config["num_experts"]), config["num_experts_per_tok"]),
+            .routerName = ".gate",
+            .experts = {.width = config["moe_intermediate_size"].integer(1, formats::maxWidth, 768),
+                        .activation = activation,
+                        .normalizesChosen = config.optional("norm_topk_prob").boolean(false)}};
 }
 
 ModelSpec readQwen3Moe(const JsonValue& config) {
@@ -83,15 +50,14 @@ ModelSpec readQwen3Moe(const JsonValue& config) {
     const LlamaSizes sizes = defaults.overriddenBy(config);
     const auto window = config.optional("use_sliding_window").boolean(false) ? readWindowSize(config) : std::nullopt;
     const Rotary rotary = sizes.rotaryReader().read(config, findRope(config));
-    const Qwen3Moe model{.sizes = sizes,
-                         .attention = withHeadNorms(readUniformAttention(config, sizes, window, rotary), sizes),
-                         .activation = readActivation(config["hidden_act"], "silu"),
-                         .attentionBias = config.optional("attention_bias").boolean(false),
-                         .hasExperts = readLayersWithExperts(config, sizes.layers),
-                         .router = Router{.experts = 128, .chosen = 8}.overriddenBy(
-                             config["num_local_experts"].orElse(config["num_experts"]), config["num_experts_per_tok"]),
-                         .expertWidth = config["moe_intermediate_size"].integer(1, formats::maxWidth, 768),
-                         .normalizesChosen = config.optional("norm_topk_prob").boolean(false)};
+    const Activation activation = readActivation(config["hidden_act"], "silu");
+    const bool attentionBias = config.optional("attention_bias").boolean(false);
+    const LlamaLayers model{.sizes = sizes,
+                            .attention = withHeadNorms(readUniformAttention(config, sizes, window, rotary), sizes),
+                            .activation = activation,
+                            .qkvBias = attentionBias,
+                            .outputBias = attentionBias,
+                            .sparse = readQwenExperts(config, sizes.layers, activation)};
     return withLlamaHead(withQwenContext(sizes, model.attention), model.attention, {.hidden = model});
 }
 

@@ -22,26 +22,44 @@ NormedRows::NormedRows(const Value& x, const Norm& shared) : rows(x), norm(share
     norm.reset();
 }
 
+Value embedTokens(const DecoderInputs& in, const LlamaSizes& sizes, float scale) {
+    return embedding(
+        in.tokens, "embed_tokens",
+        {.entries = sizes.vocabulary, .width = sizes.width, .type = in.type, .scale = scale, .splitsVocabulary = true});
+}
+
 Value selfAttention(const Value& x, const std::string& name, const DecoderInputs& in,
                     const SelfAttentionOptions& options) {
     const std::int64_t queryWidth = std::int64_t{options.attention.heads} * options.attention.headSize;
     const std::int64_t keyWidth = std::int64_t{options.attention.kvHeads} * options.attention.headSize;
-    const std::vector<Projection> projections{
-        {name + ".q_proj", queryWidth}, {name + ".k_proj", keyWidth}, {name + ".v_proj", keyWidth}};
+    const AttentionOptions own = splitHeads(x.graph(), name + ".o_proj.weight", options.attention);
+    const std::vector<Projection> projections{{name + ".q_proj", queryWidth, {}, {own.queryShare()}},
+                                              {name + ".k_proj", keyWidth, {}, {own.keyShare()}},
+                                              {name + ".v_proj", keyWidth, {}, {own.keyShare()}}};
     const Value qkv = joinedLinear(x, name + ".qkv_proj", projections, {.bias = options.qkvBias, .norm = options.norm});
-    Value attended = in.attention(qkv, name, options.attention);
+    Value attended = in.attention(qkv, name, own);
     std::optional<Value> residual = options.residual;
     if (options.isLast) attended = in.wanted(attended);
     if (options.isLast && residual) residual = in.wanted(*residual);
     return linear(attended, name + ".o_proj",
-                  {.features = x.shape().width(), .bias = options.outputBias, .residual = residual});
+                  {.features = x.shape().width(),
+                   .bias = options.outputBias,
+                   .residual = residual,
+                   .inputShare = own.queryShare()});
 }
 
 Value gatedMlp(const Value& x, const std::string& name, const GatedMlpOptions& options) {
-    const auto& [width, activation, norm, bias, residual] = options;
-    const Value hidden = gatedLinear(x, name + ".gate_proj", name + ".up_proj",
-                                     {.features = width, .bias = bias, .activation = activation, .norm = norm});
-    return linear(hidden, name + ".down_proj", {.features = x.shape().width(), .bias = bias, .residual = residual});
+    const auto& [width, activation, norm, bias, residual, leavesSum] = options;
+    const Share share = shareOfFeatures(x.graph(), name + ".down_proj.weight", width);
+    const Value hidden =
+        gatedLinear(x, name + ".gate_proj", name + ".up_proj",
+                    {.features = width, .bias = bias, .activation = activation, .norm = norm, .outputShares = {share}});
+    return linear(hidden, name + ".down_proj",
+                  {.features = x.shape().width(),
+                   .bias = bias,
+                   .residual = residual,
+                   .inputShare = share,
+                   .leavesSum = leavesSum});
 }
 
 Router Router::overriddenBy(const JsonValue& expertsKey, const JsonValue& chosenKey) const {
@@ -56,8 +74,19 @@ Value Router::scores(const Value& x, const std::string& name, const std::optiona
         {.features = experts, .bias = bias, .norm = norm, .fp32Output = true, .quantization = Quantization::None});
 }
 
+Value SparseMlps::addTo(const Value& x, const std::string& name, const Norm& norm) const {
+    const NormedRows input{x, norm};
+    ExpertsOptions options = experts;
+    options.chosen = router.chosen;
+    options.norm = input.norm;
+    options.residual = x;
+    options.widthShare = shareOfFeatures(x.graph(), name + ".experts.down_proj", experts.width);
+    const Value scores = router.scores(input.rows, name + routerName, input.norm);
+    return mixtureOfExperts(input.rows, scores, name + ".experts", options);
+}
+
 Value LlamaLayers::operator()(const DecoderInputs& in) const {
-    Value x = embedding(in.tokens, "embed_tokens", {sizes.vocabulary, sizes.width, in.type});
+    Value x = embedTokens(in, sizes);
     for (int layer = 0; layer < sizes.layers; ++layer) {
         const std::string block = formatted("layers.{}.", layer);
         x = selfAttention(x, block + "self_attn", in,
@@ -67,12 +96,14 @@ Value LlamaLayers::operator()(const DecoderInputs& in) const {
                            .outputBias = outputBias,
                            .residual = x,
                            .isLast = layer + 1 == sizes.layers});
-        x = gatedMlp(x, block + "mlp",
-                     {.width = sizes.mlpWidth,
-                      .activation = activation,
-                      .norm = sizes.norm(block + "post_attention_layernorm"),
-                      .bias = mlpBias,
-                      .residual = x});
+        const Norm norm = sizes.norm(block + "post_attention_layernorm");
+        x = sparse && sparse->layers[layer] ? sparse->addTo(x, block + "mlp", norm)
+                                            : gatedMlp(x, block + "mlp",
+                                                       {.width = sizes.mlpWidth,
+                                                        .activation = activation,
+                                                        .norm = norm,
+                                                        .bias = mlpBias,
+                                                        .residual = x});
     }
     return x;
 }
@@ -85,9 +116,7 @@ Value addNormedBranch(const Value& branch, const Norm& norm, const Value& x) {
 }
 
 Value GemmaLayers::operator()(const DecoderInputs& in) const {
-    const auto scale = static_cast<float>(std::sqrt(sizes.width));
-    Value x = embedding(in.tokens, "embed_tokens",
-                        {.entries = sizes.vocabulary, .width = sizes.width, .type = in.type, .scale = scale});
+    Value x = embedTokens(in, sizes, static_cast<float>(std::sqrt(sizes.width)));
     for (int layer = 0; layer < sizes.layers; ++layer) {
         const std::string block = formatted("layers.{}.", layer);
         const bool isLast = layer + 1 == sizes.layers;

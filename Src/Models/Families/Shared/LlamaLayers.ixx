@@ -24,6 +24,9 @@ struct NormedRows {
     std::optional<Norm> norm;  ///< If it is still to be applied.
 };
 
+/// The layer embed_tokens, which splits as withLlamaHead's head does.
+Value embedTokens(const DecoderInputs& in, const LlamaSizes& sizes, float scale = 1);
+
 struct SelfAttentionOptions {
     AttentionOptions attention;
     Norm norm;  ///< Of the input.
@@ -33,7 +36,7 @@ struct SelfAttentionOptions {
     bool isLast = false;  ///< Then the result has only the wanted rows.
 };
 
-/// The layers `name`.q_proj, .k_proj and .v_proj, attention, and .o_proj.
+/// The layers `name`.q_proj, .k_proj and .v_proj, attention, and .o_proj. They split by heads.
 Value selfAttention(const Value& x, const std::string& name, const DecoderInputs& in,
                     const SelfAttentionOptions& options);
 
@@ -43,9 +46,10 @@ struct GatedMlpOptions {
     std::optional<Norm> norm;  ///< Of the input.
     bool bias = false;
     std::optional<Value> residual;
+    bool leavesSum = false;  ///< As a linear layer's.
 };
 
-/// The layers `name`.gate_proj, .up_proj and .down_proj.
+/// The layers `name`.gate_proj, .up_proj and .down_proj. They split by width.
 Value gatedMlp(const Value& x, const std::string& name, const GatedMlpOptions& options);
 
 /// How many experts a layer has, and how many of them a row goes to.
@@ -60,6 +64,17 @@ struct Router {
     bool bias = false;
 };
 
+/// The mixtures of experts that some blocks have in place of an MLP.
+struct SparseMlps {
+    /// x plus the layer `name`.experts of its norm. The experts split by width.
+    Value addTo(const Value& x, const std::string& name, const Norm& norm) const;
+
+    std::vector<bool> layers;
+    Router router;
+    std::string routerName;  ///< It follows the MLP's.
+    ExpertsOptions experts;  ///< The router gives their `chosen`.
+};
+
 /// The embedding, and then in each block attention and a gated MLP, each after a norm and added to the residual stream.
 struct LlamaLayers {
     Value operator()(const DecoderInputs& in) const;
@@ -70,6 +85,7 @@ struct LlamaLayers {
     bool qkvBias = false;
     bool outputBias = false;
     bool mlpBias = false;
+    std::optional<SparseMlps> sparse;
 };
 
 /// x plus the norm of a branch, which in training takes the policy's dropout as a linear layer's branch does.

@@ -146,6 +146,7 @@ ModelSpec withLlamaHead(const LlamaSizes& sizes, const LayerAttention& attention
     decoder.vocabulary = sizes.vocabulary;
     decoder.contextLimit = sizes.contextLimit;
     decoder.head.norm = sizes.norm("norm");
+    decoder.head.splitsVocabulary = true;
     for (const AttentionOptions& layer : attention) {
         if (layer.window) decoder.window = layer.window;
         if (!layer.rotary || layer.rotary->scaling != RotaryScaling::LongRope) continue;
