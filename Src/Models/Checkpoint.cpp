@@ -74,6 +74,16 @@ void requireUnquantized(const StackedExperts& weights, const std::string& name) 
         tensor.byteFormat == ByteFormat::E4M3 ? "F8_E4M3" : toString(type)));
 }
 
+/// MLX adds one to the gains of such a model's norms, and only the order of this tensor's axes shows it.
+void requireNotConvertedByMlx(const StackedExperts& weights, const std::string& name) {
+    if (!name.ends_with("linear_attn.conv1d.weight")) return;
+    const TensorShape shape = weights.describe(name).shape;
+    if (shape.rank() != 3 || shape[1] == 1 || shape[2] != 1) return;
+    throw std::runtime_error(
+        formatted("{}: tensor '{}' is {}, as MLX stores it, and MLX changes the norms too; use the original weights",
+                  weights.origin(), weights.storedName(name), toString(shape)));
+}
+
 /// AutoGPTQ saved a bias of zeros with each layer that has none.
 bool isSpareBias(const WeightSource& weights, std::string_view name) {
     constexpr std::string_view ending = ".bias";
@@ -93,6 +103,7 @@ void requireSuited(const StackedExperts& weights, const CheckpointNames& names, 
     for (const std::string& name : weights.names()) {
         if (used.contains(name)) {
             requireUnquantized(weights, name);
+            requireNotConvertedByMlx(weights, name);
             continue;
         }
         const auto endsName = [&](std::string_view ending) { return name.ends_with(ending); };

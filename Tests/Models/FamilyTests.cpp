@@ -241,6 +241,17 @@ TEMPLATE_TEST_CASE("A Gemma whose residuals pass 65,504 runs in its own bf16, an
     CHECK_REFUSED(scores({.type = DType::F16}), std::runtime_error, "overflows fp16");
 }
 
+TEST_CASE("A Qwen3.5 that MLX has converted is refused, since its norms would be misread", "[models]") {
+    const TemporaryFolder folder{sourcePath("Tests/Data/Models/qwen3.5")};
+    HostWeights weights{SafeTensors{folder.path()}};
+    const std::string filters = "model.language_model.layers.0.linear_attn.conv1d.weight";
+    const TensorShape shape = weights.describe(filters).shape;
+    weights.add(filters, DType::BF16, {shape[0], shape[2], 1}, std::vector<double>(shape.elements()));
+    SafeTensors::write(folder / "model.safetensors", weights);
+    CpuExecutionContext context;
+    CHECK_REFUSED((Generator{context, folder.path()}), std::runtime_error, "is [224, 4, 1], as MLX stores it");
+}
+
 TEMPLATE_TEST_CASE("An id that the model has and its tokenizer lacks is no text, and can be fed back", "[models]", Cpu,
                    Cuda) {
     const auto context = contextOn(TestType::id);
