@@ -24,6 +24,8 @@ add_executable(keel-tests
     Models/SaveQuantizedTests.cpp
     Models/SchedulerTests.cpp
     Models/SpeculationTests.cpp
+    Models/SplitGeneratorTests.cpp
+    Models/SplitDecoderTests.cpp
     Models/StateTests.cpp
     Models/SteeringTests.cpp
     Models/StoredQuantizationTests.cpp
@@ -51,6 +53,7 @@ add_executable(keel-tests
     Operations/RowOperatorTests.cpp
     Operations/SamplingTests.cpp
     Operations/ServingAttentionTests.cpp
+    Operations/SplitLayerTests.cpp
     Operations/Trial.cpp
     Support/Faults.cpp
     Support/Files.cpp
@@ -115,7 +118,8 @@ if(KEEL_BUILD_PROGRAMS)
     add_subdirectory(Server)
     target_sources(keel-tests PRIVATE
         Cli/CommandTests.cpp Cli/FolderAndTextTests.cpp Cli/LineTests.cpp Cli/TerminalTests.cpp Cli/TextEncoderTests.cpp
-        Cli/TrainTests.cpp Models/OwnFamilyTests.cpp Pipeline/HistogramTests.cpp Support/Programs.cpp)
+        Cli/TrainTests.cpp Models/OwnFamilyTests.cpp Models/QuantizeCommandTests.cpp
+        Pipeline/HistogramTests.cpp Support/Programs.cpp)
     target_link_libraries(keel-tests PRIVATE histogram opt-family)
     add_dependencies(keel-tests keel-cli)
 endif()

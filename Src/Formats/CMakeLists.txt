@@ -21,7 +21,8 @@ keel_sources(keel-core
 keel_sources(keel-core
     PARTITIONS Quantized/Keel.Quantized.ixx Quantized/StoredMatrix.ixx
     MODULE_UNITS Quantized/QuantizedWeights.cpp Quantized/StoredMatrix.cpp
-    SOURCES Quantized/CompressedTensors.cpp Quantized/Nibbles.cpp Quantized/Scheme.cpp Shards.cpp Support/SharedReads.cpp)
+    SOURCES Quantized/CompressedTensors.cpp Quantized/Nibbles.cpp Quantized/Scheme.cpp Shards.cpp Support/SharedReads.cpp
+        CompanionFiles.cpp Support/PendingFolder.cpp)
 keel_install_headers(keel-core DLPackTypes.h JsonValue.h SentenceConfig.h)
 target_link_libraries(keel-core PRIVATE $<BUILD_INTERFACE:dlpack::dlpack> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
     PCRE2::8BIT simdutf::simdutf utf8proc::utf8proc)

@@ -22,9 +22,12 @@ module;
 #include "Common/Require.h"
 #include "Compute/PackedWeights.h"
 #include "Compute/QuantizedMatrix.h"
+#include "Formats/CompanionFiles.h"
 #include "Formats/Quantized/CompressedTensors.h"
 #include "Formats/SafeTensorsHeader.h"
 #include "Formats/Shards.h"
+#include "Formats/Support/PendingFolder.h"
+#include "Formats/Support/Text.h"
 
 module Keel.Models;
 
@@ -91,6 +94,11 @@ struct DryLoad {
             const Network network{context, plan, WatchedWeights{*weights, format, quantized}};
         } catch (const OutOfMemory&) {
             std::erase_if(quantized, [&](const std::string& name) { return !name.starts_with(names.blocks); });
+        }
+        // vLLM joins matrices that the model has no use for with those that it has, and needs them all in one form.
+        for (const std::string& name : weights->names()) {
+            const auto endsName = [&](const std::string& ending) { return name.ends_with(ending); };
+            if (name.starts_with(names.blocks) && std::ranges::any_of(names.ignored, endsName)) quantized.insert(name);
         }
     }
 
@@ -264,7 +272,7 @@ void saveQuantized(const ModelFiles& files, const fs::path& folder, Quantization
     const std::string config = withQuantizationConfig(files.base() / "config.json", converter.form, converter.ignored);
 
     PendingFolder pending{folder};
-    copyAllButWeights(files.base(), pending.temporary());
+    copyCompanionFiles(files.base(), pending.temporary());
     writeText(pending.temporary() / "config.json", config);
     writeShards(pending.temporary(), converter.groups, shardBytes);
     const ModelConfig saved = ModelConfig::read(pending.temporary(), families);

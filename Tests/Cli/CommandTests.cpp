@@ -180,20 +180,6 @@ TEST_CASE("keel adds no second start token to a text that has its own", "[cli]")
     }
 }
 
-TEST_CASE("keel quantize writes a folder that runs as the original does, in the memory stated", "[cli]") {
-    const TemporaryFolder folder;
-    const json written = resultOf({"quantize", model(), "--weights", "int4", "--output", folder / "small"});
-    CHECK(written["bytes"] < written["originalBytes"].get<std::size_t>() / 2);
-    const json generated = resultOf({"generate", folder / "small", "--prompt", "It is", "--temperature", "0"});
-    CHECK(generated["ids"] ==
-          resultOf({"generate", model(), "--weights", "int4", "--prompt", "It is", "--temperature", "0"})["ids"]);
-    const json stated = resultOf({"footprint", folder / "small"});
-    CHECK(stated["total"] == generated["allocatedBytes"]);
-    CHECK(stated["storedQuantization"] == "compressed-tensors");
-    CHECK_THAT(runProgram("keel", {"footprint", folder / "small"}).output,
-               ContainsSubstring("compressed-tensors as stored"));
-}
-
 TEST_CASE("keel footprint needs only config.json, and fits a budget", "[cli]") {
     const TemporaryFolder folder;
     std::filesystem::copy(model() + "/config.json", folder.path());

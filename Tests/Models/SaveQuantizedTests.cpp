@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "Formats/Shards.h"
+#include "Formats/Support/PendingFolder.h"
 #include "Formats/Support/SharedReads.h"
 #include "Support/Faults.h"
 #include "Support/FileSizeLimit.h"
@@ -71,6 +72,7 @@ TEMPLATE_TEST_CASE("A saved model loads to the same bits as its original does", 
                                                                {halves.path(), Fp8},
                                                                {stacked.path(), Int4Group32},
                                                                {sourcePath("Tests/Data/Models/qwen3-moe"), Fp8},
+                                                               {sourcePath("Tests/Data/Models/gemma4"), Fp8},
                                                                {sourcePath("Tests/Data/Models/phi3"), Int4}};
     for (const auto& [original, format] : cases) {
         CAPTURE(original, toString(format));
@@ -138,6 +140,17 @@ TEST_CASE("A saved folder keeps the model's other files and parts", "[models][st
     CHECK(matrices > 0);
 }
 
+TEST_CASE("Keys and values that a layer has no use for are saved as its queries are", "[models][stored]") {
+    const TemporaryFolder folder;
+    saveQuantized(sourcePath("Tests/Data/Models/gemma4"), folder / "saved", Fp8);
+    const SafeTensors saved{folder / "saved"};
+    const json ignored = json::parse(readFile(folder / "saved/config.json"))["quantization_config"]["ignore"];
+    for (const std::string layer : {"layers.3.self_attn.q_proj", "layers.3.self_attn.k_proj"}) {
+        CHECK(saved.describe("model.language_model." + layer + ".weight").byteFormat == ByteFormat::E4M3);
+        CHECK(std::ranges::count(ignored, json(R"(re:(.*\.)?)" + layer + "$")) == 0);
+    }
+}
+
 TEST_CASE("A saved folder appears whole or not at all, and replaces nothing", "[models][stored]") {
     const TemporaryFolder folder;
     const fs::path output = folder / "saved";
@@ -162,6 +175,20 @@ TEST_CASE("A saved folder appears whole or not at all, and replaces nothing", "[
     overwrite(original, "model.layers.0.mlp.up_proj.weight", std::numeric_limits<float>::infinity());
     CHECK_REFUSED(save(original.path()), std::runtime_error, "up_proj.weight' cannot be quantized");
     CHECK(filesIn(folder.path()).empty());
+}
+
+TEST_CASE("A new folder's path may end in slashes and dots", "[formats][stored]") {
+    const TemporaryFolder folder;
+    const auto make = [&](const std::string& path) { formats::PendingFolder{folder / path}.commit(); };
+    for (const char* const path : {"new/a/.", "new/b//", "./new/c/././"}) make(path);
+    const std::set<std::string> made{"new", "new/a", "new/b", "new/c"};
+    CHECK(filesIn(folder.path()) == made);
+    for (const char* const path : {".", "new/a/.", "new/a/.."})
+        CHECK_REFUSED(make(path), std::runtime_error, "exists already");
+    CHECK_REFUSED(make("other/d/.."), std::invalid_argument, "must end with a new name");
+    CHECK_REFUSED(formats::PendingFolder{""}, std::invalid_argument, "has no name");
+    CHECK(filesIn(folder.path()) == made);
+    CHECK_REFUSED(formats::PendingFolder{folder / "other/../new"}, std::runtime_error, "exists already");
 }
 
 TEST_CASE("Shards keep each group whole and each tensor aligned", "[formats][stored]") {

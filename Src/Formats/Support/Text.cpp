@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 #include <string_view>
 
 #include "Formats/Support/Utf8.h"
@@ -89,6 +90,12 @@ std::string readText(const std::filesystem::path& path, std::uint64_t maxBytes) 
     std::string text;
     while (stream.appendTo(text)) stream.file().requireAtMost(maxBytes, stream.bytesRead());
     return text;
+}
+
+void writeText(const std::filesystem::path& path, std::string_view text) {
+    PendingFile file{path};
+    file.append(std::as_bytes(std::span{text}));
+    file.commit();
 }
 
 }  // namespace keel::formats

@@ -42,4 +42,7 @@ private:
 /// As readTextFile, for a file of at most `maxBytes`.
 std::string readText(const std::filesystem::path& path, std::uint64_t maxBytes);
 
+/// The file appears whole or not at all.
+void writeText(const std::filesystem::path& path, std::string_view text);
+
 }  // namespace keel::formats
