@@ -8,6 +8,7 @@ import json
 import math
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,8 @@ MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
 WINDOW_TOKENS = 1000  # Within GPT-2's context, even if a window tokenizes a little differently alone.
 GROUP = 128
 FP8_LIMIT = 1.02
+# Two roundings to four bits differ by 2 or 3% on one window by chance, which is more than their real difference.
+FOUR_BIT_WINDOWS = 20
 
 Rounding = Callable[[torch.Tensor], torch.Tensor]
 
@@ -85,6 +88,18 @@ def perplexity_in_pytorch(model: PreTrainedModel, windows: list[list[int]]) -> f
     return perplexity(log_probs)
 
 
+def rise_over_nearest(options: argparse.Namespace, name: str, text: str) -> float:
+    """Of Keel's Int4 over round-to-nearest with a zero point, on enough text to tell them apart."""
+    nearest = round_blocks(load_model(name, "fp32", options.device), asymmetric)
+    rises = []
+    for window in cut_windows(text, name, FOUR_BIT_WINDOWS):
+        ids, log_probs = score_in_keel(options, name, "int4", window)
+        rises.append(math.log(perplexity(log_probs) / perplexity_in_pytorch(nearest, [ids])))
+    rise, error = statistics.mean(rises), statistics.stdev(rises) / math.sqrt(len(rises))
+    print(f"  on {len(rises)} windows, int4 is {rise:+.2%} from round-to-nearest, with a standard error of {error:.2%}")
+    return rise
+
+
 def compare(options: argparse.Namespace, name: str, text: str) -> list[str]:
     """Prints the figures and returns what is wrong with them."""
     windows = cut_windows(text, name, options.windows)
@@ -107,7 +122,7 @@ def compare(options: argparse.Namespace, name: str, text: str) -> list[str]:
     # Written so that a NaN fails.
     checks = {
         f"FP8 is more than {FP8_LIMIT - 1:.0%} worse than bf16": keel["fp8"] <= FP8_LIMIT * keel["bf16"],
-        "four bits are worse than round-to-nearest": keel["int4"] <= min(plain.values()),
+        "four bits are worse than round-to-nearest": rise_over_nearest(options, name, text) <= 0,
     }
     return [f"{name}: {failure}" for failure, passed in checks.items() if not passed]
 

@@ -1,6 +1,6 @@
 """Checks quantized folders against transformers, which expands them and computes in fp32.
 
-One folder is written by compressed-tensors, and others by `keel quantize`. Keel runs each as it is stored.
+One folder is written by compressed-tensors, and others by `keel quantize`. Keel runs each expanded, and as stored.
 """
 
 import argparse
@@ -13,8 +13,10 @@ import torch
 from compressed_tensors import ModelCompressor
 from compressed_tensors.quantization import QuantizationConfig, QuantizationScheme, apply_quantization_config
 from compressed_tensors.quantization.utils import calculate_qparams
+from emulate_fp8 import fp8, int8
+from peer_models import default_device
 from perplexity import cut_windows, perplexity, perplexity_in_pytorch
-from transformers import AutoModelForCausalLM, AutoTokenizer, CompressedTensorsConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer, CompressedTensorsConfig, PreTrainedModel
 
 GROUP = 64
 TOLERANCE = 0.005
@@ -38,6 +40,15 @@ def write_with_library(name: str, folder: Path) -> None:
     AutoTokenizer.from_pretrained(name).save_pretrained(folder)
 
 
+def round_head(model: PreTrainedModel, device: str) -> None:
+    """As Keel does when it loads a folder of its own. A tied embedding changes with it."""
+    head = model.get_output_embeddings().weight
+    if device == "cpu":
+        head.copy_(int8(head))
+    elif not model.config.tie_word_embeddings:
+        head.copy_(fp8(head))
+
+
 def compare(options: argparse.Namespace, folder: Path, windows: list[str]) -> bool:
     def score(window: str, *more: str) -> dict[str, list[int]]:
         command = [options.keel, "score", folder, "--file", "-", "--device", options.device, "--json", *more]
@@ -50,12 +61,18 @@ def compare(options: argparse.Namespace, folder: Path, windows: list[str]) -> bo
     model = AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, quantization_config=CompressedTensorsConfig(dequantize=True)
     )
-    reference = perplexity_in_pytorch(model, [scored["ids"] for scored in stored])
-    found = [perplexity([value for scored in run for value in scored["logProbs"]]) for run in (stored, expanded)]
-    print(f"{folder.name:20} {reference:12.4f}", *(f"{one:9.4f} ({one / reference - 1:+.3%})" for one in found))
-    # Keel gives the head of its own folders eight bits as they load, and transformers does not.
-    judged = found[1:] if folder.name.startswith("keel") else found
-    return all(abs(one / reference - 1) <= TOLERANCE for one in judged)
+    ids = [scored["ids"] for scored in stored]
+    of_expanded = of_stored = perplexity_in_pytorch(model, ids)
+    if folder.name.startswith("keel"):
+        round_head(model, options.device)
+        of_stored = perplexity_in_pytorch(model, ids)
+
+    agreements = []
+    for label, run, reference in (("in fp32", expanded, of_expanded), ("as stored", stored, of_stored)):
+        found = perplexity([value for scored in run for value in scored["logProbs"]])
+        print(f"{folder.name:20}{label:10}{reference:12.4f}{found:9.4f} ({found / reference - 1:+.3%})", flush=True)
+        agreements.append(abs(found / reference - 1) <= TOLERANCE)
+    return all(agreements)
 
 
 def main() -> None:
@@ -63,7 +80,7 @@ def main() -> None:
     parser.add_argument("keel", type=Path)
     parser.add_argument("text", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--device", default="auto")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device())
     parser.add_argument("--windows", type=int, default=2, help="of 1,000 tokens")
     options = parser.parse_args()
     torch.set_grad_enabled(False)
@@ -75,7 +92,7 @@ def main() -> None:
             folders.append(Path(scratch) / f"keel-{weights}")
             command = [options.keel, "quantize", options.model, "--weights", weights, "--output", folders[-1]]
             subprocess.run(command, check=True)
-        print(f"{'written by':20} transformers   Keel, as stored     Keel, in fp32")
+        print(f"{'written by':30}transformers     Keel")
         agreements = [compare(options, folder, windows) for folder in folders]
     if not all(agreements):
         raise SystemExit(f"a perplexity differs from that of transformers by more than {TOLERANCE:.1%}")
