@@ -13,6 +13,7 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
+#include "Common/Names.h"
 #include "Common/Require.h"
 #include "Compute/PackedWeights.h"
 #include "Formats/Quantized/Scheme.h"
@@ -30,16 +31,12 @@ namespace {
 
 using formats::LayerKind;
 
-std::string layerOf(std::string_view name) {
-    return std::string{name.substr(0, name.rfind('.'))};
-}
-
 /// What the configuration says of a weight, under any name that its layer may be stored by.
 ParameterPolicy statedPolicy(const LoadRules& rules, const CheckpointNames& names, std::string_view name) {
     const std::vector<std::string> pieces = piecesOf(name, 0);
     if (pieces.empty() && !name.ends_with(".weight")) return {};
-    std::vector layers{layerOf(name)};
-    if (!pieces.empty()) layers.push_back(layerOf(pieces.front()));
+    std::vector layers{std::string{layerOf(name)}};
+    if (!pieces.empty()) layers.emplace_back(layerOf(pieces.front()));
     std::vector<std::string> spelled = layers;
     for (const std::string& prefix : names.prefixes) {
         for (const std::string& layer : layers) spelled.push_back(prefix + layer);
