@@ -1,5 +1,5 @@
 // Trains a small residual network on image files, which lie in a folder for each class, and then runs what it saved.
-// Usage: sample-train-images TRAINING_FOLDER VALIDATION_FOLDER WEIGHTS.safetensors
+// Usage: sample-train-images TRAINING_FOLDER VALIDATION_FOLDER WEIGHTS.safetensors [DEVICES]
 
 #include <algorithm>
 #include <cstdint>
@@ -48,11 +48,17 @@ Value logitsOf(Graph& graph, std::int64_t classes) {
     return logits;
 }
 
-/// Batches of pixels and labels. For training they are shuffled, and cropped and mirrored at random.
-Pipeline imagesIn(const std::string& folder, const DeviceSpec& target, bool augments) {
+/// Batches of pixels and labels. For training, each rank has its own files, which are shuffled, cropped and mirrored.
+Pipeline imagesIn(const std::string& folder, const IExecutionContext& context, bool augments) {
+    const DeviceSpec& target = context.getSpec();
+    const Rank rank = augments ? target.rank : Rank{};
     PipelineGraph graph;
-    const auto [files, labels] =
-        graph.add<2>("readers__File", {}, {{"name", "reader"}, {"file_root", folder}, {"random_shuffle", augments}});
+    const auto [files, labels] = graph.add<2>("readers__File", {},
+                                              {{"name", "reader"},
+                                               {"file_root", folder},
+                                               {"random_shuffle", augments},
+                                               {"shard_id", rank.index},
+                                               {"num_shards", rank.count}});
     Edge images = graph.add("decoders__Image", {files}, {{"device", isGpu(target) ? "mixed" : "cpu"}});
     images = augments ? graph.add("RandomResizedCrop", {images}, {{"size", {side, side}}, {"random_area", {0.5, 1.0}}})
                       : graph.add("Resize", {images}, {{"resize_shorter", side}});
@@ -62,15 +68,15 @@ Pipeline imagesIn(const std::string& folder, const DeviceSpec& target, bool augm
                   {{"crop", {side, side}}, {"mean", 128}, {"std", 64}, {"mirror", mirror}, {"dtype", typeOn(target)}}));
     graph.output(labels);
 
-    Pipeline pipeline{graph, {.batchSize = batchSize, .seed = 1}};
+    Pipeline pipeline{graph, {.batchSize = batchSize, .device = context.getDeviceId(), .seed = 1 + rank.index}};
     pipeline.prefetch();
     return pipeline;
 }
 
 /// The percentage of a folder's images whose labels `guess` gets right.
-double accuracyOn(const std::string& folder, const DeviceSpec& target,
+double accuracyOn(const std::string& folder, const IExecutionContext& context,
                   const std::function<std::vector<std::int32_t>(const PipelineOutputs&)>& guess) {
-    Pipeline pipeline = imagesIn(folder, target, false);
+    Pipeline pipeline = imagesIn(folder, context, false);
     const std::int64_t images = pipeline.readerInfo("reader").samples;
     int right = 0;
     for (std::int64_t left = images; left > 0; left -= batchSize) {
@@ -85,8 +91,9 @@ double accuracyOn(const std::string& folder, const DeviceSpec& target,
 void train(IExecutionContext& context, const std::string& folder, const std::string& validation, std::int64_t classes,
            const std::string& file) {
     const DeviceSpec& target = context.getSpec();
-    Pipeline pipeline = imagesIn(folder, target, true);
-    const std::int64_t steps = std::max<std::int64_t>(pipeline.readerInfo("reader").samples / batchSize, 1);
+    Pipeline pipeline = imagesIn(folder, context, true);
+    const std::int64_t steps =
+        std::max<std::int64_t>(pipeline.readerInfo("reader").samples / batchSize / target.rank.count, 1);
 
     const auto loss = [classes](Graph& graph) {
         return crossEntropy(logitsOf(graph, classes), graph.input("labels", DType::I32, {batchSize}));
@@ -104,7 +111,8 @@ void train(IExecutionContext& context, const std::string& folder, const std::str
         return trainer.read<std::int32_t>("guesses");
     };
 
-    std::cout << "before training: " << accuracyOn(validation, target, guess) << "% right\n";
+    std::ostream out{target.rank.isFirst() ? std::cout.rdbuf() : nullptr};
+    out << "before training: " << accuracyOn(validation, context, guess) << "% right\n";
     for (int epoch = 1; epoch <= epochs; ++epoch) {
         double sum = 0;
         for (std::int64_t step = 0; step < steps; ++step) {
@@ -112,19 +120,20 @@ void train(IExecutionContext& context, const std::string& folder, const std::str
             pipeline.run();  // Later batches are decoded while this step runs.
             sum += trainer.result(trainer.step()).loss;
         }
-        std::cout << "epoch " << epoch << ", loss " << sum / static_cast<double>(steps) << ": "
-                  << accuracyOn(validation, target, guess) << "% right\n";
+        out << "epoch " << epoch << ", loss " << sum / static_cast<double>(steps) << ": "
+            << accuracyOn(validation, context, guess) << "% right\n";
     }
     trainer.saveWeights(file);
 }
 
 int main(int argc, char** argv) try {
-    if (argc != 4) throw std::invalid_argument("name a folder to train on, one to validate on, and a file to write");
+    if (argc < 4) throw std::invalid_argument("name a folder to train on, one to validate on, and a file to write");
     const std::int64_t classes = std::ranges::count_if(std::filesystem::directory_iterator{argv[1]},
                                                        [](const auto& entry) { return entry.is_directory(); });
-    const auto context = makeBestContext();
+    const auto context = joinRanks(argc > 4 ? argv[4] : "");  // Such as "cuda:0,cuda:1".
+    forEachRank(*context, [&](IExecutionContext& rank) { train(rank, argv[1], argv[2], classes, argv[3]); });
     const DeviceSpec& target = context->getSpec();
-    train(*context, argv[1], argv[2], classes, argv[3]);
+    if (!target.rank.isFirst()) return 0;
 
     Graph graph{target};
     logitsOf(graph, classes);
@@ -134,7 +143,7 @@ int main(int argc, char** argv) try {
         network.run();
         return network.read<std::int32_t>("guesses");
     };
-    std::cout << "from the saved weights: " << accuracyOn(argv[2], target, guess) << "% right\n";
+    std::cout << "from the saved weights: " << accuracyOn(argv[2], *context, guess) << "% right\n";
 } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

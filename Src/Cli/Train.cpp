@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -84,7 +85,23 @@ void introduce(const FineTuner& tuner, const ChosenDevice& device) {
         printMessage(
             formatted("the model gets a new head, for {}{}", list, plan.labels.size() > shown ? " and more" : ""));
     }
+    if (const int passes = plan.options.passes; passes % plan.ranks != 0) {
+        printMessage(formatted("warning: --accumulate is {}, which {} ranks cannot share evenly, so some will wait",
+                               passes, plan.ranks));
+    }
     if (!tuner.history().empty()) printMessage(formatted("resuming after step {}", tuner.history().size()));
+}
+
+std::vector<RankMemory> memoryOfRanks(IExecutionContext& context, std::size_t plannedBytes) {
+    std::vector<RankMemory> all(context.getSpec().rank.count);
+    forEachRank(context, [&](IExecutionContext& rank) {
+        const RankMemory own{rank.getDeviceId(), plannedBytes, rank.getMemoryUse().deviceBytes,
+                             measuredNcclBytes(rank)};
+        const auto messages = communicatorOf(rank).exchange(std::as_bytes(std::span{&own, 1}));
+        for (std::size_t i = 0; &rank == &context && i < all.size(); ++i)
+            std::memcpy(&all[i], messages[i].data(), sizeof own);
+    });
+    return all;
 }
 
 Json resultOf(const FineTuner& tuner) {
@@ -142,6 +159,7 @@ Json sizesOf(const FineTuningPlan& plan) {
                {"chunk", options.chunk.value()},
                {"accumulate", options.passes},
                {"recomputedBlocks", options.recomputedBlocks.value()}};
+    if (plan.ranks > 1) sizes["rankCount"] = plan.ranks;
     if (plan.steps > 0) sizes.update({{"steps", plan.steps}, {"examples", plan.examples}});
     if (!plan.labels.empty()) sizes["labels"] = plan.labels;
     return sizes;
@@ -181,12 +199,19 @@ void train(const Arguments& arguments) {
     introduce(tuner, device);
     const std::size_t allocationsBefore = device.context->getMemoryUse().allocations;
     Progress progress{static_cast<std::size_t>(tuner.plan().steps)};
-    while (!tuner.isDone() && !Interruption::hasHappened()) {
+    const auto isStopping = [&] {
+        if (Interruption::hasHappened()) tuner.requestStop();
+        return tuner.isStopping();
+    };
+    while (!tuner.isDone() && !isStopping()) {
         const StepRecord record = tuner.step();
         progress.add(tuner.history().size(), record);
     }
     const MemoryUse use = device.context->getMemoryUse();
     tuner.isDone() ? tuner.finish() : tuner.checkpoint();
+    const std::size_t plannedBytes = tuner.plan().footprint.whole.total();
+    const auto ranks =
+        tuner.plan().ranks > 1 ? memoryOfRanks(*device.context, plannedBytes) : std::vector<RankMemory>{};
 
     if (const auto warning = tuner.warning()) printMessage("warning: " + *warning);
     if (!tuner.isDone()) {
@@ -199,16 +224,19 @@ void train(const Arguments& arguments) {
                        {"device", device.name()},
                        {"seconds", progress.seconds()},
                        {"tokensPerSecond", progress.tokensPerSecond()},
-                       {"plannedBytes", tuner.plan().footprint.whole.total()},
+                       {"plannedBytes", plannedBytes},
                        {"allocatedBytes", use.deviceBytes},
                        {"allocationsWhileRunning", use.allocations - allocationsBefore}});
+        if (!ranks.empty()) result["ranks"] = toJson(ranks);
         printJson(result);
     } else if (tuner.isDone()) {
         printResult(formatted("The loss went from {:.4f} to {:.4f}. The {} is in {}, with log.jsonl and loss.svg.\n",
                               tuner.history().front().result.loss, tuner.history().back().result.loss,
                               arguments.training.lora > 0 ? "adapter" : "model", escapeControls(output)));
     }
-    if (!tuner.isDone()) throw ReportedFailure{interrupted};
+    if (tuner.isDone()) return;
+    if (isLaterRank()) letFirstRankReport();
+    throw ReportedFailure{interrupted};
 }
 
 }  // namespace keel::cli

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "Cli/Commands.h"
+#include "Cli/Launch.h"
 #include "Cli/Running.h"
 
 import Keel.FineTuning;
@@ -25,6 +26,7 @@ auto withTrainingOptions(const Arguments& arguments, const DeviceSpec& target, c
         throw OverBudget{budget.whole, error.smallestBytes(), budget.describeHeadroom()};
     } catch (const DataError& error) {
         for (const std::string& problem : error.problems()) printMessage("keel: " + problem);
+        if (isLaterRank()) letFirstRankReport();
         throw ReportedFailure{};
     }
 }

@@ -42,7 +42,9 @@ void addTraining(CLI::App& command, Arguments& all) {
         ->type_name("NAME")
         ->needs("--lora");
     addRepeatable(command, "--label", to.labels, "One of a new classifier's labels; repeat it for each [the data's]");
-    command.add_option("--accumulate", to.accumulate, "How many passes make a step [1]")->transform(within(1));
+    command
+        .add_option("--accumulate", to.accumulate, "How many passes make a step, on all ranks together [one for each]")
+        ->transform(within(1));
     command.add_option("--recompute", to.recompute, "Save memory by running this many blocks twice [as few as fit]")
         ->transform(within(0))
         ->type_name("BLOCKS");

@@ -24,17 +24,19 @@ module;
 #include "FineTuning/BlowUp.h"
 #include "FineTuning/ExampleOrder.h"
 #include "FineTuning/OutputFolder.h"
-#include "Formats/Shards.h"
 #include "Formats/Support/File.h"
+#include "Formats/Support/Text.h"
 
 module Keel.FineTuning;
 
 import Keel.Compute;
 import Keel.Formats;
 import Keel.Models;
+import Keel.Ranks;
 import Keel.Training;
 import :ExampleStore;
 import :ModelLoss;
+import :Processes;
 import :RunPlan;
 import :TrainingLog;
 import :TunedModel;
@@ -62,51 +64,76 @@ bool isSkipped(const StepRecord& record) {
 }  // namespace
 
 struct FineTuner::State {
-    State(IExecutionContext& context, const ModelFiles& files, const fs::path& folder, const FineTuningOptions& given,
+    State(IExecutionContext& own, const ModelFiles& files, const fs::path& folder, const FineTuningOptions& given,
           RunPlan planned)
-        : options(given),
+        : context(own),
+          options(given),
           plan(std::move(planned)),
           stored(files.base()),
           result(files.base(), stored, {context.getSpec(), plan.model, plan.summary.options}, plan.config,
                  options.chatTemplate),
-          output(folder, files.base(), options.resume),
-          trainer(load(context, files.base())),
-          log(output.log(), std::move(earlierLog)) {
-        if (std::ssize(log.records()) != trainer.trainer().steps())
-            formats::fail(output.checkpoint(), "is not that of a fine-tuning run");
+          checkpointFile(tuning::OutputFolder::checkpointIn(folder)),
+          log(load(files.base(), folder)) {
+        if (std::ssize(log.records()) != trainers.front()->trainer().steps())
+            formats::fail(checkpointFile, "is not that of a fine-tuning run");
         for (std::size_t step = 0; step < log.records().size(); ++step) order.next();
     }
 
-    ModelTrainer load(IExecutionContext& context, const fs::path& base) {
-        const bool isNew = !formats::isListed(output.settings());
-        if (!isNew) recordSettings(output.settings(), plan, options, base, stored);
+    TrainingLog load(const fs::path& base, const fs::path& folder) {
+        const std::string settings = settingsOf(plan, options, base, stored);
+        processes.agree("the run's settings",
+                        formatted("{}{} steps\nvalidating on the data {:016x} each {} steps\nsaving each {} steps\n",
+                                  settings, plan.summary.steps, plan.validation.fingerprint,
+                                  options.validateEvery.value_or(0), options.saveEvery.value_or(0)));
+        if (processes.isFirst()) output.emplace(folder, base, options.resume);
+        const bool isNew = output && !formats::isListed(output->settings());
+        if (output && !isNew) requireSettings(output->settings(), settings);
+
         std::optional<TrainingCheckpoint> resumed;
-        if (formats::isListed(output.checkpoint())) {
-            resumed.emplace(output.checkpoint());
+        if (processes.ofFirst(output && formats::isListed(checkpointFile))) {
+            resumed.emplace(checkpointFile);
             require(resumed->steps() <= plan.summary.steps, "the run has taken {} steps, so it cannot end after {}",
                     resumed->steps(), plan.summary.steps);
-            earlierLog = resumed->notes();
-        } else if (formats::isListed(output.chart())) {
+        } else if (output && formats::isListed(output->chart())) {
             // The chart follows a checkpoint, so one was deleted. To start again would replace a finished model.
-            formats::fail(output.path(), "no longer has its run's checkpoint; choose another output");
+            formats::fail(output->path(), "no longer has its run's checkpoint; choose another output");
         }
-        ModelTrainer loaded{context, plan.model, stored, plan.summary.options, resumed};
+        forEachRank(context, [&](IExecutionContext& rank) {
+            ModelTrainerOptions own = plan.summary.options;
+            if (&rank != &context) own.onProgress = {};
+            trainerOn(rank).emplace(rank, plan.model, stored, own, resumed);
+        });
         // Until now, a failure has left a new folder empty, and so free for another try.
-        if (isNew) recordSettings(output.settings(), plan, options, base, stored);
-        return loaded;
+        if (isNew) formats::writeText(output->settings(), settings);
+        return {output ? std::optional{output->log()} : std::nullopt, resumed ? resumed->notes() : ""};
+    }
+
+    std::optional<ModelTrainer>& trainerOn(const IExecutionContext& rank) {
+        return trainers[rank.getSpec().rank.index - context.getSpec().rank.index];
+    }
+
+    /// Calls `work` with each trainer of this process, and returns the result that they share.
+    template <class Work>
+    auto onEachTrainer(const Work& work) {
+        decltype(work(*trainers.front())) shared{};
+        forEachRank(context, [&](IExecutionContext& rank) {
+            const auto found = work(*trainerOn(rank));
+            if (&rank == &context) shared = found;
+        });
+        return shared;
     }
 
     std::int64_t steps() const { return std::ssize(log.records()); }
 
     StepRecord step() {
-        if (steps() == plan.summary.steps) throw std::logic_error("the run has taken all its steps");
         requireWhole();
         StepRecord record;
         std::vector<Example> examples;
         isMidStep = true;
         for (const std::size_t index : order.next())
             record.tokens += rowsOf(examples.emplace_back(plan.data.examples[index]), plan.model);
-        record.result = trainer.trainer().result(trainer.step(examples));
+        record.result =
+            onEachTrainer([&](ModelTrainer& trainer) { return trainer.trainer().result(trainer.step(examples)); });
 
         const std::int64_t taken = steps() + 1;
         const bool isLast = taken == plan.summary.steps;
@@ -118,8 +145,9 @@ struct FineTuner::State {
         const std::span records{log.records()};
         if (records.size() >= mostSkippedInARow && std::ranges::all_of(records.last(mostSkippedInARow), isSkipped))
             failDiverged(mostSkippedInARow);
-        const bool isDue =
-            options.saveEvery ? taken % *options.saveEvery == 0 : Clock::now() - saved >= usualTimeBetweenCheckpoints;
+        isStopping = processes.ofAny(std::exchange(wantsToStop, false));
+        const bool isDue = options.saveEvery ? taken % *options.saveEvery == 0
+                                             : processes.ofFirst(Clock::now() - saved >= usualTimeBetweenCheckpoints);
         if (isDue && !isLast) checkpoint();
         return record;
     }
@@ -134,7 +162,8 @@ struct FineTuner::State {
             std::int64_t terms = 0;
             for (std::int64_t tokens = 0; next < all.size() && tokens < tokensAtOnce; tokens += all.tokensOf(next++))
                 terms += termsOf(some.emplace_back(all[next]), plan.model);
-            sum += trainer.validate(some) * static_cast<double>(terms);
+            sum += onEachTrainer([&](ModelTrainer& trainer) { return trainer.validate(some); }) *
+                   static_cast<double>(terms);
             allTerms += terms;
         }
         return static_cast<float>(sum / static_cast<double>(allTerms));
@@ -147,29 +176,38 @@ struct FineTuner::State {
 
     void checkpoint() {
         requireWhole();
-        trainer.trainer().save(output.checkpoint(), log.text());
+        forEachRank(context,
+                    [&](IExecutionContext& rank) { trainerOn(rank)->trainer().save(checkpointFile, log.text()); });
         saved = Clock::now();
-        formats::writeText(output.chart(), log.chart(plan.summary.steps));
+        if (output) formats::writeText(output->chart(), log.chart(plan.summary.steps));
     }
 
     void finish() {
         requireWhole();
         if (steps() > 0 && std::ranges::all_of(log.records(), isSkipped)) failDiverged(log.records().size());
-        result.write(output.path(), *trainer.trainer().trainedWeights());
+        forEachRank(context, [&](IExecutionContext& rank) {
+            detail::readOnFirstRank(rank, *trainerOn(rank)->trainer().trainedWeights(),
+                                    [&](const WeightSource& trained) { result.write(output.value().path(), trained); });
+        });
         checkpoint();
     }
 
+    IExecutionContext& context;
+    Processes processes{context};
     FineTuningOptions options;
     RunPlan plan;
     SafeTensors stored;
     TunedModel result;
-    tuning::OutputFolder output;
-    std::string earlierLog;  ///< Only while loading.
-    ModelTrainer trainer;
+    fs::path checkpointFile;
+    std::optional<tuning::OutputFolder> output;  ///< Only the first process has it.
+    /// One for each rank of this process.
+    std::vector<std::optional<ModelTrainer>> trainers = decltype(trainers)(processes.ranksHere());
     TrainingLog log;
     tuning::ExampleOrder order = plan.order();
     Clock::time_point saved = Clock::now();
     bool isMidStep = false;
+    bool wantsToStop = false;  ///< The other processes have yet to hear of it.
+    bool isStopping = false;
     detail::ExclusiveUse exclusiveUse{"this fine-tuner"};
 };
 
@@ -187,10 +225,20 @@ FineTuningPlan FineTuner::plan(const DeviceSpec& target, const ModelFiles& files
 
 FineTuner::FineTuner(IExecutionContext& context, const ModelFiles& files, const fs::path& data, const fs::path& output,
                      const FineTuningOptions& options, const std::vector<ModelFamily>& families) {
-    tuning::OutputFolder::check(output, files.base(), options.resume);  // First, since the data may take minutes.
-    const std::chrono::local_days date = dateOfRun(tuning::OutputFolder::settingsIn(output));
-    state_ = std::make_unique<State>(context, files, output, options,
-                                     RunPlan::make(context.getSpec(), files, data, options, families, date));
+    const Processes processes{context};
+    processes.together([&] {
+        RunStart start;
+        if (processes.isFirst()) {
+            tuning::OutputFolder::check(output, files.base(),
+                                        options.resume);  // First, since the data may take minutes.
+            start = startOfRun(tuning::OutputFolder::settingsIn(output));
+        }
+        start = processes.ofFirst(start);
+        FineTuningOptions kept = options;
+        if (kept.model.passes == 0) kept.model.passes = start.passes;  // So a step is the same on any number of ranks.
+        state_ = std::make_unique<State>(context, files, output, kept,
+                                         RunPlan::make(context.getSpec(), files, data, kept, families, start.date));
+    });
 }
 
 FineTuner::FineTuner(FineTuner&&) noexcept = default;
@@ -224,19 +272,32 @@ std::optional<std::string> FineTuner::warning() const {
 StepRecord FineTuner::step() {
     State& state = *state_;
     const auto claim = state.exclusiveUse.claim();
-    return state.step();
+    if (isDone()) throw std::logic_error("the run has taken all its steps");
+    StepRecord record;
+    state.processes.together([&] { record = state.step(); });
+    return record;
+}
+
+void FineTuner::requestStop() {
+    State& state = *state_;
+    const auto claim = state.exclusiveUse.claim();
+    if (!state.isStopping) (state.processes.areSeveral() ? state.wantsToStop : state.isStopping) = true;
+}
+
+bool FineTuner::isStopping() const noexcept {
+    return state_->isStopping;
 }
 
 void FineTuner::checkpoint() {
     State& state = *state_;
     const auto claim = state.exclusiveUse.claim();
-    state.checkpoint();
+    state.processes.together([&] { state.checkpoint(); });
 }
 
 void FineTuner::finish() {
     State& state = *state_;
     const auto claim = state.exclusiveUse.claim();
-    state.finish();
+    state.processes.together([&] { state.finish(); });
 }
 
 }  // namespace keel

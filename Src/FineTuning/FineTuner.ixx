@@ -69,6 +69,7 @@ struct FineTuningPlan {
     std::int64_t steps = 0;
     std::int64_t examples = 0;
     std::vector<std::string> labels;
+    int ranks = 1;  ///< The footprint is that of each.
 };
 
 struct StepRecord {
@@ -79,6 +80,9 @@ struct StepRecord {
 
 /// Fine-tunes a folder's model on a file, into another folder. That gets a log, a chart, a checkpoint, and at the end
 /// an adapter for PEFT or a whole model for transformers. The context must outlive it.
+///
+/// It also runs on the ranks that the context owns. Where ranks are processes, each makes the same calls, and only the
+/// first writes. On several ranks, any failure of a step or a save ends the group.
 class FineTuner {
 public:
     /// It needs no device and no weights. Without data, the steps and the examples are zero.
@@ -105,6 +109,10 @@ public:
     /// Takes the next step and waits, and validates or saves a checkpoint if that is due. A step that is not finite is
     /// skipped, and ten in a row throw std::runtime_error.
     StepRecord step();
+    /// Makes isStopping() true. Where ranks are processes, any of them may ask, and it takes one more step.
+    void requestStop();
+    /// Whether the caller should save a checkpoint and end. All ranks agree on it, and a further step clears it.
+    bool isStopping() const noexcept;
     /// Saves a checkpoint to resume from, and the chart.
     void checkpoint();
     /// Writes the model as it stands, and then a checkpoint. The weights appear last, whole or not at all.

@@ -16,6 +16,7 @@ module;
 #include <utility>
 #include <vector>
 
+#include "Common/Names.h"
 #include "Common/Require.h"
 
 module Keel.FineTuning;
@@ -66,7 +67,11 @@ std::vector<std::string> blocksOf(const Plan& plan, const std::string& start) {
 }  // namespace
 
 ModelLoss::ModelLoss(const DeviceSpec& target, const ModelConfig& model, const ModelTrainerOptions& options)
-    : model_(model), options_(options), outline_(outlineOn(target, true)), blocks_(blocksOf(outline_, names().blocks)) {
+    : model_(model),
+      options_(options),
+      ranks_(target.rank.count),
+      outline_(outlineOn(target, true)),
+      blocks_(blocksOf(outline_, names().blocks)) {
     detail::requireBlocks(model, names(), outline_);
     hasExperts_ = std::ranges::any_of(outline_.storedNames(), [](const auto& name) { return has(name, ".experts."); });
     require(!hasExperts_ || options.loraRank > 0, "a model with experts cannot be trained whole yet; give it a LoRA");
@@ -130,7 +135,7 @@ bool ModelLoss::isRedrawn(std::string_view name) const {
 TrainerOptions ModelLoss::trainerOptions() const {
     TrainerOptions trainer{.optimizer = options_.optimizer,
                            .policy = policy(),
-                           .accumulates = options_.passes > 1,
+                           .accumulates = options_.passes > ranks_,
                            .recomputed = {blocks_.begin(), blocks_.begin() + options_.recomputedBlocks.value_or(0)},
                            .validates = options_.validates,
                            .seed = options_.seed,
@@ -217,6 +222,10 @@ void ModelLoss::check(const Example& example) const {
     }
 }
 
+std::string_view layerAdaptedBy(std::string_view name) {
+    return name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight") ? layerOf(layerOf(name)) : "";
+}
+
 std::int64_t termsOf(const Example& example, const ModelConfig& model) {
     if (!model.generatesByDefault())
         return picksOneLabel(model.spec().textEncoder.value().labels) ? 1 : std::ssize(example.scores);
@@ -256,7 +265,8 @@ void ModelLoss::write(Trainer& trainer, std::span<const Example> examples, std::
 
     const std::int64_t rows = options_.chunk.value();
     const std::int64_t places = options_.examples.value();
-    trainer.write("batch.terms", std::array{static_cast<float>(terms)});
+    // The trainer takes the mean of the ranks' losses.
+    trainer.write("batch.terms", std::array{static_cast<float>(terms) / static_cast<float>(ranks_)});
     writePadded("batch.tokens", tokens, rows, -1);
     writePadded("batch.positions", positions, rows, -1);
     writePadded("batch.offsets", offsets, places + 1, offsets.back());

@@ -42,7 +42,7 @@ public:
 
     /// Throws std::invalid_argument if the model cannot learn from it.
     void check(const Example& example) const;
-    /// Writes one pass, whose loss is divided by `terms`.
+    /// Writes one pass, which may be empty, of a loss that has so many terms on all ranks together.
     void write(Trainer& trainer, std::span<const Example> examples, std::int64_t terms) const;
 
 private:
@@ -54,6 +54,7 @@ private:
 
     ModelConfig model_;
     ModelTrainerOptions options_;
+    int ranks_;
     std::set<std::string, std::less<>> head_;
     bool hasExperts_ = false;
     Plan outline_;
@@ -75,14 +76,7 @@ inline std::int64_t rowsOf(const Example& example, const ModelConfig& model) {
 /// How many terms it adds to the loss.
 std::int64_t termsOf(const Example& example, const ModelConfig& model);
 
-/// The name of a weight's layer: all before its last dot.
-inline std::string_view layerOf(std::string_view name) {
-    return name.substr(0, name.rfind('.'));
-}
-
 /// The layer that a weight adapts, if it is one of a LoRA's. Otherwise it is empty.
-inline std::string_view layerAdaptedBy(std::string_view name) {
-    return name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight") ? layerOf(layerOf(name)) : "";
-}
+std::string_view layerAdaptedBy(std::string_view name);
 
 }  // namespace keel

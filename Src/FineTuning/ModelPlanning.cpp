@@ -81,6 +81,7 @@ void resolveSizes(const DeviceSpec& target, const ModelConfig& model, ModelTrain
     options.examples =
         inRange("examples in a pass", options.examples.value_or(std::max(ceilDiv(chunk, shortExample), sequences)),
                 largestStep);
+    if (options.passes == 0) options.passes = target.rank.count;
     inRange("passes in a step", options.passes, largestStep / chunk);
 }
 

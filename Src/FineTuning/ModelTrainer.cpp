@@ -14,6 +14,7 @@ module;
 #include <vector>
 
 #include "Common/Require.h"
+#include "Compute/Arithmetic.h"
 
 module Keel.FineTuning;
 
@@ -52,8 +53,10 @@ private:
 
 Trainer trainerOf(IExecutionContext& context, const ModelLoss& loss, const WeightsView& weights,
                   const std::optional<TrainingCheckpoint>& resumed) {
-    if (weights.source() == nullptr) return {context, loss, weights, loss.trainerOptions(), resumed};
-    return {context, loss, WeightsToLoad{loss, *weights.source()}, loss.trainerOptions(), resumed};
+    TrainerOptions options = loss.trainerOptions();
+    if (weights.source() == nullptr) return {context, loss, weights, options, resumed};
+    if (!loss.model().storedQuantization().empty()) options.storedForm = weights.source();
+    return {context, loss, WeightsToLoad{loss, *weights.source()}, options, resumed};
 }
 
 /// Examples that have been checked, and shared out among passes.
@@ -77,6 +80,13 @@ struct Passes {
             each.back() = {each.back().data(), each.back().size() + 1};
             rowsLeft -= rows;
         }
+    }
+
+    /// All ranks run as many, so a rank's last may be empty.
+    std::vector<std::span<const Example>> of(Rank rank) const {
+        std::vector<std::span<const Example>> own(ceilDiv(std::ssize(each), rank.count));
+        for (std::size_t pass = rank.index; pass < each.size(); pass += rank.count) own[pass / rank.count] = each[pass];
+        return own;
     }
 
     std::vector<std::span<const Example>> each;
@@ -123,11 +133,12 @@ std::int64_t ModelTrainer::step(std::span<const Example> examples) {
     require(std::ssize(passes.each) <= loss.options().passes,
             "the examples fill {} passes of {} tokens or {} examples, and a step has {}", passes.each.size(),
             loss.options().chunk.value(), loss.options().examples.value(), loss.options().passes);
-    for (const std::span<const Example> pass : std::span{passes.each}.first(passes.each.size() - 1)) {
+    const std::vector<std::span<const Example>> own = passes.of(trainer.context().getSpec().rank);
+    for (const std::span<const Example> pass : std::span{own}.first(own.size() - 1)) {
         loss.write(trainer, pass, passes.terms);
         trainer.accumulate();
     }
-    loss.write(trainer, passes.each.back(), passes.terms);
+    loss.write(trainer, own.back(), passes.terms);
     return trainer.step();
 }
 
@@ -136,7 +147,7 @@ float ModelTrainer::validate(std::span<const Example> examples) {
     const auto claim = exclusiveUse.claim();
     const Passes passes{loss, examples};
     double mean = 0;
-    for (const std::span<const Example> pass : passes.each) {
+    for (const std::span<const Example> pass : passes.of(trainer.context().getSpec().rank)) {
         loss.write(trainer, pass, passes.terms);
         mean += trainer.validate();
     }

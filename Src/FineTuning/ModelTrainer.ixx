@@ -32,7 +32,8 @@ struct ModelTrainerOptions {
     /// than the context.
     std::optional<std::int64_t> chunk;
     std::optional<std::int64_t> examples;  ///< The most in one pass. By default a quarter of the chunk.
-    int passes = 1;                        ///< The most in one step. Their gradients add up.
+    /// The most in one step, on all ranks together. Their gradients add up. By default one for each rank.
+    int passes = 0;
     /// How many blocks compute their activations a second time instead of keeping them, which changes no result. By
     /// default the fewest that fit the device.
     std::optional<int> recomputedBlocks;
@@ -58,6 +59,8 @@ struct ModelTrainerOptions {
 
 /// Trains a decoder to predict its next token, or a text classifier its labels. All its device memory is allocated by
 /// the constructor, and its context must outlive it.
+///
+/// On a group, every rank has one and gives it the same examples. The ranks take the passes in turn.
 class ModelTrainer {
 public:
     /// The options with every default filled in. Throws std::invalid_argument on any that the model cannot follow.

@@ -86,4 +86,8 @@ fs::path OutputFolder::settingsIn(const fs::path& folder) {
     return resolved(folder) / settingsName;
 }
 
+fs::path OutputFolder::checkpointIn(const fs::path& folder) {
+    return resolved(folder) / "training.checkpoint";
+}
+
 }  // namespace keel::tuning

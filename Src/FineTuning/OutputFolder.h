@@ -21,7 +21,7 @@ public:
     /// Written first, it marks the folder as a run's.
     static std::filesystem::path settingsIn(const std::filesystem::path& folder);
     std::filesystem::path settings() const { return settingsIn(path_); }
-    std::filesystem::path checkpoint() const { return path_ / "training.checkpoint"; }
+    static std::filesystem::path checkpointIn(const std::filesystem::path& folder);
     std::filesystem::path log() const { return path_ / "log.jsonl"; }
     std::filesystem::path chart() const { return path_ / "loss.svg"; }
 

@@ -168,6 +168,7 @@ RunPlan RunPlan::make(const DeviceSpec& target, const ModelFiles& files, const s
     summary.options = options.budget ? withinBudget(target, plan.model, *options.budget, sized)
                                      : ModelTrainer::resolve(target, plan.model, sized);
     summary.labels = plan.model.labels;
+    summary.ranks = target.rank.count;
     if (data) {
         summary.examples = std::ssize(plan.data.examples);
         summary.steps = options.steps ? *options.steps : stepsIn(options.epochs.value_or(3), plan.order());

@@ -42,12 +42,20 @@ struct RunPlan {
 std::string_view nameOf(Schedule schedule) noexcept;
 
 std::chrono::local_days today();
-/// The day on which the run of these settings began, or today if there is none.
-std::chrono::local_days dateOfRun(const std::filesystem::path& settings);
 
-/// Records in a file all that decides a run's results, but for its length. If the file exists, this throws
-/// std::runtime_error instead for the first setting that differs.
-void recordSettings(const std::filesystem::path& path, const RunPlan& plan, const FineTuningOptions& options,
-                    const std::filesystem::path& folder, const WeightSource& base);
+/// What a resumed run takes over from its start.
+struct RunStart {
+    std::chrono::local_days date = today();
+    int passes = 0;
+};
+
+/// Of the run whose settings are in this file, or of a new one if there is none.
+RunStart startOfRun(const std::filesystem::path& settings);
+
+/// All that decides a run's results but for its length, as the text of such a file.
+std::string settingsOf(const RunPlan& plan, const FineTuningOptions& options, const std::filesystem::path& folder,
+                       const WeightSource& base);
+/// Throws std::runtime_error for the first of these settings that differs from the file's.
+void requireSettings(const std::filesystem::path& path, const std::string& settings);
 
 }  // namespace keel

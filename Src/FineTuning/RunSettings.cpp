@@ -18,7 +18,6 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
-#include "Formats/Shards.h"
 #include "Formats/Support/File.h"
 #include "Formats/Support/JsonFile.h"
 #include "Training/Checksum.h"
@@ -85,18 +84,20 @@ std::chrono::local_days today() {
     return dateOf(local);
 }
 
-std::chrono::local_days dateOfRun(const fs::path& settings) {
-    if (!formats::isListed(settings)) return today();
-    const JsonValue date = readSettings(settings)["date"];
-    if (!date.exists()) return today();
+RunStart startOfRun(const fs::path& settings) {
+    if (!formats::isListed(settings)) return {};
+    const JsonValue earlier = readSettings(settings);
+    const auto passes = static_cast<int>(earlier["passes"].integer(1, INT32_MAX, 0));
+    const JsonValue date = earlier["date"];
+    if (!date.exists()) return {.passes = passes};
     std::tm time{};
     if (strptime(std::string{date.text()}.c_str(), "%Y-%m-%d", &time) == nullptr || textOf(dateOf(time)) != date.text())
         date.expected("a date such as 2030-01-31");
-    return dateOf(time);
+    return {dateOf(time), passes};
 }
 
-void recordSettings(const fs::path& path, const RunPlan& plan, const FineTuningOptions& options, const fs::path& folder,
-                    const WeightSource& base) {
+std::string settingsOf(const RunPlan& plan, const FineTuningOptions& options, const fs::path& folder,
+                       const WeightSource& base) {
     const ModelTrainerOptions& model = plan.summary.options;
     const auto hex = [](std::uint64_t fingerprint) { return formatted("{:016x}", fingerprint); };
     const Json settings{{"version", settingsVersion},
@@ -122,11 +123,14 @@ void recordSettings(const fs::path& path, const RunPlan& plan, const FineTuningO
                         {"warmupSteps", options.warmupSteps ? Json(*options.warmupSteps) : Json("default")},
                         {"weightDecay", options.weightDecay},
                         {"clipNorm", options.clipNorm}};
-    if (!formats::isListed(path)) return formats::writeText(path, settings.dump(2) + "\n");
+    return settings.dump(2) + "\n";
+}
 
+void requireSettings(const fs::path& path, const std::string& settings) {
     readSettings(path);
+    const Json present = Json::parse(settings);
     const Json earlier = Json::parse(readTextFile(path), nullptr, false);
-    for (const auto& [key, value] : settings.items()) {
+    for (const auto& [key, value] : present.items()) {
         const Json old = earlier.contains(key) ? earlier[key] : Json{};
         if (old == value || (key == "date" && old.is_null())) continue;  // The first runs had no date.
         const bool isHashed = key == "data" || key == "model" || key == "tokenizer" || key == "chatTemplate";

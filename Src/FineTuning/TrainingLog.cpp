@@ -16,9 +16,9 @@ module;
 
 #include "Common/Format.h"
 #include "FineTuning/LossChart.h"
-#include "Formats/Shards.h"
 #include "Formats/Support/File.h"
 #include "Formats/Support/JsonFile.h"
+#include "Formats/Support/Text.h"
 
 module Keel.FineTuning;
 
@@ -47,12 +47,12 @@ StepRecord recordIn(const JsonValue& line) {
 
 }  // namespace
 
-TrainingLog::TrainingLog(std::filesystem::path path, std::string text)
+TrainingLog::TrainingLog(std::optional<std::filesystem::path> path, std::string text)
     : path_(std::move(path)), text_(std::move(text)) {
     std::istringstream lines{text_};
     for (std::string line; std::getline(lines, line);)
         records_.push_back(recordIn(formats::parseJson(line, "the checkpoint's log")));
-    formats::writeText(path_, text_);
+    if (path_) formats::writeText(*path_, text_);
 }
 
 void TrainingLog::add(const StepRecord& record) {
@@ -65,8 +65,8 @@ void TrainingLog::add(const StepRecord& record) {
                   skipped ? R"(,"skipped":true)" : "");
     text_ += line;
     records_.push_back(record);
-    if (!(std::ofstream{path_, std::ios::app} << line << std::flush))
-        formats::fail(path_, "cannot be written: " + std::generic_category().message(errno));
+    if (path_ && !(std::ofstream{*path_, std::ios::app} << line << std::flush))
+        formats::fail(*path_, "cannot be written: " + std::generic_category().message(errno));
 }
 
 std::string TrainingLog::chart(std::int64_t steps) const {

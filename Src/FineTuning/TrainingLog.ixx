@@ -2,6 +2,7 @@ module;
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,8 @@ namespace keel {
 /// drops the lines that came after it.
 class TrainingLog {
 public:
-    /// Starts the file anew, with an earlier text().
-    TrainingLog(std::filesystem::path path, std::string text);
+    /// Starts the file anew, with an earlier text(). Only the first of several processes has a file.
+    TrainingLog(std::optional<std::filesystem::path> path, std::string text);
 
     void add(const StepRecord& record);
 
@@ -26,7 +27,7 @@ public:
     std::string chart(std::int64_t steps) const;
 
 private:
-    std::filesystem::path path_;
+    std::optional<std::filesystem::path> path_;
     std::string text_;
     std::vector<StepRecord> records_;
 };

@@ -27,7 +27,7 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
-#include "Formats/Shards.h"
+#include "Common/Names.h"
 #include "Formats/Support/File.h"
 #include "Formats/Support/OpenFolder.h"
 #include "Formats/Support/Text.h"

@@ -31,8 +31,9 @@ import :CheckpointFile;
 namespace keel {
 namespace {
 
-/// Version 1 summed only the start of each frozen weight.
-constexpr std::int64_t version = 2;
+// The versions differ only in their checksum of the frozen weights. Version 1's covered just the start of each.
+constexpr std::int64_t usualVersion = 2;
+constexpr std::int64_t storedFormVersion = 3;
 constexpr std::string_view manifestName = "keel.manifest";
 constexpr std::string_view notesName = "keel.notes";
 constexpr std::string_view checksumName = "keel.checksum";
@@ -118,12 +119,13 @@ CheckpointContents readCheckpoint(const std::filesystem::path& path) {
     // A newer version may be summed in another way, so it is named before any damage is.
     const JsonValue manifest = formats::parseJson(readText(contents, manifestName, manifestLimit), path);
     contents.version = manifest["version"].integer(1, INT32_MAX);
-    if (contents.version > version) {
+    if (contents.version > storedFormVersion) {
         contents.fail(formatted("is a checkpoint of version {}, and this Keel reads up to version {}", contents.version,
-                                version));
+                                storedFormVersion));
     }
     requireIntact(contents);
-    contents.run = {std::string{manifest["optimizer"].text()}, manifest["seed"].bits(), manifest["frozen"].bits()};
+    contents.run = {std::string{manifest["optimizer"].text()}, manifest["seed"].bits(), manifest["frozen"].bits(),
+                    contents.version == storedFormVersion};
     contents.steps = manifest["steps"].integer(0, std::int64_t{1} << 53);
     contents.notes = readText(contents, notesName);
     return contents;
@@ -133,6 +135,7 @@ CheckpointContents readCheckpoint(const std::filesystem::path& path) {
 
 void writeCheckpoint(const std::filesystem::path& path, const WeightSource& tensors, const RunIdentity& run,
                      std::int64_t steps, std::string_view notes) {
+    const std::int64_t version = run.sumsStoredForm ? storedFormVersion : usualVersion;
     const std::string manifest =
         formatted(R"({{"version": {}, "steps": {}, "optimizer": "{}", "seed": {}, "frozen": {}}})", version, steps,
                   run.optimizer, run.seed, run.frozenWeights);

@@ -20,6 +20,7 @@ struct RunIdentity {
     std::string optimizer;  ///< Such as "SGD with momentum".
     std::uint64_t seed = 0;
     std::uint64_t frozenWeights = 0;  ///< Their checksum.
+    bool sumsStoredForm = false;      ///< Whether that is of the quantized file that they come from.
 };
 
 struct CheckpointContents {

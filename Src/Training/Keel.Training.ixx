@@ -2,6 +2,7 @@
 export module Keel.Training;
 
 export import Keel.Operations;
+export import Keel.Ranks;
 
 export import :Optimizer;
 export import :Trainer;

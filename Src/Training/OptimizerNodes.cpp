@@ -15,6 +15,7 @@ module Keel.Training;
 
 import Keel.Graph;
 import Keel.Kernels;
+import Keel.Ranks;
 import :OptimizerNodes;
 
 namespace keel {
@@ -30,6 +31,7 @@ struct SlotPair {
 };
 
 struct UpdateSlots {
+    std::int64_t first = 0;
     std::int64_t count = 0;
     Slot gradient;
     Slot weight;
@@ -61,6 +63,24 @@ void runInGroups(const LaunchContext& at, Problem problem, const std::vector<Slo
     }
 }
 
+/// The sums of squares of the gradients' pieces.
+struct Squares {
+    Squares(NodeSetup& node, std::span<const Value> gradients) {
+        for (const Value& gradient : gradients) {
+            slots.push_back({gradient.shape().elements(), node.read(gradient)});
+            pieces += ceilDiv(slots.back().count, TensorGroup<SquaresProblem::Tensor>::pieceElements);
+        }
+    }
+
+    void sum(const LaunchContext& at, float* sums) const {
+        runInGroups(at, SquaresProblem{.squares = sums}, slots,
+                    [&](const SlotPair& of) { return SquaresProblem::Tensor{of.count, at.as<float>(of.first)}; });
+    }
+
+    std::vector<SlotPair> slots;
+    std::int64_t pieces = 0;
+};
+
 }  // namespace
 
 void addAccumulation(std::span<const Accumulation> tensors, const Value& settings) {
@@ -77,33 +97,48 @@ void addAccumulation(std::span<const Accumulation> tensors, const Value& setting
     });
 }
 
-Value addOutcome(const Optimizer& optimizer, std::span<const Update> tensors, const Value& loss, const Value& settings,
+Value addOutcome(const Optimizer& optimizer, std::span<const Value> gradients, const Value& loss, const Value& settings,
                  const Value& count) {
-    const auto setup = [&](NodeSetup& node) -> Launch {
-        std::vector<SlotPair> slots;
-        std::int64_t pieces = 0;
-        for (const Update& tensor : tensors) {
-            slots.push_back({tensor.gradient.shape().elements(), node.read(tensor.gradient)});
-            pieces += ceilDiv(slots.back().count, TensorGroup<SquaresProblem::Tensor>::pieceElements);
-        }
-        const Slot squares = node.scratch(DType::F32, {pieces});
-        const Slot total = node.read(loss);
+    Graph graph = loss.graph();
+    UpdateRule rule = ruleOf(optimizer);
+    rule.ranks = graph.target().rank.count;
+    const auto setupVerdict = [&](NodeSetup& node) {
         const Slot given = node.read(settings);
         const Slot updates = node.update(count);
         const Slot outcome = node.output(DType::U8, {sizeof(StepOutcome)});
-        return [=, rule = ruleOf(optimizer)](const LaunchContext& at) {
-            runInGroups(at, SquaresProblem{.squares = at.as<float>(squares)}, slots,
-                        [&](const SlotPair& of) { return SquaresProblem::Tensor{of.count, at.as<float>(of.first)}; });
-            run(at.context(), OutcomeProblem{.rule = rule,
-                                             .pieces = pieces,
-                                             .squares = at.as<float>(squares),
-                                             .loss = at.as<float>(total),
-                                             .settings = at.as<StepSettings>(given),
-                                             .updates = at.as<std::int64_t>(updates),
-                                             .outcome = at.as<StepOutcome>(outcome)});
+        return [=](const LaunchContext& at, std::int64_t pieces, const float* squares, const float* total) {
+            run(at.context(), OutcomeProblem{rule, pieces, squares, total, at.as<StepSettings>(given),
+                                             at.as<std::int64_t>(updates), at.as<StepOutcome>(outcome)});
         };
     };
-    return loss.graph().add("optimizer.norm", setup).front();
+    const auto setupAlone = [&](NodeSetup& node) -> Launch {
+        const Squares squares{node, gradients};
+        const Slot sums = node.scratch(DType::F32, {squares.pieces});
+        const Slot total = node.read(loss);
+        return [=, verdict = setupVerdict(node)](const LaunchContext& at) {
+            squares.sum(at, at.as<float>(sums));
+            verdict(at, squares.pieces, at.as<float>(sums), at.as<float>(total));
+        };
+    };
+    if (rule.ranks == 1) return graph.add("optimizer.norm", setupAlone).front();
+
+    // The loss goes with the squares, after them. So whatever is not finite on one rank is so on all.
+    const auto setupOwn = [&](NodeSetup& node) -> Launch {
+        const Squares squares{node, gradients};
+        const Slot total = node.read(loss);
+        return [=, sums = node.output(DType::F32, {squares.pieces + 1})](const LaunchContext& at) {
+            squares.sum(at, at.as<float>(sums));
+            at.context().copy(at.as<float>(sums) + squares.pieces, at[total], sizeof(float));
+        };
+    };
+    const Value all = allReduce(graph.add("optimizer.squares", setupOwn).front(), "optimizer.squares.sum");
+    const auto setupShared = [&](NodeSetup& node) -> Launch {
+        const Slot sums = node.read(all);
+        return [sums, pieces = all.shape()[0] - 1, verdict = setupVerdict(node)](const LaunchContext& at) {
+            verdict(at, pieces, at.as<float>(sums), at.as<float>(sums) + pieces);
+        };
+    };
+    return graph.add("optimizer.norm", setupShared).front();
 }
 
 void addUpdate(const Optimizer& optimizer, std::span<const Update> tensors, const Value& outcome) {
@@ -111,22 +146,26 @@ void addUpdate(const Optimizer& optimizer, std::span<const Update> tensors, cons
         const auto update = [&](const std::optional<Value>& value) { return value ? node.update(*value) : Slot{}; };
         std::vector<UpdateSlots> slots;
         for (const Update& tensor : tensors) {
-            slots.push_back({.count = tensor.weight.shape().elements(),
+            slots.push_back({.first = tensor.first,
+                             .count = tensor.count,
                              .gradient = node.read(tensor.gradient),
                              .weight = update(tensor.weight),
                              .narrowWeight = update(tensor.narrowWeight),
                              .firstMoment = update(tensor.firstMoment),
                              .secondMoment = update(tensor.secondMoment),
-                             .decays = optimizer.decaysVectors || tensor.weight.shape().rank() > 1});
+                             .decays = optimizer.decaysVectors || !tensor.isVector});
         }
         return [slots, rule = ruleOf(optimizer), found = node.read(outcome)](const LaunchContext& at) {
             const auto locate = [&](const UpdateSlots& of) {
+                const auto numbers = [&](Slot slot) {
+                    return at[slot] != nullptr ? at.as<float>(slot) + of.first : nullptr;
+                };
                 return UpdateProblem::Tensor{.count = of.count,
-                                             .gradient = at.as<float>(of.gradient),
-                                             .weight = at.as<float>(of.weight),
+                                             .gradient = numbers(of.gradient),
+                                             .weight = numbers(of.weight),
                                              .narrowWeight = at[of.narrowWeight],
-                                             .firstMoment = at.as<float>(of.firstMoment),
-                                             .secondMoment = at.as<float>(of.secondMoment),
+                                             .firstMoment = numbers(of.firstMoment),
+                                             .secondMoment = numbers(of.secondMoment),
                                              .decays = of.decays};
             };
             runInGroups(at, UpdateProblem{.rule = rule, .outcome = at.as<StepOutcome>(found)}, slots, locate);

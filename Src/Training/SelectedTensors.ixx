@@ -8,6 +8,7 @@ module;
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 module Keel.Training:SelectedTensors;
@@ -19,7 +20,8 @@ namespace keel {
 /// Some of a network's stored weights, and some of its states.
 class SelectedTensors final : public WeightSource {
 public:
-    explicit SelectedTensors(const Network& network) : context_(network.context()), weights_(network.storedWeights()) {}
+    SelectedTensors(IExecutionContext& context, std::unique_ptr<WeightSource> weights)
+        : context_(context), weights_(std::move(weights)) {}
 
     void addWeight(const std::string& name) { tensors_.emplace(name, TensorView{}); }
     void addState(const std::string& name, const TensorView& memory) { tensors_.emplace(name, memory); }

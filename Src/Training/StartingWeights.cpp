@@ -8,6 +8,7 @@ module;
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "Common/Require.h"
@@ -26,11 +27,35 @@ namespace {
 
 using Kind = StoredWeight::Kind;
 
+// Clang 20 fails on an imported struct unless it has first met the type of its member.
+static_assert(std::is_copy_constructible_v<TensorShape>);
+
 bool isLora(std::string_view name) {
     return name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight");
 }
 
+void addTensor(Checksum& checksum, const WeightSource& source, const std::string& name, std::size_t mostBytes) {
+    constexpr std::size_t pieceBytes = std::size_t{1} << 20;
+    const StoredTensor tensor = source.describe(name);
+    const std::size_t bytes = std::min(mostBytes, TensorView{nullptr, tensor.type, tensor.shape}.bytes());
+    checksum.add(name);
+    std::vector<std::byte> piece;
+    for (std::size_t offset = 0; offset < bytes; offset += pieceBytes) {
+        piece.resize(std::min(pieceBytes, bytes - offset));
+        source.read(name, offset, piece);
+        checksum.add(piece);
+    }
+}
+
 }  // namespace
+
+std::uint64_t checksumOfAll(const WeightSource& source) {
+    std::vector<std::string> names = source.names();
+    std::ranges::sort(names);
+    Checksum checksum;
+    for (const std::string& name : names) addTensor(checksum, source, name, SIZE_MAX);
+    return checksum.value();
+}
 
 StartingWeights::StartingWeights(const StoredWeightsByName& wanted, const WeightsView& given,
                                  const WeightSource* resumed, const TrainerOptions& options)
@@ -51,19 +76,9 @@ StartingWeights::StartingWeights(const StoredWeightsByName& wanted, const Weight
 }
 
 std::uint64_t StartingWeights::checksumOfFrozen(std::size_t mostBytes) const {
-    constexpr std::size_t pieceBytes = std::size_t{1} << 20;
     Checksum checksum;
-    std::vector<std::byte> piece;
     const auto add = [&](const std::string& name) {
-        if (!isGiven(name)) return;
-        const StoredTensor tensor = given_->describe(name);
-        const std::size_t bytes = std::min(mostBytes, TensorView{nullptr, tensor.type, tensor.shape}.bytes());
-        checksum.add(name);
-        for (std::size_t offset = 0; offset < bytes; offset += pieceBytes) {
-            piece.resize(std::min(pieceBytes, bytes - offset));
-            given_->read(name, offset, piece);
-            checksum.add(piece);
-        }
+        if (isGiven(name)) addTensor(checksum, *given_, name, mostBytes);
     };
     for (const auto& [name, weight] : wanted_) {
         if (weight.kind != Kind::Frozen) continue;

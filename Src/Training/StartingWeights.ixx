@@ -45,4 +45,7 @@ private:
     std::map<std::string, const WeightSource*, std::less<>> notGiven_;
 };
 
+/// Of every tensor of a source.
+std::uint64_t checksumOfAll(const WeightSource& source);
+
 }  // namespace keel

@@ -6,6 +6,7 @@ module;
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <exception>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -29,8 +30,11 @@ module Keel.Training;
 
 import Keel.Formats;
 import Keel.Operations;
+import Keel.Ranks;
+import :Agreement;
 import :CheckpointFile;
 import :SelectedTensors;
+import :Shares;
 import :StartingWeights;
 import :TrainingPlan;
 
@@ -80,7 +84,9 @@ void requireResumable(const CheckpointContents& checkpoint, const TrainingPlan& 
     checkpoint.requireTensorsOf(all);
     for (const std::string& name : weights) checkpoint.requireShape(name, plan.stored.at(name).shape);
     constexpr std::size_t summedByVersion1 = 4096;
-    const std::uint64_t frozen = checkpoint.version == 1 ? start.checksumOfFrozen(summedByVersion1) : run.frozenWeights;
+    std::uint64_t frozen = run.frozenWeights;
+    if (checkpoint.version == 1) frozen = start.checksumOfFrozen(summedByVersion1);
+    if (checkpoint.version == 2 && run.sumsStoredForm) frozen = start.checksumOfFrozen();
     if (checkpoint.run.frozenWeights != frozen) {
         checkpoint.fail("is a checkpoint of another model: the weights that it left frozen are not this run's");
     }
@@ -96,7 +102,7 @@ struct Trainer::State {
           run(std::move(identity)),
           firstFiles(filesOf(weights)),
           outcomes(context.allocate(keptResults * sizeof(StepOutcome), MemoryKind::Pinned)),
-          network(context, plan.plan, weights, options.network) {
+          network(context, plan.plan, *withShares(weights, plan), options.network) {
         for (std::unique_ptr<Fence>& fence : arrived) fence = context.makeFence();
     }
 
@@ -119,14 +125,17 @@ struct Trainer::State {
     void runMicroBatch(double learningRate) {
         const std::array settings{kernels::StepSettings{learningRate, microBatches}};
         network.write(settingsName, settings);
-        network.write(dropoutSeedName, std::array{splitMix(splitMix(run.seed, steps), microBatches)});
+        // Ranks that take a step's micro-batches in turn drop what a lone rank would.
+        const Rank rank = network.context().getSpec().rank;
+        const std::int64_t turn = microBatches * rank.count + rank.index;
+        network.write(dropoutSeedName, std::array{splitMix(splitMix(run.seed, steps), turn)});
         network.run();
         latestGraph = 0;
     }
 
     /// The stored weights that are of a kind from `least` to `most`.
     std::unique_ptr<SelectedTensors> select(Kind least, Kind most) const {
-        auto tensors = std::make_unique<SelectedTensors>(network);
+        auto tensors = std::make_unique<SelectedTensors>(network.context(), gatherShares(network, plan));
         for (const auto& [name, weight] : plan.stored) {
             if (weight.kind >= least && weight.kind <= most) tensors->addWeight(name);
         }
@@ -161,14 +170,21 @@ TrainingFootprint Trainer::footprint(const DeviceSpec& target, const LossBuilder
 }
 
 Trainer::Trainer(IExecutionContext& context, const LossBuilder& loss, const WeightsView& weights,
-                 const TrainerOptions& options, const std::optional<TrainingCheckpoint>& resumed) {
+                 const TrainerOptions& options, const std::optional<TrainingCheckpoint>& resumed) try {
     const TrainingPlan plan = planTraining(context.getSpec(), loss, options);
     const CheckpointContents* const checkpoint = resumed ? resumed->contents_.get() : nullptr;
     const StartingWeights start{plan.stored, weights, checkpoint != nullptr ? &checkpoint->file : nullptr, options};
-    const RunIdentity run{nameOf(options.optimizer), options.seed, start.checksumOfFrozen()};
+    const WeightSource* const storedForm = options.storedForm;
+    const RunIdentity run{nameOf(options.optimizer), options.seed,
+                          storedForm != nullptr ? checksumOfAll(*storedForm) : start.checksumOfFrozen(),
+                          storedForm != nullptr};
     if (checkpoint != nullptr) requireResumable(*checkpoint, plan, run, start);
+    agreeOnTraining(context, plan, options, run, start, checkpoint != nullptr ? checkpoint->steps : 0);
     state_ = std::make_unique<State>(context, plan, start, run, options);
     if (checkpoint != nullptr) state_->resume(*checkpoint);
+    if (!context.getSpec().rank.isAlone()) communicatorOf(context).exchange({});  // All have loaded, or none has.
+} catch (const std::exception& error) {
+    if (!context.getSpec().rank.isAlone()) communicatorOf(context).abort(error.what());
 }
 
 Trainer::Trainer(Trainer&&) noexcept = default;
@@ -250,6 +266,7 @@ StepResult Trainer::result(std::int64_t step) {
     require(step >= steps() - keptResults, "the result of step {} is gone: only the latest {} are kept", step,
             keptResults);
     state_->arrived[step % keptResults]->wait();
+    if (const detail::Membership* const group = detail::internalsOf(context()).membership()) group->requireWholeGroup();
     StepOutcome outcome;
     std::memcpy(&outcome, state_->outcomeOf(step), sizeof outcome);
     return {outcome.loss, outcome.gradientNorm, outcome.learningRate, outcome.skipped};
@@ -272,18 +289,23 @@ std::unique_ptr<WeightSource> Trainer::trainedWeights() const {
 }
 
 void Trainer::saveWeights(const fs::path& path, bool trainedOnly) const {
-    state_->requireReplaceable(path);
-    SafeTensors::write(path, trainedOnly ? *trainedWeights() : *storedWeights());
+    detail::readOnFirstRank(context(), trainedOnly ? *trainedWeights() : *storedWeights(),
+                            [&](const WeightSource& weights) {
+                                state_->requireReplaceable(path);
+                                SafeTensors::write(path, weights);
+                            });
 }
 
 void Trainer::save(const fs::path& path, std::string_view notes) const {
     const auto claim = detail::internalsOf(context()).use.claim();
     require(state_->microBatches == 0, "a checkpoint is saved between steps, and this one has had {} micro-batches",
             state_->microBatches);
-    state_->requireReplaceable(path);
     const std::unique_ptr<SelectedTensors> tensors = state_->select(Kind::Trained, Kind::Moment);
     for (const std::string& state : state_->plan.states) tensors->addState(savedNameOf(state), network().view(state));
-    writeCheckpoint(path, *tensors, state_->run, steps(), notes);
+    detail::readOnFirstRank(context(), *tensors, [&](const WeightSource& gathered) {
+        state_->requireReplaceable(path);
+        writeCheckpoint(path, gathered, state_->run, steps(), notes);
+    });
 }
 
 }  // namespace keel

@@ -40,9 +40,14 @@ struct TrainerOptions {
     std::function<bool(std::string_view name)> isNew;
     Placement placement = Placement::Packed;
     NetworkOptions network;
+    /// On several ranks, gradients wait until they have this many bytes, and are then reduced together.
+    std::size_t bucketBytes = std::size_t{32} << 20;
+    /// If the weights are a view that expands a quantized file, that file. A checkpoint then knows its frozen weights
+    /// by those bytes, which are far quicker to read. It need only last for the constructor.
+    const WeightSource* storedForm = nullptr;
 };
 
-/// The four parts add up to `whole.total()`.
+/// The four parts add up to `whole.total()`. On several ranks they are one rank's, and every rank's are the same.
 struct TrainingFootprint {
     std::size_t weights = 0;
     std::size_t gradients = 0;
@@ -55,7 +60,7 @@ struct TrainingFootprint {
 };
 
 struct StepResult {
-    float loss = 0;          ///< The sum over the step's micro-batches.
+    float loss = 0;          ///< The sum over the step's micro-batches, and the mean over ranks.
     float gradientNorm = 0;  ///< Before clipping.
     double learningRate = 0;
     /// The loss or a gradient was not finite, so no weight and nothing of the optimizer changed.
@@ -65,6 +70,9 @@ struct StepResult {
 };
 
 /// Trains the weights of a loss. All its memory is allocated by the constructor, and its context must outlive it.
+///
+/// If the context is one rank of a group, every rank has a trainer and makes the same calls, with inputs of its own.
+/// Losses and gradients are then means over the ranks, and each rank keeps only its share of the optimizer.
 class Trainer {
 public:
     /// How many of the latest steps still have their results.
@@ -116,6 +124,7 @@ public:
     std::vector<TensorView> views(std::string_view name) const;
 
     /// Every weight under its stored name, as Network::storedWeights gives them. Those that are trained are in fp32.
+    /// Ranks gather what they read, so all must make the same reads.
     std::unique_ptr<WeightSource> storedWeights() const;
     /// Only those that training changes: an adapter, say.
     std::unique_ptr<WeightSource> trainedWeights() const;
@@ -124,6 +133,7 @@ public:
 
     /// Waits, and writes all that training has changed, between two steps. The file appears whole or not at all, in
     /// place of any but the run's first weights. The notes are the caller's own, such as a position in the data.
+    /// Of several ranks the first writes, with its own notes and states, and any number of ranks can resume.
     void save(const std::filesystem::path& path, std::string_view notes = {}) const;
 
 private:
@@ -134,5 +144,14 @@ private:
 
     std::unique_ptr<State> state_;
 };
+
+namespace detail {
+
+/// Every rank calls this with its trainer's weights. `use` runs on the first alone, and may read them as it likes and
+/// take its time, while the others supply their shares. If it throws, they throw std::runtime_error with its words.
+void readOnFirstRank(IExecutionContext& context, const WeightSource& weights,
+                     const std::function<void(const WeightSource&)>& use);
+
+}  // namespace detail
 
 }  // namespace keel

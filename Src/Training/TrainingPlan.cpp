@@ -21,6 +21,8 @@ module;
 module Keel.Training;
 
 import Keel.Operations;
+import :Bucket;
+import :DataParallel;
 import :OptimizerNodes;
 import :TrainingPlan;
 
@@ -51,8 +53,10 @@ Value settingsOf(Graph& graph) {
     return graph.input(settingsName, DType::U8, {sizeof(kernels::StepSettings)});
 }
 
-Value sumOfGradients(Graph& graph, const TrainableWeight& parameter) {
-    return graph.state("keel.gradient." + parameter.name, DType::F32, parameter.value.shape());
+std::vector<std::string> momentPrefixesOf(const Optimizer& optimizer) {
+    if (optimizer.algorithm == Algorithm::AdamW) return {"keel.exp_avg.", "keel.exp_avg_sq."};
+    if (optimizer.momentum != 0) return {"keel.momentum_buffer."};
+    return {};
 }
 
 Value lossOf(Graph& graph, const LossBuilder& build) {
@@ -80,17 +84,21 @@ public:
             updateGraph = graphs_.size();
             Graph graph = addGraph(Purpose::Training);
             std::vector<Value> sums;
-            for (const TrainableWeight& parameter : parameters_) sums.push_back(sumOfGradients(graph, parameter));
+            for (const auto& [index, shape] : sumShapes_) sums.push_back(sumOfGradients(graph, index, shape));
             update(graph, graph.state(lossSumName, DType::F32, {1}), sums);
-        } else {
+        } else if (isAlone()) {
             update(microBatch, loss, gradients(loss, parameterValues(), {.recomputed = options_.recomputed}));
+        } else {
+            std::vector<Value> shares;
+            backward(loss, [&](std::size_t /*index*/, const Value& share) { shares.push_back(share); });
+            update(microBatch, loss, shares);
         }
 
         std::optional<std::size_t> validationGraph;
         if (options_.validates) {
             validationGraph = graphs_.size();
             Graph graph = addGraph(Purpose::Validation);
-            graph.output(validationLossName, reshape(lossOf(graph, build), {1}));
+            graph.output(validationLossName, meanOverRanks(reshape(lossOf(graph, build), {1})));
             for (const KeptTensor& tensor : graph.keptTensors()) {
                 record(tensor.value, tensor.stored, Kind::Frozen);
                 layouts_.emplace(tensor.name, tensor.stored);
@@ -99,10 +107,19 @@ public:
         requireOneCopyOfEach();
 
         const Plan plan{graphs_, options_.placement};
-        return {plan, divide(plan.footprint()), updateGraph, validationGraph, std::move(stored_), std::move(states_)};
+        return {plan,
+                divide(plan.footprint()),
+                updateGraph,
+                validationGraph,
+                std::move(stored_),
+                std::move(states_),
+                momentPrefixes_,
+                buckets_};
     }
 
 private:
+    bool isAlone() const { return target_.rank.isAlone(); }
+
     Graph addGraph(Purpose purpose) { return graphs_.emplace_back(target_, options_.policy, purpose); }
 
     std::vector<Value> parameterValues() const {
@@ -171,19 +188,34 @@ private:
         }
     }
 
+    /// `onGradient` gets each parameter's gradient, or on several ranks a share of each bucket's.
+    void backward(const Value& loss, const std::function<void(std::size_t, const Value&)>& onGradient) {
+        if (isAlone()) {
+            gradients(loss, parameterValues(), {.recomputed = options_.recomputed, .onGradient = onGradient});
+            return;
+        }
+        std::size_t next = 0;
+        buckets_ = reduceGradients(loss, parameters_, options_, [&](const Value& share) { onGradient(next++, share); });
+    }
+
+    Value sumOfGradients(Graph& graph, std::size_t index, const TensorShape& shape) const {
+        const std::string name = isAlone() ? parameters_[index].name : nameOfShare("", index);
+        return graph.state("keel.gradient." + name, DType::F32, shape);
+    }
+
     /// Each gradient joins its sum as soon as it is whole, so that they are not all held twice.
-    void accumulate(Graph& graph, const Value& loss) const {
+    void accumulate(Graph& graph, const Value& loss) {
         const Value settings = settingsOf(graph);
         std::vector<Accumulation> waiting{{loss, graph.state(lossSumName, DType::F32, {1})}};
         std::size_t waitingBytes = 0;
-        const auto onGradient = [&](std::size_t index, const Value& gradient) {
-            waiting.push_back({gradient, sumOfGradients(graph, parameters_[index])});
+        backward(loss, [&](std::size_t index, const Value& gradient) {
+            sumShapes_.emplace(index, gradient.shape());
+            waiting.push_back({gradient, sumOfGradients(graph, index, gradient.shape())});
             waitingBytes += roomFor(gradient.type(), gradient.shape());
             if (waitingBytes < bytesWorthAccumulating) return;
             addAccumulation(std::exchange(waiting, {}), settings);
             waitingBytes = 0;
-        };
-        gradients(loss, parameterValues(), {.recomputed = options_.recomputed, .onGradient = onGradient});
+        });
         if (!waiting.empty()) addAccumulation(waiting, settings);
     }
 
@@ -194,37 +226,54 @@ private:
         return graph.weight(name, type, shape, std::move(stored));
     }
 
-    Value momentOf(Graph& graph, const TrainableWeight& parameter, const std::string& prefix) {
+    /// Returns how the moment is stored.
+    WeightOptions recordMoment(const TrainableWeight& parameter, const std::string& prefix) {
         WeightOptions stored = parameter.stored;
         for (WeightOptions::Part& part : stored.parts) part.name.insert(0, prefix);
         stored.mean = stored.deviation = 0;
-        Value moment = twinOf(graph, prefix + parameter.name, DType::F32, parameter.value.shape(), stored);
-        record(moment, stored, Kind::Moment);
-        return moment;
+        record(parameter.value, stored, Kind::Moment);
+        return stored;
     }
 
-    Update updateOf(Graph& graph, const TrainableWeight& parameter, const Value& gradient) {
-        const TensorShape& shape = parameter.value.shape();
-        Update tensors{gradient, graph.weight(parameter.name, parameter.value.type(), shape, parameter.stored)};
-        if (parameter.value.type() != DType::F32) {
-            tensors.narrowWeight = tensors.weight;
-            tensors.weight = twinOf(graph, "keel.master." + parameter.name, DType::F32, shape, parameter.stored);
+    void addMoments(Update& tensors, const std::function<Value(const std::string& prefix)>& declare) const {
+        if (!momentPrefixes_.empty()) tensors.firstMoment = declare(momentPrefixes_[0]);
+        if (momentPrefixes_.size() > 1) tensors.secondMoment = declare(momentPrefixes_[1]);
+    }
+
+    std::vector<Update> updatesOfParameters(Graph& graph, const std::vector<Value>& gradients) {
+        std::vector<Update> updates;
+        for (const TrainableWeight& parameter : parameters_) {
+            const auto& [name, value, stored] = parameter;
+            Update tensors{gradients[updates.size()], graph.weight(name, value.type(), value.shape(), stored)};
+            if (value.type() != DType::F32) {
+                tensors.narrowWeight = tensors.weight;
+                tensors.weight = twinOf(graph, "keel.master." + name, DType::F32, value.shape(), stored);
+            }
+            addMoments(tensors, [&](const std::string& prefix) {
+                return twinOf(graph, prefix + name, DType::F32, value.shape(), recordMoment(parameter, prefix));
+            });
+            updates.push_back(tensors);
         }
-        if (options_.optimizer.algorithm == Algorithm::AdamW) {
-            tensors.firstMoment = momentOf(graph, parameter, "keel.exp_avg.");
-            tensors.secondMoment = momentOf(graph, parameter, "keel.exp_avg_sq.");
-        } else if (options_.optimizer.momentum != 0) {
-            tensors.firstMoment = momentOf(graph, parameter, "keel.momentum_buffer.");
+        return updates;
+    }
+
+    std::vector<Update> updatesOfShares(Graph& graph, const std::vector<Value>& gradients) {
+        for (const TrainableWeight& parameter : parameters_) {
+            for (const std::string& prefix : momentPrefixes_) recordMoment(parameter, prefix);
         }
-        return tensors;
+        std::vector<Update> updates;
+        for (const Value& gradient : gradients) {
+            const auto declare = [&, bucket = updates.size()](const std::string& prefix) {
+                return twinOf(graph, nameOfShare(prefix, bucket), DType::F32, gradient.shape(), {});
+            };
+            addMoments(updates.emplace_back(Update{gradient, declare("")}), declare);
+        }
+        return updates;
     }
 
     void update(Graph& graph, const Value& loss, const std::vector<Value>& gradients) {
-        std::vector<Update> updates;
-        updates.reserve(gradients.size());
-        for (std::size_t i = 0; i < gradients.size(); ++i) {
-            updates.push_back(updateOf(graph, parameters_[i], gradients[i]));
-        }
+        const std::vector<Update> updates =
+            isAlone() ? updatesOfParameters(graph, gradients) : updatesOfShares(graph, gradients);
         std::vector<Statistic> statistics;
         statistics.reserve(statistics_.size());
         for (const auto& [name, value, stored, isUpdated] : statistics_) {
@@ -232,9 +281,14 @@ private:
                                   twinOf(graph, "keel.saved." + name, value.type(), value.shape(), stored)});
         }
 
-        const Value outcome =
-            addOutcome(options_.optimizer, updates, loss, settingsOf(graph), graph.state(updatesName, DType::I64, {1}));
-        addUpdate(options_.optimizer, updates, outcome);
+        const Value outcome = addOutcome(options_.optimizer, gradients, loss, settingsOf(graph),
+                                         graph.state(updatesName, DType::I64, {1}));
+        if (isAlone()) {
+            addUpdate(options_.optimizer, updates, outcome);
+        } else {
+            updateShares(options_.optimizer, buckets_, updates, outcome);
+            averageStatistics(graph, statistics_);
+        }
         if (!statistics.empty()) addSettlement(statistics, outcome);
         graph.output(outcomeName, outcome);
     }
@@ -244,9 +298,10 @@ private:
                                 .optimizer = optimizerWeightBytes_ + roomFor(DType::I64, {1}),
                                 .whole = whole};
         for (const TrainableWeight& parameter : parameters_) {
-            parts.gradients += roomFor(DType::F32, parameter.value.shape());
+            if (isAlone()) parts.gradients += roomFor(DType::F32, parameter.value.shape());
             parts.parameters += parameter.value.shape().elements();
         }
+        for (const Bucket& bucket : buckets_) parts.gradients += roomFor(DType::F32, {bucket.shareSize()});
         // Among the activations, two weights may have one gradient between them.
         if (!options_.accumulates) parts.gradients = std::min(parts.gradients, whole.activations);
         parts.activations = whole.total() - parts.weights - parts.gradients - parts.optimizer;
@@ -256,7 +311,10 @@ private:
 
     const DeviceSpec& target_;
     const TrainerOptions& options_;
+    const std::vector<std::string> momentPrefixes_ = momentPrefixesOf(options_.optimizer);
     std::vector<Graph> graphs_;
+    std::vector<Bucket> buckets_;
+    std::map<std::size_t, TensorShape> sumShapes_;  ///< Of the gradients that accumulate.
     std::vector<TrainableWeight> parameters_;
     std::vector<KeptTensor> statistics_;            ///< Those that the forward pass updates.
     std::map<std::string, WeightOptions> layouts_;  ///< Of the loss's own weights.

@@ -13,6 +13,7 @@ module;
 module Keel.Training:TrainingPlan;
 
 import Keel.Graph;
+import :Bucket;
 import :Trainer;
 
 namespace keel {
@@ -42,7 +43,9 @@ struct TrainingPlan {
     std::optional<std::size_t> updateGraph;
     std::optional<std::size_t> validationGraph;
     StoredWeightsByName stored;
-    std::vector<std::string> states;  ///< Those that last from step to step. The first graph has them all.
+    std::vector<std::string> states;          ///< Those that last from step to step. The first graph has them all.
+    std::vector<std::string> momentPrefixes;  ///< Of their stored names.
+    std::vector<Bucket> buckets;              ///< None on a lone rank.
 };
 
 TrainingPlan planTraining(const DeviceSpec& target, const LossBuilder& loss, const TrainerOptions& options);

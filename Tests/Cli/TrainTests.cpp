@@ -7,9 +7,12 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <random>
 #include <string>
@@ -52,9 +55,36 @@ struct Job {
             std::this_thread::sleep_for(std::chrono::milliseconds{1});
     }
 
+    /// As two ranks under mpiexec.
+    Outcome launch(const Words& arguments, const std::function<void(pid_t)>& meanwhile = {}) const {
+        const Words launcher{"mpiexec",
+                             "-n",
+                             "2",
+                             "sh",
+                             "-c",
+                             R"(echo $$ > "$0${PMI_RANK:-$OMPI_COMM_WORLD_RANK}"; exec "$@")",
+                             folder / "rank",
+                             std::filesystem::read_symlink("/proc/self/exe").replace_filename("keel")};
+        Outcome outcome =
+            runProgram("/usr/bin/env", launcher + arguments + Words{"--device", "cpu", "--json"}, {}, meanwhile);
+        if (outcome.status == 127) SKIP("there is no mpiexec");
+        return outcome;
+    }
+
+    void signalRank(int rank, int signal) const {
+        const std::filesystem::path file = folder / ("rank" + std::to_string(rank));
+        if (exists(file)) kill(std::stoi(readFile(file)), signal);
+    }
+
     TemporaryFolder folder;
     std::filesystem::path data = folder / "data.jsonl";
 };
+
+void checkSameLosses(const json& found, const json& expected) {
+    REQUIRE(found["losses"].size() == expected["losses"].size());
+    for (std::size_t step = 0; step < found["losses"].size(); ++step)
+        CHECK(std::abs(found["losses"][step].get<double>() - expected["losses"][step].get<double>()) < 1e-3);
+}
 
 }  // namespace
 
@@ -100,6 +130,12 @@ TEST_CASE("keel footprint --train needs only config.json, and fits a budget", "[
     CHECK_THAT(runProgram("keel", plan + Words{"--budget", "300MiB"}).messages,
                ContainsSubstring("no training step fits in 300") && ContainsSubstring("is left for the driver"));
     CHECK(runProgram("keel", {"footprint", folder.path(), "--lora", "4"}).status == 2);
+
+    writeFile(folder / "config.json", R"({"model_type": "gpt2", "n_embd": 2400})");
+    const Words onSmallCards{"footprint", folder.path(), "--train", "--target", "12GiB", "--chunk", "64", "--ranks"};
+    const json fewest = resultOf(onSmallCards + Words{"fewest"});
+    CHECK(fewest["fits"] == true);
+    CHECK(resultOf(onSmallCards + Words{std::to_string(fewest["rankCount"].get<int>() - 1)})["fits"] == false);
 }
 
 TEST_CASE("keel train names every bad line, and makes nothing", "[cli][training]") {
@@ -196,4 +232,48 @@ TEST_CASE("A run that is killed at random moments always resumes, to the same by
     }
     resultOf(job.train("tuned", options));
     CHECK((contentsOf(job.folder / "tuned") == contentsOf(job.folder / "whole")));
+}
+
+TEST_CASE("keel train gives one rank's losses on two, in one process and under mpiexec", "[cli][training][ranks]") {
+    const Job job;
+    const Words sizes{"--threads", "1", "--weights", "fp32", "--chunk", "24"};
+    const Words options = sizes + Words{"--steps", "3"};
+    const json together = resultOf(job.train("together", options + Words{"--device", "cpu,cpu"}));
+    checkSameLosses(together, resultOf(job.train("alone", options + Words{"--device", "cpu", "--accumulate", "2"})));
+    const json planned =
+        resultOf(Words{"footprint", tinyModel(), "--train", "--device", "cpu", "--ranks", "2"} + sizes);
+    REQUIRE(together["ranks"].size() == 2);
+    for (const json& rank : together["ranks"]) {
+        CHECK(rank["plannedBytes"] == planned["total"]);
+        CHECK(rank["allocatedBytes"] == planned["total"]);
+    }
+
+    const Outcome launched = job.launch(job.train("launched", options));
+    INFO(launched.messages);
+    REQUIRE(launched.status == 0);
+    CHECK(json::parse(launched.output)["ranks"] == together["ranks"]);
+    CHECK(launched.messages.find("12 examples") == launched.messages.rfind("12 examples"));
+    CHECK((contentsOf(job.folder / "launched") == contentsOf(job.folder / "together")));
+}
+
+TEST_CASE("A run resumes on three ranks after one of two was stopped or killed", "[cli][training][ranks]") {
+    const Job job;
+    const int signal = GENERATE(SIGINT, SIGKILL);
+    const Words options{"--threads", "1",  "--weights",  "fp32",     "--lora",  "2",
+                        "--chunk",   "16", "--schedule", "constant", "--resume"};
+    const Words saving{"--steps", "5000", "--rank-timeout", "20", "--save-every", signal == SIGKILL ? "1" : "5000"};
+    const Outcome stopped = job.launch(job.train("tuned", options + saving), [&](pid_t) {
+        job.awaitSteps("tuned", 3);
+        job.signalRank(1, signal);
+    });
+    INFO(stopped.messages);
+    REQUIRE(stopped.status != 0);
+    const std::int64_t saved = TrainingCheckpoint{job.folder / "tuned/training.checkpoint"}.steps();
+    CHECK(saved >= 2);
+    if (signal == SIGINT)
+        CHECK_THAT(stopped.messages, ContainsSubstring("stopped after step " + std::to_string(saved)));
+
+    const Words rest = options + Words{"--steps", std::to_string(saved + 2), "--device"};
+    checkSameLosses(resultOf(job.train("tuned", rest + Words{"cpu,cpu,cpu"})),
+                    resultOf(job.train("whole", rest + Words{"cpu", "--accumulate", "2"})));
 }

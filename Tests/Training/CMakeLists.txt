@@ -1,4 +1,5 @@
-target_sources(keel-tests PRIVATE CheckpointTests.cpp ConvolutionalTests.cpp OptimizerTests.cpp SweepTests.cpp TrainerTests.cpp)
+target_sources(keel-tests PRIVATE
+    CheckpointTests.cpp ConvolutionalTests.cpp DataParallelTests.cpp OptimizerTests.cpp SweepTests.cpp TrainerTests.cpp)
 
 if(KEEL_BUILD_PROGRAMS)
     target_sources(keel-tests PRIVATE ImageFolderTests.cpp)

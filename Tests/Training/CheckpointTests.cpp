@@ -161,7 +161,7 @@ TEST_CASE("A damaged or newer checkpoint is refused by name", "[training]") {
     const auto replaced = [&](std::string_view from, std::string_view to) {
         return std::string{intact}.replace(intact.find(from), from.size(), to);
     };
-    CHECK_REFUSED(open(replaced(R"("version": 1)", R"("version": 3)")), std::runtime_error, "checkpoint of version 3");
+    CHECK_REFUSED(open(replaced(R"("version": 1)", R"("version": 4)")), std::runtime_error, "checkpoint of version 4");
     CHECK_REFUSED(open(replaced(R"("steps": 6)", R"("steps": 7)")), std::runtime_error, "is damaged");
     CHECK_REFUSED(open(replaced("[3,12]", "[12,3]")), std::runtime_error, "is damaged");
     CHECK_REFUSED(open(readFile(Regression{}.file.origin())), std::runtime_error, "is not a training checkpoint");
@@ -225,6 +225,27 @@ TEST_CASE("Every byte of the frozen weights counts for a resume", "[training]") 
     CHECK_NOTHROW(Trainer{context, loss, baseWithOneAt(count - 1), options, checkpoint});
     CHECK_REFUSED((Trainer{context, loss, baseWithOneAt(count - 2), options, checkpoint}), std::runtime_error,
                   "left frozen are not this run's");
+}
+
+TEST_CASE("Over a quantized folder, checkpoints of versions 2 and 3 resume, on those weights alone", "[training]") {
+    const auto context = contextOn(Cpu::id);
+    const std::filesystem::path folder = sourcePath("Tests/Data/Quantized/awq");
+    const std::string version = GENERATE("2", "3");
+    const TrainingCheckpoint checkpoint{sourcePath("Tests/Data/Training/quantized-v" + version + ".safetensors")};
+    const auto resume = [&](const WeightSource& weights) {
+        const ModelTrainerOptions options{.chunk = 16, .loraRank = 1, .loraLayers = {"k_proj"}};
+        return ModelTrainer{*context, ModelConfig::read(folder), weights, options, checkpoint}.trainer().steps();
+    };
+    HostWeights weights{SafeTensors{folder}};
+    CHECK(resume(weights) == 1);
+
+    const std::string name = "model.layers.0.mlp.up_proj.scales";
+    const auto [type, shape, byteFormat] = weights.describe(name);
+    Numbers scales = valuesOf(weights, name);
+    scales.back() *= 2;
+    weights.remove(name);
+    weights.add(name, type, shape, scales);
+    CHECK_REFUSED(resume(weights), std::runtime_error, "left frozen are not this run's");
 }
 
 TEST_CASE("A trainer never replaces a file of the weights that it began with", "[training]") {

@@ -1,4 +1,5 @@
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <filesystem>
 #include <map>
 #include <random>
@@ -34,7 +35,8 @@ std::string stripes(int kind, std::mt19937& random) {
 
 }  // namespace
 
-TEST_CASE("The sample learns from a folder of image files", "[training][convolution]") {
+TEST_CASE("The sample learns from a folder of image files, alone and on two ranks", "[training][convolution]") {
+    const char* const devices = GENERATE("", "cpu,cpu");
     const TemporaryFolder folder;
     std::mt19937 random{1};
     for (const auto& [part, count] : std::map<std::string, int>{{"training", 64}, {"validation", 20}}) {
@@ -44,8 +46,8 @@ TEST_CASE("The sample learns from a folder of image files", "[training][convolut
             for (int i = 0; i < count; ++i) writeFile(path / (std::to_string(i) + ".bmp"), stripes(kind, random));
         }
     }
-    const Outcome outcome =
-        runProgram("sample-train-images", {folder / "training", folder / "validation", folder / "cnn.safetensors"});
+    const Outcome outcome = runProgram(
+        "sample-train-images", {folder / "training", folder / "validation", folder / "cnn.safetensors", devices});
     INFO(outcome.output << outcome.messages);
     REQUIRE(outcome.status == 0);
 

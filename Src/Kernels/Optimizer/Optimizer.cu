@@ -113,6 +113,19 @@ __global__ void __launch_bounds__(threads) settleKernel(const __grid_constant__ 
     for (std::int64_t i = first + threadIdx.x; i < first + count; i += threads) to[i] = from[i];
 }
 
+__global__ void __launch_bounds__(threads) transferKernel(const __grid_constant__ TransferProblem p) {
+    pdlWaitAndTrigger();
+    const auto [tensor, first, count] = p.group.piece(blockIdx.x);
+    const std::uint8_t* const from = tensor.from + first;
+    std::uint8_t* const to = tensor.to + first;
+    const auto thread = static_cast<int>(threadIdx.x);
+    constexpr int packBytes = sizeof(uint4);
+#pragma unroll 2
+    for (int i = thread; i < count / packBytes; i += threads)
+        reinterpret_cast<uint4*>(to)[i] = reinterpret_cast<const uint4*>(from)[i];
+    if (const int last = count / packBytes * packBytes + thread; last < count) to[last] = from[last];
+}
+
 }  // namespace
 
 void launch(const CudaQueue& queue, const AccumulateProblem& p) {
@@ -134,6 +147,10 @@ void launch(const CudaQueue& queue, const UpdateProblem& p) {
 
 void launch(const CudaQueue& queue, const SettleProblem& p) {
     launchKernel(queue, settleKernel, {.blocks = p.group.pieces(), .threads = threads, .feedsEarlyReads = true}, p);
+}
+
+void launch(const CudaQueue& queue, const TransferProblem& p) {
+    launchKernel(queue, transferKernel, {.blocks = p.group.pieces(), .threads = threads, .feedsEarlyReads = true}, p);
 }
 
 }  // namespace keel::kernels

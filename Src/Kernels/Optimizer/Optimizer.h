@@ -94,6 +94,7 @@ struct UpdateRule {
     double epsilon = 0;
     double weightDecay = 0;
     double clipNorm = INFINITY;
+    int ranks = 1;  ///< The loss and the gradients are sums over these, and a step takes their means.
 };
 
 /// Finds the outcome, and counts the step unless it is skipped.
@@ -107,13 +108,15 @@ struct OutcomeProblem {
     StepOutcome* outcome = nullptr;
 
     KEEL_HOST_DEVICE void finish(double sumOfSquares) const {
-        const double norm = sqrt(sumOfSquares);
+        const double norm = sqrt(sumOfSquares) / rule.ranks;
         const double rate = settings->learningRate;
-        StepOutcome found{.learningRate = rate, .loss = *loss, .gradientNorm = static_cast<float>(norm)};
+        StepOutcome found{.learningRate = rate,
+                          .loss = *loss / static_cast<float>(rule.ranks),
+                          .gradientNorm = static_cast<float>(norm)};
         found.skipped = !std::isfinite(found.loss) || !std::isfinite(found.gradientNorm);
         if (!found.skipped) {
             const auto count = static_cast<double>(++*updates);
-            found.gradientScale = static_cast<float>(fmin(rule.clipNorm / (norm + 1e-6), 1.0));
+            found.gradientScale = static_cast<float>(fmin(rule.clipNorm / (norm + 1e-6), 1.0) / rule.ranks);
             found.stepSize = static_cast<float>(rule.isAdamW ? rate / (1 - pow(rule.beta1, count)) : rate);
             found.secondCorrection = static_cast<float>(sqrt(1 - pow(rule.beta2, count)));
             found.decay = static_cast<float>(rate * rule.weightDecay);
@@ -178,16 +181,29 @@ struct SettleProblem {
     const StepOutcome* outcome = nullptr;
 };
 
+/// Copies bytes into a bucket or out of one.
+struct TransferProblem {
+    struct Tensor {
+        std::int64_t count = 0;
+        const std::uint8_t* from = nullptr;
+        std::uint8_t* to = nullptr;
+    };
+
+    TensorGroup<Tensor> group;
+};
+
 void launch(const CudaQueue& queue, const AccumulateProblem& problem);
 void launch(const CudaQueue& queue, const SquaresProblem& problem);
 void launch(const CudaQueue& queue, const OutcomeProblem& problem);
 void launch(const CudaQueue& queue, const UpdateProblem& problem);
 void launch(const CudaQueue& queue, const SettleProblem& problem);
+void launch(const CudaQueue& queue, const TransferProblem& problem);
 
 void launch(ThreadPool& threads, const AccumulateProblem& problem);
 void launch(ThreadPool& threads, const SquaresProblem& problem);
 void launch(ThreadPool& threads, const OutcomeProblem& problem);
 void launch(ThreadPool& threads, const UpdateProblem& problem);
 void launch(ThreadPool& threads, const SettleProblem& problem);
+void launch(ThreadPool& threads, const TransferProblem& problem);
 
 }  // namespace keel::kernels

@@ -104,4 +104,11 @@ void keel::kernels::launch(ThreadPool& /*threads*/, const SettleProblem& problem
         problem.outcome->skipped ? std::copy_n(saved, count, present) : std::copy_n(present, count, saved);
     }
 }
+
+void keel::kernels::launch(ThreadPool& threads, const TransferProblem& problem) {
+    threads.forRows(problem.group.pieces(), problem.group.pieceElements / 4, [&](std::int64_t index) {
+        const auto [tensor, first, count] = problem.group.piece(static_cast<int>(index));
+        std::copy_n(tensor.from + first, count, tensor.to + first);
+    });
+}
 #endif
