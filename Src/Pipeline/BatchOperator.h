@@ -24,11 +24,16 @@ struct Workspace {
 
     std::span<const TensorListView> argumentInputs;  ///< On the host. A SampleArgument reads them.
     std::size_t batchSize = 0;
-    /// How many samples came before this batch. What an operator reads or draws should follow from this and the seed
-    /// alone, for then it has no state that a checkpoint or a failed batch could disturb.
-    std::uint64_t firstSample = 0;
+    std::uint64_t firstSample = 0;  ///< How many samples came before this batch.
     std::uint64_t seed = 0;
+    /// Each sample's place in the whole batch. In a conditional's branch an operator gets only some, and never none.
+    std::span<const std::size_t> places;
 
+    /// A sample's number among all of the pipeline's. What an operator reads or draws should follow from this and the
+    /// seed alone, for then it has no state that a checkpoint or a failed batch could disturb.
+    std::uint64_t numberOf(std::size_t sample) const noexcept {
+        return firstSample + (places.empty() ? sample : places[sample]);
+    }
     CUstream_st* stream() const noexcept { return kernel.gpu.stream; }
     Scratchpad& scratchpad() const noexcept { return *kernel.scratchpad; }
 };

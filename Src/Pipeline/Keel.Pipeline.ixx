@@ -22,6 +22,7 @@ using keel::Backend;
 using keel::BatchDeclaration;
 using keel::BatchOperator;
 using keel::Edge;
+using keel::InputPlace;
 using keel::LastingAllocator;
 using keel::makeOperator;
 using keel::OperatorArguments;

@@ -109,6 +109,13 @@ struct Parameter {
     Source source = Fixed;
 };
 
+/// Where an operator wants an input.
+enum class InputPlace : std::uint8_t {
+    WithOperator,  ///< On the GPU for an operator there, and otherwise on the host.
+    Host,
+    Anywhere,  ///< It reads no elements, so they are never copied for it.
+};
+
 /// A kind of operator. A pipeline refuses, by name, whatever this does not allow.
 struct OperatorType {
     struct Count {
@@ -125,6 +132,11 @@ struct OperatorType {
     Count inputs;
     Count outputs;
     std::vector<Backend> backends{Backend::Cpu, Backend::Gpu};
+    std::vector<InputPlace> inputPlaces;  ///< For its first inputs. The rest are with the operator.
+
+    InputPlace placeOf(std::size_t input) const noexcept {
+        return input < inputPlaces.size() ? inputPlaces[input] : InputPlace::WithOperator;
+    }
 };
 
 /// The `make` of an operator that is constructed from its set-up.

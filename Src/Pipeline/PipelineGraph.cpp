@@ -29,7 +29,12 @@ std::vector<Edge> PipelineGraph::addWithOutputs(std::size_t count, std::string t
     } else if (std::ranges::any_of(spec.inputs, &Edge::onGpu)) {
         spec.backend = Backend::Gpu;
     }
-    for (Edge& input : spec.inputs) input.onGpu = spec.backend == Backend::Gpu;
+    const OperatorType* const known = pipeline::findType(*this, spec.type);
+    for (std::size_t i = 0; i < spec.inputs.size(); ++i) {
+        const InputPlace place = known != nullptr ? known->placeOf(i) : InputPlace::WithOperator;
+        if (place != InputPlace::Anywhere)
+            spec.inputs[i].onGpu = place != InputPlace::Host && spec.backend == Backend::Gpu;
+    }
     spec.arguments = std::move(arguments);
     for (std::size_t i = 0; i < count; ++i) {
         spec.outputs.push_back(

@@ -7,7 +7,7 @@
 namespace keel {
 
 /// Rises with every change to the layout of the types that a plugin and its host exchange.
-inline constexpr int pluginVersion = 1;
+inline constexpr int pluginVersion = 2;
 
 /// What a plugin's one exported function, `keelPlugin`, points to. The version stays first in every release.
 struct PluginEntry {

@@ -23,8 +23,10 @@ const std::vector<OperatorType>& builtInTypes() {
                                                       {"no_copy", Parameter::Flag},
                                                       {"blocking", Parameter::Flag}},
                                        .inputs = {0, 0}}};
-        for (const auto family : {readerOperators, decoderOperators, resizeOperators, rearrangeOperators,
-                                  arithmeticOperators, normalizeOperators, randomOperators}) {
+        for (const auto family :
+             {readerOperators, decoderOperators, resizeOperators, warpOperators, colourSpaceOperators,
+              rearrangeOperators, arithmeticOperators, normalizeOperators, randomOperators, shapeOperators,
+              conditionalOperators, reduceOperators, augmentOperators, transformOperators}) {
             for (OperatorType& type : family()) all.push_back(std::move(type));
         }
         return all;

@@ -28,6 +28,7 @@ using nlohmann::json;
 /// The largest difference from DALI's CPU that each output may have.
 std::map<std::string, std::vector<double>> boundsOfCases() {
     constexpr double normalizedLevel = 0.018;  // One grey level, over ImageNet's smallest deviation.
+    constexpr double unitLevel = 0.0045;       // One, over 255, and the rounding of fp16.
     return {{"cmn_mirror", {0, 0}},
             {"coin_flip", {0, 0}},
             {"crop_flip_transpose_pad", {0, 0, 0, 0, 0}},
@@ -35,8 +36,16 @@ std::map<std::string, std::vector<double>> boundsOfCases() {
             {"file_reader", {0, 0}},
             {"imagenet_eval", {normalizedLevel}},
             {"normalize_arithmetic", {1e-6, 0, 0, 0, 0, 0}},
+            {"paste_letterbox", {unitLevel, 0}},
+            {"peek_shape", {1, 0}},
             {"resize_filters", {1, 1, 1, 1, 0, 1e-4}},
-            {"source_cast", {0, 0, 0, 0, 0}}};
+            {"rotate_tall", {0, unitLevel, 0}},
+            {"shapes_ratio", {1, 0, 0}},
+            {"slice_window", {0, normalizedLevel}},
+            {"source_cast", {0, 0, 0, 0, 0}},
+            {"stack_region", {0, 0, unitLevel}},
+            {"subscript_mask", {0, 0}},
+            {"warp_letterbox", {0, 1}}};
 }
 
 /// A reader's paths start at the working directory.

@@ -2,6 +2,7 @@ target_sources(keel-tests PRIVATE Batches.cpp)
 target_sources(keel-tests PRIVATE FILE_SET CXX_MODULES BASE_DIRS ${PROJECT_SOURCE_DIR}/Tests FILES Batches.ixx)
 
 add_subdirectory(Arithmetic)
+add_subdirectory(Augment)
 add_subdirectory(Decoder)
 add_subdirectory(Execution)
 add_subdirectory(Extensions)

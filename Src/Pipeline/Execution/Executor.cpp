@@ -20,6 +20,7 @@ module;
 
 #include "Common/Format.h"
 #include "Common/StartThread.h"
+#include "Pipeline/Execution/Batch.h"
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Execution/Streams.h"
 #include "Pipeline/Limits.h"

@@ -9,9 +9,9 @@ module;
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "Pipeline/Execution/Batch.h"
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Execution/Streams.h"
 
@@ -20,15 +20,6 @@ module Keel.Pipeline:Iteration;
 import Keel.Compute;
 
 namespace keel::pipeline {
-
-struct Batch {
-    TensorListView view;
-    std::shared_ptr<const std::vector<std::string>> origins;
-
-    std::string_view originOf(std::size_t sample) const {
-        return origins && sample < origins->size() ? std::string_view{(*origins)[sample]} : std::string_view{};
-    }
-};
 
 /// A batch that the caller has fed, and the buffer for a copy of it.
 struct FedBatch {
@@ -54,6 +45,7 @@ struct Iteration {
     std::uint64_t firstSample = 0;
     std::uint64_t seed = 0;
     std::size_t batchSize = 0;  ///< Zero until it has its inputs.
+    Places places;              ///< All of them.
 
     std::vector<Batch> batches;                              ///< For each of the program's values.
     std::map<std::size_t, std::shared_ptr<FedBatch>> feeds;  ///< By value.

@@ -16,6 +16,7 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
+#include "Pipeline/Execution/Batch.h"
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Execution/Streams.h"
 

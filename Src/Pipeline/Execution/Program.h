@@ -13,12 +13,15 @@ enum class StageKind : std::uint8_t { Host, Device };
 
 /// A graph that has been checked, with its names resolved and its copies between host and GPU added.
 struct Program {
+    enum class Role : std::uint8_t { Plain, Split, Merge };
+
     struct Node {
         OperatorSpec spec;
         OperatorType type;
         StageKind stage = StageKind::Host;
         std::size_t index = 0;  ///< Among the graph's operators.
         bool isTransfer = false;
+        Role role = Role::Plain;
         std::vector<std::size_t> inputs;
         std::vector<std::size_t> argumentInputs;
         std::vector<std::size_t> outputs;
@@ -32,6 +35,9 @@ struct Program {
         MemoryKind memory = MemoryKind::Host;
         bool crossesStages = false;
         bool isOutput = false;
+        int nesting = 0;  ///< How many conditionals it is inside.
+
+        bool staysInStage() const { return !crossesStages && !isOutput; }
     };
 
     /// Throws std::invalid_argument, naming the operator and the cause.

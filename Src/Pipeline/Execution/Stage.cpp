@@ -16,10 +16,12 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
+#include "Pipeline/Execution/Batch.h"
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Execution/Streams.h"
 #include "Pipeline/Failures.h"
 #include "Pipeline/Operators/Draws.h"
+#include "Pipeline/Operators/ViewOperator.h"
 #include "Pipeline/Schema.h"
 
 module Keel.Pipeline;
@@ -36,21 +38,17 @@ std::vector<TensorListView> viewsOf(const std::vector<std::size_t>& values, cons
     return views;
 }
 
-Batch firstWithOrigins(const Program::Node& node, const Iteration& iteration) {
-    for (const std::size_t value : node.inputs) {
-        if (iteration.batches[value].origins) return {.origins = iteration.batches[value].origins};
-    }
-    return {};
-}
-
 /// Throws the present exception again, with the operator and the sample named.
 [[noreturn]] void blame(const Program::Node& node, const Iteration& iteration) try {
     throw;
 } catch (const SampleError& error) {
-    const std::string origin{firstWithOrigins(node, iteration).originOf(error.sample())};
-    throw BatchError(formatted("{}, sample {}{}: {}", describe(node.spec), error.sample(),
+    const Batch samples = samplesFor(node, iteration.batches, iteration.places);
+    const std::size_t place =
+        error.sample() < samples.places->size() ? (*samples.places)[error.sample()] : error.sample();
+    const std::string origin{samples.originOf(place)};
+    throw BatchError(formatted("{}, sample {}{}: {}", describe(node.spec), place,
                                origin.empty() ? "" : " from '" + origin + "'", error.what()),
-                     error.sample());
+                     place);
 } catch (const std::bad_alloc&) {
     throw;
 } catch (const std::exception& error) {
@@ -71,16 +69,50 @@ std::size_t lentBytes(const ScratchPool& pool) {
 Stage::Stage(const Program& program, StageKind kind, StageContexts contexts, std::deque<Storage>& storages,
              RingSizes rings, const PipelineOptions& options)
     : contexts_(contexts), storages_(storages), savesStates_(options.checkpoints) {
+    if (contexts.gpu != nullptr) {
+        branchMemory_.emplace(*contexts.gpu, MemoryKind::Device, options.deviceBytesCap.has_value());
+    } else if (contexts.cpu != nullptr) {
+        branchMemory_.emplace(*contexts.cpu, MemoryKind::Host, options.hostBytesCap.has_value());
+    }
     for (const Program::Node& node : program.nodes) {
         if (node.stage != kind) continue;
         Step& step = steps_.emplace_back();
         step.node = &node;
         if (node.isInput()) continue;
+        makeOperator(step, options.batchSize);
+        step.viewer = dynamic_cast<const ViewOperator*>(step.batchOperator.get());
+        if (step.viewer != nullptr && !step.viewer->keepsAlignment()) step.viewer = nullptr;
         for (const std::size_t output : node.outputs) {
             const Program::Value& value = program.values[output];
-            step.rings.emplace_back(value.isOutput ? rings.outputs : value.crossesStages ? rings.crossing : 1);
+            if (!value.staysInStage()) step.viewer = nullptr;
+            const bool isShared = value.nesting > 0 && value.staysInStage() && value.memory == branchMemory_->kind();
+            step.rings.emplace_back(isShared              ? 0
+                                    : value.isOutput      ? rings.outputs
+                                    : value.crossesStages ? rings.crossing
+                                                          : 1);
         }
-        makeOperator(step, options.batchSize);
+    }
+    findLastReaders(program.values.size());
+}
+
+void Stage::findLastReaders(std::size_t values) {
+    std::vector<std::size_t> lastReaders(values);
+    for (std::size_t index = steps_.size(); index-- > 0;) {
+        const Step& step = steps_[index];
+        std::size_t lastOfInputs = index;
+        for (std::size_t i = 0; i < step.rings.size(); ++i) {
+            const std::size_t value = step.node->outputs[i];
+            const std::size_t last = std::max(index, lastReaders[value]);
+            if (step.viewer != nullptr) {
+                lastOfInputs = std::max(lastOfInputs, last);  // Whatever reads a view reads what it shows.
+            } else if (step.rings[i].empty()) {
+                steps_[last].lastToRead.push_back(value);
+            }
+        }
+        for (const std::size_t value : step.node->inputs)
+            lastReaders[value] = std::max(lastReaders[value], lastOfInputs);
+        for (const std::size_t value : step.node->argumentInputs)
+            lastReaders[value] = std::max(lastReaders[value], index);
     }
 }
 
@@ -112,6 +144,8 @@ void Stage::makeOperator(Step& step, std::size_t maxBatchSize) try {
 void Stage::run(Iteration& iteration, std::span<const StreamMark> readers) noexcept {
     iteration.attempt([&] {
         for (const StreamMark& reader : readers) follow(reader);
+        if (!iteration.places) iteration.places = everyPlace(iteration.batchSize);
+        if (branchMemory_) branchMemory_->beginBatch();
         for (Step& step : steps_) {
             if (!iteration.failure) runStep(step, iteration);
         }
@@ -132,13 +166,18 @@ void Stage::runStep(Step& step, Iteration& iteration) try {
     if (node.isInput()) {
         const FedBatch& fed = *iteration.feeds.at(node.outputs.front());
         if (fed.arrived) follow(*fed.arrived);
-        iteration.batches[node.outputs.front()] = fed.batch;
+        iteration.batches[node.outputs.front()] = {fed.batch.view, fed.batch.origins, iteration.places};
         return;
     }
-    IExecutionContext& context = contextOf(node);
-    DynamicScratchpad scratchpad{context};
-    context.enqueue(node.spec.name.c_str(), [&] { runOperator(step, iteration, scratchpad); });
-    raiseTo(step.scratchBytes, lentBytes(*context.getScratchPool()));
+    const Batch samples = samplesFor(node, iteration.batches, iteration.places);
+    routeSamples(node, samples, iteration.batches);
+    if (!samples.places->empty()) {
+        IExecutionContext& context = contextOf(node);
+        DynamicScratchpad scratchpad{context};
+        context.enqueue(node.spec.name.c_str(), [&] { runOperator(step, iteration, samples.places, scratchpad); });
+        raiseTo(step.scratchBytes, lentBytes(*context.getScratchPool()));
+    }
+    for (const std::size_t value : step.lastToRead) branchMemory_->takeBack(value);
 } catch (const OutOfMemory&) {
     giveBackMemory(iteration);
     blame(*step.node, iteration);
@@ -153,8 +192,10 @@ void Stage::giveBackMemory(Iteration& iteration) {
         context->synchronize();
         context->getScratchPool()->trim();
     }
+    if (branchMemory_) branchMemory_->free();
     for (Step& step : steps_) {
         for (std::size_t i = 0; i < step.rings.size(); ++i) {
+            if (step.rings[i].empty()) continue;
             storages_[step.node->outputs[i]].free(step.rings[i][iteration.number % step.rings[i].size()]);
         }
     }
@@ -177,18 +218,25 @@ void Stage::handOverOutputs(Iteration& iteration, const Program& program) {
     }
 }
 
-void Stage::runOperator(Step& step, Iteration& iteration, Scratchpad& scratchpad) {
+void Stage::runOperator(Step& step, Iteration& iteration, const Places& places, Scratchpad& scratchpad) {
     const Program::Node& node = *step.node;
     const std::vector<TensorListView> inputs = viewsOf(node.inputs, iteration);
     const std::vector<TensorListView> argumentInputs = viewsOf(node.argumentInputs, iteration);
     Workspace workspace{.inputs = inputs,
                         .kernel = contextOf(node).getKernelContext(scratchpad),
                         .argumentInputs = argumentInputs,
-                        .batchSize = iteration.batchSize,
+                        .batchSize = places->size(),
                         .firstSample = iteration.firstSample,
-                        .seed = step.ownSeed ? *step.ownSeed : Draws{iteration.seed, step.drawsOf}.next()};
+                        .seed = step.ownSeed ? *step.ownSeed : Draws{iteration.seed, step.drawsOf}.next(),
+                        .places = *places};
     if (node.spec.backend == Backend::Mixed && contexts_.cpu != nullptr) {
         workspace.kernel.cpu = contexts_.cpu->getKernelContext(scratchpad).cpu;
+    }
+
+    if (step.viewer != nullptr) {
+        std::vector<TensorListView> views = step.viewer->views(workspace);
+        for (std::size_t i = 0; i < views.size(); ++i) iteration.batches[node.outputs[i]].view = std::move(views[i]);
+        return;
     }
 
     std::vector<OutputDescription> described = step.batchOperator->setup(workspace);
@@ -196,21 +244,30 @@ void Stage::runOperator(Step& step, Iteration& iteration, Scratchpad& scratchpad
         throw std::logic_error(formatted("it described {} outputs, and has {}", described.size(), node.outputs.size()));
     }
     std::vector<std::string> ownOrigins = step.batchOperator->origins(workspace);
-    const auto origins = ownOrigins.empty() ? firstWithOrigins(node, iteration).origins
-                                            : std::make_shared<const std::vector<std::string>>(std::move(ownOrigins));
+    const Origins origins = ownOrigins.empty() ? nullptr : originsAt(places, std::move(ownOrigins));
     for (std::size_t i = 0; i < described.size(); ++i) {
-        if (described[i].shape.size() != iteration.batchSize) {
-            throw std::logic_error(
-                formatted("it described {} samples for a batch of {}", described[i].shape.size(), iteration.batchSize));
+        Batch& output = iteration.batches[node.outputs[i]];
+        if (described[i].shape.size() != output.places->size()) {
+            throw std::logic_error(formatted("it described {} samples for a batch of {}", described[i].shape.size(),
+                                             output.places->size()));
         }
-        Buffer& buffer = step.rings[i][iteration.number % step.rings[i].size()];
-        if (contexts_.gpu != nullptr && buffer.size() > 0 && bytesOf(described[i]) > buffer.size())
-            contexts_.gpu->synchronize();
-        iteration.batches[node.outputs[i]] = {storages_[node.outputs[i]].fit(buffer, std::move(described[i])), origins};
+        if (origins) output.origins = origins;
+        output.view = placeOutput(step, i, iteration, std::move(described[i]));
     }
     const std::vector<TensorListView> outputs = viewsOf(node.outputs, iteration);
     workspace.outputs = outputs;
     step.batchOperator->run(workspace);
+}
+
+TensorListView Stage::placeOutput(Step& step, std::size_t output, const Iteration& iteration,
+                                  OutputDescription described) {
+    const std::size_t value = step.node->outputs[output];
+    const std::size_t bytes = bytesOf(described);
+    std::vector<Buffer>& ring = step.rings[output];
+    if (ring.empty()) return storages_[value].place(branchMemory_->lend(value, bytes), std::move(described));
+    Buffer& buffer = ring[iteration.number % ring.size()];
+    if (contexts_.gpu != nullptr && buffer.size() > 0 && bytes > buffer.size()) contexts_.gpu->synchronize();
+    return storages_[value].fit(buffer, std::move(described));
 }
 
 void Stage::saveStates(std::map<std::string, std::string>& states) const {

@@ -12,12 +12,15 @@ module;
 #include <string>
 #include <vector>
 
+#include "Pipeline/Execution/Batch.h"
 #include "Pipeline/Execution/Program.h"
 #include "Pipeline/Execution/Streams.h"
+#include "Pipeline/Operators/ViewOperator.h"
 
 module Keel.Pipeline:Stage;
 
 import Keel.Compute;
+import :BranchMemory;
 import :Iteration;
 import :Pipeline;
 import :Storage;
@@ -65,23 +68,28 @@ private:
         std::uint64_t drawsOf = 0;
         std::atomic<std::size_t> lastingBytes{0};
         std::atomic<std::size_t> scratchBytes{0};
-        std::vector<std::vector<Buffer>> rings;
+        std::vector<std::vector<Buffer>> rings;  ///< An output in the branches' memory has an empty one.
         std::unique_ptr<BatchOperator> batchOperator;
+        const ViewOperator* viewer = nullptr;  ///< The operator, if its outputs need not be copies.
+        std::vector<std::size_t> lastToRead;   ///< The values in the branches' memory that nothing later needs.
     };
 
     const Step& stepOf(const Program::Node& node) const;
     IExecutionContext& contextOf(const Program::Node& node) const;
     void makeOperator(Step& step, std::size_t maxBatchSize);
+    void findLastReaders(std::size_t values);
     /// Puts the stage's next work after the mark.
     void follow(const StreamMark& mark) const;
     /// Where memory is short, what a failed batch took would otherwise starve those after it.
     void giveBackMemory(Iteration& iteration);
     void runStep(Step& step, Iteration& iteration);
-    void runOperator(Step& step, Iteration& iteration, Scratchpad& scratchpad);
+    void runOperator(Step& step, Iteration& iteration, const Places& places, Scratchpad& scratchpad);
+    TensorListView placeOutput(Step& step, std::size_t output, const Iteration& iteration, OutputDescription described);
 
     StageContexts contexts_;
     std::deque<Storage>& storages_;
     bool savesStates_;
+    std::optional<BranchMemory> branchMemory_;
     std::deque<Step> steps_;
 };
 

@@ -39,11 +39,15 @@ TensorListView Storage::fit(Buffer& buffer, OutputDescription description) {
         held_ += wanted;
         raiseTo(usualSize_, wanted);
     }
-    raiseTo(largestBatch_, bytes);
+    return place(buffer.data(), std::move(description));
+}
+
+TensorListView Storage::place(void* data, OutputDescription description) {
+    raiseTo(largestBatch_, bytesOf(description));
     std::int64_t elements = 0;
     for (const TensorShape& sample : description.shape) elements = std::max(elements, sample.elements());
     raiseTo(largestSample_, elements * sizeOf(description.type));
-    return {buffer.data(), description.type, std::move(description.shape), std::move(description.layout)};
+    return {data, description.type, std::move(description.shape), std::move(description.layout)};
 }
 
 }  // namespace keel::pipeline

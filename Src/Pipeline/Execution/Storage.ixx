@@ -22,6 +22,8 @@ public:
 
     /// Returns a view of this shape in the buffer. If that must grow, nothing may still be using it.
     TensorListView fit(Buffer& buffer, OutputDescription description);
+    /// The same in memory that is not this storage's to count.
+    TensorListView place(void* data, OutputDescription description);
     /// Stops counting a buffer, and leaves an empty one in its place.
     Buffer take(Buffer& buffer) noexcept;
     void free(Buffer& buffer) noexcept { take(buffer); }

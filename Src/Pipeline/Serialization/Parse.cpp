@@ -30,8 +30,12 @@ using wire::textOf;
 std::string presentNameOf(std::string_view type) {
     if (type == "FileReader") return "readers__File";
     if (type == "ImageDecoder") return "decoders__Image";
+    if (type == "ImageDecoderCrop") return "decoders__ImageCrop";
+    if (type == "ImageDecoderRandomCrop") return "decoders__ImageRandomCrop";
+    if (type == "ImageDecoderSlice") return "decoders__ImageSlice";
     if (type == "CoinFlip") return "random__CoinFlip";
     if (type == "Uniform") return "random__Uniform";
+    if (type == "NormalDistribution") return "random__Normal";
     return std::string{type};
 }
 

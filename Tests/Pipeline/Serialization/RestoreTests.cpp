@@ -138,7 +138,7 @@ TEST_CASE("A pipeline and its GPU twin have one fingerprint", "[pipeline][checkp
         CHECK(of("pipeline.pb") == of("pipeline_gpu.pb"));
         fingerprints.insert(of("pipeline.pb"));
     }
-    CHECK(fingerprints.size() == 9);
+    CHECK(fingerprints.size() == 17);
 }
 
 TEST_CASE("A fingerprint changes with all that changes the batches, and nothing else", "[pipeline][checkpoint]") {

@@ -62,7 +62,7 @@ TEST_CASE("All of DALI's cases survive being written again", "[pipeline][seriali
         checkRoundTrip(graph, options);
         ++cases;
     }
-    CHECK(cases == 20);
+    CHECK(cases == 36);
 }
 
 TEST_CASE("Every setting and every kind of value is written and read back", "[pipeline][serialization]") {

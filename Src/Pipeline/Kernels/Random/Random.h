@@ -14,6 +14,7 @@ struct Distribution {
         Coin,    ///< One with the probability `width`, or else zero.
         Range,   ///< From `low` to `low + width`, and no more than `highest`.
         Choice,  ///< One of `choices` of the problem's values, from `firstChoice` on.
+        Normal,  ///< With the mean `low` and the standard deviation `width`.
     };
 
     Kind kind = Coin;
@@ -24,7 +25,8 @@ struct Distribution {
     std::int64_t choices = 0;
 };
 
-/// Fills a batch. A sample's nth element follows from the nth draw of its sequence, on either device.
+/// Fills a batch. A sample's nth element follows from the nth draw, or pair of draws, of its sequence, on either
+/// device.
 struct RandomProblem {
     struct Sample {
         RandomSequence sequence;

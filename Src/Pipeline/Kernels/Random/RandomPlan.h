@@ -24,6 +24,11 @@ struct RandomSample {
         RandomSequence own = sequence;
         own.skip(element);
         const auto& [kind, low, width, highest, firstChoice, choices] = distribution;
+        if (kind == Distribution::Normal) {
+            own.skip(element);
+            const double radius = sqrt(-2 * log(1 - own.fraction()));  // Box-Muller.
+            return fma(radius * cos(6.283185307179586 * own.fraction()), width, low);
+        }
         if (kind == Distribution::Coin) return own.fraction() < width ? 1 : 0;
         if (kind == Distribution::Choice) return values[firstChoice + own.below(choices)];
         const double value = fma(own.fraction(), width, low);  // Fused on both devices, for the same bits.

@@ -1,9 +1,13 @@
 #include "Pipeline/Kernels/Random/Random.h"
 
+#include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <numeric>
 #include <stdexcept>
 
 #include "Common/Format.h"
+#include "Pipeline/Kernels/Batch/Elements.h"
 #include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/BuiltIn.h"
 #include "Pipeline/Operators/Draws.h"
@@ -13,6 +17,14 @@ namespace keel::pipeline {
 namespace {
 
 using kernels::Distribution;
+
+TensorShape shapeOf(const std::vector<double>& values) {
+    const std::vector<std::int64_t> extents = wholeNumbers("shape", values);
+    for (const std::int64_t extent : extents) {
+        if (extent < 0) OperatorSetup::refuse("shape", formatted("has {}; expected zero or more", extent));
+    }
+    return TensorShape{extents};
+}
 
 /// Fills samples that are scalars, or have the shape of an argument or of an input.
 class RandomOperator : public BatchOperator {
@@ -53,14 +65,6 @@ private:
     /// Appends whatever it chooses from to `values`.
     virtual Distribution distributionOf(const Workspace& workspace, std::size_t sample,
                                         std::vector<double>& values) const = 0;
-
-    static TensorShape shapeOf(const std::vector<double>& values) {
-        const std::vector<std::int64_t> extents = wholeNumbers("shape", values);
-        for (const std::int64_t extent : extents) {
-            if (extent < 0) OperatorSetup::refuse("shape", formatted("has {}; expected zero or more", extent));
-        }
-        return TensorShape{extents};
-    }
 
     DType type_;
     SampleArgument shape_;
@@ -136,6 +140,102 @@ private:
     SampleArgument values_;
 };
 
+class Normal final : public RandomOperator {
+public:
+    explicit Normal(const OperatorSetup& setup)
+        : RandomOperator(setup, DType::F32),
+          mean_(setup.perSample("mean", {0})),
+          deviation_(setup.perSample("stddev", {1})) {}
+
+private:
+    Distribution distributionOf(const Workspace& workspace, std::size_t sample, std::vector<double>&) const override {
+        return {Distribution::Normal, mean_.scalar(workspace, sample), deviation_.scalar(workspace, sample)};
+    }
+
+    SampleArgument mean_;
+    SampleArgument deviation_;
+};
+
+/// Draws rows of its input, or numbers below it if it is a scalar, evenly or with the probabilities `p`.
+class Choice final : public BatchOperator {
+public:
+    explicit Choice(const OperatorSetup& setup)
+        : probabilities_(setup.perSample("p")), shape_(setup.perSample("shape")) {
+        if (setup.has("_random_state")) OperatorSetup::refuse("_random_state", "is not supported");
+        if (shape_.isGiven() && setup.spec().inputs.size() > 1) {
+            OperatorSetup::refuse("shape", "cannot be given with a second input, which sets the shape");
+        }
+    }
+
+    std::vector<OutputDescription> setup(const Workspace& workspace) const override {
+        const TensorListView& input = workspace.inputs[0];
+        std::vector<TensorShape> shapes(workspace.batchSize);
+        forEachSample(workspace, [&](std::size_t i, int) {
+            const TensorShape drawn = drawnShape(workspace, i);
+            const std::span<const std::int64_t> given = input.shape()[i].extents();
+            std::vector<std::int64_t> extents(drawn.extents().begin(), drawn.extents().end());
+            if (!given.empty()) extents.insert(extents.end(), given.begin() + 1, given.end());
+            shapes[i] = TensorShape{extents};
+        });
+        return {{input.type(), std::move(shapes)}};
+    }
+
+    void run(const Workspace& workspace) override {
+        forEachSample(workspace, [&](std::size_t i, int) {
+            const TensorView input = workspace.inputs[0][i];
+            const TensorView output = workspace.outputs[0][i];
+            const std::int64_t choices = choicesIn(input);
+            const std::vector<double> sums = runningSums(workspace, i, choices);
+            const std::size_t rowBytes = input.bytes() / choices;
+            const std::int64_t count = output.bytes() == 0 ? 0 : drawnShape(workspace, i).elements();
+            Draws draws{workspace, i};
+            for (std::int64_t place = 0; place < count; ++place) {
+                const std::int64_t chosen =
+                    sums.empty() ? static_cast<std::int64_t>(draws.below(choices))
+                                 : std::ranges::upper_bound(sums, draws.fraction() * sums.back()) - sums.begin();
+                if (input.shape.rank() == 0) {
+                    kernels::storeAs(output.type, output.data, place, chosen);
+                } else {
+                    std::memcpy(output.as<std::byte>() + place * rowBytes, input.as<std::byte>() + chosen * rowBytes,
+                                rowBytes);
+                }
+            }
+        });
+    }
+
+private:
+    TensorShape drawnShape(const Workspace& workspace, std::size_t sample) const {
+        return workspace.inputs.size() > 1 ? workspace.inputs[1].shape()[sample]
+                                           : shapeOf(shape_.values(workspace, sample));
+    }
+
+    static std::int64_t choicesIn(const TensorView& input) {
+        if (input.shape.rank() == 0 && (isFloating(input.type) || input.type == DType::F64)) {
+            throw std::invalid_argument(formatted("a number of choices is an integer, found {}", toString(input.type)));
+        }
+        const std::int64_t choices =
+            input.shape.rank() > 0 ? input.shape[0] : kernels::loadAs<std::int64_t>(input.type, input.data, 0);
+        if (choices < 1)
+            throw std::invalid_argument(formatted("it needs something to choose from, found {} choices", choices));
+        return choices;
+    }
+
+    std::vector<double> runningSums(const Workspace& workspace, std::size_t sample, std::int64_t choices) const {
+        if (!probabilities_.isGiven()) return {};
+        std::vector<double> sums = probabilities_.values(workspace, sample);
+        if (std::ssize(sums) != choices)
+            OperatorSetup::refuse("p", formatted("has {} values for {} choices", sums.size(), choices));
+        const bool hasNegative = std::ranges::min(sums) < 0;
+        std::partial_sum(sums.begin(), sums.end(), sums.begin());
+        if (hasNegative || !(std::abs(sums.back() - 1) < 1e-3))
+            OperatorSetup::refuse("p", "needs probabilities that add up to 1");
+        return sums;
+    }
+
+    SampleArgument probabilities_;
+    SampleArgument shape_;
+};
+
 template <class Operator>
 OperatorType randomType(const std::string& name, std::vector<Parameter> parameters) {
     parameters.push_back({"shape", Parameter::Integers, Parameter::PerSample});
@@ -143,10 +243,23 @@ OperatorType randomType(const std::string& name, std::vector<Parameter> paramete
     return {.name = name, .make = makeOperator<Operator>, .parameters = std::move(parameters), .inputs = {0, 1}};
 }
 
+OperatorType choiceType() {
+    return {.name = "random__Choice",
+            .make = makeOperator<Choice>,
+            .parameters = {{"p", Parameter::Reals, Parameter::PerSample},
+                           {"shape", Parameter::Integers, Parameter::PerSample}},
+            .inputs = {1, 2},
+            .backends = {Backend::Cpu},
+            .inputPlaces = {InputPlace::WithOperator, InputPlace::Anywhere}};
+}
+
 }  // namespace
 
 std::vector<OperatorType> randomOperators() {
     return {randomType<CoinFlip>("random__CoinFlip", {{"probability", Parameter::Real, Parameter::PerSample}}),
+            randomType<Normal>("random__Normal", {{"mean", Parameter::Real, Parameter::PerSample},
+                                                  {"stddev", Parameter::Real, Parameter::PerSample}}),
+            choiceType(),
             randomType<Uniform>("random__Uniform", {{"range", Parameter::Reals, Parameter::PerSample},
                                                     {"values", Parameter::Reals, Parameter::PerSample}})};
 }

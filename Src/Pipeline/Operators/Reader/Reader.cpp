@@ -35,6 +35,14 @@ std::int64_t sizeOfFile(const fs::path& path) {
     return static_cast<std::int64_t>(bytes);
 }
 
+void readInto(const TensorView& contents, const fs::path& path) {
+    const formats::File file{path};
+    file.readAt(0, {contents.as<std::byte>(), contents.bytes()});
+    if (const std::uint64_t now = file.size(); now != contents.bytes()) {
+        formats::fail(path, formatted("changed from {} bytes to {} while it was read", contents.bytes(), now));
+    }
+}
+
 class FileReader final : public BatchOperator {
 public:
     explicit FileReader(const OperatorSetup& setup)
@@ -57,13 +65,7 @@ public:
     void run(const Workspace& workspace) override {
         forEachSample(workspace, [&](std::size_t sample, int) {
             const auto& [name, label] = fileOf(workspace, sample);
-            const TensorView contents = workspace.outputs[0][sample];
-            const auto bytes = static_cast<std::size_t>(contents.shape.elements());
-            const formats::File file{absoluteRoot_ / name};
-            file.readAt(0, {static_cast<std::byte*>(contents.data), bytes});
-            if (const std::uint64_t now = file.size(); now != bytes) {
-                formats::fail(file.path(), formatted("changed from {} bytes to {} while it was read", bytes, now));
-            }
+            readInto(workspace.outputs[0][sample], absoluteRoot_ / name);
             *static_cast<std::int32_t*>(workspace.outputs[1][sample].data) = label;
         });
     }
@@ -113,6 +115,47 @@ private:
     std::optional<OperatorSpec> ofFolders_;  ///< Nothing if the files were listed by the caller.
 };
 
+/// Reads the files whose paths are its input's samples.
+class NamedFileReader final : public BatchOperator {
+public:
+    explicit NamedFileReader(const OperatorSetup& /*setup*/) {}
+
+    std::vector<OutputDescription> setup(const Workspace& workspace) const override {
+        const TensorListView& paths = workspace.inputs[0];
+        if (paths.type() != DType::U8 || paths.shape().rank() != 1) {
+            throw std::invalid_argument(formatted("a path is uint8 of rank 1, found {} of rank {}",
+                                                  toString(paths.type()), paths.shape().rank()));
+        }
+        std::vector<TensorShape> shapes(workspace.batchSize);
+        forEachSample(workspace,
+                      [&](std::size_t sample, int) { shapes[sample] = {sizeOfFile(pathOf(paths[sample]))}; });
+        return {{DType::U8, std::move(shapes)}};
+    }
+
+    void run(const Workspace& workspace) override {
+        forEachSample(workspace, [&](std::size_t sample, int) {
+            readInto(workspace.outputs[0][sample], pathOf(workspace.inputs[0][sample]));
+        });
+    }
+
+    std::vector<std::string> origins(const Workspace& workspace) const override {
+        std::vector<std::string> paths(workspace.batchSize);
+        for (std::size_t i = 0; i < paths.size(); ++i) paths[i] = pathOf(workspace.inputs[0][i]);
+        return paths;
+    }
+
+private:
+    /// Paths may be padded with zeros to one length.
+    static std::string pathOf(const TensorView& bytes) {
+        std::string path(bytes.as<char>(), bytes.as<char>() + bytes.bytes());
+        path.erase(path.find_last_not_of('\0') + 1);
+        if (path.empty() || path.find('\0') != std::string::npos) {
+            throw std::invalid_argument("the path is empty, or has a zero byte inside it");
+        }
+        return path;
+    }
+};
+
 }  // namespace
 
 std::vector<OperatorType> readerOperators() {
@@ -141,6 +184,10 @@ std::vector<OperatorType> readerOperators() {
                             {"skip_cached_images", Parameter::Flag}},
              .inputs = {0, 0},
              .outputs = {2, 2},
+             .backends = {Backend::Cpu}},
+            {.name = "io__file__Read",
+             .make = makeOperator<NamedFileReader>,
+             .parameters = {{"dont_use_mmap", Parameter::Flag}, {"use_o_direct", Parameter::Flag}},  // Only hints.
              .backends = {Backend::Cpu}}};
 }
 

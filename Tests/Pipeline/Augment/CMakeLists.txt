@@ -1,0 +1,1 @@
+target_sources(keel-tests PRIVATE AugmentTests.cpp ConditionalTests.cpp)
