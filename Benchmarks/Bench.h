@@ -1,8 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 #include <cstdint>
+#include <cstdlib>
+#include <filesystem>
 #include <functional>
 #include <numeric>
 #include <optional>
@@ -10,6 +13,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 namespace keel::bench {
@@ -21,6 +25,23 @@ struct Result {
     std::string beside;  ///< How the value stands to a ceiling measured in the same run.
     /// Of a serving row: the median request's milliseconds for each of its tokens, from when it was sent.
     std::optional<double> latency;
+};
+
+/// A new folder, which goes with its contents.
+struct TemporaryFolder {
+    TemporaryFolder() {
+        std::string name = (std::filesystem::temp_directory_path() / "keel-bench-XXXXXX").string();
+        if (mkdtemp(name.data()) == nullptr) throw std::system_error(errno, std::generic_category(), name);
+        path = name;
+    }
+    TemporaryFolder(const TemporaryFolder&) = delete;
+    TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+    ~TemporaryFolder() {
+        std::error_code ignored;
+        std::filesystem::remove_all(path, ignored);
+    }
+
+    std::filesystem::path path;
 };
 
 /// What was asked for, and what has been measured.
@@ -91,6 +112,8 @@ void measurePipeline(Run& run);
 void measureResNet(Run& run);
 /// On any device.
 void measureGeneralOperations(Run& run);
+/// Likewise, for the operators of pipelines.
+void measureOperators(Run& run);
 
 // These need a GPU.
 
@@ -104,6 +127,7 @@ ImagenetRate measureImagenet(const Run& run);
 /// The rows for full-size model shapes.
 void measureShapes(Run& run);
 void measureFamilies(Run& run);
+void measureRanks(Run& run);
 void measureEncoders(Run& run);
 void measureTraining(Run& run);
 void measureKernels(Run& run);

@@ -1,11 +1,18 @@
 add_executable(keel-bench Main.cpp Decoders.cpp GeneralRows.cpp ModelRows.cpp Photographs.cpp PipelineRows.cpp
-    ResNetRows.cpp)
+    OperatorRows.cpp ResNetRows.cpp)
 target_link_libraries(keel-bench PRIVATE Keel::Keel CLI11::CLI11 nlohmann_json::nlohmann_json libjpeg-turbo::turbojpeg)
 keel_enable_warnings(keel-bench)
 keel_precompile(keel-bench nlohmann/json.hpp)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS efficientnet.pb)
+file(READ efficientnet.pb bytes HEX)
+string(REGEX REPLACE "(..)" "\\\\x\\1" bytes ${bytes})
+file(CONFIGURE OUTPUT Generated/EfficientNet.h CONTENT "inline constexpr char efficientNetBytes[] = \"${bytes}\";\n")
+target_include_directories(keel-bench SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/Generated)
+
 if(KEEL_HAS_CUDA)
     target_sources(keel-bench PRIVATE Ceilings.cu EncoderRows.cpp FamilyRows.cpp HistogramRows.cpp KernelRows.cpp
-        LoadRows.cpp ScratchpadRows.cpp ServingRows.cpp TrainingRows.cpp)
+        LoadRows.cpp RankRows.cpp ScratchpadRows.cpp ServingRows.cpp TrainingRows.cpp)
     target_link_libraries(keel-bench PRIVATE CUDA::cublasLt histogram)
 
     # The peers read the same files.
@@ -19,7 +26,6 @@ if(KEEL_HAS_CUDA)
         string(APPEND header "inline constexpr const char* ${name} = R\"(${json})\";\n")
     endforeach()
     file(CONFIGURE OUTPUT Generated/Shapes.h CONTENT "${header}")
-    target_include_directories(keel-bench SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/Generated)
 endif()
 
 add_executable(keel-bench-tokenizer TokenizerMain.cpp)

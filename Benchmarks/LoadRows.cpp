@@ -1,7 +1,5 @@
 #include <algorithm>
-#include <cerrno>
 #include <cstdint>
-#include <cstdlib>
 #include <filesystem>
 #include <format>
 #include <fstream>
@@ -11,7 +9,6 @@
 #include <span>
 #include <stdexcept>
 #include <string>
-#include <system_error>
 #include <vector>
 
 #include "Bench.h"
@@ -63,22 +60,6 @@ std::vector<Tensor> listTensors() {
 std::uint64_t wordAt(std::size_t index) {
     return (index * 0x9e3779b97f4a7c15 & 0x80ff80ff80ff80ff) | 0x3c003c003c003c00;
 }
-
-struct TemporaryFolder {
-    TemporaryFolder() {
-        std::string name = (fs::temp_directory_path() / "keel-bench-XXXXXX").string();
-        if (mkdtemp(name.data()) == nullptr) throw std::system_error(errno, std::generic_category(), name);
-        path = name;
-    }
-    TemporaryFolder(const TemporaryFolder&) = delete;
-    TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-    ~TemporaryFolder() {
-        std::error_code ignored;
-        fs::remove_all(path, ignored);
-    }
-
-    fs::path path;
-};
 
 /// Unlike SafeTensors::write, this does not wait for the disk.
 void writeCheckpoint(const fs::path& folder, const std::vector<Tensor>& tensors) {

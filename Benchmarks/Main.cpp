@@ -40,18 +40,21 @@ int main(int argc, char** argv) try {
         bench::measureFolder(run);
     } else if (device.type == DeviceType::Cpu) {
         const auto needsNoGpu = [](const std::string& name) {
-            return name.starts_with("pipeline") || name.starts_with("resnet50") || name.starts_with("general");
+            return name.starts_with("pipeline") || name.starts_with("resnet50") || name.starts_with("general") ||
+                   name.starts_with("operator");
         };
         if (!std::ranges::all_of(run.only, needsNoGpu))
             throw std::runtime_error(
-                "on the CPU, name a model with --model, or ask for --only general, pipeline or resnet50");
+                "on the CPU, name a model with --model, or ask for --only general, operator, pipeline or resnet50");
         bench::measureGeneralOperations(run);
         bench::measureResNet(run);
         bench::measurePipeline(run);
+        bench::measureOperators(run);
     } else {
 #if KEEL_HAS_CUDA
         bench::measureShapes(run);
         bench::measureFamilies(run);
+        bench::measureRanks(run);
         bench::measureEncoders(run);
         bench::measureResNet(run);
         bench::measureTraining(run);
@@ -61,6 +64,7 @@ int main(int argc, char** argv) try {
         bench::measureScratchpad(run);
         bench::measureLoading(run);
         bench::measurePipeline(run);
+        bench::measureOperators(run);
 #endif
     }
     if (run.results.empty()) throw std::runtime_error("no row has such a name");

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <format>
 #include <fstream>
+#include <functional>
 #include <future>
 #include <span>
 #include <stdexcept>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "Bench.h"
+#include "EfficientNet.h"
 #include "Photographs.h"
 
 import Keel;
@@ -68,21 +70,47 @@ PipelineGraph decoding(const char* device) {
     return graph;
 }
 
+const std::vector<float> imagenetMean{123.675F, 116.28F, 103.53F};
+const std::vector<float> imagenetDeviation{58.395F, 57.12F, 57.375F};
+
 PipelineGraph imagenet(const char* device) {
     PipelineGraph graph;
     const Edge decoded = graph.add("decoders__Image", {graph.input("files")}, {{"device", device}});
     const Edge resized = graph.add("Resize", {decoded}, {{"resize_shorter", 256.F}});
-    graph.output(graph.add(
-        "CropMirrorNormalize", {resized},
-        {{"crop", {224.F, 224.F}}, {"mean", {123.675F, 116.28F, 103.53F}}, {"std", {58.395F, 57.12F, 57.375F}}}));
+    graph.output(graph.add("CropMirrorNormalize", {resized},
+                           {{"crop", {224.F, 224.F}}, {"mean", imagenetMean}, {"std", imagenetDeviation}}));
     return graph;
+}
+
+/// The operators and arguments that DALI's example trains ResNet-50 with.
+PipelineGraph resnetTraining(const char* device, const std::filesystem::path& folder) {
+    constexpr int triangular = 4;
+    PipelineGraph graph;
+    const auto [files, labels] = graph.add<2>(
+        "readers__File", {}, {{"file_root", folder.string()}, {"random_shuffle", true}, {"pad_last_batch", true}});
+    const Edge cropped = graph.add(
+        "decoders__ImageRandomCrop", {files},
+        {{"device", device}, {"random_aspect_ratio", {0.8, 1.25}}, {"random_area", {0.1, 1.0}}, {"num_attempts", 100}});
+    const Edge resized =
+        graph.add("Resize", {cropped}, {{"resize_x", 224}, {"resize_y", 224}, {"interp_type", triangular}});
+    const Edge mirror = graph.add("random__CoinFlip");
+    graph.output(
+        graph.add("CropMirrorNormalize", {resized},
+                  {{"crop", {224, 224}}, {"mean", imagenetMean}, {"std", imagenetDeviation}, {"mirror", mirror}}));
+    graph.output(cropped.onGpu ? labels.gpu() : labels);
+    return graph;
+}
+
+/// A pipeline that has no input reads its own files.
+void schedule(Pipeline& pipeline, const TensorListView& files) {
+    if (!pipeline.inputs().empty()) pipeline.feed("files", files);
+    pipeline.run();
 }
 
 template <class T>
 std::vector<T> firstOutput(const PipelineGraph& graph, DeviceId device, Files& files) {
-    Pipeline pipeline{graph, {.batchSize = batchSize, .device = device}};
-    pipeline.feed("files", files.batch(0, batchSize));
-    pipeline.run();
+    Pipeline pipeline{graph, {.batchSize = batchSize, .device = device, .seed = 1}};
+    schedule(pipeline, files.batch(0, batchSize));
     const PipelineOutputs outputs = pipeline.next();
     std::vector<T> values(outputs[0].shape().elements());
     outputs.copy(0, values.data());
@@ -91,7 +119,8 @@ std::vector<T> firstOutput(const PipelineGraph& graph, DeviceId device, Files& f
 
 /// Throws if the GPU's results are too far from the CPU's, and otherwise says how far they are.
 template <class T>
-std::string compareWithCpu(PipelineGraph (*graphOn)(const char*), DeviceId gpu, Files& files, double greyLevel) {
+std::string compareWithCpu(const std::function<PipelineGraph(const char*)>& graphOn, DeviceId gpu, Files& files,
+                           double greyLevel) {
     constexpr double mostLevels = 5;
     const std::vector<T> expected = firstOutput<T>(graphOn("cpu"), DeviceId::cpu(), files);
     const std::vector<T> found = firstOutput<T>(graphOn("mixed"), gpu, files);
@@ -112,17 +141,36 @@ std::string compareWithCpu(PipelineGraph (*graphOn)(const char*), DeviceId gpu, 
 double imagesPerSecond(const PipelineGraph& graph, const PipelineOptions& options, Files& files, int batches) {
     Pipeline pipeline{graph, options};
     std::size_t fed = 0;
-    const auto schedule = [&] {
-        pipeline.feed("files", files.batch(fed++, options.batchSize));
-        pipeline.run();
-    };
-    for (int i = 0; i < pipeline.prefetchCount(); ++i) schedule();
+    const auto scheduleNext = [&] { schedule(pipeline, files.batch(fed++, options.batchSize)); };
+    for (int i = 0; i < pipeline.prefetchCount(); ++i) scheduleNext();
     return batches * options.batchSize / medianSeconds(5, [&] {
                for (int batch = 0; batch < batches; ++batch) {
                    pipeline.next();
-                   schedule();
+                   scheduleNext();
                }
            });
+}
+
+/// DALI's own bytes for training EfficientNet with AutoAugment, whose branches get other shares of every batch.
+Result efficientNetTraining(const PipelineOptions& options, Files& files) {
+    constexpr int batches = 20;
+    const TemporaryFolder folder;
+    files.save(folder.path / "class");
+    PipelineGraph graph = parsePipeline({efficientNetBytes, sizeof efficientNetBytes - 1}).graph;
+    std::ranges::find(graph.operators, "Reader", &OperatorSpec::name)->arguments["file_root"] = folder.path.string();
+    Pipeline pipeline{graph, options};
+    pipeline.prefetch();
+    std::vector<std::size_t> held;
+    const double seconds = medianSeconds(15, [&] {
+        for (int batch = 0; batch < batches; ++batch) {
+            pipeline.next();
+            pipeline.run();
+        }
+        held.push_back(pipeline.memory().deviceBytes);
+    });
+    return {"pipeline.efficientnet-training", batches * options.batchSize / seconds, "images/s",
+            std::format("{} on the GPU after {} batches, and {} after {}", formatBytes(held.front()), batches,
+                        formatBytes(held.back()), batches * held.size())};
 }
 
 }  // namespace
@@ -152,6 +200,19 @@ void measurePipeline(Run& run) {
         const PipelineOptions onFourThreads{.batchSize = batchSize, .threads = 4, .device = device};
         run.add({"pipeline.imagenet.t4", imagesPerSecond(imagenet("mixed"), onFourThreads, files, 20), "images/s",
                  "with four threads"});
+    }
+    if (device.type == DeviceType::Cuda && run.wants("pipeline.resnet50-training")) {
+        const TemporaryFolder folder;
+        files.save(folder.path / "class");
+        const auto training = [&](const char* decoder) { return resnetTraining(decoder, folder.path); };
+        const std::string accuracy = compareWithCpu<float>(training, device, files, 1 / 57.12);
+        const double rate = imagesPerSecond(training("mixed"), onGpu, files, 20);
+        const double evaluating = imagesPerSecond(imagenet("mixed"), onGpu, files, 20);
+        run.add({"pipeline.resnet50-training", rate, "images/s",
+                 std::format("{:.0f}% of pipeline.imagenet; {}", 100 * rate / evaluating, accuracy)});
+    }
+    if (device.type == DeviceType::Cuda && run.wants("pipeline.efficientnet-training")) {
+        run.add(efficientNetTraining(onGpu, files));
     }
     if (run.wants("pipeline.imagenet.cpu")) {
         const PipelineOptions onOneCore{.batchSize = batchSizeOnOneCore, .threads = 1, .async = false};

@@ -3,11 +3,9 @@
 #include <filesystem>
 #include <format>
 #include <fstream>
-#include <random>
 #include <span>
 #include <stdexcept>
 #include <string>
-#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -58,22 +56,12 @@ private:
 };
 
 /// The model as a Hugging Face folder, for as long as it lives.
-struct Folder {
+struct Folder : TemporaryFolder {
     explicit Folder(const WeightSource& weights) {
-        std::filesystem::create_directory(path);
         std::ofstream{path / "config.json"} << config;
         std::ofstream{path / "preprocessor_config.json"} << preprocessor;
         SafeTensors::write(path / "model.safetensors", weights);
     }
-    Folder(const Folder&) = delete;
-    Folder& operator=(const Folder&) = delete;
-    ~Folder() {
-        std::error_code ignored;
-        std::filesystem::remove_all(path, ignored);
-    }
-
-    std::filesystem::path path =
-        std::filesystem::temp_directory_path() / std::format("keel-bench-{}", std::random_device{}());
 };
 
 Result timeOf(std::string name, int images, double seconds) {

@@ -83,6 +83,8 @@ def main() -> None:
 
     print(f"images/s on {report['device']}")
     for row in report["results"]:
+        if row["name"] not in peers:
+            continue
         peer, measure = peers[row["name"]]
         print(f"{row['name']:<24}Keel {row['value']:>8,.0f}  {peer:>12} {measure():>8,.0f}  {row['beside']}")
 

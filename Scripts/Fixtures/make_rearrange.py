@@ -5,6 +5,7 @@ takes its elements from its type's .npy file, round and round. Arguments that DA
 """
 
 import argparse
+import functools
 import importlib
 import random
 import zlib
@@ -21,6 +22,13 @@ dali = importlib.import_module("nvidia.dali")
 # In the order of DALI's codes for them.
 TYPES = ["uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64", "fp16", "fp32", "fp64", "bool"]
 IMAGE_LAYOUTS = ["HWC"] * 6 + ["CHW", "DHWC", "CDHW", "FHWC", "FCHW", "CFHW", "FDHWC", "FCDHW", "CFDHW"]
+ENUMS = {
+    "dtype": dali.types.DALIDataType,
+    "interp_type": dali.types.DALIInterpType,
+    "image_type": dali.types.DALIImageType,
+    "output_type": dali.types.DALIImageType,
+}
+DATA = Path(__file__).parents[2] / "Tests/Data"
 POOL_SIZE = 509
 SAMPLES = 3
 
@@ -35,6 +43,10 @@ class Case:
     shapes: list[Shape] = field(default_factory=list)
     fixed: dict[str, Any] = field(default_factory=dict)
     per_sample: dict[str, list[Any]] = field(default_factory=dict)
+    per_frame: set[str] = field(default_factory=set)  # Those of per_sample that have a value for each frame.
+    pool: str = ""  # In place of the type's.
+    files: list[str] = field(default_factory=list)  # In place of shapes.
+    more_inputs: list[list[NDArray[Any]]] = field(default_factory=list)
 
     def maybe(self, name: str, draw: Callable[[], Any], chance: float = 0.5, varies: bool = True) -> None:
         if random.random() >= chance:
@@ -183,14 +195,20 @@ def run(case: Case, pools: dict[str, NDArray[Any]]) -> tuple[list[NDArray[Any]],
     with pipeline:
         inputs = []
         if case.shapes:
-            inputs.append(source([np.resize(pools[case.type], shape) for shape in case.shapes], case.layout))
+            pool = pools[case.pool or case.type]
+            inputs.append(source([np.resize(pool, shape) for shape in case.shapes], case.layout))
+        if case.files:
+            inputs.append(source([np.fromfile(DATA / name, np.uint8) for name in case.files]))
+        inputs += map(source, case.more_inputs)
         arguments = {"device": "cpu", **case.fixed}
-        if "dtype" in arguments:
-            arguments["dtype"] = dali.types.DALIDataType(arguments["dtype"])
+        arguments |= {name: enum(arguments[name]) for name, enum in ENUMS.items() if name in arguments}
         for name, values in case.per_sample.items():
-            kind = np.float32 if np.array(values).dtype.kind == "f" else np.int32
+            kind = np.float32 if np.array(values[0]).dtype.kind == "f" else np.int32
             arguments[name] = source([np.array(value, kind) for value in values])
-        pipeline.set_outputs(getattr(dali.fn, case.operator)(*inputs, **arguments))
+            if name in case.per_frame:
+                arguments[name] = dali.fn.per_frame(arguments[name])
+        operator: Any = functools.reduce(getattr, case.operator.split("."), dali.fn)
+        pipeline.set_outputs(operator(*inputs, **arguments))
     (output,) = pipeline.run()
     return [np.array(output[i]) for i in range(SAMPLES)], output.layout()
 
@@ -202,20 +220,43 @@ def describe(case: Case, samples: list[NDArray[Any]], layout: str) -> str:
     def form(type_name: str, layout: str, shapes: list[Shape]) -> str:
         return f'{type_name} "{layout}" ' + " ".join(map(listed, shapes))
 
-    fields = [case.operator.title().replace("_", "")]
+    def name_of(array: NDArray[Any]) -> str:
+        return array.dtype.name.replace("float", "fp")
+
+    *modules, operator = case.operator.split(".")
+    fields = ["__".join([*modules, operator.title().replace("_", "")])]
+    if case.pool:
+        fields.append(f"pool {case.pool}")
+    if case.files:
+        fields.append("files " + " ".join(case.files))
     if case.shapes:
         fields.append("input " + form(case.type, case.layout, case.shapes))
+    fields += [f"values {name_of(batch[0])} " + " ".join(map(listed, batch)) for batch in case.more_inputs]
     for name, value in case.fixed.items():
         fields.append(f'text {name} "{value}"' if isinstance(value, str) else f"all {name} {listed(value)}")
     fields += [f"each {name} " + " ".join(map(listed, values)) for name, values in case.per_sample.items()]
-    fields.append("output " + form(samples[0].dtype.name.replace("float", "fp"), layout, [s.shape for s in samples]))
+    fields.append("output " + form(name_of(samples[0]), layout, [s.shape for s in samples]))
     fields.append(f"crc {zlib.crc32(b''.join(sample.tobytes() for sample in samples))}")
     return "  ".join(fields)
 
 
+def record(draw: Callable[[], Case], count: int, pools: dict[str, NDArray[Any]]) -> list[str]:
+    lines: list[str] = []
+    while len(lines) < count:
+        case = draw()
+        try:
+            samples, layout = run(case, pools)
+        except (RuntimeError, ValueError):
+            continue
+        # A JPEG's chroma in a very narrow crop is not what DALI gives for the whole image.
+        if "decoders" not in case.operator or all(min(sample.shape[:2]) >= 3 for sample in samples):
+            lines.append(describe(case, samples, layout))
+    return lines
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path(__file__).parents[2] / "Tests/Data/Pipeline/Rearrange")
+    parser.add_argument("--output", type=Path, default=DATA / "Pipeline/Rearrange")
     parser.add_argument("--cases", type=int, default=30, help="for each of the lesser operators")
     options = parser.parse_args()
     options.output.mkdir(parents=True, exist_ok=True)
@@ -228,13 +269,7 @@ def main() -> None:
     lines = [describe(case, *run(case, pools)) for case in casts]
     draws: list[Callable[[], Case]] = [draw_crop, draw_flip, draw_transpose, draw_pad, draw_constant, draw_crop]
     for draw in draws + [draw_crop_mirror_normalize] * 4:
-        wanted = len(lines) + options.cases
-        while len(lines) < wanted:
-            case = draw()
-            try:
-                lines.append(describe(case, *run(case, pools)))
-            except (RuntimeError, ValueError):
-                continue
+        lines += record(draw, options.cases, pools)
     (options.output / "cases.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 

@@ -54,6 +54,13 @@ CASES = {
     "widest_filter": image((2, 9000, 1), "float32", size=[2.0, 1.0]),
     "volume": image((9, 11, 8, 2), layout="DHWC", size=[5.0, 14.0, 6.0]),
     "volume_by_depth": image((2, 6, 9, 7), layout="CDHW", resize_z=9.0, interp_type=NEAREST),
+    # The names that start with "cropped" are ResizeCropMirror's.
+    "cropped": image(resize_shorter=16.0, crop=[12.0, 14.0], mirror=1),
+    "cropped_off_centre": image(size=[33.0, 17.0], crop_h=9.0, crop_w=11.0, crop_pos_x=0.9, crop_pos_y=0.2, mirror=2),
+    "cropped_region": image(size=[20.0, 20.0], roi_start=[20.0, 4.0], roi_end=[2.5, 25.0], crop=[7.0, 8.0], mirror=3),
+    "cropped_overhanging": image(size=[8.0, 9.0], crop=[13.0, 4.0], rounding="truncate", dtype=FLOAT),
+    "cropped_planar": image((2, 19, 14), layout="CHW", resize_x=21.0, crop=[8.0, 9.0]),
+    "cropped_volume": image((9, 11, 8, 2), layout="DHWC", size=[7.0, 14.0, 6.0], crop=[3.0, 5.0, 4.0], mirror=5),
     **{
         f"{name}_{way}": image((14, 17, 1), "float32", size=size, interp_type=code)
         for name, code in {"cubic": CUBIC, "lanczos": LANCZOS, "triangular": TRIANGULAR, "gaussian": GAUSSIAN}.items()
@@ -78,12 +85,12 @@ def noise(kind: str, shape: Shape) -> Any:
     return values.astype(kind).reshape(shape)
 
 
-def resized(kind: str, layout: str, shape: Shape, arguments: dict[str, Any]) -> Any:
+def resized(operator: Any, kind: str, layout: str, shape: Shape, arguments: dict[str, Any]) -> Any:
     enums = dict.fromkeys(["interp_type", "min_filter", "mag_filter"], types.DALIInterpType)
     enums["dtype"] = types.DALIDataType
     typed = {name: enums[name](value) if name in enums else value for name, value in arguments.items()}
     with Pipeline(batch_size=1, num_threads=1, device_id=None) as pipeline:
-        pipeline.set_outputs(fn.resize(fn.external_source(lambda: [noise(kind, shape)], layout=layout), **typed))
+        pipeline.set_outputs(operator(fn.external_source(lambda: [noise(kind, shape)], layout=layout), **typed))
     return np.array(pipeline.run()[0][0])
 
 
@@ -106,7 +113,8 @@ def write(folder: Path, cases: dict[str, Case]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "cases.txt").open("w") as listing:
         for name, (kind, layout, shape, arguments) in cases.items():
-            np.save(folder / f"{name}.npy", resized(kind, layout, shape, arguments))
+            operator = fn.resize_crop_mirror if name.startswith("cropped") else fn.resize
+            np.save(folder / f"{name}.npy", resized(operator, kind, layout, shape, arguments))
             settings = (f"{key}={spelled(value)}" for key, value in arguments.items())
             print(name, kind, layout, spelled(shape), *settings, file=listing)
 

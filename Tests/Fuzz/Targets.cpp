@@ -201,6 +201,7 @@ void decodeImage(std::string_view bytes) {
     static Pipeline pipeline = [] {
         PipelineGraph graph;
         const Edge file = graph.input("file");
+        graph.output(graph.add("experimental__decoders__ImageCrop", {file}, {{"crop", {2, 3}}}));
         graph.output(graph.add("decoders__Image", {file}, {{"adjust_orientation", true}}));
         graph.output(graph.add("decoders__Image", {file}, {{"as_pillow", true}, {"output_type", 2}}));
         return smallPipeline(graph);

@@ -69,6 +69,8 @@ kernels::JpegTables tablesOf(const jpeg_decompress_struct& info) {
 
 kernels::JpegLayout layoutOf(const jpeg_decompress_struct& info) {
     kernels::JpegLayout layout{
+        .height = static_cast<int>(info.image_height),
+        .width = static_cast<int>(info.image_width),
         .unitsAcross = ceilDiv(static_cast<int>(info.image_width), DCTSIZE * info.max_h_samp_factor),
         .unitsDown = ceilDiv(static_cast<int>(info.image_height), DCTSIZE * info.max_v_samp_factor),
         .lumaAcross = info.max_h_samp_factor,

@@ -7,7 +7,7 @@
 
 #include "Pipeline/Codecs/Image.h"
 
-// The formats behind Image.h.
+// The formats behind Image.h. Only decodeJpeg heeds a region.
 namespace keel::image {
 
 enum class Format : std::uint8_t { Jpeg, Png, Webp, Bmp, Gif, Tiff };

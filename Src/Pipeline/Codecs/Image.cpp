@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -88,6 +89,20 @@ const Codec& codecOf(Bytes file) {
     throw std::runtime_error("expected a JPEG, PNG, WebP, BMP, GIF or TIFF image, and found " + describeOther(file));
 }
 
+/// For the formats whose libraries cannot decode a part.
+void decodeAndCrop(const Codec& codec, Bytes file, const DecodeOptions& options, std::uint8_t* pixels) {
+    const Header header = codec.readHeader(file);
+    const std::int64_t channels = channelsOf(options.format);
+    const std::size_t bytes = header.height * header.width * channels;
+    const auto reservation = reserve(options, bytes);
+    const auto whole = std::make_unique_for_overwrite<std::uint8_t[]>(bytes);
+    codec.decode(file, options, whole.get());
+    const kernels::Region region = *options.region;
+    for (int row = region.top; row < region.bottom(); ++row) {
+        pixels = std::copy_n(&whole[(row * header.width + region.left) * channels], region.width * channels, pixels);
+    }
+}
+
 }  // namespace
 
 Format formatOf(Bytes file) {
@@ -133,7 +148,9 @@ Header readHeader(Bytes file) {
 }
 
 void decode(Bytes file, const DecodeOptions& options, std::uint8_t* pixels) {
-    codecOf(file).decode(file, options, pixels);
+    const Codec& codec = codecOf(file);
+    if (options.region && codec.format != Format::Jpeg) return decodeAndCrop(codec, file, options, pixels);
+    codec.decode(file, options, pixels);
 }
 
 }  // namespace keel::image

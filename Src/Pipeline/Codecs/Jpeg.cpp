@@ -10,6 +10,7 @@
 #include "Pipeline/Codecs/JpegReader.h"
 #include "Pipeline/Codecs/Pixels.h"
 #include "Pipeline/Codecs/SurplusCodes.h"
+#include "Pipeline/Kernels/Colour/Colour.h"
 
 // After jpeglib.h, whose settings decide the numbers of the messages.
 #include <jerror.h>
@@ -91,6 +92,27 @@ std::size_t heldBytes(jpeg_decompress_struct& info) {
     return blocks * sizeof(JBLOCK);
 }
 
+/// Leaves libjpeg at the region's first row, with as few columns as give the region the pixels of the whole image.
+/// Returns how many of them come before the region.
+int seek(jpeg_decompress_struct& info, const kernels::Region& region) {
+    const kernels::Region needed =
+        region.widened(0, kernels::chromaMargin * info.max_h_samp_factor, static_cast<int>(info.output_height),
+                       static_cast<int>(info.output_width));
+    JDIMENSION left = needed.left;
+    JDIMENSION width = needed.width;
+    jpeg_crop_scanline(&info, &left, &width);
+    onProgress(reinterpret_cast<j_common_ptr>(&info));  // Skipping reads codes without reporting.
+    jpeg_skip_scanlines(&info, region.top);
+    return region.left - static_cast<int>(left);
+}
+
+/// Damage inside a region may show only at the end of the codes, which libjpeg does not read if it skips the last row.
+void readRemainingCodes(jpeg_decompress_struct& info, JSAMPROW spare) {
+    if (info.output_scanline == info.output_height) return;
+    jpeg_skip_scanlines(&info, info.output_height - info.output_scanline - 1);
+    jpeg_read_scanlines(&info, &spare, 1);
+}
+
 }  // namespace
 
 JpegReader::JpegReader(Bytes file) {
@@ -129,30 +151,33 @@ void decodeJpeg(Bytes file, const DecodeOptions& options, std::uint8_t* pixels) 
     if (!hasInks) info.out_color_space = colourSpaceOf(makesGrey ? PixelFormat::Rgba : options.format);
     info.dct_method = options.fastIdct ? JDCT_IFAST : JDCT_ISLOW;
 
-    const std::size_t rowBytes = std::size_t{info.image_width} * channelsOf(options.format);
-    std::vector<Rgba> unconverted(hasInks || makesGrey ? info.image_width : 0);
-    std::vector<JSAMPROW> rows(info.image_height);
-    for (std::size_t row = 0; row < rows.size(); ++row) rows[row] = pixels + row * rowBytes;
+    const kernels::Region region = options.region.value_or(
+        kernels::Region{.height = static_cast<int>(info.image_height), .width = static_cast<int>(info.image_width)});
+    const std::ptrdiff_t channels = channelsOf(options.format);
+    const std::ptrdiff_t rowBytes = region.width * channels;
+    std::vector<Rgba> spare(info.image_width);
+    auto* const spareRow = reinterpret_cast<JSAMPROW>(spare.data());
     const auto reservation = reserve(options, heldBytes(info));
 
     reader.guard.run([&] {
         jpeg_start_decompress(&info);
-        while (info.output_scanline < info.output_height) {
-            const JDIMENSION row = info.output_scanline;
-            if (unconverted.empty()) {
-                jpeg_read_scanlines(&info, &rows[row], info.output_height - row);
-                continue;
-            }
-            auto* line = reinterpret_cast<JSAMPROW>(unconverted.data());
+        const int surplus = options.region ? seek(info, region) : 0;
+        const bool isDirect = !hasInks && !makesGrey && std::cmp_equal(info.output_width, region.width);
+        const std::span colours = std::span{spare}.subspan(surplus, region.width);
+        for (int row = 0; row < region.height; ++row, pixels += rowBytes) {
+            JSAMPROW line = isDirect ? pixels : spareRow;
             jpeg_read_scanlines(&info, &line, 1);
-            if (!hasInks) {
-                convert(unconverted, options, rows[row]);
-            } else if (options.asPillow) {
-                convertLights(unconverted, options, rows[row]);
-            } else {
-                convertInks(unconverted, info.saw_Adobe_marker != 0, options.format, rows[row]);
+            if (hasInks && options.asPillow) {
+                convertLights(colours, options, pixels);
+            } else if (hasInks) {
+                convertInks(colours, info.saw_Adobe_marker != 0, options.format, pixels);
+            } else if (makesGrey) {
+                convert(colours, options, pixels);
+            } else if (!isDirect) {
+                std::copy_n(spareRow + surplus * channels, rowBytes, pixels);
             }
         }
+        readRemainingCodes(info, spareRow);
         jpeg_finish_decompress(&info);
     });
 }

@@ -44,7 +44,8 @@ public:
         const Header header{png_get_image_height(png_, info_), png_get_image_width(png_, info_),
                             type == PNG_COLOR_TYPE_RGBA ? PixelFormat::Rgba
                             : hasColour()               ? PixelFormat::Rgb
-                                                        : PixelFormat::Grey};
+                                                        : PixelFormat::Grey,
+                            png_get_bit_depth(png_, info_) > 8};
         const auto rowBytes = static_cast<std::int64_t>(png_get_rowbytes(png_, info_));
         checkSize(header, file, header.height * rowBytes / bestDeflateRatio);
         return header;

@@ -46,7 +46,8 @@ public:
         header_ = {tiff_.tag<std::uint32_t>(TIFFTAG_IMAGELENGTH), tiff_.tag<std::uint32_t>(TIFFTAG_IMAGEWIDTH),
                    isGrey                  ? PixelFormat::Grey
                    : alpha_ != Alpha::None ? PixelFormat::Rgba
-                                           : PixelFormat::Rgb};
+                                           : PixelFormat::Rgb,
+                   bits_ > 8};
         checkSize(header_, file, 0);
         if (colours() > 0 && tiff_.tag<std::uint16_t>(TIFFTAG_COMPRESSION) == COMPRESSION_NONE) {
             checkSize(header_, file, header_.height * header_.width * samples_ * bits_ / 8);

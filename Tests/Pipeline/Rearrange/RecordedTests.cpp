@@ -1,4 +1,4 @@
-// Replays the batches that Scripts/Fixtures/make_rearrange.py recorded from DALI.
+// Replays the batches that Scripts/Fixtures/make_rearrange.py and make_geometry.py recorded from DALI.
 
 #include <algorithm>
 #include <cstddef>
@@ -47,20 +47,24 @@ Argument readNumbers(std::istream& line) {
     return std::ranges::equal(reals, wholes) ? Argument{wholes} : Argument{reals};
 }
 
+DType readType(std::istream& line) {
+    std::string name;
+    line >> name;
+    return *std::ranges::find(everyDType, name, [](DType each) { return toString(each); });
+}
+
 HostBatch readForm(std::istream& line) {
-    HostBatch batch;
-    std::string type;
-    line >> type >> std::quoted(batch.layout);
-    batch.type = *std::ranges::find(everyDType, type, [](DType each) { return toString(each); });
+    HostBatch batch{readType(line)};
+    line >> std::quoted(batch.layout);
     std::vector<TensorShape> shapes;
     for (const auto& list : readLists(line)) shapes.emplace_back(std::vector<std::int64_t>(list.begin(), list.end()));
     batch.shape = shapes;
     return batch;
 }
 
-HostBatch readInput(std::istream& line) {
+HostBatch readInput(std::istream& line, const std::string& poolName) {
     HostBatch batch = readForm(line);
-    const std::string name = std::string{toString(batch.type)} + ".npy";
+    const std::string name = (poolName.empty() ? std::string{toString(batch.type)} : poolName) + ".npy";
     const std::vector<std::byte> pool = HostBatch::read({sourcePath("Tests/Data/Pipeline/Rearrange") / name}).bytes;
     for (const TensorShape& shape : batch.shape) {
         for (std::size_t i = 0; i < shape.elements() * sizeOf(batch.type); ++i)
@@ -69,14 +73,23 @@ HostBatch readInput(std::istream& line) {
     return batch;
 }
 
-HostBatch readPerSample(std::istream& line) {
+HostBatch readFiles(std::istream& line) {
+    std::vector<std::string> files(3);
+    for (std::string& file : files) {
+        line >> file;
+        file = readFile(sourcePath("Tests/Data") / file);
+    }
+    return HostBatch::ofFiles(files);
+}
+
+HostBatch readPerSample(std::istream& line, DType type = DType::F32) {
     std::vector<TensorShape> shapes;
     std::vector<double> values;
     for (const auto& list : readLists(line)) {
         shapes.push_back({std::ssize(list)});
         values.insert(values.end(), list.begin(), list.end());
     }
-    return HostBatch::of(DType::F32, shapes, values);
+    return HostBatch::of(type, shapes, values);
 }
 
 struct Recorded {
@@ -90,8 +103,11 @@ struct Recorded {
     explicit Recorded(const std::string& text) {
         std::istringstream line{text};
         line >> type;
-        for (std::string field, name, word; line >> field;) {
-            if (field == "input") inputs.push_back(readInput(line));
+        for (std::string field, name, word, pool; line >> field;) {
+            if (field == "pool") line >> pool;
+            if (field == "input") inputs.push_back(readInput(line, pool));
+            if (field == "files") inputs.push_back(readFiles(line));
+            if (field == "values") inputs.push_back(readPerSample(line, readType(line)));
             if (field == "all" && line >> name) arguments[name] = readNumbers(line);
             if (field == "each" && line >> name) perSample[name] = readPerSample(line);
             if (field == "text" && line >> name >> std::quoted(word)) arguments[name] = word;
@@ -101,20 +117,34 @@ struct Recorded {
     }
 };
 
-}  // namespace
-
-TEMPLATE_TEST_CASE("Rearranging operators give DALI's bits", "[pipeline][rearrange][small]", Cpu, Cuda) {
-    std::istringstream lines{readFile(sourcePath("Tests/Data/Pipeline/Rearrange/cases.txt"))};
+/// Returns how many cases there were.
+int replay(DeviceId device, const std::string& listing) {
+    std::istringstream lines{readFile(sourcePath("Tests/Data/Pipeline/Rearrange") / listing)};
     int cases = 0;
     for (std::string line; std::getline(lines, line); ++cases) {
         INFO(line);
-        const Recorded recorded{line};
+        Recorded recorded{line};
+        if (device.type == DeviceType::Cuda && recorded.type.find("decoders") != std::string::npos) {
+            recorded.arguments["device"] = "mixed";
+        }
+        if (recorded.type.ends_with("PeekImageShape")) recorded.arguments["device"] = "cpu";
         const HostBatch output =
-            runOperator(TestType::id, recorded.type, recorded.inputs, recorded.arguments, recorded.perSample).front();
+            runOperator(device, recorded.type, recorded.inputs, recorded.arguments, recorded.perSample).front();
         CHECK(output.type == recorded.output.type);
         CHECK(output.layout == recorded.output.layout);
         CHECK(output.shape == recorded.output.shape);
         CHECK(crcOf(output.bytes) == recorded.crc);
     }
-    CHECK(cases > 400);
+    return cases;
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("Rearranging operators give DALI's bits", "[pipeline][rearrange][small]", Cpu, Cuda) {
+    CHECK(replay(TestType::id, "cases.txt") > 400);
+}
+
+TEMPLATE_TEST_CASE("Slices, warps, colour spaces and cropping decoders give DALI's bits", "[pipeline][geometry][small]",
+                   Cpu, Cuda) {
+    CHECK(replay(TestType::id, "geometry.txt") > 200);
 }

@@ -95,7 +95,8 @@ TEMPLATE_TEST_CASE("Resize gives what DALI gives", "[pipeline][resize][small]", 
 
         const HostBatch input = noise(types.at(type), {TensorShape{numbersIn<std::int64_t>(shape)}}, layout);
         const HostBatch expected = HostBatch::read({folder / (name + ".npy")});
-        const HostBatch found = runOperator(TestType::id, "Resize", {input}, arguments)[0];
+        const char* const resize = name.starts_with("cropped") ? "ResizeCropMirror" : "Resize";
+        const HostBatch found = runOperator(TestType::id, resize, {input}, arguments)[0];
         CHECK(found.type == expected.type);
         CHECK(found.layout == layout);
         REQUIRE(toString(found.shape[0]) == toString(expected.shape[0]));

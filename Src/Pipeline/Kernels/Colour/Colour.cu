@@ -105,22 +105,26 @@ __device__ void copyOut(std::uint8_t* to, const std::uint8_t* from, int bytes) {
 }
 
 __device__ void makeRow(const PlanarImage& image, int y, uint4* staging) {
+    const Region& wanted = image.wanted;
     const std::uint8_t* const lumaRow = image.luma + std::int64_t{y} * image.lumaPitch;
-    const int channels = image.space == ColourSpace::Grey || image.space == ColourSpace::GreyOfRgb ? 1 : 3;
-    std::uint8_t* const row = image.pixels + std::int64_t{y} * image.width * channels;
+    const int channels = channelsOf(image.space);
+    std::uint8_t* const row = image.pixels + std::int64_t{y - wanted.top} * wanted.width * channels;
     const int lane = threadIdx.x % warpLanes;
     if (image.space == ColourSpace::Grey) {
-        for (int x = lane; x < image.width; x += warpLanes) row[x] = lumaRow[x];
+        for (int x = lane; x < wanted.width; x += warpLanes) row[x] = lumaRow[wanted.left + x];
         return;
     }
     const ChromaRow chroma{image, y};
-    auto* const staged =
-        reinterpret_cast<std::uint8_t*>(staging) + reinterpret_cast<std::uintptr_t>(row) % sizeof(uint4);
-    for (int first = 0; first < image.width; first += stretch) {
-        if (const int x = first + lane * run; x < image.width)
+    const int surplus = wanted.left % run;  // Runs are aligned in the planes.
+    auto* const staged = reinterpret_cast<std::uint8_t*>(staging) +
+                         (reinterpret_cast<std::uintptr_t>(row) - surplus * channels) % sizeof(uint4);
+    for (int first = wanted.left - surplus; first < wanted.right(); first += stretch) {
+        if (const int x = first + lane * run; x < wanted.right())
             makePixels(image, chroma, lumaRow, x, staged + lane * run * channels);
         __syncwarp();
-        copyOut(row + first * channels, staged, min(stretch, image.width - first) * channels);
+        const int start = max(first, wanted.left);
+        copyOut(row + (start - wanted.left) * channels, staged + (start - first) * channels,
+                (min(first + stretch, wanted.right()) - start) * channels);
         __syncwarp();
     }
 }
@@ -129,9 +133,10 @@ __global__ void __launch_bounds__(warps* warpLanes, 4) interleave(TaskOwners<Pla
     __shared__ uint4 staging[warps][3 * stretch / sizeof(uint4) + 1];
     pdlWaitAndTrigger();
     const PlanarImage image = images.of(blockIdx.x);
-    const int top = static_cast<int>(blockIdx.x - image.firstTask) * rowsPerBlock;
+    const int top = image.wanted.top + static_cast<int>(blockIdx.x - image.firstTask) * rowsPerBlock;
     const int warp = threadIdx.x / warpLanes;
-    for (int y = top + warp; y < min(top + rowsPerBlock, image.height); y += warps) makeRow(image, y, staging[warp]);
+    for (int y = top + warp; y < min(top + rowsPerBlock, image.wanted.bottom()); y += warps)
+        makeRow(image, y, staging[warp]);
 }
 
 }  // namespace
@@ -140,7 +145,7 @@ void interleavePlanes(const KernelContext& context, std::span<PlanarImage> image
     std::int64_t tasks = 0;
     for (PlanarImage& image : images) {
         image.firstTask = tasks;
-        tasks += ceilDiv(image.height, rowsPerBlock);
+        tasks += ceilDiv(image.wanted.height, rowsPerBlock);
     }
     launchKernel(CudaQueue{context.gpu.stream, context.gpu.multiprocessors}, interleave, {tasks, warps * warpLanes},
                  TaskOwners<PlanarImage>{context.scratchpad->toGpu(images), static_cast<int>(images.size())});

@@ -5,6 +5,7 @@
 
 #include "Compute/Arithmetic.h"
 #include "Compute/KernelContext.h"
+#include "Pipeline/Kernels/Batch/Region.h"
 #include "Pipeline/Kernels/Batch/RoundedProduct.h"
 
 // The last steps of decoding an image: from a JPEG's planes to interleaved pixels, and from RGB to video's YCbCr.
@@ -12,6 +13,10 @@ namespace keel::kernels {
 
 /// A JPEG's Grey is its luma, and GreyOfRgb is made from its colours.
 enum class ColourSpace : std::uint8_t { Rgb, Bgr, Grey, YCbCr, GreyOfRgb };
+
+KEEL_HOST_DEVICE constexpr int channelsOf(ColourSpace space) {
+    return space == ColourSpace::Grey || space == ColourSpace::GreyOfRgb ? 1 : 3;
+}
 
 /// BT.601's luma, rounded as Pillow rounds it.
 KEEL_HOST_DEVICE inline std::uint8_t greyOf(int red, int green, int blue) {
@@ -34,6 +39,10 @@ KEEL_HOST_DEVICE inline void rgbToYCbCr(std::uint8_t* pixel) {
     pixel[2] = mix(0.43921568627F, -0.36778831435F, -0.07142737192F, 128);
 }
 
+/// The samples of chroma to decode on each side of a region, so that it has the pixels of the whole image. Upsampling
+/// blends in one neighbour, but only in a row of at least three.
+inline constexpr int chromaMargin = 2;
+
 /// A JPEG's full-range planes on the GPU, and where its pixels go. Unless those are Grey, rows are aligned and padded
 /// to 8 bytes.
 struct PlanarImage {
@@ -41,8 +50,10 @@ struct PlanarImage {
     const std::uint8_t* blue = nullptr;  ///< Null, like `red`, for a grey image.
     const std::uint8_t* red = nullptr;
     std::uint8_t* pixels = nullptr;
+    // Of the planes, in pixels.
     int height = 0;
     int width = 0;
+    Region wanted;
     int lumaPitch = 0;
     int chromaPitch = 0;
     // How many pixels share a sample of chroma.

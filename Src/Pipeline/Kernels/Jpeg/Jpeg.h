@@ -6,6 +6,7 @@
 
 #include "Compute/Arithmetic.h"
 #include "Compute/KernelContext.h"
+#include "Pipeline/Kernels/Batch/Region.h"
 
 // Decodes baseline JPEGs on the GPU, to the same bits as libjpeg. One kernel finds where each block's codes start, and
 // checks them. A second then gives each block a thread.
@@ -35,6 +36,8 @@ struct alignas(jpegCodePadding) JpegTables {
 
 /// A unit is an MCU (minimum coded unit): some blocks of luma, and then one of each chroma plane.
 struct JpegLayout {
+    int height = 0;
+    int width = 0;
     int unitsAcross = 0;
     int unitsDown = 0;
     // A unit's blocks of luma, which is also how many pixels share a sample of chroma.
@@ -53,10 +56,16 @@ struct JpegLayout {
     KEEL_HOST_DEVICE int firstBlockOf(int component) const {
         return component == 0 ? 0 : lumaAcross * lumaDown + component - 1;
     }
-    // A component's plane, which is padded to whole units.
-    KEEL_HOST_DEVICE int blocksAcross(int component) const { return unitsAcross * (component == 0 ? lumaAcross : 1); }
-    KEEL_HOST_DEVICE int blocksOf(int component) const {
-        return blocksAcross(component) * unitsDown * (component == 0 ? lumaDown : 1);
+    /// A component's blocks in the units that a region of pixels touches.
+    Region blocksUnder(const Region& pixels, int component) const {
+        const int unitHeight = lumaDown * jpegBlockSide;
+        const int unitWidth = lumaAcross * jpegBlockSide;
+        const int top = pixels.top / unitHeight;
+        const int left = pixels.left / unitWidth;
+        const int down = component == 0 ? lumaDown : 1;
+        const int across = component == 0 ? lumaAcross : 1;
+        return {top * down, left * across, (ceilDiv(pixels.bottom(), unitHeight) - top) * down,
+                (ceilDiv(pixels.right(), unitWidth) - left) * across};
     }
 };
 
@@ -90,11 +99,12 @@ struct JpegScan {
 
 void locateJpegBlocks(const KernelContext& context, std::span<const JpegScan> scans);
 
-/// One component of a scan that is located, and not damaged.
+/// Some blocks of one component of a scan that is located, and not damaged.
 struct JpegPlane {
     JpegScan scan;
     int component = 0;
-    std::uint8_t* samples = nullptr;  ///< Aligned to 8 bytes.
+    Region blocks;
+    std::uint8_t* samples = nullptr;  ///< Of those blocks alone, and aligned to 8 bytes.
     std::int64_t firstTask = 0;       ///< reconstructJpegPlanes sets it.
 };
 

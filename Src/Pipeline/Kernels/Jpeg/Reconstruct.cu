@@ -117,9 +117,11 @@ __global__ void __launch_bounds__(threads, 4) reconstruct(TaskOwners<JpegPlane> 
     __syncthreads();
 
     const int number = (blockIdx.x - plane.firstTask) * threads + threadIdx.x;
-    if (number >= layout.blocksOf(component)) return;
-    const int x = number % layout.blocksAcross(component);
-    const int y = number / layout.blocksAcross(component);
+    const int column = number % plane.blocks.width;
+    const int row = number / plane.blocks.width;
+    if (row >= plane.blocks.height) return;
+    const int x = plane.blocks.left + column;
+    const int y = plane.blocks.top + row;
     const int across = component == 0 ? layout.lumaAcross : 1;
     const int down = component == 0 ? layout.lumaDown : 1;
     const int unit = y / down * layout.unitsAcross + x / across;
@@ -140,8 +142,8 @@ __global__ void __launch_bounds__(threads, 4) reconstruct(TaskOwners<JpegPlane> 
         place += step.coefficients();
         if (place < jpegBlockSamples) put(place, step.valueIn(window));
     }
-    const int pitch = layout.blocksAcross(component) * side;
-    transform(pairs, plane.samples + std::int64_t{y} * side * pitch + x * side, pitch);
+    const int pitch = plane.blocks.width * side;
+    transform(pairs, plane.samples + std::int64_t{row} * side * pitch + column * side, pitch);
 }
 
 }  // namespace
@@ -150,7 +152,7 @@ void reconstructJpegPlanes(const KernelContext& context, std::span<JpegPlane> pl
     std::int64_t tasks = 0;
     for (JpegPlane& plane : planes) {
         plane.firstTask = tasks;
-        tasks += ceilDiv(plane.scan.layout.blocksOf(plane.component), threads);
+        tasks += ceilDiv(plane.blocks.height * plane.blocks.width, threads);
     }
     launchKernel(CudaQueue{context.gpu.stream, context.gpu.multiprocessors}, reconstruct, {tasks, threads},
                  TaskOwners<JpegPlane>{context.scratchpad->toGpu(planes), static_cast<int>(planes.size())});

@@ -1,3 +1,4 @@
+#include <array>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,8 +13,29 @@
 namespace keel::pipeline {
 namespace {
 
+using kernels::JpegLayout;
 using kernels::JpegScan;
 using kernels::PlanarImage;
+using kernels::Region;
+
+std::size_t bytesOf(const kernels::JpegPlane& plane) {
+    return std::size_t{kernels::jpegBlockSamples} * plane.blocks.height * plane.blocks.width;
+}
+
+/// The planes start at the first unit that is needed, and pass for an image that ends with the needed pixels.
+PlanarImage imageOver(const JpegLayout& layout, const Region& needed, const Region& wanted) {
+    constexpr int side = kernels::jpegBlockSide;
+    const Region luma = layout.blocksUnder(needed, 0);
+    const int top = luma.top * side;
+    const int left = luma.left * side;
+    return {.height = needed.bottom() - top,
+            .width = needed.right() - left,
+            .wanted = {wanted.top - top, wanted.left - left, wanted.height, wanted.width},
+            .lumaPitch = luma.width * side,
+            .chromaPitch = layout.blocksUnder(needed, 1).width * side,
+            .chromaAcross = layout.lumaAcross,
+            .chromaDown = layout.lumaDown};
+}
 
 /// The GPU decodes sound baseline JPEGs. The host decodes all other files, or says what is wrong with them.
 class MixedDecoder final : public ImageDecoder {
@@ -28,37 +50,35 @@ public:
     }
 
 private:
+    /// Only the blocks that the wanted pixels need are reconstructed.
     void reconstruct(const Workspace& workspace, std::span<const std::optional<JpegScan>> scans,
                      std::span<PlanarImage> images) const {
-        // One block holds all the planes, so that the scratch memory settles however the sizes vary.
-        std::size_t blocks = 0;
-        for (const std::optional<JpegScan>& scan : scans) blocks += scan ? scan->layout.blocks() : 0;
-        auto* next =
-            workspace.scratchpad().allocateGpu<std::uint8_t>(blocks * kernels::jpegBlockSamples, bufferAlignment);
-
         std::vector<kernels::JpegPlane> planes;
+        std::vector<const std::uint8_t**> readers;
         for (std::size_t sample = 0; sample < scans.size(); ++sample) {
-            const std::optional<JpegScan>& scan = scans[sample];
-            if (!scan) continue;
-            const kernels::JpegLayout& layout = scan->layout;
+            if (!scans[sample]) continue;
+            const JpegLayout& layout = scans[sample]->layout;
+            const Region wanted = regionOf(workspace, sample, layout.height, layout.width);
+            const Region needed =
+                wanted.widened(kernels::chromaMargin * layout.lumaDown, kernels::chromaMargin * layout.lumaAcross,
+                               layout.height, layout.width);
             const TensorView output = workspace.outputs[0][sample];
-            const kernels::ColourSpace space = spaceOf(output.shape);
-            const auto addPlane = [&](int component) -> const std::uint8_t* {
-                if (component >= (space == kernels::ColourSpace::Grey ? 1 : layout.components)) return nullptr;
-                planes.push_back({*scan, component, next});
-                return std::exchange(next, next + std::size_t{kernels::jpegBlockSamples} * layout.blocksOf(component));
-            };
-            images[sample] = {.luma = addPlane(0),
-                              .blue = addPlane(1),
-                              .red = addPlane(2),
-                              .pixels = output.as<std::uint8_t>(),
-                              .height = static_cast<int>(output.shape[0]),
-                              .width = static_cast<int>(output.shape[1]),
-                              .lumaPitch = layout.blocksAcross(0) * kernels::jpegBlockSide,
-                              .chromaPitch = layout.blocksAcross(1) * kernels::jpegBlockSide,
-                              .chromaAcross = layout.lumaAcross,
-                              .chromaDown = layout.lumaDown,
-                              .space = space};
+            PlanarImage& image = images[sample] = imageOver(layout, needed, wanted);
+            image.pixels = output.as<std::uint8_t>();
+            image.space = spaceOf(output.shape);
+            const int components = image.space == kernels::ColourSpace::Grey ? 1 : layout.components;
+            for (int component = 0; component < components; ++component) {
+                planes.push_back({*scans[sample], component, layout.blocksUnder(needed, component)});
+                readers.push_back(std::array{&image.luma, &image.blue, &image.red}[component]);
+            }
+        }
+
+        // One block holds all the planes, so that the scratch memory settles however the sizes vary.
+        std::size_t bytes = 0;
+        for (const kernels::JpegPlane& plane : planes) bytes += bytesOf(plane);
+        auto* next = workspace.scratchpad().allocateGpu<std::uint8_t>(bytes, bufferAlignment);
+        for (std::size_t i = 0; i < planes.size(); ++i) {
+            *readers[i] = planes[i].samples = std::exchange(next, next + bytesOf(planes[i]));
         }
         kernels::reconstructJpegPlanes(workspace.kernel, planes);
     }
@@ -82,8 +102,7 @@ private:
             const auto rowBytes = static_cast<int>(output.shape[1] * output.shape[2]);
             images[sample] = {.luma = uploaded + offset,
                               .pixels = output.as<std::uint8_t>(),
-                              .height = static_cast<int>(output.shape[0]),
-                              .width = rowBytes,
+                              .wanted = {.height = static_cast<int>(output.shape[0]), .width = rowBytes},
                               .lumaPitch = rowBytes,
                               .space = kernels::ColourSpace::Grey};
         });
@@ -94,8 +113,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<BatchOperator> makeMixedDecoder(const OperatorSetup& setup) {
-    return makeOperator<MixedDecoder>(setup);
+std::unique_ptr<BatchOperator> makeMixedDecoder(const OperatorSetup& setup, RegionChooser chooser) {
+    return std::make_unique<MixedDecoder>(setup, std::move(chooser));
 }
 
 }  // namespace keel::pipeline

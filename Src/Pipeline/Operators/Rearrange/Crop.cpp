@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <optional>
@@ -6,6 +7,7 @@
 #include "Common/Format.h"
 #include "Pipeline/Operators/Axes.h"
 #include "Pipeline/Operators/Rearrange/CropArguments.h"
+#include "Pipeline/Operators/Rearrange/Overhang.h"
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
 
 namespace keel::pipeline {
@@ -41,20 +43,13 @@ T valueFor(const std::vector<T>& values, std::size_t channel, T fallback) {
     return values.size() == 1 ? values.front() : channel < values.size() ? values[channel] : fallback;
 }
 
-/// Whether clamping gives other results than converting, for a pair of types that DALI's Crop takes.
-bool clampingMatters(DType from, DType to) {
-    if (from == to) return false;
-    if (to == DType::F32) return from == DType::F64;
-    if (to == DType::F16) return sizeOf(from) > 1;
-    return isFloating(from) || from == DType::F64;
-}
-
 /// Crop is CropMirrorNormalize with fewer parameters. It keeps the input's type and layout, and converts by clamping.
 class Crop final : public WindowOperator {
 public:
     explicit Crop(const OperatorSetup& setup)
         : isPlain_(setup.spec().type == "Crop"),
           crop_(setup),
+          overhang_(setup),
           mirror_(setup.perSample("mirror", {0})),
           mean_(setup.perSample("mean", {0})),
           deviation_(setup.perSample("std", {1})),
@@ -74,13 +69,13 @@ private:
         const std::vector<int> order = orderOf(layout, plan.layout);
         const int widthAxis = axisOf(layout, 'W');
         const int channelAxis = axisOf(layout, 'C');
-        crop_.apply(plan.windows, layout, workspace);
 
         plan.channels.clear();
         std::optional<ChannelCount> lastCount;
         std::int64_t firstChannel = 0;
         for (std::size_t sample = 0; sample < plan.windows.size(); ++sample) {
             Window& window = plan.windows[sample];
+            crop(window, layout, workspace, sample);
             if (mirror_.scalar(workspace, sample) != 0) window.reverse(widthAxis);
             if (padsChannels_ && channelAxis >= 0) {
                 const auto padded = std::bit_ceil<std::uint64_t>(window.axes[channelAxis].extent);
@@ -98,11 +93,26 @@ private:
         }
     }
 
+    void crop(Window& window, std::string_view layout, const Workspace& workspace, std::size_t sample) const {
+        // Where there is no depth, the frames of a sequence stand in for it.
+        const std::array axes{axisOf(layout, axisOf(layout, 'D') >= 0 ? 'D' : 'F'), axisOf(layout, 'H'),
+                              axisOf(layout, 'W')};
+        CropArguments::Extents whole{};
+        for (int i = 0; i < 3; ++i) whole[i] = axes[i] < 0 ? 0 : window.axes[axes[i]].extent;
+        const std::array<Interval, 3> intervals = crop_.intervalsOf(whole, workspace, sample);
+        for (int i = 0; i < 3; ++i) {
+            if (axes[i] < 0 || overhang_.select(window, axes[i], intervals[i])) continue;
+            throw SampleError(
+                sample, formatted("a crop of {} along {} does not fit the shape {}; see 'out_of_bounds_policy'",
+                                  intervals[i].extent, layout[axes[i]], toString(workspace.inputs[0].shape()[sample])));
+        }
+    }
+
     kernels::ElementRule ruleFor(DType from) const {
         const DType to = type_.value_or(isPlain_ ? from : DType::F32);
         if (mean_.isGiven() || deviation_.isGiven() || scale_ != 1 || shift_ != 0)
             return {from, to, Treatment::Normalize};
-        return {from, to, isPlain_ && clampingMatters(from, to) ? Treatment::Clamp : Treatment::None};
+        return isPlain_ ? clampingRule(from, to) : kernels::ElementRule{from, to};
     }
 
     static std::vector<int> orderOf(const std::string& from, const std::string& to) {
@@ -119,7 +129,7 @@ private:
     void appendChannels(Plan& plan, ChannelCount count, const Workspace& workspace, std::size_t sample) const {
         const std::vector<double> means = mean_.values(workspace, sample);
         const std::vector<double> deviations = deviation_.values(workspace, sample);
-        const std::vector<float>& fills = crop_.fillValues();
+        const std::vector<float>& fills = overhang_.fillValues();
         count.check("mean", std::ssize(means), sample);
         count.check("std", std::ssize(deviations), sample);
         count.check("fill_values", std::ssize(fills), sample);
@@ -136,6 +146,7 @@ private:
 
     bool isPlain_;
     CropArguments crop_;
+    Overhang overhang_;
     SampleArgument mirror_;
     SampleArgument mean_;
     SampleArgument deviation_;
@@ -149,7 +160,7 @@ private:
 }  // namespace
 
 OperatorType cropType() {
-    OperatorType type{"Crop", makeOperator<Crop>, CropArguments::parameters()};
+    OperatorType type{"Crop", makeOperator<Crop>, Overhang::parametersWith(CropArguments::parameters())};
     type.parameters.push_back({"dtype", Parameter::Integer});
     return type;
 }

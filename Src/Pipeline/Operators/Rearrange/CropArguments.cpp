@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "Common/Format.h"
-#include "Pipeline/Operators/Axes.h"
 
 namespace keel::pipeline {
 namespace {
@@ -20,10 +19,7 @@ std::int64_t wholeExtent(double extent, std::string_view name, std::size_t sampl
 }  // namespace
 
 std::vector<Parameter> CropArguments::parameters() {
-    std::vector<Parameter> all{{"crop", Parameter::Reals, Parameter::PerSample},
-                               {"rounding", Parameter::Text},
-                               {"out_of_bounds_policy", Parameter::Text},
-                               {"fill_values", Parameter::Reals}};
+    std::vector<Parameter> all{{"crop", Parameter::Reals, Parameter::PerSample}, {"rounding", Parameter::Text}};
     for (const auto& names : {extentNames, positionNames}) {
         for (const char* const name : names) all.push_back({name, Parameter::Real, Parameter::PerSample});
     }
@@ -32,10 +28,7 @@ std::vector<Parameter> CropArguments::parameters() {
 
 CropArguments::CropArguments(const OperatorSetup& setup)
     : crop_(setup.perSample("crop")),
-      rounding_(static_cast<Rounding>(setup.choice("rounding", {"round", "truncate", "floor"}))),
-      policy_(static_cast<Policy>(setup.choice("out_of_bounds_policy", {"error", "pad", "trim_to_shape"}))),
-      fillValues_(setup.reals("fill_values")) {
-    if (policy_ != Policy::Pad || fillValues_.empty()) fillValues_ = {0};
+      rounding_(static_cast<Rounding>(setup.choice("rounding", {"round", "truncate", "floor"}))) {
     for (int i = 0; i < 3; ++i) {
         extents_[i] = setup.perSample(extentNames[i], {0});
         positions_[i] = setup.perSample(positionNames[i], {0.5});
@@ -79,28 +72,15 @@ std::int64_t CropArguments::startOf(int dimension, std::int64_t slack, const Wor
     return static_cast<std::int64_t>(rounding_ == Rounding::Floor ? std::floor(start) : start);
 }
 
-void CropArguments::apply(std::span<kernels::Window> windows, std::string_view layout,
-                          const Workspace& workspace) const {
-    // Where there is no depth, the frames of a sequence stand in for it.
-    const std::array axes{axisOf(layout, axisOf(layout, 'D') >= 0 ? 'D' : 'F'), axisOf(layout, 'H'),
-                          axisOf(layout, 'W')};
-    const bool extentsVary = crop_.isPerSample() || std::ranges::any_of(extents_, &SampleArgument::isPerSample);
-    Extents extents{};
-    for (std::size_t sample = 0; sample < windows.size(); ++sample) {
-        if (sample == 0 || extentsVary) extents = extentsOf(workspace, sample);
-        for (int i = 0; i < 3; ++i) {
-            if (axes[i] < 0 || extents[i] == 0) continue;
-            const std::int64_t whole = windows[sample].axes[axes[i]].extent;
-            const std::int64_t start = startOf(i, whole - extents[i], workspace, sample);
-            if (extents[i] <= whole || policy_ == Policy::Pad) {
-                windows[sample].select(axes[i], start, extents[i]);
-            } else if (policy_ == Policy::Error) {
-                throw SampleError(
-                    sample, formatted("a crop of {} along {} does not fit the shape {}; see 'out_of_bounds_policy'",
-                                      extents[i], layout[axes[i]], toString(workspace.inputs[0].shape()[sample])));
-            }
-        }
+std::array<Interval, 3> CropArguments::intervalsOf(const Extents& whole, const Workspace& workspace,
+                                                   std::size_t sample) const {
+    const Extents extents = extentsOf(workspace, sample);
+    std::array<Interval, 3> intervals;
+    for (int i = 0; i < 3; ++i) {
+        intervals[i] = extents[i] == 0 ? Interval{0, whole[i]}
+                                       : Interval{startOf(i, whole[i] - extents[i], workspace, sample), extents[i]};
     }
+    return intervals;
 }
 
 }  // namespace keel::pipeline

@@ -2,33 +2,30 @@
 
 #include <array>
 #include <cstdint>
-#include <span>
-#include <string_view>
 #include <vector>
 
-#include "Pipeline/Kernels/Rearrange/Window.h"
 #include "Pipeline/OperatorType.h"
+#include "Pipeline/Operators/Rearrange/Interval.h"
 
 namespace keel::pipeline {
 
-/// What Crop and CropMirrorNormalize share.
+/// The size and the place of a crop.
 class CropArguments {
 public:
+    /// Depth, height and width.
+    using Extents = std::array<std::int64_t, 3>;
+
     static std::vector<Parameter> parameters();
 
     explicit CropArguments(const OperatorSetup& setup);
 
-    /// Crops each sample's window.
-    void apply(std::span<kernels::Window> windows, std::string_view layout, const Workspace& workspace) const;
-    /// One for all channels, or one for each. They count only if a window may overhang.
-    const std::vector<float>& fillValues() const noexcept { return fillValues_; }
+    /// They may overhang.
+    std::array<Interval, 3> intervalsOf(const Extents& whole, const Workspace& workspace, std::size_t sample) const;
 
 private:
     enum class Rounding : std::uint8_t { Nearest, Truncate, Floor };
-    enum class Policy : std::uint8_t { Error, Pad, Trim };
-    /// Depth, height and width. Zero keeps a whole axis.
-    using Extents = std::array<std::int64_t, 3>;
 
+    /// Zero keeps a whole axis.
     Extents extentsOf(const Workspace& workspace, std::size_t sample) const;
     std::int64_t startOf(int dimension, std::int64_t slack, const Workspace& workspace, std::size_t sample) const;
 
@@ -36,8 +33,6 @@ private:
     std::array<SampleArgument, 3> extents_;
     std::array<SampleArgument, 3> positions_;
     Rounding rounding_;
-    Policy policy_;
-    std::vector<float> fillValues_;
 };
 
 }  // namespace keel::pipeline

@@ -8,7 +8,8 @@ std::vector<OperatorType> rearrangeOperators() {
             flipType(),     transposeType(),
             padType(),      castType(),
             castLikeType(), copyType(),
-            constantType()};
+            constantType(), sliceType(),
+            pasteType()};
 }
 
 }  // namespace keel::pipeline

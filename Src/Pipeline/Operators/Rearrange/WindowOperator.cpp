@@ -1,15 +1,36 @@
 #include "Pipeline/Operators/Rearrange/WindowOperator.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <type_traits>
 #include <utility>
 
+#include "Common/Format.h"
 #include "Devices/Cuda/CudaQueue.h"
 #include "Pipeline/Kernels/Batch/Elements.h"
 #include "Pipeline/Operators/ForEachSample.h"
 
 namespace keel::pipeline {
+
+void WindowOperator::Plan::fillWith(std::span<const float> values, std::string_view name, int channelAxis) {
+    channels.clear();
+    for (const float value : values) channels.push_back({.fill = fillBits(rule.to, value)});
+    if (values.size() == 1) return;
+
+    const bool areAlike = std::ranges::count(values, values.front()) == std::ssize(values);
+    for (std::size_t sample = 0; sample < windows.size(); ++sample) {
+        kernels::Window& window = windows[sample];
+        if (window.isInside()) continue;
+        const std::int64_t count = channelAxis < 0 ? 1 : window.axes[channelAxis].extent;
+        if (count != std::ssize(values)) {
+            throw SampleError(sample, formatted("the argument '{}' needs one value or one for each of {} channels, "
+                                                "found {}",
+                                                name, count, values.size()));
+        }
+        if (!areAlike) window.axes[channelAxis].channelStep = 1;
+    }
+}
 
 WindowOperator::Plan WindowOperator::planFor(const Workspace& workspace) const {
     const TensorListView& input = workspace.inputs[0];
@@ -43,6 +64,15 @@ void rearrange(const KernelContext& context, const kernels::RearrangeProblem& pr
     }
 #endif
     kernels::launch(*context.cpu.threads, problem);
+}
+
+kernels::ElementRule clampingRule(DType from, DType to) {
+    // Where clamping gives what converting does, the faster kernels serve.
+    const bool matters = from == to         ? false
+                         : to == DType::F32 ? from == DType::F64
+                         : to == DType::F16 ? sizeOf(from) > 1
+                                            : isFloating(from) || from == DType::F64;
+    return {from, to, matters ? kernels::Treatment::Clamp : kernels::Treatment::None};
 }
 
 std::uint64_t fillBits(DType type, float value) {

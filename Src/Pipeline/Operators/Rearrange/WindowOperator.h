@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "Pipeline/Kernels/Rearrange/Rearrange.h"
@@ -18,6 +20,9 @@ public:
 protected:
     struct Plan : kernels::RearrangeProblem {
         std::string layout;
+
+        /// Pads the finished windows with an argument's values: one for all, or one for each place on an axis.
+        void fillWith(std::span<const float> values, std::string_view name, int channelAxis);
     };
 
     /// Changes a plan that begins as a plain copy.
@@ -30,11 +35,16 @@ private:
 /// Runs the problem on the context's device.
 void rearrange(const KernelContext& context, const kernels::RearrangeProblem& problem);
 
+/// How DALI's Crop and Slice convert.
+kernels::ElementRule clampingRule(DType from, DType to);
+
 /// The bits of a fill value. Unlike data, it loses its fraction and wraps round in an integer type.
 std::uint64_t fillBits(DType type, float value);
 
 OperatorType cropType();
 OperatorType cropMirrorNormalizeType();
+OperatorType sliceType();
+OperatorType pasteType();
 OperatorType flipType();
 OperatorType transposeType();
 OperatorType padType();

@@ -87,10 +87,10 @@ std::vector<Parameter> Resampler::parametersWith(std::vector<Parameter> own) {
     return own;
 }
 
-Resampler::Resampler(const OperatorSetup& setup)
+Resampler::Resampler(const OperatorSetup& setup, bool antialiasesByDefault)
     : shrinking_(setup, "min_filter"),
       growing_(setup, "mag_filter"),
-      antialias_(setup.flag("antialias", true)),
+      antialias_(setup.flag("antialias", antialiasesByDefault)),
       type_(setup.type("dtype")) {
     if (type_ && !isResampled(*type_)) {
         OperatorSetup::refuse("dtype", formatted("is {}; expected uint8, int16, uint16 or fp32", toString(*type_)));

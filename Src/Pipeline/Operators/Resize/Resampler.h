@@ -34,7 +34,7 @@ protected:
         Extents of(const TensorShape& shape) const { return shape.extents().subspan(first, count); }
     };
 
-    explicit Resampler(const OperatorSetup& setup);
+    explicit Resampler(const OperatorSetup& setup, bool antialiasesByDefault = true);
 
 private:
     /// Asked during both set-up and run, and must give the same.
