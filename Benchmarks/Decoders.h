@@ -14,7 +14,6 @@ import Keel;
 namespace keel::bench {
 
 struct Llama3Shape {
-    static constexpr int heads = 32;
     static constexpr int kvHeads = 8;
 
     ModelConfig config() const;
@@ -27,6 +26,7 @@ struct Llama3Shape {
     std::int64_t mlpWidth;
     int layers;
     bool tiedEmbeddings;
+    int heads = 32;
 };
 
 inline constexpr Llama3Shape shape1b{2048, 8192, 16, true};

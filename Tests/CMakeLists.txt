@@ -105,6 +105,7 @@ add_subdirectory(Formats)
 add_subdirectory(Fuzz)
 add_subdirectory(Devices/Cpu)
 add_subdirectory(Pipeline)
+add_subdirectory(Ranks)
 add_subdirectory(Training)
 add_subdirectory(Vision)
 

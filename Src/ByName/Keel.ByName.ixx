@@ -16,6 +16,7 @@ export module Keel.ByName;
 
 import Keel.Devices;
 import Keel.Operations;
+import Keel.Ranks;
 
 export namespace keel {
 
@@ -26,6 +27,12 @@ std::vector<Value> addByName(std::string_view operation, std::string_view name, 
 
 /// `target` is "auto", a device, or a card that need not be here. `cpuThreads` is as for makeContext.
 DeviceSpec describeTarget(std::string_view target, int cpuThreads);
+/// The target as one rank of a group. It refuses a rank that no group has.
+DeviceSpec asRank(DeviceSpec target, Rank rank);
+
+/// `devices` is "auto", a device or a list. An application that a launcher started may want a model in each process, so
+/// it must ask to join the others.
+std::unique_ptr<IExecutionContext> contextOn(std::string_view devices, const GroupOptions& options, bool joinsLaunched);
 
 /// A graph, and where it will run.
 struct TargetedGraph {

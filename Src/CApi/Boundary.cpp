@@ -25,6 +25,8 @@ KeelStatus reportFailure() noexcept {
         throw;
     } catch (const FatalDeviceError& error) {
         return report(KEEL_DEVICE_LOST, error.what());
+    } catch (const RankFailed& error) {
+        return report(KEEL_RANK_FAILED, error.what());
     } catch (const OutOfMemory& error) {
         return report(KEEL_OUT_OF_MEMORY, error.what());
     } catch (const std::bad_alloc&) {

@@ -49,13 +49,15 @@ function(keel_c_library name folder header_destination)
 endfunction()
 
 keel_c_library(C . ${CMAKE_INSTALL_INCLUDEDIR}
-    Boundary.cpp Encoders.cpp FineTuning.cpp Graphs.cpp Models.cpp Networks.cpp Pipelines.cpp Services.cpp Trainers.cpp)
+    Boundary.cpp Encoders.cpp FineTuning.cpp Graphs.cpp Models.cpp Networks.cpp Pipelines.cpp Ranks.cpp Services.cpp Trainers.cpp)
 target_link_libraries(keel-c PRIVATE keel-by-name)
 target_compile_definitions(keel-c PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
 
 # In a folder of their own, these headers cannot displace DALI's.
 keel_c_library(Dali Dali ${CMAKE_INSTALL_INCLUDEDIR}/keel-dali
-    Dali/Lifetime.cpp Dali/Process.cpp Dali/Queries.cpp Dali/Reports.cpp Dali/Running.cpp Dali/Session.cpp)
+    Dali/Lifetime.cpp Dali/Process.cpp Dali/Queries.cpp Dali/Reports.cpp Dali/Running.cpp Dali/Session.cpp
+    Dali/TracedPipeline.cpp Dali/Newer/Checkpoints.cpp Dali/Newer/Outputs.cpp Dali/Newer/Pipelines.cpp
+    Dali/Newer/Placement.cpp Dali/Newer/Results.cpp Dali/Newer/Samples.cpp Dali/Newer/Tensors.cpp)
 
 # A package of their own, which asks for no C++ modules and none of Keel's dependencies.
 if(KEEL_INSTALL)

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "CApi/Boundary.h"
 
@@ -26,7 +27,8 @@ namespace keel::capi {
 
 ModelFiles filesOf(const char* folder, const KeelModelOptions& given);
 GeneratorOptions generatorOptionsOf(const KeelModelOptions& given);
-std::unique_ptr<IExecutionContext> contextOf(const char* device, const KeelModelOptions& given);
+std::unique_ptr<IExecutionContext> contextOf(const char* device, int threads, const KeelGroupOptions* group);
+void writeRankMemory(KeelRankMemory* memory, const std::vector<RankMemory>& ranks, std::int32_t rank);
 void writeFootprint(KeelFootprint* footprint, const Footprint& bytes, const DeviceSpec& spec);
 KeelStopReason reasonOf(StopReason reason);
 

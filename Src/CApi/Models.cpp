@@ -121,11 +121,6 @@ GeneratorOptions capi::generatorOptionsOf(const KeelModelOptions& given) {
     return options;
 }
 
-std::unique_ptr<IExecutionContext> capi::contextOf(const char* device, const KeelModelOptions& given) {
-    return device != nullptr ? makeContext(DeviceId::parse(device), given.threads)
-                             : makeBestContext(nullptr, given.threads);
-}
-
 void capi::writeFootprint(KeelFootprint* footprint, const Footprint& bytes, const DeviceSpec& spec) {
     writeStruct(footprint, "footprint",
                 {.weights = bytes.weights,
@@ -140,7 +135,8 @@ void capi::writeFootprint(KeelFootprint* footprint, const Footprint& bytes, cons
                  .hostImages = bytes.hostImages,
                  .driver = driverShare(spec),
                  .capacity = spec.memoryBytes,
-                 .fits = bytes.fits(spec) ? 1 : 0});
+                 .fits = bytes.fits(spec) ? 1 : 0,
+                 .nccl = ncclShare(spec)});
 }
 
 KeelStopReason capi::reasonOf(StopReason reason) {
@@ -202,10 +198,15 @@ KeelStatus keelTokenizerDecode(const KeelTokenizer* tokenizer, const int32_t* id
 
 KeelStatus keelModelFootprint(const char* folder, const char* target, const KeelModelOptions* options,
                               KeelFootprint* footprint) {
+    return keelModelRankFootprint(folder, target, options, 0, 1, footprint);
+}
+
+KeelStatus keelModelRankFootprint(const char* folder, const char* target, const KeelModelOptions* options, int32_t rank,
+                                  int32_t ranks, KeelFootprint* footprint) {
     return guarded([&] {
         const std::string_view name = required(target, "target");
         const KeelModelOptions given = readStruct(options, "options");
-        const DeviceSpec spec = describeTarget(name, given.threads);
+        const DeviceSpec spec = asRank(describeTarget(name, given.threads), {rank, ranks});
         const ModelFiles files = filesOf(folder, given);
         const Footprint bytes = footprintOf(spec, ModelConfig::read(files), given);
         checkModel(files, {.takesText = false});
@@ -218,7 +219,7 @@ KeelStatus keelModelLoad(const char* folder, const char* device, const KeelModel
     return guarded([&] {
         KeelModel*& made = handleSlot(model, "model");
         const KeelModelOptions given = readStruct(options, "options");
-        auto context = contextOf(device, given);
+        auto context = contextOf(device, given.threads, given.group);
         const ModelFiles files = filesOf(folder, given);
         KeelModel::Runner runner = load(*context, files, ModelConfig::read(files), given);
         made = new KeelModel{std::move(context), std::move(runner)};

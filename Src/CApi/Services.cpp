@@ -105,7 +105,7 @@ KeelStatus keelServiceLoad(const char* folder, const char* device, const KeelMod
                               .usesGenerationConfig = given.noGenerationConfig == 0};
         if (given.queue != 0) chosen.queue = given.queue;
         if (given.chatTemplate != nullptr) chosen.chatTemplate = given.chatTemplate;
-        auto context = contextOf(device, model);
+        auto context = contextOf(device, model.threads, model.group);
         Service loaded{*context, filesOf(folder, model), chosen};
         made = new KeelService{std::move(context), std::move(loaded)};
     });
@@ -113,6 +113,10 @@ KeelStatus keelServiceLoad(const char* folder, const char* device, const KeelMod
 
 void keelServiceDestroy(KeelService* service) {
     delete service;
+}
+
+KeelStatus keelServiceRankMemory(KeelService* service, int32_t rank, KeelRankMemory* memory) {
+    return guarded([&] { writeRankMemory(memory, required(service, "service")->service.rankMemory(), rank); });
 }
 
 KeelStatus keelServiceSubmit(KeelService* service, const char* request, const KeelQueryOptions* options,

@@ -82,12 +82,16 @@ private:
 struct ModelSource {
     ModelSource(const std::filesystem::path& name, Keywords& keywords);
 
-    /// `device` is "auto", or as for DeviceId::parse.
+    /// `device` is "auto", a device or a list of them.
     std::unique_ptr<IExecutionContext> makeContext(std::string_view device) const;
 
     ModelFiles files;
     int threads;
+    GroupOptions group;
+    bool joinsLaunched;
 };
+
+GroupOptions groupOptionsOf(int threads, std::optional<double> seconds);
 
 // These take the rest. Loading with their result can be interrupted.
 

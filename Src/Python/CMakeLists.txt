@@ -40,7 +40,7 @@ keel_precompile(keel-python nanobind/nanobind.h)
 
 file(MAKE_DIRECTORY ${package})
 foreach(source IN ITEMS __init__.py _arrays.py _encoders.py _errors.py _fine_tuning.py _keel.pyi _language.py
-        _masks.py _models.py _networks.py _pipelines.py _replies.py _tokenizer.py _training.py py.typed)
+        _masks.py _models.py _networks.py _pipelines.py _ranks.py _replies.py _tokenizer.py _training.py py.typed)
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/keel/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 

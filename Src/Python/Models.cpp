@@ -1,6 +1,7 @@
 // What every kind of model shares: devices, options and footprints.
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -31,12 +32,13 @@ Options commonOptionsOf(Keywords& keywords) {
     return options;
 }
 
-nb::dict footprintOf(const fs::path& name, std::string_view targetName, const nb::dict& given) {
+nb::dict footprintOf(const fs::path& name, std::string_view targetName, int rank, int ranks, const nb::dict& given) {
     Keywords keywords{given};
     const ModelSource source{name, keywords};
-    const DeviceSpec target = withoutGil([&] { return describeTarget(targetName, source.threads); });
+    const DeviceSpec target =
+        asRank(withoutGil([&] { return describeTarget(targetName, source.threads); }), {rank, ranks});
     const ModelConfig model = withoutGil([&] { return ModelConfig::read(source.files); });
-    withoutGil([&] { checkModel(source.files); });
+    if (rank == 0) withoutGil([&] { checkModel(source.files); });
     if (model.generatesByDefault()) {
         const GeneratorOptions options = serviceOptionsOf(keywords).generator;
         if (options.draft) {
@@ -54,14 +56,39 @@ nb::dict footprintOf(const fs::path& name, std::string_view targetName, const nb
 }
 
 std::optional<std::int64_t> longestContext(const fs::path& name, std::string_view targetName,
-                                           std::optional<std::size_t> budget, const nb::dict& given) {
+                                           std::optional<std::size_t> budget, int ranks, const nb::dict& given) {
     Keywords keywords{given};
     const ModelSource source{name, keywords};
     const GeneratorOptions options = serviceOptionsOf(keywords).generator;
     return withoutGil([&] {
-        const DeviceSpec target = describeTarget(targetName, source.threads);
-        const std::size_t spare = target.memoryBytes - std::min(driverShare(target), target.memoryBytes);
+        const DeviceSpec target = asRank(describeTarget(targetName, source.threads), {0, ranks});
+        const std::size_t spare =
+            target.memoryBytes - std::min(driverShare(target) + ncclShare(target), target.memoryBytes);
         return Generator::longestContext(target, ModelConfig::read(source.files), budget.value_or(spare), options);
+    });
+}
+
+std::optional<int> fewestRanks(const fs::path& name, std::string_view targetName, const nb::dict& given) {
+    Keywords keywords{given};
+    const ModelSource source{name, keywords};
+    const GeneratorOptions options = serviceOptionsOf(keywords).generator;
+    return withoutGil([&] {
+        const DeviceSpec card = describeTarget(targetName, source.threads);
+        return Generator::fewestRanks(card, ModelConfig::read(source.files), options);
+    });
+}
+
+nb::tuple describeLaunchedRank() {
+    const Rank rank = launchedRank().value_or(Rank{});
+    return nb::make_tuple(rank.index, rank.count);
+}
+
+void follow(const fs::path& name, std::string_view device, const nb::dict& given) {
+    Keywords keywords{given};
+    const ModelSource source{name, keywords};
+    withoutGil([&] {
+        Generator::follow(*contextOn(device, source.group, true), source.files,
+                          {.onProgress = [](std::size_t, std::size_t) { checkInterrupts(); }});
     });
 }
 
@@ -85,14 +112,25 @@ nb::list describeDevices() {
 
 }  // namespace
 
+GroupOptions groupOptionsOf(int threads, std::optional<double> seconds) {
+    if (!seconds) return {.cpuThreads = threads};
+    constexpr int aDay = 86400;
+    require(*seconds > 0 && *seconds <= aDay, "expected a rank_timeout above 0 and up to {} seconds, found {}", aDay,
+            *seconds);
+    return {threads, std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>{*seconds})};
+}
+
 ModelSource::ModelSource(const fs::path& name, Keywords& keywords)
-    : files(filesOf(name, keywords.take<fs::path>("adapter"))), threads(keywords.take<int>("threads").value_or(0)) {
+    : files(filesOf(name, keywords.take<fs::path>("adapter"))),
+      threads(keywords.take<int>("threads").value_or(0)),
+      group(groupOptionsOf(threads, keywords.take<double>("rank_timeout"))),
+      joinsLaunched(keywords.take<bool>("launched").value_or(false)) {
     constexpr int mostThreads = 1024;
     require(threads >= 0 && threads <= mostThreads, "expected up to {} threads, found {}", mostThreads, threads);
 }
 
 std::unique_ptr<IExecutionContext> ModelSource::makeContext(std::string_view device) const {
-    return device == "auto" ? makeBestContext(nullptr, threads) : keel::makeContext(DeviceId::parse(device), threads);
+    return contextOn(device, group, joinsLaunched);
 }
 
 ServiceOptions serviceOptionsOf(Keywords& keywords) {
@@ -150,6 +188,7 @@ nb::dict fieldsOf(const Footprint& footprint, const DeviceSpec& target) {
     fields["pinned"] = footprint.pinned;
     fields["host_images"] = footprint.hostImages;
     fields["driver"] = driverShare(target);
+    fields["nccl"] = ncclShare(target);
     fields["capacity"] = target.memoryBytes;
     fields["fits"] = footprint.fits(target);
     return fields;
@@ -157,8 +196,11 @@ nb::dict fieldsOf(const Footprint& footprint, const DeviceSpec& target) {
 
 void bindModels(nb::module_& module) {
     module.def("devices", describeDevices);
-    module.def("footprint", footprintOf, "model"_a, "target"_a, "options"_a);
-    module.def("longest_context", longestContext, "model"_a, "target"_a, "budget"_a.none(), "options"_a);
+    module.def("footprint", footprintOf, "model"_a, "target"_a, "rank"_a, "ranks"_a, "options"_a);
+    module.def("longest_context", longestContext, "model"_a, "target"_a, "budget"_a.none(), "ranks"_a, "options"_a);
+    module.def("fewest_ranks", fewestRanks, "model"_a, "target"_a, "options"_a);
+    module.def("launched_rank", describeLaunchedRank);
+    module.def("follow", follow, "model"_a, "device"_a, "options"_a);
     module.def("quantize", quantize, "model"_a, "output"_a, "weights"_a);
 }
 

@@ -32,6 +32,9 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
         std::rethrow_exception(thrown);
     } catch (const FatalDeviceError& error) {
         setError(errors.attr("DeviceLostError"), error.what());
+    } catch (const RankFailed& error) {
+        setError(errors.attr("RankFailedError"), error.what(), "rank",
+                 error.rank() >= 0 ? nb::cast(error.rank()) : nb::none());
     } catch (const OutOfMemory& error) {
         setError(errors.attr("OutOfMemoryError"), error.what());
     } catch (const std::bad_alloc&) {

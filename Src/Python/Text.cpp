@@ -182,6 +182,12 @@ void bindText(nb::module_& module) {
     const auto makeRelay = [](Self) {
         return Held<RelayEnd>{std::make_shared<RelayEnd>(std::make_shared<MaskRelay>())};
     };
+    const auto rankMemory = [](Self self) {
+        nb::list ranks;
+        for (const auto& [device, planned, allocated, nccl] : self->runner.rankMemory())
+            ranks.append(nb::make_tuple(toString(device), planned, allocated, nccl));
+        return ranks;
+    };
     bindModel<Model>(module, "Service", serviceOptionsOf)
         .def("submit", submit, "requests"_a, "masks"_a.none())
         .def("score", score, "ids"_a, "stride"_a.none())
@@ -189,6 +195,7 @@ void bindText(nb::module_& module) {
         .def("make_relay", makeRelay, nb::keep_alive<0, 1>())
         .def_prop_ro(
             "tokenizer", [](Self self) -> Tokenizer { return self->runner.tokenizer(); }, nb::rv_policy::move)
+        .def_prop_ro("rank_memory", rankMemory)
         .def_prop_ro("context", [](Self self) { return self->runner.contextTokens(); })
         .def_prop_ro("vocabulary", [](Self self) { return self->runner.config().vocabulary; })
         .def_prop_ro("has_chat_template", [](Self self) { return self->runner.hasChatTemplate(); });

@@ -127,3 +127,44 @@ TEST_CASE("A C caller scores a text with a service", "[capi][service]") {
     REQUIRE(found.size == wanted.size());
     for (std::size_t i = 0; i < found.size; ++i) REQUIRE(std::abs(found.data[i] - wanted[i]) < 2e-4);
 }
+
+TEST_CASE("A C caller splits a model over a list of devices", "[capi][service][ranks]") {
+    const std::string folder = sourcePath("Models/keel-tiny");
+    auto group = KEEL_INIT(KeelGroupOptions);
+    group.launched = 1;  // With no launcher, the list counts.
+    auto options = KEEL_INIT(KeelModelOptions);
+    options.weights = "fp32";
+    options.threads = 1;
+    options.group = &group;
+    ServiceHandle service;
+    REQUIRE_OK(keelServiceLoad(folder.c_str(), "cpu,cpu", &options, nullptr, service.reset()));
+
+    ReplyHandle reply;
+    auto whole = KEEL_INIT(KeelReplyPart);
+    const char* const request = R"({"prompt": "It was a fine morning", "max_tokens": 40})";
+    REQUIRE_OK(keelServiceSubmit(service, request, nullptr, reply.reset()));
+    REQUIRE_OK(keelReplyWait(reply, &whole));
+    CHECK(json::parse(readFile(sourcePath("Tests/Data/Decoding/cases.json")))["text"] == whole.text);
+
+    auto memory = KEEL_INIT(KeelRankMemory);
+    auto footprint = KEEL_INIT(KeelFootprint);
+    REQUIRE_OK(keelServiceRankMemory(service, 1, &memory));
+    REQUIRE_OK(keelModelRankFootprint(folder.c_str(), "cpu", &options, 1, 2, &footprint));
+    CHECK(memory.ranks == 2);
+    CHECK(memory.allocated == footprint.total);
+    REQUIRE_OK(keelModelRankFootprint(folder.c_str(), "h100", &options, 1, 2, &footprint));
+    CHECK(footprint.nccl > 0);
+    std::int32_t rank = -1;
+    std::int32_t ranks = -1;
+    REQUIRE_OK(keelModelFewestRanks(folder.c_str(), "h100", &options, &ranks));
+    CHECK(ranks == 1);
+    REQUIRE_OK(keelLaunchedRank(&rank, &ranks));
+    CHECK((rank == 0 && ranks == 1));
+
+    CHECK_FAILS(keelServiceRankMemory(service, 2, &memory), KEEL_INVALID_ARGUMENT, "no rank 2");
+    CHECK_FAILS(keelModelRankFootprint(folder.c_str(), "cpu", &options, 2, 2, &footprint), KEEL_INVALID_ARGUMENT,
+                "no rank 2");
+    CHECK_FAILS(keelModelFollow(folder.c_str(), "cpu", &options), KEEL_INVALID_ARGUMENT, "only the other ranks");
+    group.mpiComm = &rank;
+    CHECK_FAILS(keelModelFollow(folder.c_str(), "cpu", &options), KEEL_INVALID_ARGUMENT, "only one of");
+}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from serving import (
+    DATA,
     EMBEDDER,
     ENDLESS,
     KEEL,
@@ -126,3 +127,12 @@ def test_a_second_signal_cancels(chat_model, error_of):
         assert "shutting down" in list(events(running))[-1]["error"]["message"]
         error_of(read_response(waiting), 503)
         assert server.process.wait(10) == 0
+
+
+def test_a_model_says_which_parts_are_left_out(tmp_path):
+    folder = shutil.copytree(DATA / "mistral3", tmp_path / "sighted")
+    words = {"type": "BPE", "vocab": {"a": 0}, "merges": []}
+    (folder / "tokenizer.json").write_text(json.dumps({"model": words}))
+    with Server(folder, TINY) as server:
+        for models in (server.announced["models"], json.load(server.request("GET", "/v1/models"))["data"]):
+            assert [model.get("omitted") for model in models] == [["vision"], None]

@@ -9,6 +9,12 @@ class DeviceLostError(RuntimeError):
     """The GPU is lost to this process. The CPU still works."""
 
 
+class RankFailedError(RuntimeError):
+    """Another rank has failed, died or stalled, and what was loaded on the group is of no more use."""
+
+    rank: int | None
+
+
 class PromptTooLongError(ValueError):
     """The prompt leaves no room in the context for an answer."""
 
@@ -30,5 +36,13 @@ class BatchError(RuntimeError):
 
 
 # Tracebacks then give the names that users catch.
-for _error in (OutOfMemoryError, DeviceLostError, PromptTooLongError, TextError, TextTooLongError, BatchError):
+for _error in (
+    OutOfMemoryError,
+    DeviceLostError,
+    RankFailedError,
+    PromptTooLongError,
+    TextError,
+    TextTooLongError,
+    BatchError,
+):
     _error.__module__ = "keel"

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from . import _keel
 from ._masks import MaskThread, TokenMask, refuse_from_mask
 from ._models import LanguageOptions, Model, ModelName
+from ._ranks import RankMemory
 from ._replies import Reply, ReplyStream
 from ._tokenizer import Tokenizer
 
@@ -121,7 +122,11 @@ class LanguageModel(Model):
     _native: _keel.Service
 
     def __init__(self, model: ModelName, device: str = "auto", **options: Unpack[LanguageOptions]) -> None:
-        """`device` is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one."""
+        """`device` is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one.
+
+        The model is split over a list, such as "cuda:0,cuda:1". With `launched=True` it is split over the processes
+        that mpirun or srun started, all the others of which must call `follow`.
+        """
         self._native = _keel.Service(model, device, dict(options))
         self.tokenizer = Tokenizer._around(self._native.tokenizer)
 
@@ -129,6 +134,11 @@ class LanguageModel(Model):
     def context(self) -> int:
         """The most tokens in a prompt and its reply."""
         return self._native.context
+
+    @property
+    def rank_memory(self) -> list[RankMemory]:
+        """Of each device that the model is split over."""
+        return [RankMemory(*fields) for fields in self._native.rank_memory]
 
     @property
     def has_chat_template(self) -> bool:

@@ -33,6 +33,8 @@ class LanguageOptions(TextOptions, total=False):
     chat_template: str | None
     generation_config: bool | None
     warm_up: bool | None
+    launched: bool | None
+    rank_timeout: float | None
 
 
 class ImageOptions(ModelOptions, total=False):
@@ -75,9 +77,11 @@ class Footprint:
     host_images: int
     driver: int
     """An estimate of what the driver takes on top."""
+    nccl: int
+    """The same for NCCL, on one GPU of several."""
     capacity: int
     fits: bool
-    """Whether the peak and the driver's share are within the capacity."""
+    """Whether the peak and those two are within the capacity."""
 
 
 def devices() -> list[Device]:
@@ -91,17 +95,22 @@ def footprint(model: ModelName, target: str = "auto", **options: Unpack[AnyOptio
     `target` is a device, a card that need not be here, such as "h100", or a card's memory, such as "24GiB".
     A folder that does have weights is refused if it would not load.
     """
-    return Footprint(**_keel.footprint(model, target, dict(options)))
+    return Footprint(**_keel.footprint(model, target, 0, 1, dict(options)))
 
 
 def longest_context(
-    model: ModelName, target: str = "auto", *, budget: int | None = None, **options: Unpack[LanguageOptions]
+    model: ModelName,
+    target: str = "auto",
+    *,
+    budget: int | None = None,
+    ranks: int = 1,
+    **options: Unpack[LanguageOptions],
 ) -> int | None:
-    """The longest context with which a language model fits the target, or None if it never does.
+    """The longest context with which a language model fits this many such targets, or None if it never does.
 
-    `budget` bounds the peak, in bytes. By default it is the target's memory, less the driver's share.
+    `budget` bounds each one's peak, in bytes. By default it is its memory, less the driver's share and NCCL's.
     """
-    return _keel.longest_context(model, target, budget, dict(options))
+    return _keel.longest_context(model, target, budget, ranks, dict(options))
 
 
 def quantize(

@@ -33,6 +33,7 @@ enum {
     KEEL_FAILED = 5,         ///< Anything else, such as a file that cannot be read or a GPU that is absent.
     KEEL_DEVICE_LOST = 6,    ///< After a fatal CUDA error. The GPU cannot be used until the process restarts.
     KEEL_BUSY = 7,           ///< A service's queue is full. Try again later.
+    KEEL_RANK_FAILED = 8,    ///< Another rank has failed, died or stalled. Destroy what was loaded on the group.
 };
 
 /// The library's release, such as "0.1.0".
@@ -93,8 +94,24 @@ typedef struct KeelFootprint {
     size_t hostImages;  ///< The same for host memory beside a GPU, so no part of the totals.
     size_t driver;      ///< An estimate, on the safe side, of what the driver takes.
     size_t capacity;    ///< The target's memory.
-    int64_t fits;       ///< Whether the peak and the driver's share are within that.
+    int64_t fits;       ///< Whether the peak and the driver's share are within that, with NCCL's.
+    size_t nccl;        ///< For one GPU of several: an estimate, on the safe side, of what NCCL takes.
 } KeelFootprint;
+
+/// How several devices work together. Each is a rank. A list such as "cuda:0,cuda:1" makes ranks in this process, and
+/// needs none of this. To join other processes, all set the same one of the last three fields.
+typedef struct KeelGroupOptions {
+    size_t size;
+    int64_t timeout;  ///< The milliseconds that a rank may keep the others waiting. By default, two minutes.
+    /// Set it to join the processes that mpirun or srun started, if it did. Those on a machine take the devices of the
+    /// list in turn, and by default its GPUs.
+    int64_t launched;
+    void* ncclComm;       ///< The application's ncclComm_t.
+    const void* mpiComm;  ///< The address of its MPI_Comm. MPI must have MPI_THREAD_MULTIPLE.
+} KeelGroupOptions;
+
+/// This process's place among those that mpirun or srun started, and otherwise rank 0 of 1.
+KEEL_API KeelStatus keelLaunchedRank(int32_t* rank, int32_t* ranks);
 
 #ifdef __cplusplus
 }

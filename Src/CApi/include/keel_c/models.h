@@ -37,7 +37,17 @@ typedef struct KeelModelOptions {
     /// With recurrent layers, the states that are kept for later prompts to start from. By default 8 more than
     /// `sequences`. For none, give -1.
     int64_t snapshots;
+    const KeelGroupOptions* group;  ///< For a model that is split over several devices.
 } KeelModelOptions;
+
+/// The device memory of one rank, as it was once the model had loaded.
+typedef struct KeelRankMemory {
+    size_t size;
+    size_t ranks;      ///< How many there are.
+    size_t planned;    ///< The total of its footprint.
+    size_t allocated;  ///< By Keel.
+    size_t nccl;       ///< What NCCL took besides.
+} KeelRankMemory;
 
 /// Receives each new token, and returns 0 to end the sequence. The text lasts until it returns: it is the whole
 /// characters that the token completes, with any that were held back if it is the last, or empty with no tokenizer. It
@@ -74,11 +84,22 @@ enum {
 /// device. It needs only the folder's configuration.
 KEEL_API KeelStatus keelModelFootprint(const char* folder, const char* target, const KeelModelOptions* options,
                                        KeelFootprint* footprint);
+/// The same for one rank, when a language model is split over this many such targets. Their shares may differ.
+KEEL_API KeelStatus keelModelRankFootprint(const char* folder, const char* target, const KeelModelOptions* options,
+                                           int32_t rank, int32_t ranks, KeelFootprint* footprint);
+/// The fewest such targets that a language model fits, or zero if 64 are too few.
+KEEL_API KeelStatus keelModelFewestRanks(const char* folder, const char* target, const KeelModelOptions* options,
+                                         int32_t* ranks);
 /// Allocates all the model's memory. `device` is "cpu" or "cuda:N", or null for the first GPU if that can be used and
-/// otherwise the CPU.
+/// otherwise the CPU. A language model is split over a list, such as "cuda:0,cuda:1".
 KEEL_API KeelStatus keelModelLoad(const char* folder, const char* device, const KeelModelOptions* options,
                                   KeelModel** model);
 KEEL_API void keelModelDestroy(KeelModel* model);
+/// For every process of a group but the first, which loads a model or a service. It runs this rank's share of that, and
+/// returns once it is destroyed. Of the options it reads `adapter`, `threads` and `group`: the rest are the first's.
+KEEL_API KeelStatus keelModelFollow(const char* folder, const char* device, const KeelModelOptions* options);
+/// Of a language model. One that is not split has only rank 0.
+KEEL_API KeelStatus keelModelRankMemory(KeelModel* model, int32_t rank, KeelRankMemory* memory);
 
 /// Is told how many bytes are done, and returns 0 to stop.
 typedef int32_t (*KeelProgressCallback)(void* user, size_t done, size_t total);

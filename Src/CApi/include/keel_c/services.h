@@ -71,6 +71,8 @@ KEEL_API KeelStatus keelServiceLoad(const char* folder, const char* device, cons
                                     const KeelServiceOptions* options, KeelService** service);
 /// Cancels the replies that are not complete. No other call on the service may be under way.
 KEEL_API void keelServiceDestroy(KeelService* service);
+/// As keelModelRankMemory().
+KEEL_API KeelStatus keelServiceRankMemory(KeelService* service, int32_t rank, KeelRankMemory* memory);
 /// Queues the JSON body of one of OpenAI's requests: a chat's, with `messages`, or a completion's, with `prompt`.
 KEEL_API KeelStatus keelServiceSubmit(KeelService* service, const char* request, const KeelQueryOptions* options,
                                       KeelReply** reply);
