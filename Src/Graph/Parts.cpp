@@ -69,7 +69,7 @@ Runs runsOf(const TensorInfo& weight, const WeightOptions::Part& part, DType sto
 std::optional<ColumnSlice> columnSliceOf(const TensorInfo& weight, const WeightOptions::Part& part) {
     if (!part.slice) return std::nullopt;
     const auto& [shape, axis, first] = *part.slice;
-    const bool countsColumns = shape.rank() > 1 && axis == (weight.stored.transposed ? 0 : shape.rank() - 1);
+    const bool countsColumns = shape.rank() == 2 && axis == (weight.stored.transposed ? 0 : 1);
     if (!countsColumns || shape.elements() != part.rows * shape[axis]) return std::nullopt;
     return ColumnSlice{first, shape[axis]};
 }
