@@ -44,10 +44,11 @@ def stored(layout: str, samples: list[Any]) -> dict[str, Any]:
 def record(name: str, body: Callable[..., list[Any]], inputs: Inputs) -> None:
     samples = len(next(iter(inputs.values()))[1])
 
-    @pipeline_def(batch_size=samples, num_threads=1, device_id=None, enable_conditionals=True, prefetch_queue_depth=1)
-    def define(on: Place) -> tuple[Any, ...]:
+    def connect(on: Place) -> tuple[Any, ...]:
         return tuple(body(on, **{key: fn.external_source(name=key) for key in inputs}))
 
+    settings = {"batch_size": samples, "num_threads": 1, "device_id": None, "prefetch_queue_depth": 1}
+    define = pipeline_def(connect, enable_conditionals=True, **settings)
     define(lambda node: node.gpu()).serialize(filename=f"{name}_gpu.pb")
     pipeline = define(lambda node: node)
     pipeline.serialize(filename=f"{name}.pb")
@@ -159,8 +160,7 @@ def augmented(on: Place, image: Any, choice: Any, magnitude: Any) -> list[Any]:
     return [select(every_augmentation(), choice, data=on(image), **arguments)]
 
 
-@pipeline_def(batch_size=50, num_threads=2, device_id=None, seed=7, enable_conditionals=True)
-def efficientnet(on_gpu: bool, policy: str, side: int) -> tuple[Any, Any]:
+def training(on_gpu: bool, policy: str, side: int) -> tuple[Any, Any]:
     """The pipeline that DALI's examples train EfficientNet with."""
     files, labels = fn.readers.file(name="Reader", file_root="images", random_shuffle=True, pad_last_batch=True)
     images = fn.decoders.image_random_crop(
@@ -193,6 +193,9 @@ def measures(images: Any) -> Any:
 
 
 def record_training() -> None:
+    efficientnet = pipeline_def(
+        training, batch_size=50, num_threads=2, device_id=None, seed=7, enable_conditionals=True
+    )
     quantiles = {}
     for policy in ("auto", "trivial", "rand"):
         efficientnet(True, policy, 16).serialize(filename=f"efficientnet_{policy}_gpu.pb")
