@@ -25,6 +25,7 @@ module Keel.ByName.Training;
 
 import Keel.ByName;
 import Keel.Formats;
+import Keel.Ranks;
 import Keel.Training;
 
 namespace keel {
@@ -161,6 +162,8 @@ Trainer makeTrainer(IExecutionContext& context, const TargetedLoss& loss,
                     const std::optional<std::filesystem::path>& weights,
                     const std::optional<std::filesystem::path>& checkpoint, const LoadProgress& onProgress,
                     std::string& notes) {
+    require(context.getSpec().rank.isAlone() || communicatorOf(context).ownedRanks().empty(),
+            "each rank of a trainer has inputs of its own, so give each a process: start them with mpirun or srun");
     Recipe recipe{loss};
     const std::optional<TrainingCheckpoint> resumed{checkpoint};
     if (resumed) notes = resumed->notes();
@@ -171,13 +174,15 @@ Trainer makeTrainer(IExecutionContext& context, const TargetedLoss& loss,
 
 }  // namespace
 
-TrainingFootprint TargetedLoss::footprint() const {
+TrainingFootprint TargetedLoss::footprint(int ranks) const {
     Recipe recipe{*this};
-    return Trainer::footprint(place.graph.target(), std::cref(recipe), recipe.options);
+    return Trainer::footprint(asRank(place.graph.target(), {0, ranks}), std::cref(recipe), recipe.options);
 }
 
-OwnedTrainer::OwnedTrainer(const TargetedLoss& loss, const std::optional<std::filesystem::path>& weights,
+OwnedTrainer::OwnedTrainer(const TargetedLoss& loss, std::unique_ptr<IExecutionContext> joined,
+                           const std::optional<std::filesystem::path>& weights,
                            const std::optional<std::filesystem::path>& checkpoint, const LoadProgress& onProgress)
-    : context(contextFor(loss.place)), trainer(makeTrainer(*context, loss, weights, checkpoint, onProgress, notes)) {}
+    : context(joined ? std::move(joined) : contextFor(loss.place)),
+      trainer(makeTrainer(*context, loss, weights, checkpoint, onProgress, notes)) {}
 
 }  // namespace keel

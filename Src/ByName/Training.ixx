@@ -20,7 +20,8 @@ struct TargetedLoss {
     /// It is handed a copy of `place` that holds the graph to build in.
     using Builder = std::function<Value(const TargetedGraph&)>;
 
-    TrainingFootprint footprint() const;
+    /// Of each of so many ranks.
+    TrainingFootprint footprint(int ranks = 1) const;
 
     TargetedGraph place;
     Builder build;
@@ -29,8 +30,10 @@ struct TargetedLoss {
 
 /// A trainer on a context of its own.
 struct OwnedTrainer {
-    /// Without weights it starts from scratch.
-    OwnedTrainer(const TargetedLoss& loss, const std::optional<std::filesystem::path>& weights,
+    /// Without weights it starts from scratch. `joined` is null, or this process's one rank of a group, on the loss's
+    /// device.
+    OwnedTrainer(const TargetedLoss& loss, std::unique_ptr<IExecutionContext> joined,
+                 const std::optional<std::filesystem::path>& weights,
                  const std::optional<std::filesystem::path>& checkpoint, const LoadProgress& onProgress = {});
 
     std::string notes;  ///< Of the checkpoint that it resumed.

@@ -85,9 +85,14 @@ void writeStep(KeelFineTuningStep* to, const StepRecord& record) {
 
 KeelStatus keelFineTuningPlan(const char* folder, const char* data, const char* target,
                               const KeelFineTuningOptions* options, KeelFineTuningPlan* plan) {
+    return keelFineTuningRankPlan(folder, data, target, options, 1, plan);
+}
+
+KeelStatus keelFineTuningRankPlan(const char* folder, const char* data, const char* target,
+                                  const KeelFineTuningOptions* options, int32_t ranks, KeelFineTuningPlan* plan) {
     return guarded([&] {
         const KeelFineTuningOptions given = readStruct(options, "options");
-        const DeviceSpec spec = describeTarget(required(target, "target"), given.threads);
+        const DeviceSpec spec = asRank(describeTarget(required(target, "target"), given.threads), {0, ranks});
         const auto file = data != nullptr ? std::optional<std::filesystem::path>{data} : std::nullopt;
         writePlan(plan, FineTuner::plan(spec, filesOf(folder, {}), file, optionsOf(given)), spec);
     });
@@ -98,7 +103,7 @@ KeelStatus keelFineTunerCreate(const char* folder, const char* data, const char*
     return guarded([&] {
         KeelFineTuner*& made = handleSlot(tuner, "tuner");
         const KeelFineTuningOptions given = readStruct(options, "options");
-        std::unique_ptr<IExecutionContext> context = contextOf(device, {.threads = given.threads});
+        std::unique_ptr<IExecutionContext> context = contextOf(device, given.threads, given.group);
         FineTuner loaded{*context, filesOf(folder, {}), required(data, "data"), required(output, "output"),
                          optionsOf(given)};
         made = new KeelFineTuner{std::move(context), std::move(loaded)};
@@ -137,6 +142,14 @@ KeelStatus keelFineTunerStep(KeelFineTuner* tuner, KeelFineTuningStep* step) {
         const StepRecord record = required(tuner, "tuner")->tuner.step();
         if (step != nullptr) writeStep(step, record);
     });
+}
+
+KeelStatus keelFineTunerRequestStop(KeelFineTuner* tuner) {
+    return guarded([&] { required(tuner, "tuner")->tuner.requestStop(); });
+}
+
+int32_t keelFineTunerIsStopping(const KeelFineTuner* tuner) {
+    return tuner != nullptr && tuner->tuner.isStopping() ? 1 : 0;
 }
 
 KeelStatus keelFineTunerCheckpoint(KeelFineTuner* tuner) {

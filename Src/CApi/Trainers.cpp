@@ -9,8 +9,11 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <variant>
 #include <vector>
 
+#include "CApi/Model.h"
 #include "CApi/NetworkGraph.h"
 #include "CApi/Training.h"
 
@@ -25,9 +28,13 @@ struct KeelTrainer : OwnedTrainer {
 
 namespace {
 
+int threadsOf(const KeelTraining& given) {
+    require(given.threads >= 0 && given.threads <= INT32_MAX, "'threads' is {}", given.threads);
+    return static_cast<int>(given.threads);
+}
+
 TargetedLoss lossOf(const KeelTraining& given) {
     required(given.build, "build");
-    require(given.threads >= 0 && given.threads <= INT32_MAX, "'threads' is {}", given.threads);
     const auto build = [given](const TargetedGraph& place) {
         KeelNetworkGraph graph{place};
         KeelValue loss = 0;
@@ -37,7 +44,7 @@ TargetedLoss lossOf(const KeelTraining& given) {
                 keelLastError());
         return graph.tensor(loss);
     };
-    return {{given.target != nullptr ? given.target : "auto", static_cast<int>(given.threads)},
+    return {{given.target != nullptr ? given.target : "auto", threadsOf(given)},
             build,
             given.options != nullptr ? given.options : "{}"};
 }
@@ -55,18 +62,27 @@ void* addressOf(const char* name, const std::vector<TensorView>& views, std::siz
 }  // namespace
 
 KeelStatus keelTrainingFootprint(const KeelTraining* training, KeelTrainingFootprint* footprint) {
+    return keelTrainingRankFootprint(training, 1, footprint);
+}
+
+KeelStatus keelTrainingRankFootprint(const KeelTraining* training, int32_t ranks, KeelTrainingFootprint* footprint) {
     return guarded([&] {
         const TargetedLoss loss = lossOf(readStruct(required(training, "training"), "training"));
-        writeStruct(footprint, "footprint",
-                    withFootprint<KeelTrainingFootprint>(loss.footprint(), loss.place.graph.target()));
+        writeStruct(
+            footprint, "footprint",
+            withFootprint<KeelTrainingFootprint>(loss.footprint(ranks), asRank(loss.place.graph.target(), {0, ranks})));
     });
 }
 
 KeelStatus keelTrainerCreate(const KeelTraining* training, KeelTrainer** trainer) {
     return guarded([&] {
         KeelTrainer*& made = handleSlot(trainer, "trainer");
-        const KeelTraining given = readStruct(required(training, "training"), "training");
-        made = new KeelTrainer{lossOf(given), pathOrNone(given.weights), pathOrNone(given.checkpoint)};
+        KeelTraining given = readStruct(required(training, "training"), "training");
+        auto joined = given.group != nullptr ? contextOf(given.target, threadsOf(given), given.group) : nullptr;
+        const std::string device = joined ? toString(joined->getDeviceId()) : "";
+        if (joined) given.target = device.c_str();
+        made =
+            new KeelTrainer{lossOf(given), std::move(joined), pathOrNone(given.weights), pathOrNone(given.checkpoint)};
     });
 }
 

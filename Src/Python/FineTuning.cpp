@@ -25,7 +25,7 @@ FineTuningOptions optionsOf(Keywords& keywords) {
     FineTuningOptions options{.model = {.context = keywords.take<std::int64_t>("context"),
                                         .sequences = keywords.take<int>("sequences"),
                                         .chunk = keywords.take<std::int64_t>("chunk"),
-                                        .passes = keywords.take<int>("accumulate").value_or(1),
+                                        .passes = keywords.take<int>("accumulate").value_or(0),
                                         .recomputedBlocks = keywords.take<int>("recompute"),
                                         .loraRank = keywords.take<int>("lora").value_or(0),
                                         .loraAlpha = keywords.take<float>("lora_alpha"),
@@ -70,6 +70,7 @@ nb::dict fieldsOfPlan(const FineTuningPlan& plan, const DeviceSpec& target) {
     fields["steps"] = plan.steps;
     fields["examples"] = plan.examples;
     fields["labels"] = plan.labels;
+    fields["ranks"] = plan.ranks;
     return fields;
 }
 
@@ -106,12 +107,13 @@ void start(Held<Run>* self, const fs::path& model, const fs::path& data, const f
     new (self) Held<Run>{withoutGil([&] { return std::make_shared<Run>(source, data, output, device, options); })};
 }
 
-nb::dict planOf(const fs::path& model, const std::optional<fs::path>& data, std::string_view targetName,
+nb::dict planOf(const fs::path& model, const std::optional<fs::path>& data, std::string_view targetName, int ranks,
                 const nb::dict& given) {
     Keywords keywords{given};
     const ModelSource source{model, keywords};
     const FineTuningOptions options = optionsOf(keywords);
-    const DeviceSpec target = withoutGil([&] { return describeTarget(targetName, source.threads); });
+    const DeviceSpec target =
+        asRank(withoutGil([&] { return describeTarget(targetName, source.threads); }), {0, ranks});
     return fieldsOfPlan(withoutGil([&] { return FineTuner::plan(target, source.files, data, options); }), target);
 }
 
@@ -125,10 +127,12 @@ nb::list historyOf(const Held<Run>& self) {
 }  // namespace
 
 void bindFineTuning(nb::module_& module) {
-    module.def("plan_fine_tuning", planOf, "model"_a, "data"_a.none(), "target"_a, "options"_a);
+    module.def("plan_fine_tuning", planOf, "model"_a, "data"_a.none(), "target"_a, "ranks"_a, "options"_a);
     nb::class_<Held<Run>>(module, "FineTuner")
         .def("__init__", start, "model"_a, "data"_a, "output"_a, "device"_a, "options"_a)
         .def("step", [](const Held<Run>& self) { return fieldsOfStep(self->use(std::mem_fn(&FineTuner::step))); })
+        .def("request_stop", [](const Held<Run>& self) { self->use(std::mem_fn(&FineTuner::requestStop)); })
+        .def_prop_ro("stopping", [](const Held<Run>& self) { return self->use(std::mem_fn(&FineTuner::isStopping)); })
         .def("checkpoint", [](const Held<Run>& self) { self->use(std::mem_fn(&FineTuner::checkpoint)); })
         .def("finish", [](const Held<Run>& self) { self->use(std::mem_fn(&FineTuner::finish)); })
         .def_prop_ro("done", [](const Held<Run>& self) { return self->use(std::mem_fn(&FineTuner::isDone)); })

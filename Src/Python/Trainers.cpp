@@ -44,16 +44,21 @@ nb::dict fieldsOfTraining(const TrainingFootprint& footprint, const DeviceSpec& 
     return fields;
 }
 
-nb::dict planFootprint(nb::handle build, std::string_view target, int threads, std::string_view options) {
+nb::dict planFootprint(nb::handle build, std::string_view target, int threads, int ranks, std::string_view options) {
     const TargetedLoss loss = withoutGil([&] { return lossOf(build, target, threads, options); });
-    return fieldsOfTraining(withoutGil([&] { return loss.footprint(); }), loss.place.graph.target());
+    return fieldsOfTraining(withoutGil([&] { return loss.footprint(ranks); }),
+                            asRank(loss.place.graph.target(), {0, ranks}));
 }
 
 void load(Held<OwnedTrainer>* self, nb::handle build, std::string_view device, int threads, std::string_view options,
-          const std::optional<Path>& weights, const std::optional<Path>& checkpoint) {
+          const std::optional<Path>& weights, const std::optional<Path>& checkpoint, bool joinsLaunched,
+          std::optional<double> timeout) {
     const LoadProgress onProgress = [](std::size_t, std::size_t) { checkInterrupts(); };
     new (self) Held<OwnedTrainer>{withoutGil([&] {
-        return std::make_shared<OwnedTrainer>(lossOf(build, device, threads, options), weights, checkpoint, onProgress);
+        auto joined = joinsLaunched ? contextOn(device, groupOptionsOf(threads, timeout), true) : nullptr;
+        const std::string own{joined ? toString(joined->getDeviceId()) : device};
+        return std::make_shared<OwnedTrainer>(lossOf(build, own, threads, options), std::move(joined), weights,
+                                              checkpoint, onProgress);
     })};
 }
 
@@ -87,7 +92,7 @@ nb::tuple resultOf(Self self, std::int64_t step) {
 }  // namespace
 
 void bindTrainers(nb::module_& module) {
-    module.def("training_footprint", planFootprint, "build"_a, "target"_a, "threads"_a, "options"_a);
+    module.def("training_footprint", planFootprint, "build"_a, "target"_a, "threads"_a, "ranks"_a, "options"_a);
 
     const auto step = [](Self self, std::optional<double> rate) {
         return withoutGil([&] { return self->trainer.step(rate); });
@@ -101,7 +106,7 @@ void bindTrainers(nb::module_& module) {
     };
     nb::class_<Held<OwnedTrainer>>(module, "Trainer")
         .def("__init__", load, "build"_a, "device"_a, "threads"_a, "options"_a, "weights"_a.none(),
-             "checkpoint"_a.none())
+             "checkpoint"_a.none(), "launched"_a, "rank_timeout"_a.none())
         .def("write", writeInput, "name"_a, "capsule"_a, "training"_a)
         .def("read", readOutput, "name"_a, "data"_a)
         .def("accumulate", [](Self self) { withoutGil([&] { self->trainer.accumulate(); }); })

@@ -18,8 +18,8 @@ namespace {
 struct Job {
     Job() { writeFile(data, sums(12)); }
 
-    KeelStatus create() {
-        return keelFineTunerCreate(model.c_str(), data.c_str(), output.c_str(), "cpu", &options, tuner.reset());
+    KeelStatus create(const char* device = "cpu") {
+        return keelFineTunerCreate(model.c_str(), data.c_str(), output.c_str(), device, &options, tuner.reset());
     }
 
     TemporaryFolder folder;
@@ -70,6 +70,25 @@ TEST_CASE("A run through keel.h, stopped and resumed, is that of keel train", "[
     CHECK_FAILS(keelFineTunerGetStep(job.tuner, 4, &step), KEEL_INVALID_ARGUMENT, "there is no step 4");
     REQUIRE_OK(keelFineTunerFinish(job.tuner));
     CHECK((contentsOf(job.output) == contentsOf(job.folder / "whole")));
+}
+
+TEST_CASE("keel.h fine-tunes on a list of devices, and stops when asked", "[capi][training][ranks]") {
+    Job job;
+    job.options = {.size = sizeof job.options, .threads = 1, .chunk = 32, .steps = 2};
+    auto planned = KEEL_INIT(KeelFineTuningPlan);
+    auto alone = planned;
+    auto found = planned;
+    REQUIRE_OK(keelFineTuningRankPlan(job.model.c_str(), nullptr, "cpu", &job.options, 3, &planned));
+    REQUIRE_OK(keelFineTuningPlan(job.model.c_str(), nullptr, "cpu", &job.options, &alone));
+    REQUIRE_OK(job.create("cpu,cpu,cpu"));
+    REQUIRE_OK(keelFineTunerGetPlan(job.tuner, &found));
+    CHECK(found.total == planned.total);
+    CHECK(found.optimizer < alone.optimizer / 2);
+
+    REQUIRE_OK(keelFineTunerRequestStop(job.tuner));
+    CHECK(keelFineTunerIsStopping(job.tuner) == 1);
+    REQUIRE_OK(keelFineTunerStep(job.tuner, nullptr));
+    CHECK(keelFineTunerIsStopping(job.tuner) == 0);
 }
 
 TEST_CASE("keel.h warns of a loss that has blown up", "[capi][training]") {

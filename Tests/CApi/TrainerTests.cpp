@@ -131,3 +131,19 @@ TEST_CASE("C gets a training footprint for any card, and its mistakes by name", 
     training.build = nullptr;
     CHECK_FAILS(keelTrainingFootprint(&training, &footprint), KEEL_INVALID_ARGUMENT, "'build' is null");
 }
+
+TEST_CASE("A trainer from C is planned for ranks, each of which must be a process", "[capi][training][ranks]") {
+    const auto group = KEEL_INIT(KeelGroupOptions);
+    KeelTraining training{.size = sizeof(KeelTraining), .build = buildRegression, .target = "h100", .group = &group};
+    auto alone = KEEL_INIT(KeelTrainingFootprint);
+    auto shared = alone;
+    REQUIRE_OK(keelTrainingFootprint(&training, &alone));
+    REQUIRE_OK(keelTrainingRankFootprint(&training, 4, &shared));
+    CHECK(shared.weights == alone.weights);
+    CHECK(shared.optimizer < alone.optimizer / 2);
+    CHECK_FAILS(keelTrainingRankFootprint(&training, 0, &shared), KEEL_INVALID_ARGUMENT, "ranks, found 0");
+
+    training.target = "cpu,cpu";
+    TrainerHandle trainer;
+    CHECK_FAILS(keelTrainerCreate(&training, trainer.reset()), KEEL_INVALID_ARGUMENT, "give each a process");
+}

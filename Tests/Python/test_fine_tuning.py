@@ -1,4 +1,7 @@
 import json
+import shutil
+import subprocess
+import sys
 
 import keel
 import pytest
@@ -47,6 +50,56 @@ def test_ctrl_c_saves_first(sums, tmp_path):
     history = tuner.history
     del tuner
     assert keel.FineTuner(TINY, sums, tmp_path / "tuned", **options).history == history
+
+
+def test_ranks_in_one_process_follow_a_lone_one(sums, tmp_path):
+    options = {"weights": "fp32", "threads": 1, "chunk": 16, "steps": 3, "accumulate": 2}
+    tuner = keel.FineTuner(TINY, sums, tmp_path / "shared", "cpu,cpu", **options)
+    assert tuner.plan == keel.plan_fine_tuning(TINY, sums, target="cpu", ranks=2, **options)
+    alone = keel.FineTuner(TINY, sums, tmp_path / "alone", "cpu", **options).run()
+    assert [step.loss for step in tuner.run()] == pytest.approx([step.loss for step in alone], abs=1e-3)
+
+
+LAUNCHED = """
+import sys
+import keel
+
+model, data, output = sys.argv[1:]
+rank, _ = keel.launched_rank()
+
+
+def loss(graph):
+    guess = graph.add("linear", graph.input("x", (2, 1)), name="line", features=1)
+    graph.output("guess", guess)
+    return graph.add("squared_error", guess, graph.input("y", (2, 1)))
+
+
+# Neither rank's points say where the line goes.
+trainer = keel.Trainer(loss, device="cpu", threads=1, launched=True, optimizer="sgd", learning_rate=0.25)
+for _ in range(30):
+    trainer.step(x=[[2 * rank - 1]] * 2, y=[[1 + 4 * rank]] * 2)
+trainer.step(x=[[0], [2]], y=[[3], [7]])
+assert trainer.read("guess").round(2).ravel().tolist() == [3, 7]
+
+
+def interrupt(step):
+    if rank == 1:
+        raise KeyboardInterrupt
+
+
+tuner = keel.FineTuner(model, data, output, "cpu", threads=1, launched=True, lora=2, steps=100)
+try:
+    tuner.run(interrupt)
+except KeyboardInterrupt:
+    sys.stdout.write(f"stopped after {len(tuner.history)}\\n")
+"""
+
+
+@pytest.mark.skipif(shutil.which("mpiexec") is None, reason="there is no mpiexec")
+def test_launched_ranks_train_together_and_stop_together(sums, tmp_path):
+    command = ["mpiexec", "-n", "2", sys.executable, "-c", LAUNCHED, TINY, sums, tmp_path / "tuned"]
+    assert subprocess.check_output(command, text=True, timeout=120) == "stopped after 2\n" * 2
+    assert len(keel.FineTuner(TINY, sums, tmp_path / "tuned", lora=2, steps=100, resume=True).history) == 2
 
 
 def test_a_loss_that_blows_up_gives_a_warning(sums, tmp_path):

@@ -297,6 +297,27 @@ TEST_CASE("Ranks that differ say how, before they allocate", "[training][ranks]"
     check(model, {}, RandomWeights{}, "with the checksum");
 }
 
+TEST_CASE("No rank gets a trainer if one runs out of memory", "[training][ranks]") {
+    const Regression model;
+    const auto start = [&](IExecutionContext& context) {
+        if (context.getSpec().rank.index == 1) {
+            const auto full = std::make_shared<detail::MemoryCap>(context.getMemoryUse().deviceBytes);
+            detail::internalsOf(context).capMemory({full, full});
+        }
+        try {
+            const Trainer trainer{context, model, model.file};
+            return std::string{};
+        } catch (const RankFailed& error) {
+            return std::string{error.what()};
+        } catch (const OutOfMemory&) {
+            return std::string{"its own"};
+        }
+    };
+    const std::vector<std::string> errors = onCpuRanks(3, start);
+    CHECK(errors[1] == "its own");
+    for (const int rank : {0, 2}) CHECK_THAT(errors[rank], Catch::Matchers::ContainsSubstring("rank 1 failed"));
+}
+
 TEST_CASE("Readers that are sharded by rank give a step each file once", "[training][ranks]") {
     const TemporaryFolder folder;
     for (const char* const name : {"a", "b", "c", "d", "e", "f"}) {

@@ -41,6 +41,8 @@ class FineTuningOptions(TypedDict, total=False):
     validate_every: int | None
     save_every: int | None
     resume: bool | None
+    launched: bool | None
+    rank_timeout: float | None
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class FineTuningPlan:
     steps: int
     examples: int
     labels: list[str]
+    ranks: int
+    """The bytes are those of each."""
 
 
 @dataclass(frozen=True)
@@ -79,16 +83,22 @@ class FineTuningStep:
 
 
 def plan_fine_tuning(
-    model: ModelName, data: _Path | None = None, *, target: str = "auto", **options: Unpack[FineTuningOptions]
+    model: ModelName,
+    data: _Path | None = None,
+    *,
+    target: str = "auto",
+    ranks: int = 1,
+    **options: Unpack[FineTuningOptions],
 ) -> FineTuningPlan:
     """It needs no GPU and no weights. `target` is as for `footprint`. Without data, steps and examples are zero."""
-    return FineTuningPlan(**_keel.plan_fine_tuning(model, data, target, dict(options)))
+    return FineTuningPlan(**_keel.plan_fine_tuning(model, data, target, ranks, dict(options)))
 
 
 class FineTuner:
     """Reads all the data, and then loads the model. Bad examples raise RuntimeError, which names their lines.
 
-    `output` is a new or empty folder, or that of the run to resume.
+    `output` is a new or empty folder, or that of the run to resume. `device` may be a list, such as "cuda:0,cuda:1".
+    With `launched=True` it joins the processes that mpirun or srun started, which all make the same calls.
     """
 
     def __init__(
@@ -114,13 +124,21 @@ class FineTuner:
         return self._native.done
 
     def run(self, on_step: Callable[[FineTuningStep], object] | None = None) -> list[FineTuningStep]:
-        """Takes the steps that are left, writes the result, and returns the history. Ctrl-C saves a checkpoint."""
+        """Takes the steps that are left, writes the result, and returns the history.
+
+        Ctrl-C saves a checkpoint first. Under a launcher it does so on any rank, and raises KeyboardInterrupt on all.
+        """
         try:
             while not self.done:
                 step = self.step()
                 if on_step is not None:
                     on_step(step)
+                if self._native.stopping:
+                    raise KeyboardInterrupt
         except KeyboardInterrupt:
+            self._native.request_stop()
+            while not (self._native.stopping or self.done):
+                self.step()  # Ranks in other processes hear of it here.
             self.checkpoint()
             raise
         self.finish()

@@ -62,7 +62,7 @@ class TrainingFootprint:
 @dataclass(frozen=True)
 class StepResult:
     loss: float
-    """The sum over the step's micro-batches."""
+    """The sum over the step's micro-batches, and the mean over ranks."""
     gradient_norm: float
     """Before clipping."""
     learning_rate: float
@@ -107,11 +107,11 @@ def _footprint_of(fields: dict[str, Any]) -> TrainingFootprint:
 
 
 def training_footprint(
-    loss: Loss, target: str = "auto", *, threads: int | None = None, **options: Unpack[TrainingOptions]
+    loss: Loss, target: str = "auto", *, threads: int | None = None, ranks: int = 1, **options: Unpack[TrainingOptions]
 ) -> TrainingFootprint:
-    """What a Trainer would take. It needs no GPU and no weights: `target` may be a card such as "h100"."""
+    """What a Trainer would take on each rank. It needs no GPU and no weights: `target` may be a card such as "h100"."""
     text = json.dumps(options, default=_plain)
-    return _footprint_of(_keel.training_footprint(_Builder(loss), target, threads or 0, text))
+    return _footprint_of(_keel.training_footprint(_Builder(loss), target, threads or 0, ranks, text))
 
 
 class Trainer:
@@ -128,18 +128,23 @@ class Trainer:
         device: str = "auto",
         threads: int | None = None,
         resume: _Path | None = None,
+        launched: bool = False,
+        rank_timeout: float | None = None,
         **options: Unpack[TrainingOptions],
     ) -> None:
         """`loss` builds a model in the graph that it is given, and returns one number to minimize.
 
         Without `weights` it starts from scratch. To `resume` a checkpoint, give the same weights and seed as before.
+
+        With `launched=True` it joins the processes that mpirun or srun started. All make the same calls, with inputs of
+        their own, and train one model.
         """
         for path in (weights, resume):
             if path is not None:
                 Path(path).stat()  # For FileNotFoundError.
         builder = _Builder(loss)
         text = json.dumps(options, default=_plain)
-        self._native = _keel.Trainer(builder, device, threads or 0, text, weights, resume)
+        self._native = _keel.Trainer(builder, device, threads or 0, text, weights, resume, launched, rank_timeout)
         self._graphs = builder.graphs
         self._latest = self._graphs[True]
         self._turn = threading.Lock()

@@ -20,7 +20,7 @@ typedef struct KeelFineTuningOptions {
     int64_t context;    ///< The most tokens in an example. By default enough for the longest.
     int32_t sequences;  ///< Makes a pass hold this many examples of the full context.
     int64_t chunk;      ///< Or else the tokens in a pass. By default 2,048 on a GPU and 512 on a CPU.
-    int32_t passes;     ///< How many make a step. By default one.
+    int32_t passes;     ///< How many make a step, on all ranks together. By default one for each rank.
     /// How many blocks run twice, to save memory. By default the fewest that fit, and if it is negative none.
     int32_t recomputedBlocks;
     size_t budget;  ///< Bytes of device memory, within which the fastest chunk and recomputation are chosen.
@@ -48,6 +48,8 @@ typedef struct KeelFineTuningOptions {
     int64_t validateEvery;  ///< In steps. By default ten times in the run, the last at its end.
     int64_t saveEvery;      ///< Steps between checkpoints. By default one each ten minutes.
     int32_t resume;         ///< Set it to go on from the output's checkpoint, or to start if there is none.
+    /// For ranks in several processes, which all make the same calls. Only the first writes.
+    const KeelGroupOptions* group;
 } KeelFineTuningOptions;
 
 /// What a run would do.
@@ -83,6 +85,10 @@ typedef struct KeelFineTuningStep {
 /// zero.
 KEEL_API KeelStatus keelFineTuningPlan(const char* folder, const char* data, const char* target,
                                        const KeelFineTuningOptions* options, KeelFineTuningPlan* plan);
+/// The same on this many such targets. The bytes are those of each.
+KEEL_API KeelStatus keelFineTuningRankPlan(const char* folder, const char* data, const char* target,
+                                           const KeelFineTuningOptions* options, int32_t ranks,
+                                           KeelFineTuningPlan* plan);
 /// Reads all the data, and then allocates all the memory. Bad examples are KEEL_FAILED, and the error names their
 /// lines. `output` is a new or empty folder, or that of the run to resume. `device` is as for keelModelLoad().
 KEEL_API KeelStatus keelFineTunerCreate(const char* folder, const char* data, const char* output, const char* device,
@@ -101,6 +107,10 @@ KEEL_API KeelStatus keelFineTunerGetWarning(const KeelFineTuner* tuner, char** t
 /// Takes the next step and waits, and validates or saves a checkpoint if that is due. After the plan's last step it is
 /// KEEL_INVALID_STATE. `step` may be null.
 KEEL_API KeelStatus keelFineTunerStep(KeelFineTuner* tuner, KeelFineTuningStep* step);
+/// Makes keelFineTunerIsStopping() true. Where ranks are processes, any of them may ask, and it takes one more step.
+KEEL_API KeelStatus keelFineTunerRequestStop(KeelFineTuner* tuner);
+/// Whether to save a checkpoint and end. All ranks agree on it, and a further step clears it. Zero for null.
+KEEL_API int32_t keelFineTunerIsStopping(const KeelFineTuner* tuner);
 /// Saves a checkpoint to resume from.
 KEEL_API KeelStatus keelFineTunerCheckpoint(KeelFineTuner* tuner);
 /// Writes the adapter or the model as it stands, and then a checkpoint.

@@ -25,6 +25,8 @@ typedef struct KeelTraining {
     int64_t threads;
     const char* weights;     ///< A safetensors file or a folder that has one, or null to start from scratch.
     const char* checkpoint;  ///< Null, or a file from keelTrainerSave() to resume. Give the same weights and seed too.
+    /// Makes this process one rank of several, which all make the same calls with inputs of their own.
+    const KeelGroupOptions* group;
 } KeelTraining;
 
 /// The first four add up to the total.
@@ -42,7 +44,7 @@ typedef struct KeelTrainingFootprint {
 
 typedef struct KeelStepResult {
     size_t size;
-    double loss;          ///< The sum over the step's micro-batches.
+    double loss;          ///< The sum over the step's micro-batches, and the mean over ranks.
     double gradientNorm;  ///< Before clipping.
     double learningRate;
     int64_t skipped;  ///< The loss or a gradient was not finite, so nothing changed.
@@ -50,6 +52,9 @@ typedef struct KeelStepResult {
 
 /// It needs no GPU, and reads neither the weights nor the checkpoint.
 KEEL_API KeelStatus keelTrainingFootprint(const KeelTraining* training, KeelTrainingFootprint* footprint);
+/// That of each of so many ranks.
+KEEL_API KeelStatus keelTrainingRankFootprint(const KeelTraining* training, int32_t ranks,
+                                              KeelTrainingFootprint* footprint);
 KEEL_API KeelStatus keelTrainerCreate(const KeelTraining* training, KeelTrainer** trainer);
 KEEL_API void keelTrainerDestroy(KeelTrainer* trainer);
 
