@@ -3,7 +3,7 @@ keel_sources(keel-core
     PARTITIONS Member.ixx
     MODULE_UNITS
         Collectives.cpp ForEachRank.cpp Groups.cpp Launcher.cpp Member.cpp Mpi/MpiRank.cpp Roster.cpp ThreadRanks.cpp
-    SOURCES Mpi/Comm.cpp Mpi/Heartbeat.cpp Mpi/Library.cpp Mpi/Session.cpp Sum.cpp)
+    SOURCES Mpi/Comm.cpp Mpi/Courier.cpp Mpi/Heartbeat.cpp Mpi/Library.cpp Mpi/Session.cpp Sum.cpp)
 # MPI and NCCL are loaded at first use, so the build needs neither.
 target_link_libraries(keel-core PRIVATE ${CMAKE_DL_LIBS})
 

@@ -52,6 +52,10 @@ void Roster::failBetweenRanks(int witness, std::string_view trouble) noexcept {
     for (int rank = count() - 1; rank >= 0; --rank) {
         if (isSilentFor(rank, 2 * beat())) suspect = rank;
     }
+    failToReach(suspect, witness, trouble);
+}
+
+void Roster::failToReach(int suspect, int witness, std::string_view trouble) noexcept {
     blame(suspect, [&] { return formatted("cannot be reached from {}: {}", nameOf(witness), trouble); });
 }
 

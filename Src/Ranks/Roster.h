@@ -51,6 +51,8 @@ public:
     void fail(int rank, std::string_view reason, bool hasAborted = true) noexcept;
     /// For trouble that `witness` met and cannot trace. Blames a rank that has gone quiet, or the only other one.
     void failBetweenRanks(int witness, std::string_view trouble) noexcept;
+    /// The same with a suspect, or -1.
+    void failToReach(int suspect, int witness, std::string_view trouble) noexcept;
     bool hasFailed() const noexcept { return hasFailed_; }
     std::optional<Failure> failure() const;
     /// Throws RankFailed.

@@ -1,12 +1,9 @@
 // Ranks in one process read and write each other's tensors where they lie, so a collective needs no staging.
 module;
 
-#include <hwy/cache_control.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -21,6 +18,7 @@ module;
 #include "Common/Format.h"
 #include "Compute/Arithmetic.h"
 #include "Compute/ThreadPool.h"
+#include "Ranks/Bell.h"
 #include "Ranks/Roster.h"
 #include "Ranks/Sum.h"
 #include "Ranks/Transfer.h"
@@ -36,47 +34,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using Clock = Roster::Clock;
-
-/// Lets threads wait for a change in some atomics.
-class Bell {
-public:
-    explicit Bell(Clock::duration spinFor) : spinFor_(spinFor) {}
-
-    /// Call it after each change.
-    void ring() {
-        if (sleepers_ == 0) return;
-        const std::scoped_lock lock{mutex_};
-        rung_.notify_all();
-    }
-
-    /// Calls `check(start)` now and then, which may give up by throwing.
-    template <class IsReady, class Check>
-    void await(const IsReady& isReady, const Check& check) {
-        const Clock::time_point start = Clock::now();
-        while (!isReady()) {
-            if (Clock::now() - start < spinFor_) {
-                hwy::Pause();
-            } else if (!sleep(isReady)) {
-                check(start);
-            }
-        }
-    }
-
-private:
-    template <class IsReady>
-    bool sleep(const IsReady& isReady) {
-        std::unique_lock lock{mutex_};
-        ++sleepers_;
-        const bool isWoken = rung_.wait_for(lock, 20ms, isReady);
-        --sleepers_;
-        return isWoken;
-    }
-
-    Clock::duration spinFor_;
-    std::atomic<int> sleepers_{0};
-    std::mutex mutex_;
-    std::condition_variable rung_;
-};
 
 /// What the ranks share.
 struct Table {

@@ -7,19 +7,12 @@
 #include <cstring>
 #include <exception>
 #include <optional>
-#include <stop_token>
 #include <string>
-
-#include "Common/StartThread.h"
 
 namespace keel::mpi {
 namespace {
 
-using namespace std::chrono_literals;
 using Clock = Roster::Clock;
-
-constexpr auto listeningPeriod = 10ms;
-constexpr auto farewellAfterFailure = 1s;
 
 struct Notice {
     std::uint64_t begun = 0;
@@ -40,25 +33,9 @@ Heartbeat::Heartbeat(const Comm& comm, Roster& roster) : comm_(comm), roster_(ro
         peer.receiving = comm.receive(peer.incoming, rank, tag);
         roster.hear(rank, 0);
     }
-    startThread(thread_, [this](const std::stop_token& stop) {
-        for (; !stop.stop_requested(); std::this_thread::sleep_for(listeningPeriod)) catchUp();
-    });
-}
-
-void Heartbeat::leave() noexcept {
-    thread_.clear();
-    isLeaving_ = true;
-    Clock::time_point deadline = Clock::now() + roster_.timeout();
-    for (catchUp(); !allAreSettled() && Clock::now() < deadline; catchUp()) {
-        if (roster_.hasFailed()) deadline = std::min(deadline, Clock::now() + farewellAfterFailure);
-        std::this_thread::sleep_for(1ms);
-    }
-    const std::scoped_lock lock{mutex_};
-    peers_.clear();
 }
 
 void Heartbeat::catchUp() noexcept {
-    const std::scoped_lock lock{mutex_};
     for (Peer& peer : peers_) {
         if (peer.isSettled) continue;
         try {
@@ -102,14 +79,15 @@ void Heartbeat::speakTo(Peer& peer) {
         failure->message.copy(notice.message.data(), notice.message.size() - 1);
     }
     std::memcpy(peer.outgoing->data(), &notice, sizeof notice);
+    addressee_ = peer.rank;
     peer.sending = comm_.send(peer.outgoing, peer.rank, tag);
+    addressee_ = -1;
     peer.nextBeat = Clock::now() + roster_.beat();
     peer.knowsOfFailure = notice.hasFailed != 0;
     peer.hasHadLast = isLast;
 }
 
-bool Heartbeat::allAreSettled() {
-    const std::scoped_lock lock{mutex_};
+bool Heartbeat::hasLeft() const noexcept {
     return std::ranges::all_of(peers_, &Peer::isSettled);
 }
 

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
-#include <thread>
 #include <vector>
 
 #include "Ranks/Mpi/Comm.h"
@@ -10,7 +8,7 @@
 
 namespace keel::mpi {
 
-/// A thread that keeps the rosters of ranks in different processes alike, and notices a rank that falls silent.
+/// Keeps the rosters of ranks in different processes alike, and notices a rank that falls silent.
 ///
 /// A rank that leaves says so in its last notice to each of the others, who answer with their last to it. So no message
 /// is left in flight, and leaving does not wait for the others to leave.
@@ -20,10 +18,16 @@ public:
 
     Heartbeat(const Comm& comm, Roster& roster);
 
-    /// Takes leave of the other ranks, or of those that answer. It makes no call to MPI after that.
-    void leave() noexcept;
-    /// Reads the notices that have come, and sends those that are due, without waiting for the thread to.
+    /// Reads the notices that have come, and sends those that are due. Call it several times in a beat.
     void catchUp() noexcept;
+    /// Makes the next notices the last.
+    void beginToLeave() noexcept { isLeaving_ = true; }
+    bool hasLeft() const noexcept;
+    /// Gives up on those that have not answered.
+    void end() noexcept { peers_.clear(); }
+
+    /// The rank that a notice is being sent to just now, or -1. Any thread may ask.
+    int addressee() const noexcept { return addressee_; }
 
 private:
     struct Peer {
@@ -40,14 +44,12 @@ private:
 
     void listenTo(Peer& peer);
     void speakTo(Peer& peer);
-    bool allAreSettled();
 
     const Comm& comm_;
     Roster& roster_;
-    std::mutex mutex_;
     std::vector<Peer> peers_;
-    std::atomic<bool> isLeaving_{false};
-    std::vector<std::jthread> thread_;
+    bool isLeaving_ = false;
+    std::atomic<int> addressee_{-1};
 };
 
 }  // namespace keel::mpi
