@@ -139,7 +139,10 @@ class FineTuner:
             self._native.request_stop()
             while not (self._native.stopping or self.done):
                 self.step()  # Ranks in other processes hear of it here.
-            self.checkpoint()
+            if self._native.stopping:
+                self.checkpoint()
+            else:
+                self.finish()  # It came after the last step, so the others are doing this.
             raise
         self.finish()
         return self.history
