@@ -21,3 +21,6 @@ keel_c_sample(classify Classify.c Keel::C "wide.jpg: class [0-9]+, with probabil
 keel_c_sample(network Network.c Keel::C "nearest centres: 1 and 2")
 keel_c_sample(train Train.c Keel::C "intercept 3.00, slope 2.00")
 keel_c_sample(dali Dali.c Keel::Dali "sample 0: 1 0 255.*sample 1: 3 128")
+# This is what it prints with DALI's own library.
+keel_c_sample(dali-newer DaliNewer.c Keel::Dali
+    "^26 x 37, HWC, sum 368687\nDALI_ERROR_INVALID_OPERATION\n34 x 25, HWC, sum 327575\n$")

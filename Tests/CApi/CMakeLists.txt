@@ -1,4 +1,5 @@
-target_sources(keel-tests PRIVATE DaliCaseTests.cpp DaliErrorTests.cpp DaliReportTests.cpp DaliTests.cpp EncoderTests.cpp
+target_sources(keel-tests PRIVATE DaliCaseTests.cpp DaliErrorTests.cpp DaliNewerTests.cpp
+    DaliReportTests.cpp DaliTests.cpp EncoderTests.cpp
     FineTuningTests.cpp ModelTests.cpp NetworkTests.cpp PipelineLimitTests.cpp PipelineTests.cpp ServiceTests.cpp StatusTests.cpp
     TrainerTests.cpp)
 if(KEEL_HAS_CUDA)

@@ -1,6 +1,5 @@
 // Creating and deleting pipelines.
 
-#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -34,18 +33,9 @@ SerializedPipeline parse(const char* bytes, int length) {
     return parsePipeline(bytesOf(bytes, length, "bytes"));
 }
 
-bool needsGpu(const PipelineGraph& graph) {
-    return std::ranges::any_of(graph.operators, [](const auto& spec) { return spec.backend != Backend::Cpu; }) ||
-           std::ranges::any_of(graph.outputs, [](const auto& output) { return output.edge.onGpu; });
-}
-
 void create(daliPipelineHandle* handle, SerializedPipeline stored, bool reportsMemory) {
     required(handle, "handle");
-    stored.graph.types = pluginTypes();
-    if (stored.options.device.type == DeviceType::Cpu && needsGpu(stored.graph)) {
-        stored.options.device = DeviceId::cuda(currentGpu());
-    }
-    auto session = std::make_shared<Session>(stored, reportsMemory);
+    auto session = std::make_shared<Session>(std::move(stored), reportsMemory);
     const std::scoped_lock lock{handles().mutex};
     *handle = reinterpret_cast<daliPipelineHandle>(++handles().last);
     handles().live.emplace(*handle, std::move(session));

@@ -57,7 +57,7 @@ fs::path folderOfThisLibrary() {
 }
 
 int tryToAllocate(std::size_t bytes, MemoryKind kind, int gpu) try {
-    makeContext(DeviceId::cuda(gpu >= 0 ? gpu : currentGpu()))->allocate(bytes, kind);
+    tryAllocation(bytes, kind, gpu);
     return 0;
 } catch (const OutOfMemory&) {
     return -1;
@@ -79,6 +79,10 @@ int keel::capi::currentGpu() {
     if (cudaGetDevice(&gpu) != cudaSuccess) cudaGetLastError();
 #endif
     return gpu;
+}
+
+void keel::capi::tryAllocation(std::size_t bytes, MemoryKind kind, int gpu) {
+    makeContext(DeviceId::cuda(gpu >= 0 ? gpu : currentGpu()))->allocate(bytes, kind);
 }
 
 void daliInitialize() {}

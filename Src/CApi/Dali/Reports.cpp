@@ -1,7 +1,6 @@
 // Memory figures and checkpoints, in structs that the caller frees.
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 #include <memory>
 #include <span>
@@ -38,22 +37,8 @@ void fill(daliExecutorMetadata& entry, const OperatorMemory& memory, std::string
     entry.max_reserved = column(&OperatorMemory::Output::largestSampleBytes);
 }
 
-std::string_view textOf(const daliExternalContextField& field) {
-    return field.data != nullptr ? bytesOf(field.data, field.size, "context") : "";
-}
-
-/// The first field's size, a colon, and both fields.
-std::string join(const daliExternalContextCheckpoint& context) {
-    const std::string_view first = textOf(context.pipeline_data);
-    return formatted("{}:", first.size()).append(first).append(textOf(context.iterator_data));
-}
-
-/// What Keel's other APIs have stored is all the first field.
-std::pair<std::string_view, std::string_view> split(std::string_view joined) {
-    std::size_t size = 0;
-    const std::size_t digits = std::from_chars(joined.data(), joined.data() + joined.size(), size).ptr - joined.data();
-    if (!joined.substr(digits).starts_with(':') || size >= joined.size() - digits) return {joined, {}};
-    return {joined.substr(digits + 1, size), joined.substr(digits + 1 + size)};
+std::string textOf(const daliExternalContextField& field) {
+    return std::string{field.data != nullptr ? bytesOf(field.data, field.size, "context") : ""};
 }
 
 }  // namespace
@@ -91,7 +76,8 @@ void daliGetSerializedCheckpoint(daliPipelineHandle* handle, const daliExternalC
     withSession(__func__, handle, [&](Session& session) {
         required(bytes, "bytes");
         required(size, "size");
-        const std::string checkpoint = session.pipeline().checkpoint(join(*required(context, "context")));
+        const ExternalData data{textOf(required(context, "context")->pipeline_data), textOf(context->iterator_data)};
+        const std::string checkpoint = session.pipeline().checkpoint(data.joined());
         *bytes = resultOf(checkpoint).release();
         *size = checkpoint.size();
     });
@@ -102,7 +88,7 @@ void daliRestoreFromSerializedCheckpoint(daliPipelineHandle* handle, const char*
     withSession(__func__, handle, [&](Session& session) {
         const std::string joined = session.pipeline().restore(bytesOf(bytes, size, "bytes"));
         if (context == nullptr) return;
-        const auto [first, second] = split(joined);
+        const auto [first, second] = ExternalData::split(joined);
         const auto copyOf = [](std::string_view field) { return field.empty() ? nullptr : resultOf(field); };
         Result<char> copies[]{copyOf(first), copyOf(second)};
         *context = {{copies[0].release(), first.size()}, {copies[1].release(), second.size()}};

@@ -27,8 +27,9 @@ void feed(const char* function, daliPipelineHandle* handle, const char* name, co
         if (copies && borrows) {
             throw std::invalid_argument("DALI_ext_force_copy and DALI_ext_force_no_copy exclude each other");
         }
-        session.feed(name, batch,
-                     {copyOptionsOf(device, stream, flags), copies || borrows ? std::optional{borrows} : std::nullopt});
+        session.feedNext(
+            name, batch,
+            {copyOptionsOf(device, stream, flags), copies || borrows ? std::optional{borrows} : std::nullopt});
     });
 }
 

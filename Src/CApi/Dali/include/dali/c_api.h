@@ -1,8 +1,12 @@
-/// The C API of NVIDIA DALI 1.53, over Keel's pipelines. Link with -lkeel_dali.
+/// The older C API of NVIDIA DALI 1.53, over Keel's pipelines. Link with -lkeel_dali.
 ///
-/// A call that fails throws std::runtime_error, as in DALI, and that ends a plain C program. keel.h gives statuses.
+/// A call that fails throws std::runtime_error, as in DALI, and that ends a plain C program. dali.h gives statuses.
 #ifndef KEEL_DALI_C_API_H
 #define KEEL_DALI_C_API_H
+
+#ifdef KEEL_DALI_DALI_H
+#error "dali/c_api.h and dali/dali.h use the same names, so a source file can include only one."
+#endif
 
 #include <inttypes.h>
 #include <stddef.h>

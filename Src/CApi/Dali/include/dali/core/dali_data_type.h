@@ -3,7 +3,10 @@
 #define KEEL_DALI_DATA_TYPE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
+
+typedef uint8_t daliBool;
 
 typedef enum {
     DALI_NO_TYPE = -1,
@@ -40,5 +43,28 @@ typedef enum {
     DALI_CUSTOM_TYPE_START = 1001,
     DALI_DATA_TYPE_FORCE_INT32 = 0x7fffffff,
 } daliDataType_t;
+
+static inline bool daliDataTypeIsFloatingPoint(daliDataType_t type) {
+    return type >= DALI_FLOAT16 && type <= DALI_FLOAT64;
+}
+
+static inline bool daliDataTypeIsSigned(daliDataType_t type) {
+    return type >= DALI_INT8 && type <= DALI_FLOAT64;
+}
+
+static inline bool daliDataTypeIsUnsigned(daliDataType_t type) {
+    return (type >= DALI_UINT8 && type <= DALI_UINT64) || type == DALI_BOOL;
+}
+
+static inline bool daliDataTypeIsIntegral(daliDataType_t type) {
+    return (type >= DALI_UINT8 && type <= DALI_INT64) || type == DALI_BOOL;
+}
+
+/// Null for a type that no batch has.
+static inline const char* daliDataTypeName(daliDataType_t type) {
+    static const char* const names[] = {"<no_type>", "uint8", "uint16",  "uint32", "uint64", "int8", "int16",
+                                        "int32",     "int64", "float16", "float",  "double", "bool"};
+    return type >= DALI_NO_TYPE && type <= DALI_BOOL ? names[type + 1] : NULL;
+}
 
 #endif
