@@ -4,10 +4,8 @@ module;
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <deque>
 #include <functional>
-#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -20,7 +18,6 @@ module;
 
 #include "Common/BadAllocGuard.h"
 #include "Common/Require.h"
-#include "Compute/Arithmetic.h"
 #include "Models/Scoring.h"
 
 module Keel.Models;
@@ -30,6 +27,7 @@ import Keel.Ranks;
 import :DecoderPlan;
 import :Engine;
 import :Followers;
+import :GeneratorPlan;
 import :ModelDrafter;
 import :PassLoop;
 import :Relay;
@@ -41,16 +39,7 @@ import :Steerer;
 namespace keel {
 namespace {
 
-constexpr std::int64_t usualContext = 4096;
-constexpr int mostSequences = 4096;
-constexpr int usualDraftTokens = 7;
-constexpr int mostSpeculativeTokens = 15;
-constexpr int mostRanksTried = 64;
-constexpr int mostSnapshots = 16384;
-/// Beyond one for each sequence. They are enough for a system prompt, a long text and a few turns of a chat.
-constexpr int usualSnapshots = 8;
 constexpr std::size_t longestScope = 1024;
-constexpr std::int64_t mostCacheTokens = std::int64_t{std::numeric_limits<std::int32_t>::max()} * cachePageTokens;
 
 using Claim = detail::ExclusiveUse::Claim;
 
@@ -121,57 +110,24 @@ private:
     std::size_t ended_ = 0;
 };
 
-/// Vocabularies are padded to different sizes, but a tokenizer of another size is another tokenizer.
-void requireSuitableDraft(const ModelConfig& model, const ModelConfig& draft) {
-    require(draft.isDecoder(), "expected a draft model that generates text, found a {} model, which is an encoder",
-            draft.modelType);
-    require(std::abs(draft.vocabulary - model.vocabulary) <= model.vocabulary / 100,
-            "a draft model needs the model's tokenizer, but their vocabularies have {} and {} tokens", draft.vocabulary,
-            model.vocabulary);
-}
-
-/// A model's plan, and on the first rank that of any draft model.
-struct Plans {
-    Plans(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& given)
-        : options(Generator::resolve(target, model, given)),
-          own(DecoderPlan::make(target, model, options)),
-          draft(options.draft && target.rank.isFirst() ? std::optional{DraftPlan::make(target, options)}
-                                                       : std::nullopt) {}
-
-    Footprint footprint() const noexcept { return draft ? draft->addTo(own.footprint) : own.footprint; }
-
-    GeneratorOptions options;
-    DecoderPlan own;
-    std::optional<DraftPlan> draft;
-};
-
-/// Whether `fits(footprint, target)` for each rank of the target's group. Their shares may differ.
-template <class Fits>
-bool fitsEveryRank(DeviceSpec target, const ModelConfig& model, const GeneratorOptions& options, const Fits& fits) {
-    for (target.rank.index = 0; target.rank.index < target.rank.count; ++target.rank.index) {
-        if (!fits(Generator::footprint(target, model, options), target)) return false;
-    }
-    return true;
-}
-
 /// A draft model takes its share of the caller's memory out of the options.
-std::unique_ptr<Speculator> makeSpeculator(IExecutionContext& context, const ModelConfig& model, Plans& plans) {
-    const int tokens = plans.options.speculativeTokens.value();
+std::unique_ptr<Speculator> makeSpeculator(IExecutionContext& context, const ModelConfig& model, GeneratorPlan& plan) {
+    const int tokens = plan.options.speculativeTokens.value();
     if (tokens == 0) return nullptr;
-    auto drafter = plans.draft ? makeModelDrafter(context, std::move(*plans.draft), model, plans.own.footprint,
-                                                  plans.options.memory)
-                               : makeNGramDrafter();
+    auto drafter =
+        plan.draft ? makeModelDrafter(context, std::move(*plan.draft), model, plan.own.footprint, plan.options.memory)
+                   : makeNGramDrafter();
     return std::make_unique<Speculator>(std::move(drafter), tokens, context.getSpec());
 }
 
 }  // namespace
 
 struct Generator::State {
-    State(IExecutionContext& context, const ModelConfig& config, const WeightsView& weights, Plans plans)
+    State(IExecutionContext& context, const ModelConfig& config, const WeightsView& weights, GeneratorPlan plan)
         : model(config),
-          footprint(plans.footprint()),
-          speculator(makeSpeculator(context, model, plans)),
-          loop(context, model, std::move(plans.own), weights, plans.options, speculator.get()) {}
+          footprint(plan.footprint()),
+          speculator(makeSpeculator(context, model, plan)),
+          loop(context, model, std::move(plan.own), weights, plan.options, speculator.get()) {}
 
     template <class Work>
     auto use(const Work& work) {
@@ -248,16 +204,16 @@ Generator::Generator(IExecutionContext& context, const ModelConfig& model, const
     const Rank rank = context.getSpec().rank;
     require(rank.isFirst(), "the first rank of a group makes its generator, and rank {} must call Generator::follow",
             rank.index);
-    Plans plans{context.getSpec(), model, options};
+    GeneratorPlan plan{context.getSpec(), model, options};
     if (rank.isAlone()) {
-        state_ = std::make_unique<State>(context, model, weights, std::move(plans));
+        state_ = std::make_unique<State>(context, model, weights, std::move(plan));
         state_->rankMemory = {{context.getDeviceId(), footprint().total(), context.getMemoryUse().deviceBytes}};
         return;
     }
-    auto followers = std::make_unique<Followers>(context, model, weights, plans.options, plans.own);
+    auto followers = std::make_unique<Followers>(context, model, weights, plan.options, plan.own);
     abortIfThrows(followers->communicator(), [&] {
-        plans.options.onProgress = whileGroupIsWhole(followers->communicator(), options.onProgress);
-        state_ = std::make_unique<State>(context, model, weights, std::move(plans));
+        plan.options.onProgress = whileGroupIsWhole(followers->communicator(), options.onProgress);
+        state_ = std::make_unique<State>(context, model, weights, std::move(plan));
         state_->rankMemory = followers->awaitLoads(footprint());
     });
     state_->followers = std::move(followers);
@@ -266,68 +222,6 @@ Generator::Generator(IExecutionContext& context, const ModelConfig& model, const
 Generator::Generator(Generator&&) noexcept = default;
 Generator& Generator::operator=(Generator&&) noexcept = default;
 Generator::~Generator() = default;
-
-GeneratorOptions Generator::resolve(const DeviceSpec& target, const ModelConfig& model, GeneratorOptions options) {
-    require(model.isDecoder(), "expected a model that generates text, found a {} model, which is an encoder",
-            model.modelType);
-    const std::int64_t context = options.context.value_or(std::min(model.contextLimit, usualContext));
-    const std::int64_t chunk = options.chunk.value_or(target.type == DeviceType::Cpu ? 256 : 2048);
-    require(context > 0 && context <= model.contextLimit,
-            "expected a context from 1 to the model's limit of {}, found {}", model.contextLimit, context);
-    require(options.sequences > 0 && options.sequences <= mostSequences, "expected 1 to {} sequences, found {}",
-            mostSequences, options.sequences);
-    require(chunk > 0, "expected a chunk of one token or more, found {}", chunk);
-    const std::int64_t cache = options.cacheTokens.value_or(options.sequences * roundUp(context, cachePageTokens));
-    require(cache > 0 && cache <= mostCacheTokens, "expected a cache of 1 to {} tokens, found {}", mostCacheTokens,
-            cache);
-    const int guesses = options.speculativeTokens.value_or(options.draft ? usualDraftTokens : 0);
-    require(guesses >= (options.draft ? 1 : 0) && guesses <= mostSpeculativeTokens,
-            "expected {} to {} speculative tokens, found {}", options.draft ? "a draft model to guess 1" : "0",
-            mostSpeculativeTokens, guesses);
-    if (!options.snapshots && model.spec().decoder.value().isRecurrent)
-        options.snapshots = options.sequences + usualSnapshots;
-    const int snapshots = options.snapshots.value_or(0);
-    require(snapshots >= 0 && snapshots <= mostSnapshots, "expected 0 to {} snapshots, found {}", mostSnapshots,
-            snapshots);
-    if (options.draft) requireSuitableDraft(model, options.draft->config());
-    require(options.cacheQuantization == Quantization::None || options.cacheQuantization == Quantization::Fp8,
-            "a KV cache can be quantized only to FP8, not to {}", toString(options.cacheQuantization));
-    options.quantization = detail::resolveQuantization(model, options.type, options.quantization);
-    const bool hasQuantizedWeights = options.quantization != Quantization::None;
-    options.type = detail::resolveType(model, options.type,
-                                       hasQuantizedWeights ? options.quantization : options.cacheQuantization);
-    options.speculativeTokens = guesses;
-    options.context = context;
-    options.cacheTokens = roundUp(cache, cachePageTokens);
-    options.chunk = std::min(chunk, context * options.sequences);
-    return options;
-}
-
-Footprint Generator::footprint(const DeviceSpec& target, const ModelConfig& model, const GeneratorOptions& options) {
-    return Plans{target, model, options}.footprint();
-}
-
-std::optional<std::int64_t> Generator::longestContext(const DeviceSpec& target, const ModelConfig& model,
-                                                      std::size_t budgetBytes, GeneratorOptions options) {
-    resolve(target, model, {});  // An encoder has no context to search for.
-    const auto isInBudget = [&](const Footprint& bytes, const DeviceSpec&) { return bytes.peak() <= budgetBytes; };
-    std::int64_t fits = 0;
-    for (std::int64_t fails = model.contextLimit + 1; fails - fits > 1;) {
-        const std::int64_t middle = (fits + fails) / 2;
-        options.context = middle;
-        (fitsEveryRank(target, model, options, isInBudget) ? fits : fails) = middle;
-    }
-    return fits > 0 ? std::optional{fits} : std::nullopt;
-}
-
-std::optional<int> Generator::fewestRanks(const DeviceSpec& card, const ModelConfig& model,
-                                          const GeneratorOptions& options) {
-    DeviceSpec target = card;
-    for (target.rank = {}; target.rank.count <= mostRanksTried; ++target.rank.count) {
-        if (fitsEveryRank(target, model, options, std::mem_fn(&Footprint::fits))) return target.rank.count;
-    }
-    return std::nullopt;
-}
 
 const ModelConfig& Generator::config() const noexcept {
     return state_->model;

@@ -90,7 +90,7 @@ std::string sampleOf(const WeightSource& weights) {
 
 std::string describe(const ModelConfig& model, const WeightsView& weights) {
     const LoadRules& rules = LoadRules::of(model);
-    return formatted("{}\n{}{}", rules.settings,
+    return formatted("Keel " KEEL_VERSION "\n{}\n{}{}", rules.settings,
                      weights.source() != nullptr ? sampleOf(*weights.source()) : "random weights\n",
                      rules.adapter ? "an adapter of " + sampleOf(rules.adapter->tensors) : "no adapter");
 }
