@@ -16,6 +16,7 @@
 #include <string_view>
 #include <vector>
 
+#include "Compute/Shapes.h"
 #include "Support/Checks.h"
 #include "Support/Configs.h"
 #include "Support/Files.h"
@@ -100,6 +101,37 @@ private:
     const WeightSource& stored_;
     mutable std::mutex mutex_;
     mutable std::map<std::string, std::size_t> bytes_;
+};
+
+/// gpt-oss's tiny MXFP4 experts, made so wide that a share is only some of the pieces in which an expert is read.
+class WidenedExperts final : public WeightSource {
+public:
+    static constexpr std::int64_t factor = 256;
+
+    explicit WidenedExperts(const std::filesystem::path& folder) : stored_(folder) {}
+
+    std::string origin() const override { return stored_.origin(); }
+    std::vector<std::string> names() const override { return stored_.names(); }
+    bool contains(std::string_view name) const override { return stored_.contains(name); }
+    StoredTensor describe(std::string_view name) const override {
+        StoredTensor tensor = stored_.describe(name);
+        const int axis = name.find("gate_up_proj") != name.npos ? 1 : name.find("down_proj") != name.npos ? 2 : 9;
+        if (axis < tensor.shape.rank()) tensor.shape = withExtent(tensor.shape, axis, tensor.shape[axis] * factor);
+        return tensor;
+    }
+    /// The stored bytes repeat.
+    void read(std::string_view name, std::size_t offset, std::span<std::byte> bytes) const override {
+        const StoredTensor tensor = stored_.describe(name);
+        const std::size_t size = tensor.shape.elements() * sizeOf(tensor.type);
+        for (offset %= size; !bytes.empty(); offset = 0) {
+            const std::size_t count = std::min(bytes.size(), size - offset);
+            stored_.read(name, offset, bytes.first(count));
+            bytes = bytes.subspan(count);
+        }
+    }
+
+private:
+    SafeTensors stored_;
 };
 
 /// Published shapes, with few layers. Each differs from its family's defaults only so.
@@ -214,6 +246,23 @@ TEST_CASE("Each rank reads only its share of a checkpoint, but for whole rows th
             CHECK(reads.bytesRead(tensor) - readers * bytes <= ranks * 32);
         }
     }
+}
+
+TEST_CASE("Ranks share out the reading of experts whose gates alternate with up", "[models][split]") {
+    const std::filesystem::path folder = sourcePath("Tests/Data/Quantized/mxfp4");
+    const json patch{{"intermediate_size", 96 * WidenedExperts::factor}, {"num_experts_per_tok", 3}};
+    const ModelConfig model = ModelConfig::fromJson(patchJson(readFile(folder / "config.json"), patch.dump()));
+    const WidenedExperts weights{folder};
+    const auto scoresOn = [&](int ranks) {
+        const CountedReads reads{weights};
+        const auto context = cpuRanks(ranks);
+        Generator generator{*context, model, reads, {.context = 8}};
+        const std::string codes = "model.layers.0.mlp.experts.gate_up_proj_blocks";
+        CHECK(reads.bytesRead(codes) < 1.5 * reads.describe(codes).shape.elements());
+        return generator.score(Ids{3, 30, 11, 5, 29, 26, 13, 8});
+    };
+    CHECK(distance(scoresOn(4), scoresOn(1)) <
+          json::parse(readFile(folder / "expected.json"))["errorOnCpu"].get<double>());
 }
 
 TEST_CASE("A split step has two all-reduces in a layer, and pads nothing", "[models][split]") {
