@@ -58,7 +58,7 @@ public:
 
     /// The other ranks' contexts, if this is the first and made them in this process. Inside forEachRank there are
     /// none, as under mpirun, since each is then at work for itself.
-    virtual std::span<const std::unique_ptr<IExecutionContext>> ownedRanks() const noexcept { return {}; }
+    virtual std::span<const std::unique_ptr<IExecutionContext>> ownedRanks() const noexcept = 0;
 
     /// Set on the first rank while the others do nothing but take its announcements, as for a generator.
     std::atomic<bool> isLed = false;

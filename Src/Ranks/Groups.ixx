@@ -48,7 +48,7 @@ void forEachRank(IExecutionContext& context, const std::function<void(IExecution
 std::size_t measuredNcclBytes(IExecutionContext& context);
 
 namespace detail {
-/// For timing one rank's own work: collectives do nothing, and every rank's message is this one's.
+/// For timing one rank's own work: collectives only copy their operands, and every rank's message is this one's.
 void joinAbsentRanks(IExecutionContext& context, Rank rank);
 }  // namespace detail
 

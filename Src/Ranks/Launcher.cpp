@@ -11,8 +11,6 @@ module;
 #include <cstring>
 #include <memory>
 #include <optional>
-#include <span>
-#include <string_view>
 #include <vector>
 
 #include "Common/Require.h"
@@ -37,10 +35,10 @@ constexpr std::array launchers{Variables{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORL
                                Variables{"PMI_RANK", "PMI_SIZE"}, Variables{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
 
 /// -1 if it is none.
-int numberIn(std::string_view text) {
+int numberIn(const char* text) {
     int number = -1;
-    const char* const end = text.data() + text.size();
-    return std::from_chars(text.data(), end, number).ptr == end ? number : -1;
+    const char* const end = text + std::strlen(text);
+    return std::from_chars(text, end, number).ptr == end ? number : -1;
 }
 
 struct Place {

@@ -225,7 +225,7 @@ TEST_CASE("An application that initializes MPI also finalizes it, even under a l
     Network network{*context, planOfSum(context->getSpec(), 1)};
     network.write("x", std::vector{2.0F});
     network.run();
-    CHECK(network.read<float>("y")[0] == 4);
+    CHECK(network.read<float>("y")[0] == 2.0F * static_cast<float>(launched().count));
     call(mpi(), "MPI_Finalize");
     CHECK_REFUSED(network.run(), RankFailed, "MPI has been finalized");
     CHECK_REFUSED(joinRanks("cpu"), std::invalid_argument, "MPI has been finalized");
