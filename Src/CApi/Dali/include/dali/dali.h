@@ -345,6 +345,7 @@ daliResult_t daliCheckpointDestroy(daliCheckpoint_h checkpoint);
 #ifdef __cplusplus
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
 #define KEEL_DALI_FLAGS(Flags)                    \
     constexpr Flags operator|(Flags a, Flags b) { \
         return static_cast<Flags>(+a | +b);       \
@@ -357,6 +358,7 @@ KEEL_DALI_FLAGS(daliExecFlags_t)
 KEEL_DALI_FLAGS(daliExecType_t)
 KEEL_DALI_FLAGS(daliFeedInputFlags_t)
 #undef KEEL_DALI_FLAGS
+// NOLINTEND(bugprone-macro-parentheses)
 #endif
 
 #endif
