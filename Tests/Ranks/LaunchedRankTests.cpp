@@ -139,7 +139,11 @@ TEST_CASE("A launched rank's collectives match float64", "[.launched]") {
     CHECK(context->getSpec().rank == launched());
     CHECK(communicatorOf(*context).ownedRanks().empty());
     checkCollectives(*context);
-    if (device() == "cpu") return;
+}
+
+// It needs the GPUs to itself, so it runs only when named.
+TEST_CASE("NCCL takes no more memory than its share", "[.nccl-memory]") {
+    const auto context = join();
     std::cout << "NCCL took " << formatBytes(measuredNcclBytes(*context)) << '\n';
     CHECK(measuredNcclBytes(*context) > 0);
     // Ranks that share a GPU each count what all have taken.

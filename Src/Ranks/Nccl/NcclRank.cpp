@@ -146,6 +146,7 @@ class HostedRank final : public NcclRank {
 public:
     HostedRank(IExecutionContext& context, const std::shared_ptr<Member>& host, NcclComm comm)
         : NcclRank(context, host->rank().index, host->roster(), std::move(comm)), host_(host) {}
+    ~HostedRank() override { watchdog_.stop(); }  // Or it would take the end of the host for a failure.
 
     void requireWholeGroup() const override { host_->requireWholeGroup(); }
     void pass(const Transfer& transfer) override { host_->pass(transfer); }

@@ -41,8 +41,9 @@ Watchdog::Watchdog(int device, NcclComm& comm, Roster& roster, int rank) : comm_
     });
 }
 
-Watchdog::~Watchdog() {
+void Watchdog::stop() noexcept {
     isStopping_ = true;
+    thread_.clear();
 }
 
 void Watchdog::call(const Transfer& transfer, cudaStream_t stream) {

@@ -21,7 +21,10 @@ public:
     Watchdog(int device, NcclComm& comm, Roster& roster, int rank);
     Watchdog(const Watchdog&) = delete;
     Watchdog& operator=(const Watchdog&) = delete;
-    ~Watchdog();
+    ~Watchdog() { stop(); }
+
+    /// Returns once it has aborted the communicator, if the group has failed.
+    void stop() noexcept;
 
     /// Enqueues a collective, unless the group has failed. The call itself may wait, while NCCL makes a connection.
     void call(const Transfer& transfer, cudaStream_t stream);
