@@ -26,6 +26,7 @@ add_executable(keel-tests
     Models/SpeculationTests.cpp
     Models/SplitGeneratorTests.cpp
     Models/SplitDecoderTests.cpp
+    Models/SplitReadingTests.cpp
     Models/StateTests.cpp
     Models/SteeringTests.cpp
     Models/StoredQuantizationTests.cpp

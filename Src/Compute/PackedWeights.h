@@ -4,7 +4,9 @@
 #pragma once
 
 #include <array>
+#include <cinttypes>
 #include <cstdint>
+#include <cstdio>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -42,6 +44,35 @@ inline std::string suffixOf(Quantization format, PackedSection::Kind kind = Pack
     constexpr std::array kinds{".codes", ".scales", ".factors"};
     return "#" + std::string{toString(format)} + kinds[static_cast<std::size_t>(kind)];
 }
+
+/// Some of a matrix's rows and columns. It may follow a section's name, so that a source can read less. A count of zero
+/// stands for all.
+struct PackedWindow {
+    /// Takes one off the end of a suffix, if it has one.
+    static PackedWindow takeFrom(std::string& suffix) {
+        PackedWindow window;
+        const std::size_t start = suffix.find('[');
+        if (start == std::string::npos) return window;
+        std::sscanf(&suffix[start], "[%" SCNd64 "+%" SCNd64 ",%" SCNd64 "+%" SCNd64, &window.firstRow, &window.rows,
+                    &window.firstColumn, &window.columns);
+        suffix.erase(start);
+        return window;
+    }
+
+    std::string suffix() const {
+        using std::to_string;
+        if (rows == 0 && columns == 0) return {};
+        return "[" + to_string(firstRow) + "+" + to_string(rows) + "," + to_string(firstColumn) + "+" +
+               to_string(columns) + "]";
+    }
+
+    /// Only a hint: the tensor keeps all its rows, but the reader will want these of each stored matrix.
+    std::int64_t firstRow = 0;
+    std::int64_t rows = 0;
+    /// The tensor has only these columns, which must be whole blocks. It is for codes that have no order.
+    std::int64_t firstColumn = 0;
+    std::int64_t columns = 0;
+};
 
 /// Where the sections have their columns in another order than the matrix, this int32 vector has each one's input.
 inline constexpr const char* orderSuffix = "#order";

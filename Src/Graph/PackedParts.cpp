@@ -74,6 +74,16 @@ Runs sectionRunsOf(const TensorInfo& weight, const WeightOptions::Part& part, co
     return {bytesOf(elements.start), bytesOf(elements.length), bytesOf(elements.stride), elements.count};
 }
 
+PackedWindow windowOf(const TensorInfo& weight, const WeightOptions::Part& part, const PackedSection& section,
+                      const WeightSource& source) {
+    if (const std::optional<ColumnSlice> slice = columnSliceOf(weight, part)) {
+        const bool narrows = section.kind == PackedSection::Kind::Codes && !source.contains(part.name + orderSuffix);
+        return narrows ? PackedWindow{.firstColumn = slice->first, .columns = weight.shape[1]} : PackedWindow{};
+    }
+    if (!part.slice || part.slice->axis != part.slice->shape.rank() - 2) return {};
+    return {part.slice->first, part.rows / runsOf(weight, part, DType::U8).count};
+}
+
 }  // namespace
 
 bool isPacked(const PlanData& plan, const TensorInfo& weight, const WeightOptions::Part& part,
@@ -105,12 +115,14 @@ void checkPacked(const TensorInfo& weight, const WeightOptions::Part& part, cons
 
 void readPacked(const TensorInfo& weight, const WeightOptions::Part& part, const PackedSection& section,
                 const WeightSource& source, std::size_t offset, std::span<std::byte> piece) {
-    const std::string name = part.name + suffixOf(weight.stored.quantization, section.kind);
+    const PackedWindow window = windowOf(weight, part, section, source);
+    const std::string name = part.name + suffixOf(weight.stored.quantization, section.kind) + window.suffix();
+    if (window.columns > 0) return source.read(name, offset, piece);
     const Runs runs = sectionRunsOf(weight, part, section);
     if (!columnSliceOf(weight, part) || runs.length == runs.stride) {
         return runs.forEachIn(offset, piece, [&](std::size_t at, auto run) { source.read(name, at, run); });
     }
-    // A source repacks whole rows whatever is asked of it, and is far quicker with many at once.
+    // Scales, and codes that have an order, come only in whole rows. A source is far quicker with many at once.
     const std::size_t batchBytes = roundUp(std::size_t{256} << 10, runs.stride);
     const std::size_t end = ceilDiv(offset + piece.size(), runs.length) * runs.stride;
     std::vector<std::byte> rows;

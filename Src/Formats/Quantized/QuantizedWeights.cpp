@@ -15,6 +15,7 @@ module;
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "Common/Format.h"
@@ -161,6 +162,18 @@ struct Offer {
     void (*readRows)(const StoredMatrix& matrix, std::int64_t first, std::span<std::byte> bytes) = nullptr;
 };
 
+/// A tensor's name, taken apart.
+struct OfferName {
+    explicit OfferName(std::string_view name) {
+        std::tie(matrix, suffix) = splitSuffix(name);
+        window = PackedWindow::takeFrom(suffix);
+    }
+
+    std::string_view matrix;
+    std::string suffix;
+    PackedWindow window;
+};
+
 Offer offerOf(const StoredMatrix& matrix, const std::string& suffix) {
     const TensorShape shape = matrix.shape();
     if (suffix == orderSuffix) return {{DType::I32, {shape.width()}}, readOrder};
@@ -208,7 +221,7 @@ QuantizedWeights::QuantizedWeights(const WeightSource& stored, const Quantizatio
 
 bool QuantizedWeights::contains(std::string_view name) const {
     if (names_.contains(name)) return true;
-    const auto [matrix, suffix] = splitSuffix(name);
+    const auto [matrix, suffix, window] = OfferName{name};
     const auto found = matrices_.find(matrix);
     if (found == matrices_.end() || !found->second) return false;
     const MatrixEncoding& encoding = *found->second;
@@ -219,17 +232,18 @@ bool QuantizedWeights::contains(std::string_view name) const {
 }
 
 StoredTensor QuantizedWeights::describe(std::string_view name) const {
-    const auto [matrix, suffix] = splitSuffix(name);
+    const auto [matrix, suffix, window] = OfferName{name};
     const auto found = matrices_.find(matrix);
     if (found == matrices_.end() || !contains(name)) return stored_.describe(name);
-    return offerOf({stored_, found->first, required(found->second, stored_, matrix), transposed_}, suffix).tensor;
+    return offerOf({stored_, found->first, required(found->second, stored_, matrix), transposed_, window}, suffix)
+        .tensor;
 }
 
 void QuantizedWeights::read(std::string_view name, std::size_t offset, std::span<std::byte> bytes) const {
-    const auto [matrix, suffix] = splitSuffix(name);
+    const auto [matrix, suffix, window] = OfferName{name};
     const auto found = matrices_.find(matrix);
     if (found == matrices_.end() || !contains(name)) return stored_.read(name, offset, bytes);
-    const StoredMatrix stored{stored_, found->first, required(found->second, stored_, matrix), transposed_};
+    const StoredMatrix stored{stored_, found->first, required(found->second, stored_, matrix), transposed_, window};
     const Offer offer = offerOf(stored, suffix);
     const std::size_t rowBytes = offer.tensor.shape.width() * sizeOf(offer.tensor.type);
     if (const std::size_t size = offer.tensor.shape.rows() * rowBytes; offset > size || bytes.size() > size - offset)

@@ -15,6 +15,7 @@ module;
 #include <vector>
 
 #include "Common/Format.h"
+#include "Compute/PackedWeights.h"
 #include "Compute/QuantizedMatrix.h"
 #include "Compute/Shapes.h"
 #include "Compute/Widen.h"
@@ -70,12 +71,13 @@ MatrixTensors MatrixTensors::of(const WeightSource& stored, const std::string& m
 }
 
 StoredMatrix::StoredMatrix(const WeightSource& stored, const std::string& name, const MatrixEncoding& encoding,
-                           SharedReads& transposed)
+                           SharedReads& transposed, const PackedWindow& window)
     : tensors(MatrixTensors::of(stored, name, encoding.packing)),
       stored_(stored),
       encoding_(encoding),
       transposed_(transposed),
-      shape_(readShape()) {
+      shape_(readShape()),
+      window_(window) {
     if (shape_.width() > maxWidth) fail(tensors.codes, formatted("has more than {} columns", maxWidth));
     encoding_.packing == Packing::Fp8 ? checkFp8Scales() : checkGroups();
 }
@@ -202,27 +204,55 @@ std::vector<float> StoredMatrix::readFloats(const std::string& tensor, std::int6
     return floats;
 }
 
-std::shared_ptr<const std::byte> StoredMatrix::whole(const std::string& tensor) const {
+StoredMatrix::Outputs StoredMatrix::readOutputs(const std::string& tensor, Range wanted, Range lines,
+                                                std::int64_t bytesOfEight) const {
+    const std::int64_t windowEnd = window_.firstRow + window_.rows;
+    const bool isInWindow = wanted.first >= window_.firstRow && wanted.first + wanted.count <= windowEnd;
+    const std::int64_t first = isInWindow ? window_.firstRow / 8 * 8 : 0;
+    const std::int64_t count = (isInWindow ? std::min(roundUp(windowEnd, 8), shape_[0]) : shape_[0]) - first;
+
     const StoredTensor found = stored_.describe(tensor);
-    return transposed_.get(
-        tensor, found.shape.elements() * sizeOf(found.type),
-        [&](std::size_t offset, std::span<std::byte> bytes) { stored_.read(tensor, offset, bytes); });
+    const std::size_t storedBytes = found.shape.width() * sizeOf(found.type);
+    const std::size_t skipped = first / 8 * bytesOfEight;
+    const std::size_t lineBytes = std::min<std::size_t>(ceilDiv(count, 8) * bytesOfEight, storedBytes - skipped);
+    const auto read = [&](std::size_t offset, std::span<std::byte> bytes) {
+        if (lineBytes == storedBytes) return stored_.read(tensor, lines.first * storedBytes + offset, bytes);
+        while (!bytes.empty()) {
+            const std::size_t taken = std::min(bytes.size(), lineBytes - offset % lineBytes);
+            stored_.read(tensor, (lines.first + offset / lineBytes) * storedBytes + skipped + offset % lineBytes,
+                         bytes.first(taken));
+            offset += taken;
+            bytes = bytes.subspan(taken);
+        }
+    };
+    const std::string key = formatted("{}[{}+{},{}+{}]", tensor, first, count, lines.first, lines.count);
+    return {transposed_.get(key, lines.count * lineBytes, read), first, count};
 }
 
 void StoredMatrix::readCodes(std::int64_t first, std::span<std::byte> rows) const {
     const std::int64_t rowBytes = layout().rowBytes();
-    const std::int64_t columns = shape_.width();
-    if (isTransposed()) {
-        const std::shared_ptr<const std::byte> words = whole(tensors.codes);
-        return transposeCodes({words.get(), shape_[0], columns, encoding_.packing == Packing::Awq}, first, rows,
-                              rowBytes);
-    }
+    const std::int64_t columns = layout().columns;
     const std::int64_t count = std::ssize(rows) / rowBytes;
-    const std::int64_t storedBytes = layout().hasFourBits() ? roundUp(columns, 8) / 2 : columns;
-    stored_.read(tensors.codes, first * storedBytes, rows.first(count * storedBytes));
-    for (std::int64_t row = count - 1; row >= 0 && storedBytes < rowBytes; --row) {
-        std::memmove(&rows[row * rowBytes], &rows[row * storedBytes], storedBytes);
-        std::memset(&rows[row * rowBytes + storedBytes], 0, rowBytes - storedBytes);
+    if (isTransposed()) {
+        const bool isAwq = encoding_.packing == Packing::Awq;
+        const Range lines = isAwq ? Range{window_.firstColumn, columns} : Range{window_.firstColumn / 8, columns / 8};
+        const Outputs words = readOutputs(tensors.codes, {first, count}, lines, isAwq ? 4 : 32);
+        return transposeCodes({words.lines.get(), words.count, columns, isAwq}, first - words.first, rows, rowBytes);
+    }
+    const auto bytesOf = [&](std::int64_t codes) { return layout().hasFourBits() ? roundUp(codes, 8) / 2 : codes; };
+    const std::int64_t storedBytes = bytesOf(shape_.width());
+    const std::int64_t ownBytes = bytesOf(columns);
+    if (ownBytes == storedBytes) {
+        stored_.read(tensors.codes, first * storedBytes, rows.first(count * ownBytes));
+    } else {
+        for (std::int64_t row = 0; row < count; ++row) {
+            stored_.read(tensors.codes, (first + row) * storedBytes + bytesOf(window_.firstColumn),
+                         rows.subspan(row * ownBytes, ownBytes));
+        }
+    }
+    for (std::int64_t row = count - 1; row >= 0 && ownBytes < rowBytes; --row) {
+        std::memmove(&rows[row * rowBytes], &rows[row * ownBytes], ownBytes);
+        std::memset(&rows[row * rowBytes + ownBytes], 0, rowBytes - ownBytes);
     }
     if (layout().hasFourBits()) return;
     // With no early exit, this is vectorised.
@@ -248,11 +278,12 @@ std::vector<float> StoredMatrix::scales(std::int64_t first, std::int64_t rows) c
         std::ranges::transform(scaleCodes(first, rows), scales.begin(),
                                encoding_.format == Quantization::Mxfp4 ? decodePowerOfTwo : decodeFp8);
     } else if (isTransposed()) {
-        const std::shared_ptr<const std::byte> all = whole(tensors.scales);
         const DType type = stored_.describe(tensors.scales).type;
+        const Outputs all = readOutputs(tensors.scales, {first, rows}, {0, width}, 8 * sizeOf(type));
         for (std::int64_t group = 0; group < width; ++group) {
             for (std::int64_t row = 0; row < rows; ++row)
-                scales[row * width + group] = floatAt(all.get(), type, group * shape_[0] + first + row);
+                scales[row * width + group] =
+                    floatAt(all.lines.get(), type, group * all.count + first - all.first + row);
         }
     } else {
         // Each matrix of a stack starts a new block.
@@ -283,12 +314,14 @@ std::vector<std::uint8_t> StoredMatrix::zeros(std::int64_t first, std::int64_t r
     };
     if (!stored_.contains(tensors.zeros)) return zeros;
     if (isTransposed()) {
-        const std::shared_ptr<const std::byte> all = whole(tensors.zeros);
+        const Outputs all = readOutputs(tensors.zeros, {first, rows}, {0, width}, 4);
         // GPTQ's first format took one from every code of a word in one subtraction, borrows and all.
         const std::uint32_t taken = encoding_.packing == Packing::Gptq ? 0x11111111 : 0;
-        fill([&, words = ceilDiv(shape_[0], 8)](std::int64_t row, std::int64_t group) {
+        fill([&, words = ceilDiv(all.count, 8)](std::int64_t row, std::int64_t group) {
             const std::int64_t place = encoding_.packing == Packing::Awq ? awqPlaceOf(row) : row % 8;
-            return (elementAt<std::uint32_t>(all.get(), group * words + row / 8) + taken) >> 4 * place & 15;
+            return (elementAt<std::uint32_t>(all.lines.get(), group * words + (row - all.first) / 8) + taken) >>
+                       4 * place &
+                   15;
         });
     } else if (stored_.describe(tensors.zeros).type == DType::I8) {
         const std::vector unpacked = readElements<std::int8_t>(tensors.zeros, first * width, rows * width);

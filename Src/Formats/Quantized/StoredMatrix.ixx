@@ -7,6 +7,7 @@ module;
 #include <string>
 #include <vector>
 
+#include "Compute/PackedWeights.h"
 #include "Compute/QuantizedMatrix.h"
 #include "Formats/Quantized/Scheme.h"
 #include "Formats/Support/SharedReads.h"
@@ -35,10 +36,13 @@ class StoredMatrix {
 public:
     /// Checks the tensors' types and shapes, which is quick enough to do for each read.
     StoredMatrix(const WeightSource& stored, const std::string& name, const MatrixEncoding& encoding,
-                 SharedReads& transposed);
+                 SharedReads& transposed, const PackedWindow& window = {});
 
     const TensorShape& shape() const noexcept { return shape_; }
-    QuantizedMatrix layout() const noexcept { return {encoding_.format, shape_.rows(), shape_.width()}; }
+    /// Of the window's columns.
+    QuantizedMatrix layout() const noexcept {
+        return {encoding_.format, shape_.rows(), window_.columns > 0 ? window_.columns : shape_.width()};
+    }
     std::int64_t groupSize() const noexcept { return encoding_.groupSize > 0 ? encoding_.groupSize : shape_.width(); }
     std::int64_t groups() const noexcept { return ceilDiv(shape_.width(), groupSize()); }
 
@@ -59,12 +63,24 @@ public:
     const MatrixTensors tensors;
 
 private:
+    /// Some neighbouring outputs of a tensor that is stored input by input, or group by group.
+    struct Outputs {
+        std::shared_ptr<const std::byte> lines;
+        std::int64_t first = 0;
+        std::int64_t count = 0;
+    };
+    struct Range {
+        std::int64_t first = 0;
+        std::int64_t count = 0;
+    };
+
     bool isTransposed() const noexcept;
     TensorShape readShape() const;
     void checkFp8Scales();
     void checkGroups() const;
     void expect(const std::string& tensor, bool hasItsType, const char* type, const TensorShape& shape) const;
-    std::shared_ptr<const std::byte> whole(const std::string& tensor) const;
+    /// They include the wanted ones. In each of the stored `lines`, eight outputs take `bytesOfEight`.
+    Outputs readOutputs(const std::string& tensor, Range wanted, Range lines, std::int64_t bytesOfEight) const;
     template <class Element>
     std::vector<Element> readElements(const std::string& tensor, std::int64_t first, std::int64_t count) const;
     std::vector<float> readFloats(const std::string& tensor, std::int64_t first, std::int64_t count) const;
@@ -73,6 +89,7 @@ private:
     MatrixEncoding encoding_;
     SharedReads& transposed_;
     TensorShape shape_;
+    PackedWindow window_;
 };
 
 }  // namespace keel::formats
