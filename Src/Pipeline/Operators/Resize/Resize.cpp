@@ -94,8 +94,8 @@ private:
         const double scale = double{whole.end - whole.start} / whole.extent;
         const double start = static_cast<double>(crop.start) * scale + whole.start;
         const double end = static_cast<double>(crop.end()) * scale + whole.start;
-        constexpr double farthest = 2e9;
-        if (crop.extent > kernels::largestResampledExtent || std::max(std::abs(start), std::abs(end)) > farthest) {
+        if (std::max({static_cast<double>(crop.extent), std::abs(start), std::abs(end)}) >
+            kernels::largestResampledExtent) {
             throw std::invalid_argument(formatted("a crop of {} is too large to resample", crop.extent));
         }
         return {static_cast<float>(start), static_cast<float>(end), static_cast<int>(crop.extent)};
