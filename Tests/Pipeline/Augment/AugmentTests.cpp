@@ -211,6 +211,21 @@ TEMPLATE_TEST_CASE("Reductions, joins, filters and histograms cover samples of m
     }
 }
 
+TEMPLATE_TEST_CASE("A filter of three axes slides through each frame's volume", "[pipeline][augment][small]", Cpu,
+                   Cuda) {
+    const HostBatch volumes = noise({{2, 3, 4, 5, 2}}, "FDHWC");
+    const HostBatch taps = HostBatch::of(DType::F32, {{2, 1, 2}}, {0, 1, 2, 0});
+    const std::vector<double> given = volumes.values();
+    std::vector<double> wanted(given.size());
+    for (std::size_t i = 0; i < given.size(); ++i) {
+        const double right = i / 2 % 5 < 4 ? given[i + 2] : 0;
+        const double behind = i / 40 % 3 < 2 ? given[i + 40] : 0;
+        wanted[i] = right + 2 * behind;
+    }
+    const OperatorArguments arguments{{"anchor", 0}, {"border", "constant"}, {"dtype", DType::F32}};
+    CHECK(runOperator(TestType::id, "experimental__Filter", {volumes, taps}, arguments)[0].values() == wanted);
+}
+
 TEMPLATE_TEST_CASE("Normal draws have their mean, deviation and tails", "[pipeline][augment][small]", Cpu, Cuda) {
     const std::vector<double> draws =
         runOperator(TestType::id, "random__Normal", {}, {{"shape", 20'000}, {"mean", 5}, {"stddev", 2}})[0].values();

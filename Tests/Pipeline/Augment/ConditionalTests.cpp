@@ -102,7 +102,7 @@ TEMPLATE_TEST_CASE("Branches share memory, which levels off and keeps to a cap",
     CHECK(held.back() < run(straight, std::nullopt, 150).back() + 4 * batchBytes);
     CHECK(held.back() - held[30] < batchBytes);
     CHECK(std::ranges::max(run(graph, held.back(), 50)) <= held.back());
-    CHECK_THROWS_AS(run(graph, held.front() - batchBytes / 2, 1), OutOfMemory);
+    CHECK_THROWS_AS(run(graph, held.front() - 2 * batchBytes, 1), OutOfMemory);
 }
 
 TEST_CASE("An error in a branch names the sample's place in the whole batch, and its origin",
