@@ -8,9 +8,10 @@
 #include <numeric>
 #include <optional>
 #include <random>
+#include <span>
 #include <stdexcept>
 #include <string>
-#include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -45,6 +46,7 @@ struct Span {
     std::map<int, std::int32_t> stores;  ///< By row of the span.
     std::vector<int> padding;
     bool holdsNaN = false;
+    double valueScale = 1;  ///< Of the inputs of v.
 };
 
 struct Capacity {
@@ -93,6 +95,7 @@ public:
             for (Matrix* input : {&qkvz, &rates}) std::fill_n(&(*input)(row, 0), input->width, value);
         };
         Matrix exact{capacity_.rows, layer_.yWidth()};
+        std::vector<double> uncancelled(capacity_.rows);
         Indices offsets{0};
         Indices loads(capacity_.sequences.value_or(capacity_.rows), -1);
         Indices positions(capacity_.rows, capacity_.sequences ? 0 : -1);
@@ -107,7 +110,9 @@ public:
                 stores[row] = span.stores.contains(i) ? span.stores.at(i) : -1;
                 if (isPadding || span.holdsNaN) fill(row, NAN);
                 if (isPadding) continue;
-                state.advance(layer_, &qkvz(row, 0), &rates(row, 0), &exact(row, 0));
+                for (double& v : std::span{&qkvz(row, 0), &qkvz(row, layer_.convolvedWidth())}.last(layer_.yWidth()))
+                    v *= span.valueScale;
+                uncancelled[row] = state.advance(layer_, &qkvz(row, 0), &rates(row, 0), &exact(row, 0));
                 if (stores[row] >= 0 && stores[row] < slots) after[stores[row]] = state;
             }
             offsets.push_back(offsets.back() + span.rows);
@@ -123,7 +128,7 @@ public:
             run(network, positions, offsets, loads, stores);
             results.push_back(download(context_, network.view("y")));
         }
-        check(results[0], exact);
+        check(results[0], exact, uncancelled);
         CHECK(
             std::ranges::equal(results[0], results[1], [](double a, double b) { return a == b || std::isnan(a * b); }));
     }
@@ -153,10 +158,9 @@ private:
     }
 
     // Row by row, since the gates make an element's error depend on more than its own size. Padding must be zeros.
-    void check(const std::vector<double>& found, const Matrix& exact) const {
+    // A row whose q.S cancels is short, and keeps the error of its terms, as it does in transformers.
+    void check(const std::vector<double>& found, const Matrix& exact, const std::vector<double>& uncancelled) const {
         const double tolerance = toleranceOf(type(), Rounded::Repeatedly);
-        // A row whose q and k are nearly orthogonal is short, but has the error of any other.
-        const double usualLength = std::sqrt(static_cast<double>(exact.width)) / 8;
         double allErrors = 0;
         double allSquares = 0;
         for (std::int64_t row = 0; row < exact.rows; ++row) {
@@ -167,7 +171,7 @@ private:
                 errors += std::pow(found[row * exact.width + i] - exact(row, i), 2);
                 squares += std::pow(exact(row, i), 2);
             }
-            if (!(std::sqrt(errors) <= 8 * tolerance * (squares > 0 ? std::max(std::sqrt(squares), usualLength) : 0))) {
+            if (!(std::sqrt(errors) <= 8 * tolerance * std::max(std::sqrt(squares), uncancelled[row]))) {
                 FAIL("row " << row << " is off by " << std::sqrt(errors) << " in " << std::sqrt(squares));
             }
             allErrors += errors;
@@ -283,18 +287,34 @@ TEMPLATE_TEST_CASE("Gated DeltaNet stays in bounds whatever its indices are", "[
 
 namespace {
 
+/// Each head's dt_bias has the sum of its steps' gradients, and its A_log nearly so. These are their magnitudes' sums.
+double sizeOfStepTerms(const std::vector<double>& dRates, int heads) {
+    std::vector<double> sums(heads);
+    for (std::size_t i = 0; i < dRates.size(); ++i) sums[i % heads] += i / heads % 2 == 1 ? std::abs(dRates[i]) : 0;
+    return reference::rootMeanSquare(sums);
+}
+
 GradientCase gradientCase(std::string name, DeltaNetOptions options, const Indices& offsets, int rows,
-                          double stepBias = -3) {
+                          double stepBias = -3, double filterDeviation = 0.5) {
     return {std::move(name), [=](GradientTrial& trial) {
                 const DeltaLayer sizes = layerOf(options);
-                trial.weight("layer.conv1d.weight", {sizes.convolvedWidth(), 1, sizes.taps}, 0.5);
+                trial.weight("layer.conv1d.weight", {sizes.convolvedWidth(), 1, sizes.taps}, filterDeviation);
                 trial.weight("layer.A_log", {sizes.valueHeads});
                 trial.weight("layer.dt_bias", {sizes.valueHeads}, 0.5, stepBias);
                 trial.weight("layer.norm.weight", {sizes.valueSize}, 0.2, 1);
                 const Value qkvz = trial.variable("qkvz", {rows, sizes.width()}, 0.5, 1);
                 const Value rates = trial.variable("rates", {rows, std::int64_t{2} * sizes.valueHeads});
                 // A decay's gradient is a difference of larger terms, and a short q or k makes a few gradients large.
-                trial.loosen(stepBias > 0 && trial.type() == DType::F32 ? 32 : 4);
+                trial.loosen(4);
+                // That allows 1.6% of the terms' size in bf16. Benchmarks/delta_net_errors.py finds that transformers'
+                // own error reaches 1.4% of it, and that the sums can be far smaller.
+                if (trial.type() == DType::BF16 && options.keySize == published.keySize) {
+                    for (const char* const weight : {"layer.A_log", "layer.dt_bias"}) {
+                        trial.expectCancelling(weight, "rates", [heads = sizes.valueHeads](const auto& dRates) {
+                            return sizeOfStepTerms(dRates, heads);
+                        });
+                    }
+                }
                 const auto forward = [=](const Point& at) {
                     DeltaLayer layer = sizes;
                     layer.filters = at.array("layer.conv1d.weight").values;
@@ -308,11 +328,6 @@ GradientCase gradientCase(std::string name, DeltaNetOptions options, const Indic
             }};
 }
 
-/// Their gradients are sums of the rates', which cancel too far for bf16 products to show anything.
-ParameterPolicy withFrozenDecays(std::string_view name) {
-    return {.frozen = !name.ends_with("weight")};
-}
-
 std::vector<GradientCase> gradientCases(DeviceId device) {
     std::vector<GradientCase> cases{gradientCase("odd", {2, 4, 5, 7, 3, 1e-3F}, {0, 1, 1, 4, 70}, 73),
                                     gradientCase("one tap", {1, 1, 3, 37, 1, 1e-3F}, {0, 9}, 9),
@@ -320,7 +335,6 @@ std::vector<GradientCase> gradientCases(DeviceId device) {
     if (device == Cpu::id) return cases;
     cases.push_back(gradientCase("published", published, {0, 2, 2, 20, 135, 140}, 200));
     cases.back().takesFp32 = false;
-    cases.back().policy = withFrozenDecays;
     return cases;
 }
 
@@ -339,8 +353,7 @@ TEST_CASE("Small cases of Gated DeltaNet", "[.small][deltanet]") {
 }
 
 TEST_CASE("Small cases of Gated DeltaNet's gradient", "[.small][deltanet]") {
-    GradientCase chunked = gradientCase("chunked", {1, 1, 128, 128}, {0, 3, 66}, 70);
-    chunked.policy = withFrozenDecays;
+    const GradientCase chunked = gradientCase("chunked", {1, 1, 128, 128}, {0, 3, 66}, 70);
     runSmallGradientCases({chunked, gradientCase("swept", {1, 2, 5, 7, 3, 1e-3F}, {0, 1, 5}, 6)}, {"chunked", "swept"});
 }
 

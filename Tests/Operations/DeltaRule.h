@@ -30,8 +30,11 @@ struct DeltaLayer {
 /// A sequence so far.
 class DeltaState {
 public:
-    /// Takes one row of each, and writes one of y.
-    void advance(const DeltaLayer& layer, const double* qkvz, const double* rates, double* y) {
+    /// Takes one row of each, and writes one of y. Returns the length that y would have if the terms of each q.S added
+    /// up as their rounding errors do, by squares. It is far more than y's own where q is nearly orthogonal to the
+    /// keys.
+    double advance(const DeltaLayer& layer, const double* qkvz, const double* rates, double* y) {
+        double uncancelled = 0;
         const std::vector<double> mixed = convolved(layer, qkvz);
         matrices_.resize(std::int64_t{layer.yWidth()} * layer.keySize);
         for (std::int64_t head = 0; head < layer.valueHeads; ++head) {
@@ -50,9 +53,13 @@ public:
             }
             for (int i = 0; i < layer.valueSize; ++i) {
                 const double z = qkvz[layer.convolvedWidth() + head * layer.valueSize + i];
-                o[i] *= layer.gain[i] * z * sigmoid(z) / std::sqrt(squares / layer.valueSize + layer.epsilon);
+                const double factor =
+                    layer.gain[i] * z * sigmoid(z) / std::sqrt(squares / layer.valueSize + layer.epsilon);
+                o[i] *= factor;
+                uncancelled += factor * factor * squaredTerms(head * layer.valueSize + i, q);
             }
         }
+        return std::sqrt(uncancelled);
     }
 
 private:
@@ -74,6 +81,14 @@ private:
         double read = 0;
         for (int i = 0; i < size; ++i) read += q[i] * (s[i] += k[i] * strength * (v - recalled));
         return read / std::sqrt(size);
+    }
+
+    /// Of the read of one value.
+    double squaredTerms(std::int64_t value, const std::vector<double>& q) const {
+        const double* s = &matrices_[value * q.size()];
+        double sum = 0;
+        for (const double element : q) sum += std::pow(element * *s++, 2);
+        return sum / static_cast<double>(q.size());
     }
 
     std::vector<double> convolved(const DeltaLayer& layer, const double* qkvz) {

@@ -115,6 +115,11 @@ void GradientTrial::expectRounded(const std::string& name, Rounded rounded) {
     rounded_[name] = rounded;
 }
 
+void GradientTrial::expectCancelling(const std::string& name, const std::string& variable, SizeOfTerms sizeOfTerms) {
+    REQUIRE((point_.arrays.contains(name) && variables_.contains(variable)));
+    cancelling_[name] = {variable, std::move(sizeOfTerms)};
+}
+
 void GradientTrial::run(const GradientOptions& options) {
     const std::vector<TrainableWeight> parameters = graph().parameters();
     std::vector<std::string> names;
@@ -135,6 +140,7 @@ void GradientTrial::run(const GradientOptions& options) {
     }
 
     const Results results = runAndCheck();
+    for (auto& [name, sum] : cancelling_) sum.size = sum.sizeOfTerms(results.at("gradient of " + sum.variable));
     for (const auto& [name, value] : variables_) check(name, results.at("gradient of " + name), type());
     for (const TrainableWeight& parameter : parameters)
         checkParts(parameter, results.at("gradient of " + parameter.name));
@@ -183,7 +189,8 @@ void GradientTrial::check(const std::string& name, const std::vector<double>& fo
     const Rounded rounded = rounded_.contains(name) ? rounded_.at(name) : Rounded::Repeatedly;
     // Differences have errors of their own, which show where a gradient is zero.
     constexpr double smallestScale = 1e-3;
-    const double scale = slack_ * std::max(reference::rootMeanSquare(found), smallestScale);
+    const double size = cancelling_.contains(name) ? cancelling_.at(name).size : reference::rootMeanSquare(found);
+    const double scale = slack_ * std::max(size, smallestScale);
     REQUIRE(std::isfinite(scale));
     if (exact_.contains(name)) return compare(found, exact_.at(name), type, rounded, scale);
 

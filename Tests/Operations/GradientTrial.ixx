@@ -27,6 +27,8 @@ struct Point {
 /// A result in float64. Only the order of its elements counts, and not its shape.
 using Forward = std::function<reference::Matrix(const Point&)>;
 
+using SizeOfTerms = std::function<double(const std::vector<double>& gradient)>;
+
 /// A trial on a training graph. Each result is given a random gradient, and the gradients of all the variables and
 /// parameters are checked against central differences of the forward references: at every element of a small one, and
 /// otherwise at some elements and along some random directions.
@@ -52,6 +54,9 @@ public:
     void expectGradient(const std::string& name, reference::Matrix exact);
     /// How the gradient of one of them is rounded on its way. By default it is Repeatedly.
     void expectRounded(const std::string& name, Rounded rounded);
+    /// For a weight whose gradient is a sum that cancels. Its errors are then judged beside the size of the terms,
+    /// which `sizeOfTerms` finds from the gradient of this variable.
+    void expectCancelling(const std::string& name, const std::string& variable, SizeOfTerms sizeOfTerms);
     /// Multiplies the gradients' tolerance, for a case that rounds or cancels more. Say why where it is called.
     void loosen(double factor) { slack_ = factor; }
 
@@ -63,6 +68,12 @@ private:
         Value value;
         Forward forward;
         reference::Matrix upstream;
+    };
+
+    struct Cancelling {
+        std::string variable;
+        SizeOfTerms sizeOfTerms;
+        double size = 0;
     };
 
     Value addLoss();
@@ -77,6 +88,7 @@ private:
     std::optional<Value> loss_;
     std::map<std::string, reference::Matrix> exact_;
     std::map<std::string, Rounded> rounded_;
+    std::map<std::string, Cancelling> cancelling_;
     double slack_ = 1;
 };
 

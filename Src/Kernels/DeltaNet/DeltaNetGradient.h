@@ -16,11 +16,15 @@ struct SweptRow {
     Vector value;  ///< Then its gradient.
     Vector error;  ///< v - k.S
     Vector dRead;  ///< Of q.S
-    Vector dKey;
+    union {
+        Vector earlierRead;  ///< The part of q.S that earlier rows wrote.
+        Vector dKey;
+    };
     float overLengths[2];
     float strength;
     float decay;
-    float readTerm;  ///< dRead . q.S
+    float overlap;   ///< q.k
+    float readTerm;  ///< dRead . earlierRead
 };
 
 /// The gradient of Gated DeltaNet on whole sequences. It runs the rule again, so the forward pass saves nothing, and it

@@ -12,7 +12,8 @@ namespace keel::kernels {
 /// The recurrence of G, the gradient of S, does not involve S. So no row needs both, and four sweeps each carry one
 /// matrix: S, G, and then their transposes, for the products that sum over values. Only the decay's gradient, G . S, is
 /// of both. It changes from row to row by terms that the sweeps have, and is taken afresh at each checkpoint so that
-/// its error does not grow.
+/// its error does not grow. What a row reads of its own write is in two of the terms, and cancels. It is left out of
+/// both, because after a strong decay its rounding would swamp the rest.
 ///
 /// A `Team` is the threads of one head, with Edges.h's `Elements` as its base. each(n, body) and sum(n, term) give an
 /// index to the same thread every time, and sync() shows all threads' writes to each. Its `matrix` is as the CPU's
@@ -74,6 +75,7 @@ private:
             team_.each(p_.keySize, [&](int i) { x[i] *= overLength; });
             team_.each(1, [&](int) { own.overLengths[part] = overLength; });
         }
+        const float overlap = dot(p_.keySize, own.query, own.key);
         team_.each(1, [&](int) {
             const std::int64_t index = p_.rateIndex(row, head_);
             const DeltaGates gates =
@@ -81,6 +83,7 @@ private:
                                  p_.logRates[head_], p_.stepBiases[head_]);
             own.strength = gates.strength;
             own.decay = gates.decay();
+            own.overlap = overlap;
         });
     }
 
@@ -105,7 +108,7 @@ private:
         });
         const float slope = dot(size, own.dRead, read) * overSize * factor * factor;
         team_.each(size, [&](int i) { own.dRead[i] -= slope * read[i]; });
-        const float term = dot(size, own.dRead, read);
+        const float term = dot(size, own.dRead, own.earlierRead);
         team_.each(1, [&](int) { own.readTerm = term; });
     }
 
@@ -115,9 +118,14 @@ private:
         for (int row = first_; row < end_; ++row) {
             SweptRow& own = at(row);
             team_.matrix.multiply(own.key, team_.product);
-            team_.each(p_.valueSize, [&](int i) { own.error[i] = own.value[i] - own.decay * team_.product[i]; });
+            team_.matrix.multiply(own.query, own.earlierRead);
+            team_.each(p_.valueSize, [&](int i) {
+                const float share = own.strength * own.overlap;
+                own.error[i] = own.value[i] - own.decay * team_.product[i];
+                own.earlierRead[i] = own.decay * (own.earlierRead[i] - share * team_.product[i]);
+                team_.product[i] = own.earlierRead[i] + share * own.value[i];
+            });
             team_.matrix.update(own.decay, own.key, own.strength, own.error);
-            team_.matrix.multiply(own.query, team_.product);
             backThroughNorm(row);
             if (float* const checkpoint = checkpointOf(row)) team_.matrix.store(checkpoint);
         }
@@ -134,9 +142,12 @@ private:
             if (const float* const checkpoint = checkpointOf(row)) {
                 dLogDecay = decayAfter(row) * team_.sum(size, [&](int i) { return team_.matrix.dotOf(i, checkpoint); });
             }
-            team_.matrix.update(decayAfter(row), own.query, 1, own.dRead);
             team_.matrix.multiply(own.key, team_.product);
-            dLogDecay += own.readTerm - own.strength * dot(size, team_.product, own.value);
+            dLogDecay += own.readTerm - decayAfter(row) * own.strength * dot(size, team_.product, own.value);
+            team_.each(size, [&](int i) {
+                team_.product[i] = decayAfter(row) * team_.product[i] + own.overlap * own.dRead[i];
+            });
+            team_.matrix.update(decayAfter(row), own.query, 1, own.dRead);
             if (row == first_ || own.decay == 0) dLogDecay = 0;
             const float dStrength = dot(size, team_.product, own.error) * own.strength * (1 - own.strength);
             team_.each(1, [&](int) {
