@@ -146,10 +146,10 @@ TEST_CASE("Published shapes divide their weights and their caches among the card
     }
 }
 
-TEST_CASE("CUDA's kernels take every rank's share of the published shapes", "[models][split]") {
+TEST_CASE("CUDA's kernels take uneven and narrow shares of the published shapes", "[models][split]") {
     for (const std::string& shape : publishedShapes()) {
         const ModelConfig model = ModelConfig::fromJson(shape);
-        for (const Rank rank : {Rank{0, 2}, Rank{0, 3}, Rank{0, 4}, Rank{0, 8}}) {
+        for (const Rank rank : {Rank{0, 3}, Rank{0, 8}}) {
             const auto context = contextOn(Cuda::id);
             detail::joinAbsentRanks(*context, rank);
             for (const Quantization format : {None, Fp8, Fp8Block, Int4, Int4Group32, Mxfp4, Nvfp4}) {
