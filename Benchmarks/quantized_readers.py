@@ -28,6 +28,7 @@ EXPERTS = {"num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 
 GEMMA_EXPERTS = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 4, "moe_intermediate_size": 192}
 QWEN35 = COMMON | {"head_dim": 256, "layer_types": ["linear_attention", "full_attention"]}
 TOWER = {"hidden_size": 64, "intermediate_size": 64, "depth": 1, "num_heads": 1, "out_hidden_size": 256}
+PIXTRAL = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1}
 GEMMA4 = COMMON | {"num_hidden_layers": 4, "layer_types": ["sliding_attention", "full_attention"] * 2}
 GEMMA4 |= {"global_head_dim": 64, "hidden_size_per_layer_input": 0}
 SMALL_GEMMA = {"num_kv_shared_layers": 2, "hidden_size_per_layer_input": 64, "vocab_size_per_layer_input": 256}
@@ -37,6 +38,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "gemma2": ("Gemma2ForCausalLM", COMMON),
     "gemma4": ("Gemma4ForCausalLM", GEMMA4 | SMALL_GEMMA),
     "gemma4-moe": ("Gemma4ForCausalLM", GEMMA4 | GEMMA_EXPERTS),
+    "mistral3": ("Mistral3ForConditionalGeneration", {"text_config": COMMON, "vision_config": PIXTRAL}),
     "phi3": ("Phi3ForCausalLM", COMMON),
     "qwen3-moe": ("Qwen3MoeForCausalLM", COMMON | EXPERTS),
     "qwen3.5": ("Qwen3_5ForConditionalGeneration", {"text_config": QWEN35, "vision_config": TOWER}),
