@@ -1,6 +1,7 @@
 // DALI's newer API. The results and the order of the deleters' calls are those of DALI 1.53's own library.
 
 #include <array>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -243,5 +244,14 @@ TEST_CASE("DALI's newer API feeds from the GPU and copies out in the caller's or
     }
     CHECK(download(*context, {result.data(), DType::F32, {length}}) == std::vector<double>{-1, -1});
     CHECK(valuesOf<std::int32_t>(input) == Row{-1, -1});
+
+    // An output that is given a stream after its pop keeps its buffers until that stream has run.
+    feedAndRun(pipeline, {7});
+    auto output = std::make_unique<List>(pop(pipeline));
+    REQUIRE_DALI(daliTensorListSetStream(*output, &stream, 0));
+    const auto stall = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds{100}); };
+    REQUIRE(cudaLaunchHostFunc(stream, stall, nullptr) == cudaSuccess);
+    output.reset();
+    CHECK(cudaStreamQuery(stream) == cudaSuccess);
 }
 #endif

@@ -171,6 +171,12 @@ void Samples::setSource(int sample, const char* source) {
 
 void Samples::setStream(Stream stream, bool synchronizes) {
     if (synchronizes && *stream_) waitFor(**stream_, placement_.device_id, stream);
+    if (data_.outputs && stream && stream != *stream_) {
+        // The pipeline knows only the stream of the pop, so this one's work must end before the buffers go back.
+        data_.owners.emplace_back(nullptr, [outputs = data_.outputs, stream, device = placement_.device_id](void*) {
+            attempt([&] { waitFor(*stream, device, std::nullopt); });
+        });
+    }
     *stream_ = stream;
 }
 
