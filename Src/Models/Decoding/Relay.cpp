@@ -86,6 +86,8 @@ Relay::Relay(Network& network)
     : network_(network),
       others_(network.plan().target().rank.isAlone() ? nullptr : &communicatorOf(network.context())) {}
 
+Relay::~Relay() = default;
+
 void Relay::write(std::string_view input, std::span<const std::int32_t> values) {
     network_.write(input, values);
     if (others_ != nullptr) pack(unsent_, Action::Write, input, std::as_bytes(values));

@@ -26,6 +26,9 @@ struct Place {
 class Relay {
 public:
     explicit Relay(Network& network);
+    Relay(const Relay&) = delete;
+    Relay& operator=(const Relay&) = delete;
+    ~Relay();  // GCC 15 takes an implicit one to be deleted.
 
     const Network& network() const noexcept { return network_; }
 
