@@ -85,9 +85,22 @@ public:
     }
 
     __device__ bool isInside() const { return isPlaneInside_ && rows_.holds(row_) && columns_.holds(column_); }
-    /// Whether this many elements are all inside, evenly spaced and of one channel.
-    __device__ bool startsRun(int length) const {
-        return isInside() && columns_.holds(column_ + length - 1) && columns_.channelStep == 0;
+    /// Whether this many elements are all inside and evenly spaced, and if that matters, of one channel.
+    __device__ bool startsRun(int length, bool needsOneChannel) const {
+        const int last = column_ + length - 1;
+        if (!isInside()) return false;
+        if (columns_.holds(last)) return !needsOneChannel || columns_.channelStep == 0;
+        // It may go on through rows that are back to back, as pixels are whose channels have their own fills.
+        return !needsOneChannel && columns_.count == columns_.extent &&
+               rows_.stride == columns_.extent * columns_.stride &&
+               rows_.holds(row_ + columns_.reciprocal.quotientOf(last));
+    }
+    /// Whether this many elements are all outside, in one row, and of one channel.
+    __device__ bool startsGap(int length) const {
+        const int end = column_ + length;
+        const bool isBeside = end <= columns_.lead || column_ >= columns_.lead + columns_.count;
+        return end <= columns_.extent && columns_.channelStep == 0 &&
+               (isBeside || !isPlaneInside_ || !rows_.holds(row_));
     }
     __device__ std::int64_t stride() const { return columns_.stride; }
 

@@ -21,11 +21,29 @@ struct alignas(sizeof(T) * N < packBytes ? sizeof(T) * N : packBytes) Pack {
     T elements[N];
 };
 
+/// 16 bytes from any address. It reads the whole words that they lie in, and so up to three more bytes on each side.
+__device__ uint4 loadShifted(const void* from) {
+    const auto address = reinterpret_cast<std::uintptr_t>(from);
+    const auto* const words = reinterpret_cast<const std::uint32_t*>(address - address % 4);
+    const int shift = address % 4 * 8;
+    const std::uint32_t loaded[]{words[0], words[1], words[2], words[3], words[shift == 0 ? 3 : 4]};
+    return {__funnelshift_r(loaded[0], loaded[1], shift), __funnelshift_r(loaded[1], loaded[2], shift),
+            __funnelshift_r(loaded[2], loaded[3], shift), __funnelshift_r(loaded[3], loaded[4], shift)};
+}
+
+/// The run at the cursor.
 template <class From, int N>
-__device__ Pack<From, N> loadRun(const From* from, std::int64_t stride) {
+__device__ Pack<From, N> loadRun(const From* origin, const Cursor& cursor) {
     using Run = Pack<From, N>;
+    const From* const from = origin + cursor.offset;
+    const std::int64_t stride = cursor.stride();
     if (stride == 1 && reinterpret_cast<std::uintptr_t>(from) % alignof(Run) == 0)
         return *reinterpret_cast<const Run*>(from);
+    if constexpr (N == packBytes && sizeof(From) == 1) {
+        constexpr int margin = 3;
+        if (stride == 1 && cursor.offset >= margin && cursor.startsRun(N + margin, false))
+            return bitsAs<Run>(loadShifted(from));
+    }
     Run run;
 #pragma unroll
     for (int i = 0; i < N; ++i) run.elements[i] = from[i * stride];
@@ -70,10 +88,14 @@ __global__ __launch_bounds__(threads) void packsKernel(PieceBatch batch) {
         }
         cursor.moveTo(first);
         Pack<To, length> pack;
-        if (cursor.startsRun(length)) {
-            const auto run = loadRun<From, length>(from + cursor.offset, cursor.stride());
+        if (cursor.startsRun(length, !KeepsBits)) {
+            const auto run = loadRun<From, length>(from, cursor);
 #pragma unroll
             for (int i = 0; i < length; ++i) pack.elements[i] = convert(run.elements[i]);
+        } else if (cursor.startsGap(length)) {
+            const To fill = elementOfBits<To>(channels[cursor.channel].fill);
+#pragma unroll
+            for (int i = 0; i < length; ++i) pack.elements[i] = fill;
         } else {
 #pragma unroll
             for (int i = 0; i < length; ++i) {
