@@ -66,6 +66,7 @@ std::string faultsOfCollectives(IExecutionContext& context, const CollectiveCase
     const auto width = static_cast<std::size_t>(shape.width);
     const Plan plan{graphOfAll(context.getSpec(), shape), shape.placement};
     Network network{context, plan, {}, {.replay = shape.replay}};
+    communicatorOf(context).exchange({});  // On a shared GPU, loading a kernel would wait for a spinning collective.
     const MemoryUse before = context.getMemoryUse();
 
     std::string faults;
