@@ -90,13 +90,13 @@ void runCommand(const Arguments& arguments) {
         case Command::Chat: return runOnRanks(arguments, chat);
         case Command::Classify: return runOnRanks(arguments, classify);
         case Command::Embed: return runOnRanks(arguments, embed);
-        case Command::Footprint: return footprint(arguments);
+        case Command::Footprint: return runOnFirstRank(arguments, footprint);
         case Command::Generate: return runOnRanks(arguments, generate);
-        case Command::Quantize: return quantize(arguments);
+        case Command::Quantize: return runOnFirstRank(arguments, quantize);
         case Command::Rerank: return runOnRanks(arguments, rerank);
         case Command::Score: return runOnRanks(arguments, score);
         case Command::Serve: return runOnRanks(arguments, serve);
-        case Command::Tokenize: return tokenize(arguments);
+        case Command::Tokenize: return runOnFirstRank(arguments, tokenize);
         case Command::Train: return runOnRanks(arguments, train);
     }
 }

@@ -82,6 +82,10 @@ void runOnRanks(const Arguments& arguments, const std::function<void(const Argum
     }
 }
 
+void runOnFirstRank(const Arguments& arguments, const std::function<void(const Arguments&)>& command) {
+    if (!isLaterRank()) command(arguments);
+}
+
 ChosenDevice::ChosenDevice(const Arguments& arguments) : context(launchedContext.lock()) {
     if (!context)
         context = arguments.device == "auto" ? makeBestContext(&whyNoGpu, arguments.threads) : join(arguments);

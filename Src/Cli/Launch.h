@@ -15,5 +15,7 @@ void letFirstRankReport();
 /// Runs a command that uses a device. Under a launcher it joins the other ranks first, and a failure ends them all.
 /// The later ranks then only follow the first one's language model, unless the command trains.
 void runOnRanks(const Arguments& arguments, const std::function<void(const Arguments&)>& command);
+/// Runs a command that needs no device, which the later ranks leave to the first.
+void runOnFirstRank(const Arguments& arguments, const std::function<void(const Arguments&)>& command);
 
 }  // namespace keel::cli

@@ -105,6 +105,7 @@ def test_the_footprint_finds_the_fewest_cards(tmp_path):
 def test_launched_ranks_answer_once_from_the_first_ones_input():
     line = launched(KEEL, "generate", TINY, "--device", "cpu", "--prompt-file", "-", *GREEDY)
     check_generated(result_of(run(*line, text=PROMPT)), 2)
+    assert result_of(run(*launched(KEEL, "footprint", TINY, "--json")))["fits"]
 
 
 @needs_mpirun
