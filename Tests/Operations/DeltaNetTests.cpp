@@ -276,6 +276,24 @@ TEMPLATE_TEST_CASE("Gated DeltaNet stays accurate if it forgets at once, or neve
     for (int pass = 0; pass < passes; ++pass) layer.pass({{513, 0, {{512, 0}}}}, pass % 2 * 0.9);
 }
 
+TEMPLATE_TEST_CASE("Gated DeltaNet takes values of any size, beside others and after them", "[operations][deltanet]",
+                   Cpu, Cuda) {
+    const auto context = contextOn(TestType::id);
+    // Inputs that fp16 holds still give a v and an S that it does not.
+    const auto [type, large, small] =
+        GENERATE(std::tuple{DType::BF16, 0x1p17, 0x1p-30}, std::tuple{DType::BF16, 0x1p50, 0x1p-18},
+                 std::tuple{DType::F16, 0x1p13, 1.0});
+    CAPTURE(toString(type), large);
+    Served layer{*context, type, published, {200, 3}};
+    layer.pass({{.rows = 90, .stores = {{40, 0}, {89, 1}}, .valueScale = large},
+                {.rows = 30, .stores = {{29, 2}}},
+                {.rows = 80, .stores = {{79, 3}}, .valueScale = small}});
+    layer.pass({{.rows = 70, .load = 0},
+                {.rows = 20, .load = 2, .valueScale = large},
+                {.rows = 70, .load = 3, .valueScale = small}});
+    layer.pass({{.rows = 2, .load = 1, .valueScale = large}});
+}
+
 TEMPLATE_TEST_CASE("Gated DeltaNet stays in bounds whatever its indices are", "[operations][deltanet]", Cpu, Cuda) {
     const auto context = contextOn(TestType::id);
     // On the CPU, sequences that overlap or share a slot would be a race for ThreadSanitizer to report.
@@ -306,9 +324,10 @@ GradientCase gradientCase(std::string name, DeltaNetOptions options, const Indic
                 const Value rates = trial.variable("rates", {rows, std::int64_t{2} * sizes.valueHeads});
                 // A decay's gradient is a difference of larger terms, and a short q or k makes a few gradients large.
                 trial.loosen(4);
-                // That allows 1.6% of the terms' size in bf16. Benchmarks/delta_net_errors.py finds that transformers'
-                // own error reaches 1.4% of it, and that the sums can be far smaller.
-                if (trial.type() == DType::BF16 && options.keySize == published.keySize) {
+                // These sums can be far smaller than their terms. transformers' own error reaches 1.4% of those in bf16
+                // (Benchmarks/delta_net_errors.py), and 9e-6 in fp32 under strong decay. This allows 1.6% and 1.5e-5.
+                const bool takesChunks = trial.type() == DType::BF16 && options.keySize == published.keySize;
+                if (takesChunks || (trial.type() == DType::F32 && stepBias > 0)) {
                     for (const char* const weight : {"layer.A_log", "layer.dt_bias"}) {
                         trial.expectCancelling(weight, "rates", [heads = sizes.valueHeads](const auto& dRates) {
                             return sizeOfStepTerms(dRates, heads);
@@ -342,6 +361,13 @@ std::vector<GradientCase> gradientCases(DeviceId device) {
 
 TEMPLATE_TEST_CASE("Gated DeltaNet's gradients are those of float64", "[operations][training][deltanet]", Cpu, Cuda) {
     runGradientCases(*contextOn(TestType::id), gradientCases(TestType::id));
+}
+
+TEMPLATE_TEST_CASE("Gated DeltaNet's gradients take values beyond fp16", "[operations][training][deltanet]", Cuda) {
+    const auto context = contextOn(TestType::id);
+    GradientTrial trial{*context, DType::BF16};
+    gradientCase("large", {1, 1, 128, 128}, {0, 70}, 70, -3, 1e6).build(trial);
+    trial.run();
 }
 
 TEST_CASE("Small cases of Gated DeltaNet", "[.small][deltanet]") {

@@ -17,6 +17,27 @@ inline constexpr int headBlocks = chunkedHeadSize / blockSide;
 template <class F>
 inline constexpr bool leavesRecords = std::is_same_v<F, __nv_bfloat16>;
 
+/// A magnitude divided by its scale is less than this, which is half of fp16's limit.
+inline constexpr float scaledLimit = 0x1p15F;
+
+/// The least power of two that does that, within bounds that keep squares and ratios of scales in fp32. bf16 needs
+/// none.
+template <class F>
+__device__ float scaleFor(float magnitude) {
+    constexpr unsigned exponentBits = 0x7f800000;
+    const float bounded = fminf(fmaxf(magnitude, 0x1p-60F), 0x1p60F);
+    return std::is_same_v<F, __half> ? __uint_as_float(__float_as_uint(bounded) & exponentBits) * (2 / scaledLimit) : 1;
+}
+
+__device__ inline float inverseOfScale(float powerOfTwo) {
+    return __uint_as_float(2 * __float_as_uint(1.0F) - __float_as_uint(powerOfTwo));
+}
+
+/// Of the warp's numbers, which are not negative.
+__device__ inline float largestOfWarp(float own) {
+    return __uint_as_float(__reduce_max_sync(wholeWarp, __float_as_uint(own)));
+}
+
 /// One head's rows of a tile in shared memory. The padding spreads its rows over the banks.
 using UnitRows = std::uint16_t[tileRows][chunkedHeadSize + 8];
 
@@ -81,11 +102,11 @@ __device__ inline uint4& laneOf(std::uint32_t (&block)[warpLanes][4]) {
     return reinterpret_cast<uint4&>(block[laneIndex()]);
 }
 
-/// A block whose rows are all the same 16 of these numbers.
-__device__ inline BlockSums acrossBlock(const float (&numbers)[tileRows], int block) {
+/// A block whose rows are all the same 16 of these numbers, times a factor.
+__device__ inline BlockSums acrossBlock(const float (&numbers)[tileRows], int block, float factor = 1) {
     const float2* const pairs = reinterpret_cast<const float2*>(numbers + block * blockSide) + fragmentPair();
-    const float2 left = pairs[0];
-    const float2 right = pairs[4];
+    const float2 left{pairs[0].x * factor, pairs[0].y * factor};
+    const float2 right{pairs[4].x * factor, pairs[4].y * factor};
     return {{{left.x, left.y, left.x, left.y}, {right.x, right.y, right.x, right.y}}};
 }
 

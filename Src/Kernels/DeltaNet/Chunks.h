@@ -18,8 +18,9 @@
 // of a sequence or a store, and D is zero between chunks. So the memory and the first kernel's grid depend on the rows
 // alone, however many sequences and stores there are.
 //
-// The factors are fp16 for bf16 too. All but V, U and S are at most one, and sums of 64 terms of U, which cancel where
-// keys are alike, need the three more bits.
+// The factors are fp16 for bf16 too: sums of 64 terms of U, which cancel where keys are alike, need the three more
+// bits. All but V, S, U and O are at most one. The rule is linear in those four, so they are held divided by scales
+// that keep them in range. The scales are powers of two, and cost no rounding.
 namespace keel::kernels {
 
 inline constexpr int tileRows = 64;
@@ -33,9 +34,11 @@ inline bool hasChunkedSizes(const DeltaNetProblem& p) {
            p.group() <= mostChunkedGroup;
 }
 
-struct TileDecays {
+/// A number for each row.
+struct TileScales {
     alignas(16) float sinceStart[tileRows];  ///< exp(g)
     float untilEnd[tileRows];                ///< exp(g[last] - g)
+    float ofValues[tileRows];                ///< What V is divided by.
 };
 
 /// What the sequential kernels need of one value head in one tile.
@@ -45,7 +48,7 @@ struct TileFactors {
 
     Triangle solve;
     Triangle scores;
-    TileDecays decays;
+    TileScales scales;
 
     KEEL_HOST_DEVICE static constexpr int blockAt(int row, int column) { return row * (row + 1) / 2 + column; }
 };
@@ -54,12 +57,15 @@ struct TileFactors {
 struct ChunkScratch {
     static constexpr std::int32_t paddingRow = -1;
     static constexpr std::int32_t recurrentRow = 0;
+    static constexpr int valuesOfScale = 16;
+    static constexpr int scalesOfHead = chunkedHeadSize / valuesOfScale;
 
     TileFactors* factors;  ///< [tiles, valueHeads]
     std::uint16_t* units;  ///< [tiles, keyHeads, q or k, tileRows, keySize]
     /// [tiles * tileRows]: the row after each row's chunk, or one of the two marks above.
     std::int32_t* chunkEnds;
     std::int32_t* stores;  ///< [tiles * tileRows]: each row's storeOf, so that one load gives it.
+    float* readScales;     ///< [tiles * tileRows, valueHeads, scalesOfHead]: a chunk's last row has those of its O.
 
     KEEL_HOST_DEVICE static std::int64_t tilesOf(const DeltaNetProblem& p) {
         return (std::int64_t{p.rows} + tileRows - 1) / tileRows;
@@ -67,10 +73,14 @@ struct ChunkScratch {
     KEEL_HOST_DEVICE static std::int64_t unitIndex(const DeltaNetProblem& p, std::int64_t tile, int keyHead) {
         return (tile * p.keyHeads + keyHead) * 2 * tileRows * chunkedHeadSize;
     }
+    /// For the chunk that ends before this row, and a column of y.
+    KEEL_HOST_DEVICE float& readScaleOf(const DeltaNetProblem& p, int chunkEnd, int column) const {
+        return readScales[std::int64_t{chunkEnd - 1} * p.valueHeads * scalesOfHead + column / valuesOfScale];
+    }
 
     static std::int64_t bytesFor(const DeltaNetProblem& p) {
         const auto ofTile = p.valueHeads * sizeof(TileFactors) + unitIndex(p, 1, 0) * sizeof(std::uint16_t) +
-                            sizeof(std::int32_t) * 2 * tileRows;
+                            (sizeof(std::int32_t) * 2 + sizeof(float) * p.valueHeads * scalesOfHead) * tileRows;
         return tilesOf(p) * static_cast<std::int64_t>(ofTile);
     }
 
@@ -78,7 +88,8 @@ struct ChunkScratch {
         : factors(static_cast<TileFactors*>(p.chunks)),
           units(reinterpret_cast<std::uint16_t*>(factors + tilesOf(p) * p.valueHeads)),
           chunkEnds(reinterpret_cast<std::int32_t*>(units + unitIndex(p, tilesOf(p), 0))),
-          stores(chunkEnds + tilesOf(p) * tileRows) {}
+          stores(chunkEnds + tilesOf(p) * tileRows),
+          readScales(reinterpret_cast<float*>(stores + tilesOf(p) * tileRows)) {}
 };
 
 /// What the gradient needs of one value head in one tile.
@@ -101,7 +112,7 @@ struct ChunkRecords {
 
 /// The sequences that take no chunks, from start to finish.
 void runRecurrence(const CudaQueue& queue, const DeltaNetProblem& problem);
-/// Leaves the factors in the scratch, and V in y, in their type.
+/// Leaves the factors in the scratch, and V in y, in their type and scaled.
 void prepareChunks(const CudaQueue& queue, const DeltaNetProblem& problem, const ChunkRecords& records = {});
 
 /// Goes through each sequence's chunks. Forwards it replaces V with O, and makes the stores. Backwards, y holds dO.

@@ -23,10 +23,11 @@ __global__ void gatedNormKernel(const __grid_constant__ DeltaNetProblem p) {
     const bool hasResult = isLive && mark > ChunkScratch::recurrentRow;
     Floats<pack> y = hasResult ? loadPack<__half, pack>(p.y, index) : Floats<pack>{};
     const Floats<pack> gates = hasResult ? loadPack<T, pack>(p.qkvz, p.gateIndex(row, 0) + column) : Floats<pack>{};
+    const float scale = hasResult ? ChunkScratch{p}.readScaleOf(p, mark, column) : 0;
     float squares = 0;
 #pragma unroll
     for (int i = 0; i < pack; ++i) {
-        y[i] *= rsqrtf(float{chunkedHeadSize});
+        y[i] *= scale * rsqrtf(float{chunkedHeadSize});
         squares += y[i] * y[i];
     }
     const float factor = rsqrtf(reduceLanes<1, headLanes>(squares, Sum{}) / chunkedHeadSize + p.normEpsilon);

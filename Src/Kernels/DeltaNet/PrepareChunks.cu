@@ -54,8 +54,8 @@ __device__ void sumDecays(const DeltaNetProblem& p, Shared& shared, int tileStar
     }
     __syncwarp();
     for (int row = laneIndex(); row < tileRows; row += warpLanes) {
-        factors.decays.sinceStart[row] = powerOfTwo(sums[row]);
-        factors.decays.untilEnd[row] = powerOfTwo(sums[shared.lastOfChunk(row)] - sums[row]);
+        factors.scales.sinceStart[row] = powerOfTwo(sums[row]);
+        factors.scales.untilEnd[row] = powerOfTwo(sums[shared.lastOfChunk(row)] - sums[row]);
     }
 }
 
@@ -231,13 +231,10 @@ __global__ __launch_bounds__(threads, 4) void prepareKernel(const __grid_constan
             (isValue ? static_cast<std::uint16_t*>(p.y) + p.yIndex(tileStart, head)
                      : scratch.units + ChunkScratch::unitIndex(p, tile, keyHead) + part * tileRows * chunkedHeadSize) +
             (firstRow * stride + column);
+        float ofOwnRow = 0;
         convolve<T>(p, shared.owners, tileStart, live, head, min(part, 2), [&](WarpRows& rows, unsigned valid) {
-            if (!isValue) {
-                const float factor = toUnitLength(rows);
-                if (leavesRecords<F> && (valid >> laneIndex() & 1) != 0) {
-                    records->overLengths[part][firstRow + laneIndex()] = factor;
-                }
-            }
+            const float factor = isValue ? toRangeOf<F>(rows) : toUnitLength(rows);
+            if ((valid >> laneIndex() & 1) != 0) ofOwnRow = factor;
 #pragma unroll
             for (int i = 0; i < blockSide; ++i) {
                 const uint2 four{packPair<F>(rows[i][0], rows[i][1]), packPair<F>(rows[i][2], rows[i][3])};
@@ -247,6 +244,10 @@ __global__ __launch_bounds__(threads, 4) void prepareKernel(const __grid_constan
                 }
             }
         });
+        if (laneIndex() < blockSide) {
+            if (isValue) factors[part - 2].scales.ofValues[firstRow + laneIndex()] = ofOwnRow;
+            if (!isValue && leavesRecords<F>) records->overLengths[part][firstRow + laneIndex()] = ofOwnRow;
+        }
     }
     __syncthreads();
     Products products;

@@ -65,7 +65,7 @@ struct ScanStages {
     };
 
     Panels panels[2];
-    TileDecays decays[2];
+    TileScales scales[2];
     uint4 loadedHistory[maxDeltaTaps - 1][3 * chunkedHeadSize / packElements / scanBlocksPerHead];
 
     /// Nothing else writes above the diagonals.
@@ -106,9 +106,9 @@ struct ScanStages {
                              from + block * warpLanes, true);
             }
         }
-        if (threadIdx.x < sizeof(TileDecays) / sizeof(uint4)) {
-            copyToShared(reinterpret_cast<uint4*>(&decays[turn]) + threadIdx.x,
-                         reinterpret_cast<const uint4*>(&factors.decays) + threadIdx.x, true);
+        if (threadIdx.x < sizeof(TileScales) / sizeof(uint4)) {
+            copyToShared(reinterpret_cast<uint4*>(&scales[turn]) + threadIdx.x,
+                         reinterpret_cast<const uint4*>(&factors.scales) + threadIdx.x, true);
         }
     }
 

@@ -38,7 +38,7 @@ private:
 
     __device__ void step(const Chunk& chunk, const Chunk& next, int turn) {
         const ScanStages::Panels& panels = shared_.panels[turn];
-        const TileDecays& decays = shared_.decays[turn];
+        const TileScales& scales = shared_.scales[turn];
         TileRecord& record = place_.recordOf(problem_.p, problem_.records.tiles, chunk);
         uint4 later[headBlocks];
         gradient_.round<F>(later, chunk.has(tileRows - 1) ? &record.gradientAfter : nullptr, place_.valueBlock());
@@ -48,15 +48,15 @@ private:
         uint4 dReads[tileBlocks];
         WarpValues::arrange(fetched_, dReads);
         if (next.first < next.end) fetch(next, turn ^ 1);
-        gradient_.scale(decays.sinceStart[(chunk.end - 1) % tileRows]);
+        gradient_.scale(scales.sinceStart[(chunk.end - 1) % tileRows]);
 
         Products::template await<0>(sums);
         uint4 terms[tileBlocks];
 #pragma unroll
         for (int block = 0; block < tileBlocks; ++block) {
-            sums[block].scale(acrossBlock(decays.untilEnd, block));
+            sums[block].scale(acrossBlock(scales.untilEnd, block));
             const Floats<8> dRead = unpack<F>(dReads[block]);
-            const BlockSums since = acrossBlock(decays.sinceStart, block);
+            const BlockSums since = acrossBlock(scales.sinceStart, block);
             terms[block] = chunk.masked<F>(block, [&](int i) { return since[i] * dRead[i]; });
         }
         Products::template start<F, Layout::Triangle>(sums, dReads, panels.scores);
@@ -74,7 +74,7 @@ private:
         Products::template await<0>(dValues);
 #pragma unroll
         for (int block = 0; block < tileBlocks; ++block) {
-            const BlockSums since = acrossBlock(decays.sinceStart, block);
+            const BlockSums since = acrossBlock(scales.sinceStart, block);
             terms[block] = chunk.masked<F>(block, [&](int i) { return -since[i] * dValues[block][i]; });
         }
         Products::template start<F, Layout::Plain>(gradient_.blocks, terms, panels.keys);

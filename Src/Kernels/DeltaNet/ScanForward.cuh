@@ -4,6 +4,50 @@
 
 namespace keel::kernels {
 
+/// The scale of a warp's values of S, U and O.
+///
+/// A row moves a column of S, along k alone, part of the way to v. So it adds at most the square of v to the column's
+/// squared length, and no element of S or O exceeds that length, nor one of U the length plus v. The scale follows this
+/// bound, which costs far less than searching S at each step would.
+template <class F>
+class StateScale {
+public:
+    __device__ float value() const { return scale_; }
+    __device__ float inverse() const { return inverseOfScale(scale_); }
+
+    __device__ void startFrom(WarpState& state) {
+#pragma unroll
+        for (const BlockSums& block : state.blocks) {
+#pragma unroll
+            for (int i = 0; i < 8; ++i) squares_ += block[i] * block[i];
+        }
+        squares_ = reduceLanes(squares_, Sum{});
+        scale_ = scaleForSquares(squares_);
+        state.scale(inverse());
+    }
+
+    /// Makes room for a chunk. Returns the factor that takes a number from the old scale to the new.
+    __device__ float moveTo(const Chunk& chunk, const TileScales& scales) {
+        const auto ofRow = [&](int row) { return chunk.has(row) ? scales.ofValues[row] : 0; };
+        const float largest = scaledLimit * largestOfWarp(fmaxf(ofRow(laneIndex()), ofRow(laneIndex() + warpLanes)));
+        const float added = largest * largest * static_cast<float>(chunk.end - chunk.first);
+        const float decay = scales.sinceStart[(chunk.end - 1) % tileRows];
+        const float old = scale_;
+        scale_ = scaleForSquares(squares_ + added);
+        squares_ = decay * decay * squares_ + added;
+        return old * inverse();
+    }
+
+private:
+    /// Halving the exponent is all of a root that a scale needs.
+    __device__ static float scaleForSquares(float squares) {
+        return scaleFor<F>(__uint_as_float((__float_as_uint(squares) + __float_as_uint(1.0F)) / 2));
+    }
+
+    float squares_ = 0;  ///< The bound on a column's.
+    float scale_ = 1;
+};
+
 /// The sequential part of the chunked form, for one block's share of one head of one sequence.
 template <class Products, class F>
 class HeadScan {
@@ -37,6 +81,7 @@ public:
     }
 
 private:
+    static_assert(ChunkScratch::valuesOfScale == blockSide);
     static constexpr int history = maxDeltaTaps - 1;
     /// The blocks of a head share out the channels of its history.
     static constexpr int historyPacks = std::extent_v<decltype(ScanStages::loadedHistory), 1>;
@@ -48,7 +93,7 @@ private:
 
     __device__ void step(const Chunk& chunk, const Chunk& next, int turn) {
         const ScanStages::Panels& panels = shared_.panels[turn];
-        const TileDecays& decays = shared_.decays[turn];
+        const TileScales& scales = shared_.scales[turn];
         uint4 state[headBlocks];
         const bool records = leavesRecords<F> && chunk.has(0);
         state_.round<F>(state, records ? &place_.recordOf(p_, records_.tiles, chunk).stateBefore : nullptr,
@@ -58,6 +103,7 @@ private:
         __syncthreads();
         Products::template start<F, Layout::Transposed>(recalled, state, panels.keys);
 
+        const float rescale = scale_.moveTo(chunk, scales);
         uint4 errors[tileBlocks];
         WarpValues::arrange(fetched_, errors);
         if (next.first < next.end) fetch(next, turn ^ 1);
@@ -68,15 +114,18 @@ private:
 #pragma unroll
         for (int block = 0; block < tileBlocks; ++block) {
             const Floats<8> values = unpack<F>(errors[block]);
-            const BlockSums since = acrossBlock(decays.sinceStart, block);
-            errors[block] = chunk.masked<F>(block, [&](int i) { return values[i] - since[i] * recalled[block][i]; });
+            const BlockSums ofValues = acrossBlock(scales.ofValues, block, scale_.inverse());
+            const BlockSums since = acrossBlock(scales.sinceStart, block, rescale);
+            errors[block] =
+                chunk.masked<F>(block, [&](int i) { return ofValues[i] * values[i] - since[i] * recalled[block][i]; });
         }
         BlockSums sums[tileBlocks] = {};
         Products::template start<F, Layout::TransposedTriangle>(sums, errors, panels.solve);
-        state_.scale(decays.sinceStart[(chunk.end - 1) % tileRows]);
+        state_.scale(scales.sinceStart[(chunk.end - 1) % tileRows] * rescale);
         Products::template await<1>(read);
 #pragma unroll
-        for (int block = 0; block < tileBlocks; ++block) read[block].scale(acrossBlock(decays.sinceStart, block));
+        for (int block = 0; block < tileBlocks; ++block)
+            read[block].scale(acrossBlock(scales.sinceStart, block, rescale));
 
         Products::template await<0>(sums);
         uint4 changes[tileBlocks];
@@ -84,12 +133,16 @@ private:
 #pragma unroll
         for (int block = 0; block < tileBlocks; ++block) {
             changes[block] = chunk.masked<F>(block, [&](int i) { return sums[block][i]; });
-            const BlockSums until = acrossBlock(decays.untilEnd, block);
+            const BlockSums until = acrossBlock(scales.untilEnd, block);
             lasting[block] = chunk.masked<F>(block, [&](int i) { return sums[block][i] * until[i]; });
         }
         Products::template start<F, Layout::TransposedTriangle>(read, changes, panels.scores);
         Products::template start<F, Layout::Plain>(state_.blocks, lasting, panels.keys);
         ScanStages::await<Products>();
+        if (!leavesRecords<F> && laneIndex() == 0) {
+            const int column = place_.head * chunkedHeadSize + place_.valueBlock() * blockSide;
+            ChunkScratch{p_}.readScaleOf(p_, chunk.end, column) = scale_.value();
+        }
         Products::template await<1>(read);
 #pragma unroll
         for (int block = 0; block < tileBlocks; ++block) {
@@ -129,13 +182,16 @@ private:
                 first = pair.x;
                 second = pair.y;
             });
+            scale_.startFrom(state_);
         }
         if (ownTap() < history) shared_.loadedHistory[ownTap()][ownPack()] = slot >= 0 ? historyIn(slot) : uint4{};
     }
 
     /// Stores what follows from the sequence's rows from `first` to `end`.
     __device__ void store(std::int32_t slot, int first, int end) {
-        forState(slot, [](float first, float second, float2* stored) { __stcs(stored, float2{first, second}); });
+        forState(slot, [scale = scale_.value()](float first, float second, float2* stored) {
+            __stcs(stored, float2{first * scale, second * scale});
+        });
         if (ownTap() >= history) return;
         const int row = end - history + ownTap();
         uint4 inputs{};
@@ -154,7 +210,8 @@ private:
     ScanStages& shared_;
     const WarpValues values_;
     WarpValues::Fetched fetched_;
-    WarpState state_;
+    WarpState state_;  ///< Divided by its scale.
+    StateScale<F> scale_;
 };
 
 }  // namespace keel::kernels

@@ -24,7 +24,7 @@ struct WarpgroupProducts {
         awaitProducts<Later>(flat(sums));
     }
 
-    __device__ static void share() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+    __device__ static void share() { fenceAsyncProxy(); }
 
 private:
     template <int Columns>

@@ -119,7 +119,7 @@ private:
             const TileFactors& factors = scratch.factors[blockIdx.x];
             const auto& overLengths = (&record_ - head_ % p_.group())->overLengths;
             const float2 own = row < rows_ ? float2{overLengths[0][row], overLengths[1][row]} : float2{};
-            const float2 decays{factors.decays.sinceStart[row], factors.decays.untilEnd[row]};
+            const float2 decays{factors.scales.sinceStart[row], factors.scales.untilEnd[row]};
             const float2 gates{record_.strengths[row], record_.decaySums[row]};
             const int2 end{ends[row], ends[0]};
             shared_.overLengths[0][row] = own.x;

@@ -106,4 +106,21 @@ __device__ inline float toUnitLength(WarpRows& rows) {
     return own;
 }
 
+/// Divides each row by its scale, and returns that of the row whose index is the lane's.
+template <class F>
+__device__ float toRangeOf(WarpRows& rows) {
+    float own = 1;
+#pragma unroll
+    for (int i = 0; i < blockSide; ++i) {
+        float largest = 0;
+#pragma unroll
+        for (const float x : rows[i].values) largest = fmaxf(largest, fabsf(x));
+        const float scale = scaleFor<F>(largestOfWarp(largest));
+#pragma unroll
+        for (float& x : rows[i].values) x *= inverseOfScale(scale);
+        if (i == laneIndex()) own = scale;
+    }
+    return own;
+}
+
 }  // namespace keel::kernels
