@@ -341,7 +341,8 @@ std::set<std::string> exportedFunctions() {
 }  // namespace
 
 TEST_CASE("Every operation has a record", "[operations]") {
-    std::set<std::string> recorded{"samplingInput"};  // It adds no node.
+    // These add no node.
+    std::set<std::string> recorded{"samplingInput", "shareOfFeatures", "shareOfHeads", "splitHeads"};
     for (const Record& record : records(DeviceType::Cpu)) recorded.insert(record.name.substr(0, record.name.find(' ')));
     CHECK(recorded == exportedFunctions());
 }

@@ -213,6 +213,7 @@ TEMPLATE_TEST_CASE("Reductions, joins, filters and histograms cover samples of m
 
 TEMPLATE_TEST_CASE("A filter of three axes slides through each frame's volume", "[pipeline][augment][small]", Cpu,
                    Cuda) {
+    contextOn(TestType::id);
     const HostBatch volumes = noise({{2, 3, 4, 5, 2}}, "FDHWC");
     const HostBatch taps = HostBatch::of(DType::F32, {{2, 1, 2}}, {0, 1, 2, 0});
     const std::vector<double> given = volumes.values();

@@ -86,6 +86,7 @@ TEMPLATE_TEST_CASE("Regions are found among any codes and restarts", "[pipeline]
 }
 
 TEMPLATE_TEST_CASE("Damage outside a region fails the sample too", "[pipeline][decoder]", Cpu, Cuda) {
+    contextOn(TestType::id);
     const std::string file = bench::makePhotograph(0);
     const auto topOf = [](const std::string& contents) {
         return decodeOn(TestType::id, "decoders__ImageCrop", {HostBatch::ofFiles({contents})},

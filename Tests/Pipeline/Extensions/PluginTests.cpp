@@ -45,5 +45,5 @@ TEST_CASE("A library that is no plugin of this version is refused by name", "[pi
     CHECK_REFUSED(loadPlugin(folder / "text.so"), std::runtime_error, "text.so");
     CHECK_REFUSED(loadPlugin("libm.so.6"), std::runtime_error, "No such file");
     CHECK_REFUSED(loadPlugin(builtLibrary("libkeel_c.so.1")), std::runtime_error, "no keelPlugin entry point");
-    CHECK_REFUSED(loadPlugin(builtLibrary("libfuture-plugin.so")), std::runtime_error, "built for version 2");
+    CHECK_REFUSED(loadPlugin(builtLibrary("libfuture-plugin.so")), std::runtime_error, "built for version 3");
 }

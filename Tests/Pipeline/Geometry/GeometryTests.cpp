@@ -27,6 +27,7 @@ const std::vector<float> identity{1, 0, 0, 0, 1, 0};
 }  // namespace
 
 TEMPLATE_TEST_CASE("A quarter turn moves every pixel of a large image", "[pipeline][geometry]", Cpu, Cuda) {
+    contextOn(TestType::id);
     const HostBatch images = counting(DType::U8, {{700, 531, 3}, {0, 0, 3}, {1, 1, 3}, {3, 1030, 3}});
     const HostBatch mirrored = runOperator(Cpu::id, "Flip", {images})[0];
     const HostBatch expected =
@@ -37,6 +38,7 @@ TEMPLATE_TEST_CASE("A quarter turn moves every pixel of a large image", "[pipeli
 }
 
 TEMPLATE_TEST_CASE("A volume's matrix is inverted", "[pipeline][geometry][small]", Cpu, Cuda) {
+    contextOn(TestType::id);
     const HostBatch volume = counting(DType::F32, {{5, 6, 7, 2}}, "DHWC");
     const std::vector<float> forward{0, 2, 0, 1, 1, 0, 1, -2, 0, 0, 4, 3};
     const std::vector<float> backward{0, 1, -0.25, 2.75, 0.5, 0, 0, -0.5, 0, 0, 0.25, -0.75};
@@ -56,6 +58,7 @@ TEMPLATE_TEST_CASE("A warp whose sources overflow gives the fill", "[pipeline][g
 }
 
 TEMPLATE_TEST_CASE("ResizeCropMirror mirrors the same axes in any layout", "[pipeline][geometry]", Cpu, Cuda) {
+    contextOn(TestType::id);
     const HostBatch frames = counting(DType::U8, {{2, 3, 4, 5}}, GENERATE("FHWC", "FCHW"));
     const OperatorArguments keeping{{"resize_x", 0}, {"mirror", 1}};
     CHECK((runOperator(TestType::id, "ResizeCropMirror", {frames}, keeping) == runOperator(Cpu::id, "Flip", {frames})));

@@ -141,10 +141,12 @@ int replay(DeviceId device, const std::string& listing) {
 }  // namespace
 
 TEMPLATE_TEST_CASE("Rearranging operators give DALI's bits", "[pipeline][rearrange][small]", Cpu, Cuda) {
+    contextOn(TestType::id);
     CHECK(replay(TestType::id, "cases.txt") > 400);
 }
 
 TEMPLATE_TEST_CASE("Slices, warps, colour spaces and cropping decoders give DALI's bits", "[pipeline][geometry][small]",
                    Cpu, Cuda) {
+    contextOn(TestType::id);
     CHECK(replay(TestType::id, "geometry.txt") > 200);
 }
