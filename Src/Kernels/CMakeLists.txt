@@ -20,7 +20,8 @@ if(KEEL_HAS_CUDA)
         SOURCES
             Attention/Attention.cu Attention/FlashPrefill.cu Attention/Rotary.cu Attention/SplitDecode.cu
             Attention/SplitSpans.cu Attention/StreamDecode.cu Attention/WideHeads.cu AttentionGradient/WideHeads.cu
-            Experts/ExpertsGradient.cu Experts/FewRowExperts.cu Experts/Grouped.cu Experts/Routing.cu
+            Experts/ExpertsGradient.cu Experts/FewRowExperts.cu Experts/GemvExperts.cu Experts/Grouped.cu
+            Experts/Routing.cu
             BatchNorm/BatchNorm.cu Convolution/Arrange.cu Convolution/Convolution.cu Convolution/FilterGradient.cu
             Convolution/FilterGradientOnWarps.cu Convolution/OnWarps.cu Convolution/Phases.cu Convolution/Stem.cu
             Convolution/WindowPool.cu
@@ -28,7 +29,7 @@ if(KEEL_HAS_CUDA)
             AttentionGradient/AttentionGradient.cu AttentionGradient/OnWarps.cu Bidirectional/QkvRotationGradient.cu
             DeltaNet/ChunkGradient.cu DeltaNet/DeltaNet.cu DeltaNet/DeltaNetGradient.cu DeltaNet/PrepareChunks.cu
             DeltaNet/Recurrence.cu DeltaNet/ScanOnWarps.cu DeltaNet/TileGradient.cu
-            Gather/Gather.cu Linear/FewRowLinear.cu Loss/CrossEntropy.cu
+            Gather/Gather.cu Linear/FewRowLinear.cu Linear/GemvLinear.cu Loss/CrossEntropy.cu
             Linear/LinearCuda.cpp Linear/OneRowLinear.cu Linear/Repack.cu Linear/TiledLinear.cu Norm/Norm.cu
             Penalty/Penalty.cu Pointwise/Pointwise.cu Pool/Pool.cu Sampling/Sampling.cu Softmax/Softmax.cu
             Optimizer/Optimizer.cu Steering/Steering.cu

@@ -138,7 +138,7 @@ std::vector<Case> attentionCases() {
     std::vector<Case> cases{attentionCase({4, 2, 32, {}, Rotary{}}, {2, 3, 66, 130}),
                             attentionCase({3, 3, 64, 0.05F}, {65, 2, 210}),
                             attentionCase({2, 1, 96, {}, Rotary{}}, {200, 17}),
-                            attentionCase({4, 1, 128, {}, llama3Rotary}, {400, 64}),
+                            attentionCase({4, 1, 128, {}, llama3Rotary}, {449, 64, 258}),
                             attentionCase({11, 1, 32, {}, Rotary{}}, {530}),
                             attentionCase({2, 1, 64, {}, llama3Rotary}, {1560, 513}),
                             attentionCase({4, 2, 24, {}, yarnRotary}, {140, 5}),

@@ -251,6 +251,11 @@ TEMPLATE_TEST_CASE("Experts take every format", "[operations][experts][quantizat
     }
     for (const Size rows : {1, 9})
         check(*context, type, {.rows = rows, .gateUpFormat = Quantization::Fp8, .downFormat = Quantization::Mxfp4});
+    check(*context, type, {.gateUpFormat = Quantization::None, .downFormat = Quantization::Fp8});
+    check(*context, type, {.gateUpFormat = Quantization::Fp8, .downFormat = Quantization::None});
+    // On CUDA these fill a block, and then take two and four packs to a thread.
+    for (const Size width : {1016, 1032, 2056}) check(*context, type, {1, 16, 4, {.chosen = 4, .width = width}});
+    check(*context, type, {1, 4104, 2, {.chosen = 1, .width = 8, .norm = Norm{"norm"}}});
 }
 
 // These fill each height of tile, and then spill into more.

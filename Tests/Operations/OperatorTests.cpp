@@ -195,6 +195,7 @@ std::vector<Case> operatorCases() {
                                                  {1, 7, 35},
                                                  {1, 64, 4501},
                                                  {1, 4200, 67},
+                                                 {1, 8456, 35},
                                                  {2, 2056, 40},
                                                  {3, 264, 131},
                                                  {8, 4096, 9},
@@ -261,7 +262,7 @@ TEST_CASE("A linear layer that has no room for its ring says so", "[operations][
     const auto context = contextOn(Cuda::id);
     detail::queueOf(*context).sharedBytesLimit = 48 << 10;
     Graph graph{context->getSpec()};
-    linear(graph.input("x", DType::BF16, {1, 4096}), "fc", {.features = 8});
+    linear(graph.input("x", DType::BF16, {2, 2048}), "fc", {.features = 8});
     CHECK_REFUSED((Network{*context, Plan{graph}, RandomWeights{}}), std::runtime_error, "gives a block 49152");
 }
 #endif

@@ -115,9 +115,9 @@ __device__ void zeroPadding(const AttentionProblem& p, const Share& share) {
     forEachResult<D>(share.heads, [&](int head, int e) { Result<D>{.total = 1}.storeTo(y + head * D + e); });
 }
 
-template <int D>
+template <int D, int V = D>
 struct WarpResults {
-    alignas(8) float partials[headsPerSplitBlock][warps<D>][partialWidth(D)];
+    alignas(8) float partials[headsPerSplitBlock][warps<D>][partialWidth(V)];
     bool endsLast;
 };
 
@@ -138,10 +138,13 @@ struct Sinks {
 
 /// One warp's online softmax. A lane holds eight adjacent elements out of every 32; a dot product does not mind their
 /// order, so no shuffle is needed to match the order that the instruction names.
-template <class T, int D>
+///
+/// It may take only a slice of each value, V elements long.
+template <class T, int D, int V = D>
 struct WarpKeys {
-    static constexpr int chunks = D / 32;
-    using HeadRow = uint4[chunks];
+    static constexpr int chunks = V / 32;
+    using HeadRow = uint4[D / 32];
+    using ValueRow = uint4[chunks];
 
     float sums[chunks][2][4]{};
     float largest[2]{-FLT_MAX, -FLT_MAX};  ///< For heads 2 * fragmentPair() and the next.
@@ -156,9 +159,10 @@ struct WarpKeys {
         }
     }
 
-    __device__ static void load(HeadRow& to, const T* from) {
+    template <int Chunks>
+    __device__ static void load(uint4 (&to)[Chunks], const T* from) {
 #pragma unroll
-        for (int chunk = 0; chunk < chunks; ++chunk) {
+        for (int chunk = 0; chunk < Chunks; ++chunk) {
             to[chunk] = reinterpret_cast<const uint4*>(from)[chunk * 4 + fragmentPair()];
         }
     }
@@ -167,12 +171,12 @@ struct WarpKeys {
     /// scores of the lane's two heads.
     template <class Sees>
     __device__ void attend(const AttentionProblem& p, const T* queryRow, const HeadRow (&keys)[2],
-                           const HeadRow (&values)[2], Sees sees) {
+                           const ValueRow (&values)[2], Sees sees) {
         HeadRow query;  // Read again each time, which frees its registers while the next keys arrive.
         load(query, queryRow);
         float scores[4]{};
 #pragma unroll
-        for (int c = 0; c < chunks; ++c) {
+        for (int c = 0; c < D / 32; ++c) {
             multiplyAdd<T>(scores, {keys[0][c].x, keys[1][c].x, keys[0][c].y, keys[1][c].y}, query[c].x, query[c].y);
             multiplyAdd<T>(scores, {keys[0][c].z, keys[1][c].z, keys[0][c].w, keys[1][c].w}, query[c].z, query[c].w);
         }
@@ -209,7 +213,7 @@ struct WarpKeys {
     /// For the whole block to call. headOf(column) counts heads through all of y's rows, and is negative for a spare
     /// column.
     template <class HeadOf>
-    __device__ void finish(const AttentionProblem& p, WarpResults<D>& shared, int columns, int split, int splits,
+    __device__ void finish(const AttentionProblem& p, WarpResults<D, V>& shared, int columns, int split, int splits,
                            HeadOf headOf) const {
         const auto resultOf = [&](int column) { return static_cast<T*>(p.y) + std::int64_t{headOf(column)} * D; };
         const auto partialOf = [&](int column, int i) {
@@ -236,7 +240,20 @@ struct WarpKeys {
         });
     }
 
-    __device__ void publish(WarpResults<D>& shared, int heads) const {
+    /// The same for a block that has seen all the keys. `y` is where the slice of its first head's result starts.
+    __device__ void finishSlice(WarpResults<D, V>& shared, int heads, T* y) const {
+        publish(shared, heads);
+        __syncthreads();
+        const int head = threadIdx.x / (V / 2);
+        const int element = threadIdx.x % (V / 2) * 2;
+        if (head >= heads) return;
+        const auto ofWarp = [&](int i) { return shared.partials[head][i]; };
+        merge<Merged<V, 1>, warps<D>>(ofWarp, warps<D>, element, [](const float2* at) {
+            return *at;
+        }).storeTo(y + head * D + element);
+    }
+
+    __device__ void publish(WarpResults<D, V>& shared, int heads) const {
         const int firstElement = fragmentRow() / 2 * 8 + fragmentRow() % 2;
 #pragma unroll
         for (int head = 0; head < 2; ++head) {
@@ -248,8 +265,8 @@ struct WarpKeys {
                 partial[i / 4 * 32 + firstElement + i % 4 * 2] = sums[i / 4][i / 2 % 2][i % 2 * 2 + head];
             }
             if (fragmentRow() == 0) {
-                partial[D] = largest[head];
-                partial[D + 1] = weight;
+                partial[V] = largest[head];
+                partial[V + 1] = weight;
             }
         }
     }

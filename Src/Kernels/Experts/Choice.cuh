@@ -9,16 +9,28 @@
 // which a kernel that has not waited cannot trust.
 namespace keel::kernels {
 
-template <int PerLane>
-__device__ int chooseAmong(const RoutingProblem& p, const float* scores) {
+struct Choice {
+    int expert = 0;        ///< A lane past the last rank gets expert zero.
+    float likelihood = 0;  ///< By the row's softmax.
+
+    template <class T>
+    __device__ float share(const RoutingProblem& p) const {
+        return likelihood * (p.shareScales != nullptr ? loadElement<T>(p.shareScales, expert) : 1);
+    }
+};
+
+template <bool Weighs, int PerLane>
+__device__ Choice chooseAmong(const RoutingProblem& p, const float* all) {
     const auto expertAt = [](int i) { return i * warpLanes + laneIndex(); };
+    float scores[PerLane];
     std::uint32_t orders[PerLane];
 #pragma unroll
     for (int i = 0; i < PerLane; ++i) {
-        const std::uint32_t order = orderOf(__ldcg(scores + min(expertAt(i), p.experts - 1)));
-        orders[i] = expertAt(i) < p.experts ? order : 0;
+        scores[i] = __ldcg(all + min(expertAt(i), p.experts - 1));
+        orders[i] = expertAt(i) < p.experts ? orderOf(scores[i]) : 0;
     }
     int own = 0;
+    std::uint32_t ownOrder = 0;
 #pragma unroll 1
     for (int rank = 0; rank < p.chosen; ++rank) {
         std::uint32_t highest = 0;
@@ -31,16 +43,30 @@ __device__ int chooseAmong(const RoutingProblem& p, const float* scores) {
         first = __reduce_min_sync(wholeWarp, first);
 #pragma unroll
         for (int i = 0; i < PerLane; ++i) orders[i] = expertAt(i) == first ? 0 : orders[i];
-        if (rank == laneIndex()) own = first;
+        own = rank == laneIndex() ? first : own;
+        ownOrder = rank == laneIndex() ? highest : ownOrder;
     }
-    return own;
+
+    if (!Weighs) return {own};
+
+    // The inverse of orderOf, since a second load would queue behind weights.
+    const float score = __uint_as_float(ownOrder ^ (ownOrder >> 31 != 0 ? 0x80000000U : 0xffffffffU));
+    const float highest = __shfl_sync(wholeWarp, score, 0);
+    const float weight = expf(score - highest);
+    float sum = p.normalizesChosen && laneIndex() < p.chosen ? weight : 0;
+#pragma unroll
+    for (int i = 0; !p.normalizesChosen && i < PerLane; ++i)
+        sum += expertAt(i) < p.experts ? expf(scores[i] - highest) : 0;
+    return {own, weight / reduceLanes(sum, Sum{})};
 }
 
-/// The lane's expert. A lane past the last rank gets expert zero.
-__device__ inline int chooseExpert(const RoutingProblem& p, std::int64_t row) {
+/// The lane's choice. Unless it `Weighs`, that has only an expert.
+template <bool Weighs = true>
+__device__ Choice choose(const RoutingProblem& p, std::int64_t row) {
     const float* const scores = p.scores + row * p.experts;
-    if (p.experts <= 4 * warpLanes) return chooseAmong<4>(p, scores);
-    return p.experts <= 8 * warpLanes ? chooseAmong<8>(p, scores) : chooseAmong<mostExperts / warpLanes>(p, scores);
+    if (p.experts <= 4 * warpLanes) return chooseAmong<Weighs, 4>(p, scores);
+    return p.experts <= 8 * warpLanes ? chooseAmong<Weighs, 8>(p, scores)
+                                      : chooseAmong<Weighs, mostExperts / warpLanes>(p, scores);
 }
 
 class RowSoftmax {
@@ -63,11 +89,5 @@ private:
     float highest_;
     float total_;
 };
-
-/// The share of the lane's expert.
-template <class T>
-__device__ float shareOf(const RoutingProblem& p, std::int64_t row, int own) {
-    return RowSoftmax{p, row, own}(own) * (p.shareScales != nullptr ? loadElement<T>(p.shareScales, own) : 1);
-}
 
 }  // namespace keel::kernels

@@ -1,5 +1,5 @@
 // For a few rows, a mixture is two streams of weights: the chosen experts' gate and up rows, and then their down rows.
-// One kernel does either, and each block routes its row for itself.
+// For quantized weights one kernel does either, and each block routes its row for itself. GemvExperts.cu has the rest.
 //
 // A tile is two lines of eight weight rows. On the way up those are gates and what they multiply. On the way down they
 // are the same outputs of two experts, and a block has all the experts of its outputs, so that it can mix them. Warps
@@ -9,6 +9,7 @@
 // fills its rings, while the first still runs.
 
 #include "Kernels/Experts/Choice.cuh"
+#include "Kernels/Experts/GemvExperts.h"
 #include "Kernels/Experts/Grouped.cuh"
 #include "Kernels/Experts/TwoLines.cuh"
 #include "Kernels/Linear/LinearCuda.h"
@@ -37,7 +38,6 @@ struct Phase {
     int octets;  ///< For a row.
     int tilesPerOctet;
     int blocksPerRow;
-    int lateBlocks;  ///< The last of those, which take half a share.
     int depth;
 
     // Where things lie in shared memory, in bytes. First come the rows of x, or x and the norm's gain.
@@ -45,10 +45,7 @@ struct Phase {
     int sumsOffset;
     int ringOffset;
 
-    __host__ __device__ int halfShares() const { return 2 * blocksPerRow - lateBlocks; }
-    __device__ int firstOctetOf(int block) const {
-        return (2 * block - max(block - (blocksPerRow - lateBlocks), 0)) * octets / halfShares();
-    }
+    __device__ int firstOctetOf(int block) const { return block * octets / blocksPerRow; }
 };
 
 struct Line {
@@ -75,19 +72,21 @@ struct TilePlace {
 template <class T>
 __device__ void describeTile(const RoutingProblem& routing, const Phase& phase, int row, const TilePlace& place,
                              Line (&lines)[2]) {
-    const int expert = chooseExpert(routing, row);
     if (!phase.goesDown) {
+        const int expert = choose<false>(routing, row).expert;
         const int gates = 2 * __shfl_sync(wholeWarp, expert, place.rank) * phase.width + place.firstOutput;
         lines[0] = {gates, 0, 1};
         lines[1] = {gates + phase.width, 0, 1};
         return;
     }
-    const float share = shareOf<T>(routing, row, expert);
+    const Choice choice = choose(routing, row);
+    const float share = choice.share<T>(routing);
 #pragma unroll
     for (int line = 0; line < 2; ++line) {
         // With an odd number of experts, the last fills both lines.
         const int rank = min(place.rank + line, routing.chosen - 1);
-        lines[line] = {__shfl_sync(wholeWarp, expert, rank) * phase.width + place.firstOutput, rank * phase.inputStride,
+        lines[line] = {__shfl_sync(wholeWarp, choice.expert, rank) * phase.width + place.firstOutput,
+                       rank * phase.inputStride,
                        __shfl_sync(wholeWarp, share, rank) * (rank == place.rank + line ? 1 : 0)};
     }
 }
@@ -254,16 +253,13 @@ void launchPhase(const CudaQueue& queue, const FewRowExpertsProblem& p, bool goe
                 .octets = (goesDown ? 1 : chosen) * width / lineRows,
                 .tilesPerOctet = goesDown ? ceilDiv(chosen, 2) : 1};
 
-    // The router's product, which usually comes just before, still holds a multiprocessor for each tile of its own.
-    const int late = !goesDown && rows == 1 && queue.overlapsKernels ? ceilDiv(p.routing.experts, slabRows) : 0;
     // Whole waves of blocks, whose sums leave even a small card room for a ring.
     const int mostOctets = (queue.sharedBytesLimit > 128 << 10 ? mostTiles : mostTiles / 2) / phase.tilesPerOctet;
-    const int fewestBlocks = ceilDiv(phase.octets, mostOctets) + late;
+    const int fewestBlocks = ceilDiv(phase.octets, mostOctets);
     phase.blocksPerRow = std::min(roundUp(rows * fewestBlocks, queue.multiprocessors) / rows, phase.octets);
-    phase.lateBlocks = std::min(late, phase.blocksPerRow);
-    const int tiles = ceilDiv(2 * phase.octets, phase.halfShares()) * phase.tilesPerOctet;
+    const int tiles = ceilDiv(phase.octets, phase.blocksPerRow) * phase.tilesPerOctet;
 
-    withNarrowFormat(stacked, [&]<class Format>() {
+    withQuantizedFormat(stacked, [&]<class Format>() {
         constexpr std::size_t stageBytes = sizeof(Slabs<Format, warps>);
         phase.inputStride = phase.weight.slabs * slabColumns<Format> * 2 + Format::inputPadding;
         phase.sumsOffset = (goesDown ? chosen : 2) * phase.inputStride;
@@ -284,11 +280,11 @@ void launchPhase(const CudaQueue& queue, const FewRowExpertsProblem& p, bool goe
 }  // namespace
 
 void launch(const CudaQueue& queue, const FewRowExpertsProblem& p) {
-    if (p.routing.rows == 0) return;
+    if (p.routing.rows == 0 || p.gateUp.inputs == 0) return;
     if (!allowsWidePacks(p.routing.type, p.gateUp.inputs, p.x, p.normGain, p.normBias))
         throw std::invalid_argument("a mixture of experts on few rows needs operands that start on 16 bytes");
-    launchPhase(queue, p, false);
-    launchPhase(queue, p, true);
+    p.gateUp.quantization == Quantization::None ? launchGateUpGemv(queue, p) : launchPhase(queue, p, false);
+    p.down.quantization == Quantization::None ? launchDownGemv(queue, p) : launchPhase(queue, p, true);
 }
 
 }  // namespace keel::kernels

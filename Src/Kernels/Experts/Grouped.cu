@@ -144,10 +144,13 @@ void launch(const CudaQueue& queue, const ExpertProductProblem& p) {
         });
     }
     const GroupedProduct product{p};
-    if (tryGroupedOnWarpgroups(queue, product)) return;
+    // With so few rows to an expert the time goes on unpacking its weights, which wgmma would only hold up.
+    const bool isSparse = p.matrices.quantization != Quantization::None &&
+                          p.routing.pairs() <= std::int64_t{warpHeights[0] / 2} * p.routing.experts;
+    if (!isSparse && tryGroupedOnWarpgroups(queue, product)) return;
     withNarrowFormat(product.stacked, [&]<class Format>() {
-        p.routing.tileSlots <= warpHeights[0] ? launchOnWarps<Format, warpHeights[0]>(queue, product)
-                                              : launchOnWarps<Format, warpHeights[1]>(queue, product);
+        isSparse || p.routing.tileSlots <= warpHeights[0] ? launchOnWarps<Format, warpHeights[0]>(queue, product)
+                                                          : launchOnWarps<Format, warpHeights[1]>(queue, product);
     });
 }
 

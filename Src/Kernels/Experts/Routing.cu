@@ -14,11 +14,10 @@ __global__ void chooseKernel(const __grid_constant__ RoutingProblem p) {
     pdlWaitAndTrigger();
     const std::int64_t row = gridThread() / warpLanes;
     if (row >= p.rows) return;
-    const int expert = chooseExpert(p, row);
-    const float share = shareOf<T>(p, row, expert);
+    const Choice choice = choose(p, row);
     if (laneIndex() >= p.chosen) return;
-    p.expertOfPair[row * p.chosen + laneIndex()] = expert;
-    p.shareOfPair[row * p.chosen + laneIndex()] = share;
+    p.expertOfPair[row * p.chosen + laneIndex()] = choice.expert;
+    p.shareOfPair[row * p.chosen + laneIndex()] = choice.share<T>(p);
 }
 
 /// A counting sort, with a block to each expert. Every block counts all the pairs, so none waits for another, and each

@@ -5,6 +5,7 @@
 // takes over half of the shared memory, so no multiprocessor is given two. As each block ends, one of the next layer
 // takes its place, and fills its ring while the stragglers finish (PDL).
 
+#include "Kernels/Linear/GemvLinear.h"
 #include "Kernels/Linear/LinearCuda.h"
 #include "Kernels/Linear/RoundOutput.cuh"
 #include "Kernels/Norm/NormalizeRow.cuh"
@@ -133,7 +134,7 @@ void launchFormat(const CudaQueue& queue, const LinearProblem& p) {
 }  // namespace
 
 void launchFewRows(const CudaQueue& queue, const LinearProblem& p) {
-    if (tryOneRow(queue, p)) return;
+    if (tryGemv(queue, p) || tryOneRow(queue, p)) return;
     if (p.quantization != Quantization::None)
         return withQuantizedFormat(p, [&]<class Format>() { launchFormat<Format>(queue, p); });
     withElement(p.type, [&]<class T>() { launchFormat<Dense<T>>(queue, p); });

@@ -65,12 +65,8 @@ struct Qwen35 {
         const Share keys = own.keyShare();
         const Share values = own.valueShare();
         const NormedRows input{x, norm};
-        const Value qkvz =
-            joinedLinear(input.rows, name + ".in_proj_qkvz",
-                         {{name + ".in_proj_qkv", 2 * keys.whole + values.whole, {}, {keys, keys, values}},
-                          {name + ".in_proj_z", values.whole, {}, {values}}},
-                         {.bias = false, .norm = input.norm});
-        // An error in a decay compounds from token to token, and these layers are tiny.
+        // An error in a decay compounds from token to token, and these layers are tiny. They go first, so that the
+        // recurrence can fetch its state while the large product ends.
         const Value rates =
             joinedLinear(input.rows, name + ".in_proj_ba",
                          {{name + ".in_proj_b", deltaNet.valueHeads}, {name + ".in_proj_a", deltaNet.valueHeads}},
@@ -78,6 +74,11 @@ struct Qwen35 {
                           .norm = input.norm,
                           .quantization = Quantization::None,
                           .outputShares = {own.shares.heads}});
+        const Value qkvz =
+            joinedLinear(input.rows, name + ".in_proj_qkvz",
+                         {{name + ".in_proj_qkv", 2 * keys.whole + values.whole, {}, {keys, keys, values}},
+                          {name + ".in_proj_z", values.whole, {}, {values}}},
+                         {.bias = false, .norm = input.norm});
         return {in.deltaNet(qkvz, rates, name, own), values};
     }
 
